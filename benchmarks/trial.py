@@ -1,0 +1,49 @@
+"""What a benchmark is made of: a work is a table, and a trial is one of its rows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+# In a trial's command, these stand for the data's folder and for a path that does not exist yet.
+INPUT = "{input}"
+OUTPUT = "{output}"
+
+
+class Data(Protocol):
+    """An input that can be made from nothing. Its `str` describes it in a table's heading."""
+
+    @property
+    def name(self) -> str:
+        """The folder it is cached in: equal names mean equal bytes."""
+
+    def write(self, folder: Path) -> None: ...
+
+
+class WrongOutputError(Exception):
+    """A contender's output is not what the work asks for."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    """One contender's command on one input.
+
+    `check` takes the input and output folders, and raises `WrongOutputError`. A `slow` trial runs
+    once unless a count of runs is asked for.
+    """
+
+    contender: str
+    variant: str = ""
+    data: Data
+    command: Sequence[str]
+    check: Callable[[Path, Path], None] | None
+    slow: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Work:
+    """Trials to compare, each with the first: by time, or by time per byte written."""
+
+    task: str
+    trials: Sequence[Trial]
+    per_byte: bool = False
