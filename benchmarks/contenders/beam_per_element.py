@@ -57,4 +57,7 @@ def main(source: Path, output: Path, batch_size: int) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]))
+    # Beam pickles the functions of `__main__` with their globals, and the parser cannot be pickled.
+    from benchmarks.contenders import beam_per_element
+
+    beam_per_element.main(Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]))
