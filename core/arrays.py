@@ -1,0 +1,104 @@
+"""Array types, and the block operations that NumPy and Arrow lack."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+Ints: TypeAlias = npt.NDArray[np.int64]
+Hashes: TypeAlias = npt.NDArray[np.uint64]
+Bools: TypeAlias = npt.NDArray[np.bool_]
+Bytes: TypeAlias = npt.NDArray[np.uint8]
+
+
+def starts_of(counts: Ints) -> Ints:
+    """Where each run starts when runs of these lengths are laid end to end."""
+    return np.cumsum(counts) - counts
+
+
+def bounds_of(counts: Ints) -> Ints:
+    """`starts_of`, followed by the end of the last run."""
+    bounds = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=bounds[1:])
+    return bounds
+
+
+def sums_by(groups: Ints, values: npt.NDArray[Any], size: int) -> npt.NDArray[Any]:
+    """Sums values by group in their own type, where `bincount` would round them to floats."""
+    sums = np.zeros(size, values.dtype)
+    np.add.at(sums, groups, values)
+    return sums
+
+
+def stable_order(groups: Ints, size: int) -> Ints:
+    """A stable argsort of values below `size`, by radix sort, 16 bits a pass."""
+    order = np.argsort(groups.astype(np.uint8 if size <= 1 << 8 else np.uint16), kind="stable")
+    for shift in range(16, (size - 1).bit_length(), 16):
+        order = order[np.argsort((groups[order] >> shift).astype(np.uint16), kind="stable")]
+    return order
+
+
+def ranks_in_groups(groups: Ints, size: int) -> Ints:
+    """For each item, how many earlier items are in its group."""
+    counts = np.bincount(groups, minlength=size)
+    ranks = np.empty(len(groups), np.int64)
+    ranks[stable_order(groups, size)] = np.arange(len(groups)) - starts_of(counts).repeat(counts)
+    return ranks
+
+
+def members(groups: Ints) -> Iterator[tuple[int, Ints]]:
+    """Yields each group that occurs, with the indices of its items in order."""
+    counts = np.bincount(groups)
+    order, bounds = stable_order(groups, len(counts)), bounds_of(counts)
+    for group in np.flatnonzero(counts).tolist():
+        yield group, order[bounds[group] : bounds[group + 1]]
+
+
+def copies(counts: Ints, limit: int) -> Iterator[tuple[Ints, Ints]]:
+    """Yields (item, copy number) for `counts[item]` copies of each item, `limit` at a time."""
+    bounds = bounds_of(counts)
+    for first in range(0, int(bounds[-1]), limit):
+        clipped = bounds.clip(first, first + limit)
+        inside = clipped[1:] - clipped[:-1]
+        items = np.arange(len(counts)).repeat(inside)
+        yield items, np.arange(first, first + len(items)) - bounds[items]
+
+
+def slices_within(weights: Ints, limit: int) -> Iterator[slice]:
+    """Cuts items into runs that weigh at most `limit`; a heavier item is a run by itself."""
+    bounds, cuts = bounds_of(weights), [0]
+    while cuts[-1] < len(weights):
+        fitting = int(np.searchsorted(bounds, bounds[cuts[-1]] + limit, side="right")) - 1
+        cuts.append(max(fitting, cuts[-1] + 1))
+    return itertools.starmap(slice, itertools.pairwise(cuts))
+
+
+def allocate(size: int) -> Bytes:
+    """Bytes from Arrow's pool, which reuses pages where NumPy would fault in new ones."""
+    return np.frombuffer(pa.allocate_buffer(size), np.uint8)
+
+
+def binary(data: Bytes, offsets: Ints) -> pa.LargeBinaryArray:
+    """Views the stretches of `data` between `offsets` as an Arrow array."""
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+
+
+def unpack(values: pa.Array) -> tuple[Bytes, Ints]:
+    """The inverse of `binary`, for any array of strings or bytes. The offsets start at 0."""
+    _, offsets, data = (values := values.cast(pa.large_binary())).buffers()
+    bounds = np.frombuffer(offsets, np.int64)[values.offset :][: len(values) + 1]
+    return np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]], bounds - bounds[0]
+
+
+def gather(data: Bytes, starts: Ints, lengths: Ints) -> pa.LargeBinaryArray:
+    """Copies stretches of `data`, which are in order and apart, into an Arrow array."""
+    edges = np.stack([starts, starts + lengths], axis=1).ravel()
+    return binary(data, np.append(edges, len(data))).take(np.arange(0, len(edges), 2))
+
+
+def ints(column: pa.Array | pa.ChunkedArray) -> Ints:
+    return np.asarray(column, np.int64)

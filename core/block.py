@@ -1,0 +1,132 @@
+"""Blocks of examples, and the records that they hold or point to.
+
+A block is an Arrow record batch with a row for each example. Its framed record is in the column
+`record`, or lies on the local disk at `file`, `offset` and `length`. A block that has just been
+read from a plain file has both, until the carrier chooses.
+
+Reading adds `class`, `split` (both dictionaries of text) and `hash`.
+"""
+
+import itertools
+import os
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from preshuffle.arrays import Ints, allocate, binary, bounds_of, ints
+from preshuffle.errors import DataError
+from preshuffle.labels import constant
+
+POINTERS = ("file", "offset", "length")
+
+
+@dataclass(frozen=True)
+class Block:
+    key: int  # Sorting blocks by key puts them in input order.
+    examples: pa.RecordBatch
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.examples.nbytes)
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """Rows on their way to the worker that gathers this key."""
+
+    key: int
+    rows: pa.RecordBatch
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.rows.nbytes)
+
+
+def lengths(rows: pa.RecordBatch | pa.Table) -> Ints:
+    """The size of each row's framed record."""
+    if "record" not in rows.column_names:
+        return ints(rows["length"])
+    inline = pc.binary_length(rows["record"])
+    return ints(pc.coalesce(inline, rows["length"]) if inline.null_count else inline)
+
+
+def rows_in_split(examples: pa.RecordBatch, split: str) -> Ints:
+    splits = examples["split"]
+    return np.flatnonzero(np.asarray(splits.indices) == splits.dictionary.index(split).as_py())
+
+
+def pointers(path: str, offset: int, sizes: Ints) -> dict[str, pa.Array]:
+    """The columns that point to records that follow each other in a file."""
+    offsets = offset + bounds_of(sizes)[:-1]
+    return {
+        "file": constant(path, len(sizes)),
+        "offset": pa.array(offsets),
+        "length": pa.array(sizes),
+    }
+
+
+def without(rows: pa.RecordBatch, *names: str) -> pa.RecordBatch:
+    return rows.select([name for name in rows.column_names if name not in names])
+
+
+def with_columns(rows: pa.RecordBatch, **columns: object) -> pa.RecordBatch:
+    return pa.record_batch(dict(zip(rows.column_names, rows.columns, strict=True)) | columns)
+
+
+def concat(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    """Joins batches that are not all empty. A column that some lack is null there."""
+    if len(batches) == 1:
+        return batches[0]
+    tables = [pa.Table.from_batches([_widen_indices(batch)]) for batch in batches]
+    return pa.concat_tables(tables, promote_options="default").combine_chunks().to_batches()[0]
+
+
+def _widen_indices(batch: pa.RecordBatch) -> pa.RecordBatch:
+    narrow = [field for field in batch.schema if pa.types.is_dictionary(field.type)]
+    wide = {
+        f.name: batch[f.name].cast(pa.dictionary(pa.int32(), f.type.value_type)) for f in narrow
+    }
+    return with_columns(batch, **wide) if wide else batch
+
+
+def records_of(rows: pa.RecordBatch) -> pa.LargeBinaryArray:
+    """Each row's framed record, read from the disk where need be."""
+    if "record" not in rows.column_names:
+        return _read(rows)
+    records = rows["record"]
+    if not records.null_count:
+        return records
+    return pc.replace_with_mask(records, records.is_null(), _read(rows.filter(records.is_null())))
+
+
+def _read(rows: pa.RecordBatch) -> pa.LargeBinaryArray:
+    files, offsets, sizes = ints(rows["file"].indices), ints(rows["offset"]), ints(rows["length"])
+    bounds = bounds_of(sizes)
+    data = allocate(int(bounds[-1]))
+    # Records that follow each other in a file are read at once, and each file is opened once.
+    apart = (np.diff(files) != 0) | (offsets[1:] != (offsets + sizes)[:-1])
+    edges = np.flatnonzero(np.concatenate([[len(rows) > 0], apart, [True]]))
+    firsts = edges[:-1]
+    columns = (files[firsts], offsets[firsts], bounds[firsts], bounds[edges[1:]])
+    runs = sorted(zip(*(column.tolist() for column in columns), strict=True))
+    for index, group in itertools.groupby(runs, key=lambda run: run[0]):
+        path = rows["file"].dictionary[index].as_py()
+        try:
+            with open(path, "rb", buffering=0) as file:
+                for _, offset, start, stop in group:
+                    while start < stop:
+                        if not (count := os.preadv(file.fileno(), [data[start:stop].data], offset)):
+                            raise changed(path)
+                        offset, start = offset + count, start + count
+        except FileNotFoundError:
+            raise changed(path) from None
+    return binary(data, bounds)
+
+
+def changed(path: str) -> DataError:
+    return DataError(
+        f"{path} changed or vanished during the build.\n"
+        "Wait until nothing writes to the input, then build again."
+    )

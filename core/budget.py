@@ -1,0 +1,52 @@
+"""Turns a memory limit into the sizes of things. None of them has any effect on the output."""
+
+import os
+from dataclasses import dataclass
+from typing import Self
+
+from preshuffle.errors import UsageError
+
+MIB = 1 << 20
+
+ROW_BYTES = 96
+"""What the columns and temporaries of one example weigh, beside its record."""
+
+_LIBRARIES = 256 * MIB
+_LEAST_FOR_A_WORKER = 64 * MIB
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The defaults suit a cluster's workers."""
+
+    workers: int = 64
+    block_bytes: int = 32 * MIB  # Records in one element.
+    block_rows: int = 1 << 17
+    range_bytes: int = 128 * MIB  # What one worker sorts at a time.
+    bucket_rows: int = 1 << 20  # Class counts that one worker sums at a time.
+    fan_out: int = 256  # With more ranges than this in an epoch, examples move in two hops.
+
+    @classmethod
+    def within(cls, memory_limit: int, workers: int | None) -> Self:
+        """Uses fewer workers than were asked for where the limit would not hold them all."""
+        room = (memory_limit - _LIBRARIES) // _LEAST_FOR_A_WORKER
+        if room < 1:
+            least = (_LIBRARIES + _LEAST_FOR_A_WORKER) // MIB
+            raise UsageError(
+                f"--memory-limit {memory_limit / MIB:.4g}MiB cannot hold Beam and a worker.\n"
+                f"Give at least {least}MiB."
+            )
+        workers = min(workers or _cores(), room)
+        each = (memory_limit - _LIBRARIES) // workers
+        block_bytes = min(each // 16, 32 * MIB)
+        return cls(
+            workers=workers,
+            block_bytes=block_bytes,
+            block_rows=block_bytes // 256,
+            range_bytes=min(each // 4, 192 * MIB),
+            bucket_rows=min(each // 512, 1 << 20),
+        )
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,189 @@
+"""Puts a finished dataset in its place, all or nothing.
+
+A build stages everything in `DIR/.preshuffle/<id>/`, its manifest last. From then on the commit can
+be finished by anyone, as often as need be: the old manifest goes, then the old files, then the new
+files are linked in, then the new manifest is written. While `DIR` has no manifest, readers use the
+staged dataset.
+"""
+
+import contextlib
+import glob
+import json
+import posixpath
+import uuid
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from preshuffle.errors import DataError, UsageError, listing
+from preshuffle.layout import MANIFEST, STAGING
+from preshuffle.manifest import Manifest, decode_manifest
+from preshuffle.options import Options
+from preshuffle.storage import join, storage_of
+
+_OBSOLETE = "obsolete.json"
+_TEMP_NOTE = "temp-dir.txt"
+
+
+@dataclass(frozen=True)
+class Staging:
+    """One build's private folder inside the output."""
+
+    output: str
+    id: str
+
+    @classmethod
+    def new(cls, output: str) -> "Staging":
+        return cls(storage_of(output).absolute(output), uuid.uuid4().hex)
+
+    @property
+    def folder(self) -> str:
+        return join(self.output, STAGING, self.id)
+
+    @property
+    def dataset(self) -> str:
+        return join(self.folder, "dataset")
+
+    @property
+    def parts(self) -> str:
+        return join(self.folder, "parts")
+
+    def temp(self, temp_dir: str | None) -> str:
+        """Where to spill. A folder elsewhere is noted, so that it is cleared even after a kill."""
+        if temp_dir is None:
+            return join(self.folder, "temp")
+        path = join(storage_of(temp_dir).absolute(temp_dir), f"preshuffle-{self.id}")
+        storage_of(self.output).write(
+            join(self.folder, _TEMP_NOTE), path.encode(errors="surrogateescape")
+        )
+        return path
+
+    def is_complete(self) -> bool:
+        return storage_of(self.output).stat(join(self.dataset, MANIFEST)) is not None
+
+    def clear(self) -> None:
+        storage, note = storage_of(self.output), join(self.folder, _TEMP_NOTE)
+        storage.delete(join(self.dataset, MANIFEST))
+        if storage.stat(note):
+            temp = storage.read(note).decode(errors="surrogateescape")
+            if temp.endswith(f"/preshuffle-{self.id}"):
+                storage_of(temp).delete_tree(temp)
+        storage.delete_tree(self.folder)
+        storage.prune(join(self.output, STAGING))
+
+
+def stagings(output: str) -> list[Staging]:
+    names = storage_of(output).children(join(output, STAGING))
+    return [Staging(output, name) for name in names if len(name) == 32 and name.isalnum()]
+
+
+def read_manifest(folder: str) -> Manifest | None:
+    path = join(folder, MANIFEST)
+    try:
+        return decode_manifest(storage_of(path).read(path), path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def prepare(output: str, options: Options) -> None:
+    """Finishes or clears what earlier builds left, and refuses an output that is in use."""
+    storage = storage_of(output)
+    for staging in stagings(output):
+        if staging.is_complete():
+            _publish(staging)
+        staging.clear()
+    names = [name for name in storage.children(output) if not name.startswith(".")]
+    if names and not options.overwrite:
+        held, cure = (
+            ("a dataset", "replace it")
+            if MANIFEST in names
+            else (listing(names, 3), "build beside them")
+        )
+        raise UsageError(
+            f"The output {options.output} exists, and holds {held}.\n"
+            f"Choose another folder, or add --overwrite to {cure}."
+        )
+    splits = {"train", *(options.split or ()), *(s.split for s in options.input if s.split)}
+    _check_room(output, _owned(output), splits, files=())
+
+
+@contextlib.contextmanager
+def claim(staging: Staging, options: Options) -> Iterator[None]:
+    """Holds the output for one build, and leaves nothing of the build behind if it fails."""
+    storage = storage_of(staging.output)
+    if storage.stat(staging.output):
+        raise UsageError(f"The output {options.output} exists, and is a file.\nName a folder.")
+    is_new = not storage.glob(glob.escape(staging.output))
+    with storage.lock(staging.output):
+        try:
+            prepare(staging.output, options)
+            yield
+        finally:
+            # A complete one may be all that is left of the old dataset and the new.
+            if not staging.is_complete():
+                staging.clear()
+            if is_new:
+                storage.prune(staging.output)
+
+
+def commit(staging: Staging, manifest: Manifest) -> None:
+    storage, names = storage_of(staging.output), [file.name for file in manifest.all_files()]
+    if not staging.is_complete():
+        repeated = not all(storage.stat(join(staging.dataset, name)) for name in names)
+        if repeated and read_manifest(staging.output) == manifest:
+            staging.clear()
+            return
+        obsolete = _owned(staging.output)
+        _check_room(staging.output, obsolete, manifest.splits, names)
+        storage.write(join(staging.folder, _OBSOLETE), json.dumps(sorted(obsolete)).encode())
+        storage.write(join(staging.dataset, MANIFEST), manifest.encode())
+    _publish(staging)
+    staging.clear()
+
+
+def _publish(staging: Staging) -> None:
+    storage, output = storage_of(staging.output), staging.output
+    data = storage.read(join(staging.dataset, MANIFEST))
+    manifest = decode_manifest(data, join(staging.dataset, MANIFEST))
+    obsolete = json.loads(storage.read(join(staging.folder, _OBSOLETE)))
+    storage.delete(join(output, MANIFEST))
+    for name in obsolete:
+        storage.delete(join(output, name))
+    for folder in sorted({parent for name in obsolete for parent in _parents(name)}, reverse=True):
+        storage.prune(join(output, folder))
+    for file in manifest.all_files():
+        storage.link(join(staging.dataset, file.name), join(output, file.name))
+    storage.write(join(output, MANIFEST), data)
+
+
+def _parents(name: str) -> Iterator[str]:
+    while name := posixpath.dirname(name):
+        yield name
+
+
+def _owned(output: str) -> set[str]:
+    """The files that preshuffle is known to have written there."""
+    try:
+        manifest = read_manifest(output)
+    except DataError as error:
+        cause = str(error).splitlines()[0]
+        raise UsageError(
+            f"{cause}\nIt will not be replaced: empty the folder, or choose another."
+        ) from None
+    return {file.name for file in manifest.all_files()} if manifest else set()
+
+
+def _check_room(
+    output: str, owned: set[str], splits: Collection[str], files: Collection[str]
+) -> None:
+    """Refuses files of others that would be replaced, or be taken for shards."""
+    storage, prefixes = storage_of(output), tuple(f"{split}-" for split in splits)
+    folders = {"", *map(posixpath.dirname, files)}
+    present = {
+        posixpath.join(f, name) for f in folders for name in storage.children(join(output, f))
+    }
+    wanted = set(files)
+    if clashes := sorted(n for n in present - owned if n in wanted or n.startswith(prefixes)):
+        raise UsageError(
+            f"{output} holds {listing(clashes, 3)}, which no manifest there lists, and which would "
+            "be replaced or be taken for shards.\nMove such files away, or choose another --output."
+        )

@@ -1,0 +1,53 @@
+"""The errors that preshuffle expects. Each message names a cause and, on its next line, a cure."""
+
+import difflib
+import errno
+import itertools
+from collections.abc import Collection
+
+
+class PreshuffleError(Exception):
+    """The work failed for a reason outside preshuffle, such as a full disk."""
+
+    exit_status = 1
+
+
+class DataError(PreshuffleError):
+    """An input or a stored dataset is missing or damaged."""
+
+
+class UsageError(PreshuffleError):
+    """The options ask for something that cannot be done."""
+
+    exit_status = 2
+
+
+def listing(names: Collection[str], limit: int = 20) -> str:
+    """Quotes the first few names, and counts the rest."""
+    shown = ", ".join(repr(name) for name in itertools.islice(names, limit))
+    return shown + (f" and {len(names) - limit:,} more" if len(names) > limit else "")
+
+
+def suggestion(name: str, known: Collection[str]) -> str:
+    """A question that offers the nearest known name, with a space after it, or nothing."""
+    folded = {other.casefold(): other for other in itertools.islice(known, 100_000)}
+    nearest = difflib.get_close_matches(name.casefold(), folded, n=1)
+    return f"Did you mean {folded[nearest[0]]!r}? " if nearest else ""
+
+
+_CURES = {
+    errno.ENOSPC: "Free some space, or put --output or --temp-dir on a larger disk.",
+    errno.EDQUOT: "Free some of your quota, or put --output or --temp-dir on another disk.",
+    errno.EACCES: "Check the permissions of that path, or choose another.",
+    errno.EPERM: "Check the permissions of that path, or choose another.",
+    errno.EROFS: "Choose a folder that can be written to.",
+    errno.EMFILE: "Raise the limit on open files (ulimit -n), or lower --workers.",
+    errno.EFBIG: "Raise --shards, or choose a disk that takes larger files.",
+}
+
+
+def explain(error: OSError) -> PreshuffleError:
+    """Turns a failed system call into an expected error."""
+    where = f": {error.filename}" if error.filename else ""
+    cure = _CURES.get(error.errno or 0, "Check that path and its disk, then run the command again.")
+    return PreshuffleError(f"{error.strerror or error}{where}.\n{cure}")

@@ -1,0 +1,1 @@
+"""The bytes of records and files: TFRecord frames, Examples and compression."""

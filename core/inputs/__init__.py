@@ -1,0 +1,1 @@
+"""Finds the input's files, and reads them as blocks of examples."""

@@ -1,0 +1,92 @@
+"""What every input format provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from preshuffle.budget import Budget
+from preshuffle.options import SOURCE, Options
+from preshuffle.schema import Schema
+
+
+class File(NamedTuple):
+    path: str
+    size: int
+    stamp: str
+    name: str  # The path within its source.
+    number: int  # Its place among the files of its source.
+
+
+class Span(NamedTuple):
+    """The part of a file from one byte up to another, and how many records lie before it."""
+
+    file: File
+    start: int
+    stop: int
+    first: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    """What is known of a source before it is read. A format adds whatever else it needs."""
+
+    schema: Schema
+    whole: bool  # Whether the schema rests on every example, or on a sample.
+    class_by: tuple[str, ...] = (SOURCE,)  # Unless --class-by is given.
+    relabel: bool = False  # Whether reading takes label names from `schema`, so more may join.
+    tfds_features: str | None = None  # The source's own features.json.
+    warnings: tuple[str, ...] = ()
+
+
+class Stretch(NamedTuple):
+    """Framed records that follow each other in a file."""
+
+    records: pa.LargeBinaryArray
+    where: Callable[[int], str]  # Names the file and the place of one of them, for a message.
+    offset: int | None = None  # Where they start, if they lie in the file just as they are.
+    split: str | None = None  # Their split, if the input says so.
+
+
+class BadRecord(NamedTuple):
+    """A record that cannot become an example, but after which reading can go on."""
+
+    place: str
+    reason: str
+    cure: str
+    content: bytes
+
+
+class InputFormat(ABC):
+    """Reads one source. All its spans are surveyed, the findings are settled, and all are read."""
+
+    def __init__(self, options: Options, budget: Budget) -> None:
+        self.options = options
+        self.budget = budget
+
+    @classmethod
+    @abstractmethod
+    def claims(cls, files: Sequence[File]) -> bool:
+        """Whether a source with these files is in this format."""
+
+    def select(self, files: Sequence[File]) -> Sequence[File]:
+        """The files that hold examples."""
+        return files
+
+    def cut(self, file: File, spacing: int) -> Iterable[Span]:
+        """Divides a large file among workers, if its format allows."""
+        return [Span(file, 0, file.size)]
+
+    @abstractmethod
+    def survey(self, spans: Sequence[Span]) -> Any:
+        """Whatever `settle` needs to know of these spans. It must be small."""
+
+    @abstractmethod
+    def settle(self, findings: Sequence[Any]) -> Layout:
+        """Joins the findings of all the surveys, which come in input order."""
+
+    @abstractmethod
+    def read(self, span: Span, layout: Layout) -> Iterator[Stretch | BadRecord]:
+        """Yields the records in order, within the budget's bytes and rows for a block."""

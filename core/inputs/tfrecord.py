@@ -1,0 +1,66 @@
+"""TFRecord files as input: plain, gzip or zlib."""
+
+import functools
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+
+import pyarrow as pa
+
+from preshuffle import schema
+from preshuffle.arrays import unpack
+from preshuffle.formats import frames
+from preshuffle.formats.tfrecord import START, Cursor, Limits, boundaries, read_records, sniff
+from preshuffle.inputs.base import File, InputFormat, Layout, Span, Stretch
+from preshuffle.schema import Schema
+from preshuffle.storage import storage_of
+
+# The schema is sampled from the start of the first files.
+_SAMPLE_FILES, _SAMPLE_RECORDS, _SAMPLE_BYTES = 8, 128, 1 << 20
+
+
+class TFRecordInput(InputFormat):
+    @classmethod
+    def claims(cls, files: Sequence[File]) -> bool:
+        return True
+
+    def cut(self, file: File, spacing: int) -> Iterable[Span]:
+        storage, cuts = storage_of(file.path), [START]
+        # Finding boundaries in a remote file would cost as much as reading it.
+        if storage.local:
+            with storage.open(file.path) as stream:
+                cuts += boundaries(stream, spacing)
+        stops = [cut.offset for cut in cuts[1:]] + [file.size]
+        return [
+            Span(file, cut.offset, stop, cut.record) for cut, stop in zip(cuts, stops, strict=True)
+        ]
+
+    def survey(self, spans: Sequence[Span]) -> list[Schema]:
+        files = [span.file for span in spans if span.file.number < _SAMPLE_FILES and not span.start]
+        return [schema.infer(sample) for sample in map(self._sample, files) if sample]
+
+    def settle(self, findings: Sequence[list[Schema]]) -> Layout:
+        return Layout(schema=schema.merge(itertools.chain(*findings)), whole=False)
+
+    def read(self, span: Span, layout: Layout) -> Iterator[Stretch]:
+        path = span.file.path
+        limits = Limits(
+            self.budget.block_bytes, self.budget.block_rows, self.options.max_record_size
+        )
+        with storage_of(path).open(path) as stream:
+            plain = sniff(stream) == "none"
+            for at, records in read_records(
+                stream, path, limits, Cursor(span.first, span.start), span.stop
+            ):
+                where = functools.partial(_where, path, at, records)
+                yield Stretch(records, where, at.offset if plain else None)
+
+    def _sample(self, file: File) -> list[bytes]:
+        limits = Limits(_SAMPLE_BYTES, _SAMPLE_RECORDS, self.options.max_record_size)
+        with storage_of(file.path).open(file.path) as stream:
+            for _, records in read_records(stream, file.path, limits):
+                return list(frames.payloads(records).to_pylist())
+        return []
+
+
+def _where(path: str, at: Cursor, records: pa.Array, row: int) -> str:
+    return f"{path}, record {at.record + row + 1:,} at offset {at.offset + unpack(records)[1][row]}"

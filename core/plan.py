@@ -1,0 +1,108 @@
+"""Everything about a dataset that follows from the class counts, before any example moves."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from preshuffle.advice import advise
+from preshuffle.arrays import Hashes, Ints
+from preshuffle.batching import BATCHINGS
+from preshuffle.batching.base import Batching
+from preshuffle.budget import MIB, ROW_BYTES, Budget
+from preshuffle.census import Census
+from preshuffle.epoch import Epoch
+from preshuffle.errors import DataError, UsageError, listing, suggestion
+from preshuffle.manifest import Inputs
+from preshuffle.options import Options
+from preshuffle.order.hashing import derive, hash_texts
+from preshuffle.order.ring import Rings
+from preshuffle.order.rounding import ceil_div, mul_div
+from preshuffle.quota import class_cycle, class_weights, quotas
+
+SHARD_BYTES = 128 * MIB
+
+
+@dataclass(frozen=True)
+class Plan:
+    options: Options
+    inputs: Inputs
+    census: Census
+    salts: Hashes  # Of each class, for the hashes of its examples.
+    epochs: list[Epoch]  # Of all the splits.
+    warnings: list[str]
+
+
+def make_plan(census: Census, inputs: Inputs, options: Options, budget: Budget) -> Plan:
+    _check_splits(census, options)
+    epochs: list[Epoch] = []
+    for row, split in enumerate(census.splits):
+        rules, sizes = options.for_split(split), census.sizes[row]
+        for number, (rings, batching) in enumerate(_arrange(rules, split, census, sizes)):
+            written = batching.written()
+            nbytes = int(mul_div(written, census.bytes[row], np.maximum(sizes, 1))[0].sum())
+            shards = min(rules.shards or max(round(nbytes / SHARD_BYTES), 1), batching.steps)
+            shard_steps = np.arange(shards + 1) * batching.steps // shards
+            range_steps = _ranges(shard_steps, nbytes + ROW_BYTES * int(written.sum()), budget)
+            cuts = batching.cuts(range_steps[:-1])
+            epochs.append(
+                Epoch(
+                    len(epochs),
+                    split,
+                    number,
+                    rules,
+                    rings,
+                    batching,
+                    written,
+                    nbytes,
+                    shard_steps,
+                    range_steps,
+                    cuts,
+                )
+            )
+    warnings = [*inputs.warnings, *advise(options, census, epochs)]
+    return Plan(options, inputs, census, hash_texts(census.names), epochs, warnings)
+
+
+def _arrange(
+    options: Options, split: str, census: Census, sizes: Ints
+) -> Iterator[tuple[Rings, Batching]]:
+    weights = class_weights(options, census.names, sizes)
+    cycle = class_cycle(options, census.names, weights)
+    key, start = derive(options.seed, split), np.zeros_like(sizes)
+    each_epoch = quotas(options, census.names, sizes, weights, derive(key, "rounding"))
+    for epoch, (drawn, slots) in enumerate(each_epoch):
+        mode, order_key = BATCHINGS[options.batching], derive(key, "order", epoch)
+        if not slots.any() or not (batching := mode(options, slots, cycle, order_key)).steps:
+            raise DataError(
+                f"No examples are left in {split!r}: its {sizes.sum():,} fill no "
+                f"{options.batching} batch of {options.batch_size:,}, and --remainder is drop.\n"
+                "Lower --batch-size, or use --remainder fill or keep."
+            )
+        if batching.span * (options.batch_size // int(slots.sum()) + 2) >> 63:
+            raise UsageError(
+                "This order cannot number so many classes in batches of this size.\n"
+                "Use the default --order without --no-shuffle, or lower --batch-size."
+            )
+        keys = derive(key, "ring"), derive(key, "laps", epoch)
+        yield Rings(sizes, start, drawn, slots, *keys, not options.no_shuffle), batching
+        if drawn is not sizes:
+            start = (start + drawn) % np.maximum(sizes, 1)
+
+
+def _ranges(shard_steps: Ints, weight: int, budget: Budget) -> Ints:
+    """Cuts each shard into equal ranges of whole batches, which a worker can sort in memory."""
+    each = ceil_div(weight, (len(shard_steps) - 1) * budget.range_bytes)
+    lengths = np.diff(shard_steps)[:, None]
+    each = min(each, int(lengths.max()))
+    starts = shard_steps[:-1, None] + mul_div(lengths, np.arange(each), each)[0]
+    return np.append(np.unique(starts), shard_steps[-1])
+
+
+def _check_splits(census: Census, options: Options) -> None:
+    known = sorted({"train", *census.splits, *(options.split or ())})
+    for name in (options.remainder or {}).keys() - known:
+        raise UsageError(
+            f"--remainder names {name!r}, which is not a split.\n"
+            f"{suggestion(name, known)}The splits are {listing(known)}."
+        )

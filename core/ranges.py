@@ -1,0 +1,135 @@
+"""Moves each example once, to the range of steps that it belongs to, and sorts it there.
+
+The rows that travel have a record (or a pointer to it), `position`, `class_index` and `origin`.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from preshuffle.arrays import Ints, ints, members, slices_within, stable_order
+from preshuffle.block import POINTERS, Parcel, concat, lengths, with_columns
+from preshuffle.budget import ROW_BYTES, Budget
+from preshuffle.draw import Draw
+from preshuffle.epoch import Epoch
+from preshuffle.plan import Plan
+
+_SLICE_BYTES = 2 << 20  # Records are gathered for writing in pieces that stay in the cache.
+
+
+@dataclass(frozen=True)
+class Detour:
+    """A parcel for a group of ranges.
+
+    With very many ranges, a block would leave only a few records for each. Sending it to groups
+    first, and on from there, keeps parcels large and few.
+    """
+
+    parcel: Parcel
+
+    @property
+    def nbytes(self) -> int:
+        return self.parcel.nbytes
+
+
+def address(epoch: Epoch, number: int) -> int:
+    """The key of one of an epoch's ranges, groups of ranges, or shards."""
+    return epoch.index << 32 | number
+
+
+def addressee(plan: Plan, key: int) -> tuple[Epoch, int]:
+    return plan.epochs[key >> 32], key & 0xFFFFFFFF
+
+
+def scatter(draw: Draw, budget: Budget) -> Iterator[Parcel | Detour]:
+    epoch, examples = draw.epoch, draw.block.examples
+    direct = len(epoch.cuts) <= budget.fan_out
+    targets = _range_of(epoch, draw.positions) // (1 if direct else math.isqrt(len(epoch.cuts)) + 1)
+    inline = "record" in examples.column_names
+    load = examples.select([*(["record"] if inline else POINTERS), "origin"])
+    sizes = lengths(examples)[draw.rows] * inline
+    order = stable_order(targets, len(epoch.cuts))
+    for some in (order[part] for part in slices_within(sizes[order], budget.block_bytes)):
+        rows = with_columns(
+            load.take(draw.rows[some]),
+            position=draw.positions[some],
+            class_index=draw.classes[some].astype(np.int32),
+        )
+        numbers, starts, counts = np.unique(targets[some], return_index=True, return_counts=True)
+        for number, start, count in zip(numbers.tolist(), starts, counts, strict=True):
+            parcel = Parcel(address(epoch, number), rows.slice(start, count))
+            yield parcel if direct else Detour(parcel)
+
+
+def forward(
+    key: int, parcels: Iterable[pa.RecordBatch], plan: Plan, budget: Budget
+) -> Iterator[Parcel]:
+    """Sends the rows of a group of ranges on to their ranges, a block at a time."""
+    epoch, _ = addressee(plan, key)
+    for rows in _in_blocks(parcels, budget):
+        for number, some in members(_range_of(epoch, ints(rows["position"]))):
+            yield Parcel(address(epoch, number), rows.take(some))
+
+
+def in_order(parcels: Iterable[pa.RecordBatch], budget: Budget) -> Iterator[pa.RecordBatch]:
+    """Yields the rows of a range in order, in small slices.
+
+    Ranges are planned from the mean size of a record. One that turns out too heavy, because sizes
+    follow the order or one batch is huge, is sorted in several passes over its parcels.
+    """
+    held: list[pa.RecordBatch] = []
+    positions, weights, load = [], [], 0
+    for rows in parcels:
+        positions.append(ints(rows["position"]).copy())
+        weights.append(_weights(rows))
+        load += int(weights[-1].sum())
+        held.append(rows)
+        if load > 1.25 * budget.range_bytes:
+            held.clear()
+    if held:
+        yield from _sorted(held)
+        return
+    everywhere = np.concatenate(positions)
+    order = np.argsort(everywhere)
+    for part in slices_within(np.concatenate(weights)[order], budget.range_bytes):
+        low, high = everywhere[order[part.start]], everywhere[order[part.stop - 1]]
+        yield from _sorted([some for rows in parcels if len(some := _between(rows, low, high))])
+
+
+def _between(rows: pa.RecordBatch, low: int, high: int) -> pa.RecordBatch:
+    positions = ints(rows["position"])
+    return rows.filter((low <= positions) & (positions <= high))
+
+
+def _sorted(held: list[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    rows = concat(held)
+    held.clear()
+    order = np.argsort(ints(rows["position"]))
+    for part in slices_within(lengths(rows)[order], _SLICE_BYTES):
+        yield rows.take(order[part])
+
+
+def _weights(rows: pa.RecordBatch) -> Ints:
+    """What each row takes in memory, where a pointer's record takes nothing."""
+    if "record" not in rows.column_names:
+        return np.full(len(rows), ROW_BYTES)
+    return np.where(np.asarray(rows["record"].is_valid()), lengths(rows), 0) + ROW_BYTES
+
+
+def _range_of(epoch: Epoch, positions: Ints) -> Ints:
+    return np.searchsorted(epoch.cuts[1:], positions, side="right")
+
+
+def _in_blocks(parcels: Iterable[pa.RecordBatch], budget: Budget) -> Iterator[pa.RecordBatch]:
+    held, load = [], 0
+    for rows in parcels:
+        held.append(rows)
+        load += rows.nbytes + ROW_BYTES * len(rows)
+        if load >= budget.block_bytes:
+            yield concat(held)
+            held, load = [], 0
+    if held:
+        yield concat(held)

@@ -1,0 +1,1 @@
+"""Reads a stored dataset for training."""

@@ -1,0 +1,128 @@
+"""Writes sorted ranges as parts, and joins the parts of each shard. Both are safe to repeat."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+import msgspec
+import pyarrow as pa
+
+from preshuffle import index, layout
+from preshuffle.arrays import ints, unpack
+from preshuffle.block import lengths, records_of
+from preshuffle.budget import Budget
+from preshuffle.checksum import chunks_of, create_summed
+from preshuffle.commit import Staging
+from preshuffle.epoch import Epoch
+from preshuffle.formats import frames
+from preshuffle.formats.compression import Deflater
+from preshuffle.manifest import FileInfo, Shard
+from preshuffle.order.hashing import total
+from preshuffle.plan import Plan
+from preshuffle.ranges import address, addressee, in_order
+from preshuffle.samples import Sample, sample_output
+from preshuffle.storage import join, storage_of
+
+Progress = Callable[[int], None]
+
+
+@dataclass(frozen=True)
+class Part:
+    shard: int  # Its address.
+    number: int
+    file: FileInfo
+    steps: int
+    examples: int
+    hash: int
+
+
+@dataclass(frozen=True)
+class WrittenShard:
+    address: int
+    shard: Shard
+    hash: int
+
+
+def write_range(
+    key: int,
+    parcels: Iterable[pa.RecordBatch],
+    plan: Plan,
+    staging: Staging,
+    budget: Budget,
+    progress: Progress,
+) -> Iterator[Part | Sample]:
+    epoch, number = addressee(plan, key)
+    shard = epoch.shard_of(number)
+    target = (
+        (staging.dataset, _name(epoch, shard))
+        if _is_one_part(epoch, shard)
+        else (staging.parts, str(key))
+    )
+    slices, hash_ = [], 0
+    with create_summed(*target) as file:
+        for rows in in_order(parcels, budget):
+            records = records_of(rows)
+            progress(file.write(unpack(records)[0]))
+            hash_ += total(frames.hashes(records, plan.salts[ints(rows["class_index"])]))
+            facts = rows.select(["position", "class_index", "origin"])
+            slices.append(facts.append_column("length", pa.array(lengths(rows))))
+    facts = pa.Table.from_batches(slices)
+    sizes = epoch.batching.batch_sizes(ints(facts["position"]))
+    batches = index.describe(sizes, ints(facts["length"]), ints(facts["class_index"]))
+    with (
+        storage_of(staging.parts).create(_batches_path(staging, key)) as sink,
+        pa.ipc.new_stream(sink, index.SCHEMA) as writer,
+    ):
+        writer.write_table(batches)
+    yield Part(address(epoch, shard), number, file.info(), len(sizes), len(facts), hash_)
+    yield from sample_output(epoch, int(epoch.range_steps[number]), sizes, facts)
+
+
+def join_parts(
+    key: int, found: Iterable[Part], plan: Plan, staging: Staging, progress: Progress
+) -> WrittenShard:
+    epoch, shard = addressee(plan, key)
+    parts = sorted(found, key=lambda part: part.number)
+    if _is_one_part(epoch, shard):
+        file = parts[0].file
+    else:
+        deflater = Deflater() if epoch.options.compression == "gzip" else None
+        with create_summed(staging.dataset, _name(epoch, shard)) as target:
+            for part in parts:
+                for data in chunks_of(join(staging.parts, part.file.name)):
+                    target.write(deflater.feed(data) if deflater else data)
+                    progress(len(data))
+            target.write(deflater.finish() if deflater else b"")
+        file = target.info()
+
+    def batches() -> Iterator[tuple[int, pa.Table]]:
+        offset = 0
+        for part in parts:
+            data = storage_of(staging.parts).read(
+                _batches_path(staging, address(epoch, part.number))
+            )
+            yield offset, pa.ipc.open_stream(data).read_all()
+            offset += part.file.size
+
+    name = layout.index_name(epoch.split, epoch.number, shard, epoch.shards)
+    described = Shard(
+        **msgspec.structs.asdict(file),
+        steps=sum(part.steps for part in parts),
+        examples=sum(part.examples for part in parts),
+        index=index.write_index(staging.dataset, name, batches(), epoch.options.batch_size),
+    )
+    return WrittenShard(key, described, sum(part.hash for part in parts))
+
+
+def _is_one_part(epoch: Epoch, shard: int) -> bool:
+    """Whether the shard's only part can be the shard itself, with no copy."""
+    return len(epoch.ranges_of(shard)) == 1 and epoch.options.compression == "none"
+
+
+def _name(epoch: Epoch, shard: int) -> str:
+    return layout.shard_name(
+        epoch.split, epoch.number, shard, epoch.shards, epoch.options.compression
+    )
+
+
+def _batches_path(staging: Staging, key: int) -> str:
+    return join(staging.parts, f"{key}.batches")

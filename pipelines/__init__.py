@@ -1,0 +1,1 @@
+"""The build graph, the set-up of its runner, and the command line."""

@@ -1,0 +1,107 @@
+"""Turns a command line into options, and into flags for Beam."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from preshuffle.errors import UsageError, suggestion
+from preshuffle.options import Options, flag
+from preshuffle.pipelines.imports import import_beam
+
+
+class Parser(argparse.ArgumentParser):
+    """Takes no abbreviations, which a later flag could break, and raises where argparse exits."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(
+            allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **settings
+        )
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message[0].upper()}{message[1:]}.\nSee `{self.prog} --help`.")
+
+    def flags(self) -> list[str]:
+        return [name for name in self._option_string_actions if name.startswith("--")]
+
+    def parse(
+        self, arguments: Sequence[str], *, for_beam: bool = False
+    ) -> tuple[argparse.Namespace, list[str]]:
+        """Parses flags written with dashes or underscores, and gives those left for Beam."""
+        parsed, rest = self.parse_known_args(_respell(arguments, self.flags()))
+        known = self.flags()
+        if rest and for_beam:
+            beam_parser = _beam_parser(self.prog)
+            known += beam_parser.flags()
+            rest = _respell(rest, beam_parser.flags())
+            unknown = beam_parser.parse_known_args(rest)[1]
+        else:
+            unknown = rest
+        if unknown and unknown[0].startswith("-"):
+            name = unknown[0].partition("=")[0]
+            raise UsageError(
+                f"There is no flag {name}.\n{suggestion(name, known)}See `{self.prog} --help`."
+            )
+        if unknown:
+            cure = (
+                "Put a glob in quotes, and give each source its own --input. " if for_beam else ""
+            )
+            raise UsageError(f"{unknown[0]!r} belongs to no flag.\n{cure}See `{self.prog} --help`.")
+        return parsed, rest
+
+
+def add_options(parser: Parser) -> None:
+    groups: dict[str, Any] = {}
+    for name, spec in Options.specs().items():
+        if spec.group not in groups:
+            groups[spec.group] = parser.add_argument_group(spec.group)
+        if spec.placeholder is None:
+            add_switch(groups[spec.group], flag(name), spec.help)
+        else:
+            action = "append" if spec.repeatable else "store"
+            groups[spec.group].add_argument(
+                flag(name), action=action, metavar=spec.placeholder, help=spec.help
+            )
+    groups["input"].add_argument(
+        "--config", metavar="FILE", help="a YAML file of options; flags win"
+    )
+
+
+def add_switch(group: Any, name: str, help_: str) -> None:
+    group.add_argument(name, action="store_const", const=True, help=help_)
+
+
+def options_from(parsed: argparse.Namespace) -> Options:
+    given = {
+        name: value for name in Options.specs() if (value := getattr(parsed, name)) is not None
+    }
+    if parsed.config is None:
+        return Options(**given)
+    from preshuffle.config import read_config
+
+    config = read_config(parsed.config)
+    if given.keys() & {"weights", "temperature"}:  # Either flag replaces the file's shares.
+        config = {
+            name: value for name, value in config.items() if name not in ("weights", "temperature")
+        }
+    return Options.from_mapping(config | given)
+
+
+def _respell(arguments: Sequence[str], flags: Sequence[str]) -> list[str]:
+    spellings = {name.replace("_", "-"): name for name in flags}
+    parts = (argument.partition("=") for argument in arguments)
+    return [
+        spellings.get(name.replace("_", "-"), name) + sign + value for name, sign, value in parts
+    ]
+
+
+def _beam_parser(prog: str) -> Parser:
+    import_beam()
+    from apache_beam.options.pipeline_options import PipelineOptions, _BeamArgumentParser
+
+    class BeamParser(Parser, _BeamArgumentParser):
+        pass
+
+    parser = BeamParser(prog=prog, add_help=False, conflict_handler="resolve")
+    for group in PipelineOptions.__subclasses__():
+        group._add_argparse_args(parser)
+    return parser

@@ -1,0 +1,68 @@
+"""Runs a build on this machine: one process, a thread for each worker, and no socket.
+
+Beam's `DirectRunner` is not used, because it tries to download another runner. Beam's own threaded
+and multi-process modes talk over gRPC; its in-memory mode runs a bundle in each thread without.
+The work on blocks releases the GIL, so threads use all the cores, and they start at no cost.
+"""
+
+import contextlib
+import logging
+import os
+from collections.abc import Iterator, Sequence
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+
+from preshuffle.budget import Budget
+from preshuffle.commit import Staging, claim
+from preshuffle.options import Options
+from preshuffle.transforms.carrier import SpillCarrier
+from preshuffle.transforms.monitor import LocalMonitor
+from preshuffle.transforms.site import Site, set_site
+
+
+@contextlib.contextmanager
+def local_pipeline(
+    options: Options,
+    staging: Staging,
+    budget: Budget,
+    monitor: LocalMonitor,
+    beam_flags: Sequence[str] = (),
+) -> Iterator[beam.Pipeline]:
+    """A pipeline that runs when the block ends, and raises a worker's error as it was raised."""
+    settings = PipelineOptions(
+        list(beam_flags),
+        direct_running_mode="in_memory",
+        direct_num_workers=budget.workers,
+        direct_runner_bundle_repeat=0,
+        save_main_session=False,
+    )
+    with claim(staging, options), _quiet_runner():
+        temp = staging.temp(options.temp_dir)
+        os.makedirs(temp)
+        pipeline = beam.Pipeline(FnApiRunner(), settings)
+        set_site(pipeline, Site(budget, SpillCarrier(temp), monitor, staging))
+        yield pipeline
+        try:
+            pipeline.run().wait_until_finish()
+        except BaseException as error:
+            raise monitor.stop(error) from None
+
+
+@contextlib.contextmanager
+def _quiet_runner() -> Iterator[None]:
+    """Beam warns that in-memory workers are not parallel, and logs each error that it raises."""
+    names = ("portability.fn_api_runner.fn_runner", "common")
+    loggers = [logging.getLogger(f"apache_beam.runners.{name}") for name in names]
+
+    def is_chatter(record: logging.LogRecord) -> bool:
+        return record.levelno < logging.WARNING
+
+    for logger in loggers:
+        logger.addFilter(is_chatter)
+    try:
+        yield
+    finally:
+        for logger in loggers:
+            logger.removeFilter(is_chatter)

@@ -1,0 +1,89 @@
+"""Lets the driver of a local run watch its worker threads, and stop them."""
+
+import contextlib
+import threading
+import uuid
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from preshuffle.manifest import SourceInfo
+from preshuffle.plan import Plan
+
+T = TypeVar("T")
+
+_LIVE: "weakref.WeakValueDictionary[str, LocalMonitor]" = weakref.WeakValueDictionary()
+
+
+class Stopped(Exception):
+    """Ends a worker, because another one has failed or the user has interrupted the build."""
+
+
+class Monitor:
+    """On a cluster, the runner does all this."""
+
+    def listed(self, sources: Sequence[SourceInfo]) -> None:
+        """Reports the input's files."""
+
+    def planned(self, plan: Plan) -> None:
+        """Reports the plan, before any example is moved."""
+
+    def advance(self, phase: str, nbytes: int) -> None:
+        """Reports bytes of records that have been through a phase."""
+
+    def watch(self, work: Callable[[], Iterable[T]]) -> Iterable[T]:
+        return work()
+
+
+class LocalMonitor(Monitor):
+    def __init__(self) -> None:
+        self.error: BaseException | None = None
+        self._id = uuid.uuid4().hex
+        self._busy = 0
+        self._changed = threading.Condition()
+        _LIVE[self._id] = self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Beam pickles every function even for its own process, and all copies must be this one.
+        return _find, (self._id,)
+
+    def advance(self, phase: str, nbytes: int) -> None:
+        if self.error is not None:
+            raise Stopped
+
+    def watch(self, work: Callable[[], Iterable[T]]) -> Iterator[T]:
+        with self._working():
+            results = iter(work())
+        while True:
+            with self._working():
+                result = next(results, self)
+            if result is self:
+                return
+            yield result  # type: ignore[misc]
+
+    def stop(self, error: BaseException) -> BaseException:
+        """Waits until no worker is at work or can start any, and gives the first error of all."""
+        with self._changed:
+            self.error = self.error or error
+            self._changed.wait_for(lambda: not self._busy)
+            return self.error
+
+    @contextlib.contextmanager
+    def _working(self) -> Iterator[None]:
+        with self._changed:
+            if self.error is not None:
+                raise Stopped
+            self._busy += 1
+        try:
+            yield
+        except Exception as error:
+            self.error = self.error or error
+            raise Stopped from None
+        finally:
+            with self._changed:
+                self._busy -= 1
+                self._changed.notify_all()
+
+
+def _find(id_: str) -> LocalMonitor:
+    return _LIVE[id_]

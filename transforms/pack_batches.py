@@ -1,0 +1,13 @@
+"""PackBatches: each place's batch, and its seat there."""
+
+import apache_beam as beam
+
+from preshuffle import draw
+from preshuffle.transforms.primitives import Each, Flow
+
+
+class PackBatches(beam.PTransform):
+    """Packs the shuffled examples into batches as `batching` says, by arithmetic alone."""
+
+    def expand(self, flow: Flow) -> Flow:
+        return Flow(flow.blocks | Each(lambda shuffled: [draw.pack(shuffled)]), flow.facts)

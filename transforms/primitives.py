@@ -1,0 +1,144 @@
+"""The few Beam operations from which the transforms are made."""
+
+import pickle
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import apache_beam as beam
+import pyarrow as pa
+
+from preshuffle.block import Parcel
+from preshuffle.transforms.carrier import Carrier
+from preshuffle.transforms.site import site_of
+
+
+class Flow(NamedTuple):
+    """What one transform hands to the next: the blocks, and one element that describes them all."""
+
+    blocks: beam.PCollection
+    facts: beam.PCollection
+
+
+class _Element:
+    """The declared type of all our elements, which selects their coder."""
+
+
+class _ElementCoder(beam.coders.Coder):
+    """Beam samples the size of elements even between fused steps, by default by encoding them."""
+
+    def encode(self, value: Any) -> bytes:
+        return pickle.dumps(value, protocol=5)
+
+    def decode(self, encoded: bytes) -> Any:
+        return pickle.loads(encoded)
+
+    def estimate_size(self, value: Any) -> int:
+        return int(getattr(value, "nbytes", 0))
+
+
+beam.coders.registry.register_coder(_Element, _ElementCoder)
+
+
+class Each(beam.PTransform):
+    """`FlatMap(work, *arguments)`, watched by the monitor and with a cheap coder."""
+
+    def __init__(
+        self, work: Callable[..., Iterable[Any]], *arguments: Any, gives: Any = _Element
+    ) -> None:
+        super().__init__()
+        self._work, self._arguments, self._gives = work, arguments, gives
+
+    def expand(self, elements: beam.PCollection) -> beam.PCollection:
+        work, monitor = self._work, site_of(elements.pipeline).monitor
+
+        def process(element, *arguments):  # type: ignore[no-untyped-def]  # Beam would act on hints.
+            return monitor.watch(lambda: work(element, *arguments))
+
+        return elements | "Work" >> beam.FlatMap(process, *self._arguments).with_output_types(
+            self._gives
+        )
+
+
+class Once(beam.PTransform):
+    """The one element `work(*arguments)`, computed by a worker. Apply it to the pipeline."""
+
+    def __init__(self, work: Callable[..., Any], *arguments: Any) -> None:
+        super().__init__()
+        self._work, self._arguments = work, arguments
+
+    def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
+        work = self._work
+        return begin | beam.Impulse() | Each(lambda _, *given: [work(*given)], *self._arguments)
+
+
+class Only(beam.PTransform):
+    """The elements of one type."""
+
+    def __init__(self, kind: type) -> None:
+        super().__init__(f"Only{kind.__name__}")
+        self._kind = kind
+
+    def expand(self, elements: beam.PCollection) -> beam.PCollection:
+        kind = self._kind
+        return elements | Each(lambda element: [element] if isinstance(element, kind) else [])
+
+
+class Gather(beam.PTransform):
+    """Calls `work(key, elements, *arguments)` for the small elements that share each key."""
+
+    def __init__(
+        self, key: Callable[[Any], int], work: Callable[..., Iterable[Any]], *arguments: Any
+    ) -> None:
+        super().__init__()
+        self._key, self._work, self._arguments = key, work, arguments
+
+    def expand(self, elements: beam.PCollection) -> beam.PCollection:
+        key, work = self._key, self._work
+        return (
+            elements
+            | "Key" >> Each(lambda element: [(key(element), element)], gives=tuple[int, _Element])
+            | beam.GroupByKey()
+            | "Work" >> Each(lambda group, *given: work(*group, *given), *self._arguments)
+        )
+
+
+class Exchange(beam.PTransform):
+    """Calls `work(key, rows, *arguments)` for the parcels that share each key.
+
+    It takes a tuple of PCollections of parcels. `rows` is an iterable of record batches, in no
+    order, that is read lazily and can be read again.
+    """
+
+    def __init__(self, work: Callable[..., Iterable[Any]], *arguments: Any) -> None:
+        super().__init__()
+        self._work, self._arguments = work, arguments
+
+    def expand(self, inputs: tuple[beam.PCollection, ...]) -> beam.PCollection:
+        work, carrier, name = self._work, site_of(inputs[0].pipeline).carrier, uuid.uuid4().hex[:8]
+
+        def send(parcel: Parcel) -> list[tuple[int, bytes]]:
+            ticket = carrier.send(name, parcel)
+            return [] if ticket is None else [(parcel.key, ticket)]
+
+        def receive(group: tuple[int, Iterable[bytes]], *arguments: Any) -> Iterator[Any]:
+            key, tickets = group
+            yield from work(key, _Received(carrier, tickets), *arguments)
+            carrier.release(tickets)
+
+        sent = [
+            parcels | f"Send{i}" >> Each(send, gives=tuple[int, bytes])
+            for i, parcels in enumerate(inputs)
+        ]
+        merged = sent[0] if len(sent) == 1 else sent | beam.Flatten()
+        return merged | beam.GroupByKey() | "Receive" >> Each(receive, *self._arguments)
+
+
+@dataclass(frozen=True)
+class _Received:
+    carrier: Carrier
+    tickets: Iterable[bytes]
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        return self.carrier.receive(self.tickets)

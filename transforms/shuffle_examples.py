@@ -1,0 +1,25 @@
+"""ShuffleExamples: each example's place in its class's shuffled stream."""
+
+from collections.abc import Iterator
+
+import apache_beam as beam
+
+from preshuffle import draw
+from preshuffle.block import lengths
+from preshuffle.draw import Draw, Numbered
+from preshuffle.transforms.primitives import Each, Flow
+from preshuffle.transforms.site import site_of
+
+
+class ShuffleExamples(beam.PTransform):
+    """Gives each example its places in each epoch: none if it is dropped, several if repeated."""
+
+    def expand(self, flow: Flow) -> Flow:
+        site = site_of(flow.blocks.pipeline)
+
+        def shuffle(numbered: Numbered) -> Iterator[Draw]:
+            block = site.carrier.fetch(numbered.block)
+            yield from draw.shuffle(Numbered(block, numbered.plan), site.budget.block_rows)
+            site.monitor.advance("shuffle", int(lengths(block.examples).sum()))
+
+        return Flow(flow.blocks | Each(shuffle), flow.facts)
