@@ -27,13 +27,13 @@ benchmark: install
 
 constraints: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		--all-extras --group dev --group benchmark pyproject.toml --output-file constraints.txt
+		--all-extras --group dev pyproject.toml --output-file constraints.txt
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
 
-$(INSTALLED): pyproject.toml constraints.txt core/_kernel.c | $(BIN)/uv
+$(INSTALLED): pyproject.toml constraints.txt $(wildcard core/native/*) | $(BIN)/uv
 	$(INSTALL) --compile-bytecode --group dev --editable . --reinstall-package preshuffle \
 		--config-settings editable_mode=strict
 	rm -f $(VENV)/installed-*

@@ -1,0 +1,6 @@
+/* Columns as tf.train.Examples. */
+#include "kernel.h"
+
+PyMethodDef encode_methods[] = {
+    {NULL},
+};

@@ -1,0 +1,47 @@
+/* One feature of a tf.train.Example, for formats/example.py. */
+#include "kernel.h"
+
+/* Reads only the layout that protobuf writers produce. For anything else, as for a missing
+ * feature, it returns 0 and leaves the verdict to protobuf itself. */
+static int find(Bytes example, const char *name, Py_ssize_t size, Bytes *found) {
+    Bytes features, entry, key, value, lists;
+    int seen = 0;
+    if (!take_field(&example, 0x0A, &features)) return 0;
+    take_field(&example, 0x12, &lists); /* A SequenceExample's, after its context. */
+    if (example.at != example.end) return 0;
+    while (features.at != features.end) {
+        if (!take_field(&features, 0x0A, &entry) || !take_field(&entry, 0x0A, &key) ||
+            !take_field(&entry, 0x12, &value) || entry.at != entry.end)
+            return 0;
+        if (key.end - key.at == size && !memcmp(key.at, name, size)) *found = value, seen = 1;
+    }
+    return seen;
+}
+
+static PyObject *find_feature(PyObject *self, PyObject *args) {
+    Py_buffer data, offsets, starts, lengths;
+    const char *name;
+    Py_ssize_t size;
+    if (!PyArg_ParseTuple(args, "y*y*w*w*y#", &data, &offsets, &starts, &lengths, &name, &size))
+        return NULL;
+    const uint8_t *base = data.buf;
+    const int64_t *bounds = offsets.buf;
+    Py_BEGIN_ALLOW_THREADS
+    for (Py_ssize_t i = 0; i + 1 < offsets.len / 8; i++) {
+        Bytes payload = {base + bounds[i] + HEADER, base + bounds[i + 1] - 4}, found = {base, base};
+        int seen = find(payload, name, size, &found);
+        ((int64_t *)starts.buf)[i] = seen ? found.at - base : -1;
+        ((int64_t *)lengths.buf)[i] = seen ? found.end - found.at : 0;
+    }
+    Py_END_ALLOW_THREADS
+    PyBuffer_Release(&data);
+    PyBuffer_Release(&offsets);
+    PyBuffer_Release(&starts);
+    PyBuffer_Release(&lengths);
+    Py_RETURN_NONE;
+}
+
+PyMethodDef find_methods[] = {
+    {"find_feature", find_feature, METH_VARARGS, "find_feature(data, offsets, starts, lengths, name)"},
+    {NULL},
+};

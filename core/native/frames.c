@@ -1,0 +1,100 @@
+/* TFRecord frames and their checksums, for formats/frames.py. */
+#include "kernel.h"
+
+#if defined(__x86_64__)
+#include <nmmintrin.h>
+#define WITH_CRC __attribute__((target("sse4.2")))
+#define CRC_WORD _mm_crc32_u64
+#define CRC_BYTE _mm_crc32_u8
+#elif defined(__AARCH64EL__)
+#include <arm_acle.h>
+#define WITH_CRC __attribute__((target("+crc")))
+#define CRC_WORD __crc32cd
+#define CRC_BYTE __crc32cb
+#else
+#error "No CRC32C instruction here: preshuffle will use its Python path."
+#endif
+
+enum { NO_FAULT, BAD_HEADER, BAD_PAYLOAD, TOO_LARGE };
+
+static uint64_t load64(const uint8_t *p) { uint64_t v; memcpy(&v, p, 8); return v; }
+static uint32_t load32(const uint8_t *p) { uint32_t v; memcpy(&v, p, 4); return v; }
+
+WITH_CRC static uint32_t extend_crc(uint32_t crc, const uint8_t *p, size_t n) {
+    uint64_t state = (uint32_t)~crc;
+    for (; n >= 8; p += 8, n -= 8) state = CRC_WORD(state, load64(p));
+    for (; n; p++, n--) state = CRC_BYTE(state, *p);
+    return ~(uint32_t)state;
+}
+
+static uint32_t masked_crc(const uint8_t *p, size_t n) {
+    uint32_t crc = extend_crc(0, p, n);
+    return ((crc >> 15) | (crc << 17)) + 0xA282EAD8u;
+}
+
+static PyObject *crc32c(PyObject *self, PyObject *args) {
+    Py_buffer data;
+    unsigned int crc;
+    if (!PyArg_ParseTuple(args, "y*I", &data, &crc)) return NULL;
+    Py_BEGIN_ALLOW_THREADS
+    crc = extend_crc(crc, data.buf, data.len);
+    Py_END_ALLOW_THREADS
+    PyBuffer_Release(&data);
+    return PyLong_FromUnsignedLong(crc);
+}
+
+static PyObject *scan(PyObject *self, PyObject *args) {
+    Py_buffer data, out;
+    unsigned long long limit;
+    if (!PyArg_ParseTuple(args, "y*w*K", &data, &out, &limit)) return NULL;
+    const uint8_t *base = data.buf;
+    int64_t *ends = out.buf;
+    Py_ssize_t count = 0, at = 0;
+    int fault = NO_FAULT;
+    Py_BEGIN_ALLOW_THREADS
+    while (count < out.len / 8 && data.len - at >= HEADER) {
+        const uint8_t *frame = base + at;
+        uint64_t length = load64(frame), left = data.len - at;
+        if (masked_crc(frame, 8) != load32(frame + 8)) { fault = BAD_HEADER; break; }
+        if (length > limit) { fault = TOO_LARGE; break; }
+        if (left < FRAMING || length > left - FRAMING) break;
+        if (masked_crc(frame + HEADER, length) != load32(frame + HEADER + length)) {
+            fault = BAD_PAYLOAD;
+            break;
+        }
+        ends[count++] = at += length + FRAMING;
+    }
+    Py_END_ALLOW_THREADS
+    PyBuffer_Release(&data);
+    PyBuffer_Release(&out);
+    return Py_BuildValue("ni", count, fault);
+}
+
+static PyObject *frame(PyObject *self, PyObject *args) {
+    Py_buffer data, offsets, out;
+    if (!PyArg_ParseTuple(args, "y*y*w*", &data, &offsets, &out)) return NULL;
+    const int64_t *bounds = offsets.buf;
+    uint8_t *to = out.buf;
+    Py_BEGIN_ALLOW_THREADS
+    for (Py_ssize_t i = 0; i + 1 < offsets.len / 8; i++) {
+        uint64_t length = bounds[i + 1] - bounds[i];
+        memcpy(to, &length, 8);
+        memcpy(to + HEADER, (const uint8_t *)data.buf + bounds[i], length);
+        uint32_t of_length = masked_crc(to, 8), of_payload = masked_crc(to + HEADER, length);
+        memcpy(to + 8, &of_length, 4);
+        memcpy(to + HEADER + length, &of_payload, 4);
+        to += length + FRAMING;
+    }
+    Py_END_ALLOW_THREADS
+    PyBuffer_Release(&data);
+    PyBuffer_Release(&offsets);
+    PyBuffer_Release(&out);
+    Py_RETURN_NONE;
+}
+
+PyMethodDef frames_methods[] = {
+    {"crc32c", crc32c, METH_VARARGS, "crc32c(data, crc) -> crc"},
+    {"scan", scan, METH_VARARGS, "scan(data, ends, limit) -> (count, fault)"},
+    {"frame", frame, METH_VARARGS, "frame(data, offsets, out)"},
+    {NULL},
+};

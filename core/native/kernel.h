@@ -1,0 +1,31 @@
+/* The few loops that visit every record, compiled so that they run without the GIL.
+ *
+ * Each has a twin in Python, next to its caller, that defines the result; the tests hold the two
+ * equal. Callers allocate all outputs, and all arrays are contiguous and little-endian.
+ */
+#define Py_LIMITED_API 0x030B0000
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <stdint.h>
+#include <string.h>
+
+/* A TFRecord frame: length (8), its checksum (4), payload, its checksum (4). */
+enum { HEADER = 12, FRAMING = 16 };
+
+typedef struct { const uint8_t *at, *end; } Bytes;
+
+/* Moves past a length-delimited field with a one-byte tag, or returns 0 and stays. */
+static inline int take_field(Bytes *from, uint8_t tag, Bytes *field) {
+    const uint8_t *p = from->at;
+    if (p == from->end || *p++ != tag) return 0;
+    uint64_t length = 0;
+    for (int shift = 0;; shift += 7) {
+        if (p == from->end || shift > 28) return 0;
+        length |= (uint64_t)(*p & 0x7F) << shift;
+        if (!(*p++ & 0x80)) break;
+    }
+    if (length > (uint64_t)(from->end - p)) return 0;
+    *field = (Bytes){p, p + length};
+    from->at = p + length;
+    return 1;
+}

@@ -1,0 +1,24 @@
+/* Gathers the functions of the other files as the module preshuffle._kernel. */
+#include "kernel.h"
+
+extern PyMethodDef decode_methods[], encode_methods[], find_methods[], frames_methods[],
+    permute_methods[], survey_methods[];
+
+static PyMethodDef *tables[] = {
+    decode_methods, encode_methods, find_methods, frames_methods, permute_methods, survey_methods,
+};
+
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_kernel"};
+
+PyMODINIT_FUNC PyInit__kernel(void) {
+#if defined(__x86_64__)
+    if (!__builtin_cpu_supports("sse4.2")) {
+        PyErr_SetString(PyExc_ImportError, "this processor has no CRC32C instruction");
+        return NULL;
+    }
+#endif
+    PyObject *module = PyModule_Create(&definition);
+    for (size_t i = 0; module && i < sizeof tables / sizeof *tables; i++)
+        if (PyModule_AddFunctions(module, tables[i]) < 0) Py_CLEAR(module);
+    return module;
+}
