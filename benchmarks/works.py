@@ -1,8 +1,11 @@
 """The works. Each is a function of the scale, which multiplies its count of examples."""
 
+import importlib
+import pkgutil
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -91,3 +94,7 @@ WORKS: dict[str, Callable[[float], Work]] = {
     "tenfold": tenfold,
     "tiny": tiny,
 }
+
+for _module in pkgutil.iter_modules([str(Path(__file__).parent)]):
+    if _module.name.startswith("works_"):
+        WORKS |= importlib.import_module(f"benchmarks.{_module.name}").WORKS
