@@ -20,9 +20,10 @@ TEXT = pa.large_string()
 class Unlabelled(Exception):
     """Some records have no single value of a feature. The message is about the first of them."""
 
-    def __init__(self, rows: Ints, problem: str, cure: str) -> None:
-        super().__init__(f"{problem}.\n{cure}")
+    def __init__(self, rows: Ints, feature: str, first: bytes) -> None:
+        super().__init__(".\n".join(complaint(first, feature)))
         self.rows = rows
+        self.feature = feature
 
 
 def constant(text: str, length: int) -> pa.DictionaryArray:
@@ -73,9 +74,7 @@ def _values(records: pa.Array, name: str, value_names: Sequence[str] | None) -> 
     texts = _decode(found.dictionary)
     if texts.null_count:
         rows = np.flatnonzero(np.asarray(texts.is_null())[ints(found.indices)])
-        raise Unlabelled(
-            rows, *_complaint(frames.payloads(records.take(rows[:1]))[0].as_py(), name)
-        )
+        raise Unlabelled(rows, name, frames.payloads(records.take(rows[:1]))[0].as_py())
     if value_names:
         numbers = pa.array(np.arange(len(value_names))).cast(TEXT)
         texts = pc.coalesce(pa.array(value_names, TEXT).take(pc.index_in(texts, numbers)), texts)
@@ -131,7 +130,8 @@ def _decode_one(feature: bytes) -> str | None:
     )
 
 
-def _complaint(payload: bytes, name: str) -> tuple[str, str]:
+def complaint(payload: bytes, name: str) -> tuple[str, str]:
+    """Why a record has no single value of this feature, and the cure."""
     features = features_of(payload)
     if not features:
         return (

@@ -13,7 +13,7 @@ FORMAT_VERSION = 1
 _Count = Annotated[int, msgspec.Meta(ge=0)]
 _Hex = Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{1,64}$")]
 # An overwrite deletes the files that the old manifest names, so no name may leave the folder.
-_Name = Annotated[str, msgspec.Meta(pattern=r"^\w[\w.-]*(/\w[\w.-]*)*$")]
+_Name = Annotated[str, msgspec.Meta(pattern=r"^(?!(?:[^/]*/)*\.\.?(?:/|\Z))[^/\0]+(?:/[^/\0]+)*\Z")]
 
 
 class SourceInfo(msgspec.Struct, frozen=True, kw_only=True):
@@ -25,6 +25,7 @@ class SourceInfo(msgspec.Struct, frozen=True, kw_only=True):
     fingerprint: _Hex  # Of the files' names and sizes; each epoch's `hashes.read` covers content.
     stamp: _Hex  # Of their paths and versions too, so it changes whenever one is written to.
     examples: dict[str, int] = {}  # By the split that the input gave them, before --split.
+    rejected: dict[str, int] = {}  # Its bad records, likewise.
 
 
 class Inputs(msgspec.Struct, frozen=True, kw_only=True):

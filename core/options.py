@@ -1,6 +1,7 @@
 """The options of a build. Flags, the config file and the manifest all come from this one class."""
 
 import dataclasses
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -104,7 +105,8 @@ class Options:
         "tfrecord", "output", "FORMAT", values.choice("tfrecord", "tfds", "array-record"),
         "tfrecord (default), tfds, or array-record: a TFDS folder of ArrayRecord files")
     name: str | None = _option(
-        None, "output", "NAME", values.text, "the name of a TFDS dataset")
+        None, "output", "NAME", values.dataset_name,
+        "the name of a TFDS dataset (default: dataset)")
     features: str | None = _option(
         None, "output", "FILE", values.text,
         "a TFDS features.json for the output (default: inferred from all the examples)")
@@ -276,6 +278,13 @@ class Options:
             "--name and --features describe a TFDS dataset, but --format is tfrecord.",
             "Add --format tfds, or leave them out.",
         )
+        for split in (*(self.split or ()), *(source.split or "" for source in self.input)):
+            _refuse(
+                self.format != "tfrecord" and bool(re.fullmatch(r"(?i:all)|train_e\d+", split)),
+                f"A TFDS split cannot be named {split!r}: 'all' stands for every split there, "
+                "and 'train_e1' and so on for the later epochs.",
+                "Give it another name.",
+            )
 
 
 def _refuse(condition: bool, cause: str, cure: str) -> None:

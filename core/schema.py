@@ -47,11 +47,14 @@ def merge(schemas: Iterable[Schema]) -> Schema:
 
 def _widen(a: FeatureInfo, b: FeatureInfo) -> FeatureInfo:
     kinds = {a.kind, b.kind} - {"none"}
+    roles = {info.role for info in (a, b) if info.kind != "none"}
     return msgspec.structs.replace(
         b if a.kind == "none" else a,
         kind="mixed" if len(kinds) > 1 else next(iter(kinds), "none"),
+        names=a.names or b.names,
         min_count=min(a.min_count, b.min_count),
         max_count=max(a.max_count, b.max_count),
+        role=roles.pop() if len(roles) == 1 else "",
     )
 
 

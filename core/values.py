@@ -126,6 +126,13 @@ def split_name(value: Any) -> str:
     return name
 
 
+def dataset_name(value: Any) -> str:
+    """TFDS rewrites or refuses any other name."""
+    if not re.fullmatch(r"[a-z][a-z0-9_]*", str(value)):
+        raise ValueError("Use lower-case letters, digits and underscores, and start with a letter.")
+    return str(value)
+
+
 def shares(value: Any) -> dict[str, float]:
     parsed = {split_name(k): number(v) for k, v in _pairs(value, "train=0.8,test=0.2").items()}
     if min(parsed.values()) < 0:

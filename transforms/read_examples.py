@@ -15,6 +15,7 @@ from preshuffle.manifest import SourceInfo
 from preshuffle.options import Options
 from preshuffle.transforms.primitives import Each, Flow, Gather, Once, Only
 from preshuffle.transforms.site import site_of
+from preshuffle.transforms.staging import staging_of
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class ReadExamples(beam.PTransform):
     def expand(self, begin: beam.pvalue.PBegin) -> Flow:
         options, site = self._options, site_of(begin.pipeline)
         budget, monitor = site.budget, site.monitor
+        staging = staging_of(begin.pipeline, options.output) if options.output else site.staging
 
         def list_(_: bytes) -> Iterator[_Sources | Chunk]:
             sources, chunks = list_inputs(options, budget)
@@ -52,7 +54,7 @@ class ReadExamples(beam.PTransform):
 
         def read(_: int, chunks: Iterable[Chunk], settled: reading.Settled) -> Iterator[Any]:
             for chunk in chunks:
-                for result in reading.read_chunk(chunk, settled, options, budget):
+                for result in reading.read_chunk(chunk, settled, options, budget, staging):
                     if isinstance(result, Block):
                         monitor.advance("read", int(lengths(result.examples).sum()))
                     yield result
@@ -65,7 +67,9 @@ class ReadExamples(beam.PTransform):
         )
         results = chunks | "Read" >> Gather(_key, read, AsSingleton(settled))
         receipts = results | Only(reading.Receipt)
-        inputs = begin | "Account" >> Once(reading.account, AsSingleton(settled), AsIter(receipts))
+        inputs = begin | "Account" >> Once(
+            reading.account, AsSingleton(settled), AsIter(receipts), options.max_bad_records
+        )
         return Flow(results | Only(Block), inputs)
 
 

@@ -10,11 +10,12 @@ from apache_beam.pvalue import AsDict, AsList, AsSingleton
 
 from preshuffle import ranges, shards
 from preshuffle.block import Parcel
-from preshuffle.commit import Staging, commit, prepare
+from preshuffle.commit import commit, prepare
 from preshuffle.draw import Draw
 from preshuffle.errors import UsageError
 from preshuffle.finish import finish
 from preshuffle.inputs.listing import check_unchanged
+from preshuffle.inputs.rejects import with_rejects
 from preshuffle.ledger import Ledger, add_up, ledger_of
 from preshuffle.manifest import Manifest
 from preshuffle.options import Options
@@ -22,6 +23,7 @@ from preshuffle.plan import Plan
 from preshuffle.samples import Sample, sample_input
 from preshuffle.transforms.primitives import Each, Exchange, Flow, Gather, Once, Only
 from preshuffle.transforms.site import site_of
+from preshuffle.transforms.staging import staging_of
 
 
 class WriteDataset(beam.PTransform):
@@ -36,11 +38,7 @@ class WriteDataset(beam.PTransform):
     def expand(self, flow: Flow) -> beam.PCollection:
         pipeline, options, draws = flow.blocks.pipeline, self._options, flow.blocks
         site = site_of(pipeline)
-        budget, monitor, staging = (
-            site.budget,
-            site.monitor,
-            site.staging or Staging.new(self._output),
-        )
+        budget, monitor, staging = site.budget, site.monitor, staging_of(pipeline, self._output)
         if site.staging is None:
             prepare(staging.output, options)
 
@@ -60,7 +58,7 @@ class WriteDataset(beam.PTransform):
             after: list[Sample],
         ) -> Manifest:
             check_unchanged(plan.inputs, options)
-            return finish(plan, written, ledgers, before + after, staging)
+            return with_rejects(finish(plan, written, ledgers, before + after, staging), staging)
 
         def publish(_: int, manifests: Iterable[Manifest]) -> Iterator[Manifest]:
             for manifest in manifests:

@@ -1,8 +1,8 @@
 """What every input format provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -37,6 +37,8 @@ class Layout:
     whole: bool  # Whether the schema rests on every example, or on a sample.
     class_by: tuple[str, ...] = (SOURCE,)  # Unless --class-by is given.
     relabel: bool = False  # Whether reading takes label names from `schema`, so more may join.
+    tabular: bool = False  # Whether --types and --columns apply.
+    origins: Mapping[str, str] = field(default_factory=dict)  # The file that set a feature's kind.
     tfds_features: str | None = None  # The source's own features.json.
     warnings: tuple[str, ...] = ()
 
@@ -48,15 +50,17 @@ class Stretch(NamedTuple):
     where: Callable[[int], str]  # Names the file and the place of one of them, for a message.
     offset: int | None = None  # Where they start, if they lie in the file just as they are.
     split: str | None = None  # Their split, if the input says so.
+    content: Callable[[int], bytes] | None = None  # One as the file has it, if not its payload.
 
 
 class BadRecord(NamedTuple):
     """A record that cannot become an example, but after which reading can go on."""
 
-    place: str
-    reason: str
-    cure: str
+    place: str  # The file, and the line or the record there.
+    reason: str  # A clause without a full stop.
+    cure: str  # A sentence.
     content: bytes
+    split: str | None = None  # Its split, if the input says so.
 
 
 class InputFormat(ABC):

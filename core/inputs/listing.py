@@ -15,6 +15,7 @@ from preshuffle.budget import MIB, Budget
 from preshuffle.errors import DataError, UsageError, listing, suggestion
 from preshuffle.inputs.base import File, InputFormat, Span
 from preshuffle.inputs.formats import INPUT_FORMATS
+from preshuffle.inputs.rejects import REJECTS
 from preshuffle.layout import MANIFEST, TABLES
 from preshuffle.manifest import Inputs, SourceInfo
 from preshuffle.options import SOURCE, Options
@@ -150,7 +151,7 @@ def _bookkeeping(stats: dict[str, FileStat]) -> Iterator[str]:
     for path in stats:
         folder, found, _ = path.rpartition(f"/{TABLES}/")
         if found and join(folder, MANIFEST) in stats:
-            yield from (path, join(folder, MANIFEST))
+            yield from (path, join(folder, MANIFEST), join(folder, REJECTS))
 
 
 def _recognise(

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,12 +13,15 @@ from preshuffle import schema
 from preshuffle.arrays import unpack
 from preshuffle.block import POINTERS, Block, concat, pointers, without
 from preshuffle.budget import Budget
+from preshuffle.commit import Staging
 from preshuffle.errors import DataError
 from preshuffle.formats import frames
+from preshuffle.inputs.agreement import Described, check_features, unite_names
 from preshuffle.inputs.base import BadRecord, File, Layout, Stretch
 from preshuffle.inputs.formats import INPUT_FORMATS
 from preshuffle.inputs.listing import Chunk
-from preshuffle.labels import TEXT, Unlabelled, constant, hash_labels, labels_of
+from preshuffle.inputs.rejects import REJECTS, Rejects, check_limit
+from preshuffle.labels import TEXT, Unlabelled, complaint, constant, hash_labels, labels_of
 from preshuffle.manifest import Inputs, SourceInfo
 from preshuffle.options import Options
 from preshuffle.order.splits import split_of_groups
@@ -28,6 +31,7 @@ from preshuffle.storage import storage_of
 class Survey(NamedTuple):
     key: int
     source: int
+    first_file: str
     findings: Any
 
 
@@ -39,90 +43,144 @@ class Settled:
     inputs: Inputs
 
 
-@dataclass
+@dataclass(frozen=True)
 class Receipt:
-    """How many examples a chunk held, by the split that the input gave them."""
+    """How many examples and bad records a chunk held, by the split that the input gave them."""
 
+    key: int
     source: int
-    examples: Counter[str] = field(default_factory=Counter)
+    examples: Counter[str]
+    rejected: Counter[str]
+    first_bad: BadRecord | None
 
 
 def survey(chunk: Chunk, options: Options, budget: Budget) -> Survey:
-    return Survey(chunk.key, chunk.source, chunk.reader(options, budget).survey(chunk.spans))
+    findings = chunk.reader(options, budget).survey(chunk.spans)
+    return Survey(chunk.key, chunk.source, chunk.spans[0].file.path, findings)
 
 
 def settle(
     sources: list[SourceInfo], surveys: Iterable[Survey], options: Options, budget: Budget
 ) -> Settled:
-    findings: list[list[Any]] = [[] for _ in sources]
+    by_source: list[list[Survey]] = [[] for _ in sources]
     for found in sorted(surveys, key=lambda found: found.key):
-        findings[found.source].append(found.findings)
-    layouts = [
-        INPUT_FORMATS[source.format](options, budget).settle(found)
-        for source, found in zip(sources, findings, strict=True)
+        by_source[found.source].append(found)
+    described = [
+        Described(
+            source.format,
+            own[0].first_file if own else source.path,
+            INPUT_FORMATS[source.format](options, budget).settle([x.findings for x in own]),
+        )
+        for source, own in zip(sources, by_source, strict=True)
     ]
+    warnings = [warning for source in described for warning in source.layout.warnings]
+    warnings += check_features(described)
+    layouts = unite_names(described)
     inputs = Inputs(
         sources=sources,
         class_by=options.class_by or layouts[0].class_by,
         schema=schema.merge(layout.schema for layout in layouts),
         schema_is_whole=all(layout.whole for layout in layouts),
         tfds_features=next((x.tfds_features for x in layouts if x.tfds_features), None),
-        warnings=[warning for layout in layouts for warning in layout.warnings],
+        warnings=list(dict.fromkeys(warnings)),
     )
     return Settled(layouts, inputs)
 
 
 def read_chunk(
-    chunk: Chunk, settled: Settled, options: Options, budget: Budget
+    chunk: Chunk, settled: Settled, options: Options, budget: Budget, staging: Staging | None = None
 ) -> Iterator[Block | Receipt]:
     reader, layout = chunk.reader(options, budget), settled.layouts[chunk.source]
-    source, receipt = options.input[chunk.source], Receipt(chunk.source)
+    source, counts = options.input[chunk.source], Counter[str]()
+    rejects = Rejects(options.max_bad_records, staging, chunk.key)
 
     def batches() -> Iterator[pa.RecordBatch]:
         for span in chunk.spans:
-            for stretch in reader.read(span, layout):
-                if isinstance(stretch, BadRecord):
-                    raise DataError(f"{stretch.place}: {stretch.reason}.\n{stretch.cure}")
-                split = source.split or stretch.split or "train"
-                receipt.examples[split] += len(stretch.records)
-                yield _label(stretch, span.file, source.label, split, settled.inputs, options)
+            for found in reader.read(span, layout):
+                split = source.split or found.split or "train"
+                for item in _sift(found, span.file, source.label, split, settled.inputs, options):
+                    if isinstance(item, BadRecord):
+                        rejects.add(item, split)
+                    else:
+                        counts[split] += len(item)
+                        yield item
 
-    for number, examples in enumerate(_coalesce(batches(), budget)):
-        yield Block(chunk.key | number, examples)
-    yield receipt
+    with rejects:
+        for number, examples in enumerate(_coalesce(batches(), budget)):
+            yield Block(chunk.key | number, examples)
+    yield Receipt(chunk.key, chunk.source, counts, rejects.counts, rejects.first)
 
 
-def account(settled: Settled, receipts: Iterable[Receipt]) -> Inputs:
+def account(settled: Settled, receipts: Iterable[Receipt], max_bad_records: int) -> Inputs:
     """Adds what reading found to the description of the input."""
-    counts = [Counter[str]() for _ in settled.inputs.sources]
-    for receipt in receipts:
-        counts[receipt.source] += receipt.examples
+    inputs = settled.inputs
+    examples, rejected = ([Counter[str]() for _ in inputs.sources] for _ in range(2))
+    first_bad: dict[int, BadRecord] = {}
+    for receipt in sorted(receipts, key=lambda receipt: receipt.key):
+        examples[receipt.source] += receipt.examples
+        rejected[receipt.source] += receipt.rejected
+        if receipt.first_bad:
+            first_bad.setdefault(receipt.source, receipt.first_bad)
+    total, warnings = sum(counts.total() for counts in rejected), list(inputs.warnings)
+    if first := next(iter(first_bad.values()), None):
+        check_limit(total, max_bad_records, first)
+        counted = f"{total:,} bad records are" if total > 1 else "1 bad record is"
+        warnings.append(f"{counted} set aside in {REJECTS}. {first.place}: {first.reason}.")
     sources = [
-        replace(source, examples=dict(sorted(count.items())))
-        for source, count in zip(settled.inputs.sources, counts, strict=True)
+        replace(source, examples=dict(sorted(good.items())), rejected=dict(sorted(bad.items())))
+        for source, good, bad in zip(inputs.sources, examples, rejected, strict=True)
     ]
-    for source in sources:
+    for index, source in enumerate(sources):
+        if not source.examples and (first := first_bad.get(index)):
+            raise DataError(
+                f"Every record of the source {source.name!r} is bad. "
+                f"{first.place}: {first.reason}.\n{first.cure}"
+            )
         if not source.examples:
             raise DataError(
                 f"The source {source.name!r} is empty: there are no examples in {source.path}.\n"
                 "Check the job that wrote it, or leave it out."
             )
-    return replace(settled.inputs, sources=sources)
+    return replace(inputs, sources=sources, rejected=total, warnings=warnings)
+
+
+def _sift(
+    found: Stretch | BadRecord,
+    file: File,
+    source: str,
+    split: str,
+    inputs: Inputs,
+    options: Options,
+) -> Iterator[pa.RecordBatch | BadRecord]:
+    """Labels the records. Those that lack a feature which decides class or split are bad."""
+    if isinstance(found, BadRecord):
+        yield found
+        return
+    rows, stretch, lacking = np.arange(len(found.records)), found, dict[int, str]()
+    while len(rows):
+        try:
+            yield _label(stretch, file, source, split, inputs, options)
+            break
+        except Unlabelled as error:
+            lacking |= dict.fromkeys(rows[error.rows].tolist(), error.feature)
+            rows = np.delete(rows, error.rows)
+            stretch = found._replace(records=found.records.take(rows), offset=None)
+    for row, feature in sorted(lacking.items()):
+        payload = frames.payloads(found.records.slice(row, 1))[0].as_py()
+        content = found.content(row) if found.content else payload
+        yield BadRecord(found.where(row), *complaint(payload, feature), content)
 
 
 def _label(
     stretch: Stretch, file: File, source: str, split: str, inputs: Inputs, options: Options
 ) -> pa.RecordBatch:
     records, names = stretch.records, schema.value_names(inputs.schema)
+    classes = labels_of(records, inputs.class_by, source, names)
     splits = constant(split, len(records))
-    try:
-        classes = labels_of(records, inputs.class_by, source, names)
-        if options.split and options.split_by and split == "train":
-            groups = hash_labels(labels_of(records, options.split_by, source, names))
-            chosen = split_of_groups(groups, list(options.split.values()), options.seed)
-            splits = pa.DictionaryArray.from_arrays(chosen, pa.array(list(options.split), TEXT))
-    except Unlabelled as error:
-        raise DataError(f"{stretch.where(int(error.rows[0]))}: {error}") from None
+    if options.split and options.split_by and split == "train":
+        groups = hash_labels(labels_of(records, options.split_by, source, names))
+        chosen = split_of_groups(groups, list(options.split.values()), options.seed)
+        splits = pa.DictionaryArray.from_arrays(chosen, pa.array(list(options.split), TEXT))
     columns = {
         "record": records,
         "class": classes,

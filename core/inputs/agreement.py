@@ -1,0 +1,89 @@
+"""Makes one schema of several sources, or says where they disagree."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from preshuffle.errors import DataError, listing, suggestion
+from preshuffle.inputs.base import Layout
+
+
+class Described(NamedTuple):
+    """A source, as far as it must agree with the others."""
+
+    format: str
+    first_file: str
+    layout: Layout
+
+    def file_of(self, feature: str) -> str:
+        return self.layout.origins.get(feature, self.first_file)
+
+
+def check_features(sources: Sequence[Described]) -> Iterator[str]:
+    """Raises a mismatch, and yields warnings. TFRecords alone pass through, whatever they hold."""
+    distinct = list({(s.format, repr(s.layout.schema)): s for s in reversed(sources)}.values())
+    for a, b in itertools.permutations(reversed(distinct), 2):
+        if a.format == b.format == "tfrecord":
+            continue
+        is_table = a.layout.tabular or b.layout.tabular
+        for name, ours in a.layout.schema.items():
+            theirs = b.layout.schema.get(name)
+            if theirs and len({ours.kind, theirs.kind} - {"none"}) > 1:
+                raise DataError(
+                    f"The feature {name!r} is {ours.kind} in {a.file_of(name)}, but {theirs.kind} "
+                    f"in {b.file_of(name)}.\n"
+                    + ("Give it one type with --types, or convert" if is_table else "Convert")
+                    + " one of the sources."
+                )
+            # An empty feature reads like an absent one, and an empty source has its own message.
+            if not theirs and ours.min_count and (b.layout.schema or not b.layout.whole):
+                cause = f"The feature {name!r} is in {a.file_of(name)}, but not in {b.first_file}."
+                if not is_table:
+                    yield cause
+                    continue
+                others = b.layout.schema.keys() - a.layout.schema.keys()
+                raise DataError(
+                    f"{cause}\n{suggestion(name, sorted(others))}Give the sources the same "
+                    "features; --columns selects those of a table."
+                )
+
+
+def unite_names(sources: Sequence[Described]) -> list[Layout]:
+    """The layouts, with one list of names for each label."""
+    features = {name for s in sources for name, info in s.layout.schema.items() if info.names}
+    united = {name: _names_of(name, sources) for name in sorted(features)}
+
+    def renamed(layout: Layout) -> Layout:
+        schema = {
+            name: replace(info, names=united[name]) if info.names else info
+            for name, info in layout.schema.items()
+        }
+        return dataclasses.replace(layout, schema=schema)
+
+    return [renamed(source.layout) for source in sources]
+
+
+def _names_of(feature: str, sources: Sequence[Described]) -> tuple[str, ...]:
+    named = [
+        (info.names, source)
+        for source in sources
+        if (info := source.layout.schema.get(feature)) and info.names
+    ]
+    named.sort(key=lambda pair: -len(pair[0]))
+    everything = {name for names, _ in named for name in names}
+    # A source that cannot relabel keeps its numbers, so its names come first.
+    fixed = [pair for pair in named if not pair[1].layout.relabel]
+    if not fixed:
+        return named[0][0] if everything == set(named[0][0]) else tuple(sorted(everything))
+    head, owner = fixed[0]
+    for names, source in fixed:
+        if names != head[: len(names)]:
+            raise DataError(
+                f"The label {feature!r} has the names {listing(head, 5)} in "
+                f"{owner.file_of(feature)}, but {listing(names, 5)} in {source.file_of(feature)}.\n"
+                "The same number would mean two things: build these sources apart."
+            )
+    return (*head, *sorted(everything - set(head)))
