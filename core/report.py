@@ -1,8 +1,8 @@
 """What the commands say about a dataset."""
 
 import sys
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -11,12 +11,18 @@ from rich.table import Table
 
 from preshuffle.arrays import ints
 from preshuffle.manifest import EpochInfo, Manifest
+from preshuffle.options import Options
 from preshuffle.snippets import reading_lines
 from preshuffle.stored import Stored
-from preshuffle.terminal import count, printable, size
+from preshuffle.terminal import count, duration, printable, shorten, size
 
 _COUNTS = ("read", "written", "repeated", "dropped")
 _SHOWN = 12
+
+CLASS_COUNTS = ("found", "written", "repeated", "dropped")
+SPLIT_HEADINGS = ("split", "share", "epochs", "steps", "shards", *_COUNTS)
+
+Splits: TypeAlias = Mapping[str, Mapping[str, int]]
 
 
 def console() -> Console:
@@ -24,68 +30,93 @@ def console() -> Console:
     return Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
-def summary(stored: Stored, output: str, seconds: float) -> dict[str, Any]:
+def summary(stored: Stored, output: str, seconds: float | None = None) -> dict[str, Any]:
     """The closing summary as data. `read` counts each example once; the others count each epoch."""
     manifest = stored.manifest
     splits = {name: _totals(split.epochs) for name, split in manifest.splits.items()}
-    totals = {key: sum(split[key] for split in splits.values()) for key in (*_COUNTS, "bytes")}
     return {
         "ok": True,
         "output": output,
-        "seconds": round(seconds, 2),
+        **({} if seconds is None else {"seconds": round(seconds, 2)}),
         "classes": manifest.classes,
-        **totals,
+        **totals_of(splits),
         "rejected": manifest.inputs.rejected,
         "splits": splits,
         "warnings": manifest.warnings,
     }
 
 
+def totals_of(splits: Splits) -> dict[str, int]:
+    return {key: sum(split[key] for split in splits.values()) for key in (*_COUNTS, "bytes")}
+
+
+def shape_of(options: Options, classes: int) -> str:
+    return (
+        f"{count(classes, 'class', 'classes')}, "
+        f"{options.batching} batches of {options.batch_size:,}"
+    )
+
+
 def print_summary(stored: Stored, output: str, seconds: float) -> None:
-    manifest, options, out = stored.manifest, stored.options, console()
-    facts, split = summary(stored, output, seconds), next(iter(manifest.splits))
-    out.print(
-        f"Built {printable(output)} in {seconds:.1f} s: {size(facts['bytes'])}, "
-        f"{count(manifest.classes, 'class', 'classes')}, "
-        f"{options.batching} batches of {options.batch_size:,}",
-        style="bold",
-    )
-    rows = [
-        [
-            name,
-            f"{row['read'] / facts['read']:.1%}",
-            *(row[key] for key in ("epochs", "steps", "shards", *_COUNTS)),
-        ]
-        for name, row in facts["splits"].items()
-    ]
-    print_table(["split", "share", "epochs", "steps", "shards", *_COUNTS], rows)
-    several = len(manifest.splits) > 1 or options.epoch_count > 1
-    print_classes(
-        stored.class_names, stored.counts(split, 0), f" ({split}, epoch 0)" if several else ""
-    )
+    split = next(iter(stored.manifest.splits))
+    print_contents(stored, output, split, f"Built {printable(output)} in {duration(seconds)}")
+    print_reading(stored, output, split)
+
+
+def print_contents(stored: Stored, output: str, split: str, title: str) -> None:
+    """A headline, the splits, and the classes of one split."""
+    manifest, options, facts = stored.manifest, stored.options, summary(stored, output)
+    headline = f"{title}: {size(facts['bytes'])}, {shape_of(options, manifest.classes)}"
+    console().print(headline, style="bold")
+    print_splits(facts["splits"])
+    note = f" ({split}, epoch 0)" if len(manifest.splits) > 1 or options.epoch_count > 1 else ""
+    print_classes(stored.class_names, stored.counts(split, 0), note)
+
+
+def print_reading(stored: Stored, output: str, split: str) -> None:
+    out = console()
     out.print("\nRead it with:")
     for line in reading_lines(stored, output, split):
-        out.print(f"  {line}", style="cyan")
+        out.print(f"  {printable(line)}", style="cyan")
 
 
-def print_classes(names: pa.Array, counts: pa.Table, note: str = "", limit: int = _SHOWN) -> None:
+def split_rows(splits: Splits) -> list[list[str | int]]:
+    """A row of `SPLIT_HEADINGS` for each split."""
+    read = totals_of(splits)["read"]
+    return [
+        [name, f"{row['read'] / read:.1%}", *(row[key] for key in SPLIT_HEADINGS[2:])]
+        for name, row in splits.items()
+    ]
+
+
+def print_splits(splits: Splits) -> None:
+    print_table(SPLIT_HEADINGS, split_rows(splits))
+
+
+class ClassRow(NamedTuple):
+    number: int | None  # None for the row that sums up all the classes without one.
+    name: str
+    counts: list[int]  # As in `CLASS_COUNTS`.
+
+
+def class_rows(names: pa.Array, counts: pa.Table, limit: int) -> list[ClassRow]:
     """A row for each class, or for the largest ones and then one for all the rest."""
-    words = ("found", "written", "repeated", "dropped")
-    table = np.stack([ints(counts[word]) for word in words], axis=1)
+    table = np.stack([ints(counts[word]) for word in CLASS_COUNTS], axis=1)
     shown = (
         np.arange(len(names))
         if len(names) <= limit
-        else np.argsort(-table[:, 0], kind="stable")[: limit - 1]
+        else np.argsort(-table[:, :2].max(axis=1), kind="stable")[: limit - 1]
     )
-    rows = [[names[int(index)].as_py(), *table[index].tolist()] for index in shown]
+    rows = [ClassRow(i, shorten(names[i].as_py(), 80), table[i].tolist()) for i in shown.tolist()]
     if len(shown) < len(names):
-        rows.append(
-            [
-                f"({len(names) - len(shown):,} more)",
-                *(table.sum(axis=0) - table[shown].sum(axis=0)).tolist(),
-            ]
-        )
-    print_table([f"class{note}", *words], rows)
+        rest = table.sum(axis=0) - table[shown].sum(axis=0)
+        rows.append(ClassRow(None, f"({len(names) - len(shown):,} more)", rest.tolist()))
+    return rows
+
+
+def print_classes(names: pa.Array, counts: pa.Table, note: str = "") -> None:
+    rows = class_rows(names, counts, _SHOWN)
+    print_table([f"class{note}", *CLASS_COUNTS], ([row.name, *row.counts] for row in rows))
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | int]]) -> None:

@@ -1,39 +1,62 @@
-"""The order of the classes, before and after, as two coloured strips."""
+"""The order of the classes in a terminal: coloured strips of before and after, and some batches."""
+
+import string
 
 import numpy as np
 from rich.text import Text
 
-from preshuffle import layout
-from preshuffle.arrays import ints
+from preshuffle.arrays import Ints, ints
+from preshuffle.palette import COLOURS, Palette
 from preshuffle.report import console
-from preshuffle.stored import Stored
-from preshuffle.terminal import printable
+from preshuffle.view import View
 
-# Each mark is a letter as well as a colour, so that a strip can be read in a log.
-_COLOURS = ("green3", "dark_orange", "dodger_blue1", "orchid", "gold1", "cyan3", "red1", "grey74")
-_OTHER = Text(".", "grey50")
+_MARGIN = 9
 
 
-def print_strips(stored: Stored, split: str, width: int = 64) -> None:
+def print_strips(view: View, width: int | None = None) -> None:
     """Each cell shows the class of an example at that point of the input or the first epoch."""
-    found = ints(stored.counts(split, 0)["found"])
-    largest = np.sort(np.argsort(-found, kind="stable")[: len(_COLOURS)])
-    names = {int(index): printable(stored.class_names[int(index)].as_py()) for index in largest}
-    initials = [name[:1] for name in names.values()]
-    distinct = len(set(initials)) == len(initials) and all(
-        i.isascii() and i.isalnum() for i in initials
+    out, marks = console(), _marks(view.palette)
+    width = width or min(max(out.width - _MARGIN - 1, 20), 100)
+    for title, sample in (("before", view.before), ("after", view.after)):
+        colours = view.palette.colours_of(ints(sample["class"]))
+        cells = min(width, len(colours))
+        shown = colours[np.arange(cells) * len(colours) // cells].tolist()
+        out.print(Text.assemble(f" {title}".ljust(_MARGIN), *(marks[colour] for colour in shown)))
+    lines = [Text(" " * _MARGIN)]
+    for mark, label in zip(marks, view.palette.labels(), strict=True):
+        if len(lines[-1]) > _MARGIN:
+            if len(lines[-1]) + len(label) + 4 > _MARGIN + width:
+                lines.append(Text(" " * _MARGIN))
+            else:
+                lines[-1].append("  ")
+        lines[-1].append(Text.assemble(mark, f" {label}"))
+    out.print(*lines, sep="\n")
+
+
+def print_batches(view: View, steps: int = 5, seats: int = 32) -> None:
+    """The first batches, with a cell for each example."""
+    out, marks = console(), _marks(view.palette)
+    for step, classes in enumerate(view.first_batches(steps)):
+        cells = [marks[colour] for colour in view.palette.colours_of(classes[:seats]).tolist()]
+        padding = " " * (min(view.batch_size, seats) - len(cells))
+        end = "... " if len(classes) > seats else padding + "  "
+        title = f" step {step}".ljust(_MARGIN)
+        out.print(Text.assemble(title, *cells, end, make_up(classes, view.palette)))
+
+
+def make_up(classes: Ints, palette: Palette, limit: int = 3) -> str:
+    """The commonest classes of a batch, in words."""
+    found, counts = np.unique(classes, return_counts=True)
+    commonest = np.argsort(-counts, kind="stable")[:limit]
+    words = [f"{palette.name(int(found[at]))} ({counts[at]:,})" for at in commonest]
+    return ", ".join(words) + (f" and {len(found) - limit:,} more" if len(found) > limit else "")
+
+
+def _marks(palette: Palette) -> list[Text]:
+    """Each mark is a letter as well as a colour, so that a strip can be read in a log."""
+    initials = [label[:1] for label in palette.labels()]
+    usable = len(set(initials)) == len(palette.names) and all(
+        initial.isascii() and initial.isalnum() for initial in initials
     )
-    letters = initials if distinct else list("abcdefgh")
-    marks = {
-        i: Text(letter, f"black on {colour}")
-        for i, letter, colour in zip(names, letters, _COLOURS, strict=False)
-    }
-    out = console()
-    for title, table in (("before", layout.INPUT_SAMPLE), ("after", layout.OUTPUT_SAMPLE)):
-        classes = ints(stored.table(table, [("split", "=", split)])["class"])
-        cells = min(width, len(classes))
-        shown = classes[np.arange(cells) * len(classes) // cells].tolist()
-        out.print(Text.assemble(f" {title:<8}", *(marks.get(index, _OTHER) for index in shown)))
-    legend = [Text.assemble(mark, f" {names[index][:24]}") for index, mark in marks.items()]
-    others = [Text.assemble(_OTHER, " others")] if len(found) > len(marks) else []
-    out.print(Text(" " * 9) + Text("  ").join(legend + others))
+    letters = initials if usable else list(string.ascii_lowercase[: len(palette)])
+    return [Text(x, f"black on {colour}") for x, colour in zip(letters, COLOURS, strict=False)]

@@ -1,4 +1,4 @@
-"""Keeps users' text from acting on the terminal."""
+"""Words for sizes, counts and times, and users' text that cannot act on the terminal."""
 
 
 def printable(text: str) -> str:
@@ -8,7 +8,7 @@ def printable(text: str) -> str:
 
 def size(nbytes: float) -> str:
     for unit in ("B", "KiB", "MiB", "GiB"):
-        if nbytes < 1000:
+        if nbytes < 999.5:
             return f"{nbytes:.3g} {unit}"
         nbytes /= 1024
     return f"{nbytes:,.2f} TiB"
@@ -16,3 +16,16 @@ def size(nbytes: float) -> str:
 
 def count(number: int, one: str, many: str | None = None) -> str:
     return f"{number:,} {one if number == 1 else many or one + 's'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 59.5:
+        return f"{seconds:.1f} s" if seconds < 9.95 else f"{seconds:.0f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def shorten(text: str, limit: int) -> str:
+    """Printable text of at most `limit` characters."""
+    shown = printable(text[: limit + 1])
+    return shown if len(shown) <= limit else shown[: limit - 3] + "..."

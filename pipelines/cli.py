@@ -1,16 +1,22 @@
 """The `preshuffle` command. Each command imports its heavy libraries only once it needs them."""
 
+import contextlib
 import importlib
 import json
+import os
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
 
 from preshuffle.errors import PreshuffleError, UsageError, explain, listing, suggestion
 from preshuffle.terminal import printable
 
 COMMANDS = {
     "build": "shuffle examples, pack them into batches, and write a dataset",
+    "plan": "say what build would write, and how much disk it needs",
     "verify": "re-read every byte of a dataset and check each guarantee",
+    "inspect": "show a dataset's classes, order and batches, here or as a web page",
     "demo": "make apples and oranges, build, verify, and show the order",
 }
 
@@ -26,6 +32,7 @@ examples:
   preshuffle demo
   preshuffle build --input data/ --output out --class-by label --batching pure --batch-size 32
   preshuffle verify out
+  preshuffle inspect out --html out.html
 
 `preshuffle COMMAND --help` lists a command's options."""
 
@@ -33,11 +40,16 @@ examples:
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     try:
-        return _dispatch(arguments)
-    except KeyboardInterrupt:
+        with _interruptible():
+            status = _dispatch(arguments)
+            sys.stdout.flush()
+            return status
+    except KeyboardInterrupt as interrupt:
         print("Interrupted.", file=sys.stderr)
-        return 130
+        return 128 + (signal.SIGTERM if isinstance(interrupt, _Terminated) else signal.SIGINT)
     except BrokenPipeError:
+        # Python would complain again when it flushes the stream at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (PreshuffleError, OSError) as caught:
         error = explain(caught) if isinstance(caught, OSError) else caught
@@ -46,6 +58,25 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if "--json" in arguments:
             print(json.dumps({"ok": False, "error": cause, "cure": cure}))
         return error.exit_status
+
+
+class _Terminated(KeyboardInterrupt):
+    """Schedulers and `timeout` send SIGTERM, which should clean up just as Ctrl-C does."""
+
+
+@contextlib.contextmanager
+def _interruptible() -> Iterator[None]:
+    def terminate(*_: object) -> None:
+        raise _Terminated
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, terminate)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _dispatch(arguments: list[str]) -> int:

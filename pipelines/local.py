@@ -17,6 +17,7 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from preshuffle.budget import Budget
 from preshuffle.commit import Staging, claim
 from preshuffle.options import Options
+from preshuffle.pipelines.space import check_room
 from preshuffle.transforms.carrier import SpillCarrier
 from preshuffle.transforms.monitor import LocalMonitor
 from preshuffle.transforms.site import Site, set_site
@@ -30,19 +31,31 @@ def local_pipeline(
     monitor: LocalMonitor,
     beam_flags: Sequence[str] = (),
 ) -> Iterator[beam.Pipeline]:
+    """A pipeline that holds the output, and checks for room on the disks before it moves data."""
+    with claim(staging, options):
+        temp = staging.temp(options.temp_dir)
+        os.makedirs(temp)
+        monitor.on_plan.append(lambda plan: check_room(plan, budget, staging.output, temp))
+        site = Site(budget, SpillCarrier(temp), monitor, staging)
+        with threaded_pipeline(site, monitor, beam_flags) as pipeline:
+            yield pipeline
+
+
+@contextlib.contextmanager
+def threaded_pipeline(
+    site: Site, monitor: LocalMonitor, beam_flags: Sequence[str]
+) -> Iterator[beam.Pipeline]:
     """A pipeline that runs when the block ends, and raises a worker's error as it was raised."""
     settings = PipelineOptions(
         list(beam_flags),
         direct_running_mode="in_memory",
-        direct_num_workers=budget.workers,
+        direct_num_workers=site.budget.workers,
         direct_runner_bundle_repeat=0,
         save_main_session=False,
     )
-    with claim(staging, options), _quiet_runner():
-        temp = staging.temp(options.temp_dir)
-        os.makedirs(temp)
+    with _quiet_runner():
         pipeline = beam.Pipeline(FnApiRunner(), settings)
-        set_site(pipeline, Site(budget, SpillCarrier(temp), monitor, staging))
+        set_site(pipeline, site)
         yield pipeline
         try:
             pipeline.run().wait_until_finish()

@@ -31,6 +31,9 @@ class Monitor:
     def advance(self, phase: str, nbytes: int) -> None:
         """Reports bytes of records that have been through a phase."""
 
+    def consumed(self, nbytes: int) -> None:
+        """Reports the bytes of input files from which this worker's latest records came."""
+
     def watch(self, work: Callable[[], Iterable[T]]) -> Iterable[T]:
         return work()
 
@@ -38,14 +41,19 @@ class Monitor:
 class LocalMonitor(Monitor):
     def __init__(self) -> None:
         self.error: BaseException | None = None
+        self.on_plan: list[Callable[[Plan], None]] = []  # Each may refuse the plan by raising.
         self._id = uuid.uuid4().hex
-        self._busy = 0
+        self._busy: list[int] = []  # The threads that are at work.
         self._changed = threading.Condition()
         _LIVE[self._id] = self
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Beam pickles every function even for its own process, and all copies must be this one.
         return _find, (self._id,)
+
+    def planned(self, plan: Plan) -> None:
+        for listener in self.on_plan:
+            listener(plan)
 
     def advance(self, phase: str, nbytes: int) -> None:
         if self.error is not None:
@@ -65,7 +73,8 @@ class LocalMonitor(Monitor):
         """Waits until no worker is at work or can start any, and gives the first error of all."""
         with self._changed:
             self.error = self.error or error
-            self._changed.wait_for(lambda: not self._busy)
+            # This thread may be a worker too, which an interrupt has caught before it signed off.
+            self._changed.wait_for(lambda: set(self._busy) <= {threading.get_ident()})
             return self.error
 
     @contextlib.contextmanager
@@ -73,7 +82,7 @@ class LocalMonitor(Monitor):
         with self._changed:
             if self.error is not None:
                 raise Stopped
-            self._busy += 1
+            self._busy.append(threading.get_ident())
         try:
             yield
         except Exception as error:
@@ -81,7 +90,7 @@ class LocalMonitor(Monitor):
             raise Stopped from None
         finally:
             with self._changed:
-                self._busy -= 1
+                self._busy.remove(threading.get_ident())
                 self._changed.notify_all()
 
 

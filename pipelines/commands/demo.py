@@ -27,6 +27,7 @@ def run(arguments: list[str]) -> int:
     from preshuffle.pipelines.run import run_build
     from preshuffle.stored import open_stored
     from preshuffle.verify import verify
+    from preshuffle.view import View
 
     with tempfile.TemporaryDirectory(prefix="preshuffle-demo-") as scratch:
         output = parsed.output or os.path.join(scratch, "out")
@@ -49,7 +50,7 @@ def run(arguments: list[str]) -> int:
         stored, shown = open_stored(output), parsed.output or "out"
         report.print_summary(stored, shown, time.monotonic() - started)
         print()
-        strip.print_strips(stored, "train", width=sum(_FRUIT.values()) // _BATCH_SIZE)
+        strip.print_strips(View.of(stored), width=sum(_FRUIT.values()) // _BATCH_SIZE)
         print()
         verdict = verify(output)
         report.print_verdict(verdict.manifest, verdict.faults, shown)

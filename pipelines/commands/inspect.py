@@ -1,0 +1,45 @@
+"""`preshuffle inspect`."""
+
+import json
+
+from preshuffle.pipelines.flags import Parser, add_switch
+from preshuffle.terminal import printable
+
+_EXAMPLES = """\
+examples:
+  preshuffle inspect out
+  preshuffle inspect out --split test"""
+
+
+def make_parser() -> Parser:
+    parser = Parser(
+        prog="preshuffle inspect",
+        description="Shows a dataset's classes, its order before and after, and its first batches.",
+        epilog=_EXAMPLES,
+    )
+    parser.add_argument("folder", metavar="DIR", help="the --output of a build")
+    parser.add_argument("--split", metavar="NAME", help="the split to show (default: train)")
+    add_switch(parser, "--json", "print the summary as JSON")
+    add_switch(parser, "--quiet", "print only warnings and errors")
+    return parser
+
+
+def run(arguments: list[str]) -> int:
+    parsed, _ = make_parser().parse(arguments)
+    from preshuffle import report, strip
+    from preshuffle.stored import open_stored
+    from preshuffle.view import View
+
+    stored = open_stored(parsed.folder)
+    view = View.of(stored, parsed.split)
+    if parsed.json:
+        print(json.dumps(report.summary(stored, parsed.folder), indent=2))
+    elif not parsed.quiet:
+        report.print_contents(stored, parsed.folder, view.split, printable(parsed.folder))
+        print()
+        strip.print_strips(view)
+        print()
+        strip.print_batches(view)
+        report.print_reading(stored, parsed.folder, view.split)
+    report.print_warnings(stored.manifest.warnings)
+    return 0
