@@ -1,6 +1,170 @@
-/* tf.train.Examples as columns. */
+/* tf.train.Examples as columns, for reader/columns.py. */
 #include "kernel.h"
 
+/* A Feature's kinds, by their field numbers. */
+enum { NO_KIND, BYTES, FLOAT, INT64 };
+/* The planes of the table that `outline` fills. Each has a row a name and a column a record. */
+enum { KIND, COUNT, START, LENGTH };
+
+static Bytes content(PyObject *object) {
+    char *at;
+    Py_ssize_t size;
+    if (PyBytes_AsStringAndSize(object, &at, &size) < 0) return (Bytes){NULL, NULL};
+    return (Bytes){(uint8_t *)at, (uint8_t *)at + size};
+}
+
+/* The contents of a tuple of bytes, to be read without the GIL and then freed. */
+static Bytes *contents(PyObject *tuple) {
+    Py_ssize_t count = PyTuple_Size(tuple);
+    Bytes *all = PyMem_Malloc((count + 1) * sizeof *all);
+    if (!all) PyErr_NoMemory();
+    for (Py_ssize_t i = 0; all && i < count; i++)
+        if (!(all[i] = content(PyTuple_GetItem(tuple, i))).at) PyMem_Free(all), all = NULL;
+    return all;
+}
+
+/* Counts a Feature's values and narrows it to them, or returns -1 for an unusual layout. */
+static int64_t count_values(Bytes *feature, int *kind) {
+    Bytes list, value;
+    int64_t count = 0;
+    if (feature->at == feature->end) return 0;
+    *kind = *feature->at >> 3;
+    if (*kind < BYTES || *kind > INT64 || !take_field(feature, *kind << 3 | 2, &list) ||
+        feature->at != feature->end)
+        return -1;
+    *feature = list;
+    if (*kind == BYTES || list.at == list.end) {
+        while (take_field(&list, 0x0A, &value)) count++;
+        return list.at == list.end ? count : -1;
+    }
+    if (!take_field(&list, 0x0A, feature) || list.at != list.end) return -1;
+    int64_t size = feature->end - feature->at, pending = 0;
+    if (*kind == FLOAT) return size % 4 ? -1 : size / 4;
+    for (const uint8_t *p = feature->at; p != feature->end && pending < 10; p++)
+        count += *p < 0x80, pending = *p < 0x80 ? 0 : pending + 1;
+    return pending ? -1 : count;
+}
+
+/* Writers tend to keep one order of features, so the search starts after the last hit. */
+static Py_ssize_t search(const Bytes *names, Py_ssize_t count, Bytes key, Py_ssize_t last) {
+    for (Py_ssize_t tried = 0, i = last; tried < count; tried++) {
+        if (++i >= count) i = 0;
+        if (names[i].end - names[i].at == key.end - key.at &&
+            !memcmp(names[i].at, key.at, key.end - key.at))
+            return i;
+    }
+    return -1;
+}
+
+/* Fills one record's column of the table. Like `find`, it reads only what protobuf writers
+ * produce, and returns 0 to leave all else to protobuf itself. */
+static int outline_one(Bytes example, const Bytes *names, Py_ssize_t count, int64_t *column,
+                       Py_ssize_t records, uint8_t *unlisted) {
+    const uint8_t *base = example.at;
+    Bytes features, entry, key, value, lists;
+    if (!take_field(&example, 0x0A, &features)) return 0;
+    take_field(&example, 0x12, &lists); /* A SequenceExample's, after its context. */
+    if (example.at != example.end) return 0;
+    for (Py_ssize_t last = -1, plane = count * records; features.at != features.end;) {
+        if (!take_field(&features, 0x0A, &entry) || !take_field(&entry, 0x0A, &key) ||
+            !take_field(&entry, 0x12, &value) || entry.at != entry.end)
+            return 0;
+        int kind = NO_KIND;
+        int64_t values = count_values(&value, &kind);
+        if (values < 0) return 0;
+        Py_ssize_t found = search(names, count, key, last);
+        if (found < 0) {
+            *unlisted |= values > 0;
+            continue;
+        }
+        int64_t *cell = column + (last = found) * records;
+        cell[KIND * plane] = values ? kind : NO_KIND;
+        cell[COUNT * plane] = values;
+        cell[START * plane] = value.at - base;
+        cell[LENGTH * plane] = value.end - value.at;
+    }
+    return 1;
+}
+
+static PyObject *outline(PyObject *self, PyObject *args) {
+    PyObject *records, *names;
+    Py_buffer table, unlisted;
+    if (!PyArg_ParseTuple(args, "O!O!w*w*", &PyTuple_Type, &records, &PyTuple_Type, &names, &table,
+                          &unlisted))
+        return NULL;
+    Py_ssize_t rows = PyTuple_Size(records), count = PyTuple_Size(names);
+    Bytes *examples = contents(records), *keys = examples ? contents(names) : NULL;
+    int usual = keys != NULL;
+    Py_BEGIN_ALLOW_THREADS
+    for (Py_ssize_t i = 0; usual && i < rows; i++)
+        usual = outline_one(examples[i], keys, count, (int64_t *)table.buf + i, rows,
+                            (uint8_t *)unlisted.buf + i);
+    Py_END_ALLOW_THREADS
+    PyObject *result = keys ? PyBool_FromLong(usual) : NULL;
+    PyMem_Free(examples);
+    PyMem_Free(keys);
+    PyBuffer_Release(&table);
+    PyBuffer_Release(&unlisted);
+    return result;
+}
+
+static uint8_t *put_varints(Bytes from, uint8_t *to) {
+    uint64_t value = 0;
+    for (int shift = 0; from.at != from.end; from.at++) {
+        value |= (uint64_t)(*from.at & 0x7F) << shift;
+        shift += 7;
+        if (*from.at < 0x80) memcpy(to, &value, 8), to += 8, value = shift = 0;
+    }
+    return to;
+}
+
+/* All the values of one name, which `outline` has found to be `total` of this kind. */
+static PyObject *gather_values(PyObject *self, PyObject *args) {
+    PyObject *records;
+    Py_buffer starts, lengths;
+    int kind;
+    Py_ssize_t total, filled = 0;
+    if (!PyArg_ParseTuple(args, "O!y*y*in", &PyTuple_Type, &records, &starts, &lengths, &kind,
+                          &total))
+        return NULL;
+    PyObject *result = kind == BYTES
+                           ? PyList_New(total)
+                           : PyByteArray_FromStringAndSize(NULL, total * (kind == FLOAT ? 4 : 8));
+    uint8_t *to = result && kind != BYTES ? (uint8_t *)PyByteArray_AsString(result) : NULL;
+    for (Py_ssize_t i = 0; result && i < starts.len / 8; i++) {
+        const uint8_t *at = content(PyTuple_GetItem(records, i)).at + ((int64_t *)starts.buf)[i];
+        Bytes list = {at, at + ((int64_t *)lengths.buf)[i]}, value;
+        if (kind == INT64) to = put_varints(list, to);
+        if (kind == FLOAT) memcpy(to, at, list.end - at), to += list.end - at;
+        while (kind == BYTES && result && take_field(&list, 0x0A, &value)) {
+            PyObject *item = PyBytes_FromStringAndSize((char *)value.at, value.end - value.at);
+            if (!item || PyList_SetItem(result, filled++, item) < 0) Py_CLEAR(result);
+        }
+    }
+    PyBuffer_Release(&starts);
+    PyBuffer_Release(&lengths);
+    return result;
+}
+
+static PyObject *list_payloads(PyObject *self, PyObject *args) {
+    Py_buffer data, offsets;
+    if (!PyArg_ParseTuple(args, "y*y*", &data, &offsets)) return NULL;
+    const int64_t *bounds = offsets.buf;
+    PyObject *result = PyList_New(offsets.len / 8 - 1);
+    for (Py_ssize_t i = 0; result && i + 1 < offsets.len / 8; i++) {
+        PyObject *item = PyBytes_FromStringAndSize((char *)data.buf + bounds[i] + HEADER,
+                                                   bounds[i + 1] - bounds[i] - FRAMING);
+        if (!item || PyList_SetItem(result, i, item) < 0) Py_CLEAR(result);
+    }
+    PyBuffer_Release(&data);
+    PyBuffer_Release(&offsets);
+    return result;
+}
+
 PyMethodDef decode_methods[] = {
+    {"outline", outline, METH_VARARGS, "outline(records, names, table, unlisted) -> usual"},
+    {"gather_values", gather_values, METH_VARARGS,
+     "gather_values(records, starts, lengths, kind, total) -> list or bytearray"},
+    {"list_payloads", list_payloads, METH_VARARGS, "list_payloads(data, offsets) -> list"},
     {NULL},
 };

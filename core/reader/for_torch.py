@@ -1,0 +1,36 @@
+"""Batches for PyTorch."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from preshuffle.errors import UsageError
+from preshuffle.reader.reading import Reading
+
+try:
+    import torch
+except ModuleNotFoundError as error:
+    if error.name != "torch":
+        raise
+    raise UsageError("as_torch needs PyTorch.\nRun pip install 'preshuffle[torch]'.") from None
+
+
+class TorchBatches(torch.utils.data.IterableDataset):
+    """A DataLoader asks its workers in turn, so they take the steps in turn."""
+
+    def __init__(self, reading: Reading, label: str | None, parse: bool) -> None:
+        self._reading, self._label, self._parse = reading, label, parse
+
+    def __len__(self) -> int:
+        return len(self._reading.schedule)
+
+    def __iter__(self) -> Iterator[Any]:
+        worker = torch.utils.data.get_worker_info()
+        for batch in self._reading.batches(*((worker.id, worker.num_workers) if worker else ())):
+            if not self._parse:
+                yield batch.records
+                continue
+            features = {
+                name: array if array.dtype == object else torch.from_numpy(array)
+                for name, array in batch.features.items()
+            }
+            yield features if self._label is None else (features, features.pop(self._label))
