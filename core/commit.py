@@ -2,21 +2,24 @@
 
 A build stages everything in `DIR/.preshuffle/<id>/`, its manifest last. From then on the commit can
 be finished by anyone, as often as need be: the old manifest goes, then the old files, then the new
-files are linked in, then the new manifest is written. While `DIR` has no manifest, readers use the
-staged dataset.
+files are linked in (in an object store, copied), then the new manifest. While `DIR` has no
+manifest, readers use the staged dataset.
 """
 
 import contextlib
-import glob
+import errno
 import json
+import os
 import posixpath
+import tempfile
 import uuid
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from preshuffle.errors import DataError, UsageError, listing
+from preshuffle.checksum import measure
+from preshuffle.errors import DataError, PreshuffleError, UsageError, listing
 from preshuffle.layout import MANIFEST, STAGING
-from preshuffle.manifest import Manifest, decode_manifest
+from preshuffle.manifest import FileInfo, Manifest, decode_manifest
 from preshuffle.options import Options
 from preshuffle.storage import join, storage_of
 
@@ -49,8 +52,11 @@ class Staging:
 
     def temp(self, temp_dir: str | None) -> str:
         """Where to spill. A folder elsewhere is noted, so that it is cleared even after a kill."""
-        if temp_dir is None:
+        if temp_dir is None and storage_of(self.output).local:
             return join(self.folder, "temp")
+        temp_dir = temp_dir or tempfile.gettempdir()
+        if not storage_of(temp_dir).local:
+            raise UsageError(f"--temp-dir cannot be {temp_dir}.\nName a folder on a local disk.")
         path = join(storage_of(temp_dir).absolute(temp_dir), f"preshuffle-{self.id}")
         storage_of(self.output).write(
             join(self.folder, _TEMP_NOTE), path.encode(errors="surrogateescape")
@@ -89,7 +95,8 @@ def prepare(output: str, options: Options) -> None:
     storage = storage_of(output)
     for staging in stagings(output):
         if staging.is_complete():
-            _publish(staging)
+            with contextlib.suppress(FileNotFoundError):  # Then it was being cleared.
+                _publish(staging)
         staging.clear()
     names = [name for name in storage.children(output) if not name.startswith(".")]
     if names and not options.overwrite:
@@ -112,47 +119,79 @@ def claim(staging: Staging, options: Options) -> Iterator[None]:
     storage = storage_of(staging.output)
     if storage.stat(staging.output):
         raise UsageError(f"The output {options.output} exists, and is a file.\nName a folder.")
-    is_new = not storage.glob(glob.escape(staging.output))
+    is_new = storage.local and not os.path.lexists(staging.output)
     with storage.lock(staging.output):
         try:
             prepare(staging.output, options)
             yield
-        finally:
-            # A complete one may be all that is left of the old dataset and the new.
-            if not staging.is_complete():
-                staging.clear()
-            if is_new:
-                storage.prune(staging.output)
+        except BaseException:
+            # The first error is the one to report, and the next build clears what stays.
+            with contextlib.suppress(PreshuffleError, OSError):
+                _release(staging, is_new)
+            raise
+        _release(staging, is_new)
+
+
+def _release(staging: Staging, is_new: bool) -> None:
+    # A complete one may be all that is left of the old dataset and the new.
+    if not staging.is_complete():
+        staging.clear()
+    if is_new:
+        storage_of(staging.output).prune(staging.output)
 
 
 def commit(staging: Staging, manifest: Manifest) -> None:
-    storage, names = storage_of(staging.output), [file.name for file in manifest.all_files()]
-    if not staging.is_complete():
-        repeated = not all(storage.stat(join(staging.dataset, name)) for name in names)
-        if repeated and read_manifest(staging.output) == manifest:
-            staging.clear()
-            return
-        obsolete = _owned(staging.output)
-        _check_room(staging.output, obsolete, manifest.splits, names)
-        storage.write(join(staging.folder, _OBSOLETE), json.dumps(sorted(obsolete)).encode())
-        storage.write(join(staging.dataset, MANIFEST), manifest.encode())
-    _publish(staging)
+    """Publishes the staged files. A runner may repeat this, even while it is still going on."""
+    storage, output = storage_of(staging.output), staging.output
+    try:
+        if not staging.is_complete():
+            _check_staged(staging, manifest)
+            obsolete = _owned(output)
+            _check_room(output, obsolete, manifest.splits, [f.name for f in manifest.all_files()])
+            storage.write(join(staging.folder, _OBSOLETE), json.dumps(sorted(obsolete)).encode())
+            storage.write(join(staging.dataset, MANIFEST), manifest.encode())
+        _publish(staging)
+    except FileNotFoundError as error:
+        # Either a twin of this attempt has finished and cleared the staging, or the files are lost.
+        if read_manifest(output) != manifest:
+            if not all(storage.each(lambda file: _holds(output, file), manifest.all_files())):
+                raise PreshuffleError(
+                    f"{error.filename} vanished before it was published.\n"
+                    f"Let only one build at a time write to {output}, and build again."
+                ) from None
+            storage.write(join(output, MANIFEST), manifest.encode())
     staging.clear()
 
 
 def _publish(staging: Staging) -> None:
-    storage, output = storage_of(staging.output), staging.output
-    data = storage.read(join(staging.dataset, MANIFEST))
-    manifest = decode_manifest(data, join(staging.dataset, MANIFEST))
-    obsolete = json.loads(storage.read(join(staging.folder, _OBSOLETE)))
+    storage, output, dataset = storage_of(staging.output), staging.output, staging.dataset
+    manifest = decode_manifest(storage.read(join(dataset, MANIFEST)), join(dataset, MANIFEST))
+    names = [file.name for file in manifest.all_files()]
+    # A file whose name stays is replaced, never deleted: it may be a twin's finished work.
+    obsolete = set(json.loads(storage.read(join(staging.folder, _OBSOLETE)))) - set(names)
+    _check_staged(staging, manifest)
     storage.delete(join(output, MANIFEST))
-    for name in obsolete:
-        storage.delete(join(output, name))
+    storage.each(storage.delete, [join(output, name) for name in sorted(obsolete)])
     for folder in sorted({parent for name in obsolete for parent in _parents(name)}, reverse=True):
         storage.prune(join(output, folder))
+    storage.each(lambda name: storage.link(join(dataset, name), join(output, name)), names)
+    storage.link(join(dataset, MANIFEST), join(output, MANIFEST))
+
+
+def _check_staged(staging: Staging, manifest: Manifest) -> None:
+    """The old dataset goes only for a new one that is all there."""
+    found = storage_of(staging.output).walk(staging.dataset, lambda name: name.startswith("."))
+    sizes = {file.path: file.size for file in found}
     for file in manifest.all_files():
-        storage.link(join(staging.dataset, file.name), join(output, file.name))
-    storage.write(join(output, MANIFEST), data)
+        if sizes.get(path := join(staging.dataset, file.name)) != file.size:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+
+
+def _holds(output: str, file: FileInfo) -> bool:
+    found = storage_of(output).stat(join(output, file.name))
+    if not found or found.size != file.size:
+        return False
+    return measure(output, file.name).crc32c == file.crc32c
 
 
 def _parents(name: str) -> Iterator[str]:

@@ -4,15 +4,27 @@ import contextlib
 import errno
 import fcntl
 import glob
+import importlib
 import os
+import re
 import shutil
 import stat
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from typing import BinaryIO, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import BinaryIO, NamedTuple, TypeVar
 
 from preshuffle.errors import DataError, UsageError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# For each scheme: its module, its class, and the extra that brings its client.
+_STORES = {
+    "gs": ("preshuffle.stores.gcs", "GCSStorage", "gcp"),
+    "s3": ("preshuffle.stores.s3", "S3Storage", "aws"),
+}
+_URL = re.compile(r"([A-Za-z][\w+.-]*)://")
 
 
 class FileStat(NamedTuple):
@@ -56,7 +68,7 @@ class Storage(ABC):
 
     @abstractmethod
     def link(self, path: str, copy: str) -> None:
-        """Gives a file's content a second name, replacing what had that name."""
+        """Gives a file's content a second name, replacing at one stroke what had that name."""
 
     @abstractmethod
     def delete(self, path: str) -> None:
@@ -78,16 +90,26 @@ class Storage(ABC):
         with self.open(path) as file:
             return file.read()
 
+    def read_range(self, path: str, offset: int, size: int) -> bytes:
+        """Reads no more than these bytes, in one request, and fewer at the end of the file."""
+        with self.open(path) as file:
+            file.seek(offset)
+            return file.read(size)
+
     def write(self, path: str, data: bytes) -> None:
         with self.create(path) as file:
             file.write(data)
+
+    def each(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """Does a small file operation for each item: many at once, where each is a request."""
+        return [work(item) for item in items]
 
 
 class LocalStorage(Storage):
     local = True
 
     def absolute(self, path: str) -> str:
-        return os.path.abspath(os.path.expanduser(path))
+        return os.path.abspath(os.path.expanduser(path.removeprefix("file://")))
 
     def stat(self, path: str) -> FileStat | None:
         try:
@@ -141,12 +163,16 @@ class LocalStorage(Storage):
 
     def link(self, path: str, copy: str) -> None:
         os.makedirs(os.path.dirname(copy), exist_ok=True)
-        self.delete(copy)
+        # Beside the original, so that a kill leaves nothing beside the copy.
+        spare = join(os.path.dirname(path), f".{uuid.uuid4().hex}.partial")
         try:
-            os.link(path, copy)
-        except OSError:  # Some file systems have no hard links.
-            with self.open(path) as source, self.create(copy) as target:
-                shutil.copyfileobj(source, target, 1 << 20)
+            try:
+                os.link(path, spare)
+            except OSError:  # Some file systems have no hard links.
+                shutil.copyfile(path, spare)
+            os.replace(spare, copy)
+        finally:
+            self.delete(spare)
 
     def delete(self, path: str) -> None:
         with contextlib.suppress(FileNotFoundError):
@@ -184,6 +210,21 @@ def join(folder: str, *names: str) -> str:
 
 
 def storage_of(path: str) -> Storage:
-    if "://" in path:
-        raise UsageError(f"{path} is not a local path.\nMount it, or copy the files here.")
-    return LocalStorage()
+    """The storage that a path lies in. A store's client is imported only when it is needed."""
+    url = _URL.match(path)
+    if not url or path.startswith("file:///"):
+        return LocalStorage()
+    if url[1] not in _STORES:
+        raise UsageError(
+            f"{path} is neither a local path nor in gs:// or s3://.\n"
+            "Write it as one of those, or mount its file system and give the local path."
+        )
+    module, name, extra = _STORES[url[1]]
+    try:
+        storage: Storage = getattr(importlib.import_module(module), name)()
+    except ModuleNotFoundError as error:
+        raise UsageError(
+            f"{path} needs the client for {url[0]}, and {error.name} is not installed.\n"
+            f"Run: pip install 'preshuffle[{extra}]'"
+        ) from None
+    return storage
