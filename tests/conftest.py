@@ -1,4 +1,5 @@
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -36,3 +37,16 @@ def either_path(request, monkeypatch):
         monkeypatch.setattr(kernel, "compiled", None)
     elif kernel.compiled is None:
         pytest.skip("the kernel was not compiled")
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command line in this process, where any error but an expected one fails the test."""
+    from preshuffle.pipelines.cli import main
+
+    def run(*arguments):
+        capsys.readouterr()
+        status = main([str(argument) for argument in arguments])
+        return subprocess.CompletedProcess(arguments, status, *capsys.readouterr())
+
+    return run
