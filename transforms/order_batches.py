@@ -1,13 +1,11 @@
 """OrderBatches: each seat's position in its epoch."""
 
-import apache_beam as beam
-
 from preshuffle import draw
-from preshuffle.transforms.primitives import Each, Flow
+from preshuffle.transforms.primitives import Each, Flow, Transform
 from preshuffle.transforms.site import site_of
 
 
-class OrderBatches(beam.PTransform):
+class OrderBatches(Transform):
     """Puts the batches in the order that `order` says, by arithmetic alone."""
 
     def expand(self, flow: Flow) -> Flow:

@@ -1,12 +1,10 @@
 """PackBatches: each place's batch, and its seat there."""
 
-import apache_beam as beam
-
 from preshuffle import draw
-from preshuffle.transforms.primitives import Each, Flow
+from preshuffle.transforms.primitives import Each, Flow, Transform
 
 
-class PackBatches(beam.PTransform):
+class PackBatches(Transform):
     """Packs the shuffled examples into batches as `batching` says, by arithmetic alone."""
 
     def expand(self, flow: Flow) -> Flow:

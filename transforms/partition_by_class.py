@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-import apache_beam as beam
 import pyarrow as pa
 from apache_beam.pvalue import AsList, AsSingleton
 
@@ -16,11 +15,11 @@ from preshuffle.manifest import Inputs
 from preshuffle.options import Options
 from preshuffle.order.rounding import ceil_div
 from preshuffle.plan import Plan, make_plan
-from preshuffle.transforms.primitives import Each, Exchange, Flow, Once, Only
+from preshuffle.transforms.primitives import Each, Exchange, Flow, Once, Only, Transform
 from preshuffle.transforms.site import site_of
 
 
-class PartitionByClass(beam.PTransform):
+class PartitionByClass(Transform):
     """Gives each example its split and its ordinal in its class, without grouping the examples.
 
     Options that the class counts rule out are refused here, before any example is moved.
@@ -48,7 +47,7 @@ class PartitionByClass(beam.PTransform):
         return Flow(*flow | "Number" >> _Number(plan, Numbered))
 
 
-class _Number(beam.PTransform):
+class _Number(Transform):
     """Gives `then(numbered block, facts)`, where the new facts are `decide(census, inputs)`."""
 
     def __init__(

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 
 import apache_beam as beam
 import pyarrow as pa
+from apache_beam.typehints.decorators import IOTypeHints
 
 from preshuffle.block import Parcel
 from preshuffle.transforms.carrier import Carrier
+from preshuffle.transforms.monitor import Monitor
 from preshuffle.transforms.site import site_of
 
 
@@ -41,7 +43,27 @@ class _ElementCoder(beam.coders.Coder):
 beam.coders.registry.register_coder(_Element, _ElementCoder)
 
 
-class Each(beam.PTransform):
+class Transform(beam.PTransform):
+    """A transform whose annotations are for people and mypy. Beam would warn of each `Flow`."""
+
+    def default_type_hints(self) -> IOTypeHints:
+        return IOTypeHints.empty()
+
+
+class _Work(beam.DoFn):
+    def __init__(self, work: Callable[..., Iterable[Any]], monitor: Monitor) -> None:
+        self._work, self._monitor = work, monitor
+
+    def process(self, element, *arguments):  # type: ignore[no-untyped-def]  # Beam acts on hints.
+        return self._monitor.watch(lambda: self._work(element, *arguments))
+
+    def __dir__(self) -> list[str]:
+        # Beam searches every listed method for state and timers, eight times over for each step.
+        # With all that a DoFn inherits, that is a third of a small build.
+        return ["process"]
+
+
+class Each(Transform):
     """`FlatMap(work, *arguments)`, watched by the monitor and with a cheap coder."""
 
     def __init__(
@@ -51,17 +73,13 @@ class Each(beam.PTransform):
         self._work, self._arguments, self._gives = work, arguments, gives
 
     def expand(self, elements: beam.PCollection) -> beam.PCollection:
-        work, monitor = self._work, site_of(elements.pipeline).monitor
-
-        def process(element, *arguments):  # type: ignore[no-untyped-def]  # Beam would act on hints.
-            return monitor.watch(lambda: work(element, *arguments))
-
-        return elements | "Work" >> beam.FlatMap(process, *self._arguments).with_output_types(
+        work = _Work(self._work, site_of(elements.pipeline).monitor)
+        return elements | "Work" >> beam.ParDo(work, *self._arguments).with_output_types(
             self._gives
         )
 
 
-class Once(beam.PTransform):
+class Once(Transform):
     """The one element `work(*arguments)`, computed by a worker. Apply it to the pipeline."""
 
     def __init__(self, work: Callable[..., Any], *arguments: Any) -> None:
@@ -73,7 +91,7 @@ class Once(beam.PTransform):
         return begin | beam.Impulse() | Each(lambda _, *given: [work(*given)], *self._arguments)
 
 
-class Only(beam.PTransform):
+class Only(Transform):
     """The elements of one type."""
 
     def __init__(self, kind: type) -> None:
@@ -85,7 +103,7 @@ class Only(beam.PTransform):
         return elements | Each(lambda element: [element] if isinstance(element, kind) else [])
 
 
-class Gather(beam.PTransform):
+class Gather(Transform):
     """Calls `work(key, elements, *arguments)` for the small elements that share each key."""
 
     def __init__(
@@ -104,7 +122,7 @@ class Gather(beam.PTransform):
         )
 
 
-class Exchange(beam.PTransform):
+class Exchange(Transform):
     """Calls `work(key, rows, *arguments)` for the parcels that share each key.
 
     It takes a tuple of PCollections of parcels. `rows` is an iterable of record batches, in no

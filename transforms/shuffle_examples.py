@@ -2,16 +2,14 @@
 
 from collections.abc import Iterator
 
-import apache_beam as beam
-
 from preshuffle import draw
 from preshuffle.block import lengths
 from preshuffle.draw import Draw, Numbered
-from preshuffle.transforms.primitives import Each, Flow
+from preshuffle.transforms.primitives import Each, Flow, Transform
 from preshuffle.transforms.site import site_of
 
 
-class ShuffleExamples(beam.PTransform):
+class ShuffleExamples(Transform):
     """Gives each example its places in each epoch: none if it is dropped, several if repeated."""
 
     def expand(self, flow: Flow) -> Flow:

@@ -202,7 +202,11 @@ def test_taxi_trips_in_pure_batches(shared_data, out):
 
 @pytest.mark.parametrize(
     ("folder", "class_by", "classes", "count"),
-    [("penguin", "species", 3, 234), ("tft_sequence", "int_feature", 3, 3), ("nucleus", None, 1, 753)],
+    [
+        ("penguin", "species", 3, 234),
+        ("tft_sequence", "int_feature", 3, 3),
+        ("nucleus", None, 1, 753),
+    ],
 )
 def test_public_records_pass_through(shared_data, out, folder, class_by, classes, count):
     source = shared_data / "tfrecord" / folder
