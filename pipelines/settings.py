@@ -13,7 +13,7 @@ class Settings(PipelineOptions):
 
     def __init__(self, *arguments: Any, **values: Any) -> None:
         super().__init__(*arguments, **values)
-        vars(self)["_views"] = {}
+        object.__setattr__(self, "_views", {})
 
     def view_as(self, cls: type[PipelineOptions]) -> Any:
         if cls not in self._views:
