@@ -1,12 +1,17 @@
 """Turns a command line into options, and into flags for Beam."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
+from preshuffle import values
 from preshuffle.errors import UsageError, suggestion
 from preshuffle.options import Options, flag
 from preshuffle.pipelines.imports import import_beam
+from preshuffle.pipelines.runners import runner_named
+
+_BUILD = "preshuffle build"
+_STRAY_INPUT = "Put a glob in quotes, and give each source its own --input. "
 
 
 class Parser(argparse.ArgumentParser):
@@ -27,26 +32,49 @@ class Parser(argparse.ArgumentParser):
         self, arguments: Sequence[str], *, for_beam: bool = False
     ) -> tuple[argparse.Namespace, list[str]]:
         """Parses flags written with dashes or underscores, and gives those left for Beam."""
-        parsed, rest = self.parse_known_args(_respell(arguments, self.flags()))
-        known = self.flags()
-        if rest and for_beam:
-            beam_parser = _beam_parser(self.prog)
-            known += beam_parser.flags()
-            rest = _respell(rest, beam_parser.flags())
-            unknown = beam_parser.parse_known_args(rest)[1]
-        else:
-            unknown = rest
-        if unknown and unknown[0].startswith("-"):
-            name = unknown[0].partition("=")[0]
-            raise UsageError(
-                f"There is no flag {name}.\n{suggestion(name, known)}See `{self.prog} --help`."
-            )
-        if unknown:
-            cure = (
-                "Put a glob in quotes, and give each source its own --input. " if for_beam else ""
-            )
-            raise UsageError(f"{unknown[0]!r} belongs to no flag.\n{cure}See `{self.prog} --help`.")
+        switches = argparse.Namespace()
+        plain = list(self._take_switches(_respell(arguments, self.flags()), switches))
+        parsed, rest = self.parse_known_args(plain, switches)
+        if not (rest and for_beam):
+            _refuse_unknown(rest, self.flags(), self.prog)
+            return parsed, rest
+        beam_parser = _beam_parser(self.prog)
+        rest = _respell(rest, beam_parser.flags())
+        settings, unknown = beam_parser.parse_known_args(rest)
+        runner = runner_named(settings.runner)
+        if not (runner and runner.has_job_server and unknown and unknown[0].startswith("--")):
+            _refuse_unknown(unknown, self.flags() + beam_parser.flags(), self.prog, _STRAY_INPUT)
         return parsed, rest
+
+    def _take_switches(self, arguments: list[str], into: argparse.Namespace) -> Iterator[str]:
+        """Takes out each `--switch=false` or `=true`, which is all that a template can write."""
+        for argument in arguments:
+            name, sign, value = argument.partition("=")
+            action = self._option_string_actions.get(name)
+            if not (sign and action and action.const is True):
+                yield argument
+                continue
+            try:
+                setattr(into, action.dest, values.switch(value))
+            except ValueError as error:
+                raise UsageError(f"{name} cannot be {value!r}.\n{error}") from None
+
+
+def check_runner_flags(beam_flags: Sequence[str], runner_flags: Sequence[str]) -> None:
+    """Refuses a flag that neither Beam nor the job server with these flags knows."""
+    parser = _beam_parser(_BUILD)
+    for name in set(runner_flags) - set(parser.flags()):
+        parser.add_argument(name, nargs="?")
+    known = [*map(flag, Options.specs()), *parser.flags()]
+    _refuse_unknown(parser.parse_known_args(beam_flags)[1], known, _BUILD, _STRAY_INPUT)
+
+
+def _refuse_unknown(unknown: list[str], known: list[str], prog: str, cure: str = "") -> None:
+    if unknown and unknown[0].startswith("-"):
+        name = unknown[0].partition("=")[0]
+        raise UsageError(f"There is no flag {name}.\n{suggestion(name, known)}See `{prog} --help`.")
+    if unknown:
+        raise UsageError(f"{unknown[0]!r} belongs to no flag.\n{cure}See `{prog} --help`.")
 
 
 def add_options(parser: Parser) -> None:

@@ -1,11 +1,15 @@
 """`preshuffle build`."""
 
 import json
+import sys
+import threading
 import time
+from typing import Any, TextIO
 
 from preshuffle.errors import UsageError
 from preshuffle.pipelines.flags import Parser, add_options, add_switch, options_from
 from preshuffle.pipelines.imports import import_beam
+from preshuffle.terminal import printable
 
 _EXAMPLES = """\
 Flags may be written with dashes or underscores. Beam's own flags, such as --runner, pass through.
@@ -41,15 +45,52 @@ def run(arguments: list[str]) -> int:
     import_beam(verbose=bool(parsed.verbose))
     from preshuffle import report
     from preshuffle.pipelines.progress import watching
-    from preshuffle.pipelines.run import run_build
+    from preshuffle.pipelines.run import Outcome, run_build, runner_of
     from preshuffle.stored import open_stored
 
-    with watching(options, quiet=bool(parsed.quiet)) as monitor:
-        run_build(options, beam_flags, monitor=monitor)
+    if runner_of(beam_flags):
+        sys.stderr = sys.stderr if parsed.verbose else _MainThreadOnly(sys.stderr)
+        outcome = run_build(options, beam_flags, on_submit=_announce)
+    else:
+        with watching(options, quiet=bool(parsed.quiet)) as monitor:
+            outcome = run_build(options, beam_flags, monitor=monitor)
+    if outcome is Outcome.SUBMITTED:
+        if parsed.json:
+            print(json.dumps({"ok": True, "output": options.output, "submitted": True}, indent=2))
+        elif not parsed.quiet:
+            print(f"Handed over. The job writes {printable(options.output)}, its manifest last.")
+        return 0
     stored, seconds = open_stored(options.output), time.monotonic() - started
+    reused = outcome is Outcome.REUSED
     if parsed.json:
-        print(json.dumps(report.summary(stored, options.output, seconds), indent=2))
+        summary = report.summary(stored, options.output, seconds)
+        print(json.dumps(summary | {"reused": reused}, indent=2))
+    elif reused and not parsed.quiet:
+        print(f"{printable(options.output)} is this very build already. Nothing was written.")
     elif not parsed.quiet:
         report.print_summary(stored, options.output, seconds)
     report.print_warnings(stored.manifest.warnings)
     return 0
+
+
+def _announce(job_id: str) -> None:
+    # Airflow's Beam operator looks for these words to learn which Dataflow job to follow.
+    print(f"Submitted job: {job_id}", file=sys.stderr, flush=True)
+
+
+class _MainThreadOnly:
+    """Stands in for a stream, and drops what other threads write to it.
+
+    LOOPBACK workers are threads of this process. They print a traceback for each error that the
+    job reports anyway, and more at exit, when the job server hangs up on them.
+    """
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        is_main = threading.current_thread() is threading.main_thread()
+        return self._stream.write(text) if is_main else len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)

@@ -1,0 +1,65 @@
+"""PortableRunner against Beam's local job service. tests/engines has Flink and Spark."""
+
+import json
+import sys
+import time
+
+import pytest
+
+from tests.jobs import MODES, build_and_compare, free_port, job_server, write_input
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory):
+    """The service is its own worker, in another process and another folder."""
+    port = free_port()
+    module = "apache_beam.runners.portability.local_job_service_main"
+    command = [sys.executable, "-m", module, "--port", port]
+    with job_server(command, port, tmp_path_factory.mktemp("service")) as endpoint:
+        yield [
+            "--runner=PortableRunner",
+            f"--job_endpoint={endpoint}",
+            "--environment_type=beam:env:embedded_python:v1",
+        ]
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return write_input(tmp_path_factory.mktemp("data"))
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_the_bytes_are_those_of_a_local_build(service, data, out, mode):
+    build_and_compare(data, out, mode, service)
+
+
+def test_relative_paths_are_the_drivers(service, cli, data, out, monkeypatch):
+    monkeypatch.chdir(data)
+    done = cli("build", "--input", ".", "--output", f"../{out.parent.name}/out", "--json", *service)
+    assert json.loads(done.stdout)["read"] == 314
+    assert cli("verify", out).returncode == 0
+
+
+@pytest.mark.parametrize("wrong", [("--class-by", "lable"), ("--weights", "nobody=1")])
+def test_a_workers_error_arrives_as_it_would_locally(service, cli, data, out, wrong):
+    command = ["build", "--input", data, "--output", out, "--quiet", *wrong]
+    there, here = cli(*command, *service), cli(*command)
+    assert here.returncode != 0
+    assert (there.returncode, there.stderr) == (here.returncode, here.stderr)
+    assert not out.exists()
+
+
+def test_a_misspelt_flag_is_refused_and_not_dropped(service, cli, data, out):
+    done = cli("build", "--input", data, "--output", out, "--sead", 3, *service)
+    assert done.returncode == 2
+    assert "There is no flag --sead.\nDid you mean '--seed'?" in done.stderr
+    assert not out.exists()
+
+
+def test_a_job_that_is_not_awaited_commits_by_itself(service, cli, data, out):
+    done = cli("build", "--input", data, "--output", out, "--no_wait_until_finish", *service)
+    assert done.returncode == 0 and "Handed over" in done.stdout
+    deadline = time.monotonic() + 120
+    while not (out / "manifest.json").exists() and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert cli("verify", out).returncode == 0
