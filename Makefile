@@ -1,40 +1,85 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraints constraints.txt
+UV := $(BIN)/uv
+INSTALL := $(UV) pip install --quiet --constraints constraints.txt
+EDITABLE := --reinstall-package preshuffle --config-settings editable_mode=strict
 
 # The editable install links each source file, so it is redone when one is added or removed.
 SOURCES := $(shell find core transforms pipelines -type f -not -name '*.pyc' -not -name '*.so' | sort | cksum | tr -d ' ')
-INSTALLED := $(VENV)/installed-$(SOURCES)
+PACKAGE := $(VENV)/installed-$(SOURCES)
+TOOLS := $(VENV)/tools-installed
+CLOUD_VENV := .venv-cloud
+CLOUD := $(CLOUD_VENV)/installed-$(SOURCES)
+JARS := .jars/flink/job-server.jar .jars/spark/job-server.jar
 
-.PHONY: install demo test lint benchmark constraints
+.PHONY: install demo test test-runners test-templates stress lint benchmark jars metadata constraints
+.DELETE_ON_ERROR:
 
-install: $(INSTALLED)
+install: $(PACKAGE) $(TOOLS)
 
-demo: install
+demo: $(PACKAGE)
 	$(BIN)/preshuffle demo
 
 test: install
-	$(BIN)/pytest --numprocesses auto --dist worksteal
+	$(BIN)/pytest --numprocesses auto --dist worksteal \
+		--ignore tests/engines --ignore tests/cloud --ignore tests/stress
+
+# Needs Linux, Java 17 and Maven.
+test-runners: install $(JARS)
+	.ci/loopback-only $(BIN)/pytest tests/engines
+
+# The DAG under real Airflow, and the launcher with Beam's real Dataflow client.
+test-templates: $(CLOUD)
+	.ci/loopback-only $(CLOUD_VENV)/bin/pytest tests/cloud
+
+stress: install
+	$(BIN)/pytest tests/stress
 
 lint: install
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
-benchmark: install
+benchmark: install $(if $(filter flink spark,$(WORK)),$(JARS))
 	$(BIN)/python -m benchmarks $(WORK)
 
-constraints: $(BIN)/uv
-	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+jars: $(JARS)
+
+metadata: $(PACKAGE)
+	$(BIN)/python templates/dataflow/make_metadata.py
+
+constraints: $(UV)
+	$(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
 		--all-extras --group dev pyproject.toml --output-file constraints.txt
 
-$(BIN)/uv:
+$(UV):
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
 
-$(INSTALLED): pyproject.toml constraints.txt $(wildcard core/native/*) | $(BIN)/uv
-	$(INSTALL) --compile-bytecode --group dev --editable . --reinstall-package preshuffle \
-		--config-settings editable_mode=strict
+$(PACKAGE): pyproject.toml constraints.txt $(wildcard core/native/*) | $(UV)
+	$(INSTALL) --python $(BIN)/python --compile-bytecode --editable . $(EDITABLE)
 	rm -f $(VENV)/installed-*
 	touch $@
+
+$(TOOLS): pyproject.toml constraints.txt | $(PACKAGE)
+	$(INSTALL) --python $(BIN)/python --compile-bytecode --group dev
+	touch $@
+
+# Airflow and Google Cloud bring hundreds of packages, and slow Beam's import, so they live apart.
+$(CLOUD): pyproject.toml constraints.txt | $(PACKAGE)
+	$(UV) venv --quiet --allow-existing --python $(BIN)/python $(@D)
+	$(INSTALL) --python $(@D)/bin/python --editable '.[airflow,gcp]' $(EDITABLE) pytest hypothesis
+	rm -f $(@D)/installed-*
+	touch $@
+
+# A jar that holds only a class path: it runs as Beam's ready-made job servers do.
+SERVER.flink := org.apache.beam.runners.flink.FlinkJobServerDriver
+SERVER.spark := org.apache.beam.runners.spark.SparkJobServerDriver
+.jars/%/job-server.jar: templates/%/pom.xml
+	rm -rf $(@D)
+	mvn --quiet --batch-mode --file $< \
+		org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies \
+		-DoutputDirectory="$(CURDIR)/$(@D)/lib"
+	cd $(@D) && { echo 'Class-Path: .'; LC_ALL=C ls lib | sed 's|^|  lib/|'; } > MANIFEST.MF
+	jar --create --file $@ --manifest $(@D)/MANIFEST.MF --main-class $(SERVER.$*)

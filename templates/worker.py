@@ -1,0 +1,39 @@
+#!/usr/bin/env python3
+"""Starts a Beam worker on a Flink or Spark node without Docker (`--environment_type=PROCESS`).
+
+Beam's own starter ships only inside its container images. This one installs nothing, so put it on
+every node, and make its first line name a Python that has preshuffle.
+"""
+
+import argparse
+import os
+
+import grpc
+from apache_beam.portability.api import beam_provision_api_pb2, beam_provision_api_pb2_grpc
+from apache_beam.runners.worker import sdk_worker_main
+from google.protobuf import json_format, text_format
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--id", required=True)
+    parser.add_argument("--provision_endpoint", required=True)
+    given, _ = parser.parse_known_args()
+
+    with grpc.insecure_channel(given.provision_endpoint) as channel:
+        service = beam_provision_api_pb2_grpc.ProvisionServiceStub(channel)
+        request = beam_provision_api_pb2.GetProvisionInfoRequest()
+        job = service.GetProvisionInfo(request, metadata=[("worker_id", given.id)]).info
+
+    os.environ.update(
+        WORKER_ID=given.id,
+        PIPELINE_OPTIONS=json_format.MessageToJson(job.pipeline_options),
+        RUNNER_CAPABILITIES=" ".join(job.runner_capabilities),
+        CONTROL_API_SERVICE_DESCRIPTOR=text_format.MessageToString(job.control_endpoint),
+        LOGGING_API_SERVICE_DESCRIPTOR=text_format.MessageToString(job.logging_endpoint),
+    )
+    sdk_worker_main.main([])
+
+
+if __name__ == "__main__":
+    main()
