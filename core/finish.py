@@ -13,8 +13,10 @@ from preshuffle.checksum import create_summed
 from preshuffle.commit import Staging
 from preshuffle.epoch import Epoch
 from preshuffle.errors import DataError
+from preshuffle.formats.survey import Survey
 from preshuffle.ledger import Ledger
 from preshuffle.manifest import EpochInfo, FileInfo, HashSums, Manifest, SplitInfo
+from preshuffle.outputs.formats import output_of
 from preshuffle.plan import Plan
 from preshuffle.ranges import addressee
 from preshuffle.shards import WrittenShard
@@ -27,9 +29,10 @@ def finish(
     sampled: Sequence[samples.Sample],
     staging: Staging,
 ) -> Manifest:
-    by_epoch = defaultdict(list)
+    by_epoch, survey = defaultdict(list), Survey()
     for written in sorted(shards, key=lambda written: written.address):
         by_epoch[addressee(plan, written.address)[0].index].append(written)
+        survey.add(written.survey)
     splits = defaultdict(list)
     for epoch in plan.epochs:
         splits[epoch.split].append(
@@ -41,7 +44,7 @@ def finish(
         layout.INPUT_SAMPLE: [samples.collect(sampled, samples.INPUT_SCHEMA)],
         layout.OUTPUT_SAMPLE: [samples.collect(sampled, samples.OUTPUT_SCHEMA)],
     }
-    return Manifest(
+    manifest = Manifest(
         options=msgspec.json.decode(msgspec.json.encode(plan.options.stored())),
         inputs=msgspec.structs.replace(plan.inputs, warnings=[]),
         classes=len(plan.census.names),
@@ -49,6 +52,7 @@ def finish(
         files=[_write_table(staging.dataset, name, parts) for name, parts in tables.items()],
         warnings=plan.warnings,
     )
+    return output_of(plan.options).complete(manifest, survey, plan.census.names, staging.dataset)
 
 
 def counts_of(epoch: Epoch) -> pa.Table:

@@ -14,7 +14,7 @@ from preshuffle.storage import storage_of
 
 SCHEMA = pa.schema(
     {
-        "offset": pa.int64(),  # Of the batch's first record, before any compression.
+        "offset": pa.int64(),  # Of its first record: an uncompressed byte, or a record's number.
         "examples": pa.int32(),
         "classes": pa.list_(pa.int32()),  # Of each example, or just one if all have the same.
     }

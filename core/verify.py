@@ -8,17 +8,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from preshuffle import schema
-from preshuffle.arrays import Ints, ints, ranks_in_groups, starts_of, unpack
+from preshuffle.arrays import Ints, ints, ranks_in_groups, starts_of
 from preshuffle.checksum import measure
 from preshuffle.errors import DataError, UsageError
 from preshuffle.formats import frames
-from preshuffle.formats.tfrecord import Limits, read_records
 from preshuffle.index import read_index
 from preshuffle.labels import Unlabelled, hash_labels, labels_of, part_of
 from preshuffle.manifest import EpochInfo, FileInfo, Manifest, Shard
 from preshuffle.options import SOURCE
 from preshuffle.order.hashing import hash_texts, keyed, total
 from preshuffle.order.splits import split_of_groups
+from preshuffle.outputs.formats import output_of
 from preshuffle.promises import Broken, EpochPromises, split_faults
 from preshuffle.storage import storage_of
 from preshuffle.stored import Stored, open_stored
@@ -54,10 +54,8 @@ def _faults(stored: Stored) -> Iterator[str]:
         file.name: fault for file in manifest.all_files() if (fault := _file_fault(stored, file))
     }
     yield from damaged.values()
-    listed = {file.name for file in manifest.all_files()}
-    for name in storage_of(stored.folder).children(stored.folder):
-        if name not in listed and name.startswith(tuple(f"{split}-" for split in manifest.splits)):
-            yield f"{name} is not in the manifest, but a glob would take it for a shard"
+    for name in output_of(stored.options).strays(manifest, stored.folder):
+        yield f"{name} is not in the manifest, but a glob would take it for a shard"
     if any(file.name in damaged for file in manifest.files):
         return
     for split, number, epoch in manifest.epochs():
@@ -147,17 +145,16 @@ class _EpochCheck:
     def _check_shard(self, shard: Shard) -> None:
         path, claims = self._stored.path(shard.name), self._claims(shard)
         pending, count = np.empty((2, 0), np.int64), 0
-        with storage_of(path).open(path) as file:
-            for at, records in read_records(file, shard.name, Limits()):
-                while pending.shape[1] < len(records):
-                    if (more := next(claims, None)) is None:
-                        raise Broken(f"{shard.name} has more records than its index")
-                    pending = np.hstack([pending, more])
-                (classes, offsets), pending = pending[:, : len(records)], pending[:, len(records) :]
-                if np.any((offsets >= 0) & (offsets != at.offset + unpack(records)[1][:-1])):
-                    raise Broken(f"the batches of {shard.name} do not start where its index says")
-                self._check_records(records, classes, f"{shard.name}, record", at.record + 1)
-                count += len(records)
+        for records, actual in output_of(self._options).read(path, shard.name):
+            while pending.shape[1] < len(records):
+                if (more := next(claims, None)) is None:
+                    raise Broken(f"{shard.name} has more records than its index")
+                pending = np.hstack([pending, more])
+            (classes, offsets), pending = pending[:, : len(records)], pending[:, len(records) :]
+            if np.any((offsets >= 0) & (offsets != actual)):
+                raise Broken(f"the batches of {shard.name} do not start where its index says")
+            self._check_records(records, classes, f"{shard.name}, record", count + 1)
+            count += len(records)
         if pending.size or next(claims, None) is not None or count != shard.examples:
             raise Broken(f"{shard.name} has {count:,} records, unlike its index or the manifest")
 
@@ -202,12 +199,11 @@ class _EpochCheck:
         if SOURCE in class_by:
             sources = claimed if len(class_by) == 1 else part_of(claimed, class_by.index(SOURCE))
             source = sources.dictionary_encode()
-        actual = labels_of(records, class_by, source, self._value_names).dictionary_decode()
-        if (row := pc.index(pc.equal(actual, claimed), False).as_py()) >= 0:
-            return (
-                row,
-                f"it is of class {actual[row].as_py()!r}, in a place for {claimed[row].as_py()!r}",
-            )
+        if "@function" not in class_by:  # Nor does it show a class that a function gave it.
+            actual = labels_of(records, class_by, source, self._value_names).dictionary_decode()
+            if (row := pc.index(pc.equal(actual, claimed), False).as_py()) >= 0:
+                found, wanted = actual[row].as_py(), claimed[row].as_py()
+                return row, f"it is of class {found!r}, in a place for {wanted!r}"
         knowable = options.split_by and (SOURCE in class_by or SOURCE not in options.split_by)
         if (
             options.split

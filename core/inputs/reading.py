@@ -25,6 +25,7 @@ from preshuffle.labels import TEXT, Unlabelled, complaint, constant, hash_labels
 from preshuffle.manifest import Inputs, SourceInfo
 from preshuffle.options import Options
 from preshuffle.order.splits import split_of_groups
+from preshuffle.outputs.given import with_given_features
 from preshuffle.storage import storage_of
 
 
@@ -84,7 +85,7 @@ def settle(
         tfds_features=next((x.tfds_features for x in layouts if x.tfds_features), None),
         warnings=list(dict.fromkeys(warnings)),
     )
-    return Settled(layouts, inputs)
+    return Settled(layouts, with_given_features(inputs, options))
 
 
 def read_chunk(

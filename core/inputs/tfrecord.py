@@ -2,15 +2,18 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import pyarrow as pa
 
 from preshuffle import schema
 from preshuffle.arrays import unpack
+from preshuffle.budget import Budget
 from preshuffle.formats import frames
 from preshuffle.formats.tfrecord import START, Cursor, Limits, boundaries, read_records, sniff
 from preshuffle.inputs.base import File, InputFormat, Layout, Span, Stretch
+from preshuffle.options import Options
+from preshuffle.outputs.formats import output_of
 from preshuffle.schema import Schema
 from preshuffle.storage import storage_of
 
@@ -35,17 +38,13 @@ class TFRecordInput(InputFormat):
         ]
 
     def survey(self, spans: Sequence[Span]) -> list[Schema]:
-        files = [span.file for span in spans if span.file.number < _SAMPLE_FILES and not span.start]
-        return [schema.infer(sample) for sample in map(self._sample, files) if sample]
+        return sample_schemas(spans, self.options, first_block)
 
     def settle(self, findings: Sequence[list[Schema]]) -> Layout:
         return Layout(schema=schema.merge(itertools.chain(*findings)), whole=False)
 
     def read(self, span: Span, layout: Layout) -> Iterator[Stretch]:
-        path = span.file.path
-        limits = Limits(
-            self.budget.block_bytes, self.budget.block_rows, self.options.max_record_size
-        )
+        path, limits = span.file.path, block_limits(self.options, self.budget)
         with storage_of(path).open(path) as stream:
             plain = sniff(stream) == "none"
             for at, records in read_records(
@@ -54,12 +53,26 @@ class TFRecordInput(InputFormat):
                 where = functools.partial(_where, path, at, records)
                 yield Stretch(records, where, at.offset if plain else None)
 
-    def _sample(self, file: File) -> list[bytes]:
-        limits = Limits(_SAMPLE_BYTES, _SAMPLE_RECORDS, self.options.max_record_size)
-        with storage_of(file.path).open(file.path) as stream:
-            for _, records in read_records(stream, file.path, limits):
-                return list(frames.payloads(records).to_pylist())
-        return []
+
+def block_limits(options: Options, budget: Budget) -> Limits:
+    return Limits(budget.block_bytes, budget.block_rows, options.max_record_size)
+
+
+def sample_schemas(
+    spans: Sequence[Span], options: Options, read: Callable[[File, Limits], pa.Array | None]
+) -> list[Schema]:
+    """The schema of each of the first files' first records, which `read` gives."""
+    schemas, limits = [], Limits(_SAMPLE_BYTES, _SAMPLE_RECORDS, options.max_record_size)
+    for file in (s.file for s in spans if s.file.number < _SAMPLE_FILES and not s.start):
+        if (records := read(file, limits)) is not None:
+            output_of(options).check_sample(records, file.path)
+            schemas.append(schema.infer(frames.payloads(records).to_pylist()))
+    return schemas
+
+
+def first_block(file: File, limits: Limits) -> pa.Array | None:
+    with storage_of(file.path).open(file.path) as stream:
+        return next((records for _, records in read_records(stream, file.path, limits)), None)
 
 
 def _where(path: str, at: Cursor, records: pa.Array, row: int) -> str:

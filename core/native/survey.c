@@ -1,6 +1,200 @@
-/* The schema of many tf.train.Examples. */
+/* What many tf.train.Examples hold, for formats/survey.py and formats/image_header.py. */
 #include "kernel.h"
 
+enum { BYTES = 1, FLOAT = 2, INT64 = 4, NO_KIND = 8, NOT_TEXT = 16, NOT_IMAGE = 32 };
+enum { GRAY = 1, GRAY_16 = 2, GRAY_PACKED = 4, RGB = 8, RGBA = 16, OTHER = 32 };
+enum { COUNT, HEIGHT, WIDTH };
+typedef enum { DONE, FULL, UNUSUAL } Outcome;
+
+/* A row of the hash table: the name, the last record that had it, and then a Tally. */
+typedef struct {
+    int64_t name_at, name_length, record;
+    int64_t examples, seen, pixels, least[3], most[3];
+} Row;
+
+typedef struct { const uint8_t *base; Row *rows; size_t room, used; } Table;
+
+static void note(Row *row, int what, int64_t value) {
+    if (value < row->least[what]) row->least[what] = value;
+    if (value > row->most[what]) row->most[what] = value;
+}
+
+/* Strict UTF-8 with no NUL. */
+static int is_text(Bytes text) {
+    static const uint32_t least[] = {0, 0x80, 0x800, 0x10000};
+    const uint8_t *p = text.at;
+    while (p != text.end) {
+        uint64_t word;
+        if (text.end - p >= 8) {
+            memcpy(&word, p, 8);
+            if (!((word | (word - 0x0101010101010101)) & 0x8080808080808080)) {
+                p += 8;
+                continue;
+            }
+        }
+        uint32_t code = *p++;
+        if (code && code < 0x80) continue;
+        if (code < 0xC0 || code > 0xF4) return 0;
+        int more = 1 + (code >= 0xE0) + (code >= 0xF0);
+        if (text.end - p < more) return 0;
+        code &= 0x3F >> more;
+        for (int i = 0; i < more; i++, p++) {
+            if ((*p & 0xC0) != 0x80) return 0;
+            code = code << 6 | (*p & 0x3F);
+        }
+        if (code < least[more] || code > 0x10FFFF || (code >= 0xD800 && code < 0xE000)) return 0;
+    }
+    return 1;
+}
+
+static uint64_t big(const uint8_t *p, int size) {
+    uint64_t value = 0;
+    while (size--) value = value << 8 | *p++;
+    return value;
+}
+
+static uint64_t little(const uint8_t *p, int size) {
+    uint64_t value = 0;
+    while (size--) value = value << 8 | p[size];
+    return value;
+}
+
+/* Returns how the image stores its pixels, or 0 if this is no image. */
+static int read_header(Bytes image, uint64_t *height, uint64_t *width) {
+    const uint8_t *p = image.at;
+    size_t size = image.end - p;
+    if (size >= 26 && !memcmp(p, "\x89PNG\r\n\x1a\n\0\0\0\rIHDR", 16)) {
+        int depth = p[24], colour = p[25];
+        *width = big(p + 16, 4), *height = big(p + 20, 4);
+        if (!colour) return depth == 8 ? GRAY : depth == 16 ? GRAY_16 : GRAY_PACKED;
+        return depth != 8 ? OTHER : colour == 2 ? RGB : colour == 6 ? RGBA : OTHER;
+    }
+    if (size >= 3 && !memcmp(p, "\xff\xd8\xff", 3)) {
+        for (size_t at = 2; at + 10 <= size && p[at] == 0xFF;) {
+            int marker = p[at + 1], channels = p[at + 9];
+            if (marker >= 0xC0 && marker <= 0xC2 && p[at + 4] == 8) {
+                *height = big(p + at + 5, 2), *width = big(p + at + 7, 2);
+                return channels == 1 ? GRAY : channels == 3 ? RGB : OTHER;
+            }
+            at += marker == 0xFF ? 1 : 2 + big(p + at + 2, 2);
+        }
+    }
+    if (size >= 54 && !memcmp(p, "BM", 2)) {
+        *width = little(p + 18, 4), *height = little(p + 22, 4);
+        uint64_t line = (3 * *width + 3) / 4 * 4;
+        int plain = little(p + 14, 4) == 40 && little(p + 28, 6) == 24;
+        if (plain && (!*height || line <= size) && little(p + 10, 4) + line * *height == size)
+            return RGB;
+    }
+    return 0;
+}
+
+static int tally_bytes(Row *row, Bytes list) {
+    int64_t count = 0;
+    for (Bytes value; take_field(&list, 0x0A, &value); count++) {
+        uint64_t height, width;
+        if (!(row->seen & NOT_TEXT) && !is_text(value)) row->seen |= NOT_TEXT;
+        int pixels = read_header(value, &height, &width);
+        if (pixels) {
+            row->pixels |= pixels;
+            note(row, HEIGHT, height);
+            note(row, WIDTH, width);
+        } else {
+            row->seen |= NOT_IMAGE;
+        }
+    }
+    note(row, COUNT, count);
+    return list.at == list.end;
+}
+
+static int tally_numbers(Row *row, Bytes list, int kind) {
+    Bytes packed = {list.at, list.at};
+    take_field(&list, 0x0A, &packed);
+    int64_t size = packed.end - packed.at, count = 0;
+    int sound = list.at == list.end, run = 0;
+    if (kind == FLOAT) {
+        count = size / 4, sound &= size % 4 == 0;
+    } else {
+        for (const uint8_t *p = packed.at; p != packed.end; p++) {
+            run = *p & 0x80 ? run + 1 : 0;
+            count += !run, sound &= run < 10;
+        }
+    }
+    note(row, COUNT, count);
+    return sound && !run;
+}
+
+static int tally(Row *row, Bytes feature) {
+    Bytes list;
+    if (feature.at == feature.end) {
+        row->seen |= NO_KIND;
+        return 1;
+    }
+    int kind = take_field(&feature, 0x0A, &list)   ? BYTES
+               : take_field(&feature, 0x12, &list) ? FLOAT
+               : take_field(&feature, 0x1A, &list) ? INT64
+                                                   : 0;
+    if (!kind || feature.at != feature.end) return 0;
+    row->examples++, row->seen |= kind;
+    return kind == BYTES ? tally_bytes(row, list) : tally_numbers(row, list, kind);
+}
+
+/* The row of a name. An unused row has `name_at` 0, where only a frame's header can lie. */
+static Row *row_of(const Table *table, Bytes name) {
+    int64_t length = name.end - name.at;
+    uint64_t hash = 0xCBF29CE484222325;
+    for (const uint8_t *p = name.at; p != name.end; p++) hash = (hash ^ *p) * 0x100000001B3;
+    for (hash ^= hash >> 32;; hash++) {
+        Row *row = &table->rows[hash & (table->room - 1)];
+        if (!row->name_at) return row;
+        if (row->name_length == length && !memcmp(table->base + row->name_at, name.at, length))
+            return row;
+    }
+}
+
+/* Reads only the layout that protobuf writers produce, and leaves all else to protobuf itself. */
+static Outcome survey_one(Table *table, Bytes example, int64_t record) {
+    Bytes features = {example.at, example.at}, entry, name, feature;
+    take_field(&example, 0x0A, &features);
+    if (example.at != example.end) return UNUSUAL;
+    while (features.at != features.end) {
+        if (!take_field(&features, 0x0A, &entry) || !take_field(&entry, 0x0A, &name) ||
+            !take_field(&entry, 0x12, &feature) || entry.at != entry.end)
+            return UNUSUAL;
+        Row *row = row_of(table, name);
+        if (!row->name_at) {
+            const int64_t unset = (int64_t)1 << 62;
+            if (!is_text(name)) return UNUSUAL;
+            if (++table->used > table->room / 2) return FULL;
+            *row = (Row){name.at - table->base, name.end - name.at, -1,
+                         .least = {unset, unset, unset}};
+        }
+        if (row->record == record || !tally(row, feature)) return UNUSUAL;
+        row->record = record;
+    }
+    return DONE;
+}
+
+static PyObject *survey(PyObject *self, PyObject *args) {
+    static const char *outcomes[] = {"done", "full", "unusual"};
+    Py_buffer data, offsets, rows;
+    if (!PyArg_ParseTuple(args, "y*y*w*", &data, &offsets, &rows)) return NULL;
+    Table table = {data.buf, rows.buf, rows.len / sizeof(Row), 0};
+    const int64_t *bounds = offsets.buf;
+    Outcome outcome = DONE;
+    Py_BEGIN_ALLOW_THREADS
+    for (Py_ssize_t i = 0; outcome == DONE && i + 1 < offsets.len / 8; i++) {
+        Bytes payload = {table.base + bounds[i] + HEADER, table.base + bounds[i + 1] - 4};
+        outcome = survey_one(&table, payload, i);
+    }
+    Py_END_ALLOW_THREADS
+    PyBuffer_Release(&data);
+    PyBuffer_Release(&offsets);
+    PyBuffer_Release(&rows);
+    return PyUnicode_FromString(outcomes[outcome]);
+}
+
 PyMethodDef survey_methods[] = {
+    {"survey", survey, METH_VARARGS, "survey(data, offsets, table) -> outcome"},
     {NULL},
 };

@@ -1,0 +1,121 @@
+"""ArrayRecord files, through the library of that name, which opens only paths."""
+
+import contextlib
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from typing import Any, Self
+
+import pyarrow as pa
+
+from preshuffle.errors import DataError, PreshuffleError
+from preshuffle.formats import frames
+from preshuffle.formats.tfrecord import Limits
+from preshuffle.storage import storage_of
+
+MAGIC = bytes.fromhex("83af70d10d884a3f")  # How each file starts.
+
+# TFDS and Grain want a group for each record. A compressor would gain little on one record, and
+# would tie the bytes to its version.
+_WRITING = "group_size:1,uncompressed"
+_READING = "readahead_buffer_size:1M,max_parallelism:1"
+
+
+def _library() -> Any:
+    from array_record.python import array_record_module
+
+    return array_record_module
+
+
+def write_array_record(path: str, blocks: Iterable[pa.Array]) -> None:
+    """Writes the payloads of framed records to a local file."""
+    try:
+        with contextlib.closing(_library().ArrayRecordWriter(path, _WRITING)) as writer:
+            for records in blocks:
+                for payload in frames.payloads(records).to_pylist():
+                    writer.write(payload)
+    except RuntimeError as error:
+        raise PreshuffleError(
+            f"Cannot write {path}: {_first_line(error)}.\nCheck that its disk has room."
+        ) from None
+
+
+class ArrayRecordFile:
+    """An open file's records, by their numbers. A remote file is read from a temporary copy."""
+
+    def __init__(self, path: str, name: str | None = None) -> None:
+        self._name, storage = name or path, storage_of(path)
+        with contextlib.ExitStack() as stack:
+            with storage.open(path) as source:
+                if not storage.local:
+                    copy = stack.enter_context(tempfile.NamedTemporaryFile(prefix="preshuffle-"))
+                    shutil.copyfileobj(source, copy, 1 << 20)
+                    copy.flush()
+                    path = copy.name
+            with self._checked():
+                self._reader = _library().ArrayRecordReader(path, _READING)
+                if not self._reader.ok():
+                    self._reader.close()  # Only this says what is wrong.
+                    raise RuntimeError("it has no index")
+            self._cleanup = stack.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __len__(self) -> int:
+        return int(self._reader.num_records())
+
+    def close(self) -> None:
+        # Closing repeats any fault that a read has already raised.
+        with self._cleanup, contextlib.suppress(RuntimeError):
+            self._reader.close()
+
+    def payloads(self, start: int, stop: int) -> list[bytes]:
+        with self._checked():
+            return list(self._reader.read(start, stop)) if start < stop else []
+
+    def records(self, start: int, stop: int) -> pa.LargeBinaryArray:
+        return _framed(self.payloads(start, stop))
+
+    def blocks(
+        self, limits: Limits, start: int = 0, stop: int | None = None
+    ) -> Iterator[tuple[int, pa.LargeBinaryArray]]:
+        """Yields framed records within the limits, each block with the number of its first."""
+        stop = len(self) if stop is None else stop
+        while start < stop:
+            payloads, size = list[bytes](), 0
+            with self._checked():
+                self._reader.seek(start)
+                # Nothing tells a record's size before it is read, so they come one at a time.
+                for number in range(start, min(stop, start + limits.block_rows)):
+                    payloads.append(payload := self._reader.read())
+                    if len(payload) > limits.max_length:
+                        raise DataError(
+                            f"{self._name}, record {number + 1:,}: it has {len(payload):,} bytes, "
+                            f"over the limit of {limits.max_length:,}.\nRaise --max-record-size."
+                        )
+                    if (size := size + len(payload) + frames.FRAMING) >= limits.block_bytes:
+                        break
+            yield start, _framed(payloads)
+            start += len(payloads)
+
+    @contextlib.contextmanager
+    def _checked(self) -> Iterator[None]:
+        try:
+            yield
+        except (RuntimeError, IndexError, ValueError) as error:
+            raise DataError(
+                f"{self._name} is damaged, or is no ArrayRecord file: {_first_line(error)}.\n"
+                "Restore the file from its source, or write it again."
+            ) from None
+
+
+def _framed(payloads: list[bytes]) -> pa.LargeBinaryArray:
+    return frames.frame(pa.array(payloads, pa.large_binary()))
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0].rstrip(".")

@@ -1,0 +1,97 @@
+"""TFDS features that come with the input or from --features, held against the records."""
+
+import math
+import re
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from preshuffle.errors import DataError, listing, suggestion
+from preshuffle.formats import tfds
+from preshuffle.formats.survey import Seen, Survey, Tally
+from preshuffle.manifest import Inputs
+from preshuffle.options import Options
+from preshuffle.outputs.inferred import check_examples
+
+_RAGGED = re.compile(r"/ragged_(flat_values|row_lengths_\d+)$")
+
+
+def with_given_features(inputs: Inputs, options: Options) -> Inputs:
+    """Adds what --features says, so that options and reports can use its label names."""
+    if options.features is None:
+        return inputs
+    features = tfds.read_features(options.features)
+    for key, label in tfds.labels_in(features).items():
+        own = inputs.schema[key].names if key in inputs.schema else ()
+        if own and (tfds.names_of(label) not in ((), own) or label.num_classes != len(own)):
+            raise DataError(
+                f"{options.features} gives {key!r} other classes than the input, which numbers "
+                f"them {listing(own)}.\nList these in its label file, in this order."
+            )
+    schema = tfds.annotate(inputs.schema, features)
+    return replace(inputs, schema=schema, tfds_features=tfds.to_text(features))
+
+
+def restore(inputs: Inputs, survey: Survey, options: Options) -> tuple[tfds.Connector, list[str]]:
+    """The given features, once they are known to fit, and a warning on any that they lack."""
+    features = tfds.from_text(inputs.tfds_features or "")
+    check_fit(features, survey, "in the input", options)
+    specs = _specs(features)
+    unknown = sorted({_RAGGED.sub("", n) for n in survey.tallies.keys() - specs} - specs.keys())
+    warning = f"{_origin(options)} does not list {listing(unknown)}, which TFDS will not show."
+    return features, [warning] if unknown else []
+
+
+def check_fit(features: tfds.Connector, survey: Survey, where: str, options: Options) -> None:
+    """Refuses features with which TFDS would fail on any of the surveyed records."""
+    check_examples(survey, where)
+    leaves = {key: feature for key, _, feature in tfds.leaves(features)}
+    for key, spec in _specs(features).items():
+        name = f"{key}/ragged_flat_values" if spec.sequence_rank > 1 else key
+        tally = survey.tallies.get(name, Tally())
+        problem = _misfit(spec, tally, survey.records, options)
+        if problem := problem or _wrong_size(leaves.get(key), tally):
+            hint = "" if name in survey.tallies else suggestion(key, survey.tallies)
+            raise DataError(
+                f"{_origin(options)} does not fit the records {where}: {key!r} {problem}.\n"
+                f"{hint}Give --features a features.json that does, or use --format tfrecord."
+            )
+
+
+def _misfit(spec: Any, tally: Tally, records: int, options: Options) -> str | None:
+    kind = {"f": "float", "i": "int64", "u": "int64", "b": "int64"}.get(
+        np.dtype(spec.np_dtype).kind, "bytes"
+    )
+    if others := [other for other in tally.kinds if other != kind]:
+        return f"should be {kind}, and is {others[0]}"
+    if options.format == "array-record" and tally.seen & Seen.NO_KIND:
+        return "is at times a Feature with no kind, on which tfds.data_source fails"
+    size, fixed = math.prod(n for n in spec.shape if n is not None), None not in spec.shape
+    if fixed and size and tally.examples < records and not spec.optional:
+        return f"is missing from {records - tally.examples:,} of {records:,}, and is not optional"
+    for count in (tally.min_count, tally.max_count) if tally.examples else ():
+        if fixed and count != size:
+            return f"has the shape {spec.shape}, but one example has {count:,} values"
+        if size and count % size and spec.sequence_rank < 2:
+            return f"has the shape {spec.shape}, which {count:,} values cannot fill"
+    return None
+
+
+def _wrong_size(feature: tfds.Connector, tally: Tally) -> str | None:
+    if isinstance(feature, tfds.api().features.Image) and tally.pixels:
+        found = (tally.min_height, tally.max_height), (tally.min_width, tally.max_width)
+        for side, declared, sizes in zip(("high", "wide"), feature.shape[-3:], found, strict=False):
+            for size in sizes:
+                if declared not in (None, size):
+                    return f"has the shape {feature.shape}, but one image is {size:,} pixels {side}"
+    return None
+
+
+def _specs(features: tfds.Connector) -> dict[str, Any]:
+    """How each key of an Example is parsed."""
+    return dict(tfds.api().core.utils.flatten_nest_dict(features.get_serialized_info()))
+
+
+def _origin(options: Options) -> str:
+    return options.features or f"The input's {tfds.FEATURES}"

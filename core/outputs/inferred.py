@@ -1,0 +1,169 @@
+"""Chooses TFDS features that fit every record."""
+
+import json
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from preshuffle.errors import DataError, listing
+from preshuffle.formats import tfds
+from preshuffle.formats.image_header import ANY_GRAY, Pixels
+from preshuffle.formats.survey import Seen, Survey, Tally
+from preshuffle.manifest import Inputs
+from preshuffle.options import Options
+from preshuffle.schema import FeatureInfo, Schema
+
+_DTYPES = {"bytes": np.str_, "float": np.float32, "int64": np.int64}
+_CHANNELS = {Pixels.GRAY: 1, Pixels.GRAY_16: 1, Pixels.RGB: 3, Pixels.RGBA: 4}
+
+
+def check_examples(survey: Survey, where: str) -> None:
+    if survey.foreign:
+        raise DataError(
+            f"{survey.foreign:,} of {survey.records:,} records {where} are not plain "
+            "tf.train.Examples (a SequenceExample is none), and TFDS reads nothing else.\n"
+            "Use --format tfrecord, which takes any record."
+        )
+
+
+def whole_schema(survey: Survey, known: Schema) -> Schema:
+    """The schema of the surveyed records, with the names and roles that the input gave."""
+
+    def describe(name: str, tally: Tally) -> FeatureInfo:
+        kinds, told = tally.kinds, known.get(name, FeatureInfo("none", 0, 0))
+        is_text = kinds == ["bytes"] and not tally.seen & Seen.NOT_TEXT
+        return FeatureInfo(
+            kind="mixed" if len(kinds) > 1 else kinds[0] if kinds else told.kind,
+            min_count=tally.min_count if tally.examples == survey.records else 0,
+            max_count=tally.max_count,
+            names=told.names,
+            role=told.role or ("image" if tally.is_image else "text" if is_text else ""),
+        )
+
+    names = sorted(survey.tallies.keys() | known.keys())
+    return {name: describe(name, survey.tallies.get(name, Tally())) for name in names}
+
+
+def infer(
+    inputs: Inputs, survey: Survey, classes: pa.Array, options: Options
+) -> tuple[tfds.Connector, list[str]]:
+    """A FeaturesDict for the whole schema, and warnings on what TFDS will make of it."""
+    check_examples(survey, "in the input")
+    tallies = {name: survey.tallies.get(name, Tally()) for name in inputs.schema}
+    features = {}
+    for name, info in inputs.schema.items():
+        if info.kind == "mixed":
+            raise DataError(
+                f"The feature {name!r} is {' in some examples and '.join(tallies[name].kinds)} in "
+                "others, but TFDS gives a feature one type.\n"
+                "Correct the input, or give --features a features.json that leaves it out."
+            )
+        if not _stops_data_source(tallies[name], options):
+            count = len(classes) if inputs.class_by == (name,) and _count_up(classes) else 0
+            features[name] = _feature(info, tallies[name], survey.records, count)
+    if not features:
+        raise DataError("The records have no features for TFDS.\nUse --format tfrecord.")
+    warnings = list(_warnings(inputs.schema, tallies, options))
+    return tfds.api().features.FeaturesDict(features), warnings
+
+
+def _count_up(classes: pa.Array) -> bool:
+    """Whether the classes are 0, 1, 2 and so on, as a ClassLabel's are."""
+    return set(classes.to_pylist()) == set(map(str, range(len(classes))))
+
+
+def _stops_data_source(tally: Tally, options: Options) -> bool:
+    """TFDS's NumPy parser, unlike TensorFlow's, fails on a Feature that has no kind."""
+    return options.format == "array-record" and bool(tally.seen & Seen.NO_KIND)
+
+
+def _feature(info: FeatureInfo, tally: Tally, records: int, classes: int) -> tfds.Connector:
+    kinds, dtype = tfds.api().features, _DTYPES.get(info.kind, np.str_)
+    in_all, same_count = tally.examples == records, tally.min_count == tally.max_count
+    length = tally.max_count if in_all and same_count and tally.max_count else None
+    if tally.is_image:
+        item = _image(tally)
+    elif info.kind == "int64" and (info.names or classes):
+        item = kinds.ClassLabel(num_classes=len(info.names) or classes)
+    elif info.role == "text":
+        item = kinds.Text()
+    else:
+        item = None
+    if length == 1:
+        return kinds.Scalar(dtype) if item is None else item
+    if not tally.examples or (same_count and tally.max_count == 1 and not tally.is_image):
+        # Of TFDS's features only a tensor keeps `optional` when it is saved.
+        return kinds.Scalar(dtype, optional=True)
+    # A Sequence cannot decode an absent feature without TensorFlow.
+    if item is None or not (in_all or tally.is_image):
+        return kinds.Tensor(shape=(length,), dtype=dtype)
+    return kinds.Sequence(item, length=length)
+
+
+def _image(tally: Tally) -> tfds.Connector:
+    height = tally.max_height if tally.min_height == tally.max_height else None
+    width = tally.max_width if tally.min_width == tally.max_width else None
+    channels = _CHANNELS.get(Pixels(tally.pixels), 1 if tally.pixels | ANY_GRAY == ANY_GRAY else 3)
+    dtype = np.uint16 if tally.pixels == Pixels.GRAY_16 else np.uint8
+    return tfds.api().features.Image(shape=(height, width, channels), dtype=dtype)
+
+
+def _warnings(schema: Schema, tallies: dict[str, Tally], options: Options) -> Iterator[str]:
+    if options.format == "tfds":
+        if empty := [
+            name
+            for name, tally in tallies.items()
+            if schema[name].kind != "bytes" and (tally.min_count, tally.max_count) == (0, 1)
+        ]:
+            yield (
+                f"Some examples have an empty {listing(empty)}, so TFDS sees lists of 0 or 1 "
+                "values, which batch_size= pads with zeros. To tell a missing value from 0, "
+                "batch with ragged_batch()."
+            )
+        return
+    if omitted := [name for name, tally in tallies.items() if _stops_data_source(tally, options)]:
+        yield (
+            f"TFDS's features leave out {listing(omitted)}, because tfds.data_source fails on a "
+            "Feature that has no kind. The records keep them: use --format tfds or preshuffle.load."
+        )
+    if uneven := [name for name, t in tallies.items() if t.is_image and t.pixels not in _CHANNELS]:
+        yield (
+            f"The images in {listing(uneven)} are not all gray, all RGB or all RGBA in 8 bits, "
+            "and tfds.data_source converts none. Decode them yourself, with SkipDecoding."
+        )
+
+
+def name_labels(features: tfds.Connector, schema: Schema) -> list[str]:
+    """Gives each ClassLabel its names, and warns of those that a label file cannot hold."""
+    warnings = []
+    for key, label in tfds.labels_in(features).items():
+        if key in schema and (names := schema[key].names):
+            # TFDS keeps a name a line, strips each line, and skips empty ones.
+            unfit = {n for n in names if not n or n != n.strip() or "\n" in n or "\r" in n}
+            quoted = {name: json.dumps(name, ensure_ascii=False) for name in unfit}
+            while not set(quoted.values()).isdisjoint(names):
+                quoted = {name: json.dumps(text) for name, text in quoted.items()}
+            # Its count of classes is set anew, since those of several sources may have joined.
+            label.__init__(names=[quoted.get(name, name) for name in names], doc=label.doc)
+            if unfit:
+                warnings.append(
+                    f"TFDS cannot keep the names {listing(sorted(unfit))} of {key!r} as they are, "
+                    "so it has them in quotes."
+                )
+    return warnings
+
+
+def supervised_keys(features: tfds.Connector, class_by: Sequence[str]) -> tuple[str, str] | None:
+    """The pair for `as_supervised=True`, where there is one image and one label, or one text."""
+    kinds = tfds.api().features
+    if not isinstance(features, kinds.FeaturesDict):
+        return None
+
+    def keys(kind: type) -> list[str]:
+        return [key for key, feature in features.items() if isinstance(feature, kind)]
+
+    labels = keys(kinds.ClassLabel)
+    labels = [key for key in labels if key in class_by] or labels
+    inputs = keys(kinds.Image) or (keys(kinds.Text) if len(features) == 2 else [])
+    return (inputs[0], labels[0]) if len(inputs) == len(labels) == 1 else None
