@@ -10,9 +10,11 @@ from rich.console import Console
 from rich.table import Table
 
 from preshuffle.arrays import ints
+from preshuffle.inputs.rejects import REJECTS
 from preshuffle.manifest import EpochInfo, Manifest
 from preshuffle.options import Options
 from preshuffle.snippets import reading_lines
+from preshuffle.storage import join
 from preshuffle.stored import Stored
 from preshuffle.terminal import count, duration, printable, shorten, size
 
@@ -41,6 +43,7 @@ def summary(stored: Stored, output: str, seconds: float | None = None) -> dict[s
         "classes": manifest.classes,
         **totals_of(splits),
         "rejected": manifest.inputs.rejected,
+        "rejects_file": join(output, REJECTS) if manifest.inputs.rejected else None,
         "splits": splits,
         "warnings": manifest.warnings,
     }
@@ -71,6 +74,12 @@ def print_contents(stored: Stored, output: str, split: str, title: str) -> None:
     print_splits(facts["splits"])
     note = f" ({split}, epoch 0)" if len(manifest.splits) > 1 or options.epoch_count > 1 else ""
     print_classes(stored.class_names, stored.counts(split, 0), note)
+    if facts["rejected"]:
+        console().print(
+            f"\nRejected {count(facts['rejected'], 'bad record')}: "
+            f"see {printable(facts['rejects_file'])}",
+            style="yellow",
+        )
 
 
 def print_reading(stored: Stored, output: str, split: str) -> None:

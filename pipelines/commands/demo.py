@@ -13,7 +13,11 @@ _BATCH_SIZE = 25
 
 
 def make_parser() -> Parser:
-    parser = Parser(prog="preshuffle demo", description=__doc__.partition(": ")[2].capitalize())
+    parser = Parser(
+        prog="preshuffle demo",
+        description="Apples and oranges, sorted by class, become pure batches in random order.",
+        epilog="examples:\n  preshuffle demo\n  preshuffle demo --output fruit",
+    )
     parser.add_argument("--output", metavar="DIR", help="keep the dataset in this folder")
     add_switch(parser, "--overwrite", "replace the dataset that is there")
     return parser

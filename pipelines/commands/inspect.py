@@ -8,7 +8,7 @@ from preshuffle.terminal import printable
 _EXAMPLES = """\
 examples:
   preshuffle inspect out
-  preshuffle inspect out --split test"""
+  preshuffle inspect out --split test --html test.html"""
 
 
 def make_parser() -> Parser:
@@ -18,6 +18,7 @@ def make_parser() -> Parser:
         epilog=_EXAMPLES,
     )
     parser.add_argument("folder", metavar="DIR", help="the --output of a build")
+    parser.add_argument("--html", metavar="FILE", help="also write one self-contained web page")
     parser.add_argument("--split", metavar="NAME", help="the split to show (default: train)")
     add_switch(parser, "--json", "print the summary as JSON")
     add_switch(parser, "--quiet", "print only warnings and errors")
@@ -32,6 +33,10 @@ def run(arguments: list[str]) -> int:
 
     stored = open_stored(parsed.folder)
     view = View.of(stored, parsed.split)
+    if parsed.html is not None:
+        from preshuffle.page.page import write_page
+
+        write_page(view, parsed.folder, parsed.html)
     if parsed.json:
         print(json.dumps(report.summary(stored, parsed.folder), indent=2))
     elif not parsed.quiet:
@@ -41,5 +46,7 @@ def run(arguments: list[str]) -> int:
         print()
         strip.print_batches(view)
         report.print_reading(stored, parsed.folder, view.split)
+        if parsed.html is not None:
+            print(f"\nWrote {printable(parsed.html)}.")
     report.print_warnings(stored.manifest.warnings)
     return 0

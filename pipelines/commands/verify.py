@@ -9,6 +9,7 @@ def make_parser() -> Parser:
     parser = Parser(
         prog="preshuffle verify",
         description="Re-reads every byte of a dataset, and checks each guarantee.",
+        epilog="examples:\n  preshuffle verify out\n  preshuffle verify gs://bucket/out --json",
     )
     parser.add_argument("folder", metavar="DIR", help="the --output of a build")
     add_switch(parser, "--json", "print the verdict as JSON")
