@@ -11,12 +11,12 @@ import os
 from collections.abc import Iterator, Sequence
 
 import apache_beam as beam
-from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from preshuffle.budget import Budget
 from preshuffle.commit import Staging, claim
 from preshuffle.options import Options
+from preshuffle.pipelines.settings import Settings
 from preshuffle.pipelines.space import check_room
 from preshuffle.transforms.carrier import SpillCarrier
 from preshuffle.transforms.monitor import LocalMonitor
@@ -46,7 +46,7 @@ def threaded_pipeline(
     site: Site, monitor: LocalMonitor, beam_flags: Sequence[str]
 ) -> Iterator[beam.Pipeline]:
     """A pipeline that runs when the block ends, and raises a worker's error as it was raised."""
-    settings = PipelineOptions(
+    settings = Settings(
         list(beam_flags),
         direct_running_mode="in_memory",
         direct_num_workers=site.budget.workers,
@@ -60,7 +60,14 @@ def threaded_pipeline(
         try:
             pipeline.run().wait_until_finish()
         except BaseException as error:
-            raise monitor.stop(error) from None
+            raise monitor.stop(_interrupt_behind(error) or error) from None
+
+
+def _interrupt_behind(error: BaseException | None) -> BaseException | None:
+    """Beam turns a Ctrl-C that arrives in the middle of a step into an error of its own."""
+    while error is not None and not isinstance(error, KeyboardInterrupt):
+        error = error.__context__
+    return error
 
 
 @contextlib.contextmanager
