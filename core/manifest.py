@@ -20,6 +20,7 @@ class SourceInfo(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     path: str
     format: str
+    split: str | None = None  # The split that the options gave the whole source.
     files: _Count
     bytes: _Count
     fingerprint: _Hex  # Of the files' names and sizes; each epoch's `hashes.read` covers content.

@@ -50,7 +50,37 @@ class Options:
         0, "input", "N", values.whole(0), "bad records to set aside before failing (default: 0)")
     max_record_size: int = _option(
         256 << 20, "input", "SIZE", values.size,
-        "refuse a larger record (default: 256MiB)", stored=False)
+        "refuse a larger record or row (default: 256MiB)", stored=False)
+
+    columns: tuple[str, ...] | None = _option(
+        None, "tables", "A,B", values.names, "the columns to keep (default: all)")
+    types: dict[str, str] | None = _option(
+        None, "tables", "A=TYPE,...", values.types,
+        "int, float, text, bytes or skip (default: decided from all the rows)", repeatable=True)
+    na_values: tuple[str, ...] | None = _option(
+        None, "tables", "NA,?", values.words,
+        "what is missing in any column (default: NA and the like, among numbers)")
+    delimiter: str | None = _option(
+        None, "tables", "CHAR", values.delimiter,
+        "what separates the cells of CSV, such as ';' or tab (default: told from each file)")
+    header: int | str | None = _option(
+        None, "tables", "LINE|none", values.header,
+        "the line with the columns' names (default: the first, or the first after a title)")
+    column_names: tuple[str, ...] | None = _option(
+        None, "tables", "A,B", values.names,
+        "name all the columns of CSV without a header, or in place of the one at --header")
+    quote: str | None = _option(
+        None, "tables", "QUOTE", values.choice('"', "'", "backslash", "none"),
+        "what quotes a cell: \" (default), ', none, or backslash for \" that is escaped as \\\"")
+    decimal: str | None = _option(
+        None, "tables", "point|comma", values.decimal,
+        "the decimal mark (default: told from each column)")
+    encoding: str | None = _option(
+        None, "tables", "NAME", values.encoding,
+        "of text without a byte-order mark (default: UTF-8, or else Windows-1252)")
+    pad: bool = _option(
+        False, "tables", None, values.switch,
+        "give missing values to short rows, and to files that lack a column")
 
     batch_size: int = _option(
         1, "batches", "B", values.whole(1, 1 << 24),

@@ -3,6 +3,7 @@
 Each also takes its own result, and raises a ValueError that says what it expected.
 """
 
+import codecs
 import math
 import os
 import re
@@ -13,6 +14,8 @@ from typing import Any
 from preshuffle.errors import listing, suggestion
 
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
+_TYPE_NAMES = {"int64": "int", "float32": "float", "string": "text", "str": "text"}
+_DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "bar": "|", "space": " "}
 
 
 def whole(minimum: int, maximum: int = 1 << 40) -> Callable[[Any], int]:
@@ -95,7 +98,9 @@ def dimensions(value: Any) -> tuple[int, int]:
 def order(value: Any) -> str | tuple[str, ...]:
     """The name of an order, or the classes of a pattern."""
     if not isinstance(value, str):
-        return names(_list(value))
+        classes = _list(value)  # A class may be named by the empty text.
+        names(["''" if item == "" else item for item in classes])
+        return tuple(map(str, classes))
     if value.startswith("pattern:"):
         return names(value.removeprefix("pattern:"))
     return choice("random", "even", "round-robin", "pattern:a,a,b")(value)
@@ -148,6 +153,49 @@ def remainders(value: Any) -> dict[str, str]:
         items = [item.rpartition("=") for group in _list(value) for item in names(group)]
         value = {split or "train": word for split, _, word in items}
     return {split_name(k): choice("fill", "drop", "keep")(v) for k, v in value.items()}
+
+
+def types(value: Any) -> dict[str, str]:
+    """The type of each column that names one. The names of an Example's own kinds are taken too."""
+    if not isinstance(value, Mapping):
+        items = [item.rpartition("=") for group in _list(value) for item in names(group)]
+        if not all(name for name, _, _ in items):
+            raise ValueError("Write it like zip=text,price=float.")
+        value = {name.strip(): word.strip() for name, _, word in items}
+    parse = choice("int", "float", "text", "bytes", "skip")
+    return {str(name): parse(_TYPE_NAMES.get(str(word), word)) for name, word in value.items()}
+
+
+def words(value: Any) -> tuple[str, ...]:
+    items = value.split(",") if isinstance(value, str) else _list(value)
+    return tuple(word for item in items if (word := str(item).strip()))
+
+
+def delimiter(value: Any) -> str:
+    parsed = _DELIMITERS.get(str(value), str(value))
+    if not re.fullmatch(r"[\x01-\x7f]", parsed) or parsed.isalnum() or parsed in "\"'\r\n":
+        raise ValueError("Give one ASCII sign, or comma, semicolon, tab, bar or space.")
+    return parsed
+
+
+def header(value: Any) -> int | str:
+    if str(value).lower() == "none":
+        return "none"
+    if not str(value).isdecimal() or not int(value):
+        raise ValueError("Give the number of a line, counting from 1, or none.")
+    return int(value)
+
+
+def decimal(value: Any) -> str:
+    return choice("point", "comma")({".": "point", ",": "comma"}.get(str(value), value))
+
+
+def encoding(value: Any) -> str:
+    try:
+        b"a".decode(str(value), errors="ignore")
+    except (LookupError, ValueError):
+        raise ValueError("Give an encoding such as utf-8, cp1252 or shift-jis.") from None
+    return codecs.lookup(str(value)).name
 
 
 def _list(value: Any) -> list[Any]:

@@ -13,7 +13,7 @@ from preshuffle.inputs import reading
 from preshuffle.inputs.listing import Chunk, list_inputs
 from preshuffle.manifest import SourceInfo
 from preshuffle.options import Options
-from preshuffle.transforms.primitives import Each, Flow, Gather, Once, Only
+from preshuffle.transforms.primitives import Each, Flow, Gather, Once, Only, Transform
 from preshuffle.transforms.site import site_of
 from preshuffle.transforms.staging import staging_of
 
@@ -23,7 +23,7 @@ class _Sources:
     infos: list[SourceInfo]
 
 
-class ReadExamples(beam.PTransform):
+class ReadExamples(Transform):
     """Reads `options.input` as Arrow blocks of checked records, each with its class."""
 
     def __init__(self, options: Options) -> None:
@@ -58,6 +58,7 @@ class ReadExamples(beam.PTransform):
                     if isinstance(result, Block):
                         monitor.advance("read", int(lengths(result.examples).sum()))
                     yield result
+                monitor.consumed(chunk.nbytes)
 
         listed = begin | beam.Impulse() | "List" >> Each(list_)
         chunks = listed | Only(Chunk) | "Cut" >> Gather(_key, cut)

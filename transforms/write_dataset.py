@@ -21,12 +21,12 @@ from preshuffle.manifest import Manifest
 from preshuffle.options import Options
 from preshuffle.plan import Plan
 from preshuffle.samples import Sample, sample_input
-from preshuffle.transforms.primitives import Each, Exchange, Flow, Gather, Once, Only
+from preshuffle.transforms.primitives import Each, Exchange, Flow, Gather, Once, Only, Transform
 from preshuffle.transforms.site import site_of
 from preshuffle.transforms.staging import staging_of
 
 
-class WriteDataset(beam.PTransform):
+class WriteDataset(Transform):
     """Writes the dataset to `options.output`, all or nothing, and gives its one manifest."""
 
     def __init__(self, options: Options) -> None:

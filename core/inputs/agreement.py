@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from preshuffle.errors import DataError, listing, suggestion
+from preshuffle.errors import DataError, UsageError, listing, suggestion
 from preshuffle.inputs.base import Layout
+from preshuffle.inputs.tables.naming import lineage
+from preshuffle.options import Options, flag
 
 
 class Described(NamedTuple):
@@ -28,7 +30,7 @@ def check_features(sources: Sequence[Described]) -> Iterator[str]:
     for a, b in itertools.permutations(reversed(distinct), 2):
         if a.format == b.format == "tfrecord":
             continue
-        is_table = a.layout.tabular or b.layout.tabular
+        is_table = a.layout.columns is not None or b.layout.columns is not None
         for name, ours in a.layout.schema.items():
             theirs = b.layout.schema.get(name)
             if theirs and len({ours.kind, theirs.kind} - {"none"}) > 1:
@@ -49,6 +51,24 @@ def check_features(sources: Sequence[Described]) -> Iterator[str]:
                     f"{cause}\n{suggestion(name, sorted(others))}Give the sources the same "
                     "features; --columns selects those of a table."
                 )
+
+
+def check_table_flags(sources: Sequence[Described], options: Options) -> None:
+    """A flag that would do nothing is a mistake. A type need only apply to one of the tables."""
+    tables = [source.layout.columns for source in sources if source.layout.columns is not None]
+    for name, spec in options.specs().items():
+        if spec.group == "tables" and getattr(options, name) not in (None, False) and not tables:
+            raise UsageError(
+                f"{flag(name)} applies to CSV, JSON and Parquet, but {sources[0].first_file} is "
+                f"read as {sources[0].format}.\nLeave it out, or check --input-format."
+            )
+    known = dict.fromkeys(each for names in tables for name in names for each in lineage(name))
+    for name in options.types or ():
+        if known and name not in known:
+            raise DataError(
+                f"--types names {name!r}, but there is no such column.\n"
+                f"{suggestion(name, known)}The columns are {listing(known, 50)}."
+            )
 
 
 def unite_names(sources: Sequence[Described]) -> list[Layout]:

@@ -37,7 +37,7 @@ class Layout:
     whole: bool  # Whether the schema rests on every example, or on a sample.
     class_by: tuple[str, ...] = (SOURCE,)  # Unless --class-by is given.
     relabel: bool = False  # Whether reading takes label names from `schema`, so more may join.
-    tabular: bool = False  # Whether --types and --columns apply.
+    columns: tuple[str, ...] | None = None  # All that a table has, before --columns.
     origins: Mapping[str, str] = field(default_factory=dict)  # The file that set a feature's kind.
     tfds_features: str | None = None  # The source's own features.json.
     warnings: tuple[str, ...] = ()
@@ -94,3 +94,9 @@ class InputFormat(ABC):
     @abstractmethod
     def read(self, span: Span, layout: Layout) -> Iterator[Stretch | BadRecord]:
         """Yields the records in order, within the budget's bytes and rows for a block."""
+
+    def read_all(
+        self, spans: Sequence[Span], layout: Layout
+    ) -> Iterator[tuple[File, Stretch | BadRecord]]:
+        """Reads a chunk. A format of many small files overrides it, to join them in one stretch."""
+        return ((span.file, found) for span in spans for found in self.read(span, layout))

@@ -116,10 +116,10 @@ def files_of(source: Source) -> list[File]:
     if not literal or storage.stat(path):
         root = root.rpartition("/")[0]
     stats: dict[str, FileStat] = {}
-    for match in matches:
-        if literal or not any(map(_is_litter, match.removeprefix(root).split("/"))):
-            stat = storage.stat(match)
-            stats |= {s.path: s for s in ([stat] if stat else storage.walk(match, _is_litter))}
+    if not literal:
+        matches = [x for x in matches if not any(map(_is_litter, x.removeprefix(root).split("/")))]
+    for match, stat in zip(matches, storage.each(storage.stat, matches), strict=True):
+        stats |= {s.path: s for s in ([stat] if stat else storage.walk(match, _is_litter))}
     paths = sorted(stats.keys() - set(_bookkeeping(stats)))
     if not paths:
         folder, _, name = path.rpartition("/")
@@ -142,8 +142,8 @@ def _matches(path: str) -> list[str]:
 
 
 def _as_regex(pattern: str) -> str:
-    wildcards = {r"\*\*": ".*", r"\*": "[^/]*", r"\?": "[^/]"}
-    return re.sub(r"\\\*\\\*|\\\*|\\\?", lambda m: wildcards[m[0]], re.escape(pattern)) + "(/|$)"
+    wildcards = {r"\*\*/": "(.*/)?", r"\*\*": ".*", r"\*": "[^/]*", r"\?": "[^/]"}
+    return re.sub(r"\\\*\\\*/?|\\\*|\\\?", lambda m: wildcards[m[0]], re.escape(pattern)) + "(/|$)"
 
 
 def _bookkeeping(stats: dict[str, FileStat]) -> Iterator[str]:
@@ -180,6 +180,7 @@ def _describe(source: Source, format_: str, files: Sequence[File], stamp: str) -
         name=source.label,
         path=source.path,
         format=format_,
+        split=source.split,
         files=len(files),
         bytes=sum(file.size for file in files),
         fingerprint=hashlib.sha256(names.encode(errors="replace")).hexdigest(),

@@ -16,7 +16,7 @@ from preshuffle.budget import Budget
 from preshuffle.commit import Staging
 from preshuffle.errors import DataError
 from preshuffle.formats import frames
-from preshuffle.inputs.agreement import Described, check_features, unite_names
+from preshuffle.inputs.agreement import Described, check_features, check_table_flags, unite_names
 from preshuffle.inputs.base import BadRecord, File, Layout, Stretch
 from preshuffle.inputs.formats import INPUT_FORMATS
 from preshuffle.inputs.listing import Chunk
@@ -74,6 +74,7 @@ def settle(
         )
         for source, own in zip(sources, by_source, strict=True)
     ]
+    check_table_flags(described, options)
     warnings = [warning for source in described for warning in source.layout.warnings]
     warnings += check_features(described)
     layouts = unite_names(described)
@@ -96,15 +97,14 @@ def read_chunk(
     rejects = Rejects(options.max_bad_records, staging, chunk.key)
 
     def batches() -> Iterator[pa.RecordBatch]:
-        for span in chunk.spans:
-            for found in reader.read(span, layout):
-                split = source.split or found.split or "train"
-                for item in _sift(found, span.file, source.label, split, settled.inputs, options):
-                    if isinstance(item, BadRecord):
-                        rejects.add(item, split)
-                    else:
-                        counts[split] += len(item)
-                        yield item
+        for file, found in reader.read_all(chunk.spans, layout):
+            split = source.split or found.split or "train"
+            for item in _sift(found, file, source.label, split, settled.inputs, options):
+                if isinstance(item, BadRecord):
+                    rejects.add(item, split)
+                else:
+                    counts[split] += len(item)
+                    yield item
 
     with rejects:
         for number, examples in enumerate(_coalesce(batches(), budget)):

@@ -1,0 +1,74 @@
+"""Reads tables through the input formats alone, which is quicker than a build."""
+
+import dataclasses
+from typing import NamedTuple
+
+from preshuffle import Options
+from preshuffle.block import Block
+from preshuffle.budget import Budget
+from preshuffle.formats import frames
+from preshuffle.formats.example import features_of, values_of
+from preshuffle.inputs import reading
+from preshuffle.inputs.listing import list_inputs
+from preshuffle.manifest import Inputs
+
+ROOMY = Budget(workers=1)
+# A block of text is a few bytes, so every boundary between blocks and chunks gets its turn.
+CRAMPED = Budget(workers=3, block_bytes=128, block_rows=3)
+
+
+class Result(NamedTuple):
+    payloads: list[bytes]
+    inputs: Inputs
+
+    @property
+    def rows(self):
+        """Each example's features: a single value stands for itself, and None for no value."""
+        return [
+            {name: _plain(values_of(feature)) for name, feature in features_of(payload).items()}
+            for payload in self.payloads
+        ]
+
+    @property
+    def kinds(self):
+        return {name: info.kind for name, info in self.inputs.schema.items()}
+
+    @property
+    def warnings(self):
+        return "\n".join(self.inputs.warnings)
+
+    def column(self, name):
+        return [row[name] for row in self.rows]
+
+
+def _plain(values):
+    values = [x.decode(errors="replace") if isinstance(x, bytes) else x for x in values]
+    return values if len(values) > 1 else next(iter(values), None)
+
+
+def read_within(budget, input, **given):
+    options = Options(input=input, **given)
+    sources, whole = list_inputs(options, budget)
+    if budget is CRAMPED:
+        whole = [dataclasses.replace(chunk, spacing=chunk.nbytes // 2) for chunk in whole]
+    chunks = [part for chunk in whole for part in chunk.cut(options, budget)]
+    surveys = [reading.survey(chunk, options, budget) for chunk in chunks]
+    settled = reading.settle(sources, surveys, options, budget)
+    results = [x for chunk in chunks for x in reading.read_chunk(chunk, settled, options, budget)]
+    receipts = [x for x in results if isinstance(x, reading.Receipt)]
+    blocks = [frames.payloads(x.examples["record"]) for x in results if isinstance(x, Block)]
+    payloads = [payload for block in blocks for payload in block.to_pylist()]
+    return Result(payloads, reading.account(settled, receipts, options.max_bad_records))
+
+
+def read(input, **options):
+    """Reads in large blocks and in tiny ones, and insists on the same result."""
+    result = read_within(ROOMY, input, **options)
+    assert read_within(CRAMPED, input, **options) == result
+    return result
+
+
+def save(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
