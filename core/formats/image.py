@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import re
 import threading
 import warnings
 from typing import BinaryIO
@@ -9,13 +10,14 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from preshuffle.formats.image_header import Pixels, header_of
+from preshuffle.formats.image_header import JPEG, Pixels, header_of
 
 MAX_PIXELS = 175_000_000  # Just under the size at which Pillow itself refuses.
 
 # Not all that Pillow knows: it would run Ghostscript for some, and take any text for others.
 _FORMATS = "JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM", "AVIF", "JPEG2000"
 _PLAIN = {"L": Pixels.GRAY, "I;16": Pixels.GRAY_16, "RGB": Pixels.RGB, "RGBA": Pixels.RGBA}
+_JPEG_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")  # One that has a length, or the end.
 _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 _ORIENTATION = 0x0112
 _LARGE = 1 << 24  # Workers take turns to decode images of more pixels than this.
@@ -52,6 +54,8 @@ def prepare(data: bytes, size: tuple[int, int] | None, mode: str | None) -> byte
             raise Image.DecompressionBombError
         if image.format == "PNG":
             _open(io.BytesIO(data)).verify()  # Decoding alone skips checksums that libpng checks.
+        if data.startswith(JPEG) and not _reaches_its_end(data):
+            raise ValueError("it is truncated")
         if not _is_fit(image, data, size, mode):
             with _room_for(image):
                 return _convert(image, size, mode)
@@ -78,6 +82,14 @@ def prepare(data: bytes, size: tuple[int, int] | None, mode: str | None) -> byte
 def _open(file: BinaryIO) -> Image.Image:
     Image.init()
     return Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN])
+
+
+def _reaches_its_end(jpeg: bytes) -> bool:
+    """Pillow takes a broken download that is padded with zeros for whole. TensorFlow does not."""
+    at = 2
+    while (marker := _JPEG_MARKER.search(jpeg, at)) and marker[0] != b"\xff\xd9":
+        at = marker.end() + int.from_bytes(jpeg[marker.end() : marker.end() + 2])
+    return marker is not None
 
 
 def _room_for(image: Image.Image) -> contextlib.AbstractContextManager[object]:

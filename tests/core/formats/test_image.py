@@ -45,6 +45,15 @@ def test_the_rest_is_converted_without_loss(format, mode):
     assert np.array_equal(decoded(prepare(data, None, None)), opened(data).convert("RGB"))
 
 
+def test_what_follows_an_images_end_does_no_harm():
+    for data in (picture("JPEG", progressive=True) + b"\xff\xe1 a video", picture() + b"more"):
+        assert prepare(data, None, None) == data
+
+
+def test_a_png_with_a_damaged_end_is_mended():
+    assert np.array_equal(decoded(prepare(picture()[:-1], None, None)), opened(picture()))
+
+
 def test_an_animation_gives_its_first_frame():
     frames = [Image.new("RGB", (4, 3), colour) for colour in ("red", "blue")]
     data = saved(frames[0], "GIF", save_all=True, append_images=frames[1:])
@@ -88,6 +97,7 @@ BAD = {
     "does not decode.*truncated": picture("JPEG", size=(64, 64))[:-900],
     "does not decode.*(?i:truncated)": picture(size=(64, 64))[:-900],
     "does not decode.*checksum": picture()[:-13] + b"\0" + picture()[-12:],
+    "it is truncated": picture("JPEG", size=(64, 64))[:-900] + bytes(9000),
     "floats": picture("TIFF", "F"),
     "more than 175,000,000 pixels": png_claiming(14_000, 12_600),
     "175,000,000": png_claiming(100_000, 100_000),
