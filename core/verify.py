@@ -1,5 +1,6 @@
 """Reads every byte of a dataset, and holds it against the manifest and the guarantees."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -50,9 +51,9 @@ def _version(output: str) -> object:
 
 def _faults(stored: Stored) -> Iterator[str]:
     manifest = stored.manifest
-    damaged = {
-        file.name: fault for file in manifest.all_files() if (fault := _file_fault(stored, file))
-    }
+    files = manifest.all_files()
+    faults = storage_of(stored.folder).each(functools.partial(_file_fault, stored), files)
+    damaged = {file.name: fault for file, fault in zip(files, faults, strict=True) if fault}
     yield from damaged.values()
     for name in output_of(stored.options).strays(manifest, stored.folder):
         yield f"{name} is not in the manifest, but a glob would take it for a shard"

@@ -6,8 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
+from preshuffle.arrays import slices_within
 from preshuffle.errors import listing
 from preshuffle.formats import frames
 from preshuffle.formats.image_header import JPEG, PNG
@@ -107,8 +109,8 @@ class ImageInput(InputFormat):
         names = layout.schema["label"].names if "label" in layout.schema else ()
         labels = {name: number for number, name in enumerate(names)}
         held, size = list[_Encoded](), 0
-        for file in (span.file for span in spans if _is_image(span.file)):
-            found = self._encode(file, layout, labels)
+        for file, data in self._fetch([span.file for span in spans if _is_image(span.file)]):
+            found = self._encode(file, data, layout, labels)
             full = size >= self.budget.block_bytes // 2 or len(held) >= self.budget.block_rows
             if held and (full or isinstance(found, BadRecord) or found.split != held[0].split):
                 yield held[0].file, _stretch(held)
@@ -126,8 +128,19 @@ class ImageInput(InputFormat):
         """TensorFlow converts channels as it decodes, but tfds.data_source gives what is stored."""
         return self.options.format == "array-record"
 
+    def _fetch(self, files: list[File]) -> Iterator[tuple[File, bytes | None]]:
+        """Each file's content, unless it is too large. An object store sends several at once."""
+
+        def fetch(file: File) -> bytes | None:
+            fits = file.size <= self.options.max_record_size
+            return storage_of(file.path).read(file.path) if fits else None
+
+        sizes = np.array([file.size for file in files], np.int64)
+        for some in (files[part] for part in slices_within(sizes, self.budget.block_bytes // 2)):
+            yield from zip(some, storage_of(some[0].path).each(fetch, some), strict=True)
+
     def _encode(
-        self, file: File, layout: _ImageLayout, labels: dict[str, int]
+        self, file: File, data: bytes | None, layout: _ImageLayout, labels: dict[str, int]
     ) -> _Encoded | BadRecord:
         from preshuffle.formats.image import BadImage, prepare
 
@@ -140,12 +153,13 @@ class ImageInput(InputFormat):
                     "the image lies outside the folders that give the others their class or split",
                     f"Move it into one, or select the others with a glob such as '{pattern}'.",
                 )
-            if file.size > (limit := self.options.max_record_size):
+            if data is None:
+                limit = self.options.max_record_size
                 raise BadImage(
                     f"it has {file.size:,} bytes, over the limit of {limit:,}",
                     "If the image is real, raise --max-record-size.",
                 )
-            image = prepare(storage_of(file.path).read(file.path), self.options.resize, layout.mode)
+            image = prepare(data, self.options.resize, layout.mode)
         except BadImage as bad:
             # The file stays where it is, so the rejects need no copy of it.
             return BadRecord(file.path, bad.reason, bad.cure, b"", split)

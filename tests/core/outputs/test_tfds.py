@@ -119,7 +119,7 @@ def test_a_name_that_tfds_has_already_gets_a_warning_and_loads_by_version(built,
 def varied(i):
     features = {
         "id": i,
-        "text": f"caf\N{LATIN SMALL LETTER E WITH ACUTE} {i}",
+        "text": f"caf\xe9 {i}",
         "raw": b"\xff\0",
         "a/vector": [0.5, 1.0, 2.0],
         "tokens": list(range(i % 3 + 1)),
@@ -153,6 +153,7 @@ def test_features_fit_every_record(tmp_path, out, format):
     assert builder_of(out).info.features.to_proto() == F.FeaturesDict(expected).to_proto()
     first, *_, last = examples_of(out)
     assert (last["rare"], last["note"], last["tags"].tolist()) == (7, b"hi", [1, 2])
+    assert (last["raw"], last["text"].decode()) == (b"\xff\0", "caf\xe9 299")
     assert first["rare"] == (np.iinfo(np.int64).min if format == "tfds" else None)
     assert [np.shape(last[name]) for name in ("photo", "mask", "frames")] == [
         (7, 8, 3),
