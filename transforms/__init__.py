@@ -1,5 +1,15 @@
-"""The six Beam transforms of a build, in the order in which they are applied."""
+"""The Beam transforms of a build.
 
+`BuildDataset` is the whole build of a PCollection. Its steps can also be applied one by one:
+
+    ReadExamples (files) or CollectExamples (a PCollection)
+    | PartitionByClass | ShuffleExamples | PackBatches | OrderBatches | WriteDataset
+
+What passes between the steps is internal.
+"""
+
+from preshuffle.transforms.build_dataset import BuildDataset
+from preshuffle.transforms.collect_examples import CollectExamples
 from preshuffle.transforms.order_batches import OrderBatches
 from preshuffle.transforms.pack_batches import PackBatches
 from preshuffle.transforms.partition_by_class import PartitionByClass
@@ -8,6 +18,8 @@ from preshuffle.transforms.shuffle_examples import ShuffleExamples
 from preshuffle.transforms.write_dataset import WriteDataset
 
 __all__ = [
+    "BuildDataset",
+    "CollectExamples",
     "OrderBatches",
     "PackBatches",
     "PartitionByClass",

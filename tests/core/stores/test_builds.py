@@ -1,5 +1,8 @@
 """Builds from and into object stores."""
 
+import subprocess
+import sys
+
 import pytest
 
 from preshuffle import DataError, Options, UsageError
@@ -52,6 +55,18 @@ def test_the_files_are_those_of_a_local_build(built, local):
 def test_a_glob_in_a_store_is_built_onto_the_disk(source, local, out):
     build(join(source, "part-*"), out, **OPTIONS)
     assert shard_bytes(out) == shard_bytes(local / "out")
+
+
+def test_the_reader_reads_a_store_without_beam_or_tensorflow(built, local):
+    program = """if True:
+        import sys, preshuffle
+        for epoch in (0, 1):  # Front to back, then in jumps.
+            remote, local = (preshuffle.load(p).batches(epoch=epoch, start=3) for p in sys.argv[1:])
+            pairs = [(a.records, b.records) for a, b in zip(remote, local, strict=True)]
+            assert pairs and all(a == b for a, b in pairs)
+        assert not {"apache_beam", "tensorflow"} & sys.modules.keys()
+    """
+    subprocess.run([sys.executable, "-c", program, built, local / "out"], check=True)
 
 
 def test_an_output_in_use_is_refused(source, built):

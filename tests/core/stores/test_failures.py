@@ -91,9 +91,14 @@ def test_an_unknown_profile_is_named(server, monkeypatch):
 
 
 @either_store
-@pytest.mark.parametrize("trouble", [(503, b""), (200, b"who", 5)], ids=["busy", "cut off"])
-def test_passing_trouble_is_ridden_out(scheme, trouble, server):
-    server.answers = [trouble, (200, b"whole")]
+def test_a_busy_store_is_asked_again(scheme, server):
+    server.answers = [(503, b""), (200, b"whole")]
+    assert storage_of(f"{scheme}://").read(f"{scheme}://bucket/a") == b"whole"
+
+
+@pytest.mark.parametrize(("scheme", "rest"), [("s3", (200, b"whole")), ("gs", (206, b"le"))])
+def test_an_answer_that_is_cut_off_is_completed(scheme, rest, server):
+    server.answers = [(200, b"who", 5), rest]
     assert storage_of(f"{scheme}://").read(f"{scheme}://bucket/a") == b"whole"
 
 

@@ -1,0 +1,69 @@
+"""`preshuffle.build`: the command `preshuffle build` as a function."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from preshuffle.config import read_config
+from preshuffle.errors import UsageError, explain
+from preshuffle.manifest import Manifest
+from preshuffle.options import Options
+from preshuffle.pipelines.flags import Parser
+from preshuffle.pipelines.run import run_build, runner_of
+from preshuffle.stored import open_stored
+
+
+def build(
+    input: Any = None,
+    output: str | os.PathLike[str] | None = None,
+    *,
+    config: str | os.PathLike[str] | None = None,
+    beam_flags: Sequence[str] = (),
+    **options: Any,
+) -> Manifest:
+    """Builds a dataset from files, waits until it is whole, and returns its manifest.
+
+    It prints nothing. What the command would warn of is raised as a `UserWarning`.
+
+    Args:
+        input: A path, `"NAME=PATH"` or a source's dict, or a list of these.
+        output: The dataset's folder.
+        config: A YAML file of options, over which the arguments win.
+        beam_flags: Beam's own flags, such as `["--runner=FlinkRunner"]`.
+        **options: Any other field of `Options`, such as `batch_size=32`.
+
+    Raises:
+        UsageError: The options ask for something that cannot be done.
+        DataError: The input is missing or damaged.
+        PreshuffleError: The disk, the store or the runner failed.
+    """
+    given = {
+        k: v for k, v in {"input": input, "output": output, **options}.items() if v is not None
+    }
+    stored = read_config(os.fspath(config)) if config else {}
+    if given.keys() & {"weights", "temperature"}:  # Either one replaces the file's shares.
+        stored |= {"weights": None, "temperature": None}
+    settled = Options.from_mapping(stored | given)
+    if not settled.input or settled.output is None:
+        raise UsageError("A build needs an input and an output.\nGive both, or a config that does.")
+    try:
+        run_build(settled, _checked(beam_flags))
+        manifest = open_stored(settled.output).manifest
+    except OSError as error:
+        raise explain(error) from error
+    for warning in manifest.warnings:
+        warnings.warn(warning, stacklevel=2)
+    return manifest
+
+
+def _checked(beam_flags: Sequence[str]) -> list[str]:
+    if isinstance(beam_flags, str):
+        raise UsageError(f"beam_flags cannot be {beam_flags!r}.\nGive a list of flags.")
+    _, flags = Parser(prog="preshuffle build").parse(beam_flags, for_beam=True)
+    if (runner := runner_of(flags)) and not runner.waits():
+        raise UsageError(
+            "These beam_flags only hand the job over, so there would be no manifest to return.\n"
+            "Use the command `preshuffle build` for that."
+        )
+    return flags

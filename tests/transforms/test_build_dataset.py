@@ -1,0 +1,152 @@
+"""A PCollection as the input."""
+
+import random
+from collections import Counter
+
+import apache_beam as beam
+import pytest
+import tensorflow as tf
+
+import preshuffle
+from preshuffle import Options, UsageError
+from preshuffle.budget import Budget
+from preshuffle.transforms import BuildDataset
+from tests.graphs import finish, new_pipeline
+from tests.stores import contents
+from tests.support import (
+    TINY,
+    build,
+    example,
+    read_batches,
+    read_records,
+    shard_bytes,
+    values,
+    write_records,
+)
+
+ROWS = [{"id": i, "label": "abc"[i % 7 % 3]} for i in range(300)] + [{"id": 0, "label": "a"}] * 70
+PAYLOADS = [example(**row) for row in ROWS]
+PURE = {"class_by": "label", "batching": "pure", "batch_size": 8, "remainder": "keep"}
+
+
+def build_from(elements, output, functions=None, workers=1, budget=TINY, **options):
+    pipeline = new_pipeline(workers, budget=budget)
+    if isinstance(elements, dict):
+        source = {name: pipeline | name >> beam.Create(some) for name, some in elements.items()}
+    else:
+        source = pipeline | beam.Create(elements)
+    source | BuildDataset(Options(output=output, **options), **(functions or {}))
+    return finish(pipeline, output)
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    output = tmp_path_factory.mktemp("built")
+    return output, build_from(ROWS, output, **PURE)
+
+
+def test_every_element_is_written_once_and_identical_ones_are_separate(built):
+    output, manifest = built
+    assert Counter(read_records(output)) == Counter(PAYLOADS)
+    assert manifest["inputs"]["schema"] == {
+        "id": {"kind": "int64", "min_count": 1, "max_count": 1},
+        "label": {"kind": "bytes", "min_count": 1, "max_count": 1},
+    }
+    for batch in preshuffle.load(output).batches():
+        assert set(values(batch.records, "label")) == {batch.class_name}
+
+
+@pytest.mark.parametrize("form", [bytes, tf.train.Example.FromString], ids=["bytes", "Example"])
+def test_every_file_is_the_same_in_any_order_form_and_bundling(built, form, out):
+    elements = [form(payload) for payload in random.Random(0).sample(PAYLOADS, len(PAYLOADS))]
+    build_from(elements, out, workers=3, budget=Budget() if form is bytes else TINY, **PURE)
+    assert contents(str(out)) == contents(str(built[0]))
+
+
+def test_with_keys_the_shards_are_those_of_a_file_in_their_order(tmp_path, out):
+    options = {"class_by": "label", "batching": "stratified", "batch_size": 10, "epochs": 2}
+    options |= {"split": "train=0.7,test=0.3", "split_by": "id"}
+    build(write_records(tmp_path / "in", PAYLOADS[:300]), tmp_path / "file", **options)
+    build_from(ROWS[299::-1], out, {"order_by": lambda row: row["id"]}, **options)
+    assert shard_bytes(out) == shard_bytes(tmp_path / "file")
+
+
+def test_a_function_gives_the_class_and_numbers_take_turns_by_size(out, cli):
+    functions = {"class_by": lambda row: row["id"] % 12, "order_by": lambda row: -row["id"]}
+    build_from(ROWS[:24], out, functions, order="round-robin", no_shuffle=True)
+    assert values(read_records(out), "id") == [*range(12, 24), *range(12)]
+    assert cli("inspect", out).returncode == 0
+
+
+def test_a_dict_of_pcollections_is_several_sources(out):
+    sources = {"web": ROWS[:90], "books": ROWS[100:110]}
+    manifest = build_from(
+        sources, out, batching="stratified", batch_size=4, weights="web=3,books=1"
+    )
+    assert [source["name"] for source in manifest["inputs"]["sources"]] == ["web", "books"]
+    for batch in read_batches(out, 4):
+        assert sum(id_ >= 100 for id_ in values(batch, "id")) == 1
+
+
+def test_windows_are_joined_and_the_manifest_comes_out(out, tmp_path):
+    pipeline, note = new_pipeline(), tmp_path / "note"
+    (
+        pipeline
+        | beam.Create(ROWS[:30])
+        | beam.Map(lambda row: beam.window.TimestampedValue(beam.Row(**row), row["id"]))
+        | beam.WindowInto(beam.window.FixedWindows(7))
+        | BuildDataset(Options(output=out))
+        | beam.Map(lambda manifest: note.write_bytes(manifest.encode()))
+    )
+    finish(pipeline, out)
+    assert Counter(read_records(out)) == Counter(PAYLOADS[:30])
+    assert note.read_bytes() == (out / "manifest.json").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("elements", "options", "message"),
+    [
+        ([], {}, "The PCollection 'examples' is empty"),
+        (["text"], {}, "'text' is no tf.train.Example, bytes or dict"),
+        ([{"x": 1}, {"x": 1.5}], {}, "'x' is float in some elements and int64 in others"),
+        (ROWS[:3], {"class_by": "lable"}, "no feature 'lable'"),
+        ([bytes(2000)], {"max_record_size": 1024}, "raise max_record_size"),
+    ],
+)
+def test_bad_elements_fail_the_job_and_leave_no_manifest(elements, options, message, out):
+    with pytest.raises(preshuffle.DataError, match=message):
+        build_from(elements, out, **options)
+    assert not (out / "manifest.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "functions", "message"),
+    [
+        ({"output": None}, {}, "nowhere to write"),
+        ({"input": "files"}, {}, "input has no meaning"),
+        ({"max_bad_records": 1}, {}, "max_bad_records has no meaning"),
+        ({"no_shuffle": True}, {}, "Give order_by"),
+        ({}, {"class_by": "label"}, "must be a function"),
+        ({"class_by": "label"}, {"class_by": len}, "Give one of them"),
+    ],
+)
+def test_wrong_usage_is_refused_at_once(options, functions, message):
+    with pytest.raises(UsageError, match=message):
+        BuildDataset(Options(**{"output": "out"} | options), **functions)
+
+
+def test_a_stream_is_refused(out):
+    stream = new_pipeline() | beam.Create([b""])
+    stream.is_bounded = False
+    with pytest.raises(UsageError, match="unbounded"):
+        stream | BuildDataset(Options(output=out))
+
+
+def test_dicts_become_a_tfds_dataset(out):
+    import tensorflow_datasets as tfds
+
+    build_from(ROWS[:40], out, {"class_by": lambda row: row["id"] % 2}, format="tfds", name="rows")
+    found = tfds.builder_from_directory(out / "rows/1.0.0").as_dataset("train").as_numpy_iterator()
+    assert sorted((row["id"], row["label"].decode()) for row in found) == [
+        (row["id"], row["label"]) for row in ROWS[:40]
+    ]
