@@ -47,6 +47,8 @@ def print_batches(view: View, steps: int = 5, seats: int = 32) -> None:
 def make_up(classes: Ints, palette: Palette, limit: int = 3) -> str:
     """The commonest classes of a batch, in words."""
     found, counts = np.unique(classes, return_counts=True)
+    if len(classes) == len(found) > limit:
+        return f"{len(found):,} classes, one example each"
     commonest = np.argsort(-counts, kind="stable")[:limit]
     words = [f"{palette.name(int(found[at]))} ({counts[at]:,})" for at in commonest]
     return ", ".join(words) + (f" and {len(found) - limit:,} more" if len(found) > limit else "")

@@ -31,6 +31,8 @@ class Phase:
             return f"{size(self.done)} in {duration(spent)}, {rate}"
         if self.total is None or self.done > self.total:
             return f"{size(self.done)}, {rate}"
+        if self.done == self.total:
+            return f"{size(self.done)}, finishing"
         left = duration(spent * (self.total - self.done) / self.done)
         return f"{size(self.done)} of {size(self.total)}, {rate}, {left} left"
 

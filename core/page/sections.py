@@ -142,7 +142,7 @@ def build(view: View, output: str) -> Element:
     hidden = len(manifest.inputs.sources) - _CLASS_ROWS
     defaults = Options().stored()
     chosen = [
-        f"{flag(name)} {shorten(_spell(value), 200)}".removesuffix(" True")
+        f"{flag(name)} {shorten(_spell(name, value), 200)}".removesuffix(" True")
         for name, value in stored.options.stored().items()
         if value != defaults[name] or name == "seed"
     ]
@@ -177,10 +177,13 @@ def _first_batches(view: View, steps: int) -> Iterator[tuple[str, list[examples.
         yield make_up(numbers, palette) + cut, shown
 
 
-def _spell(value: object) -> str:
+def _spell(name: str, value: object) -> str:
+    """A value as its flag takes it."""
     if isinstance(value, dict):
         return ",".join(f"{key}={each}" for key, each in value.items())
-    return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
+    if not isinstance(value, tuple):
+        return str(value)
+    return "pattern:" * (name == "order") + ("x" if name == "resize" else ",").join(map(str, value))
 
 
 def _sampled(sample: int, whole: int) -> str:
