@@ -1,0 +1,56 @@
+"""The input and the datasets that the tests of faults share."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from preshuffle.verify import verify
+from tests.faults.process import Process
+from tests.support import build, shard_bytes
+
+# Plain files are read in place and gzip files are spilled. Gzip shards are joined from parts.
+OPTIONS = {"class_by": "label", "batch_size": 4, "shards": 2, "compression": "gzip", "workers": 2}
+FLAGS = [f"--{name}={value}" for name, value in OPTIONS.items()]
+
+# The first operation of each phase.
+READING = r"read in/b.*"
+SPILLING = r"write .*(/temp|/preshuffle-\w+)/.*"
+WRITING = r"write .*/parts/.*"
+JOINING = r"read .*/parts/.*"
+CONCLUDING = r"rename .*/dataset/_tables/classes.parquet"
+
+
+@dataclass(frozen=True)
+class Scene:
+    """A folder with the input `in`, and the datasets `old` and `new`."""
+
+    folder: Path
+
+    @property
+    def out(self):
+        return self.folder / "out"
+
+    def start(self, *more, output="out", **settings):
+        arguments = "build", "--input", "in", "--output", output, *FLAGS, *more
+        return Process(self.folder, *arguments, **settings)
+
+    def reset(self, *, old):
+        shutil.rmtree(self.out, ignore_errors=True)
+        if old:
+            shutil.copytree(self.folder / "old", self.out)
+
+    def rebuild(self, **more):
+        build(self.folder / "in", self.out, overwrite=True, **OPTIONS, **more)
+
+    def holds(self, name, output=None):
+        """Whether the output is that dataset, whole, with nothing beside it."""
+        output, model = output or self.out, self.folder / name
+        return (
+            verify(str(output)).faults == []
+            and shard_bytes(output) == shard_bytes(model)
+            and tree(output) == tree(model)
+        )
+
+
+def tree(folder):
+    return sorted(str(path.relative_to(folder)) for path in Path(folder).rglob("*"))

@@ -1,0 +1,99 @@
+"""Full disks, and folders that cannot be written to."""
+
+import re
+import resource
+import shutil
+
+import pytest
+
+from preshuffle.verify import verify
+from tests.faults.process import Process
+from tests.faults.scene import CONCLUDING, FLAGS, JOINING, SPILLING, WRITING, Scene, tree
+
+
+@pytest.mark.parametrize(
+    "operation", [SPILLING, WRITING, JOINING, CONCLUDING, r"rename .*/obsolete.json"]
+)
+def test_an_output_disk_that_fills_up(scene, disk, operation):
+    on_disk = Scene(shutil.copytree(scene.folder, disk.path / "scene"))
+    on_disk.reset(old=True)
+    arguments = "build", "--input", on_disk.folder / "in", "--output", on_disk.out, "--overwrite"
+    with Process(on_disk.folder, *arguments, *FLAGS, stop_at=operation) as process:
+        process.wait_until_stopped()
+        disk.fill()
+        assert process.finish() == 1
+        assert re.search(r"No space left on device: .*/out/.*\nFree some space", process.error())
+    assert on_disk.holds("old")
+
+
+def test_a_temporary_disk_that_fills_up(scene, disk):
+    scene.reset(old=True)
+    with scene.start("--overwrite", "--temp-dir", disk.path, stop_at=r"read in/.*") as process:
+        process.wait_until_stopped()
+        disk.fill()
+        assert process.finish() == 1
+        assert f"No space left on device: {disk.path}/" in process.error()
+    assert scene.holds("old")
+    assert tree(disk.path) == ["filler"]
+
+
+@pytest.mark.parametrize("small", ["--output", "--temp-dir"])
+def test_a_disk_that_is_too_small_is_refused_before_any_example_moves(scene, disk, small):
+    places = {"--output": scene.out, "--temp-dir": scene.folder / "temp"} | {small: disk.path / "x"}
+    flags = [item for pair in places.items() for item in pair] + ["--epochs", 30]
+    with scene.start(*flags) as process:
+        assert process.finish() == 1
+        error = process.error()
+        assert re.search(rf"needs [\d.]+ MiB .* disk of {disk.path}/x.*\nFree .*{small}", error)
+        assert "shuffle:" not in process.log("stderr")
+    assert set(tree(disk.path)) <= {"x"}
+    with Process(scene.folder, "plan", "--input", "in", *FLAGS, *flags) as process:
+        assert process.finish() == 0
+        assert re.search(rf"warning: The build needs .* {disk.path}/x", process.log("stderr"))
+
+
+def test_a_limit_on_the_size_of_files(scene):
+    scene.reset(old=True)
+    with scene.start("--overwrite", limits={resource.RLIMIT_FSIZE: 100_000}) as process:
+        assert process.finish() == 1
+        assert f"File too large: {scene.out}" in process.error()
+    assert scene.holds("old")
+
+
+@pytest.mark.parametrize("flag", ["--output", "--temp-dir"])
+def test_a_read_only_disk(scene, disk, flag):
+    disk.mount("remount,ro")
+    with scene.start(flag, disk.path / "x") as process:
+        assert process.finish() == 1
+        assert f"Read-only file system: {disk.path}/x" in process.error()
+    assert not scene.out.exists()
+
+
+@pytest.mark.parametrize("locked", [".", "_tables"])
+def test_a_folder_without_permission(scene, locked):
+    scene.reset(old=True)
+    (scene.out / locked).chmod(0o555)
+    with scene.start("--overwrite", unprivileged=True) as process:
+        assert process.finish() == 1
+        assert f"Permission denied: {scene.out}" in process.error()
+    (scene.out / locked).chmod(0o755)
+    if locked == ".":
+        assert scene.holds("old")
+    else:  # The commit had begun, so readers find the new dataset, and the next build publishes it.
+        assert verify(str(scene.out)).faults == []
+        scene.rebuild()
+        assert scene.holds("new")
+
+
+def test_a_read_only_input_and_dataset_can_be_read(scene, disk):
+    shutil.copytree(scene.folder, disk.path / "scene")
+    disk.mount("remount,ro")
+    there = disk.path / "scene"
+    for arguments in (
+        ["build", "--input", there / "in", "--output", "out", *FLAGS],
+        ["verify", there / "new"],
+        ["inspect", there / "new"],
+    ):
+        with Process(scene.folder, *arguments) as process:
+            assert process.finish() == 0
+    assert scene.holds("new")
