@@ -41,6 +41,17 @@ def stable_order(groups: Ints, size: int) -> Ints:
     return order
 
 
+def order_of_distinct(values: Ints) -> Ints:
+    """An argsort of distinct values. Where they leave few gaps, each is just put in its place."""
+    low = values.min()
+    span = int(values.max() - low) + 1
+    if span > 4 * len(values):
+        return np.argsort(values)
+    order = np.full(span, -1)
+    order[values - low] = np.arange(len(values))
+    return order if span == len(values) else order[order >= 0]
+
+
 def ranks_in_groups(groups: Ints, size: int) -> Ints:
     """For each item, how many earlier items are in its group."""
     counts = np.bincount(groups, minlength=size)
@@ -89,7 +100,9 @@ def binary(data: Bytes, offsets: Ints) -> pa.LargeBinaryArray:
 
 def unpack(values: pa.Array) -> tuple[Bytes, Ints]:
     """The inverse of `binary`, for any array of strings or bytes. The offsets start at 0."""
-    _, offsets, data = (values := values.cast(pa.large_binary())).buffers()
+    if values.type not in (pa.large_binary(), pa.large_string()):
+        values = values.cast(pa.large_binary())
+    _, offsets, data = values.buffers()
     bounds = np.frombuffer(offsets, np.int64)[values.offset :][: len(values) + 1]
     return np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]], bounds - bounds[0]
 

@@ -11,6 +11,9 @@ MIB = 1 << 20
 ROW_BYTES = 96
 """What the columns and temporaries of one example weigh, beside its record."""
 
+LARGE_RECORD = 16 << 10
+"""From this mean size on, a disk reads single records at nearly full speed."""
+
 _LIBRARIES = 256 * MIB
 _LEAST_FOR_A_WORKER = 64 * MIB
 
@@ -25,6 +28,7 @@ class Budget:
     range_bytes: int = 128 * MIB  # What one worker sorts at a time.
     bucket_rows: int = 1 << 20  # Class counts that one worker sums at a time.
     fan_out: int = 256  # With more ranges than this in an epoch, examples move in two hops.
+    mapped_bytes: int = 0  # Local records up to this much in all are shuffled where they lie.
 
     @classmethod
     def within(cls, memory_limit: int, workers: int | None) -> Self:
@@ -38,13 +42,14 @@ class Budget:
             )
         workers = min(workers or _cores(), room)
         each = (memory_limit - _LIBRARIES) // workers
-        block_bytes = min(each // 16, 32 * MIB)
+        block_bytes, range_bytes = min(each // 16, 32 * MIB), min(each // 4, 192 * MIB)
         return cls(
             workers=workers,
             block_bytes=block_bytes,
             block_rows=block_bytes // 256,
-            range_bytes=min(each // 4, 192 * MIB),
+            range_bytes=range_bytes,
             bucket_rows=min(each // 512, 1 << 20),
+            mapped_bytes=workers * (each - range_bytes - 2 * block_bytes),
         )
 
 

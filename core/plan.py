@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from preshuffle import kernel
 from preshuffle.advice import advise
 from preshuffle.arrays import Hashes, Ints
 from preshuffle.batching import BATCHINGS
 from preshuffle.batching.base import Batching
-from preshuffle.budget import MIB, ROW_BYTES, Budget
+from preshuffle.budget import LARGE_RECORD, MIB, ROW_BYTES, Budget
 from preshuffle.census import Census
 from preshuffle.epoch import Epoch
 from preshuffle.errors import DataError, UsageError, listing, suggestion
@@ -21,6 +22,7 @@ from preshuffle.order.rounding import ceil_div, mul_div
 from preshuffle.quota import class_cycle, class_weights, quotas
 
 SHARD_BYTES = 128 * MIB
+_MOST_MAPPED_FILES = 2048
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Plan:
     salts: Hashes  # Of each class, for the hashes of its examples.
     epochs: list[Epoch]  # Of all the splits.
     warnings: list[str]
+    mapped: bool  # Whether only pointers move, and records are gathered from mapped files.
 
 
 def make_plan(census: Census, inputs: Inputs, options: Options, budget: Budget) -> Plan:
@@ -61,7 +64,15 @@ def make_plan(census: Census, inputs: Inputs, options: Options, budget: Budget) 
                 )
             )
     warnings = [*inputs.warnings, *advise(options, census, epochs)]
-    return Plan(options, inputs, census, hash_texts(census.names), epochs, warnings)
+    mapped = _fits_mapped(census, inputs, budget)
+    return Plan(options, inputs, census, hash_texts(census.names), epochs, warnings, mapped)
+
+
+def _fits_mapped(census: Census, inputs: Inputs, budget: Budget) -> bool:
+    nbytes, small = census.bytes.sum(), census.bytes.sum() < LARGE_RECORD * census.sizes.sum()
+    files = sum(source.files for source in inputs.sources) + len(census.block_keys)
+    fits = nbytes <= budget.mapped_bytes and files <= _MOST_MAPPED_FILES
+    return bool(small and fits and kernel.compiled is not None)
 
 
 def _arrange(

@@ -3,6 +3,7 @@
 The rows that travel have a record (or a pointer to it), `position`, `class_index` and `origin`.
 """
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -10,14 +11,26 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from preshuffle.arrays import Ints, ints, members, slices_within, stable_order
-from preshuffle.block import POINTERS, Parcel, concat, lengths, with_columns
+from preshuffle.arrays import (
+    Ints,
+    ints,
+    members,
+    order_of_distinct,
+    slices_within,
+    stable_order,
+    unpack,
+)
+from preshuffle.block import POINTERS, Parcel, concat, with_columns
 from preshuffle.budget import ROW_BYTES, Budget
 from preshuffle.draw import Draw
 from preshuffle.epoch import Epoch
+from preshuffle.order.hashing import derive
+from preshuffle.pile import Pile
 from preshuffle.plan import Plan
 
-_SLICE_BYTES = 2 << 20  # Records are gathered for writing in pieces that stay in the cache.
+# Records are gathered in pieces that stay in the cache until they are written.
+_PARCEL_BYTES = 4 << 20
+_SLICE_BYTES = 2 << 20
 
 
 @dataclass(frozen=True)
@@ -46,22 +59,26 @@ def addressee(plan: Plan, key: int) -> tuple[Epoch, int]:
 
 def scatter(draw: Draw, budget: Budget) -> Iterator[Parcel | Detour]:
     epoch, examples = draw.epoch, draw.block.examples
-    direct = len(epoch.cuts) <= budget.fan_out
-    targets = _range_of(epoch, draw.positions) // (1 if direct else math.isqrt(len(epoch.cuts)) + 1)
+    width = 1 if len(epoch.cuts) <= budget.fan_out else math.isqrt(len(epoch.cuts)) + 1
+    targets = _range_of(epoch, draw.positions) // width
     inline = "record" in examples.column_names
-    load = examples.select([*(["record"] if inline else POINTERS), "origin"])
-    sizes = lengths(examples)[draw.rows] * inline
+    load = Pile([examples.select([*(["record"] if inline else POINTERS), "origin"])])
     order = stable_order(targets, len(epoch.cuts))
-    for some in (order[part] for part in slices_within(sizes[order], budget.block_bytes)):
+    sizes = load.lengths[draw.rows[order]] * inline
+    for some in (
+        order[part] for part in slices_within(sizes, min(budget.block_bytes, _PARCEL_BYTES))
+    ):
         rows = with_columns(
             load.take(draw.rows[some]),
             position=draw.positions[some],
             class_index=draw.classes[some].astype(np.int32),
         )
-        numbers, starts, counts = np.unique(targets[some], return_index=True, return_counts=True)
-        for number, start, count in zip(numbers.tolist(), starts, counts, strict=True):
-            parcel = Parcel(address(epoch, number), rows.slice(start, count))
-            yield parcel if direct else Detour(parcel)
+        # A group of ranges has as many keys as ranges, so that none gathers more than one's worth.
+        lane, going = derive(int(draw.positions[some[0]])) % width, targets[some]
+        edges = [0, *(np.flatnonzero(going[1:] != going[:-1]) + 1).tolist(), len(some)]
+        for start, stop in itertools.pairwise(edges):
+            parcel = Parcel(address(epoch, int(going[start]) * width + lane), rows[start:stop])
+            yield parcel if width == 1 else Detour(parcel)
 
 
 def forward(
@@ -74,7 +91,9 @@ def forward(
             yield Parcel(address(epoch, number), rows.take(some))
 
 
-def in_order(parcels: Iterable[pa.RecordBatch], budget: Budget) -> Iterator[pa.RecordBatch]:
+def in_order(
+    parcels: Iterable[pa.RecordBatch], budget: Budget, mapped: bool = False
+) -> Iterator[pa.RecordBatch]:
     """Yields the rows of a range in order, in small slices.
 
     Ranges are planned from the mean size of a record. One that turns out too heavy, because sizes
@@ -90,13 +109,14 @@ def in_order(parcels: Iterable[pa.RecordBatch], budget: Budget) -> Iterator[pa.R
         if load > 1.25 * budget.range_bytes:
             held.clear()
     if held:
-        yield from _sorted(held)
+        yield from _sorted(held, mapped)
         return
     everywhere = np.concatenate(positions)
     order = np.argsort(everywhere)
     for part in slices_within(np.concatenate(weights)[order], budget.range_bytes):
         low, high = everywhere[order[part.start]], everywhere[order[part.stop - 1]]
-        yield from _sorted([some for rows in parcels if len(some := _between(rows, low, high))])
+        held = [some for rows in parcels if len(some := _between(rows, low, high))]
+        yield from _sorted(held, mapped)
 
 
 def _between(rows: pa.RecordBatch, low: int, high: int) -> pa.RecordBatch:
@@ -104,19 +124,19 @@ def _between(rows: pa.RecordBatch, low: int, high: int) -> pa.RecordBatch:
     return rows.filter((low <= positions) & (positions <= high))
 
 
-def _sorted(held: list[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    rows = concat(held)
+def _sorted(held: list[pa.RecordBatch], mapped: bool) -> Iterator[pa.RecordBatch]:
+    pile = Pile(held, mapped=mapped)
     held.clear()
-    order = np.argsort(ints(rows["position"]))
-    for part in slices_within(lengths(rows)[order], _SLICE_BYTES):
-        yield rows.take(order[part])
+    order = order_of_distinct(ints(pile.rows["position"]))
+    for part in slices_within(pile.lengths[order], _SLICE_BYTES):
+        yield pile.take(order[part])
 
 
 def _weights(rows: pa.RecordBatch) -> Ints:
     """What each row takes in memory, where a pointer's record takes nothing."""
     if "record" not in rows.column_names:
         return np.full(len(rows), ROW_BYTES)
-    return np.where(np.asarray(rows["record"].is_valid()), lengths(rows), 0) + ROW_BYTES
+    return np.diff(unpack(rows["record"])[1]) + ROW_BYTES
 
 
 def _range_of(epoch: Epoch, positions: Ints) -> Ints:

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from preshuffle.budget import Budget
+from preshuffle.budget import LARGE_RECORD, Budget
 from preshuffle.epoch import Epoch
 from preshuffle.errors import PreshuffleError
 from preshuffle.plan import Plan
 from preshuffle.terminal import size
-from preshuffle.transforms.carrier import _LARGE_RECORD
 
 # What travels with each example to its range: its position, class and origin, and then either
 # its record's bounds or a pointer to it.
@@ -35,7 +34,7 @@ def space_for(plan: Plan, budget: Budget, waiting: int) -> Space:
     examples = sum(int(epoch.written.sum()) for epoch in plan.epochs)
     # Nothing tells how well the records compress, and a build that may fit must not be refused.
     output = dataset + (joined_bytes(plan) if plan.options.compression == "none" else 0)
-    if plan.census.bytes.sum() >= _LARGE_RECORD * plan.census.sizes.sum():
+    if plan.mapped or plan.census.bytes.sum() >= LARGE_RECORD * plan.census.sizes.sum():
         temp = waiting + _BESIDE_A_POINTER * examples
         return Space(dataset, output, temp, temp + output)
     moving = dataset + _BESIDE_A_RECORD * examples

@@ -1,10 +1,11 @@
 """How blocks get from one worker to another: the only difference between local and cluster runs."""
 
+import contextlib
 import os
-import struct
 import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 
@@ -19,11 +20,7 @@ from preshuffle.block import (
     with_columns,
     without,
 )
-
-_LENGTH = struct.Struct("<Q")
-_LARGE_RECORD = (
-    16 << 10
-)  # From this mean size on, a disk reads single records at nearly full speed.
+from preshuffle.budget import LARGE_RECORD
 
 
 class Carrier:
@@ -39,10 +36,11 @@ class Carrier:
 
     def send(self, exchange: str, parcel: Parcel) -> bytes | None:
         """What has to pass through Beam for this parcel, if anything."""
-        return bytes(_serialize(parcel.rows))
+        _write(sink := pa.BufferOutputStream(), parcel.rows)
+        return bytes(sink.getvalue())
 
     def receive(self, tickets: Iterable[bytes]) -> Iterator[pa.RecordBatch]:
-        return map(_deserialize, tickets)
+        return (rows for ticket in tickets for rows in pa.ipc.open_stream(ticket))
 
     def release(self, tickets: Iterable[bytes]) -> None:
         """Frees parcels that have been dealt with."""
@@ -62,13 +60,14 @@ class SpillCarrier(Carrier):
         examples = block.examples
         if "file" not in examples.column_names:
             path = self._parking(block)
-            _append(path, unpack(examples["record"])[0])
+            with _appending(path) as file:
+                file.write(unpack(examples["record"])[0])
             examples = with_columns(examples, **pointers(path, 0, lengths(examples)))
         return Block(block.key, without(examples, "record"))
 
     def fetch(self, block: Block) -> Block:
         examples = block.examples
-        if lengths(examples).mean() >= _LARGE_RECORD:
+        if lengths(examples).mean() >= LARGE_RECORD:
             return block  # Only pointers are shuffled; each record is read when its turn comes.
         loaded = with_columns(without(examples, *POINTERS), record=records_of(examples))
         if os.path.exists(self._parking(block)):
@@ -78,17 +77,15 @@ class SpillCarrier(Carrier):
     def send(self, exchange: str, parcel: Parcel) -> bytes | None:
         path = os.path.join(self.folder, f"{exchange}-{parcel.key}-{threading.get_ident()}.arrows")
         is_new = not os.path.exists(path)
-        data = _serialize(parcel.rows)
-        _append(path, _LENGTH.pack(len(data)), data)
+        with _appending(path) as file:
+            _write(file, parcel.rows)
         return os.fsencode(path) if is_new else None
 
     def receive(self, tickets: Iterable[bytes]) -> Iterator[pa.RecordBatch]:
         for path in tickets:
-            with open(path, "rb") as file:
-                while header := file.read(_LENGTH.size):
-                    data = pa.allocate_buffer(*_LENGTH.unpack(header))
-                    file.readinto(data)
-                    yield _deserialize(data)
+            with pa.OSFile(path) as file:
+                while file.tell() < file.size():
+                    yield from pa.ipc.open_stream(file)
 
     def release(self, tickets: Iterable[bytes]) -> None:
         for path in tickets:
@@ -98,22 +95,17 @@ class SpillCarrier(Carrier):
         return os.path.join(self.folder, f"block-{block.key}.tfrecord")
 
 
-def _append(path: str, *pieces: object) -> None:
+@contextlib.contextmanager
+def _appending(path: str) -> Iterator[BinaryIO]:
     # No file stays open, so a low limit on open files is no obstacle.
     try:
         with open(path, "ab") as file:
-            file.writelines(pieces)  # type: ignore[arg-type]
+            yield file
     except OSError as error:
         error.filename = os.path.dirname(path)
         raise
 
 
-def _serialize(rows: pa.RecordBatch) -> pa.Buffer:
-    sink = pa.BufferOutputStream()
+def _write(sink: Any, rows: pa.RecordBatch) -> None:
     with pa.ipc.new_stream(sink, rows.schema) as writer:
         writer.write_batch(rows)
-    return sink.getvalue()
-
-
-def _deserialize(data: bytes | pa.Buffer) -> pa.RecordBatch:
-    return pa.ipc.open_stream(data).read_next_batch()

@@ -16,7 +16,7 @@ class ShuffleExamples(Transform):
         site = site_of(flow.blocks.pipeline)
 
         def shuffle(numbered: Numbered) -> Iterator[Draw]:
-            block = site.carrier.fetch(numbered.block)
+            block = numbered.block if numbered.plan.mapped else site.carrier.fetch(numbered.block)
             yield from draw.shuffle(Numbered(block, numbered.plan), site.budget.block_rows)
             site.monitor.advance("shuffle", int(lengths(block.examples).sum()))
 

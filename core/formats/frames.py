@@ -101,5 +101,9 @@ def payloads(records: pa.Array) -> pa.LargeBinaryArray:
 def hashes(records: pa.Array, salts: Hashes) -> Hashes:
     """Hashes each record's length and stored checksum, together with a salt for its class."""
     data, offsets = unpack(records)
+    if kernel.compiled is not None:
+        found = np.broadcast_to(salts, len(records)).astype(np.uint64)
+        kernel.compiled.hash_frames(data, offsets, found)
+        return found
     words = np.ndarray((max(len(data) - 3, 0),), "<u4", data, strides=(1,))
     return keyed(salts, np.diff(offsets) << 32 | words[offsets[1:] - 4])

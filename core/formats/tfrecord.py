@@ -40,41 +40,63 @@ def sniff(file: BinaryIO) -> str:
     return "none" if frames.declared_length(head) is not None else compression_of(head)
 
 
+class Corrupt(NamedTuple):
+    """A payload that does not match its checksum. Its length is sound, so reading can go on."""
+
+    payload: bytes
+    place: str
+    reason: str = "the record is corrupt (the checksum of its data is wrong)"
+    cure: str = _RESTORE
+
+
 def read_records(
     file: BinaryIO, name: str, limits: Limits, start: Cursor = START, stop: int | None = None
 ) -> Iterator[tuple[Cursor, pa.LargeBinaryArray]]:
     """Yields blocks of framed records from `start` to the offset `stop`, each with its place."""
+    for at, found in salvage_records(file, name, limits, start, stop):
+        if isinstance(found, Corrupt):
+            raise DataError(f"{found.place}: {found.reason}.\n{found.cure}")
+        yield at, found
+
+
+def salvage_records(
+    file: BinaryIO, name: str, limits: Limits, start: Cursor = START, stop: int | None = None
+) -> Iterator[tuple[Cursor, pa.LargeBinaryArray | Corrupt]]:
+    """Like `read_records`, but goes on after a corrupt payload."""
     compressed = sniff(file) != "none"
     size = None if compressed else file.seek(0, 2) if stop is None else stop
     file.seek(start.offset)
     stream = Inflater(file) if compressed else cast(Readable, file)
     at, rest = start, np.empty(0, np.uint8)
 
-    def fail(problem: str, cure: str = _RESTORE) -> DataError:
+    def place() -> str:
         unit = " of the uncompressed data" if compressed else ""
-        return DataError(
-            f"{name}, record {at.record + 1:,} at offset {at.offset}{unit}: {problem}.\n{cure}"
-        )
+        return f"{name}, record {at.record + 1:,} at offset {at.offset}{unit}"
+
+    def fail(problem: str, cure: str = _RESTORE) -> DataError:
+        return DataError(f"{place()}: {problem}.\n{cure}")
 
     while True:
-        needed = FRAMING + (frames.declared_length(rest[:HEADER].tobytes()) or 0)
         # A compressed file's first buffer is small, because most such files are.
-        wanted = max(
-            needed, min(limits.block_bytes, 1 << 20 if compressed and at == start else 1 << 62)
-        )
+        usual = 1 << 20 if compressed and at == start else limits.block_bytes
+        wanted = max(_frame_size(rest), min(limits.block_bytes, usual))
         data, damage = _fill(
             stream, rest, wanted if size is None else min(wanted, size - at.offset)
         )
-        grew, fault = len(data) > len(rest), Fault.NONE
-        while not fault:
+        grew = len(data) > len(rest)
+        while True:
             offsets, fault = frames.scan(
                 data, max_count=limits.block_rows, max_length=limits.max_length
             )
-            if len(offsets) == 1:
+            if count := len(offsets) - 1:
+                used = int(offsets[-1])
+                yield at, binary(data[:used], offsets)
+            elif fault == Fault.BAD_PAYLOAD:
+                count, used = 1, _frame_size(data)
+                yield at, Corrupt(data[HEADER : used - 4].tobytes(), place())
+            else:
                 break
-            used = int(offsets[-1])
-            yield at, binary(data[:used], offsets)
-            at, data = Cursor(at.record + len(offsets) - 1, at.offset + used), data[used:]
+            at, data = Cursor(at.record + count, at.offset + used), data[used:]
         rest = data
         if at == START and (fault == Fault.BAD_HEADER or (not grew and 0 < len(rest) < HEADER)):
             raise DataError(
@@ -82,20 +104,24 @@ def read_records(
                 "Move it out of the input, or select the data with a glob such as 'DIR/*.tfrecord'."
             )
         if fault == Fault.TOO_LARGE:
-            length = frames.declared_length(rest[:HEADER].tobytes())
+            length = _frame_size(rest) - FRAMING
             raise fail(
                 f"it declares {length:,} bytes, over the limit of {limits.max_length:,}",
                 "If the record is real, raise --max-record-size.",
             )
         if fault:
-            part = "length" if fault == Fault.BAD_HEADER else "data"
-            raise fail(f"the record is corrupt (the checksum of its {part} is wrong)")
+            raise fail("the record is corrupt (the checksum of its length is wrong)")
         if damage:
             raise fail(damage)
         if not grew:
             if len(rest):
                 raise fail("the record is cut off")
             return
+
+
+def _frame_size(data: Bytes) -> int:
+    """The size of the frame that `data` starts with, or the least size if that is not known."""
+    return FRAMING + (frames.declared_length(data[:HEADER].tobytes()) or 0)
 
 
 def _fill(stream: Readable, rest: Bytes, size: int) -> tuple[Bytes, str | None]:

@@ -92,7 +92,26 @@ static PyObject *frame(PyObject *self, PyObject *args) {
     Py_RETURN_NONE;
 }
 
+static PyObject *hash_frames(PyObject *self, PyObject *args) {
+    Py_buffer data, offsets, salts;
+    if (!PyArg_ParseTuple(args, "y*y*w*", &data, &offsets, &salts)) return NULL;
+    const uint8_t *base = data.buf;
+    const int64_t *bounds = offsets.buf;
+    uint64_t *hashes = salts.buf;
+    Py_BEGIN_ALLOW_THREADS
+    for (Py_ssize_t i = 0; i < salts.len / 8; i++) {
+        uint64_t size = bounds[i + 1] - bounds[i];
+        hashes[i] = keyed(hashes[i], size << 32 | load32(base + bounds[i + 1] - 4));
+    }
+    Py_END_ALLOW_THREADS
+    PyBuffer_Release(&data);
+    PyBuffer_Release(&offsets);
+    PyBuffer_Release(&salts);
+    Py_RETURN_NONE;
+}
+
 PyMethodDef frames_methods[] = {
+    {"hash_frames", hash_frames, METH_VARARGS, "hash_frames(data, offsets, salts), in place"},
     {"crc32c", crc32c, METH_VARARGS, "crc32c(data, crc) -> crc"},
     {"scan", scan, METH_VARARGS, "scan(data, ends, limit) -> (count, fault)"},
     {"frame", frame, METH_VARARGS, "frame(data, offsets, out)"},

@@ -12,6 +12,14 @@
 /* A TFRecord frame: length (8), its checksum (4), payload, its checksum (4). */
 enum { HEADER = 12, FRAMING = 16 };
 
+/* `keyed` of order/hashing.py. */
+static inline uint64_t keyed(uint64_t key, uint64_t value) {
+    uint64_t x = key + (value + 1) * 0x9E3779B97F4A7C15ull;
+    x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9ull;
+    x = (x ^ (x >> 27)) * 0x94D049BB133111EBull;
+    return x ^ (x >> 31);
+}
+
 typedef struct { const uint8_t *at, *end; } Bytes;
 
 /* Moves past a length-delimited field with a one-byte tag, or returns 0 and stays. */

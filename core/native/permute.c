@@ -3,13 +3,6 @@
 
 enum { SMALL = 32, ROUNDS = 12, LANES = 64 };
 
-static inline uint64_t keyed(uint64_t key, uint64_t value) {
-    uint64_t x = key + (value + 1) * 0x9E3779B97F4A7C15ull;
-    x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9ull;
-    x = (x ^ (x >> 27)) * 0x94D049BB133111EBull;
-    return x ^ (x >> 31);
-}
-
 static uint64_t follow_swaps(uint64_t x, uint64_t size, uint64_t key) {
     for (uint64_t i = 1; i < size; i++) {
         uint64_t j = ((keyed(key, i) >> 32) * (i + 1)) >> 32;
@@ -18,8 +11,15 @@ static uint64_t follow_swaps(uint64_t x, uint64_t size, uint64_t key) {
     return x;
 }
 
+/* AVX-512 multiplies eight lanes at once. The loader picks the version that the processor runs. */
+#if defined(__x86_64__) && defined(__GLIBC__) && __GNUC__ >= 12
+#define WIDE __attribute__((target_clones("arch=x86-64-v4", "default")))
+#else
+#define WIDE
+#endif
+
 /* Walks many indices in step, because the rounds of a single one wait for each other. */
-static void walk(uint64_t *x[], uint64_t size[], uint64_t key[], int lanes) {
+WIDE static void walk(uint64_t *x[], uint64_t size[], uint64_t key[], int lanes) {
     uint64_t high[LANES], low[LANES], high_mask[LANES], low_mask[LANES], low_bits[LANES];
     while (lanes) {
         for (int i = 0; i < lanes; i++) {

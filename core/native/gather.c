@@ -1,0 +1,59 @@
+/* Copies records that lie scattered in memory, for pile.py. */
+#include "kernel.h"
+
+#include <setjmp.h>
+#include <signal.h>
+
+/* Each record is a cache miss or several, so the ones to come are asked for early. */
+enum { AHEAD = 8, LINE = 64, LINES = 6 };
+
+static void copy(const uintptr_t *from, const int64_t *bounds, Py_ssize_t count, uint8_t *to) {
+    for (Py_ssize_t i = 0; i < count; i++) {
+        if (i + AHEAD < count) {
+            int64_t length = bounds[i + AHEAD + 1] - bounds[i + AHEAD];
+            for (int64_t at = 0; at < length + LINE && at < LINES * LINE; at += LINE)
+                __builtin_prefetch((const void *)(from[i + AHEAD] + at));
+        }
+        memcpy(to + bounds[i], (const void *)from[i], bounds[i + 1] - bounds[i]);
+    }
+}
+
+/* Reading a mapped file that someone has cut short raises SIGBUS, which must not end the process.
+ * The handler is in place only while some thread copies; the GIL guards the count. */
+static _Thread_local sigjmp_buf *volatile escape;
+static struct sigaction previous;
+static int copying;
+
+static void on_bus_error(int number) {
+    if (escape) siglongjmp(*escape, 1);
+    sigaction(SIGBUS, &previous, NULL);
+    raise(number);
+}
+
+static int copy_guarded(const uintptr_t *from, const int64_t *bounds, Py_ssize_t count, void *to) {
+    sigjmp_buf here;
+    if (sigsetjmp(here, 1)) return escape = NULL, 0;
+    escape = &here;
+    copy(from, bounds, count, to);
+    return escape = NULL, 1;
+}
+
+static PyObject *gather(PyObject *self, PyObject *args) {
+    Py_buffer addresses, offsets, out;
+    int whole;
+    if (!PyArg_ParseTuple(args, "y*y*w*", &addresses, &offsets, &out)) return NULL;
+    if (!copying++) sigaction(SIGBUS, &(struct sigaction){.sa_handler = on_bus_error}, &previous);
+    Py_BEGIN_ALLOW_THREADS
+    whole = copy_guarded(addresses.buf, offsets.buf, addresses.len / 8, out.buf);
+    Py_END_ALLOW_THREADS
+    if (!--copying) sigaction(SIGBUS, &previous, NULL);
+    PyBuffer_Release(&addresses);
+    PyBuffer_Release(&offsets);
+    PyBuffer_Release(&out);
+    return PyBool_FromLong(whole);
+}
+
+PyMethodDef gather_methods[] = {
+    {"gather", gather, METH_VARARGS, "gather(addresses, offsets, out) -> whether all was there"},
+    {NULL},
+};

@@ -1,0 +1,76 @@
+"""Takes rows from several batches as if they were one, without first joining their records."""
+
+import os
+import threading
+import weakref
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from preshuffle import kernel
+from preshuffle.arrays import Bytes, Ints, allocate, binary, bounds_of, ints, unpack
+from preshuffle.block import POINTERS, changed, concat, lengths, with_columns, without
+
+# Workers share the mapping of a file, since each one would count as memory.
+_MAPPINGS: "weakref.WeakValueDictionary[tuple[int, ...], Bytes]" = weakref.WeakValueDictionary()
+_MAPPING = threading.Lock()
+
+
+class Pile:
+    """`rows` has all the columns but perhaps the records, and `lengths` each record's size.
+
+    If `mapped`, the rows are pointers, and their records are taken from files mapped into memory.
+    """
+
+    def __init__(self, batches: Sequence[pa.RecordBatch], *, mapped: bool = False) -> None:
+        self.lengths = np.concatenate([lengths(batch) for batch in batches])
+        self._memory: dict[str | int, Bytes] = {}  # Keeps the addresses valid.
+        self._addresses: Ints | None = None
+        inline = all(map(_holds_its_records, batches))
+        if kernel.compiled is not None and (inline or mapped):
+            locate = self._in_memory if inline else self._in_files
+            self._addresses = np.concatenate([locate(batch) for batch in batches])
+            batches = [without(batch, "record", *POINTERS) for batch in batches]
+        self.rows = concat(list(batches))
+
+    def take(self, indices: Ints) -> pa.RecordBatch:
+        rows = self.rows.take(indices)
+        if kernel.compiled is None or self._addresses is None:
+            return rows
+        offsets = bounds_of(self.lengths[indices])
+        data = allocate(int(offsets[-1]))
+        if not kernel.compiled.gather(self._addresses[indices], offsets, data):
+            raise changed(os.path.commonpath(map(str, self._memory)))
+        return with_columns(rows, record=binary(data, offsets))
+
+    def _in_memory(self, batch: pa.RecordBatch) -> Ints:
+        data, offsets = unpack(batch["record"])
+        self._memory[len(self._memory)] = data
+        return offsets[:-1] + data.ctypes.data
+
+    def _in_files(self, batch: pa.RecordBatch) -> Ints:
+        paths, files = batch["file"].dictionary.to_pylist(), ints(batch["file"].indices)
+        self._memory |= {path: _map(path) for path in paths if path not in self._memory}
+        starts = np.array([self._memory[path].ctypes.data for path in paths])
+        sizes = np.array([len(self._memory[path]) for path in paths])
+        offsets = ints(batch["offset"])
+        if (beyond := offsets + ints(batch["length"]) > sizes[files]).any():
+            raise changed(paths[files[beyond.argmax()]])
+        return np.asarray(starts[files] + offsets)
+
+
+def _map(path: str) -> Bytes:
+    try:
+        with _MAPPING, pa.memory_map(os.fsencode(path)) as file:
+            stat = os.fstat(file.fileno())
+            key = stat.st_dev, stat.st_ino, stat.st_size
+            if (mapping := _MAPPINGS.get(key)) is None:
+                mapping = _MAPPINGS[key] = np.frombuffer(file.read_buffer(), np.uint8)
+            return mapping
+    except FileNotFoundError:
+        raise changed(path) from None
+
+
+def _holds_its_records(batch: pa.RecordBatch) -> bool:
+    return "record" in batch.column_names and not batch["record"].null_count
