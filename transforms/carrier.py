@@ -61,7 +61,7 @@ class SpillCarrier(Carrier):
         if "file" not in examples.column_names:
             path = self._parking(block)
             with _appending(path) as file:
-                file.write(unpack(examples["record"])[0])
+                file.write(unpack(examples["record"])[0].data)
             examples = with_columns(examples, **pointers(path, 0, lengths(examples)))
         return Block(block.key, without(examples, "record"))
 

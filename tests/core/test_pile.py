@@ -1,0 +1,43 @@
+import os
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from preshuffle import DataError, kernel
+from preshuffle.block import pointers, records_of, with_columns
+from preshuffle.pile import Pile
+
+RECORDS = [bytes([i]) * (40 * i) for i in range(200)]
+ORDER = np.random.default_rng(0).integers(200, size=300)
+
+
+@pytest.fixture
+def path(tmp_path):
+    (tmp_path / "data").write_bytes(b"".join(RECORDS))
+    return tmp_path / "data"
+
+
+def pointing_to(path):
+    return pa.record_batch(pointers(str(path), 0, np.array([len(record) for record in RECORDS])))
+
+
+@pytest.mark.parametrize("kind", ["inline", "pointers", "mapped", "both"])
+def test_rows_come_as_from_one_batch(path, either_path, kind):
+    inline = pa.record_batch({"record": pa.array(RECORDS, pa.large_binary())})
+    first = inline if kind in ("inline", "both") else pointing_to(path)
+    rest = inline if kind == "inline" else pointing_to(path)
+    first, rest = (with_columns(rows, id=np.arange(200)) for rows in (first, rest))
+    pile = Pile([first[:70], rest[70:71], rest[71:]], mapped=kind == "mapped")
+    assert records_of(pile.take(ORDER)).to_pylist() == [RECORDS[i] for i in ORDER]
+    assert pile.take(ORDER)["id"].to_pylist() == ORDER.tolist()
+
+
+@pytest.mark.skipif(kernel.compiled is None, reason="only the kernel maps files")
+def test_a_file_that_is_cut_short_is_an_error_and_no_crash(path):
+    pile = Pile([pointing_to(path)], mapped=True)
+    os.truncate(path, 100)
+    with pytest.raises(DataError, match="changed or vanished"):
+        pile.take(ORDER)
+    with pytest.raises(DataError, match="changed or vanished"):
+        Pile([pointing_to(path)], mapped=True)

@@ -1,0 +1,120 @@
+"""Runs each command of docs/recipes.md and each example config, and checks what it promises."""
+
+import itertools
+import re
+import shlex
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+import preshuffle
+from tests.support import example, read_batches, read_records, values, write_classes, write_records
+
+ROOT = Path(__file__).parents[1]
+RECIPES = {
+    section.partition("\n")[0]: found[1].replace("\\\n", "")
+    for section in re.split(r"\n#+ ", (ROOT / "docs/recipes.md").read_text())
+    if (found := re.search(r"```sh\n(.*?)```", section, re.DOTALL))
+}
+
+
+@pytest.fixture(scope="module")
+def inputs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("recipes")
+    write_classes(folder / "data/all.tfrecord", {"cat": 320, "dog": 60, "eel": 20})
+    for name, count in {"web": 200, "books": 100, "heldout": 30}.items():
+        write_classes(folder / name / "all.tfrecord", {name: count})
+    write_records(folder / "faces/all.tfrecord", (example(person=i // 6, id=i) for i in range(360)))
+    return folder
+
+
+@pytest.fixture
+def follow(inputs, tmp_path, monkeypatch, cli):
+    for folder in (*inputs.iterdir(), ROOT / "templates"):
+        (tmp_path / folder.name).symlink_to(folder)
+    monkeypatch.chdir(tmp_path)
+
+    def run(command):
+        for arguments in (shlex.split(command)[1:], ["verify", "out"]):
+            result = cli(*arguments)
+            assert result.returncode == 0, result.stderr
+
+    return run
+
+
+def column(name="label", pattern="train-*"):
+    return values(read_records("out", pattern), name)
+
+
+def mixes(size, name="label", pattern="train-*"):
+    """The distinct make-ups of the batches: the counts of their classes, largest first."""
+    counts = (Counter(values(batch, name)) for batch in read_batches("out", size, pattern))
+    return {tuple(sorted(count.values(), reverse=True)) for count in counts}
+
+
+def moves_whole_batches():
+    first, second = (
+        [tuple(batch.records) for batch in preshuffle.load("out").batches(epoch=epoch)]
+        for epoch in (0, 1)
+    )
+    return column("id")[:400] == list(range(400)) and first != second and {*first} == {*second}
+
+
+def gaps(label):
+    at = [place for place, found in enumerate(column()) if found == label]
+    return {b - a for a, b in itertools.pairwise(at)}
+
+
+def mixture_holds():
+    return mixes(64) == {(48, 16)} and column(pattern="test-*") == ["heldout"] * 30
+
+
+def people_stay_apart():
+    train, test = set(column("person")), set(column("person", "test-*"))
+    return len(train) + len(test) == len(train | test) == 60
+
+
+PROMISES = {
+    "Shuffle one dataset": lambda: sorted(column("id")) == list(range(400)) != column("id"),
+    "Shuffle two concatenated datasets": lambda: {len(mix) for mix in mixes(32)} == {2},
+    "Shuffle then batch, or batch then shuffle": moves_whole_batches,
+    "The same order each epoch, or a new one": lambda: (
+        len({frozenset(batch) for batch in read_batches("out", 32)}) == 3 * 13
+    ),
+    "Batches of one class": lambda: mixes(16) == {(16,)},
+    "Each class's share in every batch": lambda: mixes(20) == {(16, 3, 1)},
+    "Batches for a triplet or contrastive loss": lambda: mixes(32, "person") == {(4,) * 8},
+    "3 to 1 in every batch": lambda: mixes(32) == {(24, 8)},
+    "Balance skewed classes": lambda: (
+        mixes(60) == {(20, 20, 20)} and len(set(column("id"))) == 80 + 60 + 20
+    ),
+    "Soften the skew, for a fixed number of steps": lambda: mixes(1000) == {(594, 257, 149)},
+    "Alternate between datasets": lambda: column() == ["web", "books"] * 100 + ["web"] * 100,
+    "Two batches of one dataset, then one of another": lambda: (
+        column() == (["web"] * 20 + ["books"] * 10) * 10
+    ),
+    "Spread a rare class evenly": lambda: gaps("eel") == {20},
+    "Hold out a test set with the same class shares": lambda: (
+        mixes(80, pattern="test-*") == {(64, 12, 4)}
+    ),
+    "Keep each person in one split": people_stay_apart,
+    "Keep the options in a file": mixture_holds,
+}
+CONFIGS = {
+    "mixture": mixture_holds,
+    "metric-learning": lambda: mixes(32, "person") == {(4,) * 8} and people_stay_apart(),
+    "class-weights": lambda: column() == (["cat"] * 32 + ["dog"] * 16) * 6,
+}
+
+
+@pytest.mark.parametrize("title", RECIPES)
+def test_recipe(follow, title):
+    follow(RECIPES[title])
+    assert PROMISES[title]()
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("templates/configs/*")), ids=lambda p: p.stem)
+def test_example_config(follow, path):
+    follow(re.search(r"preshuffle build .*", path.read_text())[0])
+    assert CONFIGS[path.stem]()
