@@ -25,7 +25,7 @@ class Budget:
     workers: int = 64
     block_bytes: int = 32 * MIB  # Records in one element.
     block_rows: int = 1 << 17
-    range_bytes: int = 128 * MIB  # What one worker sorts at a time.
+    range_bytes: int = 192 * MIB  # What one worker sorts at a time: a usual shard, with its rows.
     bucket_rows: int = 1 << 20  # Class counts that one worker sums at a time.
     fan_out: int = 256  # With more ranges than this in an epoch, examples move in two hops.
     mapped_bytes: int = 0  # Local records up to this much in all are shuffled where they lie.

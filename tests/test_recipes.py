@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 
-import preshuffle
 from tests.support import example, read_batches, read_records, values, write_classes, write_records
 
 ROOT = Path(__file__).parents[1]
@@ -54,11 +53,8 @@ def mixes(size, name="label", pattern="train-*"):
 
 
 def moves_whole_batches():
-    first, second = (
-        [tuple(batch.records) for batch in preshuffle.load("out").batches(epoch=epoch)]
-        for epoch in (0, 1)
-    )
-    return column("id")[:400] == list(range(400)) and first != second and {*first} == {*second}
+    batches = [values(batch, "id") for batch in read_batches("out", 20)]
+    return sorted(batches) == [list(range(i, i + 20)) for i in range(0, 400, 20)] != batches
 
 
 def gaps(label):

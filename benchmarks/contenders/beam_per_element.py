@@ -38,12 +38,12 @@ def unpack_in_random_order(group: tuple[int, Iterable[list[bytes]]]) -> Iterator
         yield from batch
 
 
-def main(source: Path, output: Path, batch_size: int) -> None:
+def main(source: Path, output: Path, batch_size: int, flags: list[str]) -> None:
     # On two cores, worker processes measured no faster for small records and far slower for large
     # ones, since every element then travels over gRPC.
-    options = PipelineOptions([], direct_running_mode="in_memory")
+    options = PipelineOptions(flags, direct_running_mode="in_memory")
     output.mkdir()
-    with beam.Pipeline(FnApiRunner(), options) as pipeline:
+    with beam.Pipeline(None if flags else FnApiRunner(), options) as pipeline:
         (
             pipeline
             | beam.io.ReadFromTFRecord(str(source / "*.tfrecord"))
@@ -60,4 +60,4 @@ if __name__ == "__main__":
     # Beam pickles the functions of `__main__` with their globals, and the parser cannot be pickled.
     from benchmarks.contenders import beam_per_element
 
-    beam_per_element.main(Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]))
+    beam_per_element.main(Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]), sys.argv[4:])

@@ -2,11 +2,11 @@
 #include "kernel.h"
 
 extern PyMethodDef decode_methods[], encode_methods[], find_methods[], frames_methods[],
-    gather_methods[], permute_methods[], survey_methods[];
+    gather_methods[], permute_methods[], survey_methods[], text_methods[];
 
 static PyMethodDef *tables[] = {
     decode_methods, encode_methods, find_methods, frames_methods,
-    gather_methods, permute_methods, survey_methods,
+    gather_methods, permute_methods, survey_methods, text_methods,
 };
 
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_kernel"};

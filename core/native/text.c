@@ -1,0 +1,6 @@
+/* Text tables. */
+#include "kernel.h"
+
+PyMethodDef text_methods[] = {
+    {NULL},
+};
