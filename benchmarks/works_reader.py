@@ -65,7 +65,11 @@ def trial(data: Built, contender: str, way: str, variant: str) -> Trial:
 def import_tensorflow(data: Built) -> Trial:
     command = [sys.executable, "-c", "import tensorflow"]
     return Trial(
-        contender="import-tensorflow", variant="only imports", data=data, command=command, check=None
+        contender="import-tensorflow",
+        variant="only imports",
+        data=data,
+        command=command,
+        check=None,
     )
 
 

@@ -63,7 +63,9 @@ def grouped(task: Task) -> Any:
     )
 
 
-WAYS = {way.__name__: way for way in (records, features, as_tf_dataset, bare_records, bare, grouped)}
+WAYS = {
+    way.__name__: way for way in (records, features, as_tf_dataset, bare_records, bare, grouped)
+}
 WAYS |= {
     "records_reshuffled": lambda task: records(task, reshuffle=True),
     "as_tf_dataset_reshuffled": lambda task: as_tf_dataset(task, reshuffle=True),

@@ -11,7 +11,6 @@ from preshuffle.reader.parser import UNPARSED, Parser
 from preshuffle.reader.reading import Reading
 from preshuffle.reader.schedule import Schedule
 from preshuffle.reader.snapshot import Snapshot
-from preshuffle.reader.threads import map_reads
 
 Leftover = Literal["drop", "repeat"]
 
@@ -20,14 +19,15 @@ def load(
     path: str | os.PathLike[str],
     split: str = "train",
     *,
-    schema: Mapping[str, Feature] | None = None,
+    schema: Mapping[str, Feature] | Literal["scan"] | None = None,
 ) -> "Dataset":
     """Opens a split of the dataset that a build wrote to `path`.
 
     Args:
         path: The build's `--output`.
         split: The name of the split.
-        schema: The features to parse, and their shapes. By default, those in the manifest.
+        schema: The features to parse, and their shapes. By default, those in the manifest,
+            which for TFRecord input are a sample's; "scan" then reads all the data to find them.
 
     Raises:
         DataError: There is no dataset, or it is damaged, or its format is too new.
@@ -107,7 +107,8 @@ class Dataset:
         Raises:
             DataError: A shard is missing or damaged. No damaged record is ever yielded.
         """
-        return self._reading(epoch, start, rank, world_size, reshuffle, leftover, epochs).batches()
+        reading = self._reading(epoch, start, rank, world_size, reshuffle, leftover, epochs)
+        return reading.batches(self._parser)
 
     def as_tf_dataset(
         self,
@@ -132,7 +133,7 @@ class Dataset:
         reading = self._reading(epoch, start, rank, world_size, reshuffle, leftover, epochs)
         from preshuffle.reader.for_tensorflow import tf_dataset
 
-        return tf_dataset(reading, label, parse)
+        return tf_dataset(reading, self._parser, label, parse)
 
     def as_torch(
         self,
@@ -156,7 +157,7 @@ class Dataset:
         reading = self._reading(epoch, start, rank, world_size, reshuffle, leftover, epochs)
         from preshuffle.reader.for_torch import TorchBatches
 
-        return TorchBatches(reading, label, parse)
+        return TorchBatches(reading, self._parser, label, parse)
 
     def _reading(self, *arguments: Any) -> Reading:
         schedule = Schedule([epoch.steps for epoch in self._epochs], *arguments)
@@ -165,9 +166,9 @@ class Dataset:
         wanted = {(schedule.epoch + i) % stored for i in range(min(schedule.epochs, stored))}
         shards = [shard for i in sorted(wanted - self._checked) for shard in self._epochs[i].shards]
         with self._snapshot.unchanged():
-            map_reads(self._snapshot.root, self._snapshot.check_size, shards)
+            self._snapshot.storage.each(self._snapshot.check_size, shards)
         self._checked |= wanted
-        return Reading(self._snapshot, self._split, schedule, self._parser)
+        return Reading(self._snapshot, self._split, schedule)
 
     def _check_parsing(self, label: str | None, parse: bool) -> None:
         schema = self._parser.schema
@@ -184,17 +185,24 @@ class Dataset:
             )
 
 
-def _parser(snapshot: Snapshot, schema: Mapping[str, Feature] | None) -> Parser:
+def _parser(snapshot: Snapshot, schema: Mapping[str, Feature] | str | None) -> Parser:
     inputs = snapshot.stored.manifest.inputs
-    if schema is None:
-        sampled = "" if inputs.schema_is_whole else "The schema comes from a sample. "
-        cure = f"{sampled}Name the features to parse with load(..., schema={{name: Feature(...)}})."
-        return Parser(features_in(inputs.schema), cure, complete=True)
-    if not isinstance(schema, Mapping) or not all(
+    if isinstance(schema, Mapping) and all(
         isinstance(name, str) and isinstance(feature, Feature) for name, feature in schema.items()
     ):
+        return Parser(schema, "Correct the schema that was given to load.", complete=False)
+    if schema not in (None, "scan"):
         raise UsageError(
             f"schema cannot be {schema!r}.\n"
-            "Give a dict such as {'label': preshuffle.Feature('int64')}."
+            "Give 'scan', or a dict such as {'label': preshuffle.Feature('int64')}."
         )
-    return Parser(schema, "Correct the schema that was given to load.", complete=False)
+    choose = "name the features to parse with load(..., schema={name: Feature(...)})."
+    # Only a feature with values of several kinds can contradict a whole schema.
+    found, cure = inputs.schema, f"It has values of several kinds, so {choose}"
+    if not inputs.schema_is_whole and schema == "scan":
+        from preshuffle.reader.scan import scan
+
+        found = scan(snapshot)
+    elif not inputs.schema_is_whole:
+        cure = f"The schema comes from a sample. Pass schema='scan' to load, or {choose}"
+    return Parser(features_in(found), cure, complete=True)

@@ -3,6 +3,7 @@
 import math
 import numbers
 from dataclasses import dataclass
+from typing import Any
 
 from preshuffle.errors import UsageError, listing
 from preshuffle.schema import FeatureInfo, Schema
@@ -63,6 +64,13 @@ def counts_allowed(feature: Feature) -> tuple[int, int]:
         return 0, 1 << 62
     count = math.prod(size or 0 for size in feature.shape)
     return count if feature.default is None else 0, count
+
+
+def labelled(features: dict[str, Any], label: str | None) -> Any:
+    """The features as they are, or (the others, the label)."""
+    if label is None:
+        return features
+    return {name: value for name, value in features.items() if name != label}, features[label]
 
 
 def features_in(schema: Schema) -> dict[str, Feature]:

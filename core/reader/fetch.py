@@ -1,37 +1,50 @@
 """Reads the records of given batches from each kind of shard."""
 
-import contextlib
 import itertools
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from preshuffle import kernel
 from preshuffle.arrays import Bytes, Ints, bounds_of
 from preshuffle.formats import frames
+from preshuffle.formats.array_record import ArrayRecordFile
 from preshuffle.formats.compression import DamagedStream, Inflater
 from preshuffle.manifest import Shard
 from preshuffle.options import Options
 from preshuffle.reader.locations import Locations
-from preshuffle.reader.reorder import GZIP_WINDOW
+from preshuffle.reader.reorder import GZIP_WINDOW, OPEN_ARRAY_RECORDS
 from preshuffle.reader.snapshot import Snapshot
-from preshuffle.reader.threads import map_reads
-from preshuffle.storage import storage_of
+
+_LONGEST_PREAD = 1 << 30  # One system call may return less than a longer one asks for.
 
 
 class Fetcher(ABC):
+    _most_open = 64
+
     def __init__(self, snapshot: Snapshot, shards: Sequence[Shard]) -> None:
         self._snapshot, self._shards = snapshot, shards
-        self._storage = storage_of(snapshot.root)
-        self._files = contextlib.ExitStack()
+        self._storage = snapshot.storage
+        self._files: dict[int, Any] = {}  # By shard, the one last used at the end.
 
     @abstractmethod
     def fetch(self, batches: Locations) -> list[bytes]:
         """The batches' records, end to end, with their checksums checked."""
 
     def close(self) -> None:
-        self._files.close()
+        while self._files:
+            self._files.popitem()[1].close()
+
+    def _file(self, shard: int, opener: Callable[[str], Any]) -> Any:
+        if (file := self._files.pop(shard, None)) is None:
+            if len(self._files) == self._most_open:
+                self._files.pop(next(iter(self._files))).close()
+            file = self._snapshot.use(self._shards[shard], opener)
+        self._files[shard] = file
+        return file
 
     def _unframe(self, pieces: list[bytes], batches: Locations, lengths: Ints) -> list[bytes]:
         """Cuts up TFRecord frames, which must fill batches of these lengths exactly."""
@@ -55,19 +68,46 @@ class Fetcher(ABC):
 class _Plain(Fetcher):
     """Reads exactly the batches' bytes, and neighbours with one request."""
 
+    _summed, _crc = (-1, 0), 0
+
     def fetch(self, batches: Locations) -> list[bytes]:
         runs = _runs(batches, "offset", "length")
-        pieces = map_reads(self._snapshot.root, self._read, runs)
-        return self._unframe(pieces, batches, batches["length"])
+        pieces = self._storage.each(self._read, runs)
+        records = self._unframe(pieces, batches, batches["length"])
+        for (shard, offset, _), piece in zip(runs, pieces, strict=True):
+            self._sum(shard, offset, piece)
+        return records
+
+    def _sum(self, shard: int, offset: int, piece: bytes) -> None:
+        """Checks a shard that is read from end to end: sound records may be the wrong ones."""
+        if offset == 0:
+            self._summed, self._crc = (shard, 0), 0
+        if self._summed == (shard, offset):
+            file, self._crc = self._shards[shard], frames.crc32c(piece, self._crc)
+            self._summed = shard, offset + len(piece)
+            if self._summed[1] == file.size and f"{self._crc:08x}" != file.crc32c:
+                raise self._snapshot.damaged(file, "it does not match its checksum")
 
     def _read(self, run: tuple[int, int, int]) -> bytes:
         shard, offset, size = run
-        return self._snapshot.use(self._shards[shard], lambda p: self._range(p, offset, size))
+        if self._storage.local and size < _LONGEST_PREAD:
+            return os.pread(self._file(shard, self._storage.open).fileno(), size, offset)
+        return self._snapshot.use(
+            self._shards[shard], lambda path: self._storage.read_range(path, offset, size)
+        )
 
-    def _range(self, path: str, offset: int, size: int) -> bytes:
-        with self._storage.open(path) as file:
-            file.seek(offset)
-            return file.read(size)
+
+class _ArrayRecords(Fetcher):
+    _most_open = OPEN_ARRAY_RECORDS
+
+    def fetch(self, batches: Locations) -> list[bytes]:
+        records: list[bytes] = []
+        for shard, first, count in _runs(batches, "first", "examples"):
+            file = self._file(shard, ArrayRecordFile)
+            if len(file) != self._shards[shard].examples:
+                raise self._snapshot.damaged(self._shards[shard], f"it has {len(file):,} records")
+            records += file.payloads(first, first + count)
+        return records
 
 
 class _Gzip(Fetcher):
@@ -89,8 +129,7 @@ class _Gzip(Fetcher):
         """Without a size, all that is left."""
         if shard != self._shard or offset < self._base:
             self.close()
-            file = self._snapshot.use(self._shards[shard], self._storage.open)
-            self._stream = Inflater(self._files.enter_context(file))
+            self._stream = Inflater(self._file(shard, self._storage.open))
             self._shard, self._base, self._window = shard, 0, bytearray()
         while True:
             passed = min(offset - offset % GZIP_WINDOW - self._base, len(self._window))
@@ -111,6 +150,8 @@ class _Gzip(Fetcher):
 
 
 def fetcher_for(options: Options) -> type[Fetcher]:
+    if options.format == "array-record":
+        return _ArrayRecords
     return _Gzip if options.compression == "gzip" else _Plain
 
 

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from preshuffle.errors import UsageError
+from preshuffle.reader.features import labelled
+from preshuffle.reader.parser import Parser
 from preshuffle.reader.reading import Reading
 
 try:
@@ -17,15 +19,16 @@ except ModuleNotFoundError as error:
 class TorchBatches(torch.utils.data.IterableDataset):
     """A DataLoader asks its workers in turn, so they take the steps in turn."""
 
-    def __init__(self, reading: Reading, label: str | None, parse: bool) -> None:
-        self._reading, self._label, self._parse = reading, label, parse
+    def __init__(self, reading: Reading, parser: Parser, label: str | None, parse: bool) -> None:
+        self._reading, self._parser, self._label, self._parse = reading, parser, label, parse
 
     def __len__(self) -> int:
         return len(self._reading.schedule)
 
     def __iter__(self) -> Iterator[Any]:
         worker = torch.utils.data.get_worker_info()
-        for batch in self._reading.batches(*((worker.id, worker.num_workers) if worker else ())):
+        share = (worker.id, worker.num_workers) if worker else (0, 1)
+        for batch in self._reading.batches(self._parser, *share):
             if not self._parse:
                 yield batch.records
                 continue
@@ -33,4 +36,4 @@ class TorchBatches(torch.utils.data.IterableDataset):
                 name: array if array.dtype == object else torch.from_numpy(array)
                 for name, array in batch.features.items()
             }
-            yield features if self._label is None else (features, features.pop(self._label))
+            yield labelled(features, self._label)

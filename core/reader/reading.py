@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +14,6 @@ from preshuffle.reader.parser import Parser
 from preshuffle.reader.route import Route
 from preshuffle.reader.schedule import Schedule, Stint
 from preshuffle.reader.snapshot import Snapshot
-from preshuffle.reader.threads import one_ahead
-from preshuffle.storage import storage_of
 
 # A local block should fit the processor's cache; a remote one should be worth its requests.
 LOCAL_BLOCK_BYTES, REMOTE_BLOCK_BYTES = 2 << 20, 16 << 20
@@ -38,8 +37,8 @@ class Block(NamedTuple):
 class Reading:
     """Holds no open file, so it can be sent to another process, and be read many times."""
 
-    def __init__(self, snapshot: Snapshot, split: str, schedule: Schedule, parser: Parser) -> None:
-        self.schedule, self.parser = schedule, parser
+    def __init__(self, snapshot: Snapshot, split: str, schedule: Schedule) -> None:
+        self.schedule = schedule
         self._snapshot, self._split = snapshot, split
         self._options = snapshot.stored.options.for_split(split)
 
@@ -52,22 +51,23 @@ class Reading:
         )
         return size if all(epoch.written == epoch.steps * size for epoch in epochs) else None
 
-    def batches(self, worker: int = 0, workers: int = 1) -> Iterator[Batch]:
+    def batches(self, parser: Parser, worker: int = 0, workers: int = 1) -> Iterator[Batch]:
         pure = self._options.batching == "pure"
         names = self._snapshot.class_names if pure else None
-        for block in self.blocks(worker, workers):
+        for block in _one_ahead(self.blocks(worker, workers)):
             bounds, classes = block.bounds.tolist(), block.classes.tolist()
             for i, step in enumerate(block.steps.tolist()):
                 name = None if names is None else names[classes[i]].as_py()
                 records = block.records[bounds[i] : bounds[i + 1]]
-                yield Batch(block.epoch, step, name, records, self.parser)
+                yield Batch(block.epoch, step, name, records, parser)
 
-    def blocks(self, worker: int = 0, workers: int = 1) -> Iterator[Block]:
-        local = storage_of(self._snapshot.root).local
-        size = LOCAL_BLOCK_BYTES if local else REMOTE_BLOCK_BYTES
-        stints = self.schedule.stints(worker, workers)
-        blocks = (block for stint in stints for block in self._read(stint, size))
-        return blocks if local else one_ahead(blocks)
+    def blocks(self, worker: int = 0, workers: int = 1, skip: int = 0) -> Iterator[Block]:
+        """One worker's batches, after the first `skip` of them."""
+        size = LOCAL_BLOCK_BYTES if self._snapshot.storage.local else REMOTE_BLOCK_BYTES
+        for epoch, steps in self.schedule.stints(worker, workers):
+            if skip < len(steps):
+                yield from self._read(Stint(epoch, steps[skip:]), size)
+            skip = max(skip - len(steps), 0)
 
     def _read(self, stint: Stint, size: int) -> Iterator[Block]:
         route = Route(self._snapshot, self._split, stint.epoch, reshuffle=self.schedule.reshuffle)
@@ -81,3 +81,15 @@ class Reading:
                         records = fetcher.fetch(some)
                     bounds = bounds_of(some["examples"])
                     yield Block(stint.epoch, steps[part], some["classes"], bounds, records)
+
+
+def _one_ahead(blocks: Iterator[Block]) -> Iterator[Block]:
+    """Reads each block in a thread, while the one before it is in use."""
+    pool = ThreadPoolExecutor(1, "preshuffle-reader")
+    try:
+        coming = pool.submit(next, blocks, None)
+        while block := coming.result():
+            coming = pool.submit(next, blocks, None)
+            yield block
+    finally:
+        pool.shutdown(wait=False)

@@ -9,7 +9,6 @@ from preshuffle.order.hashing import derive
 from preshuffle.reader.locations import Locations, locate
 from preshuffle.reader.reorder import Reordering
 from preshuffle.reader.snapshot import Snapshot
-from preshuffle.reader.threads import map_reads
 
 
 class Route:
@@ -38,9 +37,7 @@ class Route:
             yield np.arange(own.start, own.stop, own.step), batches
 
     def _section(self, number: int) -> Locations:
-        batches = np.concatenate(
-            map_reads(self._snapshot.root, self._shard, self._sections[number])
-        )
+        batches = np.concatenate(self._snapshot.storage.each(self._shard, self._sections[number]))
         return self._reordering.shuffle(batches, number) if self._reordering else batches
 
     def _shard(self, number: int) -> Locations:

@@ -18,13 +18,13 @@ class Stint(NamedTuple):
 @dataclass(frozen=True)
 class Schedule:
     lengths: Sequence[int]  # The steps in each stored epoch.
-    epoch: int
-    start: int
-    rank: int
-    world_size: int
-    reshuffle: bool
-    leftover: str
-    epochs: int
+    epoch: int = 0
+    start: int = 0
+    rank: int = 0
+    world_size: int = 1
+    reshuffle: bool = True
+    leftover: str = "drop"
+    epochs: int = 1
 
     def __post_init__(self) -> None:
         self._take_whole("epoch", 0)

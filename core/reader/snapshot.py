@@ -29,7 +29,8 @@ class Snapshot:
 
     def __init__(self, output: str) -> None:
         self.stored = open_stored(output)
-        self.root = storage_of(output).absolute(output)
+        self.storage = storage_of(output)
+        self.root = self.storage.absolute(output)
         self._stamp: str | None = None
 
     @cached_property
@@ -62,14 +63,14 @@ class Snapshot:
     def read(self, file: FileInfo) -> bytes:
         """All of a small file, checked against its checksum."""
         with self.unchanged():
-            data = self.use(file, storage_of(self.root).read)
+            data = self.use(file, self.storage.read)
             if f"{crc32c(data):08x}" != file.crc32c:
                 raise self.damaged(file, "it does not match its checksum")
         return data
 
     def check_size(self, file: FileInfo) -> None:
         def size_of(path: str) -> int:
-            if (found := storage_of(path).stat(path)) is None:
+            if (found := self.storage.stat(path)) is None:
                 raise FileNotFoundError(path)
             return found.size
 
@@ -81,7 +82,7 @@ class Snapshot:
 
     def _refresh(self) -> bool:
         """Whether the manifest had to be read again. Raises if it is another dataset's now."""
-        found = storage_of(self.root).stat(self.stored.path(layout.MANIFEST))
+        found = self.storage.stat(self.stored.path(layout.MANIFEST))
         if found and found.stamp == self._stamp:
             return False
         current = open_stored(self.root)
