@@ -1,8 +1,10 @@
 """`preshuffle.build`: the command `preshuffle build` as a function."""
 
+import contextlib
+import logging
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from preshuffle.config import read_config
@@ -10,7 +12,6 @@ from preshuffle.errors import UsageError, explain
 from preshuffle.manifest import Manifest
 from preshuffle.options import Options
 from preshuffle.pipelines.flags import Parser
-from preshuffle.pipelines.run import run_build, runner_of
 from preshuffle.stored import open_stored
 
 
@@ -48,7 +49,10 @@ def build(
     if not settled.input or settled.output is None:
         raise UsageError("A build needs an input and an output.\nGive both, or a config that does.")
     try:
-        run_build(settled, _checked(beam_flags))
+        with _logging_left_alone():
+            from preshuffle.pipelines.run import run_build
+
+            run_build(settled, _checked(beam_flags))
         manifest = open_stored(settled.output).manifest
     except OSError as error:
         raise explain(error) from error
@@ -57,7 +61,19 @@ def build(
     return manifest
 
 
+@contextlib.contextmanager
+def _logging_left_alone() -> Iterator[None]:
+    """Beam configures a root logger that has no handler yet, from its import on."""
+    logging.root.addHandler(handler := logging.NullHandler())
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(handler)
+
+
 def _checked(beam_flags: Sequence[str]) -> list[str]:
+    from preshuffle.pipelines.run import runner_of
+
     if isinstance(beam_flags, str):
         raise UsageError(f"beam_flags cannot be {beam_flags!r}.\nGive a list of flags.")
     _, flags = Parser(prog="preshuffle build").parse(beam_flags, for_beam=True)

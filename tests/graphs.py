@@ -4,15 +4,15 @@ import json
 from pathlib import Path
 
 import apache_beam as beam
-from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
+from preshuffle.pipelines.settings import Settings
 from preshuffle.transforms.site import Site, set_site
 from preshuffle.verify import verify
 
 
 def new_pipeline(workers=1, repeat=0, **site):
-    settings = PipelineOptions([], direct_num_workers=workers, direct_runner_bundle_repeat=repeat)
+    settings = Settings([], direct_num_workers=workers, direct_runner_bundle_repeat=repeat)
     pipeline = beam.Pipeline(FnApiRunner(), settings)
     set_site(pipeline, Site(**site))
     return pipeline

@@ -1,5 +1,8 @@
 """`preshuffle.build`."""
 
+import subprocess
+import sys
+
 import pytest
 
 import preshuffle
@@ -22,11 +25,17 @@ def test_it_writes_what_the_command_writes_and_returns_the_manifest(source, out,
     assert manifest.encode() == (out / "manifest.json").read_bytes()
 
 
-def test_it_prints_nothing_and_warns(source, out, capfd):
+def test_it_prints_nothing_and_leaves_logging_alone(source, out):
+    program = "import logging, sys, preshuffle; preshuffle.build(*sys.argv[1:]); "
+    program += "print(logging.root.handlers)"
+    done = subprocess.run([sys.executable, "-c", program, source, out], capture_output=True)
+    assert (done.stdout, done.stderr) == (b"[]\n", b"")
+
+
+def test_it_warns_as_python_does(source, out):
     with pytest.warns(UserWarning, match="shards") as caught:
         preshuffle.build([f"all={source}"], out, batch_size=16, shards=5)
     assert caught[0].filename == __file__
-    assert capfd.readouterr() == ("", "")
 
 
 @pytest.mark.parametrize(

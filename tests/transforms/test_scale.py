@@ -3,14 +3,13 @@
 The bounds are those of docs/scale.md.
 """
 
-import math
 from dataclasses import replace
 
 import apache_beam as beam
 import pytest
 
 from preshuffle import Options
-from preshuffle.budget import ROW_BYTES, Budget
+from preshuffle.budget import Budget
 from preshuffle.pipelines.build import add_build
 from preshuffle.transforms import BuildDataset
 from tests.graphs import finish, new_pipeline
@@ -29,7 +28,6 @@ BUDGET = Budget(
 )
 EXAMPLES = 24_000
 BLOCKS = 60  # At most.
-RANGES = math.ceil(EXAMPLES * (256 + ROW_BYTES) / BUDGET.range_bytes)
 
 FILES = {"one class is 99%": lambda i: int(i % 100 == 0), "500 classes": lambda i: i % 500}
 ELEMENTS = {"distinct elements": lambda i: i, "99% identical": lambda i: 0 if i % 100 else i}
@@ -66,18 +64,18 @@ def test_no_element_is_much_larger_than_a_block(sizes):
     assert not over(sizes.elements, 2 * BUDGET.block_bytes)
 
 
-def test_no_key_holds_more_than_a_range_but_on_the_way_to_its_range(sizes):
+def test_no_key_holds_more_than_a_range_or_two_on_the_way_there(sizes):
     passing = {step: size for step, size in sizes.groups.items() if "/Forward/" in step}
     held = {step: size for step, size in sizes.groups.items() if step not in passing}
     assert not over(held, 1.25 * BUDGET.range_bytes)
-    assert not over(passing, 1.25 * (math.isqrt(RANGES) + 1) * BUDGET.range_bytes)
+    assert not over(passing, 2 * BUDGET.range_bytes)
 
 
 def test_no_side_input_grows_with_the_examples(sizes):
     samples = {step: size for step, size in sizes.side_inputs.items() if "WriteDataset" in step}
     others = {step: size for step, size in sizes.side_inputs.items() if step not in samples}
     assert not over(samples, 8192 * 44 + BLOCKS * KIB)
-    assert not over(others, 500 * 100 + BLOCKS * 256)
+    assert not over(others, 500 * 100 + BLOCKS * KIB)
 
 
 OPTIONS = {

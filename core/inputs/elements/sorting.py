@@ -87,22 +87,23 @@ class Collector:
 
 def sample(rows: pa.RecordBatch, budget: Budget) -> list[list[bytes]]:
     """Picks rows by their hash, each with a chance in proportion to its weight."""
-    data, offsets = unpack(rows["order"])
-    luck = data[offsets[1:, None] + np.arange(-4, 0)].view("<u4")[:, 0] / 2**32
-    picked = luck * budget.range_bytes / 2 < _weights(rows) * _SAMPLES_IN_A_BUCKET
+    picked = _luck(rows) * budget.range_bytes / 4 < _weights(rows) * _SAMPLES_IN_A_BUCKET
     return [rows["order"].filter(picked).to_pylist()] if picked.any() else []
 
 
 def choose_cuts(samples: Iterable[list[bytes]]) -> Cuts:
-    """Where each bucket but the first starts. A bucket weighs half a range, give or take."""
+    """Where each bucket but the first starts. A bucket weighs about a quarter of a range."""
     found = sorted({order for some in samples for order in some})
     return np.array(found[_SAMPLES_IN_A_BUCKET::_SAMPLES_IN_A_BUCKET], object)
 
 
 def to_groups(rows: pa.RecordBatch, cuts: Cuts) -> Iterator[Parcel]:
     """The first of two hops, which keep parcels large and few when there are many buckets."""
-    for group, some in members(_bucket_of(rows, cuts) // (math.isqrt(len(cuts)) + 1)):
-        yield Parcel(group, rows.take(some))
+    width = math.isqrt(len(cuts)) + 1
+    for group, some in members(_bucket_of(rows, cuts) // width):
+        # A group has as many keys as buckets, so that none gathers much more than one's worth.
+        going = rows.take(some)
+        yield Parcel(group * width + int(_luck(going[:1])[0] * width), going)
 
 
 def to_buckets(parcels: Iterable[pa.RecordBatch], cuts: Cuts, budget: Budget) -> Iterator[Parcel]:
@@ -143,6 +144,13 @@ def _gathered(parcels: Iterable[pa.RecordBatch], limit: int) -> Iterator[list[pa
             held, load = [], 0
     if held:
         yield held
+
+
+def _luck(rows: pa.RecordBatch) -> npt.NDArray[np.float64]:
+    """For each row a number in [0, 1), from the hash that ends its `order`."""
+    data, offsets = unpack(rows["order"])
+    words = data[offsets[1:, None] + np.arange(-4, 0)].view("<u4")[:, 0]
+    return np.asarray(words / (1 << 32), np.float64)
 
 
 def _bucket_of(rows: pa.RecordBatch, cuts: Cuts) -> Ints:

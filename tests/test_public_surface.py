@@ -1,0 +1,96 @@
+"""Pins every public name, signature and flag. Whatever is listed is supported for ever.
+
+After adding one on purpose: `python -m tests.test_public_surface > tests/public_surface.txt`.
+"""
+
+import dataclasses
+import importlib
+import inspect
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import msgspec
+
+import preshuffle
+import preshuffle.transforms
+from preshuffle.pipelines.cli import COMMANDS
+
+HERE = Path(__file__).parent
+_PROTOCOLS = ("__iter__", "__len__")
+
+
+def signature(function):
+    found = inspect.signature(function)
+    bare = [p.replace(annotation=p.empty) for p in found.parameters.values() if p.name != "self"]
+    return str(inspect.Signature(bare))
+
+
+def keys(kind, path):
+    """The path of every key that JSON of this type can have."""
+    if isinstance(kind, msgspec.inspect.StructType):
+        for field in kind.fields:
+            yield f"{path}.{field.name}"
+            yield from keys(field.type, f"{path}.{field.name}")
+    elif inner := getattr(kind, "item_type", None) or getattr(kind, "value_type", None):
+        yield from keys(inner, f"{path}[]")
+
+
+def members(kind, path):
+    fields = {*getattr(kind, "__annotations__", ()), *vars(kind)}
+    for name in sorted(name for name in fields if name[0] != "_" or name in _PROTOCOLS):
+        member = vars(kind).get(name)
+        yield f"{path}.{name}{signature(member) if inspect.isfunction(member) else ''}"
+
+
+def describe(path, thing):
+    if thing is preshuffle.Manifest:
+        yield from keys(msgspec.inspect.type_info(thing), path)
+    elif thing is preshuffle.Options:
+        yield from (f"{path}.{f.name} = {f.default!r}" for f in dataclasses.fields(thing))
+    elif thing in (preshuffle.Dataset, preshuffle.Batch):  # Only `load` makes these.
+        yield from members(thing, path)
+    elif inspect.isclass(thing) and issubclass(thing, Exception):
+        yield f"{path}: {thing.__base__.__name__}, exit status {thing.exit_status}"
+    elif inspect.isclass(thing):
+        yield path + (signature(thing.__init__) if "__init__" in vars(thing) else "()")
+    else:
+        yield path + signature(thing)
+
+
+def surface():
+    for module in (preshuffle, preshuffle.transforms):
+        for name in module.__all__:
+            yield from describe(f"{module.__name__}.{name}", getattr(module, name))
+    for command in COMMANDS:
+        parser = importlib.import_module(f"preshuffle.pipelines.commands.{command}").make_parser()
+        yield from (f"preshuffle {command} {flag}" for flag in sorted(parser.flags()))
+    project = tomllib.loads((HERE.parent / "pyproject.toml").read_text())["project"]
+    yield from (f"preshuffle[{extra}]" for extra in project["optional-dependencies"])
+
+
+def test_the_public_surface_is_as_listed():
+    assert list(surface()) == (HERE / "public_surface.txt").read_text().splitlines()
+
+
+def test_the_package_imports_nothing_heavy_until_it_is_used():
+    program = "import sys, preshuffle; preshuffle.Options(); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert not {"apache_beam", "numpy", "pyarrow", "tensorflow"} & set(loaded)
+
+
+def test_every_folder_and_c_file_is_packaged():
+    root, tool = HERE.parent, tomllib.loads((HERE.parent / "pyproject.toml").read_text())["tool"]
+    packages = {
+        ".".join([name, *found.parent.relative_to(root / folder).parts])
+        for name, folder in tool["setuptools"]["package-dir"].items()
+        for found in (root / folder).rglob("__init__.py")
+    }
+    assert set(tool["setuptools"]["packages"]) == packages
+    sources = {path.relative_to(root).as_posix() for path in root.glob("core/native/*.c")}
+    assert set(tool["setuptools"]["ext-modules"][0]["sources"]) == sources
+
+
+if __name__ == "__main__":
+    print(*surface(), sep="\n")
