@@ -8,6 +8,7 @@ import msgspec
 from preshuffle.budget import Budget
 from preshuffle.commit import Staging, claim, read_manifest, stagings
 from preshuffle.errors import UsageError
+from preshuffle.formats import tfds
 from preshuffle.inputs.listing import list_inputs
 from preshuffle.manifest import Manifest
 from preshuffle.options import Options, flag
@@ -45,10 +46,14 @@ def _differences(manifest: Manifest, options: Options, output: str) -> Iterator[
     if len(built) != len(options.input):
         yield "it has another number of sources"
     for old, new in zip(built, list_inputs(options, Budget())[0], strict=True):
-        if (old.name, old.format) != (new.name, new.format):
-            yield f"the source {new.path} had another name or format"
+        if (old.name, old.format, old.split) != (new.name, new.format, new.split):
+            yield f"the source {new.path} had another name, format or split"
         if old.stamp != new.stamp:
             yield f"it was built from other files than {new.path} has now, or older versions"
+    if options.features:
+        described = tfds.to_text(tfds.read_features(options.features))
+        if described != manifest.inputs.tfds_features:
+            yield f"{options.features} has changed since it was built"
     for file in manifest.all_files():
         found = storage_of(output).stat(join(output, file.name))
         if found is None or found.size != file.size:

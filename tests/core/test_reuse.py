@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 
 from preshuffle import commit
@@ -47,6 +48,7 @@ def test_another_build_is_refused_with_the_difference(again, data, out, tmp_path
         (again("--reuse", "--split=test=0.2,train=0.8"), "its --split is"),
         (again("--reuse", "--input", f"more={data}"), "another number of sources"),
         (again("--reuse", source=f"other={data}"), "another name"),
+        (again("--reuse", "--config", tmp_path / "c.yaml", source=None), "format or split"),
     ]:
         assert done.returncode == 2 and words in done.stderr
     assert stamps(out) == before
@@ -76,3 +78,17 @@ def test_a_retry_finishes_the_commit_that_was_cut_short(again, cli, out, monkeyp
     assert not (out / "manifest.json").exists()
     assert json.loads(again("--reuse").stdout)["reused"] is True
     assert (out / "manifest.json").exists() and cli("verify", out).returncode == 0
+
+
+def test_the_content_of_the_features_file_counts(cli, data, tmp_path, out):
+    import tensorflow_datasets as tfds
+
+    def build(doc):
+        features = {"id": tfds.features.Scalar(np.int64), "label": tfds.features.Text(doc=doc)}
+        tfds.features.FeaturesDict(features).save_config(tmp_path)
+        described = ["--format=tfds", "--features", tmp_path / "features.json"]
+        return cli("build", "--input", data, "--output", out, *described, "--reuse")
+
+    assert "Built" in build("a fruit").stdout
+    assert "Nothing was written" in build("a fruit").stdout
+    assert "features.json has changed" in build("a beast").stderr
