@@ -40,6 +40,7 @@ class Parser(argparse.ArgumentParser):
             return parsed, rest
         beam_parser = _beam_parser(self.prog)
         rest = _respell(rest, beam_parser.flags())
+        _refuse_s3_flags(rest)
         settings, unknown = beam_parser.parse_known_args(rest)
         runner = runner_named(settings.runner)
         if not (runner and runner.has_job_server and unknown and unknown[0].startswith("--")):
@@ -67,6 +68,15 @@ def check_runner_flags(beam_flags: Sequence[str], runner_flags: Sequence[str]) -
         parser.add_argument(name, nargs="?")
     known = [*map(flag, Options.specs()), *parser.flags()]
     _refuse_unknown(parser.parse_known_args(beam_flags)[1], known, _BUILD, _STRAY_INPUT)
+
+
+def _refuse_s3_flags(beam_flags: Sequence[str]) -> None:
+    """They set up Beam's own client. Ignoring --s3_endpoint_url would send the data to Amazon."""
+    for name in (given.partition("=")[0] for given in beam_flags if given.startswith("--s3_")):
+        raise UsageError(
+            f"{name} has no effect on preshuffle's S3 client.\nSet AWS_ENDPOINT_URL, "
+            "AWS_ACCESS_KEY_ID and the like in the environment, here and on any workers."
+        )
 
 
 def _refuse_unknown(unknown: list[str], known: list[str], prog: str, cure: str = "") -> None:

@@ -41,3 +41,10 @@ def test_only_a_job_server_can_have_flags_of_its_own():
             parse(f"--runner={runner}", "--storage_level=x")
     with pytest.raises(UsageError, match="Put a glob in quotes"):
         parse("--runner=spark", "--input", "a", "b")
+
+
+def test_beams_s3_flags_are_refused_and_not_ignored():
+    with pytest.raises(
+        UsageError, match=r"--s3_endpoint_url has no effect.*\nSet AWS_ENDPOINT_URL"
+    ):
+        parse("--s3-endpoint-url", "http://localhost:9000")

@@ -103,6 +103,7 @@ def test_an_endpoint_that_does_not_answer(refused, deaf, jar):
         (("--job_endpoint=localhost",), "HOST:PORT"),
         (("--job_endpoint=localhost:port",), "HOST:PORT"),
         (("--job_endpoint=embed", "--no_wait_until_finish"), "it must stay"),
+        (("--job_endpoint=embed", PROCESS), "process_command is required"),
     ],
 )
 def test_portable_flags_that_cannot_work(refused, flags, words):
