@@ -6,6 +6,9 @@ from tests.jobs import MODES, build_and_compare
 
 LOOPBACK = "--environment_type=LOOPBACK"
 
+# A LOOPBACK worker's threads end with an error when their job server stops.
+pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+
 
 @pytest.mark.parametrize("mode", MODES)
 def test_loopback_gives_the_bytes_of_a_local_build(server, data, out, mode):

@@ -1,0 +1,70 @@
+"""Each night: shuffles the data into a dated folder, verifies it, and publishes it as an Asset.
+
+Copy this file into the DAGs folder, and set the Variables `preshuffle_input` and
+`preshuffle_output`. A training DAG with `schedule=[Asset("training-data")]` then runs after each
+build, and finds the folder in its event's `extra["path"]`.
+
+The seed and the folder depend on the logical date alone. So from the same input a retry or a
+backfill makes the same bytes, and `reuse` lets it pass at once if they are there already.
+"""
+
+import subprocess
+from datetime import UTC, datetime, timedelta
+
+from airflow.providers.apache.beam.operators.beam import BeamRunPythonPipelineOperator
+from airflow.sdk import Asset, dag, task
+
+TRAINING_DATA = Asset("training-data")
+
+# Any Python that has preshuffle. It need not be Airflow's own.
+PYTHON = "python3"
+# For a cluster, name its runner here and add its flags below, as docs/runners.md shows.
+RUNNER = "DirectRunner"
+OPTIONS = {"class_by": "label", "batching": "stratified", "batch_size": 32}
+
+# A run that is triggered by hand may have no logical date.
+DAY = "(dag_run.logical_date or dag_run.run_after)"
+FOLDER = "{{ var.value.preshuffle_output }}/{{ " + DAY + " | ds }}"
+SEED = "{{ " + DAY + " | ds_nodash }}"
+
+
+@dag(
+    schedule="@daily",
+    start_date=datetime(2026, 1, 1, tzinfo=UTC),
+    catchup=False,
+    max_active_runs=1,
+    default_args={"retries": 2, "retry_delay": timedelta(minutes=5)},
+    doc_md=__doc__,
+)
+def preshuffle_nightly() -> None:
+    build = BeamRunPythonPipelineOperator(
+        task_id="build",
+        runner=RUNNER,
+        # Together: python3 -m preshuffle build.
+        py_interpreter=PYTHON,
+        py_options=["-m", "preshuffle"],
+        py_file="build",
+        pipeline_options={
+            "input": "{{ var.value.preshuffle_input }}",
+            "output": FOLDER,
+            "seed": SEED,
+            "reuse": True,
+            **OPTIONS,
+        },
+    )
+
+    @task(retries=0)
+    def verify(folder: str) -> None:
+        command = [PYTHON, "-m", "preshuffle", "verify", folder]
+        done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        print(done.stdout)
+        done.check_returncode()
+
+    @task(outlets=[TRAINING_DATA])
+    def publish(folder: str, outlet_events=None) -> None:
+        outlet_events[TRAINING_DATA].extra = {"path": folder}
+
+    build >> verify(FOLDER) >> publish(FOLDER)
+
+
+preshuffle_nightly()
