@@ -1,0 +1,52 @@
+"""The small-record work on embedded Flink and Spark. `make jars` gets the job servers."""
+
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from benchmarks import entrants
+from benchmarks.trial import Trial, Work
+from benchmarks.zipf import ZipfExamples
+
+_ROOT = Path(__file__).parents[1]
+_SMALL = ZipfExamples(count=4_000_000, record_bytes=250)
+_CORES = os.cpu_count() or 1
+
+_FLAGS = {
+    "flink": ["--runner=FlinkRunner", f"--parallelism={_CORES}"],
+    "spark": ["--runner=SparkRunner", f"--spark_master_url=local[{_CORES}]"],
+}
+
+
+def on_engine(engine: str, scale: float) -> Work:
+    """Both get the same engine and settings, with a worker process for each core."""
+    data = _SMALL.scaled(scale)
+    flags = [
+        *_FLAGS[engine],
+        f"--{engine}_job_server_jar={_ROOT}/.jars/{engine}/job-server.jar",
+        "--job_server_jvm_property=-Xmx6g",
+        "--environment_type=PROCESS",
+        f"--environment_option=process_command={_ROOT}/templates/worker.py",
+        "--environment_cache_millis=60000",
+        f"--sdk_worker_parallelism={_CORES}",
+    ]
+    surroundings = [
+        f"{_ROOT}/.ci/loopback-only",
+        *("env", f"PATH={Path(sys.executable).parent}:{os.environ['PATH']}"),
+        f"PYTHONPATH={_ROOT}",
+        f"FLINK_CONF_DIR={_ROOT}/templates/flink",
+    ]
+
+    def enter(trial: Trial) -> Trial:
+        return replace(trial, command=[*surroundings, *trial.command, *flags])
+
+    return Work(
+        task=f"pure batches of {entrants.BATCH_SIZE} on embedded {engine.title()}",
+        trials=[enter(entrants.preshuffle(data)), enter(entrants.beam_per_element(data))],
+    )
+
+
+WORKS: dict[str, Callable[[float], Work]] = {name: partial(on_engine, name) for name in _FLAGS}
