@@ -10,6 +10,7 @@ import numpy as np
 from preshuffle.budget import LARGE_RECORD, Budget
 from preshuffle.epoch import Epoch
 from preshuffle.errors import PreshuffleError
+from preshuffle.outputs.formats import output_of
 from preshuffle.plan import Plan
 from preshuffle.terminal import size
 
@@ -47,7 +48,7 @@ def joined_bytes(plan: Plan) -> int:
     """The bytes of the shards that are copied together from parts."""
 
     def joined(epoch: Epoch) -> int:
-        if epoch.options.compression != "none":
+        if not output_of(epoch.options).part_is_shard:
             return epoch.record_bytes
         ranges = np.diff(np.searchsorted(epoch.range_steps, epoch.shard_steps))
         return epoch.record_bytes * int(np.count_nonzero(ranges > 1)) // epoch.shards

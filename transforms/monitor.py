@@ -12,6 +12,8 @@ from preshuffle.plan import Plan
 
 T = TypeVar("T")
 
+_PATIENCE = 2.0  # Seconds.
+
 _LIVE: "weakref.WeakValueDictionary[str, LocalMonitor]" = weakref.WeakValueDictionary()
 
 
@@ -42,6 +44,7 @@ class LocalMonitor(Monitor):
     def __init__(self) -> None:
         self.error: BaseException | None = None
         self.on_plan: list[Callable[[Plan], None]] = []  # Each may refuse the plan by raising.
+        self._patience: float | None = _PATIENCE
         self._id = uuid.uuid4().hex
         self._busy: list[int] = []  # The threads that are at work.
         self._changed = threading.Condition()
@@ -52,6 +55,7 @@ class LocalMonitor(Monitor):
         return _find, (self._id,)
 
     def planned(self, plan: Plan) -> None:
+        self._patience = None
         for listener in self.on_plan:
             listener(plan)
 
@@ -70,11 +74,17 @@ class LocalMonitor(Monitor):
             yield result  # type: ignore[misc]
 
     def stop(self, error: BaseException) -> BaseException:
-        """Waits until no worker is at work or can start any, and gives the first error of all."""
+        """Waits until no worker is at work or can start any, and gives the first error of all.
+
+        Before there is a plan, a worker may be minutes into surveying a file. That writes nothing,
+        so it is not waited for. Later, one may be committing, and always is.
+        """
         with self._changed:
             self.error = self.error or error
             # This thread may be a worker too, which an interrupt has caught before it signed off.
-            self._changed.wait_for(lambda: set(self._busy) <= {threading.get_ident()})
+            self._changed.wait_for(
+                lambda: set(self._busy) <= {threading.get_ident()}, self._patience
+            )
             return self.error
 
     @contextlib.contextmanager

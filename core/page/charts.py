@@ -47,9 +47,8 @@ def mixture(classes: Ints, palette: Palette) -> Element:
     )
     heights = 100 * counts / counts.sum(axis=0)
     tops = heights.cumsum(axis=0) - heights
-    boxes = (
-        (colour, x, tops[colour, x], heights[colour, x]) for colour, x in np.argwhere(heights > 0)
-    )
+    # Each box reaches the bottom and is painted over, so that rounding leaves no gaps.
+    boxes = ((c, x, tops[c, x], 100 - tops[c, x]) for c, x in np.argwhere(heights > 0))
     return _boxes(boxes, 1, columns, 100, palette, "The classes in each stretch of the sequence")
 
 

@@ -129,3 +129,17 @@ def test_the_page_stays_small_with_100_000_classes(tmp_path, out):
     assert {"000000 to 008332", "(99,971 more)"} <= set(page.texts)
     buffered, stored = (float(x.split()[1]) for x in page.texts if x.startswith("correlation"))
     assert buffered > 0.95 and abs(stored) < 0.05
+
+
+@pytest.mark.parametrize("format_", ["tfrecord", "tfds", "array-record"])
+def test_a_folder_of_images_in_each_format(tmp_path, out, format_):
+    for name, colour in (("red", (255, 0, 0)), ("blue", (0, 0, 255))):
+        (tmp_path / "in" / name).mkdir(parents=True)
+        for number in range(2):
+            (tmp_path / "in" / name / f"{number}.png").write_bytes(picture(colour, "PNG"))
+    build(tmp_path / "in", out, format=format_, batching="pure", batch_size=2, order="round-robin")
+    page = Page(out)
+    colours = [image.convert("RGB").getpixel((9, 9)) for image in page.images()]
+    assert np.allclose(colours, [(0, 0, 255)] * 2 + [(255, 0, 0)] * 2, atol=6)
+    details = [found.get("title", "") for tag, found in page.tags if tag == "figure"]
+    assert re.findall(r"label: (\w+)", " ".join(details)) == ["blue", "blue", "red", "red"]
