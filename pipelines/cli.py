@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import io
 import json
 import os
 import signal
@@ -39,6 +40,8 @@ examples:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A class's name may be beyond its encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with _interruptible():
             status = _dispatch(arguments)

@@ -25,10 +25,14 @@ _SAMPLE_STEPS, _SAMPLE_SEATS, _SAMPLE_BYTES = 3, 12, 512 << 20
 
 def header(view: View, output: str) -> Element:
     manifest, epoch, options = view.stored.manifest, view.epoch, view.stored.options
+    mode = options.for_split(view.split).batching
+    counted = (
+        count(epoch.written, "example"),
+        count(manifest.classes, "class", "classes"),
+        count(epoch.steps, f"{mode} batch", f"{mode} batches"),
+    )
     figures = [
-        (f"{epoch.written:,}", "examples"),
-        (f"{manifest.classes:,}", "classes"),
-        (f"{epoch.steps:,}", f"{options.for_split(view.split).batching} batches"),
+        *(words.split(" ", 1) for words in counted),
         (f"{options.batch_size:,}", "batch size"),
         (size(sum(shard.size for shard in epoch.shards)), count(len(epoch.shards), "shard")),
     ]

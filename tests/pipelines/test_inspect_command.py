@@ -1,9 +1,10 @@
 import json
+import os
 import shutil
 
 import pytest
 
-from tests.support import build, read_batches, values, write_classes
+from tests.support import build, read_batches, run, values, write_classes
 
 
 @pytest.fixture(scope="module")
@@ -71,3 +72,10 @@ def test_names_cannot_act_on_the_terminal(cli, tmp_path):
         for spelled in (r"\x1b[2Jwipe", "[bold red]x[/]", r"a\nb", ":smile:", r"\u202eflip"):
             assert spelled in result.stdout
         assert len(result.stdout) < 3000
+
+
+def test_a_terminal_that_knows_only_ascii(tmp_path, out):
+    build(write_classes(tmp_path / "in", {"\u732b": 2}), out, class_by="label")
+    result = run("inspect", out, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert result.returncode == 0
+    assert r"\u732b" in result.stdout

@@ -13,8 +13,6 @@ from preshuffle.pipelines.run import run_build
 from preshuffle.transforms.monitor import LocalMonitor
 from tests.support import example, write_records
 
-BUDGET = Budget(workers=1, block_bytes=200_000, range_bytes=800_000)
-
 
 class Gauge(LocalMonitor):
     def __init__(self, output, temp):
@@ -35,21 +33,23 @@ def weigh(folder):
 
 
 @pytest.mark.parametrize(
-    ("record", "compression", "options"),
+    ("record", "compression", "mapped", "options"),
     [
-        (400, "", {"shards": 12}),
-        (400, "GZIP", {"shards": 1, "epochs": 2}),
-        (40_000, "", {"shards": 12}),
-        (40_000, "GZIP", {"shards": 1}),
+        (400, "", 0, {"shards": 12}),
+        (400, "GZIP", 0, {"shards": 1, "epochs": 2}),
+        (40_000, "", 0, {"shards": 12}),
+        (40_000, "GZIP", 0, {"shards": 1}),
+        (400, "GZIP", 1 << 30, {"shards": 12}),
     ],
 )
-def test_the_forecast_is_close_to_the_peak(tmp_path, out, record, compression, options):
+def test_the_forecast_is_close_to_the_peak(tmp_path, out, record, compression, mapped, options):
     noise, temp = random.Random(0), tmp_path / "temp"
     payloads = (example(data=noise.randbytes(record)) for _ in range(4_000_000 // record))
     path = write_records(tmp_path / "in", payloads, compression)
     options = Options(input=path, output=out, temp_dir=temp, **options)
-    space = forecast(options, budget=BUDGET).space
-    run_build(options, budget=BUDGET, monitor=(gauge := Gauge(out, temp)))
+    budget = Budget(workers=1, block_bytes=200_000, range_bytes=800_000, mapped_bytes=mapped)
+    space = forecast(options, budget=budget).space
+    run_build(options, budget=budget, monitor=(gauge := Gauge(out, temp)))
     assert space.dataset == sum(shard.stat().st_size for shard in out.glob("train-*"))
     slack = 0.1 * space.dataset
     assert space.output == pytest.approx(max(output for output, _ in gauge.seen), abs=slack)
