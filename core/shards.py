@@ -62,7 +62,7 @@ def write_range(
     )
     slices, hash_, surveyed = [], 0, Survey()
     with create_summed(*target) as file:
-        for rows in in_order(parcels, budget):
+        for rows in in_order(parcels, budget, plan.mapped):
             records = records_of(rows)
             progress(file.write(unpack(records)[0]))
             hash_ += total(frames.hashes(records, plan.salts[ints(rows["class_index"])]))

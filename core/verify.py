@@ -14,6 +14,7 @@ from preshuffle.checksum import measure
 from preshuffle.errors import DataError, UsageError
 from preshuffle.formats import frames
 from preshuffle.index import read_index
+from preshuffle.inputs.elements import FUNCTION
 from preshuffle.labels import Unlabelled, hash_labels, labels_of, part_of
 from preshuffle.manifest import EpochInfo, FileInfo, Manifest, Shard
 from preshuffle.options import SOURCE
@@ -69,13 +70,10 @@ def _faults(stored: Stored) -> Iterator[str]:
                 _EpochCheck(stored, split, number, epoch).run()
             except (Broken, DataError, UsageError) as error:
                 yield f"{split}, epoch {number}: {str(error).splitlines()[0].rstrip('.')}"
-    if (
-        stored.options.split
-        and not stored.options.split_by
-        and not _given_splits(stored) & set(stored.options.split)
-    ):
+    options = stored.options
+    if options.split and not options.split_by and _given_splits(stored).isdisjoint(options.split):
         found = {split: ints(stored.counts(split, 0)["found"]) for split in manifest.splits}
-        yield from split_faults(stored.options, found, stored.class_names)
+        yield from split_faults(options, found, stored.class_names)
     read = sum(split.epochs[0].read for split in manifest.splits.values())
     given = sum(sum(source.examples.values()) for source in manifest.inputs.sources)
     if read != given:
@@ -93,9 +91,8 @@ def _file_fault(stored: Stored, file: FileInfo) -> str | None:
 
 def _given_splits(stored: Stored) -> set[str]:
     """The splits that the input itself filled, to which --split does not apply."""
-    return {split for source in stored.manifest.inputs.sources for split in source.examples} - {
-        "train"
-    }
+    sources = stored.manifest.inputs.sources
+    return {split for source in sources for split in source.examples if split != "train"}
 
 
 class _EpochCheck:
@@ -163,10 +160,8 @@ class _EpochCheck:
         """Each record's class and, if it starts a batch, its offset."""
         steps = 0
         for batches in read_index(self._stored.path(shard.index.name)):
-            classes = batches.classes
-            if len(classes) != batches.sizes.sum() or not 0 <= classes.min() <= classes.max() < len(
-                self._names
-            ):
+            classes, known = batches.classes, len(self._names)
+            if len(classes) != batches.sizes.sum() or np.any((classes < 0) | (classes >= known)):
                 raise Broken(f"{shard.index.name} is not a sound index")
             self._promises.check(batches)
             offsets = np.full_like(classes, -1)
@@ -200,24 +195,19 @@ class _EpochCheck:
         if SOURCE in class_by:
             sources = claimed if len(class_by) == 1 else part_of(claimed, class_by.index(SOURCE))
             source = sources.dictionary_encode()
-        if "@function" not in class_by:  # Nor does it show a class that a function gave it.
+        if FUNCTION not in class_by:  # Nor does it show a class that a function gave it.
             actual = labels_of(records, class_by, source, self._value_names).dictionary_decode()
             if (row := pc.index(pc.equal(actual, claimed), False).as_py()) >= 0:
                 found, wanted = actual[row].as_py(), claimed[row].as_py()
                 return row, f"it is of class {found!r}, in a place for {wanted!r}"
-        knowable = options.split_by and (SOURCE in class_by or SOURCE not in options.split_by)
-        if (
-            options.split
-            and options.split_by
-            and knowable
-            and self._split not in _given_splits(self._stored)
-        ):
-            groups = hash_labels(labels_of(records, options.split_by, source, self._value_names))
-            splits = np.array(list(options.split))[
-                split_of_groups(groups, list(options.split.values()), options.seed)
-            ]
-            if (strays := splits != self._split).any():
-                return int(
-                    strays.argmax()
-                ), f"its group belongs in {str(splits[strays.argmax()])!r}"
+        shares, split_by = options.split, options.split_by
+        if not shares or not split_by or self._split in _given_splits(self._stored):
+            return None
+        if SOURCE in split_by and SOURCE not in class_by:  # Then nothing tells a record's group.
+            return None
+        groups = hash_labels(labels_of(records, split_by, source, self._value_names))
+        chosen = split_of_groups(groups, list(shares.values()), options.seed)
+        splits = np.array(list(shares))[chosen]
+        for row in np.flatnonzero(splits != self._split)[:1].tolist():
+            return row, f"its group belongs in {str(splits[row])!r}"
         return None

@@ -10,8 +10,8 @@ from preshuffle import schema
 from preshuffle.arrays import unpack
 from preshuffle.budget import Budget
 from preshuffle.formats import frames
-from preshuffle.formats.tfrecord import START, Cursor, Limits, boundaries, read_records, sniff
-from preshuffle.inputs.base import File, InputFormat, Layout, Span, Stretch
+from preshuffle.formats.tfrecord import START, Corrupt, Cursor, Limits, boundaries, salvage_records, sniff
+from preshuffle.inputs.base import BadRecord, File, InputFormat, Layout, Span, Stretch
 from preshuffle.options import Options
 from preshuffle.outputs.formats import output_of
 from preshuffle.schema import Schema
@@ -43,15 +43,17 @@ class TFRecordInput(InputFormat):
     def settle(self, findings: Sequence[list[Schema]]) -> Layout:
         return Layout(schema=schema.merge(itertools.chain(*findings)), whole=False)
 
-    def read(self, span: Span, layout: Layout) -> Iterator[Stretch]:
+    def read(self, span: Span, layout: Layout) -> Iterator[Stretch | BadRecord]:
         path, limits = span.file.path, block_limits(self.options, self.budget)
         with storage_of(path).open(path) as stream:
             plain = sniff(stream) == "none"
-            for at, records in read_records(
-                stream, path, limits, Cursor(span.first, span.start), span.stop
-            ):
-                where = functools.partial(_where, path, at, records)
-                yield Stretch(records, where, at.offset if plain else None)
+            start = Cursor(span.first, span.start)
+            for at, found in salvage_records(stream, path, limits, start, span.stop):
+                if isinstance(found, Corrupt):
+                    yield BadRecord(found.place, found.reason, found.cure, found.payload)
+                else:
+                    where = functools.partial(_where, path, at, found)
+                    yield Stretch(found, where, at.offset if plain else None)
 
 
 def block_limits(options: Options, budget: Budget) -> Limits:
@@ -72,7 +74,8 @@ def sample_schemas(
 
 def first_block(file: File, limits: Limits) -> pa.Array | None:
     with storage_of(file.path).open(file.path) as stream:
-        return next((records for _, records in read_records(stream, file.path, limits)), None)
+        blocks = salvage_records(stream, file.path, limits)
+        return next((found for _, found in blocks if not isinstance(found, Corrupt)), None)
 
 
 def _where(path: str, at: Cursor, records: pa.Array, row: int) -> str:

@@ -2,6 +2,7 @@
 
 import itertools
 import posixpath
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -19,6 +20,8 @@ from preshuffle.inputs.tfrecord import TFRecordInput, block_limits, first_block,
 from preshuffle.outputs.tfds import tfds_split
 from preshuffle.storage import join, storage_of
 
+_SHARD = re.compile(r"\.(tfrecord|array_record)|-\d{5,}-of-\d{5,}$")
+
 
 class _Findings(NamedTuple):
     info: str | None  # The path of dataset_info.json, if it was among the spans.
@@ -33,7 +36,8 @@ class _TfdsLayout(Layout):
 class TfdsInput(InputFormat):
     @classmethod
     def claims(cls, files: Sequence[File]) -> bool:
-        return any(map(_is_info, files))
+        # Hugging Face's folders have a dataset_info.json too.
+        return any(map(_is_info, files)) and any(_SHARD.search(file.name) for file in files)
 
     def select(self, files: Sequence[File]) -> Sequence[File]:
         """The shards, and last the dataset_info.json, through which `settle` finds the rest."""

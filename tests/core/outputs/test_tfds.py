@@ -1,16 +1,19 @@
 import json
+import os
+from collections import Counter
 
 import numpy as np
 import pytest
 
+import preshuffle
 from preshuffle.budget import Budget
 from preshuffle.errors import DataError
 from preshuffle.index import read_index
 from preshuffle.snippets import reading_lines
 from preshuffle.stored import open_stored
 from preshuffle.verify import verify
-from tests.support import build, example, read_batches, values, write_records
-from tests.tfds_support import all_bytes, builder_of, examples_of, picture, tfds
+from tests.support import build, example, read_batches, run, values, write_records
+from tests.tfds_support import all_bytes, builder_of, examples_of, picture, tfds, write_files
 
 FORMATS = ["tfds", "array-record"]
 ORDER = {"class_by": "label", "batching": "pure", "batch_size": 5, "shards": 20, "epochs": 2}
@@ -174,6 +177,46 @@ def test_a_value_that_is_at_times_empty_loads_as_a_list(tmp_path, out, format):
     assert ["pads with zeros" in warning for warning in warnings] == [True] * (format == "tfds")
 
 
+@pytest.mark.parametrize("format", FORMATS)
+def test_an_image_that_some_examples_lack_loads(tmp_path, out, format):
+    source = write_records(tmp_path / "in", [example(id=0), example(id=1, photo=picture())])
+    build(source, out, format=format, no_shuffle=True)
+    without, with_ = examples_of(out)
+    assert with_["photo"].shape == (1, 6, 8, 3)
+    assert without["photo"] is None or len(without["photo"]) == 0
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_tables_class_is_a_label_and_its_gaps_are_optional(shared_data, out, format):
+    options = {"class_by": "species", "no_shuffle": True, "remainder": "keep"}
+    build(shared_data / "text/penguins.csv", out, format=format, **options)
+    names, birds = builder_of(out).info.features["species"].names, examples_of(out)
+    species = Counter(names[bird["species"]] for bird in birds)
+    assert species == {"Adelie": 152, "Chinstrap": 68, "Gentoo": 124}
+    assert sum(bird["body_mass_g"] in (None, np.iinfo(np.int64).min) for bird in birds) == 2
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_preshuffles_own_reader_gives_the_same_batches(built, format):
+    batches = preshuffle.load(built / format).batches(epoch=1)
+    assert [values(batch.records, "id") for batch in batches] == planned(built, "train-e0001*")
+
+
+def test_the_summary_offers_no_reader_that_cannot_open_the_store(built):
+    stored = open_stored(str(built / "tfds"))
+    assert "tfds.load" in reading_lines(stored, "gs://bucket/out", "train")[1]
+    assert "preshuffle.load" in reading_lines(stored, "s3://bucket/out", "train")[0]
+
+
+def test_the_command_needs_no_tensorflow_to_write_tfds(tmp_path, out):
+    source = write_files(tmp_path / "in", {"a/1.png": picture(), "b/1.png": picture()})
+    arguments = "build", "--input", source, "--output", out, "--format", "array-record"
+    done = run(*arguments, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert done.returncode == 0 and "tensorflow_datasets" in imported
+    assert "tensorflow" not in imported
+
+
 def test_the_taxi_trips_load_with_their_nulls(shared_data, out):
     build(shared_data / "tfrecord/taxi", out, format="tfds", class_by="payment_type")
     (trips,) = tfds.as_numpy(builder_of(out).as_dataset(split="train", batch_size=15_000))
@@ -237,6 +280,19 @@ def test_given_features_must_fit_every_record(tmp_path, out, last, feature, mess
     with pytest.raises(DataError, match=message):
         build(source, out, format="tfds", features=saved(tmp_path, x=feature))
     assert not out.exists()
+
+
+def test_a_given_image_size_must_be_the_images_own(tmp_path, out):
+    source = write_records(tmp_path / "in", [example(x=picture(size=(8, 6)))])
+    with pytest.raises(DataError, match="one image is 8 pixels wide"):
+        build(source, out, format="tfds", features=saved(tmp_path, x=F.Image(shape=(6, 9, 3))))
+
+
+def test_given_names_cannot_renumber_the_classes_of_the_input(tmp_path, out):
+    source = write_files(tmp_path / "in", {"a/1.png": picture(), "b/1.png": picture()})
+    features = saved(tmp_path, image=F.Image(), label=F.ClassLabel(names=["b", "a"]))
+    with pytest.raises(DataError, match="numbers them 'a', 'b'"):
+        build(source, out, format="tfds", features=features)
 
 
 @pytest.mark.parametrize("content", [None, "", "[]", "{}", json.dumps({"x": "int64"}), "\0\xff"])

@@ -7,8 +7,11 @@ import pytest
 
 from preshuffle.budget import Budget
 from preshuffle.errors import DataError
+from preshuffle.inputs.folders.tfds import TfdsInput
+from preshuffle.inputs.listing import files_of
+from preshuffle.source import Source
 from tests.support import build, read_records, shard_bytes, values, write_records
-from tests.tfds_support import builder_of, examples_of, tfds
+from tests.tfds_support import builder_of, examples_of, picture, tfds, write_files
 
 F = tfds.features
 KINDS = ["pear", "fig", "lime"]
@@ -96,6 +99,30 @@ def test_a_shard_that_ends_early_at_a_record_is_noticed(copy, out):
     write_records(copy / name, read_records(copy, name)[:-1])
     with pytest.raises(DataError, match=f"{name} has 29 records, but dataset_info.json says 30"):
         build(copy, out)
+
+
+def test_a_corrupt_record_is_set_aside_and_still_counts_towards_its_shard(copy, out):
+    shard = copy / "orchard-train.tfrecord-00000-of-00003"
+    shard.write_bytes(shard.read_bytes().replace(b"fruit", b"fruiT", 1))
+    with pytest.raises(DataError, match="00003, record 1 at offset 0: the record is corrupt"):
+        build(copy, out)
+    assert build(copy, out, max_bad_records=1)["inputs"]["rejected"] == 1
+    assert len(set(read_records(out))) == 89
+
+
+def test_a_table_beside_another_tools_description_is_not_claimed(tmp_path):
+    files = {"dataset_info.json": b'{"builder_name": "csv"}', "train.csv": b"x,y\n1,2\n"}
+    source = write_files(tmp_path / "in", files)
+    assert not TfdsInput.claims(files_of(Source(path=str(source))))
+
+
+def test_images_join_a_dataset_and_its_label_grows(tmp_path, out):
+    write_files(tmp_path, {f"{path}/1.png": picture() for path in ("a/pear", "a/fig", "b/date")})
+    build(tmp_path / "a", tmp_path / "first", format="tfds")
+    build([tmp_path / "first", tmp_path / "b"], out, format="tfds")
+    assert builder_of(out).info.features["label"].names == ["fig", "pear", "date"]
+    found = {one["path"]: one["label"] for one in examples_of(out)}
+    assert found == {b"fig/1.png": 0, b"pear/1.png": 1, b"date/1.png": 2}
 
 
 def test_two_versions_are_not_mixed(copy, out):
