@@ -10,7 +10,15 @@ from preshuffle import schema
 from preshuffle.arrays import unpack
 from preshuffle.budget import Budget
 from preshuffle.formats import frames
-from preshuffle.formats.tfrecord import START, Corrupt, Cursor, Limits, boundaries, salvage_records, sniff
+from preshuffle.formats.tfrecord import (
+    START,
+    Corrupt,
+    Cursor,
+    Limits,
+    boundaries,
+    salvage_records,
+    sniff,
+)
 from preshuffle.inputs.base import BadRecord, File, InputFormat, Layout, Span, Stretch
 from preshuffle.options import Options
 from preshuffle.outputs.formats import output_of

@@ -61,7 +61,7 @@ def infer(
             )
         if not _stops_data_source(tallies[name], options):
             count = len(classes) if inputs.class_by == (name,) and _count_up(classes) else 0
-            features[name] = _feature(info, tallies[name], survey.records, count)
+            features[name] = _feature(info, tallies[name], count, options)
     if not features:
         raise DataError("The records have no features for TFDS.\nUse --format tfrecord.")
     warnings = list(_warnings(inputs.schema, tallies, options))
@@ -78,10 +78,9 @@ def _stops_data_source(tally: Tally, options: Options) -> bool:
     return options.format == "array-record" and bool(tally.seen & Seen.NO_KIND)
 
 
-def _feature(info: FeatureInfo, tally: Tally, records: int, classes: int) -> tfds.Connector:
+def _feature(info: FeatureInfo, tally: Tally, classes: int, options: Options) -> tfds.Connector:
     kinds, dtype = tfds.api().features, _DTYPES.get(info.kind, np.str_)
-    in_all, same_count = tally.examples == records, tally.min_count == tally.max_count
-    length = tally.max_count if in_all and same_count and tally.max_count else None
+    length = info.max_count if 0 < info.min_count == info.max_count else None
     if tally.is_image:
         item = _image(tally)
     elif info.kind == "int64" and (info.names or classes):
@@ -92,13 +91,19 @@ def _feature(info: FeatureInfo, tally: Tally, records: int, classes: int) -> tfd
         item = None
     if length == 1:
         return kinds.Scalar(dtype) if item is None else item
-    if not tally.examples or (same_count and tally.max_count == 1 and not tally.is_image):
+    if not tally.examples or (tally.min_count == tally.max_count == 1 and not tally.is_image):
         # Of TFDS's features only a tensor keeps `optional` when it is saved.
         return kinds.Scalar(dtype, optional=True)
-    # A Sequence cannot decode an absent feature without TensorFlow.
-    if item is None or not (in_all or tally.is_image):
+    if item is None or not _fits_a_sequence(info, tally, options):
         return kinds.Tensor(shape=(length,), dtype=dtype)
     return kinds.Sequence(item, length=length)
+
+
+def _fits_a_sequence(info: FeatureInfo, tally: Tally, options: Options) -> bool:
+    """A Sequence stacks what it decodes, and without TensorFlow it cannot stack nothing."""
+    one_size = (tally.min_height, tally.min_width) == (tally.max_height, tally.max_width)
+    stacks = not tally.is_image or one_size or info.max_count == 1
+    return stacks and (info.min_count > 0 or options.format == "tfds")
 
 
 def _image(tally: Tally) -> tfds.Connector:

@@ -178,12 +178,13 @@ def test_a_value_that_is_at_times_empty_loads_as_a_list(tmp_path, out, format):
 
 
 @pytest.mark.parametrize("format", FORMATS)
-def test_an_image_that_some_examples_lack_loads(tmp_path, out, format):
-    source = write_records(tmp_path / "in", [example(id=0), example(id=1, photo=picture())])
-    build(source, out, format=format, no_shuffle=True)
-    without, with_ = examples_of(out)
-    assert with_["photo"].shape == (1, 6, 8, 3)
-    assert without["photo"] is None or len(without["photo"]) == 0
+def test_images_that_tfds_cannot_stack_stay_encoded(tmp_path, out, format):
+    album = [picture(), picture(size=(3, 3))]
+    full = example(album=album, photo=picture(), words=["a", "b"])
+    build(write_records(tmp_path / "in", [example(album=album), full]), out, format=format)
+    (found,) = (one for one in examples_of(out) if np.any(one["words"] == b"a"))
+    assert found["album"].tolist() == album
+    assert found["photo"].shape == ((1, 6, 8, 3) if format == "tfds" else (1,))
 
 
 @pytest.mark.parametrize("format", FORMATS)
