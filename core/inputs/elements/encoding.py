@@ -1,5 +1,7 @@
 """Turns one element into a payload, and what a user's functions say of it into a class or a key."""
 
+import functools
+import math
 import reprlib
 import struct
 from collections.abc import Mapping
@@ -11,6 +13,11 @@ from preshuffle.errors import DataError
 from preshuffle.formats.example import Example
 
 _BYTES = (bytes, bytearray, memoryview)
+_KINDS: dict[str, tuple[type, ...]] = {
+    "int": (int, np.integer, np.bool_),
+    "float": (float, np.floating),
+    "bytes": (str, *_BYTES),
+}
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
@@ -58,28 +65,38 @@ def _add_features(features: Any, prefix: str, fields: Mapping[Any, Any]) -> None
 
 
 def _set(feature: Any, value: Any) -> None:
-    if isinstance(value, np.ndarray | np.generic):
-        if value.dtype.kind in "mM":  # These would become numbers of no stated unit.
-            raise TypeError
+    if isinstance(value, list | tuple):
+        items = value
+    elif isinstance(value, np.ndarray) and value.dtype.kind not in "mM":
         items = value.ravel().tolist()
-    elif isinstance(value, list | tuple):
-        items = [_plain(item) for item in value]
     else:
         items = [value]
-    if not items:
-        return  # The feature is there, with no kind.
-    if all(isinstance(item, int) for item in items):
+    # A long list is judged by its few types, not item by item.
+    kinds = set(map(_kind_of, set(map(type, items))))
+    if kinds == {"int"}:
         feature.int64_list.value.extend(map(int, items))
-    elif all(isinstance(item, int | float) for item in items):
-        if any(_LARGEST_FLOAT < abs(item) < np.inf for item in items):
+    elif kinds in ({"float"}, {"float", "int"}):
+        floats = list(map(float, items))
+        if not max(map(abs, floats)) <= _LARGEST_FLOAT and any(map(_overflows, floats)):
             raise OverflowError
-        feature.float_list.value.extend(map(float, items))
-    elif all(isinstance(item, (str, *_BYTES)) for item in items):
+        feature.float_list.value.extend(floats)
+    elif kinds == {"bytes"}:
         feature.bytes_list.value.extend(
-            x.encode() if isinstance(x, str) else bytes(x) for x in items
+            [item.encode() if isinstance(item, str) else bytes(item) for item in items]
         )
-    else:
+    elif kinds:  # An empty list leaves the feature there, with no kind.
         raise TypeError
+
+
+@functools.cache
+def _kind_of(kind: type) -> str | None:
+    if issubclass(kind, np.timedelta64):  # An integer to NumPy, but of no stated unit.
+        return None
+    return next((name for name, types in _KINDS.items() if issubclass(kind, types)), None)
+
+
+def _overflows(number: float) -> bool:
+    return _LARGEST_FLOAT < abs(number) < math.inf
 
 
 def _plain(value: Any) -> Any:

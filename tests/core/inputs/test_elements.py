@@ -32,6 +32,8 @@ def test_a_dict_becomes_the_example_that_tensorflow_would_write(element, feature
     [
         1 << 63,
         1e300,
+        [np.nan, -1e300],
+        np.array([1], "M8[ns]"),
         [1, "a"],
         [1, None],
         [[1], [2]],
