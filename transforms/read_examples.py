@@ -10,7 +10,7 @@ from apache_beam.pvalue import AsIter, AsList, AsSingleton
 from preshuffle.block import Block, lengths
 from preshuffle.errors import UsageError
 from preshuffle.inputs import reading
-from preshuffle.inputs.listing import Chunk, list_inputs
+from preshuffle.inputs.listing import Chunk, check_apart, list_inputs
 from preshuffle.manifest import SourceInfo
 from preshuffle.options import Options
 from preshuffle.transforms.primitives import Each, Flow, Gather, Once, Only, Transform
@@ -36,6 +36,8 @@ class ReadExamples(Transform):
         options, site = self._options, site_of(begin.pipeline)
         budget, monitor = site.budget, site.monitor
         staging = staging_of(begin.pipeline, options.output) if options.output else site.staging
+        if staging and site.staging is None:  # No driver has looked at the output yet.
+            check_apart(options, staging.output)
 
         def list_(_: bytes) -> Iterator[_Sources | Chunk]:
             sources, chunks = list_inputs(options, budget)

@@ -21,6 +21,7 @@ from preshuffle.manifest import Manifest
 from preshuffle.options import Options
 from preshuffle.plan import Plan
 from preshuffle.samples import Sample, sample_input
+from preshuffle.transforms.counters import ReportCounts
 from preshuffle.transforms.primitives import Each, Exchange, Flow, Gather, Once, Only, Transform
 from preshuffle.transforms.site import site_of
 from preshuffle.transforms.staging import staging_of
@@ -90,7 +91,7 @@ class WriteDataset(Transform):
             AsList(results | Only(Sample)),
         )
         # A step of its own, so that a retry of the commit does not write the tables again.
-        return manifest | "Commit" >> Gather(lambda _: 0, publish)
+        return manifest | "Commit" >> Gather(lambda _: 0, publish) | ReportCounts()
 
 
 def _entry(draw: Draw) -> list[tuple[int, Ledger]]:

@@ -12,6 +12,7 @@ from preshuffle.arrays import Ints, allocate, binary, bounds_of, ints, slices_wi
 
 _LIST_TAGS = {"none": 0, "bytes": 0x0A, "float": 0x12, "int64": 0x1A}
 _FIRST, _SECOND = 0x0A, 0x12  # The tags of a message's first two fields.
+_TILE_ROWS = 2048  # Each feature visits every row, so the rows should stay in the cache.
 _NOTHING = pa.scalar(b"", pa.large_binary())
 
 
@@ -45,8 +46,10 @@ def encode(features: Sequence[Values], max_bytes: int) -> Iterator[pa.LargeBinar
         shifts = (offsets + 1 - places)[:-1].repeat(np.diff(places))
         out[np.arange(len(digits)) + shifts] = digits
         cursors = offsets[1:] - sizes[some]
-        for head, bounds, buffers in arguments:
-            put(*head, bounds[some.start :], *buffers, cursors, out)
+        for at in range(0, len(cursors), _TILE_ROWS):
+            tile = cursors[at : at + _TILE_ROWS]
+            for head, bounds, buffers in arguments:
+                put(*head, bounds[some.start + at :], *buffers, tile, out)
         yield binary(out, offsets)
 
 
