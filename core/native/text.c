@@ -1,6 +1,138 @@
-/* Text tables. */
+/* Text as rows and cells, for inputs/tables/. */
 #include "kernel.h"
 
+/* ---- Rows, for split.py ---- */
+
+enum { STRAY = -1, NO_QUOTE = 256 };
+
+static int ends_line(uint8_t c) { return c == '\n' || c == '\r'; }
+
+/* Moves from an opening quote past its closing one, or to the end if there is none. */
+static int skip_quoted(const uint8_t **at, const uint8_t *end, int quote) {
+    for (const uint8_t *p = *at + 1; (p = memchr(p, quote, end - p)); p += 2)
+        if (p + 1 == end || p[1] != quote) return *at = p + 1, 1;
+    return *at = end, 0;
+}
+
+/* Moves to the line end of a row and gives its number of cells, or STRAY. */
+static int32_t skip_row(const uint8_t **at, const uint8_t *end, int delimiter, int quote, int padded) {
+    const uint8_t *p = *at;
+    int32_t cells = 1;
+    for (;; p++, cells++) {
+        while (padded && p < end && *p == ' ' && delimiter != ' ') p++;
+        if (p < end && *p == quote) {
+            int closed = skip_quoted(&p, end, quote);
+            while (padded && p < end && *p == ' ' && delimiter != ' ') p++;
+            if (!closed || (p < end && *p != delimiter && !ends_line(*p))) return *at = p, STRAY;
+        }
+        while (p < end && *p != delimiter && !ends_line(*p)) p++;
+        if (p == end || *p != delimiter) return *at = p, cells;
+    }
+}
+
+static PyObject *split_rows(PyObject *self, PyObject *args) {
+    Py_buffer data, ends, widths;
+    int delimiter, quote, padded, final;
+    if (!PyArg_ParseTuple(args, "y*w*w*iipp", &data, &ends, &widths, &delimiter, &quote, &padded, &final))
+        return NULL;
+    const uint8_t *base = data.buf, *end = base + data.len, *row = base;
+    Py_ssize_t count = 0;
+    Py_BEGIN_ALLOW_THREADS
+    for (int32_t width = 0; row < end && count < ends.len / 8 && width != STRAY;) {
+        const uint8_t *p = row, *first = row;
+        width = skip_row(&p, end, delimiter, quote, padded);
+        if (p == end && !final) break;
+        if (width == STRAY)
+            for (p = row; p < end && !ends_line(*p);) p++;
+        while (first < p && (*first == ' ' || *first == '\t' || *first == delimiter)) first++;
+        if (first == p) width = 0;
+        if (!final && (p == end || (p + 1 == end && *p == '\r'))) break;
+        if (p < end) p += 1 + (*p == '\r' && p + 1 < end && p[1] == '\n');
+        ((int64_t *)ends.buf)[count] = (row = p) - base;
+        ((int32_t *)widths.buf)[count++] = width;
+    }
+    Py_END_ALLOW_THREADS
+    PyBuffer_Release(&data);
+    PyBuffer_Release(&ends);
+    PyBuffer_Release(&widths);
+    return PyLong_FromSsize_t(count);
+}
+
+/* ---- Kinds of cells, for cells.py, whose `Kind` these follow ---- */
+
+enum {
+    BLANK = 1, TEXT, INTEGER, HUGE_INTEGER, FLOAT, POINT, COMMA, POINT_THREE, COMMA_THREE,
+    POINT_GROUPS, COMMA_GROUPS, ZERO_LED = 32,
+};
+
+static Py_ssize_t skip_digits(Bytes *cell) {
+    const uint8_t *start = cell->at;
+    while (cell->at < cell->end && (unsigned)(*cell->at - '0') < 10) cell->at++;
+    return cell->at - start;
+}
+
+static int skip_either(Bytes *cell, uint8_t a, uint8_t b) {
+    return cell->at < cell->end && (*cell->at == a || *cell->at == b) ? *cell->at++ : 0;
+}
+
+static int fits_int64(const uint8_t *digits, Py_ssize_t count, int negative) {
+    while (count > 18 && *digits == '0') digits++, count--;
+    const char *most = negative ? "9223372036854775808" : "9223372036854775807";
+    return count < 19 || (count == 19 && memcmp(digits, most, 19) <= 0);
+}
+
+/* What follows the first group of 1,234,567 or 1.234,5, from its second mark on. */
+static int kind_of_groups(Bytes cell, int mark) {
+    int groups = 1;
+    while (skip_either(&cell, mark, mark))
+        if (skip_digits(&cell) != 3 || ++groups > 5) return TEXT;
+    if (cell.at == cell.end) return mark == '.' ? POINT_GROUPS : COMMA_GROUPS;
+    if (!skip_either(&cell, '.', ',') || !skip_digits(&cell) || cell.at != cell.end) return TEXT;
+    return mark == '.' ? COMMA : POINT;
+}
+
+static int kind_of(Bytes cell) {
+    while (skip_either(&cell, ' ', '\t')) {}
+    while (cell.at < cell.end && (cell.end[-1] == ' ' || cell.end[-1] == '\t')) cell.end--;
+    if (cell.at == cell.end) return BLANK;
+    int negative = skip_either(&cell, '+', '-') == '-';
+    const uint8_t *digits = cell.at;
+    Py_ssize_t whole = skip_digits(&cell);
+    int zero_led = whole > 1 && *digits == '0' ? ZERO_LED : 0;
+    if (whole && cell.at == cell.end)
+        return zero_led | (fits_int64(digits, whole, negative) ? INTEGER : HUGE_INTEGER);
+    int mark = skip_either(&cell, '.', ',');
+    Py_ssize_t fraction = skip_digits(&cell);
+    if (!(whole + fraction) || (mark == ',' && !fraction)) return TEXT;
+    if (fraction == 3 && whole >= 1 && whole <= 3 && *digits != '0') {
+        if (cell.at == cell.end) return mark == '.' ? POINT_THREE : COMMA_THREE;
+        if (*cell.at == '.' || *cell.at == ',') return kind_of_groups(cell, mark);
+    }
+    if (skip_either(&cell, 'e', 'E')) {
+        skip_either(&cell, '+', '-');
+        if (!skip_digits(&cell)) return TEXT;
+    }
+    return cell.at != cell.end ? TEXT : zero_led | (!mark ? FLOAT : mark == '.' ? POINT : COMMA);
+}
+
+static PyObject *classify_cells(PyObject *self, PyObject *args) {
+    Py_buffer data, offsets, kinds;
+    if (!PyArg_ParseTuple(args, "y*y*w*", &data, &offsets, &kinds)) return NULL;
+    const uint8_t *base = data.buf;
+    const int64_t *bounds = offsets.buf;
+    Py_BEGIN_ALLOW_THREADS
+    for (Py_ssize_t i = 0; i < kinds.len; i++)
+        ((uint8_t *)kinds.buf)[i] = kind_of((Bytes){base + bounds[i], base + bounds[i + 1]});
+    Py_END_ALLOW_THREADS
+    PyBuffer_Release(&data);
+    PyBuffer_Release(&offsets);
+    PyBuffer_Release(&kinds);
+    Py_RETURN_NONE;
+}
+
 PyMethodDef text_methods[] = {
+    {"split_rows", split_rows, METH_VARARGS,
+     "split_rows(data, ends, widths, delimiter, quote, padded, final) -> count"},
+    {"classify_cells", classify_cells, METH_VARARGS, "classify_cells(data, offsets, kinds)"},
     {NULL},
 };

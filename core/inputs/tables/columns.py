@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from preshuffle.arrays import Ints, bounds_of, ints
+from preshuffle.errors import DataError
 from preshuffle.inputs.base import BadRecord
 
 MAX_COLUMNS = 100_000
@@ -56,6 +57,14 @@ class Note(NamedTuple):
 
     topic: str
     text: str
+
+
+def check_width(columns: int, limit: int, path: str) -> None:
+    if columns > limit:
+        raise DataError(
+            f"{path} has more than {limit:,} columns.\n"
+            "Keep many values as a list in one column, and use no values as names."
+        )
 
 
 def fold(name: str) -> str:

@@ -106,10 +106,9 @@ def convert(
         )
         gaps = np.flatnonzero(~is_valid)
         rows = np.searchsorted(bounds, gaps, side="right") - 1
-        wrong = {
-            row: wrong.get(i, gap) for i, row in zip(gaps.tolist(), rows.tolist(), strict=True)
-        }
         kept = kept[bounds]
+        pairs = zip(gaps.tolist(), rows.tolist(), (np.diff(kept)[rows] > 0).tolist(), strict=True)
+        wrong = {row: wrong.get(i, gap) for i, row, has_more in pairs if has_more or i in wrong}
     return Values(feature.name, feature.kind, values.drop_null(), kept, feature.omit_empty), wrong
 
 

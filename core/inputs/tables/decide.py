@@ -1,14 +1,18 @@
 """Decides the type of each column from the evidence of a whole source."""
 
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 
 from preshuffle.errors import DataError
 from preshuffle.inputs.tables.cells import INTEGERS, NUMBERS, Kind
 from preshuffle.inputs.tables.evidence import Evidence
 
+MOST_CLASSES_COMPARED = 10_000
+
 _GAPS = {Kind.BLANK, Kind.NA}  # Missing among numbers, and text among text.
 _TRUTHS = {Kind.TRUE, Kind.FALSE}
 _STRINGS = {Kind.STRING, Kind.BYTES}
+_WORDS = {Kind.TEXT, Kind.STRING}
 _ANY_NUMBER = NUMBERS["point"] | NUMBERS["comma"]
 _GIVEN = {"int": "int64", "float": "float", "text": "bytes", "bytes": "bytes"}
 
@@ -99,6 +103,18 @@ def doubts(
             f"The column {name!r} is read as fractions, such as {evidence.first[Kind.COMMA]}. "
             f"--decimal confirms that, and --types {name}=text keeps the text."
         )
+
+
+def lookalikes(name: str, evidence: Evidence) -> Iterator[str]:
+    """Warns of classes that were most likely meant as one."""
+    if len(evidence.texts) > MOST_CLASSES_COMPARED or not kinds_in(evidence) & _WORDS:
+        return
+    seen: dict[str, str] = {}
+    for text in sorted(text.decode(errors="replace") for text in evidence.texts):
+        other = seen.setdefault(unicodedata.normalize("NFKC", text).casefold().strip(), text)
+        if other != text and len(text) > 1:  # Single letters are classes in either case.
+            yield f"The column {name!r} has both {other!a} and {text!a}, which are two classes."
+            return
 
 
 def rounding(columns: Mapping[str, Evidence]) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """CSV and TSV as input."""
 
 import codecs
+import re
 from collections.abc import Callable, Iterator
 from typing import ClassVar
 
@@ -14,12 +15,21 @@ from preshuffle.inputs.tables.columns import Column, Note, Rows
 from preshuffle.inputs.tables.convert import Fault
 from preshuffle.inputs.tables.dialect import Dialect, sniff
 from preshuffle.inputs.tables.lines import TextInput, as_utf8, rows_of
-from preshuffle.inputs.tables.split import STRAY, Records, Syntax, read_records, skip_lines
+from preshuffle.inputs.tables.split import (
+    STRAY,
+    Records,
+    Syntax,
+    read_records,
+    skip_lines,
+    too_long,
+)
 from preshuffle.inputs.tables.text import Text, open_text
 
 _SAMPLE_BYTES = 1 << 16
 _SAMPLE_LINES = 10
+_LARGE_SAMPLE = 4 << 20  # From here on, one line will do.
 
+_TOTAL = re.compile(rb'"?(grand )?(total|sum)s?:?"?[,;\t|]', re.IGNORECASE)
 _STRAY_QUOTE = Fault(
     "a stray quote opens a cell and does not close it",
     "Correct it, or add --quote none if quotes are plain characters there, or --quote backslash "
@@ -30,7 +40,7 @@ _HEADER_AGAIN = Fault("the header appears again", "Remove the line, or keep the 
 
 class CSVInput(TextInput):
     name = "csv"
-    prefer: ClassVar[str] = ""
+    usual: ClassVar[str] = ","
 
     def syntax_for_cuts(self, file: File) -> tuple[Syntax, int] | None:
         dialect = self._dialect(file)
@@ -42,7 +52,6 @@ class CSVInput(TextInput):
         path, dialect = span.file.path, self._dialect(span.file)
         if dialect is None:
             return
-        self.check_width(len(dialect.names), path)
         if dialect.title:
             yield Note(
                 "title",
@@ -50,11 +59,15 @@ class CSVInput(TextInput):
                 f"from {dialect.title[:60]!r}, are skipped. --header LINE settles it.",
             )
         with open_text(path, self.options.encoding, span.start, span.stop) as text:
-            read, lines = self._reader(text), span.first
+            read, lines, last = self._reader(text), span.first, ("", b"")
             if not span.start:
                 read, lines = skip_lines(read, dialect.lines)[0], dialect.lines
             for records in read_records(read, dialect.syntax, path, self.sizes, lines):
                 yield from self._parse(records, dialect, is_utf8 or text.is_declared)
+                for index in np.flatnonzero(records.widths)[-1:].tolist():
+                    last = records.place(index), records.content(index)
+        if span.stop == span.file.size and _TOTAL.match(last[1]):
+            yield Note("total", f"{last[0]} looks like a row of totals, and is read as data.")
 
     def _reader(self, text: Text) -> Callable[[int], bytes]:
         def unescaped(size: int) -> bytes:
@@ -66,18 +79,20 @@ class CSVInput(TextInput):
         return unescaped if self.options.quote == "backslash" else text.read
 
     def _dialect(self, file: File) -> Dialect | None:
-        options, sample, size = self.options, b"", _SAMPLE_BYTES
-        lines = _SAMPLE_LINES + (options.header if isinstance(options.header, int) else 0)
+        """The sample grows until it holds a few rows, however long they are."""
+        options, sample, size = self.options, bytearray(), _SAMPLE_BYTES
         with open_text(file.path, options.encoding) as text:
             read = self._reader(text)
             while True:
                 while len(sample) < size and (more := read(size - len(sample))):
                     sample += more
-                final = len(sample) < size or size >= options.max_record_size
-                if final or max(sample.count(b"\n"), sample.count(b"\r")) >= lines:
-                    dialect = sniff(sample, file.path, options, final=final, prefer=self.prefer)
-                    if dialect or final:
-                        return dialect
+                final, lines = len(sample) < size, max(sample.count(b"\n"), sample.count(b"\r"))
+                if final or lines >= (_SAMPLE_LINES if size < _LARGE_SAMPLE else 1):
+                    found = sniff(bytes(sample), file.path, options, final=final, usual=self.usual)
+                    if found or final:
+                        return found
+                if size >= max(options.max_record_size, _LARGE_SAMPLE):
+                    raise too_long(f"{file.path}, line 1", options.max_record_size)
                 size *= 4
 
     def _parse(self, records: Records, dialect: Dialect, is_utf8: bool) -> Iterator[Rows | Note]:
@@ -110,7 +125,7 @@ class CSVInput(TextInput):
 
 class TSVInput(CSVInput):
     name = "tsv"
-    prefer = "\t"
+    usual = "\t"
 
 
 def _misfit(width: int, dialect: Dialect) -> Fault:

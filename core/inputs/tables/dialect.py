@@ -11,21 +11,25 @@ import pyarrow as pa
 
 from preshuffle.errors import DataError
 from preshuffle.inputs.tables.cells import NA_WORDS, Kind, classify
+from preshuffle.inputs.tables.columns import MAX_COLUMNS, check_width
 from preshuffle.inputs.tables.split import STRAY, Records, Syntax
 from preshuffle.options import Options
 
 _DELIMITERS = "\t;,|"  # On a tie the earlier wins: commas are the likeliest to be mere text.
-_SAMPLE_ROWS = 200
+_SAMPLE_ROWS = 100
+_TITLE_ROWS = 30
 _NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
 
 
 class Dialect(NamedTuple):
     syntax: Syntax
-    names: tuple[str, ...]
-    unnamed: frozenset[str]  # The names that were made up, for columns that have none.
-    header: bytes  # As the file has it, or empty.
-    lines: int  # Those before the first row of data.
-    title: str  # The first of the lines above the header, if the user did not ask to skip them.
+    names: tuple[str, ...] = ()
+    unnamed: frozenset[str] = (
+        frozenset()
+    )  # The names that were made up, for columns that have none.
+    header: bytes = b""  # As the file has it, or empty.
+    lines: int = 0  # Those before the first row of data.
+    title: str = ""  # The first of the lines above the header, unless a flag skips them.
     decimal_comma: bool = False
 
 
@@ -41,38 +45,40 @@ class _Row(NamedTuple):
         return sum(map(bool, self.cells))
 
 
-def sniff(
-    sample: bytes, path: str, options: Options, *, final: bool, prefer: str
-) -> Dialect | None:
-    """The file's dialect, or None if the sample holds no row."""
-    hint = re.match(rb'"?sep=([^\w"\r\n\x80-\xff])"?[,;\t]*(?=[\r\n])', sample)
-    given = options.delimiter or (hint and hint[1].decode())
-    quote = {None: '"', "backslash": '"', "none": ""}.get(options.quote, options.quote or "")
-    has_header = options.header != "none" and bool(options.header or not options.column_names)
-    first_line = options.header if isinstance(options.header, int) else 2 if hint else 1
-    attempts = []
-    for delimiter in given or dict.fromkeys(prefer + _DELIMITERS):
-        rows = list(_rows(sample, Syntax(delimiter, quote, True), path, first_line, final))
-        if any(row.cells for row in rows):
-            top = next(index for index, row in enumerate(rows) if row.cells)
-            at = _find_header(rows, top) if has_header and not options.header else top
-            attempts.append((_fit(rows, at), delimiter, rows, top, at))
-    if not attempts:
+class _Attempt(NamedTuple):
+    """The sample as one delimiter splits it."""
+
+    syntax: Syntax
+    rows: list[_Row]  # From the first that is not blank.
+    at: int  # The header, or else the first row of data.
+
+    @property
+    def fit(self) -> float:
+        """The share of the rows that are as wide as the header."""
+        width = len(self.rows[self.at].cells)
+        widths = [0 if row.is_stray else len(row.cells) for row in self.rows if row.cells]
+        return 0 if width < 2 else (widths.count(width) + 0.5) / len(widths)
+
+
+def sniff(sample: bytes, path: str, options: Options, *, final: bool, usual: str) -> Dialect | None:
+    """The file's dialect, or None if the sample holds no row. `usual` is its suffix's delimiter."""
+    attempts = _attempts(sample, path, options, final, usual)
+    best = max(
+        attempts, key=lambda x: (x.fit, not x.fit and x.syntax.delimiter == usual), default=None
+    )
+    if best is None:
         return None
-    fit, delimiter, rows, top, at = max(attempts, key=lambda attempt: attempt[0])
-    if not fit and not given:
-        _, delimiter, rows, top, at = next(
-            (x for x in attempts if x[1] == (prefer or ",")), attempts[0]
-        )
-    head, body = rows[at], [row for row in rows[at + 1 :] if row.cells and not row.is_stray]
-    place, mark = f"{path}, line {head.line}", delimiter.encode()
+    (delimiter, quote, _), head = best.syntax, best.rows[best.at]
+    body = [row for row in best.rows[best.at + 1 :] if row.cells and not row.is_stray]
+    place = f"{path}, line {head.line}"
     if b"\0" in head.content:
         raise DataError(f"{path} is not text.\nMove it out of the input, or check --input-format.")
-    padded = 0 < head.content.count(mark + b" ") >= len(head.cells) - 1 and delimiter not in " \t"
-    dialect = Dialect(Syntax(delimiter, quote, padded), (), frozenset(), b"", head.line - 1, "")
-    if delimiter == ";" and not options.decimal:
-        dialect = dialect._replace(decimal_comma=_has_decimal_commas([head, *body]))
-    if not has_header:
+    check_width(len(head.cells), MAX_COLUMNS, path)
+    spaces = head.content.count(f"{delimiter} ".encode())
+    syntax = Syntax(delimiter, quote, 0 < spaces >= len(head.cells) - 1 and not delimiter.isspace())
+    commas = delimiter == ";" and not options.decimal and _has_decimal_commas([head, *body])
+    dialect = Dialect(syntax, lines=head.line - 1, decimal_comma=commas)
+    if not _has_header(options):
         names = list(options.column_names or [""] * len(head.cells))
         if head.cells != names:
             return _named(dialect, names, place)
@@ -86,10 +92,28 @@ def sniff(
     names = list(options.column_names or head.cells)
     if body and all(row.cells[len(names) :] == [""] for row in body):
         names.append("")  # Each row ends with a delimiter, and the header does not.
-    title = rows[top].content.decode(errors="replace") if at > top else ""
-    return _named(
-        dialect._replace(header=head.content, lines=head.last_line, title=title), names, place
-    )
+    title = best.rows[0].content.decode(errors="replace") if best.at else ""
+    dialect = dialect._replace(header=head.content, lines=head.last_line, title=title)
+    return _named(dialect, names, place)
+
+
+def _has_header(options: Options) -> bool:
+    return options.header != "none" and bool(options.header or not options.column_names)
+
+
+def _attempts(
+    sample: bytes, path: str, options: Options, final: bool, usual: str
+) -> Iterator[_Attempt]:
+    hint = re.match(rb'"?sep=([^\w"\r\n\x80-\xff])"?[,;\t]*(?=[\r\n])', sample)
+    likely = [mark for mark in _DELIMITERS if mark == usual or mark.encode() in sample]
+    quote = {None: '"', "backslash": '"', "none": ""}.get(options.quote, options.quote or "")
+    first_line = options.header if isinstance(options.header, int) else 2 if hint else 1
+    for delimiter in options.delimiter or (hint[1].decode() if hint else likely):
+        syntax = Syntax(delimiter, quote, padded=True)
+        found = _rows(sample, syntax, path, first_line, final)
+        if rows := list(itertools.dropwhile(lambda row: not row.cells, found)):
+            seeks_header = _has_header(options) and not options.header
+            yield _Attempt(syntax, rows, _find_header(rows) if seeks_header else 0)
 
 
 def _rows(sample: bytes, syntax: Syntax, path: str, first_line: int, final: bool) -> Iterator[_Row]:
@@ -119,34 +143,28 @@ def _cells(content: bytes, syntax: Syntax) -> list[str]:
     mark, quote = re.escape(syntax.delimiter), re.escape(syntax.quote)
     pad = " *" if syntax.delimiter != " " else ""
     quoted = f"{quote}((?:[^{quote}]++|{quote * 2})*+){quote}{pad}" if quote else "(?!)()"
-    cells = re.findall(f"{pad}(?:{quoted}|([^{mark}]*+)){mark}", text + syntax.delimiter)
+    found = re.finditer(f"{pad}(?:{quoted}|([^{mark}]*+)){mark}", text + syntax.delimiter)
+    cells = (cell.groups("") for cell in itertools.islice(found, MAX_COLUMNS + 1))
     return [
         (inner.replace(syntax.quote * 2, syntax.quote) or plain).strip().strip("\ufeff")
         for inner, plain in cells
     ]
 
 
-def _fit(rows: Sequence[_Row], at: int) -> float:
-    """How well a delimiter suits: the share of the rows that are as wide as the header."""
-    width = len(rows[at].cells)
-    widths = [0 if row.is_stray else len(row.cells) for row in rows if row.cells]
-    return 0 if width < 2 else (widths.count(width) + 0.5) / len(widths)
-
-
-def _find_header(rows: Sequence[_Row], top: int) -> int:
+def _find_header(rows: Sequence[_Row]) -> int:
     """Passes over a title: lone cells, comments, or a narrower block that a blank row ends."""
     width, count = Counter(len(row.cells) for row in rows if row.cells).most_common(1)[0]
-    for at in range(top, min(top + 30, len(rows))):
+    for at in range(min(_TITLE_ROWS, len(rows))):
         head = rows[at]
         if len(head.cells) != width or 2 * head.filled <= width or head.cells[0].startswith("# "):
             continue
-        above = list(itertools.takewhile(lambda row: row.cells, reversed(rows[top:at])))
-        block = rows[top : at - len(above)]
+        above = list(itertools.takewhile(lambda row: row.cells, reversed(rows[:at])))
+        block = rows[: at - len(above)]
         is_title = all(
             row.cells[0].startswith("#") or (row.cells[0] and row.filled == 1) for row in above
         ) and all(row.filled < head.filled or len(row.cells) != width for row in block)
-        return at if is_title and count > 1 and head.filled > 1 else top
-    return top
+        return at if is_title and count > 1 and head.filled > 1 else 0
+    return 0
 
 
 def _has_decimal_commas(rows: Sequence[_Row]) -> bool:
@@ -170,7 +188,7 @@ def _check_is_header(head: _Row, body: Sequence[_Row], place: str) -> None:
     for name, cells in named:
         shape = re.sub(r"\d", "0", name)
         like_the_rest = name[0].isdigit() and shape in {re.sub(r"\d", "0", x) for x in cells[:20]}
-        if _NUMBER.fullmatch(name) or like_the_rest or cells.count(name) > 1:
+        if _NUMBER.fullmatch(name) or like_the_rest or name in cells:
             raise DataError(
                 f"{place}: the file seems to have no header, as {name[:60]!r} looks like a value.\n"
                 "Name the columns with --column-names a,b,c, or number them with --header none. "

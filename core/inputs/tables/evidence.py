@@ -41,7 +41,7 @@ class Evidence:
     declared: Kind | None = None  # The column's own type, which matters if it has no values.
     rounded: Sighting | None = None  # A number that float32 would change.
     refused: Sighting | None = None
-    texts: set[bytes] = field(default_factory=set)  # Kept for a column that may become a label.
+    texts: set[bytes] = field(default_factory=set)  # The distinct values of a class column.
 
     def add(self, later: "Evidence") -> None:
         self.rows += later.rows
@@ -58,7 +58,7 @@ class Evidence:
         self.texts |= later.texts
 
     def observe(
-        self, column: Column, rows: Rows, file: str, *, na_words: bool, keep_texts: bool
+        self, column: Column, rows: Rows, file: str, *, na_words: bool, most_texts: int
     ) -> None:
         if column.refusal:
             self.refused = self.refused or Sighting(file, file, column.refusal)
@@ -80,7 +80,7 @@ class Evidence:
             self._tally(cells.swap_marks(kinds) if column.swapped else kinds, sight)
             if not self.rounded and len(found := _rounded(part, kinds, column.untyped)):
                 self.rounded = sight(int(found.min()))
-            if keep_texts:
+            if len(self.texts) <= most_texts:
                 self.texts.update(as_text(part).unique().drop_null().to_pylist())
 
     def _count(self, column: Column, length: int) -> None:

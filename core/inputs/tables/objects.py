@@ -34,6 +34,10 @@ def columns_of(
         values, own = [each.get(key) for each in objects], bounds
         types = set(map(type, values))
         if list in types and bounds is None:
+            if dict in types and depth < MAX_NESTING:  # A lone object's keys are no lists.
+                lone = [x if type(x) is dict else _NO_OBJECT for x in values]
+                yield from columns_of(lone, wants, check_width, f"{name}/", None, depth + 1)
+                values = [None if type(x) is dict else x for x in values]
             # Among lists, a single value is a list of one.
             lists = [x if type(x) is list else [] if x is None else [x] for x in values]
             own = bounds_of(np.fromiter(map(len, lists), np.int64, len(lists)))

@@ -159,8 +159,12 @@ def _give_up(window: Bytes, split: Splitter, path: str, lines_before: int) -> tu
     """A row that outgrows the limit over several lines is taken for a stray quote."""
     if isinstance(split, Syntax) and len(ends := Syntax()(window, 1, final=False)[0]):
         return ends, np.array([STRAY], np.int32)
-    raise DataError(
-        f"{path}, line {lines_before + 1}: the record is longer than {len(window):,} bytes.\n"
+    raise too_long(f"{path}, line {lines_before + 1}", len(window))
+
+
+def too_long(place: str, limit: int) -> DataError:
+    return DataError(
+        f"{place}: the record is longer than {limit:,} bytes.\n"
         "If it is real, raise --max-record-size."
     )
 

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import sys
 import urllib.parse
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
@@ -16,7 +17,7 @@ from preshuffle.inputs.base import BadRecord, File, InputFormat, Layout, Span, S
 from preshuffle.inputs.rejects import Rejects
 from preshuffle.inputs.tables import decide, naming
 from preshuffle.inputs.tables.cells import Kind
-from preshuffle.inputs.tables.columns import MAX_COLUMNS, Column, Note, Rows, fold
+from preshuffle.inputs.tables.columns import MAX_COLUMNS, Column, Note, Rows, check_width, fold
 from preshuffle.inputs.tables.convert import Fault, Feature, clean, convert
 from preshuffle.inputs.tables.encode import encode
 from preshuffle.inputs.tables.evidence import Evidence
@@ -78,7 +79,11 @@ class TableInput(InputFormat):
 
     def survey(self, spans: Sequence[Span]) -> Findings:
         found, rejects = Findings(spans[0].file.path), Rejects(self.options.max_bad_records)
-        labels = {fold(name) for name in self._labels}
+        # A label needs all its names. For other classes, a few serve to notice misspellings.
+        most_texts = {
+            fold(name): decide.MOST_CLASSES_COMPARED for name in self.options.class_by or ()
+        }
+        most_texts |= {fold(name): sys.maxsize for name in self._labels}
         for span in spans:
             path = span.file.path
             for rows in self._cleaned(span, is_utf8=False):
@@ -94,7 +99,11 @@ class TableInput(InputFormat):
                     found.headers.setdefault(rows.header, path)
                 for name, column in rows.columns.items():
                     found.columns.setdefault(name, Evidence()).observe(
-                        column, rows, path, na_words=self._na_words, keep_texts=fold(name) in labels
+                        column,
+                        rows,
+                        path,
+                        na_words=self._na_words,
+                        most_texts=most_texts.get(fold(name), -1),
                     )
                 self.check_width(len(found.columns), path)
         return found
@@ -162,11 +171,7 @@ class TableInput(InputFormat):
             yield from _stretches(rows, map(frames.frame, payloads), faults)
 
     def check_width(self, columns: int, path: str) -> None:
-        if columns > self.max_columns:
-            raise DataError(
-                f"{path} has more than {self.max_columns:,} columns.\n"
-                "Keep many values as a list in one column, and use no values as names."
-            )
+        check_width(columns, self.max_columns, path)
 
     @property
     def _na_words(self) -> bool:
@@ -241,6 +246,8 @@ class TableInput(InputFormat):
         yield from found[:10]
         if len(found) > 10:
             yield f"{len(found) - 10:,} more columns have such doubtful types."
+        for feature in features:
+            yield from decide.lookalikes(feature.name, columns[feature.name])
         yield from decide.rounding({x.name: columns[x.name] for x in inferred if x.kind == "float"})
 
 
@@ -312,7 +319,7 @@ def _remarks(found: Findings, utf8_files: frozenset[str]) -> Iterator[str]:
     for (topic, path), text in found.notes.items():
         if topic != MIXED and not (topic == NOT_UTF8 and path in utf8_files):
             by_topic.setdefault(topic, []).append(text)
-    for first, *rest in by_topic.values():
+    for _, (first, *rest) in sorted(by_topic.items()):
         yield first + (f" The same goes for {len(rest):,} more of the files." if rest else "")
 
 

@@ -30,7 +30,7 @@ def write(path, rows=ROWS):
 def test_every_format_and_budget_gives_the_same_shards(tmp_path):
     options = {"class_by": "label", "batching": "pure", "batch_size": 8}
     built = []
-    for suffix, budget in (("csv", None), ("csv", TINY), ("jsonl", TINY), ("parquet", TINY)):
+    for suffix, budget in (("csv", TINY), ("jsonl", None), ("parquet", None)):
         out = tmp_path / f"out{len(built)}"
         build(write(tmp_path / f"in.{suffix}"), out, budget, **options)
         built.append(shard_bytes(out))

@@ -96,6 +96,11 @@ def test_what_is_skipped_or_guessed_is_told(csv, how, warning):
     assert csv(CLEAN).warnings == ""
 
 
+def test_a_last_row_of_totals_is_pointed_out(csv):
+    assert "line 4 looks like a row of totals" in csv("a,b\nx,1\ny,2\nTotal,3\n").warnings
+    assert csv("a,b\nx,1\ntotal,2\ny,3\n").warnings == ""
+
+
 def test_quoted_line_ends_stay_and_later_lines_are_still_counted(csv):
     text = 'a,b\n1,"x\r\ny\n\nz"\n2,5" disk\n'
     assert csv(text).column("b") == ["x\r\ny\n\nz", '5" disk']

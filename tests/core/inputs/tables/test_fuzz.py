@@ -120,6 +120,9 @@ def test_what_python_writes_as_csv_comes_back(folder, rows, delimiter, quoting):
     ]
 
 
+SPACES = [b"\n", b"\n", b"\n", b"\n", b"\r", b" "]
+
+
 def outcome(budget, path, options):
     try:
         return read_within(budget, path, max_bad_records=99, **options)
@@ -130,9 +133,10 @@ def outcome(budget, path, options):
 @tries(80)
 @given(
     st.sampled_from([b"", b"a,b\n", b"a; b\n"]),
-    soup(*b', , ; " " "" \\ a b 1 1,5 .5 # NA \xe9 \xc3\xa9 \xef\xbb\xbf \0'.split(), *[b"\n"] * 4, b"\r", b" "),
+    soup(*b', , ; " " "" \\ a b 1 1,5 .5 # NA \xe9 \xc3\xa9 \xef\xbb\xbf \0'.split(), *SPACES),
     st.sampled_from([{}, {"pad": True}, {"header": 2}, {"header": "none"}, {"quote": "backslash"}]),
 )  # fmt: skip
+@example(b"a,b\n", b",\n\n\n,\xe9", {})
 def test_any_csv_is_refused_or_read_alike_in_blocks_of_any_size(folder, header, text, options):
     path = save(folder / "in.csv", header + text)
     assert outcome(ROOMY, path, options) == outcome(CRAMPED, path, options)
@@ -152,7 +156,12 @@ OBJECTS = st.lists(
 
 
 @tries(40)
-@given(OBJECTS, st.sampled_from([{}, {"types": "a=text"}, {"types": "a=float"}, {"columns": "a"}]))
+@given(
+    OBJECTS, st.sampled_from([{}, {"types": "a=text"}, {"types": "a=float"}, {"format": "tfds"}])
+)
+@example([{"a": {"b": [1]}}, {"a": []}, {"c": 1}, {"c": 2}], {})
+@example([{"a": {"b": 1}}, {"a": []}, {"c": 1}, {"c": 2}], {"format": "tfds"})
+@example([{"a": "NA"}, {"a": [True]}], {})
 def test_json_reads_alike_as_lines_or_an_array_in_blocks_of_any_size(folder, objects, options):
     lines = save(folder / "in.jsonl", "\n".join(map(json.dumps, objects)))
     array = save(folder / "in.json", json.dumps(objects, indent=1))

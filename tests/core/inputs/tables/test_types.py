@@ -117,6 +117,12 @@ def test_columns_select_and_wrong_names_get_a_suggestion(tmp_path):
         read(path, columns="id", class_by="colour")
 
 
+def test_classes_that_look_alike_are_pointed_out(column):
+    assert "both 'Cat' and 'cat'" in column(["cat", "dog", "Cat"], class_by="x").warnings
+    assert r"'e\u0301t' and '\xe9t'" in column(["ét", "e\u0301t"], class_by="x").warnings
+    assert column(["a", "A"], class_by="x").warnings == column(["cat", "Cat"]).warnings == ""
+
+
 def test_for_tfds_a_text_class_is_a_label_and_a_missing_value_is_absent(tmp_path):
     paths = [
         save(tmp_path / "a.csv", "c,x\nfig,\nplum,1\n"),
