@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from preshuffle.errors import UsageError, listing, suggestion
 from preshuffle.reader.batch import Batch
-from preshuffle.reader.features import Feature, features_in
+from preshuffle.reader.features import CLASS, Feature, features_in
 from preshuffle.reader.parser import UNPARSED, Parser
 from preshuffle.reader.reading import Reading
 from preshuffle.reader.schedule import Schedule
@@ -108,7 +108,7 @@ class Dataset:
             DataError: A shard is missing or damaged. No damaged record is ever yielded.
         """
         reading = self._reading(epoch, start, rank, world_size, reshuffle, leftover, epochs)
-        return reading.batches(self._parser)
+        return (b for block in reading.blocks() for b in reading.batches_in(block, self._parser))
 
     def as_tf_dataset(
         self,
@@ -126,11 +126,12 @@ class Dataset:
         """The same batches as a `tf.data.Dataset` of known cardinality.
 
         An element is a dict of tensors, ragged for a feature of any length. With `label`, it is
-        (the other features, that feature), as `keras.Model.fit` takes it. With `parse=False`, it
-        is a vector of records.
+        (the other features, that feature), as `keras.Model.fit` takes it; the label "@class" is
+        each example's place in `class_names`. With `parse=False`, records replace the features.
         """
         self._check_parsing(label, parse)
-        reading = self._reading(epoch, start, rank, world_size, reshuffle, leftover, epochs)
+        arguments = epoch, start, rank, world_size, reshuffle, leftover, epochs
+        reading = self._reading(*arguments, with_labels=label == CLASS)
         from preshuffle.reader.for_tensorflow import tf_dataset
 
         return tf_dataset(reading, self._parser, label, parse)
@@ -154,12 +155,13 @@ class Dataset:
         but bytes, and features of any length, stay NumPy arrays of objects.
         """
         self._check_parsing(label, parse)
-        reading = self._reading(epoch, start, rank, world_size, reshuffle, leftover, epochs)
+        arguments = epoch, start, rank, world_size, reshuffle, leftover, epochs
+        reading = self._reading(*arguments, with_labels=label == CLASS)
         from preshuffle.reader.for_torch import TorchBatches
 
         return TorchBatches(reading, self._parser, label, parse)
 
-    def _reading(self, *arguments: Any) -> Reading:
+    def _reading(self, *arguments: Any, with_labels: bool = False) -> Reading:
         schedule = Schedule([epoch.steps for epoch in self._epochs], *arguments)
         # A missing or cut-off shard should stop a run at once, and not hours into it.
         stored = len(self._epochs)
@@ -168,20 +170,17 @@ class Dataset:
         with self._snapshot.unchanged():
             self._snapshot.storage.each(self._snapshot.check_size, shards)
         self._checked |= wanted
-        return Reading(self._snapshot, self._split, schedule)
+        return Reading(self._snapshot, self._split, schedule, with_labels=with_labels)
 
     def _check_parsing(self, label: str | None, parse: bool) -> None:
         schema = self._parser.schema
-        if label is not None and not parse:
-            raise UsageError(
-                "Records that are not parsed have no label.\nLeave out one of the two."
-            )
         if parse and not schema:
             raise UsageError(f"The records have no features that can be parsed.\n{UNPARSED}")
-        if label is not None and label not in schema:
+        labels = [CLASS, *(schema if parse else ())]
+        if label is not None and label not in labels:
             raise UsageError(
-                f"There is no feature {label!r} to be the label.\n"
-                f"{suggestion(str(label), schema)}The features are {listing(schema, 50)}."
+                f"label cannot be {label!r}{'' if parse else ' with parse=False'}.\n"
+                f"{suggestion(str(label), labels)}Give one of {listing(labels, 50)}."
             )
 
 

@@ -10,6 +10,7 @@ from preshuffle.schema import FeatureInfo, Schema
 
 DTYPES = {"bytes": "bytes", "float": "float32", "int64": "int64"}  # By a manifest's kind.
 ANY_LENGTH = (None,)
+CLASS = "@class"  # As a label, stands for the number of an example's class.
 
 _DEFAULT_TYPES = {"bytes": bytes, "float32": numbers.Real, "int64": numbers.Integral}
 # No integer is safe to stand for a missing one, so such a feature is read as a list.
@@ -66,10 +67,12 @@ def counts_allowed(feature: Feature) -> tuple[int, int]:
     return count if feature.default is None else 0, count
 
 
-def labelled(features: dict[str, Any], label: str | None) -> Any:
+def labelled(features: Any, label: str | None, classes: Any) -> Any:
     """The features as they are, or (the others, the label)."""
     if label is None:
         return features
+    if label == CLASS:
+        return features, classes
     return {name: value for name, value in features.items() if name != label}, features[label]
 
 

@@ -79,11 +79,16 @@ class _Plain(Fetcher):
         return records
 
     def _sum(self, shard: int, offset: int, piece: bytes) -> None:
-        """Checks a shard that is read from end to end: sound records may be the wrong ones."""
-        if offset == 0:
+        """Holds a shard that is read from end to end against its checksum, where that helps.
+
+        Another build's shard has sound records, too. Its batches would not end where the index
+        says, unless all records have one size.
+        """
+        file = self._shards[shard]
+        if offset == 0 and file.size % file.examples == 0:
             self._summed, self._crc = (shard, 0), 0
         if self._summed == (shard, offset):
-            file, self._crc = self._shards[shard], frames.crc32c(piece, self._crc)
+            self._crc = frames.crc32c(piece, self._crc)
             self._summed = shard, offset + len(piece)
             if self._summed[1] == file.size and f"{self._crc:08x}" != file.crc32c:
                 raise self._snapshot.damaged(file, "it does not match its checksum")

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from preshuffle.arrays import Ints
 from preshuffle.reader.columns import Array
-from preshuffle.reader.features import ANY_LENGTH, Feature, labelled
+from preshuffle.reader.features import ANY_LENGTH, CLASS, Feature, labelled
 from preshuffle.reader.parser import Parser
 from preshuffle.reader.reading import Block, Reading
 
@@ -22,24 +22,32 @@ def tf_dataset(reading: Reading, parser: Parser, label: str | None, parse: bool)
     source = _Source(reading, parser if parse else None)
 
     def advance(taken: Any, _: Any) -> Any:
-        records, bounds = tf.numpy_function(source.block_after, [taken], [tf.string, tf.int64])
-        block = tf.ensure_shape(records, [None]), tf.ensure_shape(bounds, [None])
-        return taken + tf.size(bounds, tf.int64) - 1, block
+        found = tf.numpy_function(source.block_after, [taken], [tf.int64, tf.string, tf.int64])
+        block = tuple(tf.ensure_shape(part, [None]) for part in found)
+        return taken + tf.size(block[0], tf.int64) - 1, block
 
-    def cut(records: Any, bounds: Any) -> Any:
+    def cut(bounds: Any, records: Any, classes: Any) -> Any:
+        parts = (records, classes) if label == CLASS else (records,)
         batches = tf.data.Dataset.from_tensor_slices((bounds[:-1], bounds[1:]))
-        return batches.map(lambda start, stop: tf.ensure_shape(records[start:stop], [size]))
+        return batches.map(lambda a, b: tuple(tf.ensure_shape(x[a:b], [size]) for x in parts))
 
-    def parsed(records: Any) -> Any:
+    def finish(records: Any, classes: Any = None) -> Any:
+        if not parse:
+            return labelled(records, label, classes)
         found = tf.io.parse_example(records, {name: _spec(f) for name, f in schema.items()})
-        features = {name: _finished(found[name], f, size) for name, f in schema.items()}
-        return labelled(features, label)
+        features = {name: _filled(found[name], f, size) for name, f in schema.items()}
+        return labelled(features, label, classes)
 
-    blocks = tf.data.Dataset.range(steps).scan(np.int64(0), advance)
-    data = blocks.take_while(lambda _, bounds: tf.size(bounds) > 1).prefetch(2).flat_map(cut)
-    if parse:
-        data = data.map(parsed, num_parallel_calls=tf.data.AUTOTUNE, deterministic=True)
-    return data.apply(tf.data.experimental.assert_cardinality(steps)).prefetch(tf.data.AUTOTUNE)
+    return (
+        tf.data.Dataset.range(steps)
+        .scan(np.int64(0), advance)
+        .take_while(lambda bounds, *_: tf.size(bounds) > 1)
+        .prefetch(1)
+        .flat_map(cut)
+        .map(finish, num_parallel_calls=tf.data.AUTOTUNE, deterministic=True)
+        .apply(tf.data.experimental.assert_cardinality(steps))
+        .prefetch(tf.data.AUTOTUNE)
+    )
 
 
 class _Source:
@@ -54,19 +62,19 @@ class _Source:
         self._paused: dict[int, Iterator[Block]] = {}  # By the batches that each has given.
         self._lock = threading.Lock()
 
-    def block_after(self, taken: np.int64) -> tuple[Array, Ints]:
-        """The next records and the bounds of their batches, which are none at the end."""
+    def block_after(self, taken: np.int64) -> tuple[Ints, Array, Ints]:
+        """The next block's bounds, records and labels. At the end, it has no batches."""
         with self._lock:
             blocks = self._paused.pop(int(taken), None) or self._reading.blocks(skip=int(taken))
         if (block := next(blocks, None)) is None:
-            return np.empty(0, object), np.zeros(1, np.int64)
+            return np.arange(1), np.empty(0, object), np.arange(0)
         if self._parser:  # The graph would overlook a feature that the schema lacks.
             self._parser.check(block.records, block.where)
         with self._lock:
             self._paused[int(taken) + len(block.steps)] = blocks
             if len(self._paused) > _MOST_PAUSED:  # Nothing tells when an iterator is abandoned.
                 del self._paused[next(iter(self._paused))]
-        return np.fromiter(block.records, object, len(block.records)), block.bounds
+        return block.bounds, np.fromiter(block.records, object, len(block.records)), block.labels
 
 
 def _spec(feature: Feature) -> Any:
@@ -76,7 +84,7 @@ def _spec(feature: Feature) -> Any:
     return tf.io.FixedLenFeature(feature.shape, _DTYPES[feature.dtype])
 
 
-def _finished(values: Any, feature: Feature, size: int | None) -> Any:
+def _filled(values: Any, feature: Feature, size: int | None) -> Any:
     if feature.default is None:
         return values
     default = tf.constant(feature.default, values.dtype)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from preshuffle.errors import UsageError
+from preshuffle.reader.batch import Batch
 from preshuffle.reader.features import labelled
 from preshuffle.reader.parser import Parser
 from preshuffle.reader.reading import Reading
@@ -28,12 +29,16 @@ class TorchBatches(torch.utils.data.IterableDataset):
     def __iter__(self) -> Iterator[Any]:
         worker = torch.utils.data.get_worker_info()
         share = (worker.id, worker.num_workers) if worker else (0, 1)
-        for batch in self._reading.batches(self._parser, *share):
-            if not self._parse:
-                yield batch.records
-                continue
-            features = {
-                name: array if array.dtype == object else torch.from_numpy(array)
-                for name, array in batch.features.items()
-            }
-            yield labelled(features, self._label)
+        for block in self._reading.blocks(*share):
+            batches = self._reading.batches_in(block, self._parser)
+            for at, batch in zip(block.bounds[:-1], batches, strict=True):
+                classes = torch.tensor(block.labels[at : at + len(batch)])
+                examples = _tensors(batch) if self._parse else batch.records
+                yield labelled(examples, self._label, classes)
+
+
+def _tensors(batch: Batch) -> dict[str, Any]:
+    return {
+        name: array if array.dtype == object else torch.from_numpy(array)
+        for name, array in batch.features.items()
+    }

@@ -11,6 +11,7 @@ from preshuffle.arrays import Hashes, Ints, starts_of
 from preshuffle.manifest import Shard
 from preshuffle.options import Options
 from preshuffle.order.hashing import keyed
+from preshuffle.reader.columns import Array
 
 LOCATION = np.dtype(
     [
@@ -50,6 +51,18 @@ def locate(
         end = last + max(last, shard.size) // len(found)
     found["length"] = np.diff(found["offset"], append=end)
     return found
+
+
+def example_classes(index: bytes) -> Array:
+    """The class of each example in a shard, in the narrowest type that holds them."""
+    table, parts = pq.ParquetFile(pa.BufferReader(index)), []
+    for group in range(table.num_row_groups):
+        rows = table.read_row_group(group, ["examples", "classes"], use_threads=False)
+        lists = rows["classes"].combine_chunks()
+        flat, listed = _ints(lists.values), np.diff(_ints(lists.offsets))
+        copies = np.where(listed == 1, _ints(rows["examples"]), 1).repeat(listed)
+        parts.append(flat.astype(np.min_scalar_type(flat.max())).repeat(copies))
+    return np.concatenate(parts)
 
 
 def _hashes(classes: Ints, bounds: Ints) -> Hashes:

@@ -1,7 +1,7 @@
 """One rank's pass over a split, in blocks of batches."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -28,6 +28,7 @@ class Block(NamedTuple):
     classes: Ints  # Of each batch, if they are pure.
     bounds: Ints
     records: list[bytes]
+    labels: Ints  # The class of each record, if the reading is `with_labels`.
 
     def where(self, row: int) -> str:
         number = int(np.searchsorted(self.bounds, row, side="right")) - 1
@@ -37,50 +38,60 @@ class Block(NamedTuple):
 class Reading:
     """Holds no open file, so it can be sent to another process, and be read many times."""
 
-    def __init__(self, snapshot: Snapshot, split: str, schedule: Schedule) -> None:
-        self.schedule = schedule
+    def __init__(
+        self, snapshot: Snapshot, split: str, schedule: Schedule, *, with_labels: bool = False
+    ) -> None:
+        self.schedule, self._with_labels = schedule, with_labels
         self._snapshot, self._split = snapshot, split
         self._options = snapshot.stored.options.for_split(split)
 
     @property
     def batch_size(self) -> int | None:
         """The size of every batch, or None if the split has short ones."""
-        size, epochs = (
-            self._options.batch_size,
-            self._snapshot.stored.manifest.splits[self._split].epochs,
-        )
-        return size if all(epoch.written == epoch.steps * size for epoch in epochs) else None
-
-    def batches(self, parser: Parser, worker: int = 0, workers: int = 1) -> Iterator[Batch]:
-        pure = self._options.batching == "pure"
-        names = self._snapshot.class_names if pure else None
-        for block in _one_ahead(self.blocks(worker, workers)):
-            bounds, classes = block.bounds.tolist(), block.classes.tolist()
-            for i, step in enumerate(block.steps.tolist()):
-                name = None if names is None else names[classes[i]].as_py()
-                records = block.records[bounds[i] : bounds[i + 1]]
-                yield Batch(block.epoch, step, name, records, parser)
+        size, split = self._options.batch_size, self._snapshot.stored.manifest.splits[self._split]
+        return size if all(epoch.written == epoch.steps * size for epoch in split.epochs) else None
 
     def blocks(self, worker: int = 0, workers: int = 1, skip: int = 0) -> Iterator[Block]:
         """One worker's batches, after the first `skip` of them."""
-        size = LOCAL_BLOCK_BYTES if self._snapshot.storage.local else REMOTE_BLOCK_BYTES
-        for epoch, steps in self.schedule.stints(worker, workers):
+        _keep_freed_memory()
+        return _one_ahead(self._read(self.schedule.stints(worker, workers), skip))
+
+    def batches_in(self, block: Block, parser: Parser) -> Iterator[Batch]:
+        names = self._snapshot.class_names if self._options.batching == "pure" else None
+        bounds, classes = block.bounds.tolist(), block.classes.tolist()
+        for i, step in enumerate(block.steps.tolist()):
+            name = None if names is None else names[classes[i]].as_py()
+            yield Batch(block.epoch, step, name, block.records[bounds[i] : bounds[i + 1]], parser)
+
+    def _read(self, stints: Iterable[Stint], skip: int) -> Iterator[Block]:
+        for epoch, steps in stints:
             if skip < len(steps):
-                yield from self._read(Stint(epoch, steps[skip:]), size)
+                yield from self._read_epoch(epoch, steps[skip:])
             skip = max(skip - len(steps), 0)
 
-    def _read(self, stint: Stint, size: int) -> Iterator[Block]:
-        route = Route(self._snapshot, self._split, stint.epoch, reshuffle=self.schedule.reshuffle)
+    def _read_epoch(self, epoch: int, wanted: range) -> Iterator[Block]:
+        size = LOCAL_BLOCK_BYTES if self._snapshot.storage.local else REMOTE_BLOCK_BYTES
+        route = Route(self._snapshot, self._split, epoch, reshuffle=self.schedule.reshuffle)
         fetcher = fetcher_for(self._options)(self._snapshot, route.stored.shards)
         with contextlib.closing(fetcher):
-            for steps, batches in route.follow(stint.steps):
+            for steps, batches in route.follow(wanted):
                 weights = batches["length"] + _RECORD_OVERHEAD * batches["examples"]
                 for part in slices_within(weights, size):
                     some = batches[part]
                     with self._snapshot.unchanged():
                         records = fetcher.fetch(some)
+                    labels = route.classes_in(some) if self._with_labels else np.arange(0)
                     bounds = bounds_of(some["examples"])
-                    yield Block(stint.epoch, steps[part], some["classes"], bounds, records)
+                    yield Block(epoch, steps[part], some["classes"], bounds, records, labels)
+
+
+def _keep_freed_memory() -> None:
+    """Saves a page fault for every page of every block, which is a third of the time.
+
+    glibc keeps freed memory up to twice the largest allocation that it has seen freed, within a
+    limit of 32 MiB. These pages are never touched, so they cost nothing.
+    """
+    np.empty(31 << 20, np.uint8)
 
 
 def _one_ahead(blocks: Iterator[Block]) -> Iterator[Block]:

@@ -6,7 +6,8 @@ import numpy as np
 
 from preshuffle.arrays import Ints, bounds_of
 from preshuffle.order.hashing import derive
-from preshuffle.reader.locations import Locations, locate
+from preshuffle.reader.columns import Array
+from preshuffle.reader.locations import Locations, example_classes, locate
 from preshuffle.reader.reorder import Reordering
 from preshuffle.reader.snapshot import Snapshot
 
@@ -18,6 +19,7 @@ class Route:
         epochs = snapshot.stored.manifest.splits[split].epochs
         self.stored = epochs[epoch % len(epochs)]
         self._snapshot, self._options = snapshot, snapshot.stored.options.for_split(split)
+        self._classes: dict[int, Array] = {}  # Of each example, in shards of the current section.
         self._reordering: Reordering | None = None
         self._sections = [[number] for number in range(len(self.stored.shards))]
         if reshuffle and epoch >= len(epochs) and Reordering.is_possible(self._options):
@@ -36,7 +38,18 @@ class Route:
             own, steps = steps[: len(batches)], steps[len(batches) :]
             yield np.arange(own.start, own.stop, own.step), batches
 
+    def classes_in(self, batches: Locations) -> Ints:
+        """The class of each example in some of the batches that `follow` has just yielded."""
+        shards = sorted(set(batches["shard"].tolist()) - self._classes.keys())
+        indexes = [self.stored.shards[number].index for number in shards]
+        found = self._snapshot.storage.each(self._snapshot.read, indexes)
+        self._classes.update(zip(shards, map(example_classes, found), strict=True))
+        places = batches[["shard", "first", "examples"]].tolist()
+        parts = [self._classes[shard][first : first + count] for shard, first, count in places]
+        return np.concatenate(parts, dtype=np.int64)
+
     def _section(self, number: int) -> Locations:
+        self._classes.clear()
         batches = np.concatenate(self._snapshot.storage.each(self._shard, self._sections[number]))
         return self._reordering.shuffle(batches, number) if self._reordering else batches
 

@@ -152,6 +152,17 @@ def test_any_batch_may_open_a_later_epoch(built):
     assert chisquare(list(counts.values())).pvalue > 0.001
 
 
+def test_the_order_of_later_epochs_is_pinned(built):
+    """A run that resumes after an upgrade must meet the same order."""
+    for name, expected in {
+        "pure": [41, 5, 30, 19, 31, 32, 13, 29],
+        "gzip": [34, 43, 37, 40, 30, 32, 44, 31],
+    }.items():
+        data = preshuffle.load(built(name))
+        stored = records(data)
+        assert [stored.index(batch) for batch in records(data, epoch=1)[:8]] == expected
+
+
 def test_a_dataset_can_be_sent_to_another_process(built):
     data = preshuffle.load(built("pure"))
     assert records(pickle.loads(pickle.dumps(data)), epoch=1) == records(data, epoch=1)

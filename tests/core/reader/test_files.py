@@ -126,7 +126,7 @@ def test_a_flipped_bit_stops_every_way_of_reading(copy, name):
     flip(shard, data.find(records(folder)[15][0]) + 5 if name != "gzip" else len(data) // 2)
     with pytest.raises(DataError, match=f"{shard.name} is damaged"):
         records(folder, epoch=1)
-    with pytest.raises(tf.errors.OpError, match=f"{shard.name} is damaged"):
+    with pytest.raises(tf.errors.UnknownError, match=f"{shard.name} is damaged"):
         list(preshuffle.load(folder).as_tf_dataset())
 
 

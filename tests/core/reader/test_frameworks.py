@@ -92,6 +92,24 @@ def test_torch_gives_records_unparsed(folder):
     assert list(data.as_torch(parse=False)) == [batch.records for batch in data]
 
 
+@pytest.mark.parametrize("batching", ["mixed", "pure"])
+def test_the_class_can_be_the_label_even_if_no_feature_holds_it(tmp_path, batching):
+    for name, numbers in {"cats": range(50), "dogs": range(50, 71)}.items():
+        write_records(tmp_path / name, [example(id=i) for i in numbers])
+    sources = [f"{name}={tmp_path / name}" for name in ("dogs", "cats")]
+    build(sources, tmp_path / "out", batch_size=3, batching=batching, remainder="keep", shards=2)
+    data = preshuffle.load(tmp_path / "out")
+    for way in (data.as_tf_dataset, data.as_torch):
+        pairs = list(way(epochs=2, label="@class"))
+        assert len(pairs) == 2 * len(data)
+        for features, classes in pairs:
+            names = [data.class_names[i] for i in classes.numpy()]
+            assert names == ["cats" if i < 50 else "dogs" for i in features["id"].numpy()]
+        records, classes = next(iter(way(label="@class", parse=False)))
+        assert classes.numpy().tolist() == pairs[0][1].numpy().tolist()
+        assert len(records) == len(classes)
+
+
 def test_an_unknown_label_is_explained(folder):
     with pytest.raises(UsageError, match="Did you mean 'text'"):
         preshuffle.load(folder).as_torch(label="txet")
