@@ -17,9 +17,9 @@ from benchmarks.entrants import BATCH_SIZE
 from benchmarks.trial import INPUT, OUTPUT, Trial, Work, WrongOutputError
 from benchmarks.zipf import ZipfExamples
 
-SMALL = ZipfExamples(count=4_000_000, record_bytes=250)
+SMALL = ZipfExamples(count=1_000_000, record_bytes=250)
 LARGE = ZipfExamples(count=20_000, record_bytes=60_000)
-EPOCHS = 3
+SMALL_EPOCHS, LARGE_EPOCHS = 3, 15
 
 
 @dataclass(frozen=True)
@@ -44,21 +44,22 @@ class Built:
             subprocess.run([*command, *places, *flags], check=True)
 
 
-def read_everything(source: Path, output: Path) -> None:
+def read_everything(epochs: int, source: Path, output: Path) -> None:
     (epoch,) = json.loads((source / "manifest.json").read_text())["splits"]["train"]["epochs"]
-    steps = json.loads(output.read_text())["steps"]
-    if steps != EPOCHS * epoch["steps"]:
-        raise WrongOutputError(f"{steps:,} batches in place of {EPOCHS * epoch['steps']:,}")
+    steps = int(output.read_text())
+    if steps != epochs * epoch["steps"]:
+        raise WrongOutputError(f"{steps:,} batches in place of {epochs * epoch['steps']:,}")
 
 
-def trial(data: Built, contender: str, way: str, variant: str) -> Trial:
+def reader(data: Built, epochs: int, contender: str, way: str, variant: str) -> Trial:
     script = [sys.executable, "-m", "benchmarks.contenders.readers"]
     return Trial(
         contender=contender,
         variant=variant,
         data=data,
-        command=[*script, way, INPUT, OUTPUT, str(BATCH_SIZE), str(EPOCHS)],
-        check=read_everything,
+        command=[*script, way, INPUT, OUTPUT, str(BATCH_SIZE), str(epochs)],
+        check=partial(read_everything, epochs),
+        slow=way == "grouped",
     )
 
 
@@ -73,33 +74,35 @@ def import_tensorflow(data: Built) -> Trial:
     )
 
 
-def parsed(examples: ZipfExamples, scale: float) -> Work:
+def parsed(examples: ZipfExamples, epochs: int, scale: float) -> Work:
     data = Built(examples.scaled(scale))
+    trial = partial(reader, data, epochs)
     trials = [
-        trial(data, "preshuffle", "as_tf_dataset", "as_tf_dataset"),
-        trial(data, "preshuffle", "as_tf_dataset_reshuffled", "as_tf_dataset, later epochs"),
-        trial(data, "tf-bare", "bare", "TFRecordDataset, batch, parse_example"),
-        trial(data, "tf-grouped", "grouped", "a buffer of 10,000, group_by_window"),
+        trial("preshuffle", "as_tf_dataset", "as_tf_dataset"),
+        trial("preshuffle", "as_tf_dataset_reshuffled", "as_tf_dataset, later epochs"),
+        trial("tf-bare", "bare", "TFRecordDataset, batch, parse_example"),
+        trial("tf-grouped", "grouped", "a buffer of 10,000, group_by_window"),
         import_tensorflow(data),
     ]
-    return Work(task=f"{EPOCHS} epochs of parsed batches in TensorFlow", trials=trials)
+    return Work(task=f"{epochs} epochs of parsed batches in TensorFlow", trials=trials)
 
 
-def records(examples: ZipfExamples, scale: float) -> Work:
+def records(examples: ZipfExamples, epochs: int, scale: float) -> Work:
     data = Built(examples.scaled(scale))
+    trial = partial(reader, data, epochs)
     trials = [
-        trial(data, "preshuffle", "records", "batches"),
-        trial(data, "preshuffle", "records_reshuffled", "batches, later epochs"),
-        trial(data, "preshuffle", "features", "batches, with features parsed"),
-        trial(data, "tf-bare", "bare_records", "TFRecordDataset, batch, as_numpy_iterator"),
+        trial("preshuffle", "records", "batches"),
+        trial("preshuffle", "records_reshuffled", "batches, later epochs"),
+        trial("preshuffle", "features", "batches, with features parsed"),
+        trial("tf-bare", "bare_records", "TFRecordDataset, batch, as_numpy_iterator"),
         import_tensorflow(data),
     ]
-    return Work(task=f"{EPOCHS} epochs of records in Python", trials=trials)
+    return Work(task=f"{epochs} epochs of records in Python", trials=trials)
 
 
 WORKS: dict[str, Callable[[float], Work]] = {
-    "read-parsed": partial(parsed, SMALL),
-    "read-parsed-large": partial(parsed, LARGE),
-    "read-records": partial(records, SMALL),
-    "read-records-large": partial(records, LARGE),
+    "read-parsed": partial(parsed, SMALL, SMALL_EPOCHS),
+    "read-parsed-large": partial(parsed, LARGE, LARGE_EPOCHS),
+    "read-records": partial(records, SMALL, SMALL_EPOCHS),
+    "read-records-large": partial(records, LARGE, LARGE_EPOCHS),
 }

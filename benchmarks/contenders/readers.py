@@ -1,8 +1,6 @@
 """Ways to read a built dataset of Zipf examples. Each gives an iterable of batches."""
 
-import json
 import sys
-import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -98,10 +96,7 @@ def _parse(batch: Any) -> Any:
 
 def main(way: str, source: str, output: str, batch_size: str, epochs: str) -> None:
     batches = WAYS[way](Task(Path(source), int(batch_size), int(epochs)))
-    wall, cpu = time.perf_counter(), time.process_time()
-    steps = sum(1 for _ in batches)
-    spent = {"seconds": time.perf_counter() - wall, "cpu_seconds": time.process_time() - cpu}
-    Path(output).write_text(json.dumps({"steps": steps, **spent}))
+    Path(output).write_text(str(sum(1 for _ in batches)))
 
 
 if __name__ == "__main__":
