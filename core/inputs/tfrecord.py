@@ -49,7 +49,8 @@ class TFRecordInput(InputFormat):
         return sample_schemas(spans, self.options, first_block)
 
     def settle(self, findings: Sequence[list[Schema]]) -> Layout:
-        return Layout(schema=schema.merge(itertools.chain(*findings)), whole=False)
+        sampled = schema.merge(itertools.chain(*findings))
+        return Layout(schema=sampled, whole=False, warnings=unheeded(self.options))
 
     def read(self, span: Span, layout: Layout) -> Iterator[Stretch | BadRecord]:
         path, limits = span.file.path, block_limits(self.options, self.budget)
@@ -62,6 +63,12 @@ class TFRecordInput(InputFormat):
                 else:
                     where = functools.partial(_where, path, at, found)
                     yield Stretch(found, where, at.offset if plain else None)
+
+
+def unheeded(options: Options) -> tuple[str, ...]:
+    """Warnings about options that cannot apply to records which pass through unchanged."""
+    warning = "--resize applies only to image folders: images inside records keep their size."
+    return (warning,) if options.resize else ()
 
 
 def block_limits(options: Options, budget: Budget) -> Limits:

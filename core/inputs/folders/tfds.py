@@ -16,7 +16,13 @@ from preshuffle.formats.array_record import MAGIC, ArrayRecordFile
 from preshuffle.formats.tfrecord import Limits
 from preshuffle.inputs.base import BadRecord, File, InputFormat, Layout, Span, Stretch
 from preshuffle.inputs.folders.tfds_info import ShardInfo, shards_in
-from preshuffle.inputs.tfrecord import TFRecordInput, block_limits, first_block, sample_schemas
+from preshuffle.inputs.tfrecord import (
+    TFRecordInput,
+    block_limits,
+    first_block,
+    sample_schemas,
+    unheeded,
+)
 from preshuffle.outputs.tfds import tfds_split
 from preshuffle.storage import join, storage_of
 
@@ -75,14 +81,16 @@ class TfdsInput(InputFormat):
         shards, path = shards_in(info), join(posixpath.dirname(info), tfds.FEATURES)
         self._check_splits({shard.split for shard in shards.values()}, info)
         sampled = schema.merge(each for found in findings for each in found.schemas)
+        warnings = unheeded(self.options)
         if not storage_of(path).stat(path):  # TFDS has written it since version 4.
-            warning = f"There is no {path}, so the features' types and label names are unknown."
-            return _TfdsLayout(schema=sampled, whole=False, warnings=(warning,), shards=shards)
+            warnings += (f"There is no {path}, so feature types and label names are unknown.",)
+            return _TfdsLayout(schema=sampled, whole=False, warnings=warnings, shards=shards)
         features = tfds.read_features(path)
         return _TfdsLayout(
             schema=tfds.annotate(sampled, features),
             whole=False,
             tfds_features=tfds.to_text(features),
+            warnings=warnings,
             shards=shards,
         )
 

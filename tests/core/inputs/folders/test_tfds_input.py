@@ -125,6 +125,12 @@ def test_images_join_a_dataset_and_its_label_grows(tmp_path, out):
     assert found == {b"fig/1.png": 0, b"pear/1.png": 1, b"date/1.png": 2}
 
 
+def test_what_cannot_apply_or_carry_over_gets_a_warning(copy, out):
+    (copy / "features.json").unlink()
+    resize, features = build(copy, out, resize="4x4")["warnings"]
+    assert "only to image folders" in resize and "label names are unknown" in features
+
+
 def test_two_versions_are_not_mixed(copy, out):
     shutil.copytree(copy, copy.with_name("2.0.0"))
     with pytest.raises(DataError, match=r"several: '.*1\.0\.0', '.*2\.0\.0'"):
