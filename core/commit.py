@@ -110,7 +110,12 @@ def prepare(output: str, options: Options) -> None:
             f"Choose another folder, or add --overwrite to {cure}."
         )
     splits = {"train", *(options.split or ()), *(s.split for s in options.input if s.split)}
-    _check_room(output, _owned(output), splits, files=())
+    owned = _owned(output)
+    _check_room(output, owned, splits, files=())
+    if storage.local:  # Or else the commit would fail when the old manifest is gone already.
+        for folder in sorted({join(output, parent) for name in owned for parent in _parents(name)}):
+            if os.path.isdir(folder) and not os.access(folder, os.W_OK):
+                raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), folder)
 
 
 @contextlib.contextmanager

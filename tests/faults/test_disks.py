@@ -6,7 +6,6 @@ import shutil
 
 import pytest
 
-from preshuffle.verify import verify
 from tests.faults.process import Process
 from tests.faults.scene import CONCLUDING, FLAGS, JOINING, SPILLING, WRITING, Scene, tree
 
@@ -77,12 +76,7 @@ def test_a_folder_without_permission(scene, locked):
         assert process.finish() == 1
         assert f"Permission denied: {scene.out}" in process.error()
     (scene.out / locked).chmod(0o755)
-    if locked == ".":
-        assert scene.holds("old")
-    else:  # The commit had begun, so readers find the new dataset, and the next build publishes it.
-        assert verify(str(scene.out)).faults == []
-        scene.rebuild()
-        assert scene.holds("new")
+    assert scene.holds("old")
 
 
 def test_a_read_only_input_and_dataset_can_be_read(scene, disk):
