@@ -3,7 +3,7 @@
 
 /* ---- Rows, for split.py ---- */
 
-enum { STRAY = -1, NO_QUOTE = 256 };
+enum { STRAY = -1, FAR = 4096 };
 
 static int ends_line(uint8_t c) { return c == '\n' || c == '\r'; }
 
@@ -38,10 +38,11 @@ static PyObject *split_rows(PyObject *self, PyObject *args) {
     const uint8_t *base = data.buf, *end = base + data.len, *row = base;
     Py_ssize_t count = 0;
     Py_BEGIN_ALLOW_THREADS
-    for (int32_t width = 0; row < end && count < ends.len / 8 && width != STRAY;) {
+    for (int ran_far = 0; row < end && count < ends.len / 8 && !ran_far;) {
         const uint8_t *p = row, *first = row;
-        width = skip_row(&p, end, delimiter, quote, padded);
+        int32_t width = skip_row(&p, end, delimiter, quote, padded);
         if (p == end && !final) break;
+        ran_far = width == STRAY && p - row > FAR;
         if (width == STRAY)
             for (p = row; p < end && !ends_line(*p);) p++;
         while (first < p && (*first == ' ' || *first == '\t' || *first == delimiter)) first++;

@@ -46,10 +46,8 @@ class TextInput(TableInput):
                 for records in read_records(read, syntax, file.path, self.sizes, lines):
                     if offset - cuts[-1][0] >= spacing:
                         cuts.append((offset, records.lines_before))
-                    offset, strays = (
-                        offset + len(records.data),
-                        strays + (records.widths[-1] == STRAY),
-                    )
+                    offset += len(records.data)
+                    strays += int(np.count_nonzero(records.widths == STRAY))
                     if strays > self.options.max_bad_records:
                         break
         stops = [start for start, _ in cuts[1:]] + [file.size]

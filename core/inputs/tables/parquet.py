@@ -1,13 +1,13 @@
 """Parquet as input."""
 
 import contextlib
-import itertools
 import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from preshuffle.arrays import Ints, bounds_of, slices_within
 from preshuffle.errors import DataError
@@ -16,7 +16,6 @@ from preshuffle.inputs.tables.columns import Column, Note, Rows, flatten
 from preshuffle.inputs.tables.table import TableInput
 from preshuffle.storage import join, storage_of
 
-_PROBE_ROWS = 32
 _BUFFER = 1 << 18  # Read for each column at a time, where a whole row group might not fit.
 
 
@@ -46,7 +45,7 @@ class ParquetInput(TableInput):
             names = [name for name in parquet.schema_arrow.names if self.wants(name)]
             if not groups:
                 return
-            size = self._batch_rows(parquet, groups, names)
+            size = self._batch_rows(parquet, groups, names, file.path)
             for batch in parquet.iter_batches(size, groups, names, use_threads=False):
                 batch.validate(full=True)
                 columns = dict.fromkeys(header, Column())
@@ -55,19 +54,36 @@ class ParquetInput(TableInput):
                 yield _rows(batch, columns, header, file.path, first)
                 first += len(batch)
 
-    def _batch_rows(self, parquet: Any, groups: list[int], names: list[str]) -> int:
-        """The footer tells only the encoded size, which a dictionary can make far the smaller."""
-        described = (parquet.metadata.row_group(group) for group in groups)
-        encoded = max(group.total_byte_size / group.num_rows for group in described)
-        room = self.budget.block_bytes // 4
-        rows = max(min(_PROBE_ROWS, int(room / max(encoded, 1))), 1)
-        probes = parquet.iter_batches(rows, groups[:1], names, use_threads=False)
-        measured = sum(probe.nbytes / len(probe) for probe in itertools.islice(probes, 1))
-        return max(min(int(room / max(encoded, measured, 1)), self.budget.block_rows), 1)
+    def _batch_rows(self, parquet: Any, groups: list[int], names: list[str], path: str) -> int:
+        """The footer tells the encoded size, which a dictionary can make far the smaller."""
+        room, rows = self.budget.block_bytes, self.budget.block_rows
+        texts = [i for i, leaf in enumerate(parquet.schema) if leaf.physical_type == "BYTE_ARRAY"]
+        with _open(path, metadata=parquet.metadata, read_dictionary=texts) as encoded:
+            for index in groups:
+                group = parquet.metadata.row_group(index)
+                values = [group.column(leaf).num_values for leaf in range(group.num_columns)]
+                size = max(group.total_byte_size, 8 * sum(values), 1)
+                rows = min(rows, room // 4 * group.num_rows // size)
+                most_texts = max((values[leaf] for leaf in texts), default=0)
+                if most_texts * size > room:  # Any row may repeat a dictionary's longest text.
+                    first = next(encoded.iter_batches(1, [index], names, use_threads=False))
+                    longest = sum(map(_longest_entry, first.columns)) + 1
+                    rows = min(rows, 2 * room * group.num_rows // (most_texts * longest))
+        return max(rows, 1)
+
+
+def _longest_entry(array: pa.Array) -> int:
+    if pa.types.is_dictionary(array.type):
+        texts = array.dictionary
+        is_text = texts.type in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+        return int(pc.max(pc.binary_length(texts)).as_py() or 0) if is_text else 0
+    if pa.types.is_struct(array.type):
+        return sum(map(_longest_entry, array.flatten()))
+    return _longest_entry(array.values) if hasattr(array.type, "value_field") else 0
 
 
 @contextlib.contextmanager
-def _open(path: str) -> Iterator[Any]:
+def _open(path: str, **settings: Any) -> Iterator[Any]:
     import pyarrow.parquet as pq
 
     with storage_of(path).open(path) as file:
@@ -78,6 +94,7 @@ def _open(path: str) -> Iterator[Any]:
                 pre_buffer=False,
                 coerce_int96_timestamp_unit="us",
                 page_checksum_verification=True,
+                **settings,
             )
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno):

@@ -23,6 +23,7 @@ STRAY = -1
 
 Widths = npt.NDArray[np.int32]
 _NO_BYTE = 256
+_FAR = 4096  # Each of many stray quotes could send the search to the end, in one long call.
 
 
 class Splitter(Protocol):
@@ -38,7 +39,7 @@ class Syntax(NamedTuple):
     padded: bool = False  # Whether spaces around a cell are no part of it.
 
     def __call__(self, data: Bytes, limit: int, *, final: bool) -> tuple[Ints, Widths]:
-        """A blank row has the width 0. A stray quote spoils one line, and ends the call."""
+        """A blank row has the width 0. A stray quote spoils one line."""
         size = min(limit, len(data))
         ends, widths = np.empty(size, np.int64), np.empty(size, np.int32)
         if kernel.compiled is None:
@@ -65,6 +66,7 @@ class Syntax(NamedTuple):
                 at, width = found.end(), width + 1
             if at == len(data) and not final:
                 return count
+            reach = at - row
             if found.lastindex is None or data[at : at + 1] not in (b"", b"\r", b"\n"):
                 at, width = _match(rest_of_line, data, row).end(), STRAY
             if _match(blank, data, row).end() >= at:
@@ -73,7 +75,7 @@ class Syntax(NamedTuple):
                 return count
             row = min(at + 1 + (data[at : at + 2] == b"\r\n"), len(data))
             ends[count], widths[count] = row, width
-            if width == STRAY:
+            if width == STRAY and reach > _FAR:
                 return count + 1
         return len(ends)
 

@@ -49,6 +49,7 @@ def folder(tmp_path_factory):
     st.integers(1, 9),
     st.booleans(),
 )
+@example(b'"a\n' + b"b\n" * 3000, Syntax(",", '"'), 9, True)
 def test_the_kernel_splits_rows_like_its_twin(text, syntax, limit, final):
     data = np.frombuffer(text, np.uint8)
     on_both_paths(lambda: [found.tolist() for found in syntax(data, limit, final=final)])

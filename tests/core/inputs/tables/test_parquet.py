@@ -5,8 +5,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from preshuffle import DataError
+from preshuffle import DataError, Options
 from preshuffle.budget import Budget
+from preshuffle.inputs.base import Span
+from preshuffle.inputs.listing import files_of
+from preshuffle.inputs.tables.parquet import ParquetInput
+from preshuffle.source import Source
 from tests.tables import read, read_within, save
 
 NOON = datetime.datetime(2024, 1, 31, 12, tzinfo=datetime.UTC)
@@ -95,6 +99,16 @@ def test_row_groups_are_shared_out_and_rows_keep_their_numbers(tmp_path):
     with pytest.raises(DataError, match="row 2901: the feature 'c' is empty"):
         read_within(budget, tmp_path / "data", class_by="c")
     assert read_within(budget, tmp_path / "data").column("id") == list(range(3000))
+
+
+@pytest.mark.parametrize("nest", [lambda x: x, lambda x: [x], lambda x: {"a": x}])
+def test_a_long_text_that_a_dictionary_repeats_does_not_fill_memory(tmp_path, nest):
+    path, budget = tmp_path / "in.parquet", Budget(block_bytes=1 << 20)
+    pq.write_table(pa.table({"x": [nest(x) for x in ["a"] * 100 + ["x" * 50_000] * 300]}), path)
+    (file,) = files_of(Source(path=str(path)))
+    blocks = ParquetInput(Options(), budget).rows(Span(file, 0, file.size), is_utf8=False)
+    sizes = [column.parts[0].nbytes for rows in blocks for column in rows.columns.values()]
+    assert sum(sizes) > 15_000_000 and max(sizes) < 2.1 * budget.block_bytes
 
 
 def test_hive_folders_give_columns(tmp_path):
