@@ -31,6 +31,7 @@ SURPRISES = {
     "longer": (example(n=[1, 2]), "has 2 int64 values of 'n'"),
     "kind": (example(n=1.5), "has 1 float32 value of 'n'"),
     "extra": (example(n=1, late="x"), "has a feature 'late'"),
+    "bad name": (example(n=1, late=1).replace(b"late", b"lat\xcc"), "is no tf.train.Example"),
     "garbage": (b"\xff\xff", "is no tf.train.Example"),
 }
 
@@ -106,7 +107,7 @@ def test_tensorflow_refuses_a_feature_that_the_sample_missed(surprising):
     import tensorflow as tf
 
     with pytest.raises(tf.errors.OpError, match="step 203 has a feature 'late'"):
-        list(preshuffle.load(surprising).as_tf_dataset(start=203, world_size=2))
+        list(preshuffle.load(surprising).as_tf_dataset(start=203, world_size=3))
 
 
 def test_a_scan_finds_what_the_sample_missed(shared_data, out):
