@@ -8,6 +8,8 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from preshuffle import kernel
+
 Ints: TypeAlias = npt.NDArray[np.int64]
 Hashes: TypeAlias = npt.NDArray[np.uint64]
 Bools: TypeAlias = npt.NDArray[np.bool_]
@@ -109,6 +111,12 @@ def unpack(values: pa.Array) -> tuple[Bytes, Ints]:
 
 def gather(data: Bytes, starts: Ints, lengths: Ints) -> pa.LargeBinaryArray:
     """Copies stretches of `data`, which are in order and apart, into an Arrow array."""
+    if kernel.compiled is not None:
+        offsets = bounds_of(lengths)
+        kernel.compiled.gather(
+            starts + data.ctypes.data, offsets, found := allocate(int(offsets[-1]))
+        )
+        return binary(found, offsets)
     edges = np.stack([starts, starts + lengths], axis=1).ravel()
     return binary(data, np.append(edges, len(data))).take(np.arange(0, len(edges), 2))
 

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from preshuffle.arrays import Ints, allocate, binary, bounds_of, ints
+from preshuffle.arrays import Ints, allocate, binary, bounds_of, ints, unpack
 from preshuffle.errors import DataError
 from preshuffle.labels import constant
 
@@ -44,12 +44,14 @@ class Parcel:
         return int(self.rows.nbytes)
 
 
-def lengths(rows: pa.RecordBatch | pa.Table) -> Ints:
+def lengths(rows: pa.RecordBatch) -> Ints:
     """The size of each row's framed record."""
     if "record" not in rows.column_names:
         return ints(rows["length"])
-    inline = pc.binary_length(rows["record"])
-    return ints(pc.coalesce(inline, rows["length"]) if inline.null_count else inline)
+    records = rows["record"]
+    if records.null_count:
+        return ints(pc.coalesce(pc.binary_length(records), rows["length"]))
+    return np.diff(unpack(records)[1])
 
 
 def rows_in_split(examples: pa.RecordBatch, split: str) -> Ints:

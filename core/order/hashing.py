@@ -5,6 +5,7 @@ import hashlib
 import numpy as np
 import pyarrow as pa
 
+from preshuffle import kernel
 from preshuffle.arrays import Hashes, Ints, slices_within, unpack
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -32,6 +33,9 @@ def hash_texts(texts: pa.Array) -> Hashes:
     data, offsets = unpack(texts)
     lengths = np.diff(offsets)
     sums = np.zeros(len(texts), np.uint64)
+    if kernel.compiled is not None:
+        kernel.compiled.hash_texts(data, offsets, sums)
+        return sums
     for some in slices_within(lengths, 1 << 16):
         bounds = offsets[some.start : some.stop + 1] - offsets[some.start]
         places = np.arange(bounds[-1]) - bounds[:-1].repeat(lengths[some])

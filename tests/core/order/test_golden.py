@@ -37,7 +37,7 @@ def digest(numbers):
     return hashlib.sha256(np.array(numbers, "<i8").tobytes()).hexdigest()[:12]
 
 
-def test_keys_and_hashes():
+def test_keys_and_hashes(either_path):
     assert keyed(0, np.arange(2)).tolist() == [0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4]  # SplitMix64
     assert derive(0, "train") == 9600724778068801622
     assert hash_texts(pa.array(["", "größe"])).tolist() == [
