@@ -172,7 +172,9 @@ def as_integer(part: pa.Array) -> pa.Int64Array:
         fits = pc.and_(pc.equal(pc.floor(part), part), pc.less(pc.abs(part), 2.0**53))
         return pc.if_else(fits, part, None).cast(pa.int64())
     if pa.types.is_decimal(kind) or pa.types.is_uint64(kind):
-        digits = pc.replace_substring_regex(part.cast(pa.large_string()), r"\.0+$|E-\d+$^", "")
+        digits = pc.replace_substring_regex(
+            part.cast(pa.large_string()), r"\.0+$|^(0)E-\d+$", r"\1"
+        )
         return cells.parse(digits, cells.classify(digits) == Kind.INTEGER, "point", pa.int64())
     return part.cast(pa.int64())
 

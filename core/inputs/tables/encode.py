@@ -13,7 +13,6 @@ from preshuffle.arrays import Ints, allocate, binary, bounds_of, ints, slices_wi
 _LIST_TAGS = {"none": 0, "bytes": 0x0A, "float": 0x12, "int64": 0x1A}
 _FIRST, _SECOND = 0x0A, 0x12  # The tags of a message's first two fields.
 _TILE_ROWS = 2048  # Each feature visits every row, so the rows should stay in the cache.
-_NOTHING = pa.scalar(b"", pa.large_binary())
 
 
 class Values(NamedTuple):
@@ -93,18 +92,22 @@ def _entries(feature: Values, some: slice) -> pa.Array:
         data, offsets = unpack(_field(_FIRST, values.cast(pa.large_binary())))
     body, is_empty = binary(data, offsets[bounds]), np.diff(bounds) == 0
     if feature.kind in ("float", "int64"):
-        body = pc.if_else(is_empty, _NOTHING, _field(_FIRST, body))
+        body = pc.if_else(is_empty, _constant(b""), _field(_FIRST, body))
     if feature.kind != "none":
         body = _field(_LIST_TAGS[feature.kind], body)
     key = _field(_FIRST, pa.array([feature.name], pa.large_binary()))[0]
     entries = _field(_FIRST, _join(key, _field(_SECOND, body)))
-    return pc.if_else(is_empty, _NOTHING, entries) if feature.omit_empty else entries
+    return pc.if_else(is_empty, _constant(b""), entries) if feature.omit_empty else entries
 
 
 def _field(tag: int, contents: pa.Array) -> pa.LargeBinaryArray:
     lengths = _varints(ints(pc.binary_length(contents)))
-    return _join(pa.scalar(bytes([tag]), pa.large_binary()), lengths, contents)
+    return _join(_constant(bytes([tag])), lengths, contents)
 
 
 def _join(*pieces: pa.Array | pa.Scalar) -> pa.LargeBinaryArray:
-    return pc.binary_join_element_wise(*pieces, _NOTHING)
+    return pc.binary_join_element_wise(*pieces, _constant(b""))
+
+
+def _constant(data: bytes) -> pa.Scalar:
+    return pa.scalar(data, pa.large_binary())

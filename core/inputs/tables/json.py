@@ -1,9 +1,10 @@
 """JSON Lines, or one JSON array of objects, as input."""
 
 import codecs
+import dataclasses
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -11,12 +12,13 @@ import numpy as np
 
 from preshuffle.arrays import Bools, Bytes, Ints
 from preshuffle.errors import DataError
-from preshuffle.inputs.base import File, Span
+from preshuffle.inputs.base import File, Layout, Span
 from preshuffle.inputs.tables.columns import TOO_DEEP, Column, Note, Rows
 from preshuffle.inputs.tables.convert import Fault, shown
 from preshuffle.inputs.tables.lines import TextInput, as_utf8, rows_of
 from preshuffle.inputs.tables.objects import columns_of
 from preshuffle.inputs.tables.split import Records, Syntax, Widths, read_records
+from preshuffle.inputs.tables.table import Findings
 from preshuffle.inputs.tables.text import open_text
 
 _CURE = "Correct it. Each line, or each item of one array, must be a JSON object."
@@ -56,6 +58,17 @@ class JSONInput(TextInput):
                 yield from self._tabulate(rows_of(records, good, {}, faults, place), objects, path)
         if isinstance(split, _Items) and not split.is_closed:
             raise _cut_off(path)
+
+    def settle(self, findings: Sequence[Findings]) -> Layout:
+        layout = super().settle(findings)
+        has_lists = any(info.max_count > 1 for info in layout.schema.values())
+        if has_lists and sum(found.rows for found in findings) == 1:
+            warning = (
+                f"{findings[0].first_file} holds one object, and so gives one example. If the "
+                "examples are in a list within it, `jq -c '.KEY[]'` takes them out."
+            )
+            return dataclasses.replace(layout, warnings=(*layout.warnings, warning))
+        return layout
 
     def _is_array(self, file: File) -> bool:
         with open_text(file.path, self.options.encoding) as text:

@@ -40,6 +40,8 @@ class ParquetInput(TableInput):
             offsets, firsts = _row_groups(parquet.metadata, file)
             inside = (offsets[:-1] >= span.start) & (offsets[:-1] < span.stop)
             groups = np.flatnonzero(inside & (np.diff(firsts) > 0)).tolist()
+            if firsts[-1] != parquet.metadata.num_rows:
+                raise pa.ArrowInvalid("its row groups do not add up to its rows")
             self.check_width(parquet.metadata.num_columns, file.path)
             header = _header(parquet.schema_arrow, file.path)
             names = [name for name in parquet.schema_arrow.names if self.wants(name)]
@@ -53,22 +55,28 @@ class ParquetInput(TableInput):
                     columns |= flatten(name, batch[name])
                 yield _rows(batch, columns, header, file.path, first)
                 first += len(batch)
+            if first != firsts[groups[-1] + 1]:
+                raise pa.ArrowInvalid("it has other rows than its footer counts")
 
     def _batch_rows(self, parquet: Any, groups: list[int], names: list[str], path: str) -> int:
         """The footer tells the encoded size, which a dictionary can make far the smaller."""
         room, rows = self.budget.block_bytes, self.budget.block_rows
         texts = [i for i, leaf in enumerate(parquet.schema) if leaf.physical_type == "BYTE_ARRAY"]
+        wanted = set(names)
+        leaves = [i for i, parts in enumerate(parquet.reader.column_paths) if parts[0] in wanted]
         with _open(path, metadata=parquet.metadata, read_dictionary=texts) as encoded:
             for index in groups:
+                # Reading comes first: it raises on a damaged footer, where `column` would abort.
+                first = next(encoded.iter_batches(1, [index], names, use_threads=False), None)
                 group = parquet.metadata.row_group(index)
-                values = [group.column(leaf).num_values for leaf in range(group.num_columns)]
-                size = max(group.total_byte_size, 8 * sum(values), 1)
-                rows = min(rows, room // 4 * group.num_rows // size)
-                most_texts = max((values[leaf] for leaf in texts), default=0)
-                if most_texts * size > room:  # Any row may repeat a dictionary's longest text.
-                    first = next(encoded.iter_batches(1, [index], names, use_threads=False))
-                    longest = sum(map(_longest_entry, first.columns)) + 1
-                    rows = min(rows, 2 * room * group.num_rows // (most_texts * longest))
+                chunks = [group.column(leaf) for leaf in leaves]
+                size = sum(max(x.total_uncompressed_size, 8 * x.num_values) for x in chunks)
+                # At worst, every value is the longest text in its dictionary.
+                longest = sum(map(_longest_entry, first.columns)) if first else 0
+                most = max(
+                    (x.num_values for x in chunks if x.physical_type == "BYTE_ARRAY"), default=0
+                )
+                rows = min(rows, room * group.num_rows // max(4 * size, longest * most // 2, 1))
         return max(rows, 1)
 
 

@@ -147,7 +147,7 @@ class TableInput(InputFormat):
         labels = {
             name: pa.array(info.names, pa.large_binary())
             for name, info in layout.schema.items()
-            if info.names and naming.given_type(name, self.options) != "int"
+            if info.names
         }
         for rows in self._cleaned(span, is_utf8=span.file.path in layout.utf8_files):
             if isinstance(rows, Note):

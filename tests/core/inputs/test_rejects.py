@@ -55,3 +55,11 @@ def test_rejects_are_no_input_and_go_with_their_dataset(gappy, out, tmp_path):
     assert build(out, tmp_path / "again")["inputs"]["sources"][0]["examples"] == {"train": 297}
     build(gappy, out, overwrite=True)
     assert not (out / "_rejects.jsonl").exists()
+
+
+def test_a_record_with_a_wrong_checksum_is_set_aside(tmp_path, out):
+    path = write_records(tmp_path / "in.tfrecord", [b"first", b"second", b"third"])
+    path.write_bytes(path.read_bytes().replace(b"second", b"sekond"))
+    build(path, out, max_bad_records=1)
+    assert sorted(read_records(out)) == [b"first", b"third"]
+    assert [reject["content"] for reject in rejects_of(out)] == ["sekond"]

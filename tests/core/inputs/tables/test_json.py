@@ -116,6 +116,10 @@ def test_a_file_of_another_shape_is_refused(load, text, message):
         load(text, max_bad_records=5)
 
 
+def test_examples_wrapped_in_one_object_are_pointed_out(load):
+    assert "gives one example" in load('{"data": [{"a": 1}, {"a": 2}]}').warnings
+
+
 def test_values_used_as_keys_are_refused(tmp_path):
     path = save(tmp_path / "in.jsonl", "".join(f'{{"user{i}":1}}\n' for i in range(10_001)))
     with pytest.raises(DataError, match="more than 10,000 columns"):

@@ -1,6 +1,8 @@
+import contextlib
 import datetime
 import decimal
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -11,7 +13,7 @@ from preshuffle.inputs.base import Span
 from preshuffle.inputs.listing import files_of
 from preshuffle.inputs.tables.parquet import ParquetInput
 from preshuffle.source import Source
-from tests.tables import read, read_within, save
+from tests.tables import ROOMY, read, read_within, save
 
 NOON = datetime.datetime(2024, 1, 31, 12, tzinfo=datetime.UTC)
 MICROSECONDS = 1_706_702_400_000_000
@@ -73,6 +75,8 @@ def test_lists_of_one_size_give_a_fixed_length(load):
 
 
 def test_types_override(load):
+    whole = pa.array([decimal.Decimal(0), decimal.Decimal(5)], pa.decimal128(20, 10))
+    assert load({"d": whole}, types="d=int").column("d") == [0, 5]
     columns = {"t": [NOON], "n": ["12"], "f": [3.0], "i": [7]}
     assert load(columns, types="t=text,n=int,f=int,i=text").rows == [
         {"t": "2024-01-31 12:00:00.000000", "n": 12, "f": 3, "i": "7"}
@@ -139,3 +143,15 @@ def test_a_damaged_file_is_refused(tmp_path, damage):
     pq.write_table(pa.table({"x": range(100)}), path)
     with pytest.raises(DataError, match=r"in\.parquet is not a Parquet file, or is damaged"):
         read(save(path, damage(path.read_bytes())))
+
+
+def test_a_damaged_byte_neither_crashes_nor_loses_a_row(tmp_path):
+    """Some damage to the footer makes Arrow's accessors abort the process."""
+    path, random = tmp_path / "in.parquet", np.random.default_rng(0)
+    table = pa.table({"x": range(6), "s": list("aabbcc"), "l": [[1.5]] * 6})
+    pq.write_table(table, path, row_group_size=3, store_schema=False)
+    sound = path.read_bytes()
+    for place in range(len(sound) - 1, 0, -5):
+        save(path, sound[:place] + bytes([random.integers(8)]) + sound[place + 1 :])
+        with contextlib.suppress(DataError):
+            assert len(read_within(ROOMY, path).payloads) == 6
