@@ -20,8 +20,36 @@ enum { NO_FAULT, BAD_HEADER, BAD_PAYLOAD, TOO_LARGE };
 static uint64_t load64(const uint8_t *p) { uint64_t v; memcpy(&v, p, 8); return v; }
 static uint32_t load32(const uint8_t *p) { uint32_t v; memcpy(&v, p, 4); return v; }
 
+/* The instruction takes three cycles and can start in every one, so long data goes in three lanes.
+ * A lane's state is then carried past the next lane by table: a CRC is linear in its state. */
+enum { LANE = 1024 };
+static uint32_t past_a_lane[4][256];
+
+WITH_CRC void prepare_crc(void) {
+    for (int place = 0; place < 4; place++)
+        for (uint32_t byte = 0; byte < 256; byte++) {
+            uint64_t state = byte << 8 * place;
+            for (int at = 0; at < LANE; at += 8) state = CRC_WORD(state, 0);
+            past_a_lane[place][byte] = state;
+        }
+}
+
+static uint32_t carry(uint32_t state) {
+    return past_a_lane[0][state & 255] ^ past_a_lane[1][state >> 8 & 255] ^
+           past_a_lane[2][state >> 16 & 255] ^ past_a_lane[3][state >> 24];
+}
+
 WITH_CRC static uint32_t extend_crc(uint32_t crc, const uint8_t *p, size_t n) {
     uint64_t state = (uint32_t)~crc;
+    for (; n >= 3 * LANE; p += 3 * LANE, n -= 3 * LANE) {
+        uint64_t second = 0, third = 0;
+        for (int at = 0; at < LANE; at += 8) {
+            state = CRC_WORD(state, load64(p + at));
+            second = CRC_WORD(second, load64(p + LANE + at));
+            third = CRC_WORD(third, load64(p + 2 * LANE + at));
+        }
+        state = carry(carry(state) ^ second) ^ third;
+    }
     for (; n >= 8; p += 8, n -= 8) state = CRC_WORD(state, load64(p));
     for (; n; p++, n--) state = CRC_BYTE(state, *p);
     return ~(uint32_t)state;

@@ -4,6 +4,8 @@
 extern PyMethodDef decode_methods[], encode_methods[], find_methods[], frames_methods[],
     gather_methods[], permute_methods[], survey_methods[], text_methods[];
 
+void prepare_crc(void);
+
 static PyMethodDef *tables[] = {
     decode_methods, encode_methods, find_methods, frames_methods,
     gather_methods, permute_methods, survey_methods, text_methods,
@@ -18,6 +20,7 @@ PyMODINIT_FUNC PyInit__kernel(void) {
         return NULL;
     }
 #endif
+    prepare_crc();
     PyObject *module = PyModule_Create(&definition);
     for (size_t i = 0; module && i < sizeof tables / sizeof *tables; i++)
         if (PyModule_AddFunctions(module, tables[i]) < 0) Py_CLEAR(module);

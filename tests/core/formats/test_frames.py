@@ -3,6 +3,7 @@
 import io
 import itertools
 
+import google_crc32c
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -47,6 +48,12 @@ def read(data, limits, *span):
 
 def test_frames_are_those_of_tensorflow(tmp_path, either_path):
     assert content(PAYLOADS) == write_records(tmp_path / "data", PAYLOADS).read_bytes()
+
+
+def test_checksums_of_any_length_and_start(either_path):
+    data = np.random.default_rng(0).bytes(10_000)
+    for size in (0, 7, 8, 3071, 3072, 3073, 6144, 9999):
+        assert frames.crc32c(data[:size], 123) == google_crc32c.extend(123, data[:size])
 
 
 @pytest.mark.parametrize("compression", ["", "GZIP", "ZLIB"])
