@@ -33,6 +33,21 @@ def test_the_bytes_are_those_of_a_local_build(service, data, out, mode):
     build_and_compare(data, out, mode, service)
 
 
+def test_tables_images_and_tfds_need_nothing_of_the_driver(service, cli, tmp_path, out):
+    from PIL import Image
+
+    (tmp_path / "t.csv").write_text("id,kind\n" + "".join(f"{i},k{i % 3}\n" for i in range(40)))
+    for i in range(8):
+        (folder := tmp_path / "images" / f"c{i % 2}").mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (4, 4), (i, 0, 0)).save(folder / f"{i}.png")
+    for name, format_ in [("t.csv", "tfds"), ("images", "tfrecord")]:
+        command = ["build", "--input", tmp_path / name, "--format", format_, "--output"]
+        assert cli(*command, out / name, *service).returncode == 0
+        assert cli(*command, out / f"local-{name}").returncode == 0
+        manifests = (out / each / "manifest.json" for each in (name, f"local-{name}"))
+        assert len({path.read_text() for path in manifests}) == 1  # They hold each file's checksum.
+
+
 def test_relative_paths_are_the_drivers(service, cli, data, out, monkeypatch):
     monkeypatch.chdir(data)
     done = cli("build", "--input", ".", "--output", f"../{out.parent.name}/out", "--json", *service)
