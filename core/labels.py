@@ -1,13 +1,15 @@
 """Names the class, or the group, of each record after the value of its features."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from google.protobuf.message import DecodeError
+from numpy.lib.stride_tricks import sliding_window_view
 
-from preshuffle.arrays import Bools, Hashes, Ints, ints, unpack
+from preshuffle.arrays import Bools, Hashes, Ints, gather, ints, unpack
 from preshuffle.errors import listing, suggestion
 from preshuffle.formats import frames
 from preshuffle.formats.example import Feature, features_of, find_feature, values_of
@@ -56,6 +58,21 @@ def labels_of(
     return pc.binary_join_element_wise(*escaped, pa.scalar("/", TEXT)).dictionary_encode()
 
 
+def hash_groups(
+    records: pa.Array,
+    features: Sequence[str],
+    source: str | pa.DictionaryArray,
+    value_names: Mapping[str, Sequence[str]],
+) -> Hashes:
+    """The hashes of `labels_of`. Groups seldom repeat, so one feature's are not made distinct."""
+    name = features[0]
+    if len(features) == 1 and name != SOURCE and name not in value_names:
+        texts = _decode(find_feature(records, name).fill_null(b""))
+        if not texts.null_count:
+            return hash_texts(texts)
+    return hash_labels(labels_of(records, features, source, value_names))
+
+
 def _escape(texts: pa.Array) -> pa.Array:
     return pc.replace_substring(
         pc.replace_substring_regex(texts, "%((25)*2F)", r"%25\1"), "/", "%2F"
@@ -86,14 +103,17 @@ def _decode(features: pa.Array) -> pa.Array:
     """The text of each serialized Feature's only value, or null if it has none or several."""
     data, offsets = unpack(features)
     sizes = np.diff(offsets)
-    head = np.append(data, np.zeros(14, np.uint8))[offsets[:-1, None] + np.arange(14)]
+    head = sliding_window_view(np.append(data, np.zeros(14, np.uint8)), 14)[offsets[:-1]]
     # What writers make of one short value: kind, length, the tag of `value`, length, the value.
     usual = (
         (sizes < 128) & (head[:, 1] == sizes - 2) & (head[:, 2] == 0x0A) & (head[:, 3] == sizes - 4)
     )
+    is_text: Bools = usual & (head[:, 0] == 0x0A)
+    if is_text.all():
+        with contextlib.suppress(pa.ArrowInvalid):
+            return gather(data, offsets[:-1] + 4, sizes - 4).cast(TEXT)
     numbers, lengths = _varints(head[:, 4:])
     is_number: Bools = usual & (head[:, 0] == 0x1A) & (lengths == sizes - 4)
-    is_text: Bools = usual & (head[:, 0] == 0x0A)
     texts = pa.array(numbers, mask=~is_number).cast(TEXT)
     if is_text.any():
         try:

@@ -21,7 +21,15 @@ from preshuffle.inputs.base import BadRecord, File, Layout, Stretch
 from preshuffle.inputs.formats import INPUT_FORMATS
 from preshuffle.inputs.listing import Chunk
 from preshuffle.inputs.rejects import REJECTS, Rejects, check_limit
-from preshuffle.labels import TEXT, Unlabelled, complaint, constant, hash_labels, labels_of
+from preshuffle.labels import (
+    TEXT,
+    Unlabelled,
+    complaint,
+    constant,
+    hash_groups,
+    hash_labels,
+    labels_of,
+)
 from preshuffle.manifest import Inputs, SourceInfo
 from preshuffle.options import Options
 from preshuffle.order.splits import split_of_groups
@@ -179,7 +187,7 @@ def _label(
     classes = labels_of(records, inputs.class_by, source, names)
     splits = constant(split, len(records))
     if options.split and options.split_by and split == "train":
-        groups = hash_labels(labels_of(records, options.split_by, source, names))
+        groups = hash_groups(records, options.split_by, source, names)
         chosen = split_of_groups(groups, list(options.split.values()), options.seed)
         splits = pa.DictionaryArray.from_arrays(chosen, pa.array(list(options.split), TEXT))
     columns = {
