@@ -1,0 +1,56 @@
+"""Datasets that format version 1 stored. They are never made again: every release must open them.
+
+Each was built in this folder by
+
+    preshuffle build --input pets.csv --output v1/NAME --class-by pet --batching pure \\
+        --batch-size 2 --epochs 2 --split train=0.75,test=0.25
+
+with `--compression gzip` or `--format NAME` added as its name says.
+"""
+
+from pathlib import Path
+
+import pytest
+
+import preshuffle
+from tests.support import build, shard_bytes
+
+HERE = Path(__file__).parent
+NAMES = ["tfrecord", "gzip", "tfds", "array-record"]
+BATCHES = {
+    ("train", 0): [
+        ("cat", [5, 3]),
+        ("cat", [6, 2]),
+        ("cat", [4, 0]),
+        ("dog", [9, 8]),
+        ("dog", [11, 9]),
+    ],
+    ("train", 1): [
+        ("cat", [5, 6]),
+        ("cat", [4, 3]),
+        ("cat", [2, 0]),
+        ("dog", [9, 8]),
+        ("dog", [8, 11]),
+    ],
+    ("test", 0): [("dog", [10]), ("cat", [1, 7])],
+}
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_it_verifies_and_can_be_inspected(name, cli, tmp_path):
+    assert cli("verify", HERE / "v1" / name).returncode == 0
+    assert cli("inspect", HERE / "v1" / name, "--html", tmp_path / "page.html").returncode == 0
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(("split", "epoch"), BATCHES)
+def test_it_gives_the_batches_that_it_always_gave(name, split, epoch):
+    batches = preshuffle.load(HERE / "v1" / name, split).batches(epoch)
+    found = [(batch.class_name, batch.features["id"].tolist()) for batch in batches]
+    assert found == BATCHES[split, epoch]
+
+
+def test_the_same_build_still_gives_the_same_shards(out):
+    options = {"batching": "pure", "batch_size": 2, "epochs": 2, "split": "train=0.75,test=0.25"}
+    build(HERE / "pets.csv", out, class_by="pet", **options)
+    assert shard_bytes(out) == shard_bytes(HERE / "v1/tfrecord")
