@@ -13,7 +13,7 @@ import os
 import posixpath
 import tempfile
 import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
 from preshuffle.checksum import measure
@@ -112,6 +112,8 @@ def prepare(output: str, options: Options) -> None:
     splits = {"train", *(options.split or ()), *(s.split for s in options.input if s.split)}
     owned = _owned(output)
     _check_room(output, owned, splits, files=())
+    if owned:
+        _spare_inputs(output, owned, options)
     if storage.local:  # Or else the commit would fail when the old manifest is gone already.
         for folder in sorted({join(output, parent) for name in owned for parent in _parents(name)}):
             if os.path.isdir(folder) and not os.access(folder, os.W_OK):
@@ -185,7 +187,7 @@ def _publish(staging: Staging) -> None:
 
 def _check_staged(staging: Staging, manifest: Manifest) -> None:
     """The old dataset goes only for a new one that is all there."""
-    found = storage_of(staging.output).walk(staging.dataset, lambda name: name.startswith("."))
+    found = storage_of(staging.output).walk(staging.dataset, lambda name: name.endswith(".partial"))
     sizes = {file.path: file.size for file in found}
     for file in manifest.all_files():
         if sizes.get(path := join(staging.dataset, file.name)) != file.size:
@@ -214,6 +216,24 @@ def _owned(output: str) -> set[str]:
             f"{cause}\nIt will not be replaced: empty the folder, or choose another."
         ) from None
     return {file.name for file in manifest.all_files()} if manifest else set()
+
+
+def _spare_inputs(output: str, owned: set[str], options: Options) -> None:
+    """Refuses to replace a dataset whose files are the build's own input."""
+    from preshuffle.inputs.listing import files_of  # Too heavy for those who only read.
+
+    local = storage_of(output).local
+    resolve: Callable[[str], str] = os.path.realpath if local else str
+    doomed = {join(resolve(output), name) for name in owned}
+    for source in options.input:
+        # A link on a disk may lead anywhere. In a store, only the path itself can.
+        if storage_of(source.path).local if local else source.path.startswith(output):
+            for file in files_of(source):
+                if resolve(file.path) in doomed:
+                    raise UsageError(
+                        f"The input {file.path} belongs to the dataset that --overwrite would "
+                        "replace.\nChoose another --output, so that the input stays as it is."
+                    )
 
 
 def _check_room(

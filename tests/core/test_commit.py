@@ -210,3 +210,20 @@ def test_a_second_local_build_is_kept_out(out):
         with pytest.raises(UsageError, match="Another build"), second:
             pass
     assert not out.exists()
+
+
+@pytest.mark.parametrize("source", ["out/train-e0000-00000-of-00001.tfrecord", "out/tr*", "links"])
+def test_an_overwrite_never_replaces_its_own_input(tmp_path, out, source):
+    build(write_classes(tmp_path / "in", {"a": 12}), out)
+    (tmp_path / "links").mkdir()
+    (tmp_path / "links/shard").symlink_to(next(out.glob("train-*")))
+    before = contents(str(out))
+    with pytest.raises(UsageError, match="belongs to the dataset that --overwrite would replace"):
+        build(tmp_path / source, out, overwrite=True, seed=1)
+    assert contents(str(out)) == before
+
+
+def test_an_overwrite_may_read_other_files_in_the_output(out):
+    source = write_classes(out / "raw/in", {"a": 12})
+    build(source, out, overwrite=True)
+    assert build(source, out, overwrite=True, seed=1)["options"]["seed"] == 1
