@@ -2,6 +2,7 @@
 
 import os
 import unicodedata
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
@@ -70,6 +71,21 @@ def doubts(tree: Tree, places: Collection[Place]) -> Iterator[str]:
             f"All the images in {next(iter(places)).root} are of the class {listing(classes)}. "
             "If the folders inside that one are the classes, give it as --input."
         )
+    if not tree.has_splits and len(shared := _in_every_class(places)) > 1:
+        yield (
+            f"The classes in {next(iter(places)).root} are {listing(sorted(classes), 5)}, and each "
+            f"holds the folders {listing(sorted(shared), 5)}. If those are the classes, name the "
+            f"top folders after splits ({', '.join(SPLITS)}), or give each as a source of its own."
+        )
     trained = {name for split, name in pairs if split == "train"}
     if trained and (unseen := classes - trained):
         yield f"The split 'train' has no images of the classes {listing(sorted(unseen))}."
+
+
+def _in_every_class(places: Collection[Place]) -> set[str]:
+    """The subfolders that several top folders all have, as `training` and `testing` would."""
+    inside = defaultdict[str, set[str]](set)
+    for place in places:
+        if place.folders:
+            inside[place.folders[0]].update(place.folders[1:])
+    return set.intersection(*inside.values()) if len(inside) > 1 else set()

@@ -78,6 +78,17 @@ def test_a_class_may_be_called_train(tmp_path, out):
     assert labels_by_path(out) == {"car/1.png": 0, "train/1.png": 1}
 
 
+def test_splits_under_other_names_get_a_warning(tmp_path, out):
+    files = {f"{top}/{digit}/1.png": PNG for top in ("training", "testing") for digit in "01"}
+    (warning,) = build(write_files(tmp_path / "in", files), out)["warnings"]
+    assert "are 'testing', 'training', and each holds the folders '0', '1'" in warning
+
+
+def test_classes_may_keep_their_images_in_a_subfolder(tmp_path, out):
+    source = write_files(tmp_path / "in", {"ant/images/1.png": PNG, "bee/images/1.png": PNG})
+    assert build(source, out)["warnings"] == []
+
+
 def test_a_split_beside_other_folders_is_refused(tmp_path, out):
     source = write_files(tmp_path / "in", {"train/a/1.png": PNG, "extra/a/1.png": PNG})
     with pytest.raises(DataError, match="'train' looks like a split, but 'extra' does not"):
