@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from preshuffle.formats import tfds
 from preshuffle.formats.survey import Seen, Survey, Tally
 from preshuffle.manifest import Inputs
 from preshuffle.options import Options
-from preshuffle.outputs.inferred import check_examples
+from preshuffle.outputs.inferred import CHANNELS, check_examples
 
 _RAGGED = re.compile(r"/ragged_(flat_values|row_lengths_\d+)$")
 
@@ -34,13 +35,29 @@ def with_given_features(inputs: Inputs, options: Options) -> Inputs:
 
 
 def restore(inputs: Inputs, survey: Survey, options: Options) -> tuple[tfds.Connector, list[str]]:
-    """The given features, once they are known to fit, and a warning on any that they lack."""
+    """The given features, once they are known to fit, and warnings on what they will hide."""
     features = tfds.from_text(inputs.tfds_features or "")
     check_fit(features, survey, "in the input", options)
     specs = _specs(features)
     unknown = sorted({_RAGGED.sub("", n) for n in survey.tallies.keys() - specs} - specs.keys())
     warning = f"{_origin(options)} does not list {listing(unknown)}, which TFDS will not show."
-    return features, [warning] if unknown else []
+    return features, [*([warning] if unknown else []), *_about_channels(features, survey, options)]
+
+
+def _about_channels(features: tfds.Connector, survey: Survey, options: Options) -> Iterator[str]:
+    """TensorFlow converts an image to the declared channels, and tfds.data_source does not."""
+    for key, _, feature in tfds.leaves(features):
+        if not isinstance(feature, tfds.api().features.Image) or key not in survey.tallies:
+            continue
+        found = {n for kind, n in CHANNELS.items() if survey.tallies[key].pixels & kind}
+        # TFDS keeps a float in the four channels of a PNG.
+        if (declared := feature.shape[-1]) is None or np.dtype(feature.np_dtype).kind == "f":
+            continue
+        start = f"{_origin(options)} gives {key!r} the shape {feature.shape}, but some images have"
+        if options.format == "array-record" and (others := found - {declared}):
+            yield f"{start} a depth of {max(others)}, and tfds.data_source converts none."
+        elif declared == 1 and found - {1}:
+            yield f"{start} colours, which TFDS turns gray. --features can declare 3 channels."
 
 
 def check_fit(features: tfds.Connector, survey: Survey, where: str, options: Options) -> None:

@@ -15,7 +15,7 @@ from preshuffle.options import Options
 from preshuffle.schema import FeatureInfo, Schema
 
 _DTYPES = {"bytes": np.str_, "float": np.float32, "int64": np.int64}
-_CHANNELS = {Pixels.GRAY: 1, Pixels.GRAY_16: 1, Pixels.RGB: 3, Pixels.RGBA: 4}
+CHANNELS = {Pixels.GRAY: 1, Pixels.GRAY_16: 1, Pixels.RGB: 3, Pixels.RGBA: 4}
 
 
 def check_examples(survey: Survey, where: str) -> None:
@@ -109,7 +109,7 @@ def _fits_a_sequence(info: FeatureInfo, tally: Tally, options: Options) -> bool:
 def _image(tally: Tally) -> tfds.Connector:
     height = tally.max_height if tally.min_height == tally.max_height else None
     width = tally.max_width if tally.min_width == tally.max_width else None
-    channels = _CHANNELS.get(Pixels(tally.pixels), 1 if tally.pixels | ANY_GRAY == ANY_GRAY else 3)
+    channels = CHANNELS.get(Pixels(tally.pixels), 1 if tally.pixels | ANY_GRAY == ANY_GRAY else 3)
     dtype = np.uint16 if tally.pixels == Pixels.GRAY_16 else np.uint8
     return tfds.api().features.Image(shape=(height, width, channels), dtype=dtype)
 
@@ -126,13 +126,23 @@ def _warnings(schema: Schema, tallies: dict[str, Tally], options: Options) -> It
                 "values, which batch_size= pads with zeros. To tell a missing value from 0, "
                 "batch with ragged_batch()."
             )
+        if gappy := [
+            name
+            for name, tally in tallies.items()
+            if schema[name].kind != "bytes"
+            and (schema[name].min_count, tally.min_count, tally.max_count) == (0, 1, 1)
+        ]:
+            yield (
+                f"Some examples have no {listing(gappy)}, and tfds.load gives them the type's "
+                "lowest number, such as -3.4e38. Replace it in a map before training."
+            )
         return
     if omitted := [name for name, tally in tallies.items() if _stops_data_source(tally, options)]:
         yield (
             f"TFDS's features leave out {listing(omitted)}, because tfds.data_source fails on a "
             "Feature that has no kind. The records keep them: use --format tfds or preshuffle.load."
         )
-    if uneven := [name for name, t in tallies.items() if t.is_image and t.pixels not in _CHANNELS]:
+    if uneven := [name for name, t in tallies.items() if t.is_image and t.pixels not in CHANNELS]:
         yield (
             f"The images in {listing(uneven)} are not all gray, all RGB or all RGBA in 8 bits, "
             "and tfds.data_source converts none. Decode them yourself, with SkipDecoding."
@@ -157,6 +167,18 @@ def name_labels(features: tfds.Connector, schema: Schema) -> list[str]:
                     "so it has them in quotes."
                 )
     return warnings
+
+
+def unnamed_classes(inputs: Inputs, classes: pa.Array) -> Iterator[str]:
+    """A warning if the class is a label with names, and some of its numbers have none."""
+    key, *others = inputs.class_by
+    names = inputs.schema[key].names if key in inputs.schema and not others else ()
+    # TFDS marks an example that has no label with -1.
+    if names and (unnamed := sorted(set(classes.to_pylist()) - {*names, "-1"})):
+        yield (
+            f"{key!r} has the values {listing(unnamed)}, but its ClassLabel names only 0 to "
+            f"{len(names) - 1}. Check that the sources and --features number the classes alike."
+        )
 
 
 def supervised_keys(features: tfds.Connector, class_by: Sequence[str]) -> tuple[str, str] | None:

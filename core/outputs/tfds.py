@@ -54,6 +54,7 @@ class TfdsOutput(TFRecordOutput):
         else:
             features, warnings = inferred.infer(inputs, survey, classes, self.options)
         warnings += inferred.name_labels(features, inputs.schema)
+        warnings += inferred.unnamed_classes(inputs, classes)
         if self.name in tfds.api().list_builders(with_community_datasets=False):
             warnings.append(
                 f"TFDS has a dataset of its own called {self.name!r}, which tfds.load would "

@@ -138,7 +138,8 @@ def varied(i):
 @pytest.mark.parametrize("format", FORMATS)
 def test_features_fit_every_record(tmp_path, out, format):
     source = write_records(tmp_path / "in", map(varied, range(300)))
-    assert build(source, out, format=format, shards=3, no_shuffle=True)["warnings"] == []
+    warnings = build(source, out, format=format, shards=3, no_shuffle=True)["warnings"]
+    assert ["no 'rare', and" in warning for warning in warnings] == [True] * (format == "tfds")
     expected = {
         "id": F.Scalar(np.int64),
         "text": F.Text(),
@@ -302,3 +303,27 @@ def test_a_features_file_that_is_none_is_explained(built, tmp_path, out, content
         (tmp_path / "f.json").write_text(content)
     with pytest.raises(DataError, match=r"(?s)f\.json.*\n.*save_config"):
         build(built / "in", out, format="tfds", features=tmp_path / "f.json")
+
+
+def test_a_label_may_be_called_like_a_hidden_file(tmp_path, out):
+    write_files(tmp_path, {"in.csv": b"id,.class\n1,pear\n2,fig\n"})
+    build(tmp_path / "in.csv", out, format="tfds", class_by=".class")
+    assert builder_of(out).info.features[".class"].names == ["fig", "pear"]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_colour_images_beside_a_gray_dataset_get_a_warning(tmp_path, out, format):
+    write_files(tmp_path, {"gray/a/1.png": picture(mode="L"), "colour/a/1.png": picture()})
+    build(tmp_path / "gray", tmp_path / "prepared", format=format)
+    assert build(tmp_path / "prepared", tmp_path / "alone", format=format)["warnings"] == []
+    mixed = [tmp_path / "prepared", tmp_path / "colour"]
+    (warning,) = build(mixed, out, format=format)["warnings"]
+    assert "'image' the shape (6, 8, 1)" in warning
+
+
+def test_a_class_beyond_the_labels_names_gets_a_warning(tmp_path, out):
+    F.FeaturesDict({"label": F.ClassLabel(names=["pear", "a/b"])}).save_config(str(tmp_path))
+    source = write_records(tmp_path / "in", (example(label=label) for label in (0, 1, 2, -1)))
+    options = {"format": "tfds", "class_by": "label", "features": tmp_path / "features.json"}
+    (warning,) = build(source, out, **options)["warnings"]
+    assert "has the values '2', but its ClassLabel names only 0 to 1" in warning
