@@ -1,8 +1,15 @@
 """Builds on Flink and Spark, through job servers that are running already."""
 
+import signal
+import subprocess
+import time
+
+import grpc
 import pytest
+from apache_beam.portability.api import beam_job_api_pb2, beam_job_api_pb2_grpc
 
 from tests.jobs import MODES, build_and_compare
+from tests.support import command
 
 LOOPBACK = "--environment_type=LOOPBACK"
 
@@ -23,8 +30,8 @@ def test_so_do_processes_that_share_no_temporary_folder(server, worker, data, ou
 
 
 def test_a_workers_error_arrives_as_it_would_locally(server, cli, data, out):
-    command = ["build", "--input", data, "--output", out, "--class-by", "lable", "--quiet"]
-    there, here = cli(*command, *server, LOOPBACK), cli(*command)
+    build = ["build", "--input", data, "--output", out, "--class-by", "lable", "--quiet"]
+    there, here = cli(*build, *server, LOOPBACK), cli(*build)
     assert here.returncode != 0
     assert (there.returncode, there.stderr) == (here.returncode, here.stderr)
     assert not out.exists()
@@ -36,3 +43,23 @@ def test_a_flag_that_the_engine_does_not_know_either_is_refused(engine, server, 
     assert done.returncode == 2
     assert "There is no flag --sead.\nDid you mean '--seed'?" in done.stderr
     assert not out.exists()
+
+
+def test_ctrl_c_asks_the_job_server_to_cancel(server, worker, data, out):
+    def heed_ctrl_c():  # A process in the background starts with the signal ignored.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    flags = ["--environment_type=PROCESS", f"--environment_option=process_command={worker}"]
+    build = command("build", "--input", data, "--output", out, *server, *flags)
+    with subprocess.Popen(build, stderr=subprocess.PIPE, preexec_fn=heed_ctrl_c) as driver:
+        while not any(worker.parent.glob("own-*")):
+            assert driver.poll() is None
+            time.sleep(0.05)
+        driver.send_signal(signal.SIGINT)
+        assert b"Check on the cluster" in driver.communicate(timeout=60)[1]
+    assert driver.returncode in (130, -signal.SIGINT)
+    with grpc.insecure_channel(server[1].partition("=")[2]) as channel:
+        service = beam_job_api_pb2_grpc.JobServiceStub(channel)
+        jobs = service.GetJobs(beam_job_api_pb2.GetJobsRequest()).job_info
+    states = {beam_job_api_pb2.JobState.Enum.Name(job.state) for job in jobs}
+    assert states & {"CANCELLING", "CANCELLED"} and "RUNNING" not in states
