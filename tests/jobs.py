@@ -8,6 +8,10 @@ import subprocess
 import time
 from pathlib import Path
 
+import pytest
+
+from preshuffle import Options
+from preshuffle.pipelines.run import run_build
 from tests.support import TINY, build, shard_bytes, write_classes
 
 TEMPLATES = Path(__file__).parents[1] / "templates"
@@ -37,9 +41,6 @@ def assert_same_as_local(data, output, **options):
 
 def build_and_compare(data, output, mode, beam_flags):
     """With a tiny budget, so that a few examples take every path of the graph."""
-    from preshuffle import Options
-    from preshuffle.pipelines.run import run_build
-
     options = MODES[mode] | {"class_by": "label", "seed": 5}
     run_build(Options(input=data, output=output, **options), beam_flags, budget=TINY)
     assert_same_as_local(data, output, **options)
@@ -82,5 +83,6 @@ def _answers(port):
 
 def require_loopback_only():
     """Java's job servers and Beam's LOOPBACK workers listen on every interface."""
-    routes = Path("/proc/net/route").read_text().splitlines()[1:]
-    assert not routes, "Run these tests through make, or through .ci/loopback-only."
+    routes = Path("/proc/net/route")
+    if not routes.exists() or routes.read_text().splitlines()[1:]:
+        pytest.skip("needs a network of its own: use `make test-runners` or `make test-templates`")
