@@ -70,7 +70,9 @@ def _about_shards(epochs: list[Epoch]) -> Iterator[str]:
     if options.shards and fewest < options.shards:
         yield f"--shards is lowered from {options.shards:,} to {fewest:,}, the number of batches."
     if misaligned([(e.batching.steps, int(e.written.sum())) for e in epochs], options):
+        split = "" if epochs[0].split == "train" else f"{epochs[0].split}="
         yield (
             f"short batches lie among the full ones, so .batch({options.batch_size}) would cut "
-            "in the wrong places. Read it with preshuffle.load, or use --remainder fill or drop."
+            "in the wrong places. Read it with preshuffle.load, "
+            f"or use --remainder {split}fill or {split}drop."
         )

@@ -1,7 +1,7 @@
 """Blocks of examples, and the records that they hold or point to.
 
 A block is an Arrow record batch with a row for each example. Its framed record is in the column
-`record`, or lies on the local disk at `file`, `offset` and `length`. A block that has just been
+`record`, or lies in a plain file at `file`, `offset` and `length`. A block that has just been
 read from a plain file has both, until the carrier chooses.
 
 Reading adds `class`, `split` (both dictionaries of text) and `hash`.
@@ -9,15 +9,16 @@ Reading adds `class`, `split` (both dictionaries of text) and `hash`.
 
 import itertools
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from preshuffle.arrays import Ints, allocate, binary, bounds_of, ints, unpack
+from preshuffle.arrays import Bytes, Ints, allocate, binary, bounds_of, ints, unpack
 from preshuffle.errors import DataError
-from preshuffle.labels import constant
+from preshuffle.storage import storage_of
 
 POINTERS = ("file", "offset", "length")
 
@@ -62,11 +63,17 @@ def rows_in_split(examples: pa.RecordBatch, split: str) -> Ints:
 def pointers(path: str, offset: int, sizes: Ints) -> dict[str, pa.Array]:
     """The columns that point to records that follow each other in a file."""
     offsets = offset + bounds_of(sizes)[:-1]
+    name = pa.array([os.fsencode(path)], pa.large_binary())  # A file's name need not be UTF-8.
     return {
-        "file": constant(path, len(sizes)),
+        "file": pa.DictionaryArray.from_arrays(np.zeros(len(sizes), np.int8), name),
         "offset": pa.array(offsets),
         "length": pa.array(sizes),
     }
+
+
+def files_of(rows: pa.RecordBatch) -> list[str]:
+    """The paths that the indices of the column `file` stand for."""
+    return [os.fsdecode(name) for name in rows["file"].dictionary.to_pylist()]
 
 
 def without(rows: pa.RecordBatch, *names: str) -> pa.RecordBatch:
@@ -94,7 +101,7 @@ def _widen_indices(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def records_of(rows: pa.RecordBatch) -> pa.LargeBinaryArray:
-    """Each row's framed record, read from the disk where need be."""
+    """Each row's framed record, read from its file where need be."""
     if "record" not in rows.column_names:
         return _read(rows)
     records = rows["record"]
@@ -113,18 +120,30 @@ def _read(rows: pa.RecordBatch) -> pa.LargeBinaryArray:
     firsts = edges[:-1]
     columns = (files[firsts], offsets[firsts], bounds[firsts], bounds[edges[1:]])
     runs = sorted(zip(*(column.tolist() for column in columns), strict=True))
+    paths = files_of(rows)
     for index, group in itertools.groupby(runs, key=lambda run: run[0]):
-        path = rows["file"].dictionary[index].as_py()
         try:
-            with open(path, "rb", buffering=0) as file:
-                for _, offset, start, stop in group:
-                    while start < stop:
-                        if not (count := os.preadv(file.fileno(), [data[start:stop].data], offset)):
-                            raise changed(path)
-                        offset, start = offset + count, start + count
-        except FileNotFoundError:
-            raise changed(path) from None
+            _fill(paths[index], ((at, data[start:stop]) for _, at, start, stop in group))
+        except (FileNotFoundError, EOFError):
+            raise changed(paths[index]) from None
     return binary(data, bounds)
+
+
+def _fill(path: str, wanted: Iterable[tuple[int, Bytes]]) -> None:
+    """Fills each buffer with the bytes at its offset in a file."""
+    storage = storage_of(path)
+    if not storage.local:
+        for offset, buffer in wanted:
+            if len(found := storage.read_range(path, offset, len(buffer))) < len(buffer):
+                raise EOFError
+            buffer[:] = np.frombuffer(found, np.uint8)
+        return
+    with open(path, "rb", buffering=0) as file:
+        for offset, buffer in wanted:
+            while len(buffer):
+                if not (count := os.preadv(file.fileno(), [buffer.data], offset)):
+                    raise EOFError
+                offset, buffer = offset + count, buffer[count:]
 
 
 def changed(path: str) -> DataError:

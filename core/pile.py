@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from preshuffle import kernel
 from preshuffle.arrays import Bytes, Ints, allocate, binary, bounds_of, ints, unpack
-from preshuffle.block import POINTERS, changed, concat, lengths, with_columns, without
+from preshuffle.block import POINTERS, changed, concat, files_of, lengths, with_columns, without
 
 # Workers share the mapping of a file, since each one would count as memory.
 _MAPPINGS: "weakref.WeakValueDictionary[tuple[int, ...], Bytes]" = weakref.WeakValueDictionary()
@@ -50,7 +50,7 @@ class Pile:
         return offsets[:-1] + data.ctypes.data
 
     def _in_files(self, batch: pa.RecordBatch) -> Ints:
-        paths, files = batch["file"].dictionary.to_pylist(), ints(batch["file"].indices)
+        paths, files = files_of(batch), ints(batch["file"].indices)
         self._memory |= {path: _map(path) for path in paths if path not in self._memory}
         starts = np.array([self._memory[path].ctypes.data for path in paths])
         sizes = np.array([len(self._memory[path]) for path in paths])

@@ -14,6 +14,7 @@ from preshuffle.block import (
     POINTERS,
     Block,
     Parcel,
+    files_of,
     lengths,
     pointers,
     records_of,
@@ -21,18 +22,22 @@ from preshuffle.block import (
     without,
 )
 from preshuffle.budget import LARGE_RECORD
+from preshuffle.storage import storage_of
 
 
 class Carrier:
     """Hands the blocks themselves to the runner's shuffle."""
 
     def park(self, block: Block) -> Block:
-        """Readies a block to wait for the class counts."""
-        return Block(block.key, without(block.examples, *POINTERS))
+        """Readies a block to wait for the class counts. A second read costs less than a shuffle."""
+        in_place = "file" in block.examples.column_names
+        return Block(block.key, without(block.examples, "record")) if in_place else block
 
     def fetch(self, block: Block) -> Block:
         """Readies a parked block to be scattered."""
-        return block
+        examples = block.examples
+        loaded = with_columns(without(examples, *POINTERS), record=records_of(examples))
+        return Block(block.key, loaded)
 
     def send(self, exchange: str, parcel: Parcel) -> bytes | None:
         """What has to pass through Beam for this parcel, if anything."""
@@ -58,7 +63,7 @@ class SpillCarrier(Carrier):
 
     def park(self, block: Block) -> Block:
         examples = block.examples
-        if "file" not in examples.column_names:
+        if "file" not in examples.column_names or not storage_of(files_of(examples)[0]).local:
             path = self._parking(block)
             with _appending(path) as file:
                 file.write(unpack(examples["record"])[0].data)
@@ -66,13 +71,12 @@ class SpillCarrier(Carrier):
         return Block(block.key, without(examples, "record"))
 
     def fetch(self, block: Block) -> Block:
-        examples = block.examples
-        if lengths(examples).mean() >= LARGE_RECORD:
+        if lengths(block.examples).mean() >= LARGE_RECORD:
             return block  # Only pointers are shuffled; each record is read when its turn comes.
-        loaded = with_columns(without(examples, *POINTERS), record=records_of(examples))
+        loaded = super().fetch(block)
         if os.path.exists(self._parking(block)):
             os.remove(self._parking(block))
-        return Block(block.key, loaded)
+        return loaded
 
     def send(self, exchange: str, parcel: Parcel) -> bytes | None:
         path = os.path.join(self.folder, f"{exchange}-{parcel.key}-{threading.get_ident()}.arrows")

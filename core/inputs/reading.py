@@ -34,7 +34,6 @@ from preshuffle.manifest import Inputs, SourceInfo
 from preshuffle.options import Options
 from preshuffle.order.splits import split_of_groups
 from preshuffle.outputs.given import with_given_features
-from preshuffle.storage import storage_of
 
 
 class Survey(NamedTuple):
@@ -196,7 +195,7 @@ def _label(
         "split": splits,
         "hash": frames.hashes(records, hash_labels(classes)),
     }
-    if stretch.offset is not None and storage_of(file.path).local:
+    if stretch.offset is not None:
         columns |= pointers(file.path, stretch.offset, np.diff(unpack(records)[1]))
     return pa.record_batch(columns)
 

@@ -3,6 +3,7 @@
 import gzip
 import itertools
 import json
+import os
 import shutil
 from collections import Counter
 
@@ -98,6 +99,15 @@ def test_hidden_files_and_markers_are_skipped(tmp_path, out):
         (tmp_path / "in" / name).write_text("not records")
     build(tmp_path / "in", out)
     assert sorted(read_records(out)) == [b"one", b"two"]
+
+
+def test_names_that_are_not_utf_8(tmp_path):
+    (tmp_path / "in").mkdir()
+    write_records(tmp_path / "data", [b"one"]).rename(tmp_path / "in" / os.fsdecode(b"\xe9"))
+    write_records(tmp_path / "in/packed", [b"two"], "GZIP")
+    for budget in (None, TINY):
+        build(tmp_path / "in", out := tmp_path / os.fsdecode(b"\xff"), budget)
+        assert sorted(read_records(out.rename(tmp_path / str(bool(budget))))) == [b"one", b"two"]
 
 
 def test_globs_are_read_in_sorted_order(tmp_path, out):

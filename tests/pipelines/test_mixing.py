@@ -179,6 +179,12 @@ def test_kept_short_batches_among_full_ones_get_a_warning(pets, out, cli):
     assert "preshuffle.load(" in result.stdout
 
 
+def test_the_cure_for_short_batches_names_their_split(pets, out):
+    options = {"batching": "pure", "batch_size": 4, "split": "train=0.7,test=0.3"}
+    (warning,) = build(pets, out, class_by="label", **options)["warnings"]
+    assert "--remainder test=fill" in warning
+
+
 def test_splits_are_exact_and_ignore_batching_weights_and_epochs(pets, tmp_path):
     options = {"class_by": "label", "split": "train=0.7,val=0.1,test=0.2"}
     build(pets, plain := tmp_path / "plain", **options)
