@@ -5,6 +5,7 @@ import importlib
 import io
 import json
 import os
+import re
 import signal
 import sys
 import threading
@@ -56,7 +57,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
     except (PreshuffleError, OSError) as caught:
         error = explain(caught) if isinstance(caught, OSError) else caught
-        cause, _, cure = str(error).rpartition("\n")
+        # A cure may come in several parts. A break within a sentence is part of a user's text.
+        cause, *cures = re.split(r"(?<=[.?])\n|\n(?=.*\Z)", str(error))
+        cure = " ".join(cures)
         print(f"error: {printable(cause)}\n{printable(cure)}", file=sys.stderr)
         if "--json" in arguments:
             print(json.dumps({"ok": False, "error": cause, "cure": cure}))
