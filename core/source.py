@@ -25,7 +25,12 @@ class Source:
         """The given name, or else the last part of the path that is more than a wildcard."""
         path = self.path if "://" in self.path else os.path.abspath(self.path)
         parts = [part for part in re.split(r"[/\\]", path) if part and not part.startswith("*")]
-        return self.name or (parts[-1] if parts else self.path)
+        return as_text(self.name or (parts[-1] if parts else self.path))
+
+
+def as_text(name: str) -> str:
+    """Spells out the bytes of a file's name that are not UTF-8, which no manifest could hold."""
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 _PARSERS = {"weight": values.weight, "split": values.split_name}

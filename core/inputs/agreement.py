@@ -40,6 +40,14 @@ def check_features(sources: Sequence[Described]) -> Iterator[str]:
                     + ("Give it one type with --types, or convert" if is_table else "Convert")
                     + " one of the sources."
                 )
+            if ours.names and a.layout.relabel and theirs and theirs.max_count and not theirs.names:
+                cause = (
+                    f"The label {name!r} is a name in {a.file_of(name)}, but a number in "
+                    f"{b.file_of(name)}."
+                )
+                if is_table:
+                    raise DataError(f"{cause}\nGive it one type with --types, or convert a source.")
+                yield f"{cause} The numbers are taken as places among the sorted names."
             # An empty feature reads like an absent one, and an empty source has its own message.
             if not theirs and ours.min_count and (b.layout.schema or not b.layout.whole):
                 cause = f"The feature {name!r} is in {a.file_of(name)}, but not in {b.first_file}."
@@ -62,6 +70,11 @@ def check_table_flags(sources: Sequence[Described], options: Options) -> None:
                 f"{flag(name)} applies to CSV, JSON and Parquet, but {sources[0].first_file} is "
                 f"read as {sources[0].format}.\nLeave it out, or check --input-format."
             )
+    if options.resize and len(tables) == len(sources):
+        raise UsageError(
+            f"--resize applies to image folders, but {sources[0].first_file} is a table.\n"
+            "Leave it out."
+        )
     known = dict.fromkeys(each for names in tables for name in names for each in lineage(name))
     for name in options.types or ():
         if known and name not in known:

@@ -19,7 +19,7 @@ from preshuffle.inputs.rejects import REJECTS
 from preshuffle.layout import MANIFEST, TABLES
 from preshuffle.manifest import Inputs, SourceInfo
 from preshuffle.options import SOURCE, Options
-from preshuffle.source import Source
+from preshuffle.source import Source, as_text
 from preshuffle.storage import FileStat, join, storage_of
 
 # Not every name with a leading underscore: skipping real data unasked would be worse than an error.
@@ -30,6 +30,7 @@ _LITTER = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 _WILDCARD = re.compile(r"[*?\[]")
+_SHARD = re.compile(r"/(\w+-e\d{4})-\d+-of-\d+\.tfrecord(\.gz)?$")
 _FILE_COST = 32 << 10  # Opening a file takes about as long as reading this many bytes.
 
 
@@ -167,7 +168,19 @@ def _recognise(
             f"There is no input format {name!r}.\n"
             f"{suggestion(name, INPUT_FORMATS)}The formats are {listing(INPUT_FORMATS)}."
         )
+    if name == "tfrecord" and not _WILDCARD.search(source.path):
+        _check_one_epoch(source, files)
     return name, INPUT_FORMATS[name](options, budget).select(files)
+
+
+def _check_one_epoch(source: Source, files: Sequence[File]) -> None:
+    """All of a built dataset as one source would leak its test split, and repeat its epochs."""
+    epochs = sorted({found[1] for file in files if (found := _SHARD.search(file.path))})
+    if len(epochs) > 1:
+        raise UsageError(
+            f"{source.path} holds several splits or epochs of a dataset: {listing(epochs, 4)}.\n"
+            f"Select what to read with a glob, such as '{join(source.path, epochs[-1])}-*'."
+        )
 
 
 def _stamp(files: Sequence[File]) -> str:
@@ -178,7 +191,7 @@ def _describe(source: Source, format_: str, files: Sequence[File], stamp: str) -
     names = "".join(f"{file.name}\0{file.size}\0" for file in files)
     return SourceInfo(
         name=source.label,
-        path=source.path,
+        path=as_text(source.path),
         format=format_,
         split=source.split,
         files=len(files),

@@ -78,7 +78,8 @@ def labelled(features: Any, label: str | None, classes: Any) -> Any:
 
 def features_in(schema: Schema) -> dict[str, Feature]:
     """The features that can be arrays: not those without any value, or with several kinds."""
-    return {name: _feature(info) for name, info in schema.items() if info.kind in DTYPES}
+    usable = {name: info for name, info in schema.items() if info.kind in DTYPES}
+    return {name: _feature(info) for name, info in usable.items() if info.max_count}
 
 
 def _feature(info: FeatureInfo) -> Feature:

@@ -160,6 +160,19 @@ def test_a_dataset_can_be_the_input_of_the_next_build(fruit, tmp_path, out):
     assert sorted(values(read_records(out), "id")) == list(range(1000))
 
 
+def test_the_splits_of_a_dataset_are_not_merged_unasked(fruit, tmp_path, out, cli):
+    build(fruit, tmp_path / "first", split="train=0.8,test=0.2")
+    result = cli("build", "--input", tmp_path / "first", "--output", out)
+    assert result.returncode == 2
+    build(result.stderr.split("'")[-2], out)
+    assert sorted(read_records(out)) == sorted(read_records(tmp_path / "first"))
+
+
+def test_a_source_whose_name_is_not_utf_8(tmp_path, out):
+    source = write_records(tmp_path / "data", [b"one"]).rename(tmp_path / os.fsdecode(b"caf\xe9"))
+    assert build(source, out)["inputs"]["sources"][0]["name"] == r"caf\xe9"
+
+
 def test_the_temporary_folder_is_left_as_it_was(fruit, tmp_path, out):
     (tmp_path / "temp").mkdir()
     build(fruit, out, temp_dir=tmp_path / "temp", budget=TINY)

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import preshuffle
 from preshuffle import DataError, UsageError
 from tests.support import TINY, build, example, read_records, shard_bytes, values, write_records
 from tests.tables import ROOMY, read, read_within, save
@@ -134,3 +135,28 @@ def test_impalas_nested_columns_are_refused_by_name(shared_data):
     result = read(path, columns="id,nested_struct/A")
     assert result.column("id") == list(range(1, 8))
     assert result.column("nested_struct/A") == [1, None, None, None, None, None, 7]
+
+
+def test_numbers_never_take_the_names_of_another_table(tmp_path, out, cli):
+    (tmp_path / "p.csv").write_text("x,label\n1,0\n2,1\n")
+    (tmp_path / "q.csv").write_text("x,label\n3,cat\n4,dog\n")
+    sources = ["--input", tmp_path / "p.csv", "--input", tmp_path / "q.csv"]
+    result = cli("build", *sources, "--output", out, "--class-by=label", "--format=tfds")
+    assert result.returncode == 1
+    assert "a name in" in result.stderr and "a number in" in result.stderr
+
+
+def test_resize_is_refused_for_tables(tmp_path, out, cli):
+    (tmp_path / "p.csv").write_text("x,label\n1,0\n")
+    result = cli("build", "--input", tmp_path / "p.csv", "--output", out, "--resize=8x8")
+    assert result.returncode == 2
+
+
+def test_a_column_without_any_value_is_left_out_by_the_reader(tmp_path, out, cli):
+    table = pa.table({"id": [1, 2], "nothing": pa.array([None, None], pa.float64())})
+    pq.write_table(table, tmp_path / "p.parquet")
+    build(tmp_path / "p.parquet", out, batch_size=2)
+    data = preshuffle.load(out)
+    assert [list(batch.features) for batch in data] == [["id"]]
+    assert [list(batch) for batch in data.as_tf_dataset()] == [["id"]]
+    assert cli("inspect", out, "--html", tmp_path / "page.html").returncode == 0
