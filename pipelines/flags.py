@@ -133,7 +133,7 @@ def _respell(arguments: Sequence[str], flags: Sequence[str]) -> list[str]:
 
 
 def _beam_parser(prog: str) -> Parser:
-    import_beam()
+    import_beam(local=False)
     from apache_beam.options.pipeline_options import PipelineOptions, _BeamArgumentParser
 
     class BeamParser(Parser, _BeamArgumentParser):

@@ -4,8 +4,11 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from tests.support import write_classes
 
+HEAVY = "tensorflow tensorflow_datasets PIL"
 WATCHED_BUILD = """
 import json, sys
 events = []
@@ -19,16 +22,20 @@ def refuse(*arguments, **settings):
 grpc.server = grpc.insecure_channel = grpc.secure_channel = refuse
 
 from preshuffle.pipelines.cli import main
-status = main(sys.argv[1:]) or main(["verify", sys.argv[-1], "--quiet"])
-heavy = [name for name in ("tensorflow", "tensorflow_datasets", "PIL") if name in sys.modules]
+status = main(sys.argv[2:]) or main(["verify", sys.argv[-1], "--quiet"])
+heavy = [name for name in sys.argv[1].split() if name in sys.modules]
 print(json.dumps([status, events, heavy]))
 """
 
 
-def test_a_local_build_keeps_to_itself(tmp_path, out):
+@pytest.mark.parametrize(
+    ("flag", "unwanted"),
+    [("--runner=DirectRunner", HEAVY), ("--workers=2", f"{HEAVY} pandas boto3")],
+)
+def test_a_local_build_keeps_to_itself(tmp_path, out, flag, unwanted):
     data = write_classes(tmp_path / "data", {"a": 30, "b": 20})
-    flags = ["--runner=DirectRunner", "--class-by=label", "--workers=2", "--quiet"]
-    command = [sys.executable, "-c", WATCHED_BUILD, "build", *flags, "--input", data]
+    flags = [flag, "--class-by=label", "--quiet"]
+    command = [sys.executable, "-c", WATCHED_BUILD, unwanted, "build", *flags, "--input", data]
     result = subprocess.run([*command, "--output", out], capture_output=True, text=True)
     assert json.loads(result.stdout) == [0, [], []]
     assert result.stderr == ""
