@@ -35,10 +35,13 @@ def import_beam(*, verbose: bool = False, local: bool = True) -> None:
 
 @contextlib.contextmanager
 def _hidden(names: tuple[str, ...]) -> Iterator[None]:
-    absent = [name for name in names if name not in sys.modules]
-    sys.modules.update(dict.fromkeys(absent))  # type: ignore[arg-type]  # None fails an import.
+    class Finder:
+        def find_spec(self, name: str, path: object, target: object = None) -> None:
+            if name in names:
+                raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+
+    sys.meta_path.insert(0, finder := Finder())
     try:
         yield
     finally:
-        for name in absent:
-            del sys.modules[name]
+        sys.meta_path.remove(finder)
