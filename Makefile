@@ -59,6 +59,7 @@ $(UV):
 
 $(PACKAGE): pyproject.toml constraints.txt $(wildcard core/native/*) | $(UV)
 	$(INSTALL) --python $(BIN)/python --compile-bytecode --editable . $(EDITABLE)
+	$(BIN)/python -m compileall -q build/__editable__*
 	rm -f $(VENV)/installed-*
 	touch $@
 
