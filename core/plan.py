@@ -23,6 +23,7 @@ from preshuffle.quota import class_cycle, class_weights, quotas
 
 SHARD_BYTES = 128 * MIB
 _MOST_MAPPED_FILES = 2048
+_CLASS_BYTES = 512  # Roughly what the copies of the plan take for each class.
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,8 @@ def make_plan(census: Census, inputs: Inputs, options: Options, budget: Budget) 
 def _fits_mapped(census: Census, inputs: Inputs, budget: Budget) -> bool:
     nbytes, small = census.bytes.sum(), census.bytes.sum() < LARGE_RECORD * census.sizes.sum()
     files = sum(source.files for source in inputs.sources) + len(census.block_keys)
-    fits = nbytes <= budget.mapped_bytes and files <= _MOST_MAPPED_FILES
+    needed = nbytes + _CLASS_BYTES * len(census.names)
+    fits = needed <= budget.mapped_bytes and files <= _MOST_MAPPED_FILES
     return bool(small and fits and kernel.compiled is not None)
 
 

@@ -37,7 +37,7 @@ class _ElementCoder(beam.coders.Coder):
         return pickle.loads(encoded)
 
     def estimate_size(self, value: Any) -> int:
-        return int(getattr(value, "nbytes", 0))
+        return min(int(getattr(value, "nbytes", 0)), 1 << 30)  # Beam keeps it in 32 bits.
 
 
 beam.coders.registry.register_coder(_Element, _ElementCoder)

@@ -1,5 +1,6 @@
 """Each bad input gets its exit status, a cause and a cure, and leaves no dataset."""
 
+import os
 import struct
 
 import pytest
@@ -47,6 +48,12 @@ def test_a_compressed_file_that_lacks_only_its_end(tmp_path, refused, compressio
     path = write_records(tmp_path / "data", [b"x" * 100] * 5, compression)
     path.write_bytes(path.read_bytes()[:-2])
     refused(1, [path, "cut off"], "--input", path)
+
+
+def test_damage_in_a_file_of_many_gigabytes(tmp_path, refused):
+    path = write_records(tmp_path / "data", [b"x" * 100] * 200)
+    os.truncate(path, 5 << 30)  # Sparse, so it takes no room.
+    refused(1, ["record 201 at offset 23200", "corrupt"], "--input", path)
 
 
 def test_a_file_that_is_not_tfrecord(data, refused):
