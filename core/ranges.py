@@ -29,8 +29,7 @@ from preshuffle.pile import Pile
 from preshuffle.plan import Plan
 
 # Records are gathered in pieces that stay in the cache until they are written.
-_PARCEL_BYTES = 4 << 20
-_SLICE_BYTES = 2 << 20
+_SLICE_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ def scatter(draw: Draw, budget: Budget) -> Iterator[Parcel | Detour]:
     order = stable_order(targets, len(epoch.cuts))
     sizes = load.lengths[draw.rows[order]] * inline
     for some in (
-        order[part] for part in slices_within(sizes, min(budget.block_bytes, _PARCEL_BYTES))
+        order[part] for part in slices_within(sizes, min(budget.block_bytes, _SLICE_BYTES))
     ):
         rows = with_columns(
             load.take(draw.rows[some]),

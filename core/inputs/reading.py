@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from preshuffle import schema
 from preshuffle.arrays import unpack
-from preshuffle.block import POINTERS, Block, concat, pointers, without
-from preshuffle.budget import Budget
+from preshuffle.block import POINTERS, Block, concat, files_of, lengths, pointers, without
+from preshuffle.budget import LARGE_RECORD, Budget
 from preshuffle.commit import Staging
 from preshuffle.errors import DataError
 from preshuffle.formats import frames
@@ -34,6 +34,7 @@ from preshuffle.manifest import Inputs, SourceInfo
 from preshuffle.options import Options
 from preshuffle.order.splits import split_of_groups
 from preshuffle.outputs.given import with_given_features
+from preshuffle.storage import storage_of
 
 
 class Survey(NamedTuple):
@@ -111,7 +112,7 @@ def read_chunk(
                     rejects.add(item, split)
                 else:
                     counts[split] += len(item)
-                    yield item
+                    yield _lighten(item, budget)
 
     with rejects:
         for number, examples in enumerate(_coalesce(batches(), budget)):
@@ -200,13 +201,22 @@ def _label(
     return pa.record_batch(columns)
 
 
+def _lighten(batch: pa.RecordBatch, budget: Budget) -> pa.RecordBatch:
+    """Keeps only the pointers to large records, so that a block and its parcels hold more rows."""
+    if not (budget.large_in_place and "file" in batch.column_names):
+        return batch
+    large = lengths(batch).mean() >= LARGE_RECORD
+    return without(batch, "record") if large and storage_of(files_of(batch)[0]).local else batch
+
+
 def _coalesce(batches: Iterable[pa.RecordBatch], budget: Budget) -> Iterator[pa.RecordBatch]:
     """Joins small batches, so that many small files do not make many small blocks."""
     held: list[pa.RecordBatch] = []
     fullness = 0.0
     for batch in batches:
         share = max(batch.nbytes / budget.block_bytes, len(batch) / budget.block_rows)
-        if held and (share > 0.25 or fullness + share > 1):
+        unlike = held and ("record" in held[0].column_names) != ("record" in batch.column_names)
+        if held and (unlike or share > 0.25 or fullness + share > 1):
             yield _join(held)
             held, fullness = [], 0.0
         if share > 0.25:
