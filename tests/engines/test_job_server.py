@@ -46,12 +46,12 @@ def test_a_flag_that_the_engine_does_not_know_either_is_refused(engine, server, 
 
 
 def test_ctrl_c_asks_the_job_server_to_cancel(server, worker, data, out):
-    def heed_ctrl_c():  # A process in the background starts with the signal ignored.
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
+    # A process in the background starts with the signal ignored. Python code cannot undo that
+    # between fork and exec here, because it may crash while gRPC has threads.
+    heed_ctrl_c = ["env", "--default-signal=INT"]
     flags = ["--environment_type=PROCESS", f"--environment_option=process_command={worker}"]
     build = command("build", "--input", data, "--output", out, *server, *flags)
-    with subprocess.Popen(build, stderr=subprocess.PIPE, preexec_fn=heed_ctrl_c) as driver:
+    with subprocess.Popen([*heed_ctrl_c, *build], stderr=subprocess.PIPE) as driver:
         while not any(worker.parent.glob("own-*")):
             assert driver.poll() is None
             time.sleep(0.05)
