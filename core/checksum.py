@@ -5,6 +5,7 @@ import io
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
+from preshuffle.direct import DirectFile
 from preshuffle.formats.frames import crc32c
 from preshuffle.manifest import FileInfo
 from preshuffle.storage import join, storage_of
@@ -13,7 +14,7 @@ CHUNK = 1 << 20
 
 
 class SummedFile(io.RawIOBase):
-    def __init__(self, file: BinaryIO, name: str) -> None:
+    def __init__(self, file: BinaryIO | DirectFile, name: str) -> None:
         self._file, self._name = file, name
         self._size = self._crc = 0
 
@@ -33,9 +34,16 @@ class SummedFile(io.RawIOBase):
 
 
 @contextlib.contextmanager
-def create_summed(folder: str, name: str) -> Iterator[SummedFile]:
-    with storage_of(folder).create(join(folder, name)) as file:
-        yield SummedFile(file, name)
+def create_summed(folder: str, name: str, *, bulk: bool = False) -> Iterator[SummedFile]:
+    """A `bulk` file may be large, and the build does not read it again."""
+    storage = storage_of(folder)
+    with storage.create(join(folder, name)) as file:
+        if not (bulk and storage.local):
+            yield SummedFile(file, name)
+            return
+        with DirectFile(file.fileno()) as direct:
+            yield SummedFile(direct, name)
+            direct.finish()
 
 
 def chunks_of(path: str) -> Iterator[bytes]:

@@ -36,6 +36,10 @@ class Plan:
     warnings: list[str]
     mapped: bool  # Whether only pointers move, and records are gathered from mapped files.
 
+    @property
+    def record_bytes(self) -> int:
+        return sum(epoch.record_bytes for epoch in self.epochs)
+
 
 def make_plan(census: Census, inputs: Inputs, options: Options, budget: Budget) -> Plan:
     _check_splits(census, options)

@@ -6,7 +6,6 @@ The rows that travel have a record (or a pointer to it), `position`, `class_inde
 import itertools
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -32,21 +31,6 @@ from preshuffle.plan import Plan
 _SLICE_BYTES = 4 << 20
 
 
-@dataclass(frozen=True)
-class Detour:
-    """A parcel for a group of ranges.
-
-    With very many ranges, a block would leave only a few records for each. Sending it to groups
-    first, and on from there, keeps parcels large and few.
-    """
-
-    parcel: Parcel
-
-    @property
-    def nbytes(self) -> int:
-        return self.parcel.nbytes
-
-
 def address(epoch: Epoch, number: int) -> int:
     """The key of one of an epoch's ranges, groups of ranges, or shards."""
     return epoch.index << 32 | number
@@ -56,9 +40,24 @@ def addressee(plan: Plan, key: int) -> tuple[Epoch, int]:
     return plan.epochs[key >> 32], key & 0xFFFFFFFF
 
 
-def scatter(draw: Draw, budget: Budget) -> Iterator[Parcel | Detour]:
+def to_ranges(draw: Draw, budget: Budget) -> Iterator[Parcel]:
+    """Sends the examples of an epoch with few ranges straight to them."""
+    if len(draw.epoch.cuts) <= budget.fan_out:
+        yield from _scatter(draw, budget, width=1)
+
+
+def to_groups(draw: Draw, budget: Budget) -> Iterator[Parcel]:
+    """Sends the examples of any other epoch to groups of ranges, for `forward` to send on.
+
+    With very many ranges, a block would leave only a few records for each. The detour keeps parcels
+    large and few.
+    """
+    if (count := len(draw.epoch.cuts)) > budget.fan_out:
+        yield from _scatter(draw, budget, width=math.isqrt(count) + 1)
+
+
+def _scatter(draw: Draw, budget: Budget, width: int) -> Iterator[Parcel]:
     epoch, examples = draw.epoch, draw.block.examples
-    width = 1 if len(epoch.cuts) <= budget.fan_out else math.isqrt(len(epoch.cuts)) + 1
     targets = _range_of(epoch, draw.positions) // width
     inline = "record" in examples.column_names
     load = Pile([examples.select([*(["record"] if inline else POINTERS), "origin"])])
@@ -76,8 +75,7 @@ def scatter(draw: Draw, budget: Budget) -> Iterator[Parcel | Detour]:
         lane, going = derive(int(draw.positions[some[0]])) % width, targets[some]
         edges = [0, *(np.flatnonzero(going[1:] != going[:-1]) + 1).tolist(), len(some)]
         for start, stop in itertools.pairwise(edges):
-            parcel = Parcel(address(epoch, int(going[start]) * width + lane), rows[start:stop])
-            yield parcel if width == 1 else Detour(parcel)
+            yield Parcel(address(epoch, int(going[start]) * width + lane), rows[start:stop])
 
 
 def forward(
@@ -91,7 +89,7 @@ def forward(
 
 
 def in_order(
-    parcels: Iterable[pa.RecordBatch], budget: Budget, mapped: bool = False
+    parcels: Iterable[pa.RecordBatch], budget: Budget, *, mapped: bool
 ) -> Iterator[pa.RecordBatch]:
     """Yields the rows of a range in order, in small slices.
 

@@ -55,14 +55,11 @@ def write_range(
 ) -> Iterator[Part | Sample]:
     epoch, number = addressee(plan, key)
     shard, output = epoch.shard_of(number), output_of(epoch.options)
-    target = (
-        (staging.dataset, _name(epoch, shard))
-        if _is_one_part(epoch, shard)
-        else (staging.parts, str(key))
-    )
+    is_shard = _is_one_part(epoch, shard)
+    target = (staging.dataset, _name(epoch, shard)) if is_shard else (staging.parts, str(key))
     slices, hash_, surveyed = [], 0, Survey()
-    with create_summed(*target) as file:
-        for rows in in_order(parcels, budget, plan.mapped):
+    with create_summed(*target, bulk=is_shard) as file:
+        for rows in in_order(parcels, budget, mapped=plan.mapped):
             records = records_of(rows)
             progress(file.write(unpack(records)[0]))
             hash_ += total(frames.hashes(records, plan.salts[ints(rows["class_index"])]))

@@ -65,7 +65,7 @@ class PhaseMonitor(LocalMonitor):
         super().planned(plan)
         self._totals = {
             "shuffle": int(plan.census.bytes.sum()),
-            "write": sum(epoch.record_bytes for epoch in plan.epochs),
+            "write": plan.record_bytes,
             "join": joined_bytes(plan),
         }
         self._begin("shuffle", self.clock())

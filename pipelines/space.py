@@ -31,7 +31,7 @@ class Space:
 
 def space_for(plan: Plan, budget: Budget, waiting: int) -> Space:
     """`waiting` is the size of the temporary folder once the input has been read."""
-    dataset = sum(epoch.record_bytes for epoch in plan.epochs)
+    dataset = plan.record_bytes
     examples = sum(int(epoch.written.sum()) for epoch in plan.epochs)
     # Nothing tells how well the records compress, and a build that may fit must not be refused.
     output = dataset + (joined_bytes(plan) if plan.options.compression == "none" else 0)

@@ -14,7 +14,7 @@ from preshuffle.errors import UsageError
 from preshuffle.inputs.elements import FUNCTION, sorting
 from preshuffle.inputs.elements.labelling import Labelling, Receipt, account, label_bucket
 from preshuffle.options import SOURCE, Options
-from preshuffle.transforms.primitives import Each, Exchange, Flow, Once, Only, Transform
+from preshuffle.transforms.primitives import Each, Flow, Once, Only, Receive, Send, Transform
 from preshuffle.transforms.site import site_of
 
 Elements: TypeAlias = beam.PCollection | Mapping[str, beam.PCollection]
@@ -68,9 +68,9 @@ class CollectExamples(Transform):
         rows = collected[0] if len(collected) == 1 else collected | beam.Flatten()
         samples = rows | "Sample" >> Each(sorting.sample, budget)
         cuts = AsSingleton(pipeline | "Cut" >> Once(sorting.choose_cuts, AsIter(samples)))
-        groups = rows | "Scatter" >> Each(sorting.to_groups, cuts)
-        buckets = (groups,) | "Forward" >> Exchange(forward, cuts)
-        results = (buckets,) | "Sort" >> Exchange(label)
+        groups = rows | "Scatter" >> Send(sorting.to_groups, cuts)
+        buckets = (groups,) | "Forward" >> Receive(forward, cuts) | Send()
+        results = (buckets,) | "Sort" >> Receive(label)
         inputs = pipeline | "Account" >> Once(account, AsIter(results | Only(Receipt)), labelling)
         return Flow(results | Only(Block), inputs)
 

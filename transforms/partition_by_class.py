@@ -15,7 +15,7 @@ from preshuffle.manifest import Inputs
 from preshuffle.options import Options
 from preshuffle.order.rounding import ceil_div
 from preshuffle.plan import Plan, make_plan
-from preshuffle.transforms.primitives import Each, Exchange, Flow, Once, Only, Transform
+from preshuffle.transforms.primitives import Each, Flow, Once, Only, Receive, Send, Transform
 from preshuffle.transforms.site import site_of
 
 
@@ -77,17 +77,16 @@ class _Number(Transform):
         def number(key: int, parcels: Iterable[pa.RecordBatch], facts: Any) -> list[Any]:
             return [then(census.number(key, parcels, facts.census), facts)]
 
-        parked = flow.blocks | "Park" >> Each(park)
+        parked = flow.blocks | "Park" >> Send(park)
         tallied = flow.blocks | "Tally" >> Each(census.tally)
         sizes = tallied | Only(BlockSize)
         buckets = pipeline | "CountBuckets" >> Once(count_buckets, AsList(sizes))
-        tallies = (tallied | "Tallies" >> Only(Parcel),) | "Bucket" >> Exchange(
-            to_buckets, AsSingleton(buckets)
-        )
-        summed = (tallies,) | "Sum" >> Exchange(census.sum_bucket)
+        tallies = tallied | "Tallies" >> Send()
+        bucketed = (tallies,) | "Bucket" >> Receive(to_buckets, AsSingleton(buckets))
+        summed = (bucketed | "Buckets" >> Send(),) | "Sum" >> Receive(census.sum_bucket)
         totals = summed | Only(BucketTotals)
         facts = pipeline | "Conclude" >> Once(
             conclude, AsList(totals), AsList(sizes), AsSingleton(flow.facts)
         )
-        answers = summed | "Answers" >> Only(Parcel)
-        return Flow((parked, answers) | "Join" >> Exchange(number, AsSingleton(facts)), facts)
+        answers = summed | "Answers" >> Send()
+        return Flow((parked, answers) | "Join" >> Receive(number, AsSingleton(facts)), facts)

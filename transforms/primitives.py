@@ -122,35 +122,54 @@ class Gather(Transform):
         )
 
 
-class Exchange(Transform):
+class Send(Transform):
+    """Sends the parcels that `work(element, *arguments)` gives, for a `Receive` to gather.
+
+    By default, it sends the elements that are parcels.
+    """
+
+    def __init__(
+        self, work: Callable[..., Iterable[Parcel]] | None = None, *arguments: Any
+    ) -> None:
+        super().__init__()
+        self._work, self._arguments = work or _if_parcel, arguments
+
+    def expand(self, elements: beam.PCollection) -> beam.PCollection:
+        work, carrier, name = self._work, site_of(elements.pipeline).carrier, uuid.uuid4().hex[:8]
+
+        def send(element: Any, *arguments: Any) -> Iterator[tuple[int, bytes]]:
+            for parcel in work(element, *arguments):
+                if (ticket := carrier.send(name, parcel)) is not None:
+                    yield parcel.key, ticket
+
+        return elements | Each(send, *self._arguments, gives=tuple[int, bytes])
+
+
+def _if_parcel(element: Any) -> list[Parcel]:
+    return [element] if isinstance(element, Parcel) else []
+
+
+class Receive(Transform):
     """Calls `work(key, rows, *arguments)` for the parcels that share each key.
 
-    It takes a tuple of PCollections of parcels. `rows` is an iterable of record batches, in no
-    order, that is read lazily and can be read again.
+    It takes a tuple of what `Send` gives. `rows` is an iterable of record batches, in no order,
+    that is read lazily and can be read again.
     """
 
     def __init__(self, work: Callable[..., Iterable[Any]], *arguments: Any) -> None:
         super().__init__()
         self._work, self._arguments = work, arguments
 
-    def expand(self, inputs: tuple[beam.PCollection, ...]) -> beam.PCollection:
-        work, carrier, name = self._work, site_of(inputs[0].pipeline).carrier, uuid.uuid4().hex[:8]
-
-        def send(parcel: Parcel) -> list[tuple[int, bytes]]:
-            ticket = carrier.send(name, parcel)
-            return [] if ticket is None else [(parcel.key, ticket)]
+    def expand(self, sent: tuple[beam.PCollection, ...]) -> beam.PCollection:
+        work, carrier = self._work, site_of(sent[0].pipeline).carrier
 
         def receive(group: tuple[int, Iterable[bytes]], *arguments: Any) -> Iterator[Any]:
             key, tickets = group
             yield from work(key, _Received(carrier, tickets), *arguments)
             carrier.release(tickets)
 
-        sent = [
-            parcels | f"Send{i}" >> Each(send, gives=tuple[int, bytes])
-            for i, parcels in enumerate(inputs)
-        ]
         merged = sent[0] if len(sent) == 1 else sent | beam.Flatten()
-        return merged | beam.GroupByKey() | "Receive" >> Each(receive, *self._arguments)
+        return merged | beam.GroupByKey() | "Work" >> Each(receive, *self._arguments)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ import pyarrow as pa
 from apache_beam.pvalue import AsDict, AsList, AsSingleton
 
 from preshuffle import ranges, shards
-from preshuffle.block import Parcel
 from preshuffle.commit import commit, prepare
 from preshuffle.draw import Draw
 from preshuffle.errors import UsageError
@@ -22,7 +21,16 @@ from preshuffle.options import Options
 from preshuffle.plan import Plan
 from preshuffle.samples import Sample, sample_input
 from preshuffle.transforms.counters import ReportCounts
-from preshuffle.transforms.primitives import Each, Exchange, Flow, Gather, Once, Only, Transform
+from preshuffle.transforms.primitives import (
+    Each,
+    Flow,
+    Gather,
+    Once,
+    Only,
+    Receive,
+    Send,
+    Transform,
+)
 from preshuffle.transforms.site import site_of
 from preshuffle.transforms.staging import staging_of
 
@@ -66,14 +74,14 @@ class WriteDataset(Transform):
                 commit(staging, manifest)
                 yield manifest
 
-        scattered = draws | "Scatter" >> Each(ranges.scatter, budget)
-        detours = scattered | Only(ranges.Detour) | "Unwrap" >> Each(lambda detour: [detour.parcel])
-        forwarded = (detours,) | "Forward" >> Exchange(
-            ranges.forward, AsSingleton(flow.facts), budget
+        scattered = draws | "Scatter" >> Send(ranges.to_ranges, budget)
+        detours = draws | "Detour" >> Send(ranges.to_groups, budget)
+        forwarded = (
+            (detours,)
+            | "Forward" >> Receive(ranges.forward, AsSingleton(flow.facts), budget)
+            | Send()
         )
-        results = (scattered | Only(Parcel), forwarded) | "Write" >> Exchange(
-            write, AsSingleton(flow.facts)
-        )
+        results = (scattered, forwarded) | "Write" >> Receive(write, AsSingleton(flow.facts))
         written = (
             results
             | Only(shards.Part)

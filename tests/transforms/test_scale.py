@@ -65,7 +65,7 @@ def test_no_element_is_much_larger_than_a_block(sizes):
 
 
 def test_no_key_holds_more_than_a_range_or_two_on_the_way_there(sizes):
-    passing = {step: size for step, size in sizes.groups.items() if "/Forward/" in step}
+    passing = {step: size for step, size in sizes.groups.items() if "/Detour/" in step}
     held = {step: size for step, size in sizes.groups.items() if step not in passing}
     assert not over(held, 1.25 * BUDGET.range_bytes)
     assert not over(passing, 2 * BUDGET.range_bytes)
