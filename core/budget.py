@@ -29,7 +29,7 @@ class Budget:
     bucket_rows: int = 1 << 20  # Class counts that one worker sums at a time.
     fan_out: int = 256  # With more ranges than this in an epoch, examples move in two hops.
     mapped_bytes: int = 0  # Local records up to this much in all are shuffled where they lie.
-    large_in_place: bool = False  # Whether large local records are, however much there is.
+    in_place: bool = False  # Whether blocks only point to the records of local files.
 
     @classmethod
     def within(cls, memory_limit: int, workers: int | None) -> Self:
@@ -51,7 +51,7 @@ class Budget:
             range_bytes=range_bytes,
             bucket_rows=min(each // 512, 1 << 20),
             mapped_bytes=workers * (each - range_bytes - 2 * block_bytes),
-            large_in_place=True,
+            in_place=True,
         )
 
 

@@ -1,9 +1,10 @@
 """Reads chunks of the input as blocks of examples, each with its class and split."""
 
+import operator
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -202,30 +203,48 @@ def _label(
 
 
 def _lighten(batch: pa.RecordBatch, budget: Budget) -> pa.RecordBatch:
-    """Keeps only the pointers to large records, so that a block and its parcels hold more rows."""
-    if not (budget.large_in_place and "file" in batch.column_names):
-        return batch
-    large = lengths(batch).mean() >= LARGE_RECORD
-    return without(batch, "record") if large and storage_of(files_of(batch)[0]).local else batch
+    """Keeps only the pointers to records that lie in a local file."""
+    in_place = budget.in_place and "file" in batch.column_names
+    return without(batch, "record") if in_place and storage_of(files_of(batch)[0]).local else batch
 
 
 def _coalesce(batches: Iterable[pa.RecordBatch], budget: Budget) -> Iterator[pa.RecordBatch]:
     """Joins small batches, so that many small files do not make many small blocks."""
     held: list[pa.RecordBatch] = []
-    fullness = 0.0
-    for batch in batches:
-        share = max(batch.nbytes / budget.block_bytes, len(batch) / budget.block_rows)
-        unlike = held and ("record" in held[0].column_names) != ("record" in batch.column_names)
-        if held and (unlike or share > 0.25 or fullness + share > 1):
+    load = _Load()
+    for batch in filter(len, batches):
+        own, inline = _Load.of(batch), "record" in batch.column_names
+        alone = inline and own.share(budget) > 0.25  # Not worth a copy of its records.
+        unlike = held and ("record" in held[0].column_names) != inline
+        if held and (alone or unlike or load.plus(own).share(budget) > 1):
             yield _join(held)
-            held, fullness = [], 0.0
-        if share > 0.25:
+            held, load = [], _Load()
+        if alone:
             yield batch
-        elif len(batch):
+        else:
             held.append(batch)
-            fullness += share
+            load = load.plus(own)
     if held:
         yield _join(held)
+
+
+class _Load(NamedTuple):
+    rows: int = 0
+    nbytes: int = 0
+    pointed_to: int = 0  # The bytes of records that are left in their files.
+
+    @classmethod
+    def of(cls, batch: pa.RecordBatch) -> Self:
+        inline = "record" in batch.column_names
+        return cls(len(batch), batch.nbytes, 0 if inline else int(lengths(batch).sum()))
+
+    def plus(self, other: "_Load") -> "_Load":
+        return _Load(*map(operator.add, self, other))
+
+    def share(self, budget: Budget) -> float:
+        """How much of a block it fills. The second pass loads a block's records, unless large."""
+        loaded = self.pointed_to if self.pointed_to < LARGE_RECORD * self.rows else 0
+        return max((self.nbytes + loaded) / budget.block_bytes, self.rows / budget.block_rows)
 
 
 def _join(batches: list[pa.RecordBatch]) -> pa.RecordBatch:

@@ -28,6 +28,9 @@ from preshuffle.storage import storage_of
 # The schema is sampled from the start of the first files.
 _SAMPLE_FILES, _SAMPLE_RECORDS, _SAMPLE_BYTES = 8, 128, 1 << 20
 
+# Records that are left in place are read in stretches that stay in the cache until labelled.
+_STRETCH_BYTES = 8 << 20
+
 
 class TFRecordInput(InputFormat):
     @classmethod
@@ -56,6 +59,8 @@ class TFRecordInput(InputFormat):
         path, limits = span.file.path, block_limits(self.options, self.budget)
         with storage_of(path).open(path) as stream:
             plain = sniff(stream) == "none"
+            if plain and self.budget.in_place and storage_of(path).local:
+                limits = limits._replace(block_bytes=min(limits.block_bytes, _STRETCH_BYTES))
             start = Cursor(span.first, span.start)
             for at, found in salvage_records(stream, path, limits, start, span.stop):
                 if isinstance(found, Corrupt):
