@@ -19,7 +19,7 @@ from preshuffle.options import Options
 from preshuffle.pipelines.settings import Settings
 from preshuffle.pipelines.space import check_room
 from preshuffle.transforms.carrier import SpillCarrier
-from preshuffle.transforms.monitor import LocalMonitor
+from preshuffle.transforms.monitor import LocalMonitor, Stopped
 from preshuffle.transforms.site import Site, set_site
 
 
@@ -81,8 +81,13 @@ def _quiet_runner() -> Iterator[None]:
 
     for logger in loggers:
         logger.addFilter(is_chatter)
+        logger.addFilter(_is_no_stop)  # For good: a worker may come to its stop after the build.
     try:
         yield
     finally:
         for logger in loggers:
             logger.removeFilter(is_chatter)
+
+
+def _is_no_stop(record: logging.LogRecord) -> bool:
+    return not isinstance(record.msg, Stopped)

@@ -1,6 +1,5 @@
 """Lets the driver of a local run watch its worker threads, and stop them."""
 
-import contextlib
 import threading
 import uuid
 import weakref
@@ -64,14 +63,12 @@ class LocalMonitor(Monitor):
             raise Stopped
 
     def watch(self, work: Callable[[], Iterable[T]]) -> Iterator[T]:
-        with self._working():
-            results = iter(work())
+        results = iter(self._working(work))
         while True:
-            with self._working():
-                result = next(results, self)
+            result = self._working(next, results, self)
             if result is self:
                 return
-            yield result  # type: ignore[misc]
+            yield result
 
     def stop(self, error: BaseException) -> BaseException:
         """Waits until no worker is at work or can start any, and gives the first error of all.
@@ -87,21 +84,22 @@ class LocalMonitor(Monitor):
             )
             return self.error
 
-    @contextlib.contextmanager
-    def _working(self) -> Iterator[None]:
-        with self._changed:
+    def _working(self, step: Callable[..., Any], *arguments: Any) -> Any:
+        # This runs for every element, so it takes no lock: it signs on before it looks for an
+        # error, and `stop` sets the error before it looks who has signed on.
+        self._busy.append(threading.get_ident())
+        try:
             if self.error is not None:
                 raise Stopped
-            self._busy.append(threading.get_ident())
-        try:
-            yield
+            return step(*arguments)
         except Exception as error:
             self.error = self.error or error
             raise Stopped from None
         finally:
-            with self._changed:
-                self._busy.remove(threading.get_ident())
-                self._changed.notify_all()
+            self._busy.remove(threading.get_ident())
+            if self.error is not None:
+                with self._changed:
+                    self._changed.notify_all()
 
 
 def _find(id_: str) -> LocalMonitor:
