@@ -24,12 +24,17 @@ _PATIENCE = 120
 
 
 class Process:
-    """`stop_at` is a pattern for an operation, such as "read in/a.tfrecord" or "rename out/x"."""
+    """`stop_at` is a pattern for an operation, such as "read in/a.tfrecord" or "rename out/x".
 
-    def __init__(self, folder, *arguments, stop_at=None, limits=None, unprivileged=False):
+    With `spilled`, a small input takes the way of one that does not fit the memory limit.
+    """
+
+    def __init__(
+        self, folder, *arguments, stop_at=None, limits=None, unprivileged=False, spilled=False
+    ):
         self._logs = tempfile.TemporaryDirectory()
         settings = str(folder), list(map(str, arguments)), self._logs.name, stop_at
-        settings += limits or {}, unprivileged
+        settings += limits or {}, unprivileged, spilled
         self._process = _CONTEXT.Process(target=_main, args=settings, daemon=True)
         self._process.start()
         self.pid = self._process.pid
@@ -84,7 +89,8 @@ def _in_session(session):
     return list(filter(is_member, psutil.pids()))
 
 
-def _main(folder, arguments, logs, stop_at, limits, unprivileged):
+def _main(folder, arguments, logs, stop_at, limits, unprivileged, spilled):
+    from preshuffle import plan
     from preshuffle.pipelines.cli import main
 
     os.setsid()
@@ -97,6 +103,8 @@ def _main(folder, arguments, logs, stop_at, limits, unprivileged):
         resource.setrlimit(limit, (value, value))
     if unprivileged:
         _obey_permissions()
+    if spilled:
+        plan._fits_mapped = lambda *_: False
     first = threading.Lock()
 
     def watch(event, details):

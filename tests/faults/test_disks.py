@@ -7,7 +7,16 @@ import shutil
 import pytest
 
 from tests.faults.process import Process
-from tests.faults.scene import CONCLUDING, FLAGS, JOINING, SPILLING, WRITING, Scene, tree
+from tests.faults.scene import (
+    CONCLUDING,
+    FLAGS,
+    JOINING,
+    SCATTERING,
+    SPILLING,
+    WRITING,
+    Scene,
+    tree,
+)
 
 
 @pytest.mark.parametrize(
@@ -32,6 +41,19 @@ def test_a_temporary_disk_that_fills_up(scene, disk):
         disk.fill()
         assert process.finish() == 1
         assert f"No space left on device: {disk.path}/" in process.error()
+    assert scene.holds("old")
+    assert tree(disk.path) == ["filler"]
+
+
+def test_a_temporary_disk_that_fills_up_with_spilled_records(scene, disk):
+    scene.reset(old=True)
+    (temp := scene.folder / "temp").symlink_to(disk.path)
+    flags = "--overwrite", "--temp-dir", temp, "--epochs=2"
+    with scene.start(*flags, stop_at=SCATTERING, spilled=True) as process:
+        process.wait_until_stopped()
+        disk.fill()
+        assert process.finish() == 1
+        assert f"No space left on device: {temp}/" in process.error()
     assert scene.holds("old")
     assert tree(disk.path) == ["filler"]
 

@@ -50,10 +50,11 @@ SURVEYING = r"read in/a.*"
         ("joined by another", JOINING, CHANGED),
     ],
 )
-def test_an_input_that_changes(scene, change, operation, cause):
+@pytest.mark.parametrize("spilled", [False, True])
+def test_an_input_that_changes(scene, change, operation, cause, spilled):
     scene.reset(old=True)
     # With one worker, no other has the file open when it changes.
-    with scene.start("--overwrite", "--workers=1", stop_at=operation) as process:
+    with scene.start("--overwrite", "--workers=1", stop_at=operation, spilled=spilled) as process:
         process.wait_until_stopped()
         CHANGES[change](scene.folder / "in" / "a.tfrecord")
         assert process.finish() == 1

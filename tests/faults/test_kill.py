@@ -10,7 +10,7 @@ import pytest
 from preshuffle import DataError
 from preshuffle.stored import open_stored
 from preshuffle.verify import verify
-from tests.faults.scene import CONCLUDING, JOINING, READING, SPILLING, WRITING
+from tests.faults.scene import CONCLUDING, JOINING, READING, SCATTERING, SPILLING, WRITING
 from tests.support import shard_bytes
 
 PHASES = [READING, SPILLING, WRITING, JOINING, CONCLUDING]
@@ -26,8 +26,8 @@ COMMIT = [
 ]
 
 
-def kill_at(scene, operation, *flags):
-    with scene.start(*flags, stop_at=operation) as process:
+def kill_at(scene, operation, *flags, **settings):
+    with scene.start(*flags, stop_at=operation, **settings) as process:
         process.wait_until_stopped()
         assert psutil.Process(process.pid).children(recursive=True) == []
         assert process.finish(signal.SIGKILL) == -signal.SIGKILL
@@ -50,6 +50,16 @@ def test_a_killed_overwrite_leaves_the_old_dataset_or_the_new(scene, operation):
     is_published = operation in COMMIT[1:]
     assert dataset_in(scene) == ("new" if is_published else "old")
     scene.rebuild()
+    assert scene.holds("new")
+
+
+@pytest.mark.parametrize("operation", [SCATTERING, WRITING])
+def test_a_kill_while_records_are_spilled_leaves_the_old_dataset(scene, operation):
+    scene.reset(old=True)
+    kill_at(scene, operation, "--overwrite", spilled=True)
+    assert dataset_in(scene) == "old"
+    with scene.start("--overwrite", spilled=True) as process:
+        assert process.finish() == 0
     assert scene.holds("new")
 
 
