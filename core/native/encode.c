@@ -4,8 +4,11 @@
 /* The tags of a Feature's lists, and of the first and second field of any message. */
 enum { NO_LIST = 0, BYTES_LIST = 0x0A, FLOAT_LIST = 0x12, INT64_LIST = 0x1A, FIRST = 0x0A, SECOND = 0x12 };
 
-static inline int64_t varint_size(uint64_t value) { return (70 - __builtin_clzll(value | 1)) / 7; }
-static inline int64_t field_size(int64_t length) { return 1 + varint_size(length) + length; }
+static inline int64_t varint_size(uint64_t value) { return (70u - __builtin_clzll(value | 1)) / 7; }
+
+static inline int64_t field_size(int64_t length) {
+    return (__builtin_expect(length < 128, 1) ? 2 : 1 + varint_size(length)) + length;
+}
 
 static inline uint8_t *put_varint(uint8_t *to, uint64_t value) {
     for (; value > 0x7F; value >>= 7) *to++ = value | 0x80;
@@ -18,41 +21,71 @@ static inline uint8_t *put_head(uint8_t *to, uint8_t tag, int64_t length) {
     return put_varint(to, length);
 }
 
+/* Keys and most values are so short that a call of memcpy would cost more than the copy. */
+static inline uint8_t *put_bytes(uint8_t *to, const uint8_t *from, int64_t size) {
+    if (size > 16) memcpy(to, from, size);
+    else if (size >= 8) memcpy(to, from, 8), memcpy(to + size - 8, from + size - 8, 8);
+    else if (size >= 4) memcpy(to, from, 4), memcpy(to + size - 4, from + size - 4, 4);
+    else for (int64_t i = 0; i < size; i++) to[i] = from[i];
+    return to + size;
+}
+
+/* Row i has the values from bounds[i] up to bounds[i + 1]: the numbers in `data`, or its stretches
+ * between `edges`. */
+typedef struct {
+    const uint8_t *key, *data;
+    const int64_t *bounds, *edges;
+    int64_t key_size;
+    int omit_empty;
+} Column;
+
+/* Writes a row's entry at `to`, unless that is NULL, and gives its size. */
+static inline __attribute__((always_inline)) int64_t put_entry(Column c, int tag, int64_t first,
+                                                               int64_t count, uint8_t *to) {
+    const int64_t *numbers = (const int64_t *)c.data, last = first + count;
+    int64_t body = 0;
+    if (tag == FLOAT_LIST) body = 4 * count;
+    else if (tag == INT64_LIST) for (int64_t v = first; v < last; v++) body += varint_size(numbers[v]);
+    else for (int64_t v = first; v < last; v++) body += field_size(c.edges[v + 1] - c.edges[v]);
+    int packed = tag != BYTES_LIST && body;
+    int64_t list = packed ? field_size(body) : body, feature = tag ? field_size(list) : 0;
+    int64_t entry = c.key_size + field_size(feature);
+    if (!to) return field_size(entry);
+    to = put_head(put_bytes(put_head(to, FIRST, entry), c.key, c.key_size), SECOND, feature);
+    if (tag) to = put_head(to, tag, list);
+    if (packed) to = put_head(to, FIRST, body);
+    if (tag == FLOAT_LIST) put_bytes(to, c.data + 4 * first, body);
+    else if (tag == INT64_LIST) for (int64_t v = first; v < last; v++) to = put_varint(to, numbers[v]);
+    else for (int64_t v = first; v < last; v++) {
+        int64_t size = c.edges[v + 1] - c.edges[v];
+        to = put_bytes(put_head(to, FIRST, size), c.data + c.edges[v], size);
+    }
+    return field_size(entry);
+}
+
+/* Most rows have one value, and each kind of those gets code of its own from the compiler. */
+static void put_rows(Column c, int tag, int64_t *cursors, Py_ssize_t rows, uint8_t *out) {
+    for (Py_ssize_t i = 0; i < rows; i++) {
+        int64_t first = c.bounds[i], count = c.bounds[i + 1] - first;
+        uint8_t *to = out ? out + cursors[i] : NULL;
+        if (count == 1 && tag == FLOAT_LIST) cursors[i] += put_entry(c, FLOAT_LIST, first, 1, to);
+        else if (count == 1 && tag == INT64_LIST) cursors[i] += put_entry(c, INT64_LIST, first, 1, to);
+        else if (count == 1 && tag == BYTES_LIST) cursors[i] += put_entry(c, BYTES_LIST, first, 1, to);
+        else if (count || !c.omit_empty) cursors[i] += put_entry(c, tag, first, count, to);
+    }
+}
+
 /* Writes one feature of each row at its cursor in `out`, and moves the cursor past it. If `out` is
- * empty it only moves the cursors, which measures the rows. Row i has the values from rows[i] up
- * to rows[i + 1]: the numbers in `data`, or its stretches between `offsets`. */
+ * empty it only moves the cursors, which measures the rows. */
 static PyObject *put_feature(PyObject *self, PyObject *args) {
     Py_buffer key, rows, data, offsets, cursors, out;
     int tag, omit_empty;
     if (!PyArg_ParseTuple(args, "y*ipy*y*y*w*w*", &key, &tag, &omit_empty, &rows, &data, &offsets,
                           &cursors, &out))
         return NULL;
-    const int64_t *bounds = rows.buf, *numbers = data.buf, *edges = offsets.buf;
-    const uint8_t *bytes = data.buf;
-    int64_t *cursor = cursors.buf;
+    Column column = {key.buf, data.buf, rows.buf, offsets.buf, key.len, omit_empty};
     Py_BEGIN_ALLOW_THREADS
-    for (Py_ssize_t i = 0; i < cursors.len / 8; i++) {
-        int64_t first = bounds[i], last = bounds[i + 1], body = 0;
-        if (first == last && omit_empty) continue;
-        if (tag == FLOAT_LIST) body = 4 * (last - first);
-        else if (tag == INT64_LIST) for (int64_t v = first; v < last; v++) body += varint_size(numbers[v]);
-        else for (int64_t v = first; v < last; v++) body += field_size(edges[v + 1] - edges[v]);
-        int packed = tag != BYTES_LIST && body;
-        int64_t list = packed ? field_size(body) : body, feature = tag ? field_size(list) : 0;
-        int64_t entry = key.len + field_size(feature), start = cursor[i];
-        cursor[i] += field_size(entry);
-        if (!out.len) continue;
-        uint8_t *to = put_head((uint8_t *)out.buf + start, FIRST, entry);
-        to = put_head((uint8_t *)memcpy(to, key.buf, key.len) + key.len, SECOND, feature);
-        if (tag) to = put_head(to, tag, list);
-        if (packed) to = put_head(to, FIRST, body);
-        if (tag == FLOAT_LIST) for (int64_t v = first; v < last; v++, to += 4) memcpy(to, bytes + 4 * v, 4);
-        else if (tag == INT64_LIST) for (int64_t v = first; v < last; v++) to = put_varint(to, numbers[v]);
-        else for (int64_t v = first; v < last; v++) {
-            int64_t size = edges[v + 1] - edges[v];
-            to = (uint8_t *)memcpy(put_head(to, FIRST, size), bytes + edges[v], size) + size;
-        }
-    }
+    put_rows(column, tag, cursors.buf, cursors.len / 8, out.len ? out.buf : NULL);
     Py_END_ALLOW_THREADS
     Py_buffer *held[] = {&key, &rows, &data, &offsets, &cursors, &out};
     for (size_t i = 0; i < sizeof held / sizeof *held; i++) PyBuffer_Release(held[i]);

@@ -14,11 +14,33 @@ static int skip_quoted(const uint8_t **at, const uint8_t *end, int quote) {
     return *at = end, 0;
 }
 
+/* The top bit of each byte of `word` that is `byte`. */
+static inline uint64_t where(uint64_t word, int byte) {
+    const uint64_t ones = 0x0101010101010101ull, low = 0x7F * ones, x = word ^ byte * ones;
+    return byte > 0xFF ? 0 : ~(((x & low) + low) | x | low);
+}
+
+/* Moves over plain cells, eight bytes at a time, to the start of one near a quote or a line end.
+ * Gives how many it has passed. */
+static inline int32_t skip_plain(const uint8_t **at, const uint8_t *end, int delimiter, int quote) {
+    int32_t cells = 0;
+    uint64_t word, stops = 0;
+    for (const uint8_t *p = *at; !stops && end - p >= 8; p += 8) {
+        memcpy(&word, p, 8);
+        stops = where(word, quote) | where(word, '\n') | where(word, '\r');
+        uint64_t marks = where(word, delimiter) & ((stops - 1) & ~stops);
+        cells += (marks >> 7) * 0x0101010101010101ull >> 56;
+        *at = marks ? p + 8 - __builtin_clzll(marks) / 8 : *at;
+    }
+    return cells;
+}
+
 /* Moves to the line end of a row and gives its number of cells, or STRAY. */
 static int32_t skip_row(const uint8_t **at, const uint8_t *end, int delimiter, int quote, int padded) {
     const uint8_t *p = *at;
     int32_t cells = 1;
     for (;; p++, cells++) {
+        if (!padded) cells += skip_plain(&p, end, delimiter, quote);
         while (padded && p < end && *p == ' ' && delimiter != ' ') p++;
         if (p < end && *p == quote) {
             int closed = skip_quoted(&p, end, quote);
@@ -56,6 +78,24 @@ static PyObject *split_rows(PyObject *self, PyObject *args) {
     PyBuffer_Release(&data);
     PyBuffer_Release(&ends);
     PyBuffer_Release(&widths);
+    return PyLong_FromSsize_t(count);
+}
+
+static PyObject *count_lines(PyObject *self, PyObject *args) {
+    Py_buffer data;
+    if (!PyArg_ParseTuple(args, "y*", &data)) return NULL;
+    const uint8_t *p = data.buf;
+    Py_ssize_t count = 0, at = 0;
+    Py_BEGIN_ALLOW_THREADS
+    for (; at + 128 < data.len; at += 128) { /* Sums of bytes, which a compiler does many at once. */
+        uint8_t some = 0;
+        for (int i = 0; i < 128; i++) some += (p[at + i] == '\n') | ((p[at + i] == '\r') & (p[at + i + 1] != '\n'));
+        count += some;
+    }
+    for (; at < data.len; at++)
+        count += p[at] == '\n' || (p[at] == '\r' && (at + 1 == data.len || p[at + 1] != '\n'));
+    Py_END_ALLOW_THREADS
+    PyBuffer_Release(&data);
     return PyLong_FromSsize_t(count);
 }
 
@@ -134,6 +174,7 @@ static PyObject *classify_cells(PyObject *self, PyObject *args) {
 PyMethodDef text_methods[] = {
     {"split_rows", split_rows, METH_VARARGS,
      "split_rows(data, ends, widths, delimiter, quote, padded, final) -> count"},
+    {"count_lines", count_lines, METH_VARARGS, "count_lines(data) -> how many end in it"},
     {"classify_cells", classify_cells, METH_VARARGS, "classify_cells(data, offsets, kinds)"},
     {NULL},
 };

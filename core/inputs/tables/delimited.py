@@ -59,15 +59,15 @@ class CSVInput(TextInput):
                 f"from {dialect.title[:60]!r}, are skipped. --header LINE settles it.",
             )
         with open_text(path, self.options.encoding, span.start, span.stop) as text:
-            read, lines, last = self._reader(text), span.first, ("", b"")
+            read, lines, total = self._reader(text), span.first, None
             if not span.start:
                 read, lines = skip_lines(read, dialect.lines)[0], dialect.lines
             for records in read_records(read, dialect.syntax, path, self.sizes, lines):
                 yield from self._parse(records, dialect, is_utf8 or text.is_declared)
                 for index in np.flatnonzero(records.widths)[-1:].tolist():
-                    last = records.place(index), records.content(index)
-        if span.stop == span.file.size and _TOTAL.match(last[1]):
-            yield Note("total", f"{last[0]} looks like a row of totals, and is read as data.")
+                    total = _TOTAL.match(records.content(index)) and records.place(index)
+        if span.stop == span.file.size and total:
+            yield Note("total", f"{total} looks like a row of totals, and is read as data.")
 
     def _reader(self, text: Text) -> Callable[[int], bytes]:
         def unescaped(size: int) -> bytes:
@@ -166,10 +166,11 @@ def _skipped_rows(records: Records, syntax: Syntax) -> Iterator[Note]:
 
 def _merged_rows(records: Records, good: Bools, dialect: Dialect) -> Iterator[Note]:
     """Two stray quotes can make one sound row of several."""
-    if len(records.line_ends) < len(records) or len(dialect.names) < 2:
+    is_open = records.data[-1] not in (10, 13)
+    if records.ended_lines + is_open <= len(records) or len(dialect.names) < 2:
         return
     lines = np.diff(np.searchsorted(records.line_ends, records.bounds))
-    lines[-1] += records.data[-1] not in (10, 13)
+    lines[-1] += is_open
     rows = np.flatnonzero(good & (lines > 1))
     delimiters = ints(pc.count_substring(records.array.take(rows), dialect.syntax.delimiter))
     for index in rows[delimiters == lines[rows] * (len(dialect.names) - 1)][:1]:

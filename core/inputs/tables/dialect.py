@@ -132,7 +132,7 @@ def _rows(sample: bytes, syntax: Syntax, path: str, first_line: int, final: bool
             last_line = line + len(content.splitlines()) - 1
             yield _Row(line, last_line, cells if any(cells) else [], content, width == STRAY)
             count += any(cells)
-        data, lines = data[ends[-1] :], lines + len(records.line_ends)
+        data, lines = data[ends[-1] :], lines + records.ended_lines
 
 
 def _cells(content: bytes, syntax: Syntax) -> list[str]:

@@ -104,6 +104,13 @@ class Records:
         return binary(self.data, self.bounds)
 
     @functools.cached_property
+    def ended_lines(self) -> int:
+        """The length of `line_ends`, at a fraction of its cost."""
+        if kernel.compiled is None:
+            return len(self.line_ends)
+        return int(kernel.compiled.count_lines(self.data))
+
+    @functools.cached_property
     def line_ends(self) -> Ints:
         is_end = self.data == ord("\n")
         returns = np.flatnonzero(self.data == ord("\r"))
@@ -151,7 +158,7 @@ def read_records(
                 break
             records = Records(path, data[: ends[-1]], np.append(0, ends), widths, lines_before)
             yield records
-            data, lines_before = data[ends[-1] :], lines_before + len(records.line_ends)
+            data, lines_before = data[ends[-1] :], lines_before + records.ended_lines
         if ended:
             return
         wanted = min(max(sizes.block_bytes, 2 * len(data)), sizes.longest)

@@ -17,7 +17,7 @@ from preshuffle.arrays import bounds_of
 from preshuffle.formats.example import KINDS, features_of, values_of
 from preshuffle.inputs.tables import cells
 from preshuffle.inputs.tables.encode import Values, encode
-from preshuffle.inputs.tables.split import Syntax
+from preshuffle.inputs.tables.split import Records, Syntax
 from tests.tables import CRAMPED, ROOMY, read, read_within, save
 
 
@@ -43,7 +43,19 @@ def folder(tmp_path_factory):
 
 @tries(200)
 @given(
-    soup(b",", b'"', b'""', b"\n", b"\r", b" ", b"\t", b"a", b"\0"),
+    soup(
+        b",",
+        b'"',
+        b'""',
+        b"\n",
+        b"\r",
+        b" ",
+        b"\t",
+        b"a",
+        b"\0",
+        b"ab,c,,d-efghijk",
+        b"\xac\xa2\x8a",
+    ),
     st.builds(Syntax, st.sampled_from([",", " ", "\t"]), st.sampled_from(['"', ""]), st.booleans())
     | st.just(Syntax()),
     st.integers(1, 9),
@@ -53,6 +65,14 @@ def folder(tmp_path_factory):
 def test_the_kernel_splits_rows_like_its_twin(text, syntax, limit, final):
     data = np.frombuffer(text, np.uint8)
     on_both_paths(lambda: [found.tolist() for found in syntax(data, limit, final=final)])
+
+
+@tries(100)
+@given(soup(b"\n", b"\r", b"\r\n", b"a", b"a" * 63, b"\n" * 130))
+def test_lines_are_counted_as_python_counts_them(text):
+    data, none = np.frombuffer(text + b"\r", np.uint8), np.zeros(0, np.int64)
+    count = on_both_paths(lambda: Records("in", data, none, none, 0).ended_lines)
+    assert count == len((text + b"\r").splitlines())
 
 
 NUMBERISH = soup(
