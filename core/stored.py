@@ -1,10 +1,13 @@
 """Opens a dataset that a build has stored."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from preshuffle import layout
@@ -13,6 +16,8 @@ from preshuffle.errors import DataError, UsageError
 from preshuffle.manifest import Manifest
 from preshuffle.options import Options
 from preshuffle.storage import join, storage_of
+
+_VERSION = re.compile(r"/\w+/1\.0\.0/?$")
 
 
 @dataclass(frozen=True)
@@ -43,11 +48,30 @@ class Stored:
 
     def counts(self, split: str, epoch: int) -> pa.Table:
         """The examples found, written, repeated and dropped, with a row for each class."""
-        return self.table(layout.COUNTS, [("split", "=", split), ("epoch", "=", epoch)])
+        return self.table(layout.COUNTS, split=split, epoch=epoch)
 
-    def table(self, name: str, filters: list[tuple[str, str, object]] | None = None) -> pa.Table:
+    def table(self, name: str, **equal: object) -> pa.Table:
+        """The rows whose columns have these values."""
+        # Not `read_table`: its threads may still hold the file at exit, which aborts the process.
         with storage_of(self.folder).open(self.path(name)) as file:
-            return pq.read_table(file, filters=filters, use_threads=False, pre_buffer=False)
+            table = pq.ParquetFile(file, pre_buffer=False)
+            parts = [table.schema_arrow.empty_table()]
+            for group in range(table.num_row_groups):
+                if _may_hold(table, group, equal):
+                    rows = table.read_row_group(group, use_threads=False)
+                    for column, value in equal.items():
+                        rows = rows.filter(pc.equal(rows[column], value))
+                    parts.append(rows)
+        return pa.concat_tables(parts).combine_chunks()
+
+
+def _may_hold(table: pq.ParquetFile, group: int, equal: dict[str, Any]) -> bool:
+    columns = table.metadata.row_group(group)
+    for name, value in equal.items():
+        found = columns.column(table.schema_arrow.get_field_index(name)).statistics
+        if found and found.has_min_max and not found.min <= value <= found.max:
+            return False
+    return True
 
 
 def open_stored(output: str) -> Stored:
@@ -57,6 +81,8 @@ def open_stored(output: str) -> Stored:
     for folder in _places(root):
         if manifest := read_manifest(folder):
             return Stored(folder, manifest)
+    if (above := _VERSION.sub("", root)) != root and read_manifest(above):
+        raise DataError(f"{output} is only the TFDS folder of a dataset.\nGive {above} instead.")
     problem = f"has no {layout.MANIFEST}" if storage.children(root) else "is no folder, or is empty"
     raise DataError(f"{output} {problem}.\nGive the --output of a build that has finished.")
 

@@ -58,12 +58,12 @@ class View:
     @cached_property
     def before(self) -> pa.Table:
         """A sample of the input, in its order."""
-        return self.stored.table(layout.INPUT_SAMPLE, [("split", "=", self.split)])
+        return self.stored.table(layout.INPUT_SAMPLE, split=self.split)
 
     @cached_property
     def after(self) -> pa.Table:
         """A sample of the epoch, in its order."""
-        return self.stored.table(layout.OUTPUT_SAMPLE, [("split", "=", self.split)])
+        return self.stored.table(layout.OUTPUT_SAMPLE, split=self.split)
 
     def first_batches(self, steps: int) -> list[Ints]:
         """The class of each example in each of the first batches, or in fewer if they are huge."""

@@ -27,7 +27,7 @@ class TFRecordOutput(OutputFormat):
 
     def join(self, parts: Sequence[str], folder: str, name: str, progress: Progress) -> FileInfo:
         deflater = Deflater() if self.options.compression == "gzip" else None
-        with create_summed(folder, name, bulk=True) as target:
+        with create_summed(folder, name) as target:
             for part in parts:
                 for data in chunks_of(part):
                     target.write(deflater.feed(data) if deflater else data)

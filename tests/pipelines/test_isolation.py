@@ -8,7 +8,8 @@ import pytest
 
 from tests.support import write_classes
 
-HEAVY = "tensorflow tensorflow_datasets PIL"
+# The threads of pyarrow.dataset can abort a process as it exits.
+HEAVY = "tensorflow tensorflow_datasets PIL pyarrow.dataset"
 WATCHED_BUILD = """
 import json, sys
 events = []

@@ -42,10 +42,7 @@ def weigh(folder):
         (400, "GZIP", 1 << 30, {"shards": 12}),
     ],
 )
-def test_the_forecast_is_close_to_the_peak(
-    tmp_path, out, monkeypatch, record, compression, mapped, options
-):
-    monkeypatch.setattr("preshuffle.direct.PIECE", 1 << 15)  # To the scale of the rest.
+def test_the_forecast_is_close_to_the_peak(tmp_path, out, record, compression, mapped, options):
     noise, temp = random.Random(0), tmp_path / "temp"
     payloads = (example(data=noise.randbytes(record)) for _ in range(4_000_000 // record))
     path = write_records(tmp_path / "in", payloads, compression)

@@ -107,6 +107,12 @@ def test_verify_finds_damage_to_a_shard_and_to_the_metadata(built, format, out):
     assert verify(str(out)).faults == ["dataset/1.0.0/features.json is missing"]
 
 
+def test_the_tfds_folder_points_to_its_dataset(built, out):
+    build(built / "in", out, format="tfds")
+    with pytest.raises(DataError, match=f"Give {out} instead"):
+        verify(str(out / "dataset/1.0.0"))
+
+
 def test_an_overwrite_leaves_nothing_of_the_old_dataset(built, out):
     build(built / "in", out, format="tfds", name="old")
     build(built / "in", out, format="array-record", name="new", overwrite=True)
