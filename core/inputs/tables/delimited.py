@@ -58,6 +58,13 @@ class CSVInput(TextInput):
                 f"{path}: the header is taken to be line {dialect.lines}, and the lines above it, "
                 f"from {dialect.title[:60]!r}, are skipped. --header LINE settles it.",
             )
+        if dialect.is_doubtful:
+            yield Note(
+                "header",
+                f"{path}: line {dialect.lines} is taken for the header, but it is text like the "
+                "rest. If it is data, add --column-names a,b,c or --header none; "
+                f"--header {dialect.lines} confirms it.",
+            )
         with open_text(path, self.options.encoding, span.start, span.stop) as text:
             read, lines, total = self._reader(text), span.first, None
             if not span.start:
@@ -172,8 +179,11 @@ def _merged_rows(records: Records, good: Bools, dialect: Dialect) -> Iterator[No
     lines = np.diff(np.searchsorted(records.line_ends, records.bounds))
     lines[-1] += is_open
     rows = np.flatnonzero(good & (lines > 1))
-    delimiters = ints(pc.count_substring(records.array.take(rows), dialect.syntax.delimiter))
-    for index in rows[delimiters == lines[rows] * (len(dialect.names) - 1)][:1]:
+    texts, mark, each = records.array.take(rows), dialect.syntax.delimiter, len(dialect.names) - 1
+    alike = ints(pc.count_substring(texts, mark)) == lines[rows] * each
+    if mark in ",;":  # Prose has a space after these, where the file's own delimiters have none.
+        alike &= ints(pc.count_substring(texts, f"{mark} ")) != (lines[rows] - 1) * each
+    for index in rows[alike][:1]:
         yield Note(
             "merged",
             f"{records.place(index)}: quotes make one row of {lines[index]} lines that would each "

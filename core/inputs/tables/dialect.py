@@ -20,17 +20,24 @@ _SAMPLE_ROWS = 100
 _TITLE_ROWS = 30
 _NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
 
+# In a table of text alone, only such words tell a header from a first row.
+_WORD = re.compile(r"[A-Z]?[a-z]+|[^\W\d_a-z]+")
+_USUAL_WORDS = {
+    *("id", "name", "text", "label", "class", "category", "type", "title", "description"),
+    *("sentence", "question", "answer", "prompt", "response", "caption", "sentiment", "intent"),
+    *("input", "output", "source", "target", "path", "filename", "url", "key", "value"),
+}
+
 
 class Dialect(NamedTuple):
     syntax: Syntax
     names: tuple[str, ...] = ()
-    unnamed: frozenset[str] = (
-        frozenset()
-    )  # The names that were made up, for columns that have none.
+    unnamed: frozenset[str] = frozenset()  # The made-up names of columns that have none.
     header: bytes = b""  # As the file has it, or empty.
     lines: int = 0  # Those before the first row of data.
     title: str = ""  # The first of the lines above the header, unless a flag skips them.
     decimal_comma: bool = False
+    is_doubtful: bool = False  # Whether nothing shows that the header is one.
 
 
 class _Row(NamedTuple):
@@ -88,7 +95,7 @@ def sniff(sample: bytes, path: str, options: Options, *, final: bool, usual: str
             "Correct it, or add --quote none if the file's quotes are plain characters."
         )
     elif not options.header:
-        _check_is_header(head, body, place)
+        dialect = dialect._replace(is_doubtful=not _shows_as_header(head, body, place))
     names = list(options.column_names or head.cells)
     if body and all(row.cells[len(names) :] == [""] for row in body):
         names.append("")  # Each row ends with a delimiter, and the header does not.
@@ -172,7 +179,8 @@ def _has_decimal_commas(rows: Sequence[_Row]) -> bool:
     return bool(np.count_nonzero(kinds == Kind.COMMA) > np.count_nonzero(kinds == Kind.POINT))
 
 
-def _check_is_header(head: _Row, body: Sequence[_Row], place: str) -> None:
+def _shows_as_header(head: _Row, body: Sequence[_Row], place: str) -> bool:
+    """Whether the row is clearly a header. One that is clearly none is refused."""
     body = [row for row in body if len(row.cells) == len(head.cells) and row.cells != head.cells]
     columns = [[row.cells[index] for row in body] for index in range(len(head.cells))]
     named = [(name, cells) for name, cells in zip(head.cells, columns, strict=True) if name]
@@ -184,7 +192,7 @@ def _check_is_header(head: _Row, body: Sequence[_Row], place: str) -> None:
                 f"names, as in --header {body[0].line}."
             )
     if any(_heads_numbers(name, cells) for name, cells in named):
-        return
+        return True
     for name, cells in named:
         shape = re.sub(r"\d", "0", name)
         like_the_rest = name[0].isdigit() and shape in {re.sub(r"\d", "0", x) for x in cells[:20]}
@@ -194,6 +202,13 @@ def _check_is_header(head: _Row, body: Sequence[_Row], place: str) -> None:
                 "Name the columns with --column-names a,b,c, or number them with --header none. "
                 f"If that line is the header, add --header {head.line}."
             )
+    return _are_usual_names(head.cells)
+
+
+def _are_usual_names(cells: Sequence[str]) -> bool:
+    words = [_WORD.findall(cell) for cell in cells]
+    is_usual = any(len(own) <= 2 and _USUAL_WORDS & set(map(str.lower, own)) for own in words)
+    return max(map(len, cells)) == 1 or (is_usual and max(map(len, words)) <= 4)
 
 
 def _heads_numbers(name: str, cells: Sequence[str]) -> bool:

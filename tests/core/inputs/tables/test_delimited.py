@@ -151,6 +151,37 @@ def test_two_stray_quotes_do_not_merge_rows_silently(csv):
     assert csv(text, quote="none").column("a") == [1, 2, 3, 4]
 
 
+def test_prose_with_a_comma_and_a_line_end_is_no_merged_row(csv):
+    assert csv('text,label\n"Well, it broke.\nHelp!",faults\nHello,greetings\n').warnings == ""
+    assert (
+        "quotes make one row" in csv('text,label\n"Broke, faults\nHelp", pleas\nHi, x\n').warnings
+    )
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        "What a fine film,positive",
+        "Alice,Oslo",
+        "img/cat.jpg,cat",
+        "The label fell off,bad",
+        "猫,動物",
+    ],
+)
+def test_a_first_row_of_text_is_not_lost_silently(csv, first):
+    text = f"{first}\nDull and long,negative\n"
+    assert "line 1 is taken for the header" in csv(text).warnings
+    assert csv(text, header=1).warnings == ""
+    assert len(csv(text, column_names="a,b").rows) == 2
+
+
+@pytest.mark.parametrize(
+    "header", ["text,label", "reviewText,Stars given", "sentence1,gold", "a,b"]
+)
+def test_usual_names_above_text_are_a_header(csv, header):
+    assert csv(f"{header}\nDull and long,negative\n").warnings == ""
+
+
 def test_a_stray_quote_costs_only_its_own_line(csv):
     result = csv('a,b\n1,"x\n2,y\n3,"z"\n4,w,w\na,b\n5,v\n', max_bad_records=3)
     assert (result.column("a"), result.inputs.rejected) == ([2, 3, 5], 3)
