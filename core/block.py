@@ -7,6 +7,7 @@ read from a plain file has both, until the carrier chooses.
 Reading adds `class`, `split` (both dictionaries of text) and `hash`.
 """
 
+import contextlib
 import itertools
 import os
 from collections.abc import Iterable
@@ -108,6 +109,19 @@ def records_of(rows: pa.RecordBatch) -> pa.LargeBinaryArray:
     if not records.null_count:
         return records
     return pc.replace_with_mask(records, records.is_null(), _read(rows.filter(records.is_null())))
+
+
+def evict(rows: pa.RecordBatch) -> None:
+    """Frees the page cache under a block's pointers, so that the spill can have those pages."""
+    if not hasattr(os, "posix_fadvise"):
+        return
+    files, offsets, sizes = ints(rows["file"].indices), ints(rows["offset"]), ints(rows["length"])
+    edges = [0, *(np.flatnonzero(np.diff(files)) + 1).tolist(), len(rows)]
+    paths = files_of(rows)
+    for first, stop in itertools.pairwise(edges):
+        start, end = int(offsets[first]), int(offsets[stop - 1] + sizes[stop - 1])
+        with contextlib.suppress(OSError), open(paths[files[first]], "rb", buffering=0) as file:
+            os.posix_fadvise(file.fileno(), start, end - start, os.POSIX_FADV_DONTNEED)
 
 
 def _read(rows: pa.RecordBatch) -> pa.LargeBinaryArray:

@@ -16,6 +16,7 @@ LARGE_RECORD = 16 << 10
 
 _LIBRARIES = 256 * MIB
 _LEAST_FOR_A_WORKER = 64 * MIB
+_ROOMY = 256 * MIB  # From here on, a worker has memory to trade for speed.
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,9 @@ class Budget:
     bucket_rows: int = 1 << 20  # Class counts that one worker sums at a time.
     fan_out: int = 256  # With more ranges than this in an epoch, examples move in two hops.
     mapped_bytes: int = 0  # Local records up to this much in all are shuffled where they lie.
+    widest: int = 1  # A block of pointers may be as large as this many blocks.
+    direct: bool = False  # Whether there is room to write local shards past the page cache.
+    cached_bytes: int = 1 << 62  # A larger input leaves the page cache as it is spilled.
     in_place: bool = False  # Whether blocks only point to the records of local files.
 
     @classmethod
@@ -51,6 +55,9 @@ class Budget:
             range_bytes=range_bytes,
             bucket_rows=min(each // 512, 1 << 20),
             mapped_bytes=workers * (each - range_bytes - 2 * block_bytes),
+            widest=min(max(each // _ROOMY, 1), 3),
+            direct=each >= _ROOMY,
+            cached_bytes=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4,
             in_place=True,
         )
 

@@ -34,16 +34,16 @@ class SummedFile(io.RawIOBase):
 
 
 @contextlib.contextmanager
-def create_summed(folder: str, name: str, *, bulk: bool = False) -> Iterator[SummedFile]:
-    """A `bulk` file may be large, and the build does not read it again."""
+def create_summed(folder: str, name: str, *, direct: bool = False) -> Iterator[SummedFile]:
+    """`direct` suits a file that may be large, and that the build does not read again."""
     storage = storage_of(folder)
     with storage.create(join(folder, name)) as file:
-        if not (bulk and storage.local):
+        if not (direct and storage.local):
             yield SummedFile(file, name)
             return
-        with DirectFile(file.fileno()) as direct:
-            yield SummedFile(direct, name)
-            direct.finish()
+        with DirectFile(file.fileno()) as past_cache:
+            yield SummedFile(past_cache, name)
+            past_cache.finish()
 
 
 def chunks_of(path: str) -> Iterator[bytes]:

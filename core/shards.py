@@ -58,7 +58,7 @@ def write_range(
     is_shard = _is_one_part(epoch, shard)
     target = (staging.dataset, _name(epoch, shard)) if is_shard else (staging.parts, str(key))
     slices, hash_, surveyed = [], 0, Survey()
-    with create_summed(*target, bulk=is_shard) as file:
+    with create_summed(*target, direct=is_shard and budget.direct) as file:
         for rows in in_order(parcels, budget, mapped=plan.mapped):
             records = records_of(rows)
             progress(file.write(unpack(records)[0]))

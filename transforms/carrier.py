@@ -14,6 +14,7 @@ from preshuffle.block import (
     POINTERS,
     Block,
     Parcel,
+    evict,
     files_of,
     lengths,
     pointers,
@@ -33,10 +34,12 @@ class Carrier:
         in_place = "file" in block.examples.column_names
         return Block(block.key, without(block.examples, "record")) if in_place else block
 
-    def fetch(self, block: Block) -> Block:
+    def fetch(self, block: Block, *, evicting: bool) -> Block:
         """Readies a parked block to be scattered."""
         examples = block.examples
         loaded = with_columns(without(examples, *POINTERS), record=records_of(examples))
+        if evicting:
+            evict(examples)
         return Block(block.key, loaded)
 
     def send(self, exchange: str, parcel: Parcel) -> bytes | None:
@@ -70,11 +73,12 @@ class SpillCarrier(Carrier):
             examples = with_columns(examples, **pointers(path, 0, lengths(examples)))
         return Block(block.key, without(examples, "record"))
 
-    def fetch(self, block: Block) -> Block:
+    def fetch(self, block: Block, *, evicting: bool) -> Block:
         if lengths(block.examples).mean() >= LARGE_RECORD:
             return block  # Only pointers are shuffled; each record is read when its turn comes.
-        loaded = super().fetch(block)
-        if os.path.exists(self._parking(block)):
+        is_parked = os.path.exists(self._parking(block))
+        loaded = super().fetch(block, evicting=evicting and not is_parked)
+        if is_parked:
             os.remove(self._parking(block))
         return loaded
 

@@ -16,8 +16,12 @@ class ShuffleExamples(Transform):
         site = site_of(flow.blocks.pipeline)
 
         def shuffle(numbered: Numbered) -> Iterator[Draw]:
-            block = numbered.block if numbered.plan.mapped else site.carrier.fetch(numbered.block)
-            yield from draw.shuffle(Numbered(block, numbered.plan), site.budget.block_rows)
+            block, plan = numbered.block, numbered.plan
+            if not plan.mapped:
+                evicting = bool(plan.census.bytes.sum() > site.budget.cached_bytes)
+                block = site.carrier.fetch(block, evicting=evicting)
+            limit = max(site.budget.block_rows, len(block.examples))
+            yield from draw.shuffle(Numbered(block, plan), limit)
             site.monitor.advance("shuffle", int(lengths(block.examples).sum()))
 
         return Flow(flow.blocks | Each(shuffle), flow.facts)

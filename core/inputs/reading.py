@@ -1,10 +1,9 @@
 """Reads chunks of the input as blocks of examples, each with its class and split."""
 
-import operator
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,13 +11,14 @@ from msgspec.structs import replace
 
 from preshuffle import schema
 from preshuffle.arrays import unpack
-from preshuffle.block import POINTERS, Block, concat, files_of, lengths, pointers, without
-from preshuffle.budget import LARGE_RECORD, Budget
+from preshuffle.block import Block, pointers
+from preshuffle.budget import Budget
 from preshuffle.commit import Staging
 from preshuffle.errors import DataError
 from preshuffle.formats import frames
 from preshuffle.inputs.agreement import Described, check_features, check_table_flags, unite_names
 from preshuffle.inputs.base import BadRecord, File, Layout, Stretch
+from preshuffle.inputs.coalescing import coalesce
 from preshuffle.inputs.formats import INPUT_FORMATS
 from preshuffle.inputs.listing import Chunk
 from preshuffle.inputs.rejects import REJECTS, Rejects, check_limit
@@ -35,7 +35,6 @@ from preshuffle.manifest import Inputs, SourceInfo
 from preshuffle.options import Options
 from preshuffle.order.splits import split_of_groups
 from preshuffle.outputs.given import with_given_features
-from preshuffle.storage import storage_of
 
 
 class Survey(NamedTuple):
@@ -113,10 +112,11 @@ def read_chunk(
                     rejects.add(item, split)
                 else:
                     counts[split] += len(item)
-                    yield _lighten(item, budget)
+                    yield item
 
+    input_bytes = sum(info.bytes for info in settled.inputs.sources)
     with rejects:
-        for number, examples in enumerate(_coalesce(batches(), budget)):
+        for number, examples in enumerate(coalesce(batches(), budget, input_bytes)):
             yield Block(chunk.key | number, examples)
     yield Receipt(chunk.key, chunk.source, counts, rejects.counts, rejects.first)
 
@@ -200,53 +200,3 @@ def _label(
     if stretch.offset is not None:
         columns |= pointers(file.path, stretch.offset, np.diff(unpack(records)[1]))
     return pa.record_batch(columns)
-
-
-def _lighten(batch: pa.RecordBatch, budget: Budget) -> pa.RecordBatch:
-    """Keeps only the pointers to records that lie in a local file."""
-    in_place = budget.in_place and "file" in batch.column_names
-    return without(batch, "record") if in_place and storage_of(files_of(batch)[0]).local else batch
-
-
-def _coalesce(batches: Iterable[pa.RecordBatch], budget: Budget) -> Iterator[pa.RecordBatch]:
-    """Joins small batches, so that many small files do not make many small blocks."""
-    held: list[pa.RecordBatch] = []
-    load = _Load()
-    for batch in filter(len, batches):
-        own, inline = _Load.of(batch), "record" in batch.column_names
-        alone = inline and own.share(budget) > 0.25  # Not worth a copy of its records.
-        unlike = held and ("record" in held[0].column_names) != inline
-        if held and (alone or unlike or load.plus(own).share(budget) > 1):
-            yield _join(held)
-            held, load = [], _Load()
-        if alone:
-            yield batch
-        else:
-            held.append(batch)
-            load = load.plus(own)
-    if held:
-        yield _join(held)
-
-
-class _Load(NamedTuple):
-    rows: int = 0
-    nbytes: int = 0
-    pointed_to: int = 0  # The bytes of records that are left in their files.
-
-    @classmethod
-    def of(cls, batch: pa.RecordBatch) -> Self:
-        inline = "record" in batch.column_names
-        return cls(len(batch), batch.nbytes, 0 if inline else int(lengths(batch).sum()))
-
-    def plus(self, other: "_Load") -> "_Load":
-        return _Load(*map(operator.add, self, other))
-
-    def share(self, budget: Budget) -> float:
-        """How much of a block it fills. The second pass loads a block's records, unless large."""
-        loaded = self.pointed_to if self.pointed_to < LARGE_RECORD * self.rows else 0
-        return max((self.nbytes + loaded) / budget.block_bytes, self.rows / budget.block_rows)
-
-
-def _join(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
-    in_place = all("file" in batch.column_names for batch in batches)
-    return concat(batches if in_place else [without(batch, *POINTERS) for batch in batches])

@@ -44,7 +44,7 @@ def disk(monkeypatch, tmp_path):
 
 
 def write(folder, data=DATA, step=1_000_003):
-    with create_summed(str(folder), "shard", bulk=True) as file:
+    with create_summed(str(folder), "shard", direct=True) as file:
         for at in range(0, len(data), step):
             file.write(data[at : at + step])
     assert (folder / "shard").read_bytes() == data

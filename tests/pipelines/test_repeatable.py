@@ -1,11 +1,13 @@
 """The same input, options and seed give the same bytes, however and wherever they are built."""
 
+import os
 import shutil
 
 import numpy as np
 import pytest
 
 from preshuffle import kernel
+from preshuffle.budget import Budget
 from tests.support import TINY, build, example, read_records, shard_bytes, values, write_records
 
 MODES = {
@@ -43,6 +45,22 @@ def test_workers_memory_and_kernel_change_nothing(data, tmp_path, monkeypatch, m
     assert usual == tiny == plain
     assert shard_bytes(tmp_path / "usual") == shard_bytes(tmp_path / "tiny")
     assert shard_bytes(tmp_path / "usual") == shard_bytes(tmp_path / "plain")
+
+
+def test_an_input_that_outgrows_the_page_cache_takes_another_path_to_the_same_bytes(
+    data, tmp_path, monkeypatch
+):
+    evicted = []
+    monkeypatch.setattr(os, "posix_fadvise", lambda *call: evicted.append(call[2]), raising=False)
+    options = MODES["pure"] | {"class_by": "label"}
+    build(data, tmp_path / "usual", **options)
+    assert not evicted
+    budget = Budget(
+        workers=1, block_bytes=512, widest=3, direct=True, cached_bytes=0, in_place=True
+    )
+    build(data, tmp_path / "vast", budget=budget, **options)
+    assert shard_bytes(tmp_path / "usual") == shard_bytes(tmp_path / "vast")
+    assert sum(evicted) == (data / "a").stat().st_size + (data / "b").stat().st_size
 
 
 def test_large_records_take_another_path_to_the_same_order(tmp_path):

@@ -1,0 +1,62 @@
+"""Joins what has been read into blocks, so that small files and stretches make no small blocks."""
+
+import operator
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from preshuffle.block import POINTERS, concat, files_of, lengths, without
+from preshuffle.budget import LARGE_RECORD, Budget
+from preshuffle.storage import storage_of
+
+_BLOCKS_A_WORKER = 16
+
+
+class _Load(NamedTuple):
+    rows: int = 0
+    nbytes: int = 0
+    pointed_to: int = 0  # The bytes of records that are left in their files.
+
+    def plus(self, other: "_Load") -> "_Load":
+        return _Load(*map(operator.add, self, other))
+
+    def share(self, budget: Budget) -> float:
+        """How much of a block it fills. The second pass loads a block's records, unless large."""
+        loaded = self.pointed_to if self.pointed_to < LARGE_RECORD * self.rows else 0
+        return max((self.nbytes + loaded) / budget.block_bytes, self.rows / budget.block_rows)
+
+
+def coalesce(
+    batches: Iterable[pa.RecordBatch], budget: Budget, input_bytes: int
+) -> Iterator[pa.RecordBatch]:
+    """Yields the same rows in the same order. `input_bytes` is the size of all the sources."""
+    # Each block sends a parcel to each range, so a large input is better off with wider blocks.
+    plenty = input_bytes // (_BLOCKS_A_WORKER * budget.workers * budget.block_bytes)
+    held, load, width = list[pa.RecordBatch](), _Load(), min(max(plenty, 1), budget.widest)
+    for batch in (_lighten(batch, budget) for batch in batches if len(batch)):
+        inline = "record" in batch.column_names
+        own = _Load(len(batch), batch.nbytes, 0 if inline else int(lengths(batch).sum()))
+        alone = inline and own.share(budget) > 0.25  # Not worth a copy of its records.
+        unlike = held and ("record" in held[0].column_names) != inline
+        if held and (alone or unlike or load.plus(own).share(budget) > (1 if inline else width)):
+            yield _join(held)
+            held, load = [], _Load()
+        if alone:
+            yield batch
+        else:
+            held.append(batch)
+            load = load.plus(own)
+    if held:
+        yield _join(held)
+
+
+def _lighten(batch: pa.RecordBatch, budget: Budget) -> pa.RecordBatch:
+    """Keeps only the pointers to records that lie in a local file."""
+    in_place = budget.in_place and "file" in batch.column_names
+    return without(batch, "record") if in_place and storage_of(files_of(batch)[0]).local else batch
+
+
+def _join(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    in_place = all("file" in batch.column_names for batch in batches)
+    return concat(batches if in_place else [without(batch, *POINTERS) for batch in batches])
