@@ -1,15 +1,12 @@
 """The works. Each is a function of the scale, which multiplies its count of examples."""
 
-import importlib
-import pkgutil
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
-from benchmarks import entrants
+from benchmarks import entrants, works_engines, works_reader, works_tables, works_tfds
 from benchmarks.entrants import BATCH_SIZE, preshuffle
 from benchmarks.trial import Work
 from benchmarks.zipf import ZipfExamples
@@ -93,8 +90,8 @@ WORKS: dict[str, Callable[[float], Work]] = {
     "many-classes": many_classes,
     "tenfold": tenfold,
     "tiny": tiny,
+    **works_tables.WORKS,
+    **works_tfds.WORKS,
+    **works_reader.WORKS,
+    **works_engines.WORKS,
 }
-
-for _module in pkgutil.iter_modules([str(Path(__file__).parent)]):
-    if _module.name.startswith("works_"):
-        WORKS |= importlib.import_module(f"benchmarks.{_module.name}").WORKS

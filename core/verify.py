@@ -15,7 +15,7 @@ from preshuffle.errors import DataError, UsageError
 from preshuffle.formats import frames
 from preshuffle.index import read_index
 from preshuffle.inputs.elements import FUNCTION
-from preshuffle.labels import Unlabelled, hash_labels, labels_of, part_of
+from preshuffle.labels import Unlabelled, hash_groups, labels_of, part_of
 from preshuffle.manifest import EpochInfo, FileInfo, Manifest, Shard
 from preshuffle.options import SOURCE
 from preshuffle.order.hashing import hash_texts, keyed, total
@@ -205,7 +205,7 @@ class _EpochCheck:
             return None
         if SOURCE in split_by and SOURCE not in class_by:  # Then nothing tells a record's group.
             return None
-        groups = hash_labels(labels_of(records, split_by, source, self._value_names))
+        groups = hash_groups(records, split_by, source, self._value_names)
         chosen = split_of_groups(groups, list(shares.values()), options.seed)
         splits = np.array(list(shares))[chosen]
         for row in np.flatnonzero(splits != self._split)[:1].tolist():

@@ -104,6 +104,13 @@ def add_options(parser: Parser) -> None:
     )
 
 
+def add_reporting(parser: argparse.ArgumentParser, json_help: str) -> None:
+    group = parser.add_argument_group("reporting")
+    add_switch(group, "--json", json_help)
+    add_switch(group, "--quiet", "print only warnings and errors")
+    add_switch(group, "--verbose", "show the logs of Beam and TensorFlow too")
+
+
 def add_switch(group: Any, name: str, help_: str) -> None:
     group.add_argument(name, action="store_const", const=True, help=help_)
 

@@ -48,6 +48,7 @@ class Dataset:
     def __init__(self, snapshot: Snapshot, split: str, parser: Parser) -> None:
         self._snapshot, self._split, self._parser = snapshot, split, parser
         self._epochs = snapshot.stored.manifest.splits[split].epochs
+        self._steps = [epoch.steps for epoch in self._epochs]
         self._checked: set[int] = set()
 
     @property
@@ -67,7 +68,7 @@ class Dataset:
 
     def steps(self, epoch: int = 0) -> int:
         """The steps in an epoch, over all ranks."""
-        return self._epochs[epoch % len(self._epochs)].steps
+        return self._steps[epoch % len(self._steps)]
 
     def __len__(self) -> int:
         return self.steps()
@@ -107,7 +108,8 @@ class Dataset:
         Raises:
             DataError: A shard is missing or damaged. No damaged record is ever yielded.
         """
-        reading = self._reading(epoch, start, rank, world_size, reshuffle, leftover, epochs)
+        wanted = Schedule(self._steps, epoch, start, rank, world_size, reshuffle, leftover, epochs)
+        reading = self._reading(wanted)
         return (b for block in reading.blocks() for b in reading.batches_in(block, self._parser))
 
     def as_tf_dataset(
@@ -130,8 +132,8 @@ class Dataset:
         each example's place in `class_names`. With `parse=False`, records replace the features.
         """
         self._check_parsing(label, parse)
-        arguments = epoch, start, rank, world_size, reshuffle, leftover, epochs
-        reading = self._reading(*arguments, with_labels=label == CLASS)
+        wanted = Schedule(self._steps, epoch, start, rank, world_size, reshuffle, leftover, epochs)
+        reading = self._reading(wanted, with_labels=label == CLASS)
         from preshuffle.reader.for_tensorflow import tf_dataset
 
         return tf_dataset(reading, self._parser, label, parse)
@@ -155,14 +157,13 @@ class Dataset:
         but bytes, and features of any length, stay NumPy arrays of objects.
         """
         self._check_parsing(label, parse)
-        arguments = epoch, start, rank, world_size, reshuffle, leftover, epochs
-        reading = self._reading(*arguments, with_labels=label == CLASS)
+        wanted = Schedule(self._steps, epoch, start, rank, world_size, reshuffle, leftover, epochs)
+        reading = self._reading(wanted, with_labels=label == CLASS)
         from preshuffle.reader.for_torch import TorchBatches
 
         return TorchBatches(reading, self._parser, label, parse)
 
-    def _reading(self, *arguments: Any, with_labels: bool = False) -> Reading:
-        schedule = Schedule([epoch.steps for epoch in self._epochs], *arguments)
+    def _reading(self, schedule: Schedule, *, with_labels: bool = False) -> Reading:
         # A missing or cut-off shard should stop a run at once, and not hours into it.
         stored = len(self._epochs)
         wanted = {(schedule.epoch + i) % stored for i in range(min(schedule.epochs, stored))}

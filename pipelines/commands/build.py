@@ -7,7 +7,7 @@ import time
 from typing import Any, TextIO
 
 from preshuffle.errors import UsageError
-from preshuffle.pipelines.flags import Parser, add_options, add_switch, options_from
+from preshuffle.pipelines.flags import Parser, add_options, add_reporting, options_from
 from preshuffle.pipelines.imports import import_beam
 from preshuffle.terminal import printable
 
@@ -32,10 +32,7 @@ def make_parser() -> Parser:
         epilog=_EXAMPLES,
     )
     add_options(parser)
-    report = parser.add_argument_group("reporting")
-    add_switch(report, "--json", "print the summary as JSON")
-    add_switch(report, "--quiet", "print only warnings and errors")
-    add_switch(report, "--verbose", "show the logs of Beam and TensorFlow too")
+    add_reporting(parser, "print the summary as JSON")
     return parser
 
 

@@ -4,7 +4,7 @@ import json
 from typing import TYPE_CHECKING, Any
 
 from preshuffle.errors import UsageError
-from preshuffle.pipelines.flags import Parser, add_options, add_switch, options_from
+from preshuffle.pipelines.flags import Parser, add_options, add_reporting, options_from
 from preshuffle.pipelines.imports import import_beam
 from preshuffle.terminal import count, size
 
@@ -28,10 +28,7 @@ def make_parser() -> Parser:
         epilog=_EXAMPLES,
     )
     add_options(parser)
-    report = parser.add_argument_group("reporting")
-    add_switch(report, "--json", "print the plan as JSON, with the counts of every class")
-    add_switch(report, "--quiet", "print only warnings and errors")
-    add_switch(report, "--verbose", "show the logs of Beam and TensorFlow too")
+    add_reporting(parser, "print the plan as JSON, with the counts of every class")
     return parser
 
 

@@ -11,7 +11,7 @@ from preshuffle.commit import Staging, claim, commit, prepare, read_manifest
 from preshuffle.storage import Storage, join, storage_of
 from preshuffle.stored import open_stored
 from preshuffle.verify import verify
-from tests.stores import contents, fresh, serve
+from tests.stores import contents, fresh
 from tests.support import build, write_classes
 
 NOTES = {"notes.txt": b"not preshuffle's"}
@@ -22,15 +22,6 @@ on_disk = pytest.mark.parametrize("root", ["disk"], indirect=True)
 
 class Killed(BaseException):
     pass
-
-
-@pytest.fixture(scope="module", params=["disk", "s3", "gs"])
-def root(request, tmp_path_factory):
-    if request.param == "disk":
-        yield str(tmp_path_factory.mktemp("disk"))
-    else:
-        with serve(request.param) as bucket:
-            yield bucket
 
 
 @pytest.fixture(scope="module")

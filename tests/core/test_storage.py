@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from preshuffle.storage import join, storage_of
-from tests.stores import contents, fresh, serve, upload
+from tests.stores import contents, fresh, upload
 
 NAMES = [
     "a.tfrecord",
@@ -23,15 +23,6 @@ NAMES = [
     "b/é ü+%41&#=.txt",
     "c[1]/x.tfrecord",
 ]
-
-
-@pytest.fixture(scope="module", params=["disk", "s3", "gs"])
-def root(request, tmp_path_factory):
-    if request.param == "disk":
-        yield str(tmp_path_factory.mktemp("disk"))
-    else:
-        with serve(request.param) as bucket:
-            yield bucket
 
 
 @pytest.fixture(scope="module")

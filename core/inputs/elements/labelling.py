@@ -12,7 +12,15 @@ from preshuffle.errors import DataError
 from preshuffle.formats import frames
 from preshuffle.formats.survey import Survey, survey
 from preshuffle.inputs.elements import FUNCTION
-from preshuffle.labels import TEXT, Unlabelled, complaint, constant, hash_labels, labels_of
+from preshuffle.labels import (
+    TEXT,
+    Unlabelled,
+    complaint,
+    constant,
+    hash_groups,
+    hash_labels,
+    labels_of,
+)
 from preshuffle.manifest import Inputs, SourceInfo
 from preshuffle.options import Options
 from preshuffle.order.splits import split_of_groups
@@ -80,7 +88,7 @@ def _label(rows: pa.RecordBatch, labelling: Labelling) -> pa.RecordBatch:
         else:
             classes = labels_of(records, labelling.class_by, sources, {})
         if options.split and options.split_by:
-            groups = hash_labels(labels_of(records, options.split_by, sources, {}))
+            groups = hash_groups(records, options.split_by, sources, {})
             chosen = split_of_groups(groups, list(options.split.values()), options.seed)
             splits = pa.DictionaryArray.from_arrays(chosen, pa.array(list(options.split), TEXT))
     except Unlabelled as error:
