@@ -3,13 +3,13 @@
 import os
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from preshuffle import kernel
-from preshuffle.arrays import Bytes, Ints, allocate, binary, bounds_of, ints, unpack
+from preshuffle.arrays import Bytes, Ints, allocate, binary, bounds_of, ints, slices_within, unpack
 from preshuffle.block import POINTERS, changed, concat, files_of, lengths, with_columns, without
 
 # Workers share the mapping of a file, since each one would count as memory.
@@ -34,15 +34,21 @@ class Pile:
             batches = [without(batch, "record", *POINTERS) for batch in batches]
         self.rows = concat(list(batches))
 
-    def take(self, indices: Ints) -> pa.RecordBatch:
-        rows = self.rows.take(indices)
+    def take(self, indices: Ints, limit: int) -> Iterator[tuple[slice, pa.RecordBatch]]:
+        """Yields parts of `indices` with their rows, of at most `limit` bytes of records each."""
+        sizes = self.lengths[indices]
+        parts = slices_within(sizes, limit)
         if kernel.compiled is None or self._addresses is None:
-            return rows
-        offsets = bounds_of(self.lengths[indices])
-        data = allocate(int(offsets[-1]))
-        if not kernel.compiled.gather(self._addresses[indices], offsets, data):
-            raise changed(os.path.commonpath(map(str, self._memory)))
-        return with_columns(rows, record=binary(data, offsets))
+            yield from ((part, self.rows.take(indices[part])) for part in parts)
+            return
+        # All at once, because each part's records would push these columns out of the cache.
+        rows, addresses = self.rows.take(indices), self._addresses[indices]
+        for part in parts:
+            offsets = bounds_of(sizes[part])
+            data = allocate(int(offsets[-1]))
+            if not kernel.compiled.gather(addresses[part], offsets, data):
+                raise changed(os.path.commonpath(map(str, self._memory)))
+            yield part, with_columns(rows[part], record=binary(data, offsets))
 
     def _in_memory(self, batch: pa.RecordBatch) -> Ints:
         data, offsets = unpack(batch["record"])

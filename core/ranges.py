@@ -62,14 +62,11 @@ def _scatter(draw: Draw, budget: Budget, width: int) -> Iterator[Parcel]:
     inline = "record" in examples.column_names
     load = Pile([examples.select([*(["record"] if inline else POINTERS), "origin"])])
     order = stable_order(targets, len(epoch.cuts))
-    sizes = load.lengths[draw.rows[order]] * inline
-    for some in (
-        order[part] for part in slices_within(sizes, min(budget.block_bytes, _SLICE_BYTES))
-    ):
+    limit = min(budget.block_bytes, _SLICE_BYTES) if inline else 1 << 62
+    for part, taken in load.take(draw.rows[order], limit):
+        some = order[part]
         rows = with_columns(
-            load.take(draw.rows[some]),
-            position=draw.positions[some],
-            class_index=draw.classes[some].astype(np.int32),
+            taken, position=draw.positions[some], class_index=draw.classes[some].astype(np.int32)
         )
         # A group of ranges has as many keys as ranges, so that none gathers more than one's worth.
         lane, going = derive(int(draw.positions[some[0]])) % width, targets[some]
@@ -125,8 +122,7 @@ def _sorted(held: list[pa.RecordBatch], mapped: bool) -> Iterator[pa.RecordBatch
     pile = Pile(held, mapped=mapped)
     held.clear()
     order = order_of_distinct(ints(pile.rows["position"]))
-    for part in slices_within(pile.lengths[order], _SLICE_BYTES):
-        yield pile.take(order[part])
+    return (rows for _, rows in pile.take(order, _SLICE_BYTES))
 
 
 def _weights(rows: pa.RecordBatch) -> Ints:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 # Beam and Arrow import these if they can, which may double the time. A local build needs none of
 # them from Beam: object stores go through our own clients.
-_OPTIONAL = ("pandas", "boto3", "google.cloud", "google.api_core")
+_OPTIONAL = ("pandas", "boto3", "bson", "google.cloud", "google.api_core")
 
 
 def import_beam(*, verbose: bool = False, local: bool = True) -> None:

@@ -42,7 +42,7 @@ class Chunk:
     source: int
     format: str
     spans: tuple[Span, ...]
-    spacing: int  # The bytes that a chunk should have.
+    spacing: int  # A file of twice as many bytes is cut.
 
     @property
     def nbytes(self) -> int:
@@ -69,10 +69,12 @@ def list_inputs(options: Options, budget: Budget) -> tuple[list[SourceInfo], lis
     found = [_recognise(*pair, options, budget) for pair in zip(options.input, listed, strict=True)]
     total = sum(file.size + _FILE_COST for _, files in found for file in files)
     spacing = max(budget.block_bytes, min(total // (4 * budget.workers), 1024 * MIB))
+    # A local run deals chunks out in turn, so they are small where that takes no cutting.
+    together = max(budget.block_bytes, spacing // 4)
     sources, chunks = [], list[Chunk]()
     for index, (source, (format_, files)) in enumerate(zip(options.input, found, strict=True)):
         sources.append(_describe(source, format_, files, _stamp(listed[index])))
-        for some in slices_within(np.array([file.size + _FILE_COST for file in files]), spacing):
+        for some in slices_within(np.array([file.size + _FILE_COST for file in files]), together):
             spans = tuple(Span(file, 0, file.size) for file in files[some])
             chunks.append(Chunk(len(chunks) << 40, index, format_, spans, spacing))
     return sources, chunks

@@ -127,7 +127,8 @@ static PyObject *hash_frames(PyObject *self, PyObject *args) {
     const int64_t *bounds = offsets.buf;
     uint64_t *hashes = salts.buf;
     Py_BEGIN_ALLOW_THREADS
-    for (Py_ssize_t i = 0; i < salts.len / 8; i++) {
+    for (Py_ssize_t i = 0, count = salts.len / 8; i < count; i++) {
+        if (i + AHEAD < count) __builtin_prefetch(base + bounds[i + AHEAD + 1] - 4);
         uint64_t size = bounds[i + 1] - bounds[i];
         hashes[i] = keyed(hashes[i], size << 32 | load32(base + bounds[i + 1] - 4));
     }

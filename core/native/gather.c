@@ -4,8 +4,7 @@
 #include <setjmp.h>
 #include <signal.h>
 
-/* Each record is a cache miss or several, so the ones to come are asked for early. */
-enum { AHEAD = 8, LINE = 64, LINES = 6 };
+enum { LINE = 64, LINES = 6 };
 
 static void copy(const uintptr_t *from, const int64_t *bounds, Py_ssize_t count, uint8_t *to) {
     for (Py_ssize_t i = 0; i < count; i++) {

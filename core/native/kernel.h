@@ -12,6 +12,9 @@
 /* A TFRecord frame: length (8), its checksum (4), payload, its checksum (4). */
 enum { HEADER = 12, FRAMING = 16 };
 
+/* Each record is a cache miss or several, so the one this many places on is asked for early. */
+enum { AHEAD = 16 };
+
 /* `keyed` of order/hashing.py. */
 static inline uint64_t keyed(uint64_t key, uint64_t value) {
     uint64_t x = key + (value + 1) * 0x9E3779B97F4A7C15ull;

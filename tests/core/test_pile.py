@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from preshuffle import DataError, kernel
-from preshuffle.block import pointers, records_of, with_columns
+from preshuffle.block import lengths, pointers, records_of, with_columns
 from preshuffle.pile import Pile
 
 RECORDS = [bytes([i]) * (40 * i) for i in range(200)]
@@ -29,8 +29,12 @@ def test_rows_come_as_from_one_batch(path, either_path, kind):
     rest = inline if kind == "inline" else pointing_to(path)
     first, rest = (with_columns(rows, id=np.arange(200)) for rows in (first, rest))
     pile = Pile([first[:70], rest[70:71], rest[71:]], mapped=kind == "mapped")
-    assert records_of(pile.take(ORDER)).to_pylist() == [RECORDS[i] for i in ORDER]
-    assert pile.take(ORDER)["id"].to_pylist() == ORDER.tolist()
+    parts = list(pile.take(ORDER, 20_000))
+    assert np.concatenate([ORDER[part] for part, _ in parts]).tolist() == ORDER.tolist()
+    for part, rows in parts:
+        assert rows["id"].to_pylist() == ORDER[part].tolist()
+        assert records_of(rows).to_pylist() == [RECORDS[i] for i in ORDER[part]]
+        assert lengths(rows).sum() <= 20_000
 
 
 @pytest.mark.skipif(kernel.compiled is None, reason="only the kernel maps files")
@@ -38,6 +42,6 @@ def test_a_file_that_is_cut_short_is_an_error_and_no_crash(path):
     pile = Pile([pointing_to(path)], mapped=True)
     os.truncate(path, 100)
     with pytest.raises(DataError, match="changed or vanished"):
-        pile.take(ORDER)
+        list(pile.take(ORDER, 20_000))
     with pytest.raises(DataError, match="changed or vanished"):
         Pile([pointing_to(path)], mapped=True)
