@@ -46,8 +46,13 @@ _CURES = {
 }
 
 
-def explain(error: OSError) -> PreshuffleError:
-    """Turns a failed system call into an expected error."""
+def explain(error: OSError | MemoryError) -> PreshuffleError:
+    """Turns a failed system call or allocation into an expected error."""
+    if isinstance(error, MemoryError):
+        return PreshuffleError(
+            "The system gives this process no more memory.\n"
+            "Allow it more (ulimit -d, ulimit -v), or lower a build's --memory-limit."
+        )
     where = f": {error.filename}" if error.filename else ""
     cure = _CURES.get(error.errno or 0, "Check that path and its disk, then run the command again.")
     return PreshuffleError(f"{error.strerror or error}{where}.\n{cure}")

@@ -6,6 +6,7 @@ import io
 import json
 import os
 import re
+import resource
 import signal
 import sys
 import threading
@@ -43,6 +44,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A class's name may be beyond its encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
+    if resource.getrlimit(resource.RLIMIT_DATA)[0] != resource.RLIM_INFINITY:
+        # Arrow's allocator would count 128 MiB or more at a time against `ulimit -d`, used or not.
+        os.environ.setdefault("MIMALLOC_ARENA_EAGER_COMMIT", "0")
     try:
         with _interruptible():
             status = _dispatch(arguments)
@@ -55,8 +59,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # Python would complain again when it flushes the stream at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-    except (PreshuffleError, OSError) as caught:
-        error = explain(caught) if isinstance(caught, OSError) else caught
+    except (PreshuffleError, OSError, MemoryError) as caught:
+        error = caught if isinstance(caught, PreshuffleError) else explain(caught)
         # A cure may come in several parts. A break within a sentence is part of a user's text.
         cause, *cures = re.split(r"(?<=[.?])\n|\n(?=.*\Z)", str(error))
         cure = " ".join(cures)
