@@ -13,8 +13,9 @@ from preshuffle.arrays import Bools, Hashes, Ints, gather, ints, unpack
 from preshuffle.errors import listing, suggestion
 from preshuffle.formats import frames
 from preshuffle.formats.example import Feature, features_of, find_feature, values_of
-from preshuffle.options import SOURCE
+from preshuffle.options import SOURCE, Options
 from preshuffle.order.hashing import hash_texts
+from preshuffle.order.splits import split_of_groups
 
 TEXT = pa.large_string()
 
@@ -58,7 +59,21 @@ def labels_of(
     return pc.binary_join_element_wise(*escaped, pa.scalar("/", TEXT)).dictionary_encode()
 
 
-def hash_groups(
+def splits_of(
+    records: pa.Array,
+    options: Options,
+    source: str | pa.DictionaryArray,
+    value_names: Mapping[str, Sequence[str]],
+) -> pa.DictionaryArray:
+    """The split that `--split-by` gives each training record: `train`, without that option."""
+    if not (options.split and options.split_by):
+        return constant("train", len(records))
+    groups = _hash_groups(records, options.split_by, source, value_names)
+    chosen = split_of_groups(groups, list(options.split.values()), options.seed)
+    return pa.DictionaryArray.from_arrays(chosen, pa.array(list(options.split), TEXT))
+
+
+def _hash_groups(
     records: pa.Array,
     features: Sequence[str],
     source: str | pa.DictionaryArray,

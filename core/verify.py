@@ -15,11 +15,10 @@ from preshuffle.errors import DataError, UsageError
 from preshuffle.formats import frames
 from preshuffle.index import read_index
 from preshuffle.inputs.elements import FUNCTION
-from preshuffle.labels import Unlabelled, hash_groups, labels_of, part_of
+from preshuffle.labels import Unlabelled, labels_of, part_of, splits_of
 from preshuffle.manifest import EpochInfo, FileInfo, Manifest, Shard
 from preshuffle.options import SOURCE
 from preshuffle.order.hashing import hash_texts, keyed, total
-from preshuffle.order.splits import split_of_groups
 from preshuffle.outputs.formats import output_of
 from preshuffle.promises import Broken, EpochPromises, split_faults
 from preshuffle.storage import storage_of
@@ -205,9 +204,8 @@ class _EpochCheck:
             return None
         if SOURCE in split_by and SOURCE not in class_by:  # Then nothing tells a record's group.
             return None
-        groups = hash_groups(records, split_by, source, self._value_names)
-        chosen = split_of_groups(groups, list(shares.values()), options.seed)
-        splits = np.array(list(shares))[chosen]
+        chosen = splits_of(records, options, source, self._value_names)
+        splits = np.array(chosen.dictionary.to_pylist())[np.asarray(chosen.indices)]
         for row in np.flatnonzero(splits != self._split)[:1].tolist():
             return row, f"its group belongs in {str(splits[row])!r}"
         return None

@@ -22,18 +22,9 @@ from preshuffle.inputs.coalescing import coalesce
 from preshuffle.inputs.formats import INPUT_FORMATS
 from preshuffle.inputs.listing import Chunk
 from preshuffle.inputs.rejects import REJECTS, Rejects, check_limit
-from preshuffle.labels import (
-    TEXT,
-    Unlabelled,
-    complaint,
-    constant,
-    hash_groups,
-    hash_labels,
-    labels_of,
-)
+from preshuffle.labels import Unlabelled, complaint, constant, hash_labels, labels_of, splits_of
 from preshuffle.manifest import Inputs, SourceInfo
 from preshuffle.options import Options
-from preshuffle.order.splits import split_of_groups
 from preshuffle.outputs.given import with_given_features
 
 
@@ -186,11 +177,10 @@ def _label(
 ) -> pa.RecordBatch:
     records, names = stretch.records, schema.value_names(inputs.schema)
     classes = labels_of(records, inputs.class_by, source, names)
-    splits = constant(split, len(records))
-    if options.split and options.split_by and split == "train":
-        groups = hash_groups(records, options.split_by, source, names)
-        chosen = split_of_groups(groups, list(options.split.values()), options.seed)
-        splits = pa.DictionaryArray.from_arrays(chosen, pa.array(list(options.split), TEXT))
+    if split == "train":
+        splits = splits_of(records, options, source, names)
+    else:
+        splits = constant(split, len(records))
     columns = {
         "record": records,
         "class": classes,

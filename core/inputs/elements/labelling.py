@@ -12,18 +12,9 @@ from preshuffle.errors import DataError
 from preshuffle.formats import frames
 from preshuffle.formats.survey import Survey, survey
 from preshuffle.inputs.elements import FUNCTION
-from preshuffle.labels import (
-    TEXT,
-    Unlabelled,
-    complaint,
-    constant,
-    hash_groups,
-    hash_labels,
-    labels_of,
-)
+from preshuffle.labels import TEXT, Unlabelled, complaint, hash_labels, labels_of, splits_of
 from preshuffle.manifest import Inputs, SourceInfo
 from preshuffle.options import Options
-from preshuffle.order.splits import split_of_groups
 from preshuffle.schema import FeatureInfo
 
 
@@ -81,16 +72,12 @@ def label_bucket(
 def _label(rows: pa.RecordBatch, labelling: Labelling) -> pa.RecordBatch:
     options, records = labelling.options, frames.frame(rows["payload"])
     sources = pa.array(labelling.sources, TEXT).take(rows["source"]).dictionary_encode()
-    splits = constant("train", len(records))
     try:
         if labelling.class_by == (FUNCTION,):
             classes = rows["class"].dictionary_encode()
         else:
             classes = labels_of(records, labelling.class_by, sources, {})
-        if options.split and options.split_by:
-            groups = hash_groups(records, options.split_by, sources, {})
-            chosen = split_of_groups(groups, list(options.split.values()), options.seed)
-            splits = pa.DictionaryArray.from_arrays(chosen, pa.array(list(options.split), TEXT))
+        splits = splits_of(records, options, sources, {})
     except Unlabelled as error:
         row = int(error.rows[0])
         problem, cure = complaint(rows["payload"][row].as_py(), error.feature)
