@@ -80,8 +80,10 @@ def _quiet_runner() -> Iterator[None]:
         return record.levelno < logging.WARNING
 
     for logger in loggers:
+        # A worker may come to its stop after the build, so this filter stays. It goes first,
+        # because removing a filter makes a thread that is passing it skip the next one.
+        logger.addFilter(_is_no_stop)
         logger.addFilter(is_chatter)
-        logger.addFilter(_is_no_stop)  # For good: a worker may come to its stop after the build.
     try:
         yield
     finally:
@@ -90,4 +92,5 @@ def _quiet_runner() -> Iterator[None]:
 
 
 def _is_no_stop(record: logging.LogRecord) -> bool:
-    return not isinstance(record.msg, Stopped)
+    # The message is an error of Beam's own making, which only quotes the worker's.
+    return not (record.exc_info and isinstance(record.exc_info[1], Stopped))

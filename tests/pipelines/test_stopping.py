@@ -1,9 +1,14 @@
 import threading
 
+import apache_beam as beam
 import pytest
 
+from preshuffle.budget import Budget
+from preshuffle.pipelines.local import threaded_pipeline
 from preshuffle.transforms import monitor as monitoring
 from preshuffle.transforms.monitor import LocalMonitor, Stopped
+from preshuffle.transforms.primitives import Each
+from preshuffle.transforms.site import Site
 from tests.support import plan_for
 
 
@@ -36,3 +41,34 @@ def test_stopping_waits_for_a_busy_worker_only_once_it_may_be_writing(monkeypatc
         thread.join()
     assert waited == planned
     assert results == ["one result"]
+
+
+class Straggler(beam.DoFn):
+    """Fails in the first worker, while the second waits to give an element. Beam copies it."""
+
+    started = released = ended = None
+
+    def process(self, group):
+        if group[0] == "first":
+            assert self.started.wait(60)
+            raise ZeroDivisionError("the first worker's error")
+        try:
+            self.started.set()
+            self.released.wait(60)
+            yield "late"
+        finally:
+            self.ended.set()
+
+
+def test_a_worker_that_stops_after_the_build_has_ended_logs_nothing(monkeypatch, caplog):
+    for name in ("started", "released", "ended"):
+        monkeypatch.setattr(Straggler, name, threading.Event())
+    monitor = LocalMonitor()
+    site = Site(Budget(workers=2), monitor=monitor)
+    with pytest.raises(ZeroDivisionError), threaded_pipeline(site, monitor, []) as pipeline:
+        keys = pipeline | beam.Impulse() | beam.FlatMap(lambda _: [("first", 0), ("second", 0)])
+        keys | beam.GroupByKey() | beam.ParDo(Straggler()) | Each(list)
+    assert not Straggler.ended.is_set()
+    Straggler.released.set()
+    assert Straggler.ended.wait(60)
+    assert caplog.messages == []
