@@ -22,7 +22,10 @@ from preshuffle.storage import storage_of
 # One of our errors, as a worker's traceback shows it: its kind, then cause and cure.
 _EXPECTED = re.compile(r"preshuffle\.errors\.(\w+Error): (.+(?:\n.+?){1,20}?)(?= \[while running)")
 _LAST_WORDS = re.compile(r"(?:\w+\.)*\w*(?:Error|Exception): .+")
+# All that a job server knows of a worker's death is that it has hung up.
+_HUNG_UP = re.compile(r"StatusRuntimeException: CANCELLED")
 
+_DEATH_CURE = "Look in its node's log for a lack of memory, and build again."
 _SUBMIT_CURE = "Check the runner's flags against docs/runners.md; --verbose shows Beam's log."
 _RUN_CURE = "The workers' logs say more, and so does --verbose."
 _CURES = {
@@ -119,5 +122,8 @@ def _explained(what: str, cure: str) -> Iterator[None]:
         if expected := _EXPECTED.search(text):
             raise getattr(errors, expected[1], PreshuffleError)(expected[2]) from None
         reasons = _LAST_WORDS.findall(text) or text.strip().splitlines() or [type(error).__name__]
+        reason = reasons[-1][:500].rstrip(".")
+        if _HUNG_UP.search(reasons[-1]):
+            reason, cure = "A Python worker has died, or has lost its connection", _DEATH_CURE
         cure = next((known for sign, known in _CURES.items() if sign in text), cure)
-        raise PreshuffleError(f"{what}: {reasons[-1][:500].rstrip('.')}.\n{cure}") from error
+        raise PreshuffleError(f"{what}: {reason}.\n{cure}") from error

@@ -15,6 +15,7 @@ from typing import Any
 
 from preshuffle.budget import MIB, Budget
 from preshuffle.errors import PreshuffleError, UsageError, suggestion
+from preshuffle.pipelines import tether
 
 Settings = Mapping[str, Any]
 """Beam's options, by their names."""
@@ -22,6 +23,19 @@ Settings = Mapping[str, Any]
 _CONNECT_SECONDS = 5
 _FLINK_CONF = "FLINK_CONF_DIR"
 _DOCS = "docs/runners.md"
+
+JAVA_OPENS = [
+    f"--add-opens=java.base/{package}=ALL-UNNAMED"
+    for package in (
+        *("java.io", "java.lang", "java.lang.invoke", "java.lang.reflect", "java.net", "java.nio"),
+        *("java.util", "java.util.concurrent", "java.util.concurrent.atomic", "jdk.internal.ref"),
+        *("sun.nio.ch", "sun.nio.cs", "sun.security.action", "sun.util.calendar"),
+    )
+]
+"""What the engines' own start scripts open to their serializers, and Beam's do not all.
+
+Without `sun.security.action`, Spark cannot report that a worker has died, and waits for ever.
+"""
 
 
 class Runner:
@@ -132,6 +146,21 @@ class _Engine(Portable):
     jar_option: str
     embedded: str  # Matches the masters that lie inside the job server.
 
+    def overrides(self) -> dict[str, Any]:
+        properties = [*JAVA_OPENS, tether.mark(), *self.settings["job_server_jvm_properties"]]
+        return super().overrides() | {"job_server_jvm_properties": properties}
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        if not self.settings["job_endpoint"] and self._starts_java():
+            tether.watch()
+        with self._configured():
+            yield
+
+    @contextlib.contextmanager
+    def _configured(self) -> Iterator[None]:
+        yield
+
     def _environment(self) -> str:
         is_default = not (
             self.settings["environment_type"] or self.settings["output_executable_path"]
@@ -167,14 +196,8 @@ class Flink(_Engine):
     master_option, jar_option = "flink_master", "flink_job_server_jar"
     embedded = r"\[(auto|local)\]"
 
-    def overrides(self) -> dict[str, Any]:
-        # Flink's own start scripts open these to its serializers, but Beam does so only for Spark.
-        opened = [f"--add-opens=java.base/java.{name}=ALL-UNNAMED" for name in ("lang", "util")]
-        given = self.settings["job_server_jvm_properties"]
-        return super().overrides() | {"job_server_jvm_properties": [*opened, *given]}
-
     @contextlib.contextmanager
-    def running(self) -> Iterator[None]:
+    def _configured(self) -> Iterator[None]:
         """Embedded Flink has 128 MiB for all its sorters, which leaves none room for a block."""
         if self.settings["job_endpoint"] or not self._is_embedded() or _FLINK_CONF in os.environ:
             yield
