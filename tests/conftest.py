@@ -1,4 +1,6 @@
+import dataclasses
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -26,6 +28,21 @@ def shared_data():
 @pytest.fixture
 def out(tmp_path):
     return tmp_path / "out"
+
+
+@pytest.fixture(scope="session")
+def first_scene(tmp_path_factory):
+    from tests.faults.scene import Scene
+
+    return Scene.make(tmp_path_factory.mktemp("scene"))
+
+
+@pytest.fixture
+def scene(first_scene, tmp_path):
+    """A copy for one test of a fault."""
+    return dataclasses.replace(
+        first_scene, folder=shutil.copytree(first_scene.folder, tmp_path / "scene")
+    )
 
 
 @pytest.fixture(params=["kernel", "python"])

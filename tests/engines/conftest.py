@@ -1,16 +1,18 @@
 import contextlib
+import functools
+import shlex
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
+from preshuffle.pipelines.runners import JAVA_OPENS
 from tests.jobs import TEMPLATES, free_port, job_server, require_loopback_only, write_input
 
-_JARS = Path(__file__).parents[2] / ".jars"
+_ROOT = Path(__file__).parents[2]
 # These jobs are too short to repay an optimising compiler or a concurrent collector.
 _JAVA = ["-Xmx1500m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
-_OPENED = ["sun.nio.ch", "java.nio", "java.util", "java.lang", "java.lang.invoke"]
 _MASTERS = {"flink": "--flink-master=[auto]", "spark": "--spark-master-url=local[2]"}
 
 
@@ -20,7 +22,7 @@ class Engine:
 
     @property
     def jar(self):
-        return _JARS / self.name / "job-server.jar"
+        return _ROOT / ".jars" / self.name / "job-server.jar"
 
     @property
     def own_server(self):
@@ -35,7 +37,7 @@ class Engine:
     def serving(self, folder):
         port = free_port()
         command = [
-            *("java", *_JAVA, *(f"--add-opens=java.base/{name}=ALL-UNNAMED" for name in _OPENED)),
+            *("java", *_JAVA, *JAVA_OPENS),
             *("-jar", self.jar, _MASTERS[self.name], f"--artifacts-dir={folder}"),
             *(f"--job-port={port}", "--artifact-port=0", "--expansion-port=0"),
         ]
@@ -64,11 +66,23 @@ def data(tmp_path_factory):
 @pytest.fixture
 def worker(tmp_path):
     """Starts templates/worker.py, each time in a new working and temporary folder beside it."""
-    script = tmp_path / "workers" / "start"
-    script.parent.mkdir()
+    return _starter(tmp_path / "workers", TEMPLATES / "worker.py")
+
+
+@pytest.fixture
+def stopping_worker(tmp_path):
+    """Makes such a starter for stopping_worker.py and its arguments."""
+    program = "-m", "tests.engines.stopping_worker"
+    return functools.partial(_starter, tmp_path / "workers", *program)
+
+
+def _starter(folder, *arguments):
+    folder.mkdir()
+    python = shlex.join(map(str, ["env", f"PYTHONPATH={_ROOT}", sys.executable, *arguments]))
+    script = folder / "start"
     script.write_text(
-        f'#!/bin/sh\ncd "$(mktemp -d -p "{script.parent}" own-XXXXXX)" || exit\n'
-        f'TMPDIR=$PWD exec "{sys.executable}" "{TEMPLATES / "worker.py"}" "$@"\n'
+        f'#!/bin/sh\ncd "$(mktemp -d -p "{folder}" own-XXXXXX)" || exit\n'
+        f'TMPDIR=$PWD exec {python} "$@"\n'
     )
     script.chmod(0o755)
     return script

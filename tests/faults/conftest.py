@@ -4,25 +4,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.faults.scene import OPTIONS, Scene
-from tests.support import build, write_classes
-
-
-@pytest.fixture(scope="session")
-def template(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("faults")
-    write_classes(folder / "in" / "a.tfrecord", {"apple": 3000, "orange": 1000})
-    write_classes(folder / "in" / "b.tfrecord.gz", {"orange": 500, "pear": 1500}, "GZIP")
-    # The old dataset has shards with the new one's names, and others too.
-    build(folder / "in", folder / "old", **OPTIONS, seed=1, epochs=2)
-    build(folder / "in", folder / "new", **OPTIONS)
-    return folder
-
-
-@pytest.fixture
-def scene(template, tmp_path):
-    return Scene(shutil.copytree(template, tmp_path / "scene"))
-
 
 class Disk:
     """A small tmpfs in a private mount namespace, which is reached through its holder's root."""

@@ -1,7 +1,7 @@
 """Runs the command line in a process that stops itself at a chosen file operation.
 
-The product knows nothing of this: the operations are seen through Python's audit events. Processes
-are forked from a server that has imported Beam, which would otherwise be most of their time.
+Processes are forked from a server that has imported Beam, which would otherwise be most of their
+time.
 """
 
 import ctypes
@@ -17,6 +17,8 @@ import time
 from pathlib import Path
 
 import psutil
+
+from tests.faults.operations import watch_operations
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["preshuffle.pipelines.run", "preshuffle.report", "psutil"])
@@ -107,27 +109,13 @@ def _main(folder, arguments, logs, stop_at, limits, unprivileged, spilled):
         plan._fits_mapped = lambda *_: False
     first = threading.Lock()
 
-    def watch(event, details):
-        if operation := _operation(folder, event, details):
-            os.write(trace, f"{operation}\n".encode())
-            if stop_at and re.fullmatch(stop_at, operation) and first.acquire(blocking=False):
-                signal.raise_signal(signal.SIGSTOP)
+    def watch(operation):
+        os.write(trace, f"{operation}\n".encode())
+        if stop_at and re.fullmatch(stop_at, operation) and first.acquire(blocking=False):
+            signal.raise_signal(signal.SIGSTOP)
 
-    sys.addaudithook(watch)
+    watch_operations(folder, watch)
     sys.exit(main(arguments))
-
-
-def _operation(folder, event, details):
-    if event == "open":
-        verb, path = "write" if details[2] & (os.O_WRONLY | os.O_RDWR) else "read", details[0]
-    elif event in ("os.rename", "os.link"):
-        verb, path = event[3:], details[1]
-    elif event in ("os.remove", "os.rmdir", "shutil.rmtree"):
-        verb, path = event.partition(".")[2], details[0]
-    else:
-        return None
-    path = "" if isinstance(path, int) else os.fsdecode(path)
-    return f"{verb} {path[len(folder) + 1 :]}" if path.startswith(f"{folder}/") else None
 
 
 def _obey_permissions():

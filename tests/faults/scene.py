@@ -4,9 +4,10 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from preshuffle.stored import open_stored
 from preshuffle.verify import verify
 from tests.faults.process import Process
-from tests.support import build, shard_bytes
+from tests.support import build, shard_bytes, write_classes
 
 # Plain files are read in place and gzip files are spilled. Gzip shards are joined from parts.
 OPTIONS = {"class_by": "label", "batch_size": 4, "shards": 2, "compression": "gzip", "workers": 2}
@@ -19,6 +20,7 @@ SCATTERING = r"remove .*/block-\d+.tfrecord"  # Only where the records are `spil
 WRITING = r"write .*/parts/.*"
 JOINING = r"read .*/parts/.*"
 CONCLUDING = r"rename .*/dataset/_tables/classes.parquet"
+STAGED = r"rename .*/dataset/manifest.json"
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,15 @@ class Scene:
     """A folder with the input `in`, and the datasets `old` and `new`."""
 
     folder: Path
+
+    @classmethod
+    def make(cls, folder):
+        write_classes(folder / "in" / "a.tfrecord", {"apple": 3000, "orange": 1000})
+        write_classes(folder / "in" / "b.tfrecord.gz", {"orange": 500, "pear": 1500}, "GZIP")
+        # The old dataset has shards with the new one's names, and others too.
+        build(folder / "in", folder / "old", **OPTIONS, seed=1, epochs=2)
+        build(folder / "in", folder / "new", **OPTIONS)
+        return cls(folder)
 
     @property
     def out(self):
@@ -42,6 +53,15 @@ class Scene:
 
     def rebuild(self, **more):
         build(self.folder / "in", self.out, overwrite=True, **OPTIONS, **more)
+
+    def found(self):
+        """Which dataset a reader finds. With a manifest there, a plain glob must find it too."""
+        assert verify(str(self.out)).faults == []
+        found = shard_bytes(Path(open_stored(str(self.out)).folder))
+        if (self.out / "manifest.json").exists():
+            assert shard_bytes(self.out) == found
+        (name,) = (name for name in ("old", "new") if shard_bytes(self.folder / name) == found)
+        return name
 
     def holds(self, name, output=None):
         """Whether the output is that dataset, whole, with nothing beside it."""

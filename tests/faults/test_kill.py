@@ -2,19 +2,15 @@
 
 import re
 import signal
-from pathlib import Path
 
 import psutil
 import pytest
 
 from preshuffle import DataError
-from preshuffle.stored import open_stored
 from preshuffle.verify import verify
-from tests.faults.scene import CONCLUDING, JOINING, READING, SCATTERING, SPILLING, WRITING
-from tests.support import shard_bytes
+from tests.faults.scene import CONCLUDING, JOINING, READING, SCATTERING, SPILLING, STAGED, WRITING
 
 PHASES = [READING, SPILLING, WRITING, JOINING, CONCLUDING]
-STAGED = r"rename .*/dataset/manifest.json"
 COMMIT = [
     r"remove out/manifest.json",
     r"remove out/train-e0001-00001.*",
@@ -33,22 +29,12 @@ def kill_at(scene, operation, *flags, **settings):
         assert process.finish(signal.SIGKILL) == -signal.SIGKILL
 
 
-def dataset_in(scene):
-    """Which dataset a reader finds. Where there is a manifest, a plain glob must find it too."""
-    assert verify(str(scene.out)).faults == []
-    found = shard_bytes(Path(open_stored(str(scene.out)).folder))
-    if (scene.out / "manifest.json").exists():
-        assert shard_bytes(scene.out) == found
-    (name,) = (name for name in ("old", "new") if shard_bytes(scene.folder / name) == found)
-    return name
-
-
 @pytest.mark.parametrize("operation", [*PHASES, STAGED, *COMMIT])
 def test_a_killed_overwrite_leaves_the_old_dataset_or_the_new(scene, operation):
     scene.reset(old=True)
     kill_at(scene, operation, "--overwrite")
     is_published = operation in COMMIT[1:]
-    assert dataset_in(scene) == ("new" if is_published else "old")
+    assert scene.found() == ("new" if is_published else "old")
     scene.rebuild()
     assert scene.holds("new")
 
@@ -57,7 +43,7 @@ def test_a_killed_overwrite_leaves_the_old_dataset_or_the_new(scene, operation):
 def test_a_kill_while_records_are_spilled_leaves_the_old_dataset(scene, operation):
     scene.reset(old=True)
     kill_at(scene, operation, "--overwrite", spilled=True)
-    assert dataset_in(scene) == "old"
+    assert scene.found() == "old"
     with scene.start("--overwrite", spilled=True) as process:
         assert process.finish() == 0
     assert scene.holds("new")
@@ -78,7 +64,7 @@ def test_a_kill_while_finishing_a_killed_commit_loses_nothing(scene):
     scene.reset(old=True)
     kill_at(scene, r"rename out/train-e0000-00001.*", "--overwrite")
     kill_at(scene, r"rename out/train-e0000-00000.*", "--overwrite")
-    assert dataset_in(scene) == "new"
+    assert scene.found() == "new"
     scene.rebuild()
     assert scene.holds("new")
 
@@ -120,4 +106,4 @@ def test_an_interrupt_in_the_commit_leaves_the_new_dataset(scene):
     with scene.start("--overwrite", stop_at=r"rename out/train-.*") as process:
         process.wait_until_stopped()
         assert process.finish(signal.SIGINT) == 130
-    assert dataset_in(scene) == "new"
+    assert scene.found() == "new"
