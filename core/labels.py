@@ -165,9 +165,14 @@ def _decode_one(feature: bytes) -> str | None:
     )
 
 
-def complaint(payload: bytes, name: str) -> tuple[str, str]:
-    """Why a record has no single value of this feature, and the cure."""
+def complaint(payload: bytes, name: str, *, is_column: bool = False) -> tuple[str, str]:
+    """Why a record has no single value of this feature, and the cure.
+
+    A table's record may leave out the feature of an empty cell.
+    """
     features = features_of(payload)
+    if is_column:
+        features.setdefault(name, Feature())
     if not features:
         return (
             f"there is no feature {name!r}, as the record is no tf.train.Example with features",

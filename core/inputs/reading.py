@@ -169,7 +169,9 @@ def _sift(
     for row, feature in sorted(lacking.items()):
         payload = frames.payloads(found.records.slice(row, 1))[0].as_py()
         content = found.content(row) if found.content else payload
-        yield BadRecord(found.where(row), *complaint(payload, feature), content)
+        is_column = found.content is not None and feature in inputs.schema
+        why = complaint(payload, feature, is_column=is_column)
+        yield BadRecord(found.where(row), *why, content)
 
 
 def _label(

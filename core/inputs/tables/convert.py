@@ -14,6 +14,7 @@ from preshuffle.inputs.tables import cells
 from preshuffle.inputs.tables.cells import INTEGERS, NUMBERS, Kind, among
 from preshuffle.inputs.tables.columns import Column
 from preshuffle.inputs.tables.encode import Values
+from preshuffle.inputs.tables.naming import types_flag
 
 _TYPES = {"int64": pa.int64(), "float": pa.float32()}
 _MICROSECONDS = {"s": 10**6, "ms": 10**3, "us": 1}
@@ -102,7 +103,7 @@ def convert(
         gap = Fault(
             f"the column {feature.name!r} has a missing value within a list",
             "An Example's list has no gaps: fill them, or leave the column out with "
-            f"--types {feature.name}=skip.",
+            f"{types_flag('skip', feature.name)}.",
         )
         gaps = np.flatnonzero(~is_valid)
         rows = np.searchsorted(bounds, gaps, side="right") - 1

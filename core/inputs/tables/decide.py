@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from preshuffle.errors import DataError
 from preshuffle.inputs.tables.cells import INTEGERS, NUMBERS, Kind
 from preshuffle.inputs.tables.evidence import Evidence
+from preshuffle.inputs.tables.naming import types_flag
 
 MOST_CLASSES_COMPARED = 10_000
 
@@ -70,12 +71,13 @@ def kind_of(name: str, evidence: Evidence, decimal: str, given: str | None) -> s
             ours, theirs = (evidence.first[min(some)] for some in (kinds & alone, kinds - alone))
             raise DataError(
                 f"The column {name!r} has values of two types: {theirs}, and {ours}.\n"
-                f"Choose one with --types {name}=int, float or text."
+                f"Choose one with {types_flag('int', name)}, float or text."
             )
     if Kind.OVERFLOW in kinds and Kind.FLOAT not in kinds:
         raise DataError(
             f"The column {name!r} has an integer beyond 64 bits: {evidence.first[Kind.OVERFLOW]}.\n"
-            f"Keep its digits with --types {name}=text, or round it with --types {name}=float."
+            f"Keep its digits with {types_flag('text', name)}, "
+            f"or round it with {types_flag('float', name)}."
         )
     if kinds <= INTEGERS[decimal] or kinds <= _TRUTHS or kinds == {Kind.TIME}:
         return "int64"
@@ -101,7 +103,7 @@ def doubts(
     if kind == "float" and decimal == "comma" and Kind.COMMA in counts and not is_sure:
         yield (
             f"The column {name!r} is read as fractions, such as {evidence.first[Kind.COMMA]}. "
-            f"--decimal confirms that, and --types {name}=text keeps the text."
+            f"--decimal confirms that, and {types_flag('text', name)} keeps the text."
         )
 
 

@@ -1,5 +1,6 @@
 """Matches the columns of a source's files with each other, and with the names in flags."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
@@ -23,6 +24,11 @@ def lineage(name: str) -> list[str]:
 def given_type(name: str, options: Options) -> str | None:
     types = options.types or {}
     return next((types[each] for each in lineage(name) if each in types), None)
+
+
+def types_flag(word: str, *names: str) -> str:
+    """The flag that gives these columns a type, safe to paste into a shell."""
+    return "--types " + shlex.quote(",".join(f"{name}={word}" for name in names))
 
 
 def is_kept(name: str, options: Options) -> bool:

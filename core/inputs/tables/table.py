@@ -304,7 +304,7 @@ def _refuse_unfit(columns: dict[str, Evidence]) -> None:
         raise DataError(
             f"The column {name!r} of {first.file} has {first.value}, which an Example cannot hold"
             + (f"; nor can it hold {listing(others, 10)}" if others else "")
-            + f".\nLeave it out with --types {name}=skip, or select the others with --columns."
+            + f".\nAdd {naming.types_flag('skip', *unfit)}, or select the others with --columns."
         )
 
 

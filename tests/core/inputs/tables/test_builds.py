@@ -54,6 +54,14 @@ def test_the_rejects_file_has_each_bad_row_as_it_was_in_order(tmp_path, out):
     assert (sorted(values(read_records(out), "id")), manifest["inputs"]["rejected"]) == ([1, 6], 4)
 
 
+@pytest.mark.parametrize("options", [{}, {"format": "tfds", "name": "rows"}])
+@pytest.mark.parametrize("row", ["3,", "NA,"])
+def test_an_empty_class_is_called_empty_in_every_format(tmp_path, out, options, row):
+    table = save(tmp_path / "in.csv", f"id,label\n1,a\n{row}\n")
+    with pytest.raises(DataError, match="line 3: the feature 'label' is empty"):
+        build(table, out, class_by="label", **options)
+
+
 def test_tfds_loads_a_table_with_its_class_as_a_label(tmp_path, out):
     import tensorflow_datasets as tfds
 

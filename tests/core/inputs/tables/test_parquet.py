@@ -1,6 +1,8 @@
 import contextlib
 import datetime
 import decimal
+import re
+import shlex
 
 import numpy as np
 import pyarrow as pa
@@ -94,6 +96,15 @@ def test_what_an_example_cannot_hold_is_refused_by_name(load):
     assert load(columns, types="m=skip,g=skip").rows == [{"id": 1}]
     with pytest.raises(DataError, match="'u' has an integer beyond 64 bits"):
         load({"u": pa.array([2**63], pa.uint64())})
+
+
+def test_the_flag_that_a_refusal_offers_can_be_pasted_and_is_enough(load):
+    columns = {"id": [1], "the grid": [[[1]]], "$(cost)'s": [[[2]]]}
+    with pytest.raises(DataError) as refusal:
+        load(columns)
+    flag, types = shlex.split(re.search(r"Add (.*), or select", str(refusal.value))[1])
+    assert (flag, types) == ("--types", "the grid=skip,$(cost)'s=skip")
+    assert load(columns, types=types).rows == [{"id": 1}]
 
 
 def test_row_groups_are_shared_out_and_rows_keep_their_numbers(tmp_path):
