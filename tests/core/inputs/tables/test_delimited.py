@@ -26,7 +26,7 @@ def zipped(*contents):
     file = io.BytesIO()
     with zipfile.ZipFile(file, "w") as archive:
         for number, content in enumerate(contents):
-            archive.writestr(f"{number}.csv", content)
+            archive.writestr(zipfile.ZipInfo(f"{number}.csv"), content)
     return file.getvalue()
 
 
@@ -222,7 +222,7 @@ def test_a_file_that_lacks_a_column_is_named(tmp_path):
         ("", "is empty"),
         ("a,b\n", "is empty"),
         (b"\0\1\2,\3\n" * 9, "is not text"),
-        (gzip.compress(CLEAN.encode())[:-12], "cut off"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cut off"),
         (pa.compress(CLEAN.encode(), "zstd", asbytes=True)[:-5], "cut off"),
         (zipped(CLEAN, CLEAN), "unpack the archive"),
         ('"a,b\n1,2\n', "header has a stray quote"),
