@@ -77,6 +77,16 @@ def files_of(rows: pa.RecordBatch) -> list[str]:
     return [os.fsdecode(name) for name in rows["file"].dictionary.to_pylist()]
 
 
+def forget_other_files(rows: pa.RecordBatch) -> pa.RecordBatch:
+    """Leaves no more paths than rows, where a few rows were cut from a block of many files.
+
+    Each path that travels with the rows is stored, decoded and perhaps mapped where they arrive.
+    """
+    if "file" not in rows.column_names or len(rows["file"].dictionary) <= len(rows):
+        return rows
+    return with_columns(rows, file=rows["file"].dictionary_decode().dictionary_encode())
+
+
 def without(rows: pa.RecordBatch, *names: str) -> pa.RecordBatch:
     return rows.select([name for name in rows.column_names if name not in names])
 

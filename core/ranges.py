@@ -19,7 +19,7 @@ from preshuffle.arrays import (
     stable_order,
     unpack,
 )
-from preshuffle.block import POINTERS, Parcel, concat, with_columns
+from preshuffle.block import POINTERS, Parcel, concat, forget_other_files, with_columns
 from preshuffle.budget import ROW_BYTES, Budget
 from preshuffle.draw import Draw
 from preshuffle.epoch import Epoch
@@ -72,7 +72,8 @@ def _scatter(draw: Draw, budget: Budget, width: int) -> Iterator[Parcel]:
         lane, going = derive(int(draw.positions[some[0]])) % width, targets[some]
         edges = [0, *(np.flatnonzero(going[1:] != going[:-1]) + 1).tolist(), len(some)]
         for start, stop in itertools.pairwise(edges):
-            yield Parcel(address(epoch, int(going[start]) * width + lane), rows[start:stop])
+            key = address(epoch, int(going[start]) * width + lane)
+            yield Parcel(key, forget_other_files(rows[start:stop]))
 
 
 def forward(
@@ -82,7 +83,7 @@ def forward(
     epoch, _ = addressee(plan, key)
     for rows in _in_blocks(parcels, budget):
         for number, some in members(_range_of(epoch, ints(rows["position"]))):
-            yield Parcel(address(epoch, number), rows.take(some))
+            yield Parcel(address(epoch, number), forget_other_files(rows.take(some)))
 
 
 def in_order(

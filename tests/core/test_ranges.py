@@ -1,0 +1,43 @@
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from preshuffle import kernel, pile
+from preshuffle.block import concat, files_of, forget_other_files, pointers, records_of
+from preshuffle.budget import MIB, Budget
+from tests.support import build, example, write_records
+
+FILES = 48
+ROOMY = Budget(
+    workers=1,
+    block_bytes=MIB,
+    block_rows=1000,
+    range_bytes=MIB,
+    bucket_rows=1000,
+    mapped_bytes=MIB,
+    in_place=True,
+)
+
+
+@pytest.mark.skipif(kernel.compiled is None, reason="only the kernel maps files")
+@pytest.mark.parametrize("fan_out", [FILES, 4], ids=["one hop", "two hops"])
+def test_the_work_does_not_grow_as_files_times_shards(tmp_path, out, monkeypatch, fan_out):
+    for number in range(FILES):
+        write_records(tmp_path / "in" / f"{number}.tfrecord", [example(id=number)])
+    mapped, map_ = [], pile._map
+    monkeypatch.setattr(pile, "_map", lambda path: mapped.append(path) or map_(path))
+    build(tmp_path / "in", out, replace(ROOMY, fan_out=fan_out), shards=FILES)
+    assert len(mapped) == FILES
+
+
+def test_rows_that_forget_other_files_keep_their_records(tmp_path):
+    batches = [pa.record_batch({"record": pa.array([b"inline"], pa.large_binary())})]
+    for name in "abcd":
+        (tmp_path / name).write_text(name)
+        batches.append(pa.record_batch(pointers(str(tmp_path / name), 0, np.array([1]))))
+    rows = concat(batches)
+    parcels = [forget_other_files(rows.take(some)) for some in ([0], [4, 0], [2, 2])]
+    assert list(map(files_of, parcels)) == [[], [str(tmp_path / "d")], [str(tmp_path / "b")]]
+    assert records_of(concat(parcels)).to_pylist() == [b"inline", b"d", b"inline", b"b", b"b"]
