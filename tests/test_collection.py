@@ -7,18 +7,17 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 
 
-def collect(**environment):
+def collect(hash_seed):
     command = [sys.executable, "-m", "pytest", "--collect-only", "--quiet"]
-    done = subprocess.run(
-        command, cwd=ROOT, env=os.environ | environment, capture_output=True, text=True
-    )
+    environment = os.environ | {"PYTHONHASHSEED": hash_seed, "PYTEST_ADDOPTS": ""}
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return [line for line in done.stdout.splitlines() if line.startswith("tests/") and "::" in line]
 
 
 def test_the_names_of_tests_depend_on_neither_the_clock_nor_the_hash_seed():
     """Parallel workers each collect the tests, and run none if their lists differ."""
-    first = collect(PYTHONHASHSEED="1")
+    first = collect(hash_seed="1")
     time.sleep(2)  # A zip file's clock ticks this slowly.
     assert first
-    assert collect(PYTHONHASHSEED="2") == first
+    assert collect(hash_seed="2") == first
