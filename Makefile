@@ -3,14 +3,12 @@ VENV := .venv
 BIN := $(VENV)/bin
 UV := $(BIN)/uv
 INSTALL := $(UV) pip install --quiet --constraints constraints.txt
-EDITABLE := --reinstall-package preshuffle --config-settings editable_mode=strict
+EDITABLE := --reinstall-package preshuffle
 
-# The editable install links each source file, so it is redone when one is added or removed.
-SOURCES := $(shell find core transforms pipelines -type f -not -name '*.pyc' -not -name '*.so' | sort | cksum | tr -d ' ')
-PACKAGE := $(VENV)/installed-$(SOURCES)
+PACKAGE := $(VENV)/package-installed
 TOOLS := $(VENV)/tools-installed
 CLOUD_VENV := .venv-cloud
-CLOUD := $(CLOUD_VENV)/installed-$(SOURCES)
+CLOUD := $(CLOUD_VENV)/package-installed
 JARS := .jars/flink/job-server.jar .jars/spark/job-server.jar
 
 .PHONY: install demo test test-runners test-templates stress lint benchmark jars metadata constraints
@@ -39,6 +37,7 @@ stress: install
 lint: install
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
 
 benchmark: install $(if $(filter flink spark,$(WORK)),$(JARS))
@@ -57,10 +56,9 @@ $(UV):
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
 
-$(PACKAGE): pyproject.toml constraints.txt $(wildcard core/native/*) | $(UV)
+$(PACKAGE): pyproject.toml constraints.txt $(wildcard src/preshuffle/kernel/*.[ch]) | $(UV)
 	$(INSTALL) --python $(BIN)/python --compile-bytecode --editable . $(EDITABLE)
-	$(BIN)/python -m compileall -q build/__editable__*
-	rm -f $(VENV)/installed-*
+	$(BIN)/python -m compileall -q src transforms pipelines
 	touch $@
 
 $(TOOLS): pyproject.toml constraints.txt | $(PACKAGE)
@@ -71,7 +69,6 @@ $(TOOLS): pyproject.toml constraints.txt | $(PACKAGE)
 $(CLOUD): pyproject.toml constraints.txt | $(PACKAGE)
 	$(UV) venv --quiet --allow-existing --python $(BIN)/python $(@D)
 	$(INSTALL) --python $(@D)/bin/python --editable '.[airflow,gcp]' $(EDITABLE) pytest hypothesis
-	rm -f $(@D)/installed-*
 	touch $@
 
 # A jar that holds only a class path: it runs as Beam's ready-made job servers do.

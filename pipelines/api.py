@@ -7,12 +7,10 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from preshuffle.config import read_config
+from preshuffle.dataset.manifest import Manifest
+from preshuffle.dataset.open import open_dataset
 from preshuffle.errors import UsageError, explain
-from preshuffle.manifest import Manifest
-from preshuffle.options import Options
-from preshuffle.pipelines.flags import Parser
-from preshuffle.stored import open_stored
+from preshuffle.pipelines.config import with_config
 
 
 def build(
@@ -39,21 +37,16 @@ def build(
         DataError: The input is missing or damaged.
         PreshuffleError: The disk, the store or the runner failed.
     """
-    given = {
-        k: v for k, v in {"input": input, "output": output, **options}.items() if v is not None
-    }
-    stored = read_config(os.fspath(config)) if config else {}
-    if given.keys() & {"weights", "temperature"}:  # Either one replaces the file's shares.
-        stored |= {"weights": None, "temperature": None}
-    settled = Options.from_mapping(stored | given)
+    given = {"input": input, "output": output, **options}
+    settled = with_config(os.fspath(config) if config else None, given)
     if not settled.input or settled.output is None:
         raise UsageError("A build needs an input and an output.\nGive both, or a config that does.")
     try:
-        with _logging_left_alone():
-            from preshuffle.pipelines.run import run_build
+        with _caller_left_alone():
+            from preshuffle.pipelines.runners.launch import run_build
 
             run_build(settled, _checked(beam_flags))
-        manifest = open_stored(settled.output).manifest
+        manifest = open_dataset(settled.output).manifest
     except OSError as error:
         raise explain(error) from error
     for warning in manifest.warnings:
@@ -62,21 +55,25 @@ def build(
 
 
 @contextlib.contextmanager
-def _logging_left_alone() -> Iterator[None]:
-    """Beam configures a root logger that has no handler yet, from its import on."""
+def _caller_left_alone() -> Iterator[None]:
+    """Beam configures a root logger that has no handler yet, and libraries add warning filters."""
     logging.root.addHandler(handler := logging.NullHandler())
     try:
-        yield
+        with warnings.catch_warnings():
+            # Pillow's notes on odd metadata name no file, and we have our own limit on pixels.
+            warnings.filterwarnings("ignore", module=r"PIL\.")
+            yield
     finally:
         logging.root.removeHandler(handler)
 
 
 def _checked(beam_flags: Sequence[str]) -> list[str]:
-    from preshuffle.pipelines.run import runner_of
+    from preshuffle.pipelines.runners.beam_flags import checked_beam_flags
+    from preshuffle.pipelines.runners.launch import runner_of
 
     if isinstance(beam_flags, str):
         raise UsageError(f"beam_flags cannot be {beam_flags!r}.\nGive a list of flags.")
-    _, flags = Parser(prog="preshuffle build").parse(beam_flags, for_beam=True)
+    flags = checked_beam_flags(beam_flags)
     if (runner := runner_of(flags)) and not runner.waits():
         raise UsageError(
             "These beam_flags only hand the job over, so there would be no manifest to return.\n"

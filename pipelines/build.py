@@ -11,13 +11,15 @@ from preshuffle.transforms import (
     ShuffleExamples,
     WriteDataset,
 )
+from preshuffle.transforms._runtime.step import for_steps
 
 
 def add_build(pipeline: beam.Pipeline, options: Options) -> beam.PCollection:
-    """Computes where each example goes, then moves it once. Gives the manifest."""
+    """Computes where each example goes, and only then moves it. Gives the manifest."""
+    options = for_steps(options)
     return (
         pipeline
-        | ReadExamples(options)  # Blocks of records, each with its class.
+        | ReadExamples(options)  # Blocks of examples, each with its class.
         | PartitionByClass(options)  # Each example's ordinal in its class; the plan.
         | ShuffleExamples()  # Its place in the class's shuffled stream.
         | PackBatches()  # Its batch, and its seat there.

@@ -67,3 +67,15 @@ def cli(capsys):
         return subprocess.CompletedProcess(arguments, status, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="module", params=["disk", "s3", "gs"])
+def root(request, tmp_path_factory):
+    """A folder on the disk, and a bucket in each object store."""
+    from tests.stores import serve
+
+    if request.param == "disk":
+        yield str(tmp_path_factory.mktemp("disk"))
+    else:
+        with serve(request.param) as bucket:
+            yield bucket

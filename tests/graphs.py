@@ -3,19 +3,16 @@
 import json
 from pathlib import Path
 
-import apache_beam as beam
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
-from preshuffle.pipelines.settings import Settings
-from preshuffle.transforms.site import Site, set_site
-from preshuffle.verify import verify
+from preshuffle.transforms._runtime.beam_internals import CachedOptions
+from preshuffle.transforms._runtime.context import DrivenPipeline, RunContext
+from preshuffle.verify.dataset_checks import verify
 
 
-def new_pipeline(workers=1, repeat=0, **site):
-    settings = Settings([], direct_num_workers=workers, direct_runner_bundle_repeat=repeat)
-    pipeline = beam.Pipeline(FnApiRunner(), settings)
-    set_site(pipeline, Site(**site))
-    return pipeline
+def new_pipeline(workers=1, repeat=0, **context):
+    settings = CachedOptions([], direct_num_workers=workers, direct_runner_bundle_repeat=repeat)
+    return DrivenPipeline(FnApiRunner(), settings, RunContext(**context))
 
 
 def finish(pipeline, output):

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from preshuffle import Options
-from preshuffle.pipelines.run import run_build
+from preshuffle.pipelines.runners.launch import run_build
 from tests.support import TINY, build, shard_bytes, write_classes
 
 TEMPLATES = Path(__file__).parents[1] / "templates"

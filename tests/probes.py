@@ -11,8 +11,8 @@ from typing import ClassVar
 import apache_beam as beam
 from apache_beam.pipeline import PipelineVisitor
 
-from preshuffle.transforms.carrier import Carrier
-from preshuffle.transforms.monitor import Monitor
+from preshuffle.transforms._runtime.monitor import Monitor
+from preshuffle.transforms._runtime.transport import Transport
 
 _SIZES = []  # Beam pickles the probes, so they find their `Sizes` by its place here.
 
@@ -89,7 +89,7 @@ class Flaky(Monitor):
         return work()
 
 
-class Unordered(Carrier):
+class Unordered(Transport):
     """A shuffle promises no order among the values of a key."""
 
     def receive(self, tickets):

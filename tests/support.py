@@ -8,15 +8,17 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from preshuffle import Options, draw
-from preshuffle.block import Block
-from preshuffle.budget import Budget
-from preshuffle.census import Census
-from preshuffle.labels import TEXT, constant
-from preshuffle.manifest import Inputs
-from preshuffle.pipelines.run import run_build
-from preshuffle.plan import make_plan
-from preshuffle.verify import verify
+from preshuffle import Options
+from preshuffle.dataset.manifest import Inputs
+from preshuffle.options import PlanOptions
+from preshuffle.options.memory import Budget
+from preshuffle.pipelines.runners.launch import run_build
+from preshuffle.planning import positions as placing
+from preshuffle.planning.class_counts import ClassCounts
+from preshuffle.planning.plan import make_plan
+from preshuffle.records.block import Block
+from preshuffle.records.labels import TEXT, constant
+from preshuffle.verify.dataset_checks import verify
 
 # So small that a few hundred examples need many blocks, buckets and ranges, and two hops.
 TINY = Budget(
@@ -102,9 +104,9 @@ def plan_for(sizes, budget=TINY, **options):
     """The plan for classes "0", "1", ... of these sizes."""
     table, none = np.array([sizes]), np.zeros(1, np.int64)
     names = pa.array([str(index) for index in range(len(sizes))], TEXT)
-    census = Census(names, ["train"], table, table * 30, none, none, none, none, none)
+    counted = ClassCounts(names, ["train"], table, table * 30, none, none, none, none, none)
     inputs = Inputs(sources=[], class_by=("label",), schema={}, schema_is_whole=False)
-    return make_plan(census, inputs, Options(**options), budget)
+    return make_plan(counted, inputs, PlanOptions.of(Options(**options)), budget)
 
 
 def arrange(sizes, limit=1 << 20, **options):
@@ -114,8 +116,8 @@ def arrange(sizes, limit=1 << 20, **options):
     ordinals = np.concatenate([np.arange(size) for size in sizes])
     columns = {"split": constant("train", len(classes)), "class_index": classes}
     block = Block(0, pa.record_batch(columns | {"ordinal": ordinals}))
-    shuffled = draw.shuffle(draw.Numbered(block, plan), limit)
-    draws = [placed for each in shuffled for placed in draw.order(draw.pack(each), limit)]
+    shuffled = placing.shuffle(placing.NumberedBlock(block, plan), limit)
+    draws = [placed for each in shuffled for placed in placing.order(placing.pack(each), limit)]
     epochs = []
     for epoch in plan.epochs:
         own = [each for each in draws if each.epoch is epoch]

@@ -4,13 +4,15 @@ import dataclasses
 from typing import NamedTuple
 
 from preshuffle import Options
-from preshuffle.block import Block
-from preshuffle.budget import Budget
+from preshuffle.dataset.manifest import Inputs
 from preshuffle.formats import frames
 from preshuffle.formats.example import features_of, values_of
 from preshuffle.inputs import reading
-from preshuffle.inputs.listing import list_inputs
-from preshuffle.manifest import Inputs
+from preshuffle.inputs.chunks import list_inputs
+from preshuffle.options import OutputOptions, ReadOptions
+from preshuffle.options.memory import Budget
+from preshuffle.outputs import output_of
+from preshuffle.records.block import Block
 
 ROOMY = Budget(workers=1)
 # A block of text is a few bytes, so every boundary between blocks and chunks gets its turn.
@@ -48,15 +50,18 @@ def _plain(values):
 
 def read_within(budget, input, **given):
     options = Options(input=input, **given)
-    sources, whole = list_inputs(options, budget)
+    setup = ReadOptions.of(options), budget, output_of(OutputOptions.of(options))
+    sources, whole = list_inputs(*setup)
     if budget is CRAMPED:
         whole = [dataclasses.replace(chunk, spacing=chunk.nbytes // 2) for chunk in whole]
-    chunks = [part for chunk in whole for part in chunk.cut(options, budget)]
-    surveys = [reading.survey(chunk, options, budget) for chunk in chunks]
-    settled = reading.settle(sources, surveys, options, budget)
-    results = [x for chunk in chunks for x in reading.read_chunk(chunk, settled, options, budget)]
-    receipts = [x for x in results if isinstance(x, reading.Receipt)]
-    blocks = [frames.payloads(x.examples["record"]) for x in results if isinstance(x, Block)]
+    chunks = [part for chunk in whole for part in chunk.cut(*setup)]
+    surveys = [reading.survey(chunk, *setup) for chunk in chunks]
+    settled = reading.settle(sources, surveys, *setup)
+    results = [
+        x for chunk in chunks for x in reading.read_chunk(chunk, settled, chunk.reader(*setup))
+    ]
+    receipts = [x for x in results if isinstance(x, reading.ChunkCounts)]
+    blocks = [frames.payloads(x.examples["payload"]) for x in results if isinstance(x, Block)]
     payloads = [payload for block in blocks for payload in block.to_pylist()]
     return Result(payloads, reading.account(settled, receipts, options.max_bad_records))
 

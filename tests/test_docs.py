@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from preshuffle.pipelines.commands.build import make_parser
+from preshuffle.pipelines.cli.build import make_parser
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

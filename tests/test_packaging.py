@@ -3,23 +3,25 @@
 import shutil
 import subprocess
 import sys
-import tomllib
 import zipfile
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
-FOLDERS = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["package-dir"]
+FOLDERS = {"src/preshuffle": "", "transforms": "transforms", "pipelines": "pipelines"}
 
 
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
     """Built from an sdist, so that the sdist is tested too, and unpacked."""
     folder = tmp_path_factory.mktemp("wheel")
-    for name in FOLDERS.values():
+    for name in FOLDERS:
         shutil.copytree(
-            ROOT / name, folder / "source" / name, ignore=shutil.ignore_patterns("*.so")
+            ROOT / name,
+            folder / "source" / name,
+            symlinks=True,
+            ignore=shutil.ignore_patterns("*.so"),
         )
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, folder / "source")
@@ -32,12 +34,10 @@ def wheel(tmp_path_factory):
 
 def test_the_wheel_holds_every_file_under_one_name(wheel):
     assert [path.name for path in wheel.iterdir() if path.suffix != ".dist-info"] == ["preshuffle"]
-    for package, folder in FOLDERS.items():
+    for folder, package in FOLDERS.items():
         for path in (ROOT / folder).rglob("*.*"):
             if path.suffix not in (".c", ".h", ".so", ".pyc"):
-                assert (
-                    wheel / package.replace(".", "/") / path.relative_to(ROOT / folder)
-                ).exists()
+                assert (wheel / "preshuffle" / package / path.relative_to(ROOT / folder)).exists()
 
 
 def test_the_demo_runs_from_the_wheel_with_its_kernel(wheel):
@@ -50,4 +50,4 @@ def test_the_demo_runs_from_the_wheel_with_its_kernel(wheel):
     )
     assert result.returncode == 0, result.stderr
     compiles = shutil.which("cc") is not None
-    assert result.stdout.startswith(f"{wheel / 'preshuffle/kernel.py'} {compiles}")
+    assert result.stdout.startswith(f"{wheel / 'preshuffle/kernel/__init__.py'} {compiles}")

@@ -19,6 +19,12 @@ from preshuffle.pipelines.cli import COMMANDS
 
 HERE = Path(__file__).parent
 _PROTOCOLS = ("__iter__", "__len__")
+# What docs/api.md promises of the elements between the steps.
+_ELEMENTS = {
+    "Block": ("examples", "key"),
+    "NumberedBlock": ("block",),
+    "Placement": ("batches", "block", "classes", "places", "positions", "rows", "seats"),
+}
 
 
 def signature(function):
@@ -51,6 +57,8 @@ def describe(path, thing):
         yield from (f"{path}.{f.name} = {f.default!r}" for f in dataclasses.fields(thing))
     elif thing in (preshuffle.Dataset, preshuffle.Batch):  # Only `load` makes these.
         yield from members(thing, path)
+    elif promised := _ELEMENTS.get(thing.__name__):
+        yield from (f"{path}.{name}" for name in promised if name in thing.__annotations__)
     elif inspect.isclass(thing) and issubclass(thing, Exception):
         yield f"{path}: {thing.__base__.__name__}, exit status {thing.exit_status}"
     elif inspect.isclass(thing):
@@ -64,7 +72,7 @@ def surface():
         for name in module.__all__:
             yield from describe(f"{module.__name__}.{name}", getattr(module, name))
     for command in COMMANDS:
-        parser = importlib.import_module(f"preshuffle.pipelines.commands.{command}").make_parser()
+        parser = importlib.import_module(f"preshuffle.pipelines.cli.{command}").make_parser()
         yield from (f"preshuffle {command} {flag}" for flag in sorted(parser.flags()))
     project = tomllib.loads((HERE.parent / "pyproject.toml").read_text())["project"]
     yield from (f"preshuffle[{extra}]" for extra in project["optional-dependencies"])
@@ -80,15 +88,9 @@ def test_the_package_imports_nothing_heavy_until_it_is_used():
     assert not {"apache_beam", "numpy", "pyarrow", "tensorflow"} & set(loaded)
 
 
-def test_every_folder_and_c_file_is_packaged():
+def test_every_c_file_is_compiled():
     root, tool = HERE.parent, tomllib.loads((HERE.parent / "pyproject.toml").read_text())["tool"]
-    packages = {
-        ".".join([name, *found.parent.relative_to(root / folder).parts])
-        for name, folder in tool["setuptools"]["package-dir"].items()
-        for found in (root / folder).rglob("__init__.py")
-    }
-    assert set(tool["setuptools"]["packages"]) == packages
-    sources = {path.relative_to(root).as_posix() for path in root.glob("core/native/*.c")}
+    sources = {path.relative_to(root).as_posix() for path in root.glob("src/**/*.c")}
     assert set(tool["setuptools"]["ext-modules"][0]["sources"]) == sources
 
 

@@ -5,9 +5,11 @@
     ReadExamples (files) or CollectExamples (a PCollection)
     | PartitionByClass | ShuffleExamples | PackBatches | OrderBatches | WriteDataset
 
-What passes between the steps is internal.
+Each step gives an ordinary PCollection: of `Block`s, then `NumberedBlock`s, then `Placement`s.
 """
 
+from preshuffle.planning.positions import NumberedBlock, Placement
+from preshuffle.records.block import Block
 from preshuffle.transforms.build_dataset import BuildDataset
 from preshuffle.transforms.collect_examples import CollectExamples
 from preshuffle.transforms.order_batches import OrderBatches
@@ -18,11 +20,14 @@ from preshuffle.transforms.shuffle_examples import ShuffleExamples
 from preshuffle.transforms.write_dataset import WriteDataset
 
 __all__ = [
+    "Block",
     "BuildDataset",
     "CollectExamples",
+    "NumberedBlock",
     "OrderBatches",
     "PackBatches",
     "PartitionByClass",
+    "Placement",
     "ReadExamples",
     "ShuffleExamples",
     "WriteDataset",

@@ -6,16 +6,16 @@ from typing import Any
 import apache_beam as beam
 
 from preshuffle.options import Options
+from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
 from preshuffle.transforms.collect_examples import CollectExamples, Elements
 from preshuffle.transforms.order_batches import OrderBatches
 from preshuffle.transforms.pack_batches import PackBatches
 from preshuffle.transforms.partition_by_class import PartitionByClass
-from preshuffle.transforms.primitives import Transform
 from preshuffle.transforms.shuffle_examples import ShuffleExamples
 from preshuffle.transforms.write_dataset import WriteDataset
 
 
-class BuildDataset(Transform):
+class BuildDataset(UnhintedTransform):
     """Writes a PCollection of `tf.train.Example`s, bytes or dicts to `options.output` as a dataset.
 
     It takes what `CollectExamples` takes, and gives a PCollection of the one `Manifest`, which

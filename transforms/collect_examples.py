@@ -8,20 +8,30 @@ import pyarrow as pa
 from apache_beam.pvalue import AsIter, AsSingleton
 from apache_beam.transforms.window import GlobalWindows
 
-from preshuffle.block import Block, Parcel
-from preshuffle.budget import Budget
 from preshuffle.errors import UsageError
-from preshuffle.inputs.elements import FUNCTION, sorting
-from preshuffle.inputs.elements.labelling import Labelling, Receipt, account, label_bucket
-from preshuffle.options import SOURCE, Options
-from preshuffle.transforms.primitives import Each, Flow, Once, Only, Receive, Send, Transform
-from preshuffle.transforms.site import site_of
+from preshuffle.inputs.elements import sorting
+from preshuffle.inputs.elements.labelling import ElementCounts, Labelling, account, label_bucket
+from preshuffle.options import FUNCTION, SOURCE, Options, OutputOptions, SplitOptions
+from preshuffle.options.memory import Budget
+from preshuffle.outputs import output_of
+from preshuffle.planning.positions import NumberedBlock, Placement
+from preshuffle.records.block import Block, Parcel
+from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
+from preshuffle.transforms._runtime.context import context_of
+from preshuffle.transforms._runtime.primitives import Each, Once, Only, Receive, Send
+from preshuffle.transforms._runtime.step import (
+    DRIVER_OPTIONS,
+    Handover,
+    checked,
+    options_in,
+    used_in_reading,
+)
 
 Elements: TypeAlias = beam.PCollection | Mapping[str, beam.PCollection]
 
 
-class CollectExamples(Transform):
-    """Stands in for `ReadExamples`, for a PCollection of `tf.train.Example`s, bytes or dicts.
+class CollectExamples(UnhintedTransform):
+    """Makes `Block`s of a PCollection of `tf.train.Example`s, bytes or dicts.
 
     A dict of PCollections is several sources, named by its keys. The result depends only on which
     elements there are: not on their order, their bundles or the runner.
@@ -43,12 +53,13 @@ class CollectExamples(Transform):
         _check(options, class_by, order_by)
         self._options, self._class_by, self._order_by = options, class_by, order_by
 
-    def expand(self, elements: Elements) -> Flow:
+    def expand(self, elements: Elements) -> beam.PCollection:
         sources = _sources(elements)
         pipeline, options = next(iter(sources.values())).pipeline, self._options
-        budget = site_of(pipeline).budget
+        budget = context_of(pipeline).budget
         class_by = (FUNCTION,) if self._class_by else options.class_by or (SOURCE,)
-        labelling = Labelling(options, list(sources), class_by)
+        output = output_of(OutputOptions.of(options))
+        labelling = Labelling(SplitOptions.of(options), list(sources), class_by, output)
 
         def collect(number: int, source: beam.PCollection) -> beam.PCollection:
             rules = sorting.Rules(number, self._class_by, self._order_by, options.max_record_size)
@@ -61,7 +72,9 @@ class CollectExamples(Transform):
         ) -> Iterator[Parcel]:
             return sorting.to_buckets(parcels, cuts, budget)
 
-        def label(bucket: int, parcels: Iterable[pa.RecordBatch]) -> Iterator[Block | Receipt]:
+        def label(
+            bucket: int, parcels: Iterable[pa.RecordBatch]
+        ) -> Iterator[Block | ElementCounts]:
             return label_bucket(bucket, sorting.in_order(parcels, budget), labelling)
 
         collected = [collect(*pair) for pair in enumerate(sources.values())]
@@ -71,8 +84,13 @@ class CollectExamples(Transform):
         groups = rows | "Scatter" >> Send(sorting.to_groups, cuts)
         buckets = (groups,) | "Forward" >> Receive(forward, cuts) | Send()
         results = (buckets,) | "Sort" >> Receive(label)
-        inputs = pipeline | "Account" >> Once(account, AsIter(results | Only(Receipt)), labelling)
-        return Flow(results | Only(Block), inputs)
+        inputs = pipeline | "Account" >> Once(
+            account, AsIter(results | Only(ElementCounts)), labelling
+        )
+        used = used_in_reading(options, "CollectExamples")
+        if not self._order_by:  # Then there is no input order to keep.
+            used["no_shuffle"] = "CollectExamples"
+        return Handover("CollectExamples", options, used, inputs).leave_on(results | Only(Block))
 
 
 class _Collect(beam.DoFn):
@@ -100,6 +118,11 @@ def _sources(elements: Elements) -> dict[str, beam.PCollection]:
                 "The examples are neither a PCollection nor a dict of them by name.\n"
                 "Apply this to one of these, or read files with ReadExamples."
             )
+        if source.element_type in (Block, NumberedBlock, Placement):
+            raise UsageError(
+                f"CollectExamples and BuildDataset expect examples, and {name!r} holds "
+                f"{source.element_type.__name__}s.\nApply the remaining steps to it, one by one."
+            )
         if not source.is_bounded:
             raise UsageError(
                 f"The PCollection {name!r} is unbounded, and a shuffle needs every example.\n"
@@ -109,14 +132,8 @@ def _sources(elements: Elements) -> dict[str, beam.PCollection]:
 
 
 def _check(options: Options, class_by: object, order_by: object) -> None:
-    unset = Options(max_record_size=options.max_record_size)
-    for name, spec in Options.specs().items():
-        for_files = spec.group in ("input", "tables", "local runs") or name == "reuse"
-        if for_files and getattr(options, name) != getattr(unset, name):
-            raise UsageError(
-                f"The option {name} has no meaning for a PCollection in a pipeline of your own.\n"
-                "Leave it out."
-            )
+    for_files = set(options_in("input", "tables")) - {"max_record_size"}
+    checked(options, "CollectExamples", [*sorted(for_files), *DRIVER_OPTIONS])
     for name, function in (("class_by", class_by), ("order_by", order_by)):
         if not (function is None or callable(function)):
             raise UsageError(

@@ -1,13 +1,20 @@
 """OrderBatches: each seat's position in its epoch."""
 
-from preshuffle import draw
-from preshuffle.transforms.primitives import Each, Flow, Transform
-from preshuffle.transforms.site import site_of
+import apache_beam as beam
+
+from preshuffle.planning import positions
+from preshuffle.planning.positions import Placement
+from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
+from preshuffle.transforms._runtime.context import context_of
+from preshuffle.transforms._runtime.primitives import Each
+from preshuffle.transforms._runtime.step import handover_to
 
 
-class OrderBatches(Transform):
-    """Puts the batches in the order that `order` says, by arithmetic alone."""
+class OrderBatches(UnhintedTransform):
+    """Fills in the `positions` of `Placement`s, as `order` says. No example moves."""
 
-    def expand(self, flow: Flow) -> Flow:
-        limit = site_of(flow.blocks.pipeline).budget.block_rows
-        return Flow(flow.blocks | Each(draw.order, limit), flow.facts)
+    def expand(self, packed: beam.PCollection) -> beam.PCollection:
+        before = handover_to("OrderBatches", packed, "PackBatches")
+        limit = context_of(packed.pipeline).budget.block_rows
+        ordered = packed | Each(positions.order, limit, gives=Placement)
+        return before.leave_on(ordered, step="OrderBatches")

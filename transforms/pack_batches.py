@@ -1,11 +1,18 @@
 """PackBatches: each place's batch, and its seat there."""
 
-from preshuffle import draw
-from preshuffle.transforms.primitives import Each, Flow, Transform
+import apache_beam as beam
+
+from preshuffle.planning import positions
+from preshuffle.planning.positions import Placement
+from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
+from preshuffle.transforms._runtime.primitives import Each
+from preshuffle.transforms._runtime.step import handover_to
 
 
-class PackBatches(Transform):
-    """Packs the shuffled examples into batches as `batching` says, by arithmetic alone."""
+class PackBatches(UnhintedTransform):
+    """Fills in the `batches` and `seats` of `Placement`s, as `batching` says. No example moves."""
 
-    def expand(self, flow: Flow) -> Flow:
-        return Flow(flow.blocks | Each(lambda shuffled: [draw.pack(shuffled)]), flow.facts)
+    def expand(self, shuffled: beam.PCollection) -> beam.PCollection:
+        before = handover_to("PackBatches", shuffled, "ShuffleExamples")
+        packed = shuffled | Each(lambda placement: [positions.pack(placement)], gives=Placement)
+        return before.leave_on(packed, step="PackBatches")

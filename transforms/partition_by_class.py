@@ -1,92 +1,119 @@
 """PartitionByClass: counts the classes, plans the dataset, and numbers the examples."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
+import apache_beam as beam
 import pyarrow as pa
 from apache_beam.pvalue import AsList, AsSingleton
 
-from preshuffle import census
-from preshuffle.block import Block, Parcel
-from preshuffle.census import BlockSize, BucketTotals, Census
-from preshuffle.draw import Numbered
-from preshuffle.holdout import Holdout
-from preshuffle.manifest import Inputs
-from preshuffle.options import Options
+from preshuffle.dataset.manifest import Inputs
+from preshuffle.options import Options, OutputOptions, PlanOptions
+from preshuffle.options.public import check_source_names
 from preshuffle.order.rounding import ceil_div
-from preshuffle.plan import Plan, make_plan
-from preshuffle.transforms.primitives import Each, Flow, Once, Only, Receive, Send, Transform
-from preshuffle.transforms.site import site_of
+from preshuffle.outputs import output_of
+from preshuffle.planning import class_counts
+from preshuffle.planning.class_counts import BlockSize, BucketTotals, ClassCounts
+from preshuffle.planning.holdout import Holdout
+from preshuffle.planning.plan import Plan, make_plan
+from preshuffle.planning.positions import NumberedBlock
+from preshuffle.records.block import Block, Parcel
+from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
+from preshuffle.transforms._runtime.context import context_of
+from preshuffle.transforms._runtime.primitives import Each, Once, Only, Receive, Send
+from preshuffle.transforms._runtime.step import checked, handover_to, options_in
+
+_Pair: TypeAlias = tuple[beam.PCollection, beam.PCollection]
 
 
-class PartitionByClass(Transform):
-    """Gives each example its split and its ordinal in its class, without grouping the examples.
+class PartitionByClass(UnhintedTransform):
+    """Turns `Block`s into `NumberedBlock`s: each example gets its split and its ordinal.
 
-    Options that the class counts rule out are refused here, before any example is moved.
+    It counts the classes without grouping the examples, and makes the plan. Options that the counts
+    rule out are refused here, before any example is moved.
     """
 
     def __init__(self, options: Options) -> None:
         super().__init__()
-        self._options = options
+        self._options = checked(options, "PartitionByClass")
 
-    def expand(self, flow: Flow) -> Flow:
-        options, site = self._options, site_of(flow.blocks.pipeline)
-        if options.split and not options.split_by:
+    def expand(self, blocks: beam.PCollection) -> beam.PCollection:
+        step = "PartitionByClass"
+        before = handover_to(step, blocks, "ReadExamples", "CollectExamples")
+        merged, context = before.with_options(self._options, step), context_of(blocks.pipeline)
+        check_source_names(merged)
+        options, output = PlanOptions.of(merged), output_of(OutputOptions.of(merged))
+        if options.splits.split and not options.splits.split_by:
             # Exact splits need the ordinals, and then each split is numbered by itself.
-            divided = flow | "Split" >> _Number(
-                lambda counted, _: Holdout(counted, options),
+            blocks, _ = (blocks, before.facts) | "Split" >> _Number(
+                lambda counted, _: Holdout(counted, options.splits),
                 lambda block, holdout: holdout.divide(block),
+                Block,
             )
-            flow = Flow(divided.blocks, flow.facts)
 
-        def plan(counted: Census, inputs: Inputs) -> Plan:
-            made = make_plan(counted, inputs, options, site.budget)
-            site.monitor.planned(made)
+        def plan(counted: ClassCounts, inputs: Inputs) -> Plan:
+            made = make_plan(counted, inputs, options, context.budget)
+            output.check_splits(made.epochs_by_split)
+            context.monitor.planned(made)
             return made
 
-        return Flow(*flow | "Number" >> _Number(plan, Numbered))
+        numbered, planned = (blocks, before.facts) | "Number" >> _Number(
+            plan, NumberedBlock, NumberedBlock
+        )
+        own = dict.fromkeys([*options_in("batches", "order", "mixing", "splits"), "shards"], step)
+        return before.leave_on(
+            numbered, step=step, options=merged, used=own | dict(before.used), facts=planned
+        )
 
 
-class _Number(Transform):
-    """Gives `then(numbered block, facts)`, where the new facts are `decide(census, inputs)`."""
+class _Number(UnhintedTransform):
+    """Takes the blocks and the `Inputs`, and numbers the examples within their classes.
+
+    It gives each `then(numbered block, facts)`, and the one `facts = decide(counts, inputs)`.
+    """
 
     def __init__(
-        self, decide: Callable[[Census, Inputs], Any], then: Callable[[Block, Any], Any]
+        self,
+        decide: Callable[[ClassCounts, Inputs], Any],
+        then: Callable[[Block, Any], Any],
+        gives: type,
     ) -> None:
         super().__init__()
-        self._decide, self._then = decide, then
+        self._decide, self._then, self._gives = decide, then, gives
 
-    def expand(self, flow: Flow) -> Flow:
-        pipeline, decide, then = flow.blocks.pipeline, self._decide, self._then
-        site = site_of(pipeline)
-        carrier, bucket_rows = site.carrier, site.budget.bucket_rows
+    def expand(self, given: _Pair) -> _Pair:
+        (blocks, inputs), decide, then = given, self._decide, self._then
+        pipeline, context = blocks.pipeline, context_of(blocks.pipeline)
+        transport, bucket_rows = context.transport, context.budget.bucket_rows
 
         def park(block: Block) -> list[Parcel]:
-            return [Parcel(block.key, carrier.park(block).examples)]
+            return [Parcel(block.key, transport.park(block).examples)]
 
         def count_buckets(sizes: list[BlockSize]) -> int:
             return ceil_div(sum(size.groups for size in sizes), bucket_rows)
 
-        def to_buckets(_: int, tallies: Iterable[pa.RecordBatch], buckets: int) -> Iterator[Parcel]:
-            for tally in tallies:
-                yield from census.to_buckets(tally, buckets)
+        def to_buckets(_: int, counts: Iterable[pa.RecordBatch], buckets: int) -> Iterator[Parcel]:
+            for rows in counts:
+                yield from class_counts.to_buckets(rows, buckets)
 
         def conclude(totals: list[BucketTotals], sizes: list[BlockSize], inputs: Inputs) -> Any:
-            return decide(census.take_census(totals, sizes, inputs), inputs)
+            return decide(class_counts.join_counts(totals, sizes, inputs), inputs)
 
         def number(key: int, parcels: Iterable[pa.RecordBatch], facts: Any) -> list[Any]:
-            return [then(census.number(key, parcels, facts.census), facts)]
+            return [then(class_counts.number(key, parcels, facts.counted), facts)]
 
-        parked = flow.blocks | "Park" >> Send(park)
-        tallied = flow.blocks | "Tally" >> Each(census.tally)
-        sizes = tallied | Only(BlockSize)
+        parked = blocks | "Park" >> Send(park)
+        counted_blocks = blocks | "Count" >> Each(class_counts.count_block)
+        sizes = counted_blocks | Only(BlockSize)
         buckets = pipeline | "CountBuckets" >> Once(count_buckets, AsList(sizes))
-        tallies = tallied | "Tallies" >> Send()
-        bucketed = (tallies,) | "Bucket" >> Receive(to_buckets, AsSingleton(buckets))
-        summed = (bucketed | "Buckets" >> Send(),) | "Sum" >> Receive(census.sum_bucket)
+        counts = counted_blocks | "Counts" >> Send()
+        bucketed = (counts,) | "Bucket" >> Receive(to_buckets, AsSingleton(buckets))
+        summed = (bucketed | "Buckets" >> Send(),) | "Sum" >> Receive(class_counts.sum_bucket)
         totals = summed | Only(BucketTotals)
         facts = pipeline | "Conclude" >> Once(
-            conclude, AsList(totals), AsList(sizes), AsSingleton(flow.facts)
+            conclude, AsList(totals), AsList(sizes), AsSingleton(inputs)
         )
         answers = summed | "Answers" >> Send()
-        return Flow((parked, answers) | "Join" >> Receive(number, AsSingleton(facts)), facts)
+        return (parked, answers) | "Join" >> Receive(
+            number, AsSingleton(facts), gives=self._gives
+        ), facts

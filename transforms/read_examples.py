@@ -7,15 +7,17 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.pvalue import AsIter, AsList, AsSingleton
 
-from preshuffle.block import Block, lengths
+from preshuffle.dataset.manifest import SourceInfo
 from preshuffle.errors import UsageError
 from preshuffle.inputs import reading
-from preshuffle.inputs.listing import Chunk, check_apart, list_inputs
-from preshuffle.manifest import SourceInfo
-from preshuffle.options import Options
-from preshuffle.transforms.primitives import Each, Flow, Gather, Once, Only, Transform
-from preshuffle.transforms.site import site_of
-from preshuffle.transforms.staging import staging_of
+from preshuffle.inputs.chunks import Chunk, list_inputs
+from preshuffle.options import Options, OutputOptions, ReadOptions
+from preshuffle.outputs import output_of
+from preshuffle.records.block import Block, sizes_of
+from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
+from preshuffle.transforms._runtime.context import context_of
+from preshuffle.transforms._runtime.primitives import Each, Gather, Once, Only, Send
+from preshuffle.transforms._runtime.step import Handover, checked, used_in_reading
 
 
 @dataclass(frozen=True)
@@ -23,57 +25,64 @@ class _Sources:
     infos: list[SourceInfo]
 
 
-class ReadExamples(Transform):
-    """Reads `options.input` as Arrow blocks of checked records, each with its class."""
+class ReadExamples(UnhintedTransform):
+    """Reads `options.input` as `Block`s of checked examples. Apply it to the pipeline."""
 
     def __init__(self, options: Options) -> None:
         super().__init__()
+        self._options = checked(options, "ReadExamples")
         if not options.input:
             raise UsageError("There is nothing to read.\nName a file, folder or glob with --input.")
-        self._options = options
 
-    def expand(self, begin: beam.pvalue.PBegin) -> Flow:
-        options, site = self._options, site_of(begin.pipeline)
-        budget, monitor = site.budget, site.monitor
-        staging = staging_of(begin.pipeline, options.output) if options.output else site.staging
-        if staging and site.staging is None:  # No driver has looked at the output yet.
-            check_apart(options, staging.output)
+    def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
+        if not isinstance(begin, beam.pvalue.PBegin):
+            raise UsageError(
+                "ReadExamples expects the pipeline itself, and is applied to a PCollection.\n"
+                "Write pipeline | ReadExamples(options), or use CollectExamples for elements."
+            )
+        options, context = ReadOptions.of(self._options), context_of(begin.pipeline)
+        budget, monitor = context.budget, context.monitor
+        setup = options, budget, output_of(OutputOptions.of(self._options))
 
         def list_(_: bytes) -> Iterator[_Sources | Chunk]:
-            sources, chunks = list_inputs(options, budget)
+            sources, chunks = list_inputs(*setup)
             monitor.listed(sources)
             yield _Sources(sources)
             yield from chunks
 
         def cut(_: int, chunks: Iterable[Chunk]) -> list[Chunk]:
-            return [part for chunk in chunks for part in chunk.cut(options, budget)]
+            return [part for chunk in chunks for part in chunk.cut(*setup)]
 
-        def survey(_: int, chunks: Iterable[Chunk]) -> list[reading.Survey]:
-            return [reading.survey(chunk, options, budget) for chunk in chunks]
+        def survey(_: int, chunks: Iterable[Chunk]) -> list[reading.ChunkFindings]:
+            return [reading.survey(chunk, *setup) for chunk in chunks]
 
-        def settle(sources: _Sources, surveys: list[reading.Survey]) -> reading.Settled:
-            return reading.settle(sources.infos, surveys, options, budget)
+        def settle(sources: _Sources, findings: list[reading.ChunkFindings]) -> reading.Settled:
+            return reading.settle(sources.infos, findings, *setup)
 
         def read(_: int, chunks: Iterable[Chunk], settled: reading.Settled) -> Iterator[Any]:
             for chunk in chunks:
-                for result in reading.read_chunk(chunk, settled, options, budget, staging):
+                for result in reading.read_chunk(chunk, settled, chunk.reader(*setup)):
                     if isinstance(result, Block):
-                        monitor.advance("read", int(lengths(result.examples).sum()))
+                        monitor.advance("read", int(sizes_of(result.examples).sum()))
                     yield result
                 monitor.consumed(chunk.nbytes)
 
         listed = begin | beam.Impulse() | "List" >> Each(list_)
         chunks = listed | Only(Chunk) | "Cut" >> Gather(_key, cut)
-        surveys = chunks | "Survey" >> Gather(_key, survey)
+        findings = chunks | "Survey" >> Gather(_key, survey)
         settled = begin | "Settle" >> Once(
-            settle, AsSingleton(listed | Only(_Sources)), AsList(surveys)
+            settle, AsSingleton(listed | Only(_Sources)), AsList(findings)
         )
         results = chunks | "Read" >> Gather(_key, read, AsSingleton(settled))
-        receipts = results | Only(reading.Receipt)
+        counts = results | Only(reading.ChunkCounts)
         inputs = begin | "Account" >> Once(
-            reading.account, AsSingleton(settled), AsIter(receipts), options.max_bad_records
+            reading.account, AsSingleton(settled), AsIter(counts), options.max_bad_records
         )
-        return Flow(results | Only(Block), inputs)
+        rejects = results | "Rejects" >> Send() if options.max_bad_records else None
+        used = used_in_reading(self._options, "ReadExamples")
+        return Handover("ReadExamples", self._options, used, inputs, rejects).leave_on(
+            results | Only(Block)
+        )
 
 
 def _key(chunk: Chunk) -> int:

@@ -2,26 +2,34 @@
 
 from collections.abc import Iterator
 
-from preshuffle import draw
-from preshuffle.block import lengths
-from preshuffle.draw import Draw, Numbered
-from preshuffle.transforms.primitives import Each, Flow, Transform
-from preshuffle.transforms.site import site_of
+import apache_beam as beam
+
+from preshuffle.planning import positions
+from preshuffle.planning.positions import NumberedBlock, Placement
+from preshuffle.records.block import sizes_of
+from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
+from preshuffle.transforms._runtime.context import context_of
+from preshuffle.transforms._runtime.primitives import Each
+from preshuffle.transforms._runtime.step import handover_to
 
 
-class ShuffleExamples(Transform):
-    """Gives each example its places in each epoch: none if it is dropped, several if repeated."""
+class ShuffleExamples(UnhintedTransform):
+    """Turns `NumberedBlock`s into `Placement`s with `places`.
 
-    def expand(self, flow: Flow) -> Flow:
-        site = site_of(flow.blocks.pipeline)
+    In each epoch an example gets one place, none if it is dropped, or several if it is repeated.
+    """
 
-        def shuffle(numbered: Numbered) -> Iterator[Draw]:
+    def expand(self, numbered: beam.PCollection) -> beam.PCollection:
+        before = handover_to("ShuffleExamples", numbered, "PartitionByClass")
+        context = context_of(numbered.pipeline)
+
+        def shuffle(numbered: NumberedBlock) -> Iterator[Placement]:
             block, plan = numbered.block, numbered.plan
             if not plan.mapped:
-                evicting = bool(plan.census.bytes.sum() > site.budget.cached_bytes)
-                block = site.carrier.fetch(block, evicting=evicting)
-            limit = max(site.budget.block_rows, len(block.examples))
-            yield from draw.shuffle(Numbered(block, plan), limit)
-            site.monitor.advance("shuffle", int(lengths(block.examples).sum()))
+                evicting = bool(plan.counted.bytes.sum() > context.budget.cached_bytes)
+                block = context.transport.fetch(block, evicting=evicting)
+            limit = max(context.budget.block_rows, len(block.examples))
+            yield from positions.shuffle(NumberedBlock(block, plan), limit)
+            context.monitor.advance("shuffle", int(sizes_of(block.examples).sum()))
 
-        return Flow(flow.blocks | Each(shuffle), flow.facts)
+        return before.leave_on(numbered | Each(shuffle, gives=Placement), step="ShuffleExamples")

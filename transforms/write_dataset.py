@@ -1,4 +1,4 @@
-"""WriteDataset: moves each example once, writes the shards, and commits the manifest."""
+"""WriteDataset: moves the examples, writes the shards, and commits the manifest."""
 
 import functools
 from collections.abc import Iterable, Iterator
@@ -8,103 +8,118 @@ import apache_beam as beam
 import pyarrow as pa
 from apache_beam.pvalue import AsDict, AsList, AsSingleton
 
-from preshuffle import ranges, shards
-from preshuffle.commit import commit, prepare
-from preshuffle.draw import Draw
+from preshuffle.dataset.commit import commit
+from preshuffle.dataset.manifest import Manifest
+from preshuffle.dataset.staging import Staging
 from preshuffle.errors import UsageError
-from preshuffle.finish import finish
-from preshuffle.inputs.listing import check_unchanged
-from preshuffle.inputs.rejects import with_rejects
-from preshuffle.ledger import Ledger, add_up, ledger_of
-from preshuffle.manifest import Manifest
-from preshuffle.options import Options
-from preshuffle.plan import Plan
-from preshuffle.samples import Sample, sample_input
-from preshuffle.transforms.counters import ReportCounts
-from preshuffle.transforms.primitives import (
-    Each,
-    Flow,
-    Gather,
-    Once,
-    Only,
-    Receive,
-    Send,
-    Transform,
-)
-from preshuffle.transforms.site import site_of
-from preshuffle.transforms.staging import staging_of
+from preshuffle.inputs.files import check_unchanged
+from preshuffle.options import DestinationOptions, Options, OutputOptions
+from preshuffle.outputs import output_of
+from preshuffle.planning.plan import Plan
+from preshuffle.planning.positions import Placement
+from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
+from preshuffle.transforms._runtime.context import context_of
+from preshuffle.transforms._runtime.counters import ReportCounts
+from preshuffle.transforms._runtime.primitives import Each, Gather, Once, Only, Receive, Send
+from preshuffle.transforms._runtime.step import checked, handover_to
+from preshuffle.writing import destination, ranges
+from preshuffle.writing.finalize import finalize
+from preshuffle.writing.rejects import write_rejects
+from preshuffle.writing.samples import Sample, sample_input
+from preshuffle.writing.shards import Part, ShardWriter, WrittenShard
+from preshuffle.writing.tallies import Tally, add_up, tally_of
 
 
-class WriteDataset(Transform):
-    """Writes the dataset to `options.output`, all or nothing, and gives its one manifest."""
+class WriteDataset(UnhintedTransform):
+    """Writes `Placement`s to `options.output`, all or nothing, and gives the one `Manifest`.
+
+    Applying it only looks at the output. Nothing there changes until the pipeline runs.
+    """
 
     def __init__(self, options: Options) -> None:
         super().__init__()
+        self._options = checked(options, "WriteDataset")
         if options.output is None:
             raise UsageError("There is nowhere to write.\nName a folder with --output.")
-        self._options, self._output = options, options.output
 
-    def expand(self, flow: Flow) -> beam.PCollection:
-        pipeline, options, draws = flow.blocks.pipeline, self._options, flow.blocks
-        site = site_of(pipeline)
-        budget, monitor, staging = site.budget, site.monitor, staging_of(pipeline, self._output)
-        if site.staging is None:
-            prepare(staging.output, options)
+    def expand(self, placements: beam.PCollection) -> beam.PCollection:
+        before = handover_to("WriteDataset", placements, "OrderBatches")
+        options, pipeline = before.with_options(self._options, "WriteDataset"), placements.pipeline
+        context, output = context_of(pipeline), output_of(OutputOptions.of(options))
+        target, stored = DestinationOptions.of(options), options.stored()
+        budget, monitor, attended = context.budget, context.monitor, context.staging is not None
+        staging = context.staging or Staging.new(target.output)
+        writer, plan = ShardWriter(output, staging, budget), AsSingleton(before.facts)
+        started = []  # A side input that holds the writing back until the output has been checked.
+        if not attended:
+            destination.check_destination(target)
+            start = Once(destination.start_unattended, staging, target)
+            started.append(AsSingleton(pipeline | "Start" >> start))
 
-        def write(key: int, parcels: Iterable[pa.RecordBatch], plan: Plan) -> Iterator[Any]:
-            progress = functools.partial(monitor.advance, "write")
-            return shards.write_range(key, parcels, plan, staging, budget, progress)
+        def renew() -> None:
+            if not attended:
+                staging.renew()
 
-        def join(key: int, parts: Iterable[shards.Part], plan: Plan) -> list[shards.WrittenShard]:
-            progress = functools.partial(monitor.advance, "join")
-            return [shards.join_parts(key, parts, plan, staging, progress)]
+        def write(
+            key: int, parcels: Iterable[pa.RecordBatch], plan: Plan, *_: None
+        ) -> Iterator[Any]:
+            renew()
+            return writer.write_range(
+                key, parcels, plan, functools.partial(monitor.advance, "write")
+            )
+
+        def set_aside(key: int, parcels: Iterable[pa.RecordBatch], *_: Any) -> list[int]:
+            renew()
+            write_rejects(key, parcels, staging)
+            return [key]
+
+        def join(key: int, parts: Iterable[Part], plan: Plan) -> list[WrittenShard]:
+            renew()
+            return [writer.join_parts(key, parts, plan, functools.partial(monitor.advance, "join"))]
 
         def conclude(
             plan: Plan,
-            written: list[shards.WrittenShard],
-            ledgers: dict[int, Ledger],
+            written: list[WrittenShard],
+            tallies: dict[int, Tally],
             before: list[Sample],
             after: list[Sample],
+            *_: list[int],
         ) -> Manifest:
-            check_unchanged(plan.inputs, options)
-            return with_rejects(finish(plan, written, ledgers, before + after, staging), staging)
+            check_unchanged(plan.inputs, target.input)
+            return finalize(plan, written, tallies, before + after, staging, output, stored)
 
         def publish(_: int, manifests: Iterable[Manifest]) -> Iterator[Manifest]:
             for manifest in manifests:
-                commit(staging, manifest)
+                if attended:
+                    commit(staging, manifest)
+                else:
+                    destination.commit_unattended(staging, manifest, target)
                 yield manifest
 
-        scattered = draws | "Scatter" >> Send(ranges.to_ranges, budget)
-        detours = draws | "Detour" >> Send(ranges.to_groups, budget)
-        forwarded = (
-            (detours,)
-            | "Forward" >> Receive(ranges.forward, AsSingleton(flow.facts), budget)
-            | Send()
-        )
-        results = (scattered, forwarded) | "Write" >> Receive(write, AsSingleton(flow.facts))
-        written = (
-            results
-            | Only(shards.Part)
-            | "Join" >> Gather(lambda part: part.shard, join, AsSingleton(flow.facts))
-        )
-        ledgers = (
-            draws | "Account" >> Each(_entry, gives=tuple[int, Any]) | beam.CombinePerKey(_add_up)
-        )
-        manifest = pipeline | "Conclude" >> Once(
-            conclude,
-            AsSingleton(flow.facts),
+        scattered = placements | "Scatter" >> Send(ranges.to_ranges, budget)
+        detours = placements | "Detour" >> Send(ranges.to_groups, budget)
+        forwarded = (detours,) | "Forward" >> Receive(ranges.forward, plan, budget) | Send()
+        results = (scattered, forwarded) | "Write" >> Receive(write, plan, *started)
+        written = results | Only(Part) | "Join" >> Gather(lambda part: part.shard, join, plan)
+        entries = placements | "Tally" >> Each(_entry, gives=tuple[int, Any])
+        awaited = [
             AsList(written),
-            AsDict(ledgers),
-            AsList(draws | "SampleInput" >> Each(sample_input)),
+            AsDict(entries | beam.CombinePerKey(_add_up)),
+            AsList(placements | "SampleInput" >> Each(sample_input)),
             AsList(results | Only(Sample)),
-        )
+        ]
+        if before.rejects is not None:
+            awaited.append(
+                AsList((before.rejects,) | "Rejects" >> Receive(set_aside, plan, *started))
+            )
+        manifest = pipeline | "Conclude" >> Once(conclude, plan, *awaited)
         # A step of its own, so that a retry of the commit does not write the tables again.
         return manifest | "Commit" >> Gather(lambda _: 0, publish) | ReportCounts()
 
 
-def _entry(draw: Draw) -> list[tuple[int, Ledger]]:
-    return [(draw.epoch.index, ledger_of(draw))]
+def _entry(placement: Placement) -> list[tuple[int, Tally]]:
+    return [(placement.epoch.index, tally_of(placement))]
 
 
-def _add_up(ledgers):  # type: ignore[no-untyped-def]  # Beam would act on hints.
-    return add_up(ledgers)
+def _add_up(tallies):  # type: ignore[no-untyped-def]  # Beam would act on hints.
+    return add_up(tallies)

@@ -9,14 +9,14 @@ COPY --from=gcr.io/dataflow-templates-base/python311-template-launcher-base:late
 
 WORKDIR /template
 COPY pyproject.toml constraints.txt README.md ./
-COPY core core
+COPY src src
 COPY transforms transforms
 COPY pipelines pipelines
 
 # Importing the kernel fails the build where it did not compile, rather than slowing every job.
 RUN pip install --no-cache-dir --constraint constraints.txt '.[gcp,aws]' \
-    && rm -rf build core transforms pipelines \
-    && python -c 'import preshuffle._kernel'
+    && rm -rf build src transforms pipelines \
+    && python -c 'import preshuffle.kernel._compiled'
 
 COPY templates/dataflow/launcher.py ./
 ENV FLEX_TEMPLATE_PYTHON_PY_FILE=/template/launcher.py

@@ -2,7 +2,7 @@ import runpy
 import sys
 from pathlib import Path
 
-from preshuffle.verify import verify
+from preshuffle.verify.dataset_checks import verify
 from tests.support import read_batches, values
 
 

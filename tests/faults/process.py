@@ -21,7 +21,9 @@ import psutil
 from tests.faults.operations import watch_operations
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["preshuffle.pipelines.run", "preshuffle.report", "psutil"])
+_CONTEXT.set_forkserver_preload(
+    ["preshuffle.pipelines.runners.launch", "preshuffle.report.summary", "psutil"]
+)
 _PATIENCE = 120
 
 
@@ -92,8 +94,8 @@ def _in_session(session):
 
 
 def _main(folder, arguments, logs, stop_at, limits, unprivileged, spilled):
-    from preshuffle import plan
     from preshuffle.pipelines.cli import main
+    from preshuffle.planning import plan
 
     os.setsid()
     os.chdir(folder)

@@ -4,8 +4,8 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from preshuffle.stored import open_stored
-from preshuffle.verify import verify
+from preshuffle.dataset.open import open_dataset
+from preshuffle.verify.dataset_checks import verify
 from tests.faults.process import Process
 from tests.support import build, shard_bytes, write_classes
 
@@ -57,7 +57,7 @@ class Scene:
     def found(self):
         """Which dataset a reader finds. With a manifest there, a plain glob must find it too."""
         assert verify(str(self.out)).faults == []
-        found = shard_bytes(Path(open_stored(str(self.out)).folder))
+        found = shard_bytes(Path(open_dataset(str(self.out)).folder))
         if (self.out / "manifest.json").exists():
             assert shard_bytes(self.out) == found
         (name,) = (name for name in ("old", "new") if shard_bytes(self.folder / name) == found)

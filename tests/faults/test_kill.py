@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from preshuffle import DataError
-from preshuffle.verify import verify
+from preshuffle.verify.dataset_checks import verify
 from tests.faults.scene import CONCLUDING, JOINING, READING, SCATTERING, SPILLING, STAGED, WRITING
 
 PHASES = [READING, SPILLING, WRITING, JOINING, CONCLUDING]

@@ -7,8 +7,8 @@ import runpy
 import subprocess
 
 from preshuffle import Options
-from preshuffle.pipelines.commands.build import make_parser
-from preshuffle.pipelines.flags import options_from
+from preshuffle.pipelines.cli.build import make_parser
+from preshuffle.pipelines.cli.flags import beam_flags_from, options_from
 from tests.jobs import TEMPLATES
 
 FOLDER, ROOT = TEMPLATES / "dataflow", TEMPLATES.parent
@@ -34,7 +34,8 @@ def test_parameters_become_options():
         "--overwrite=false",
         "--no_use_public_ips",
     ]
-    parsed, beam_flags = make_parser().parse(list(flags(parameters)), for_beam=True)
+    parsed, rest = (parser := make_parser()).parse_own(list(flags(parameters)))
+    beam_flags = beam_flags_from(rest, parser)
     assert options_from(parsed) == Options(
         input=["web=gs://b/day=1/*", "books=gs://b/x,y"],
         remainder=["drop", "test=fill"],

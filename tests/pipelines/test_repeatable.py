@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from preshuffle import kernel
-from preshuffle.budget import Budget
+from preshuffle.options.memory import Budget
 from tests.support import TINY, build, example, read_records, shard_bytes, values, write_records
 
 MODES = {

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 import preshuffle
 from preshuffle import Options, UsageError
-from preshuffle.budget import Budget
+from preshuffle.options.memory import Budget
 from preshuffle.transforms import BuildDataset
 from tests.graphs import finish, new_pipeline
 from tests.stores import contents

@@ -9,7 +9,7 @@ import apache_beam as beam
 import pytest
 
 from preshuffle import Options
-from preshuffle.budget import Budget
+from preshuffle.options.memory import Budget
 from preshuffle.pipelines.build import add_build
 from preshuffle.transforms import BuildDataset
 from tests.graphs import finish, new_pipeline

@@ -1,1 +1,0 @@
-"""Object stores. Each is a few requests behind `base.ObjectStorage`, made by its own client."""

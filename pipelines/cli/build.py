@@ -1,0 +1,102 @@
+"""`preshuffle build`."""
+
+import json
+import sys
+import threading
+import time
+from typing import Any, TextIO
+
+from preshuffle.errors import UsageError
+from preshuffle.pipelines.cli.flags import add_options, add_reporting, beam_flags_from, options_from
+from preshuffle.pipelines.cli.startup import import_beam
+from preshuffle.pipelines.parser import Parser
+from preshuffle.report.words import printable
+
+_EXAMPLES = """\
+Flags may be written with dashes or underscores. Beam's own flags, such as --runner, pass through.
+
+examples:
+  preshuffle build --input data/ --output out
+  preshuffle build --input data/ --output out --class-by label --batching pure --batch-size 32
+  preshuffle build --input a=web/ --input b=books/ --output out --weights a=3,b=1 \\
+      --batching stratified --batch-size 64"""
+
+# Flink's job server marks a job as cancelled, and leaves it running.
+_MAY_GO_ON = "The job may go on and finish the dataset. Check on the cluster that it has stopped."
+
+
+def make_parser() -> Parser:
+    parser = Parser(
+        prog="preshuffle build",
+        usage="%(prog)s --input [NAME=]PATH [--input ...] --output DIR [options] [Beam options]",
+        description="Shuffles examples, packs them into batches, and writes a dataset.",
+        epilog=_EXAMPLES,
+    )
+    add_options(parser)
+    add_reporting(parser, "print the summary as JSON")
+    return parser
+
+
+def run(arguments: list[str]) -> int:
+    started = time.monotonic()
+    parsed, rest = (parser := make_parser()).parse_own(arguments)
+    beam_flags = beam_flags_from(rest, parser)
+    options = options_from(parsed)
+    if not options.input or options.output is None:
+        raise UsageError("A build needs --input and --output.\nSee `preshuffle build --help`.")
+    import_beam(verbose=bool(parsed.verbose))
+    from preshuffle.dataset.open import open_dataset
+    from preshuffle.pipelines.cli.progress import watching
+    from preshuffle.pipelines.runners.launch import Outcome, run_build, runner_of
+    from preshuffle.report import summary as report
+
+    if runner_of(beam_flags):
+        sys.stderr = sys.stderr if parsed.verbose else _MainThreadOnly(sys.stderr)
+        try:
+            outcome = run_build(options, beam_flags, on_submit=_announce)
+        except KeyboardInterrupt:
+            print(_MAY_GO_ON, file=sys.stderr)
+            raise
+    else:
+        with watching(options, quiet=bool(parsed.quiet)) as monitor:
+            outcome = run_build(options, beam_flags, monitor=monitor)
+    if outcome is Outcome.SUBMITTED:
+        if parsed.json:
+            print(json.dumps({"ok": True, "output": options.output, "submitted": True}, indent=2))
+        elif not parsed.quiet:
+            print(f"Handed over. The job writes {printable(options.output)}, its manifest last.")
+        return 0
+    stored, seconds = open_dataset(options.output), time.monotonic() - started
+    reused = outcome is Outcome.REUSED
+    if parsed.json:
+        summary = report.summary(stored, options.output, seconds)
+        print(json.dumps(summary | {"reused": reused}, indent=2))
+    elif reused and not parsed.quiet:
+        print(f"{printable(options.output)} is this very build already. Nothing was written.")
+    elif not parsed.quiet:
+        report.print_summary(stored, options.output, seconds)
+    report.print_warnings(stored.manifest.warnings)
+    return 0
+
+
+def _announce(job_id: str) -> None:
+    # Airflow's Beam operator looks for these words to learn which Dataflow job to follow.
+    print(f"Submitted job: {job_id}", file=sys.stderr, flush=True)
+
+
+class _MainThreadOnly:
+    """Stands in for a stream, and drops what other threads write to it.
+
+    LOOPBACK workers are threads of this process. They print a traceback for each error that the
+    job reports anyway, and more at exit, when the job server hangs up on them.
+    """
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        is_main = threading.current_thread() is threading.main_thread()
+        return self._stream.write(text) if is_main else len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)

@@ -1,0 +1,82 @@
+"""`preshuffle demo`: apples and oranges, sorted by class, become pure batches in random order."""
+
+import os
+import tempfile
+import time
+
+from preshuffle.options import Options
+from preshuffle.pipelines.cli.flags import add_switch
+from preshuffle.pipelines.cli.startup import import_beam
+from preshuffle.pipelines.parser import Parser
+
+_FRUIT = {"apple": 1000, "orange": 600}
+_BATCH_SIZE = 25
+
+
+def make_parser() -> Parser:
+    parser = Parser(
+        prog="preshuffle demo",
+        description="Apples and oranges, sorted by class, become pure batches in random order.",
+        epilog="examples:\n  preshuffle demo\n  preshuffle demo --output fruit",
+    )
+    parser.add_argument("--output", metavar="DIR", help="keep the dataset in this folder")
+    add_switch(parser, "--overwrite", "replace the dataset that is there")
+    return parser
+
+
+def run(arguments: list[str]) -> int:
+    parsed = make_parser().parse(arguments)
+    started = time.monotonic()
+    import_beam()
+    from preshuffle.dataset.open import open_dataset
+    from preshuffle.pipelines.runners.launch import run_build
+    from preshuffle.report import order_strip
+    from preshuffle.report import summary as report
+    from preshuffle.report.preview import Preview
+    from preshuffle.verify.dataset_checks import verify
+
+    with tempfile.TemporaryDirectory(prefix="preshuffle-demo-") as scratch:
+        output = parsed.output or os.path.join(scratch, "out")
+        options = Options.from_mapping(
+            {
+                "input": _write_fruit(os.path.join(scratch, "fruit.tfrecord")),
+                "output": output,
+                "class_by": "fruit",
+                "batching": "pure",
+                "batch_size": _BATCH_SIZE,
+                "overwrite": parsed.overwrite,
+            }
+        )
+        print(
+            f"Shuffling {_FRUIT['apple']:,} apples followed by {_FRUIT['orange']:,} oranges, as in"
+        )
+        print(f"  preshuffle build --input fruit.tfrecord --output {parsed.output or 'out'} \\")
+        print(f"      --class-by fruit --batching pure --batch-size {_BATCH_SIZE}\n", flush=True)
+        run_build(options)
+        stored, shown = open_dataset(output), parsed.output or "out"
+        report.print_summary(stored, shown, time.monotonic() - started)
+        print()
+        order_strip.print_strips(Preview.of(stored), width=sum(_FRUIT.values()) // _BATCH_SIZE)
+        print()
+        verdict = verify(output)
+        report.print_verdict(verdict.manifest, verdict.faults, shown)
+    if not parsed.output:
+        print("The demo's files are deleted again; --output DIR keeps the dataset.")
+    return 1 if verdict.faults else 0
+
+
+def _write_fruit(path: str) -> str:
+    import pyarrow as pa
+
+    from preshuffle.formats.example import Example
+    from preshuffle.formats.frames import frame
+    from preshuffle.kernel.arrays import unpack
+
+    payloads = []
+    for number, fruit in enumerate(name for name, count in _FRUIT.items() for _ in range(count)):
+        example = Example()
+        example.features.feature["fruit"].bytes_list.value.append(fruit.encode())
+        example.features.feature["id"].int64_list.value.append(number)
+        payloads.append(example.SerializeToString(deterministic=True))
+    unpack(frame(pa.array(payloads)))[0].tofile(path)
+    return path

@@ -1,0 +1,47 @@
+"""Imports Beam quickly and quietly. This changes the whole process, so only the command does it."""
+
+import contextlib
+import gc
+import importlib
+import logging
+import os
+import sys
+from collections.abc import Iterator
+
+# Beam and Arrow import these if they can, which may double the time. A local build needs none of
+# them from Beam: object stores go through our own clients.
+_OPTIONAL = ("pandas", "boto3", "bson", "google.cloud", "google.api_core")
+
+
+def import_beam(*, verbose: bool = False, local: bool = True) -> None:
+    """The import is most of a small build's time, much of it in needless garbage collection."""
+    # With a handler in place, Beam's notes on its optional parts go nowhere.
+    logging.getLogger().addHandler(logging.NullHandler())
+    logging.captureWarnings(True)
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads would spin on our cores.
+    if verbose:
+        logging.basicConfig(level=logging.INFO, force=True)
+        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "0"
+    gc.disable()
+    try:
+        with _hidden(_OPTIONAL if local and "apache_beam" not in sys.modules else ()):
+            importlib.import_module("apache_beam")
+            importlib.import_module("pyarrow").array([0])  # It looks for pandas once, here.
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@contextlib.contextmanager
+def _hidden(names: tuple[str, ...]) -> Iterator[None]:
+    class Finder:
+        def find_spec(self, name: str, path: object, target: object = None) -> None:
+            if name in names:
+                raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+
+    sys.meta_path.insert(0, finder := Finder())
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(finder)

@@ -1,0 +1,94 @@
+"""Runs a build on this machine as far as its plan: it reads every example, and moves none."""
+
+import os
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from preshuffle.options import Options, OutputOptions
+from preshuffle.options.memory import Budget
+from preshuffle.outputs import output_of
+from preshuffle.pipelines.runners.disk_space import Space, folder_size, shortages, space_for
+from preshuffle.pipelines.runners.local import threaded_pipeline
+from preshuffle.planning.plan import Plan
+from preshuffle.records.block import Block, sizes_of, with_columns, without
+from preshuffle.records.pointers import POINTERS
+from preshuffle.transforms import PartitionByClass, ReadExamples
+from preshuffle.transforms._runtime.context import RunContext
+from preshuffle.transforms._runtime.monitor import LocalMonitor
+from preshuffle.transforms._runtime.step import for_steps
+from preshuffle.transforms._runtime.transport import SpillTransport
+
+
+@dataclass(frozen=True)
+class DryRun:
+    plan: Plan
+    space: Space
+    shortages: list[str]  # Why a local build would be refused for lack of space.
+
+
+class _Planned(Exception):
+    """Ends the pipeline, which has nothing more to tell."""
+
+    def __init__(self, plan: Plan, waiting: int) -> None:
+        self.plan, self.waiting = plan, waiting
+
+
+class _Weigher(SpillTransport):
+    """Keeps only the records' sizes. Where a build would spill them, it notes their weight."""
+
+    def park(self, block: Block) -> Block:
+        examples = block.examples
+        sizes = sizes_of(examples)
+        if "payload" in examples.column_names and "file" not in examples.column_names:
+            with open(os.path.join(self.folder, f"weight-{block.key}"), "w") as note:
+                note.write(str(sizes.sum()))
+        return Block(block.key, with_columns(without(examples, "payload", *POINTERS), size=sizes))
+
+    def waiting(self) -> int:
+        """The bytes that a build would have in its temporary folder by now."""
+        total = folder_size(self.folder)
+        for name in os.listdir(self.folder):
+            if name.startswith("weight-"):
+                with open(os.path.join(self.folder, name)) as note:
+                    total += int(note.read())
+        return total
+
+
+def dry_run(
+    options: Options,
+    beam_flags: Sequence[str] = (),
+    *,
+    budget: Budget | None = None,
+    monitor: LocalMonitor | None = None,
+) -> DryRun:
+    budget = budget or Budget.within(options.memory_limit, options.workers)
+    monitor = monitor or LocalMonitor()
+    parent = options.temp_dir and os.path.expanduser(options.temp_dir)
+    if parent:
+        os.makedirs(parent, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="preshuffle-plan-", dir=parent) as temp:
+        weigher = _Weigher(temp)
+
+        def stop(plan: Plan) -> None:
+            raise _Planned(plan, weigher.waiting())
+
+        monitor.on_plan.append(stop)
+        try:
+            with threaded_pipeline(
+                RunContext(budget, weigher, monitor), monitor, beam_flags
+            ) as pipeline:
+                pipeline | ReadExamples(for_steps(options)) | PartitionByClass(for_steps(options))
+        except _Planned as planned:
+            space = space_for(
+                planned.plan, output_of(OutputOptions.of(options)), budget, planned.waiting
+            )
+            return DryRun(planned.plan, space, _shortages(space, options))
+    raise AssertionError("The pipeline ended without a plan.")
+
+
+def _shortages(space: Space, options: Options) -> list[str]:
+    if options.output is None:
+        return []
+    beside = tempfile.gettempdir() if "://" in options.output else options.output
+    return list(shortages(space, options.output, options.temp_dir or beside))

@@ -1,0 +1,75 @@
+"""Chooses the runner for a build, and runs it."""
+
+import contextlib
+import enum
+from collections.abc import Callable, Sequence
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
+
+from preshuffle.dataset.staging import Staging
+from preshuffle.errors import UsageError
+from preshuffle.inputs.files import check_apart
+from preshuffle.options import DestinationOptions, Options
+from preshuffle.options.memory import Budget
+from preshuffle.pipelines.build import add_build
+from preshuffle.pipelines.runners.cluster import cluster_pipeline, for_workers
+from preshuffle.pipelines.runners.local import local_pipeline
+from preshuffle.pipelines.runners.remote import Dataflow, Runner, runner_named
+from preshuffle.pipelines.runners.reuse import can_reuse
+from preshuffle.transforms._runtime.context import RunContext
+from preshuffle.transforms._runtime.monitor import LocalMonitor
+from preshuffle.writing.destination import claim
+
+
+class Outcome(enum.Enum):
+    BUILT = enum.auto()
+    REUSED = enum.auto()  # The output was this very build already.
+    SUBMITTED = enum.auto()  # The job runs later, so there is no manifest yet.
+
+
+def runner_of(beam_flags: Sequence[str]) -> Runner | None:
+    """The runner that the flags ask for, or None for a local build."""
+    settings = PipelineOptions(list(beam_flags))
+    kind = runner_named(settings.view_as(StandardOptions).runner)
+    return kind(settings.get_all_options()) if kind else None
+
+
+def run_build(
+    options: Options,
+    beam_flags: Sequence[str] = (),
+    *,
+    budget: Budget | None = None,
+    monitor: LocalMonitor | None = None,
+    on_submit: Callable[[str], None] = lambda job_id: None,
+) -> Outcome:
+    if options.output is None:
+        raise UsageError("There is nowhere to write.\nName a folder with --output.")
+    if runner := runner_of(beam_flags):
+        options = for_workers(options, runner)
+        runner.check()
+    staging = Staging.new(str(options.output))
+    check_apart(DestinationOptions.of(options))
+
+    if can_reuse(options, staging):
+        if isinstance(runner, Dataflow):  # Templates and Airflow both fail unless a job follows.
+            with cluster_pipeline(runner, beam_flags, RunContext(), on_submit) as pipeline:
+                pipeline | "Reused" >> beam.Impulse() | beam.Map(len)
+        return Outcome.REUSED
+
+    if runner is None:
+        budget = budget or Budget.within(options.memory_limit, options.workers)
+        monitor = monitor or LocalMonitor()
+        with local_pipeline(options, staging, budget, monitor, beam_flags) as pipeline:
+            add_build(pipeline, options)
+        return Outcome.BUILT
+
+    # Only a driver that outlives the job can hold the output, and clear up after a failure.
+    held = staging if runner.waits() else None
+    context = RunContext(budget or runner.budget, staging=held)
+    with (
+        claim(held, DestinationOptions.of(options)) if held else contextlib.nullcontext(),
+        cluster_pipeline(runner, beam_flags, context, on_submit) as pipeline,
+    ):
+        add_build(pipeline, options)
+    return Outcome.BUILT if runner.waits() else Outcome.SUBMITTED

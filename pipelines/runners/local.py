@@ -1,0 +1,97 @@
+"""Runs a build on this machine: one process, a thread for each worker, and no socket.
+
+Beam's `DirectRunner` is not used, because it tries to download another runner. Beam's own threaded
+and multi-process modes talk over gRPC; its in-memory mode runs a bundle in each thread without.
+The work on blocks releases the GIL, so threads use all the cores, and they start at no cost.
+"""
+
+import contextlib
+import logging
+import os
+from collections.abc import Iterator, Sequence
+
+import apache_beam as beam
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+
+from preshuffle.dataset.staging import Staging
+from preshuffle.options import DestinationOptions, Options, OutputOptions
+from preshuffle.options.memory import Budget
+from preshuffle.outputs import output_of
+from preshuffle.pipelines.runners.disk_space import check_room
+from preshuffle.transforms._runtime.beam_internals import RUNNER_LOGGERS, CachedOptions
+from preshuffle.transforms._runtime.context import DrivenPipeline, RunContext
+from preshuffle.transforms._runtime.monitor import LocalMonitor, Stopped
+from preshuffle.transforms._runtime.transport import SpillTransport
+from preshuffle.writing.destination import claim
+
+
+@contextlib.contextmanager
+def local_pipeline(
+    options: Options,
+    staging: Staging,
+    budget: Budget,
+    monitor: LocalMonitor,
+    beam_flags: Sequence[str] = (),
+) -> Iterator[beam.Pipeline]:
+    """A pipeline that holds the output, and checks for room on the disks before it moves data."""
+    with claim(staging, DestinationOptions.of(options)):
+        temp = staging.temp(options.temp_dir)
+        os.makedirs(temp)
+        output = output_of(OutputOptions.of(options))
+        monitor.on_plan.append(lambda plan: check_room(plan, output, budget, staging.output, temp))
+        context = RunContext(budget, SpillTransport(temp), monitor, staging)
+        with threaded_pipeline(context, monitor, beam_flags) as pipeline:
+            yield pipeline
+
+
+@contextlib.contextmanager
+def threaded_pipeline(
+    context: RunContext, monitor: LocalMonitor, beam_flags: Sequence[str]
+) -> Iterator[beam.Pipeline]:
+    """A pipeline that runs when the block ends, and raises a worker's error as it was raised."""
+    settings = CachedOptions(
+        list(beam_flags),
+        direct_running_mode="in_memory",
+        direct_num_workers=context.budget.workers,
+        direct_runner_bundle_repeat=0,
+        save_main_session=False,
+    )
+    with _quiet_runner():
+        pipeline = DrivenPipeline(FnApiRunner(), settings, context)
+        yield pipeline
+        try:
+            pipeline.run().wait_until_finish()
+        except BaseException as error:
+            raise monitor.stop(_interrupt_behind(error) or error) from None
+
+
+def _interrupt_behind(error: BaseException | None) -> BaseException | None:
+    """Beam turns a Ctrl-C that arrives in the middle of a step into an error of its own."""
+    while error is not None and not isinstance(error, KeyboardInterrupt):
+        error = error.__context__
+    return error
+
+
+@contextlib.contextmanager
+def _quiet_runner() -> Iterator[None]:
+    """Beam warns that in-memory workers are not parallel, and logs each error that it raises."""
+    loggers = [logging.getLogger(name) for name in RUNNER_LOGGERS]
+
+    def is_chatter(record: logging.LogRecord) -> bool:
+        return record.levelno < logging.WARNING
+
+    for logger in loggers:
+        # A worker may come to its stop after the build, so this filter stays. It goes first,
+        # because removing a filter makes a thread that is passing it skip the next one.
+        logger.addFilter(_is_no_stop)
+        logger.addFilter(is_chatter)
+    try:
+        yield
+    finally:
+        for logger in loggers:
+            logger.removeFilter(is_chatter)
+
+
+def _is_no_stop(record: logging.LogRecord) -> bool:
+    # The message is an error of Beam's own making, which only quotes the worker's.
+    return not (record.exc_info and isinstance(record.exc_info[1], Stopped))

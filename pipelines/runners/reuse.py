@@ -1,0 +1,67 @@
+"""`--reuse`: tells whether the output is already the dataset that a build would write."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from preshuffle.dataset.lock import locked
+from preshuffle.dataset.manifest import Manifest, read_manifest
+from preshuffle.dataset.staging import Staging, stagings
+from preshuffle.errors import UsageError
+from preshuffle.formats import tfds
+from preshuffle.inputs.chunks import list_inputs
+from preshuffle.options import Options, OutputOptions, ReadOptions, flag
+from preshuffle.options.memory import Budget
+from preshuffle.outputs import output_of
+from preshuffle.storage import join, storage_of
+
+
+def can_reuse(options: Options, staging: Staging) -> bool:
+    """True if nothing is left to do. Another dataset is refused unless it may be overwritten."""
+    if not options.reuse:
+        return False
+    if any(other.is_complete() for other in stagings(staging.output)):
+        with locked(staging):
+            pass  # Taking the lock finishes the commit that an earlier try began.
+    manifest = read_manifest(staging.output)
+    if manifest is None:
+        return False
+    difference = next(_differences(manifest, options, staging.output), None)
+    if difference and not options.overwrite:
+        raise UsageError(
+            f"The output {options.output} exists, and is not this build: {difference}.\n"
+            "Choose another folder, or add --overwrite to replace it."
+        )
+    return difference is None
+
+
+def _differences(manifest: Manifest, options: Options, output: str) -> Iterator[str]:
+    """Reads no example. The cheapest tests come first."""
+    defaults = Options().stored()
+    for name, value in options.stored().items():
+        # As JSON, since the order of a mapping such as --split has a meaning.
+        before, now = _json(manifest.options.get(name, defaults[name])), _json(value)
+        if before != now:
+            yield f"its {flag(name)} is {before}, not {now}"
+    built = manifest.inputs.sources
+    if len(built) != len(options.input):
+        yield "it has another number of sources"
+    format_ = output_of(OutputOptions.of(options))
+    listed, _ = list_inputs(ReadOptions.of(options), Budget(), format_)
+    for old, new in zip(built, listed, strict=True):
+        if (old.name, old.format, old.split) != (new.name, new.format, new.split):
+            yield f"the source {new.path} had another name, format or split"
+        if old.stamp != new.stamp:
+            yield f"it was built from other files than {new.path} has now, or older versions"
+    if options.features:
+        described = tfds.to_text(tfds.read_features(options.features))
+        if described != manifest.inputs.tfds_features:
+            yield f"{options.features} has changed since it was built"
+    for file in manifest.all_files():
+        found = storage_of(output).stat(join(output, file.name))
+        if found is None or found.size != file.size:
+            yield f"its file {file.name} is missing or damaged"
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()

@@ -1,0 +1,21 @@
+"""The names of a dataset's files."""
+
+MANIFEST = "manifest.json"
+STAGING = ".preshuffle"
+
+# No split's name starts with an underscore, so a glob such as `train*` finds only shards.
+TABLES = "_tables"
+REJECTS = "_rejects.jsonl"
+CLASSES = f"{TABLES}/classes.parquet"
+COUNTS = f"{TABLES}/counts.parquet"
+INPUT_SAMPLE = f"{TABLES}/input-sample.parquet"
+OUTPUT_SAMPLE = f"{TABLES}/output-sample.parquet"
+
+
+def index_name(split: str, epoch: int, number: int, shards: int) -> str:
+    return f"{TABLES}/batches-{shard_stem(split, epoch, number, shards)}.parquet"
+
+
+def shard_stem(split: str, epoch: int, number: int, shards: int) -> str:
+    digits = max(5, len(str(shards)))  # Names must sort in the order of the shards.
+    return f"{split}-e{epoch:04d}-{number:0{digits}d}-of-{shards:05d}"

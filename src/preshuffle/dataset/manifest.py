@@ -1,0 +1,134 @@
+"""manifest.json: what a dataset holds. Hashes and checksums are hexadecimal text."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import msgspec
+
+from preshuffle.dataset.filenames import MANIFEST
+from preshuffle.errors import DataError
+from preshuffle.records.schema import FeatureInfo
+from preshuffle.storage import join, storage_of
+
+FORMAT_VERSION = 1
+
+_Count = Annotated[int, msgspec.Meta(ge=0)]
+_Hex = Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{1,64}$")]
+# An overwrite deletes the files that the old manifest names, so no name may leave the folder.
+_Name = Annotated[str, msgspec.Meta(pattern=r"^(?!(?:[^/]*/)*\.\.?(?:/|\Z))[^/\0]+(?:/[^/\0]+)*\Z")]
+
+
+class SourceInfo(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    path: str
+    format: str
+    split: str | None = None  # The split that the options gave the whole source.
+    files: _Count
+    bytes: _Count
+    fingerprint: _Hex  # Of the files' names and sizes; each epoch's `hashes.read` covers content.
+    stamp: _Hex  # Of their paths and versions too, so it changes whenever one is written to.
+    examples: dict[str, int] = {}  # By the split that the input gave them, before --split.
+    rejected: dict[str, int] = {}  # Its bad records, likewise.
+
+
+class Inputs(msgspec.Struct, frozen=True, kw_only=True):
+    sources: list[SourceInfo]
+    class_by: tuple[str, ...]
+    schema: dict[str, FeatureInfo]
+    schema_is_whole: bool
+    tfds_features: str | None = None  # The input's own features.json.
+    rejected: _Count = 0
+    warnings: list[str] = []
+
+
+class FileInfo(msgspec.Struct, frozen=True, kw_only=True):
+    name: _Name
+    size: _Count
+    crc32c: _Hex
+
+
+class Shard(FileInfo, frozen=True, kw_only=True):
+    steps: _Count
+    examples: _Count
+    index: FileInfo  # The table of its batches.
+
+
+class HashSums(msgspec.Struct, frozen=True, kw_only=True):
+    """Sums of example hashes, modulo 2**64. The shards hold read - dropped + repeated."""
+
+    read: _Hex
+    dropped: _Hex
+    repeated: _Hex
+    sequence: _Hex | None = None  # Under --no-shuffle: of each hash with its rank in its class.
+
+    @property
+    def written(self) -> int:
+        return (int(self.read, 16) - int(self.dropped, 16) + int(self.repeated, 16)) % (1 << 64)
+
+
+class EpochInfo(msgspec.Struct, frozen=True, kw_only=True):
+    steps: _Count
+    read: _Count
+    written: _Count
+    repeated: _Count
+    dropped: _Count
+    rejected: _Count = 0
+    hashes: HashSums
+    shards: Annotated[list[Shard], msgspec.Meta(min_length=1)]
+
+
+class SplitInfo(msgspec.Struct, frozen=True, kw_only=True):
+    epochs: Annotated[list[EpochInfo], msgspec.Meta(min_length=1)]
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    """The content of manifest.json."""
+
+    format_version: int = FORMAT_VERSION
+    options: dict[str, Any]
+    inputs: Inputs
+    classes: _Count
+    splits: dict[str, SplitInfo]
+    files: list[FileInfo]  # All but the shards and their indexes.
+    warnings: list[str]
+
+    def epochs(self) -> Iterator[tuple[str, int, EpochInfo]]:
+        for name, split in self.splits.items():
+            for number, epoch in enumerate(split.epochs):
+                yield name, number, epoch
+
+    def all_files(self) -> list[FileInfo]:
+        shards = [shard for _, _, epoch in self.epochs() for shard in epoch.shards]
+        return [*shards, *(shard.index for shard in shards), *self.files]
+
+    def encode(self) -> bytes:
+        return msgspec.json.format(msgspec.json.encode(self)) + b"\n"
+
+
+class _Versioned(msgspec.Struct):
+    format_version: int
+
+
+def decode_manifest(data: bytes, path: str) -> Manifest:
+    data = data.removeprefix(b"\xef\xbb\xbf")
+    try:
+        version = msgspec.json.decode(data, type=_Versioned).format_version
+        if version > FORMAT_VERSION:
+            raise DataError(
+                f"{path} has format_version {version}, and this preshuffle reads up to "
+                f"{FORMAT_VERSION}.\nUpgrade preshuffle."
+            )
+        return msgspec.json.decode(data, type=Manifest)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise DataError(
+            f"{path} is damaged, or is not preshuffle's: {error}.\n"
+            "Restore it, or build the dataset again in an empty folder."
+        ) from None
+
+
+def read_manifest(folder: str) -> Manifest | None:
+    path = join(folder, MANIFEST)
+    try:
+        return decode_manifest(storage_of(path).read(path), path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None

@@ -1,0 +1,92 @@
+"""tf.train.Example without TensorFlow, and one feature of many records without parsing the rest."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.message import DecodeError
+
+from preshuffle import kernel
+from preshuffle.formats import frames
+from preshuffle.kernel.arrays import gather, unpack
+
+KINDS = {"bytes_list": "bytes", "float_list": "float", "int64_list": "int64"}
+
+
+def _messages() -> list[Any]:
+    """Declares the messages in a pool of their own, where they cannot clash with TensorFlow's."""
+    types = descriptor_pb2.FieldDescriptorProto
+    file = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
+    feature = file.message_type.add(name="Feature", oneof_decl=[{"name": "kind"}])
+    scalars = {
+        "bytes_list": types.TYPE_BYTES,
+        "float_list": types.TYPE_FLOAT,
+        "int64_list": types.TYPE_INT64,
+    }
+    for number, (kind, scalar) in enumerate(scalars.items(), 1):
+        values = file.message_type.add(name=kind.title())
+        values.field.add(name="value", number=1, type=scalar, label=types.LABEL_REPEATED)
+        feature.field.add(name=kind, number=number, type_name=f".{kind.title()}", oneof_index=0)
+    # A RawExample leaves its features as bytes.
+    for prefix in ("", "Raw"):
+        features = file.message_type.add(name=f"{prefix}Features")
+        entry = features.nested_type.add(name="FeatureEntry", options={"map_entry": True})
+        entry.field.add(name="key", number=1, type=types.TYPE_STRING)
+        if prefix:
+            entry.field.add(name="value", number=2, type=types.TYPE_BYTES)
+        else:
+            entry.field.add(name="value", number=2, type_name=".Feature")
+        features.field.add(
+            name="feature", number=1, type_name=entry.name, label=types.LABEL_REPEATED
+        )
+        example = file.message_type.add(name=f"{prefix}Example")
+        example.field.add(name="features", number=1, type_name=f".{prefix}Features")
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    found = (pool.FindMessageTypeByName(name) for name in ("Example", "Feature", "RawExample"))
+    return [message_factory.GetMessageClass(descriptor) for descriptor in found]
+
+
+Example, Feature, _RawExample = _messages()
+
+
+def features_of(payload: bytes) -> dict[str, Any]:
+    """The features of an Example or of a SequenceExample's context; other payloads have none."""
+    try:
+        return dict(Example.FromString(payload).features.feature)
+    except DecodeError:
+        return {}
+
+
+def values_of(feature: Any) -> list[Any]:
+    kind = feature.WhichOneof("kind")
+    return list(getattr(feature, kind).value) if kind else []
+
+
+def find_feature(records: pa.Array, name: str) -> pa.LargeBinaryArray:
+    """The serialized Feature of that name in each framed record, or null where there is none."""
+    if kernel.compiled is None:
+        return _find_with_protobuf(records, name)
+    data, offsets = unpack(records)
+    starts, lengths = np.empty((2, len(records)), np.int64)
+    kernel.compiled.find_feature(data, offsets, starts, lengths, name.encode(errors="replace"))
+    unsure = starts < 0
+    found = gather(data, np.where(unsure, offsets[:-1], starts), lengths)
+    if not unsure.any():
+        return found
+    return pc.replace_with_mask(found, unsure, _find_with_protobuf(records.filter(unsure), name))
+
+
+def _find_with_protobuf(records: pa.Array, name: str) -> pa.LargeBinaryArray:
+    def find(payload: bytes) -> bytes | None:
+        try:
+            feature: bytes | None = _RawExample.FromString(payload).features.feature.get(name)
+        except (DecodeError, UnicodeError):
+            return None
+        return feature
+
+    return pa.array(
+        [find(payload) for payload in frames.payloads(records).to_pylist()], pa.large_binary()
+    )

@@ -1,0 +1,144 @@
+"""Checks, converts and resizes images with Pillow."""
+
+import contextlib
+import io
+import re
+import threading
+from typing import BinaryIO
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from preshuffle.formats.image_header import JPEG, Pixels, header_of
+
+MAX_PIXELS = 175_000_000  # Just under the size at which Pillow itself refuses.
+
+# Not all that Pillow knows: it would run Ghostscript for some, and take any text for others.
+_FORMATS = "JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM", "AVIF", "JPEG2000"
+_PLAIN = {"L": Pixels.GRAY, "I;16": Pixels.GRAY_16, "RGB": Pixels.RGB, "RGBA": Pixels.RGBA}
+_JPEG_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")  # One that has a length, or the end.
+_PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
+_ORIENTATION = 0x0112
+_LARGE = 1 << 24  # Workers take turns to decode images of more pixels than this.
+_turn = threading.Lock()
+
+
+class BadImage(Exception):
+    def __init__(self, reason: str, cure: str = "Replace the file, or remove it.") -> None:
+        super().__init__(reason)
+        self.reason, self.cure = reason, cure
+
+
+def mode_of(file: BinaryIO) -> str | None:
+    """The nearest plain mode to an image's own, from its header; None if it is no image."""
+    try:
+        return _plain_mode(_open(file))
+    except Image.DecompressionBombError:
+        return "RGB"
+    except Exception:  # Each of Pillow's readers has its own ways to fail.
+        return None
+
+
+def prepare(data: bytes, size: tuple[int, int] | None, mode: str | None) -> bytes:
+    """The image as TensorFlow can decode it: the very same bytes, unless it needs a change.
+
+    `size` is the width and height that it must have, and `mode` is the plain mode.
+    """
+    try:
+        image = _open(io.BytesIO(data))
+        if image.width * image.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        if image.format == "PNG":
+            _open(io.BytesIO(data)).verify()  # Decoding alone skips checksums that libpng checks.
+        if data.startswith(JPEG) and not _reaches_its_end(data):
+            raise ValueError("it is truncated")
+        if not _is_fit(image, data, size, mode):
+            with _room_for(image):
+                return _convert(image, size, mode)
+        if not image.info.get("progressive"):  # Which takes its memory at any scale.
+            image.draft(None, (1, 1))  # A JPEG is read to its end, but drawn at an eighth.
+        with _room_for(image), contextlib.closing(image):
+            image.load()
+        return data
+    except Image.DecompressionBombError:
+        raise BadImage(
+            f"the image has more than {MAX_PIXELS:,} pixels", "Scale it down, or remove it."
+        ) from None
+    except UnidentifiedImageError:
+        raise BadImage(
+            "the file is no image in a known format" if data else "the file is empty",
+            "Save it as JPEG or PNG, or remove it.",
+        ) from None
+    except MemoryError:
+        raise
+    except Exception as error:  # Each of Pillow's readers has its own ways to fail.
+        raise BadImage(f"the image does not decode ({error})") from None
+
+
+def _open(file: BinaryIO) -> Image.Image:
+    Image.init()
+    return Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN])
+
+
+def _reaches_its_end(jpeg: bytes) -> bool:
+    """Pillow takes a broken download that is padded with zeros for whole. TensorFlow does not."""
+    at = 2
+    while (marker := _JPEG_MARKER.search(jpeg, at)) and marker[0] != b"\xff\xd9":
+        at = marker.end() + int.from_bytes(jpeg[marker.end() : marker.end() + 2])
+    return marker is not None
+
+
+def _room_for(image: Image.Image) -> contextlib.AbstractContextManager[object]:
+    return _turn if image.width * image.height > _LARGE else contextlib.nullcontext()
+
+
+def _plain_mode(image: Image.Image) -> str:
+    if image.mode.startswith("I"):
+        return "I;16"
+    if image.mode in ("1", "L", "F"):
+        return "L"
+    return "RGBA" if image.has_transparency_data else "RGB"
+
+
+def _is_fit(
+    image: Image.Image, data: bytes, size: tuple[int, int] | None, mode: str | None
+) -> bool:
+    if not (header := header_of(data)) or (mode and header.pixels != _PLAIN[mode]):
+        return False
+    if image.format == "PNG" and _PNG_END not in data:  # Pillow can do without, and libpng cannot.
+        return False
+    return not size or (image.size == size and _orientation(data) == 1)
+
+
+def _orientation(data: bytes) -> int:
+    return int(_open(io.BytesIO(data)).getexif().get(_ORIENTATION, 1))
+
+
+def _convert(image: Image.Image, size: tuple[int, int] | None, mode: str | None) -> bytes:
+    lossy = image.format in ("JPEG", "MPO")
+    if size:
+        image.draft(None, (2 * max(size),) * 2)
+    # What is written has no EXIF, so the pixels themselves must be upright.
+    ImageOps.exif_transpose(image, in_place=True)
+    image = _in_mode(image, mode or _plain_mode(image))
+    if size:
+        image = image.resize(size, Image.Resampling.BICUBIC)
+    image.info, file = {}, io.BytesIO()
+    if lossy and image.mode in ("L", "RGB"):
+        image.save(file, "JPEG", quality=95)
+    else:
+        image.save(file, "PNG", compress_level=3)
+    return file.getvalue()
+
+
+def _in_mode(image: Image.Image, mode: str) -> Image.Image:
+    if image.mode == mode:
+        return image
+    if image.mode.startswith(("I", "F")):
+        # Pillow would clip such values to 255, and leave a white or a black picture.
+        values = np.asarray(image)
+        if image.mode == "F" or values.min() < 0 or values.max() > 0xFFFF:
+            raise ValueError("its pixels are floats or 32-bit integers, which a PNG cannot hold")
+        deep = values.astype(np.uint16)
+        image = Image.fromarray(deep if mode == "I;16" else (deep >> 8).astype(np.uint8))
+    return image.convert(mode)

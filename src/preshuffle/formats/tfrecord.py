@@ -1,0 +1,161 @@
+"""Reads a TFRecord file as blocks of checked records."""
+
+from collections.abc import Iterator
+from typing import BinaryIO, NamedTuple, cast
+
+import numpy as np
+import pyarrow as pa
+
+from preshuffle.errors import DataError
+from preshuffle.formats import frames
+from preshuffle.formats.compression import DamagedStream, Inflater, Readable, compression_of
+from preshuffle.formats.frames import FRAMING, HEADER, Fault
+from preshuffle.kernel.arrays import Bytes, allocate, binary
+
+_RESTORE = "Restore the file from its source, or write it again."
+
+
+class Cursor(NamedTuple):
+    """A boundary between records: how many records and how many bytes lie before it."""
+
+    record: int = 0
+    offset: int = 0
+
+
+START = Cursor()
+
+
+class Limits(NamedTuple):
+    """The most bytes and records in a block, and the longest payload that is accepted."""
+
+    block_bytes: int = 8 << 20
+    block_rows: int = 1 << 16
+    max_length: int = 1 << 62
+
+
+def sniff(file: BinaryIO) -> str:
+    """A file's compression. A sound header wins, since a length may look like gzip's magic."""
+    head = file.read(HEADER)
+    file.seek(0)
+    return "none" if frames.declared_length(head) is not None else compression_of(head)
+
+
+class Corrupt(NamedTuple):
+    """A payload that does not match its checksum. Its length is sound, so reading can go on."""
+
+    payload: bytes
+    place: str
+    reason: str = "the record is corrupt (the checksum of its data is wrong)"
+    cure: str = _RESTORE
+
+
+def read_records(
+    file: BinaryIO, name: str, limits: Limits, start: Cursor = START, stop: int | None = None
+) -> Iterator[tuple[Cursor, pa.LargeBinaryArray]]:
+    """Yields blocks of framed records from `start` to the offset `stop`, each with its place."""
+    for at, found in salvage_records(file, name, limits, start, stop):
+        if isinstance(found, Corrupt):
+            raise DataError(f"{found.place}: {found.reason}.\n{found.cure}")
+        yield at, found
+
+
+def salvage_records(
+    file: BinaryIO, name: str, limits: Limits, start: Cursor = START, stop: int | None = None
+) -> Iterator[tuple[Cursor, pa.LargeBinaryArray | Corrupt]]:
+    """Like `read_records`, but goes on after a corrupt payload."""
+    compressed = sniff(file) != "none"
+    size = None if compressed else file.seek(0, 2) if stop is None else stop
+    file.seek(start.offset)
+    stream = Inflater(file) if compressed else cast(Readable, file)
+    at, rest = start, np.empty(0, np.uint8)
+
+    def place() -> str:
+        unit = " of the uncompressed data" if compressed else ""
+        return f"{name}, record {at.record + 1:,} at offset {at.offset}{unit}"
+
+    def fail(problem: str, cure: str = _RESTORE) -> DataError:
+        return DataError(f"{place()}: {problem}.\n{cure}")
+
+    while True:
+        # A compressed file's first buffer is small, because most such files are.
+        usual = 1 << 20 if compressed and at == start else limits.block_bytes
+        wanted = max(_frame_size(rest), min(limits.block_bytes, usual))
+        data, damage = _fill(
+            stream, rest, wanted if size is None else min(wanted, size - at.offset)
+        )
+        grew = len(data) > len(rest)
+        while True:
+            offsets, fault = frames.scan(
+                data, max_count=limits.block_rows, max_length=limits.max_length
+            )
+            if count := len(offsets) - 1:
+                used = int(offsets[-1])
+                yield at, binary(data[:used], offsets)
+            elif fault == Fault.BAD_PAYLOAD:
+                count, used = 1, _frame_size(data)
+                yield at, Corrupt(data[HEADER : used - 4].tobytes(), place())
+            else:
+                break
+            at, data = Cursor(at.record + count, at.offset + used), data[used:]
+        rest = data
+        if at == START and (fault == Fault.BAD_HEADER or (not grew and 0 < len(rest) < HEADER)):
+            raise DataError(
+                f"{name} is not a TFRecord file, or record 1 at offset 0 has a corrupt header.\n"
+                "Move it out of the input, or select the data with a glob such as 'DIR/*.tfrecord'."
+            )
+        if fault == Fault.TOO_LARGE:
+            length = _frame_size(rest) - FRAMING
+            raise fail(
+                f"it declares {length:,} bytes, over the limit of {limits.max_length:,}",
+                "If the record is real, raise --max-record-size.",
+            )
+        if fault:
+            raise fail("the record is corrupt (the checksum of its length is wrong)")
+        if damage:
+            raise fail(damage)
+        if not grew:
+            if len(rest):
+                raise fail("the record is cut off")
+            return
+
+
+def _frame_size(data: Bytes) -> int:
+    """The size of the frame that `data` starts with, or the least size if that is not known."""
+    return FRAMING + (frames.declared_length(data[:HEADER].tobytes()) or 0)
+
+
+def _fill(stream: Readable, rest: Bytes, size: int) -> tuple[Bytes, str | None]:
+    """`rest` and what follows it, up to `size` bytes, and any damage that ended the stream."""
+    buffer, filled = allocate(max(size, len(rest))), len(rest)
+    buffer[:filled] = rest
+    try:
+        while filled < size and (count := stream.readinto(buffer[filled:])):
+            filled += count
+    except DamagedStream as damage:
+        return buffer[:filled], str(damage)
+    # A short file's records may be held for a while, and should not pin a whole buffer.
+    return buffer[:filled] if 2 * filled > size else buffer[:filled].copy(), None
+
+
+def boundaries(file: BinaryIO, spacing: int) -> Iterator[Cursor]:
+    """Boundaries about `spacing` bytes apart in a plain file.
+
+    They come from following the lengths from the start, never from a search for something that
+    looks like a header, which a payload may hold. A fault ends the walk and is left to the reader.
+    """
+    size, at, last, window = file.seek(0, 2), START, 0, min(spacing, 1 << 20)
+    while True:
+        file.seek(at.offset)
+        length = frames.declared_length(file.read(HEADER))
+        if length is None or at.offset + FRAMING + length > size:
+            return
+        if at.offset - last >= spacing:
+            last = at.offset
+            yield at
+        count, used = 1, FRAMING + length
+        if used < min(window, 8 << 10):  # Reading on is faster than hopping from header to header.
+            file.seek(at.offset)
+            data = np.frombuffer(file.read(window), np.uint8)
+            offsets, _ = frames.scan(data, max_count=window, max_length=size)
+            count, used = max((count, used), (len(offsets) - 1, int(offsets[-1])))
+        at = Cursor(at.record + count, at.offset + used)

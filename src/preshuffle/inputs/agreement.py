@@ -1,0 +1,122 @@
+"""Makes one schema of several sources, or says where they disagree."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from preshuffle.errors import DataError, UsageError, listing, suggestion
+from preshuffle.inputs.base import SourceLayout
+from preshuffle.inputs.tables.naming import lineage
+from preshuffle.options import ReadOptions, flag
+
+
+class Described(NamedTuple):
+    """A source, as far as it must agree with the others."""
+
+    format: str
+    first_file: str
+    layout: SourceLayout
+
+    def file_of(self, feature: str) -> str:
+        return self.layout.origins.get(feature, self.first_file)
+
+
+def check_features(sources: Sequence[Described]) -> Iterator[str]:
+    """Raises a mismatch, and yields warnings. TFRecords alone pass through, whatever they hold."""
+    distinct = list({(s.format, repr(s.layout.schema)): s for s in reversed(sources)}.values())
+    for a, b in itertools.permutations(reversed(distinct), 2):
+        if a.format == b.format == "tfrecord":
+            continue
+        is_table = a.layout.columns is not None or b.layout.columns is not None
+        for name, ours in a.layout.schema.items():
+            theirs = b.layout.schema.get(name)
+            if theirs and len({ours.kind, theirs.kind} - {"none"}) > 1:
+                raise DataError(
+                    f"The feature {name!r} is {ours.kind} in {a.file_of(name)}, but {theirs.kind} "
+                    f"in {b.file_of(name)}.\n"
+                    + ("Give it one type with --types, or convert" if is_table else "Convert")
+                    + " one of the sources."
+                )
+            if ours.names and a.layout.relabel and theirs and theirs.max_count and not theirs.names:
+                cause = (
+                    f"The label {name!r} is a name in {a.file_of(name)}, but a number in "
+                    f"{b.file_of(name)}."
+                )
+                if is_table:
+                    raise DataError(f"{cause}\nGive it one type with --types, or convert a source.")
+                yield f"{cause} The numbers are taken as places among the sorted names."
+            # An empty feature reads like an absent one, and an empty source has its own message.
+            if not theirs and ours.min_count and (b.layout.schema or not b.layout.whole):
+                cause = f"The feature {name!r} is in {a.file_of(name)}, but not in {b.first_file}."
+                if not is_table:
+                    yield cause
+                    continue
+                others = b.layout.schema.keys() - a.layout.schema.keys()
+                raise DataError(
+                    f"{cause}\n{suggestion(name, sorted(others))}Give the sources the same "
+                    "features; --columns selects those of a table."
+                )
+
+
+def check_table_flags(sources: Sequence[Described], options: ReadOptions) -> None:
+    """A flag that would do nothing is a mistake. A type need only apply to one of the tables."""
+    tables = [source.layout.columns for source in sources if source.layout.columns is not None]
+    for name, value in vars(options.tables).items():
+        if value not in (None, False) and not tables:
+            raise UsageError(
+                f"{flag(name)} applies to CSV, JSON and Parquet, but {sources[0].first_file} is "
+                f"read as {sources[0].format}.\nLeave it out, or check --input-format."
+            )
+    if options.resize and len(tables) == len(sources):
+        raise UsageError(
+            f"--resize applies to image folders, but {sources[0].first_file} is a table.\n"
+            "Leave it out."
+        )
+    known = dict.fromkeys(each for names in tables for name in names for each in lineage(name))
+    for name in options.tables.types or ():
+        if known and name not in known:
+            raise DataError(
+                f"--types names {name!r}, but there is no such column.\n"
+                f"{suggestion(name, known)}The columns are {listing(known, 50)}."
+            )
+
+
+def unite_names(sources: Sequence[Described]) -> list[SourceLayout]:
+    """The layouts, with one list of names for each label."""
+    features = {name for s in sources for name, info in s.layout.schema.items() if info.names}
+    united = {name: _names_of(name, sources) for name in sorted(features)}
+
+    def renamed(layout: SourceLayout) -> SourceLayout:
+        schema = {
+            name: replace(info, names=united[name]) if info.names else info
+            for name, info in layout.schema.items()
+        }
+        return dataclasses.replace(layout, schema=schema)
+
+    return [renamed(source.layout) for source in sources]
+
+
+def _names_of(feature: str, sources: Sequence[Described]) -> tuple[str, ...]:
+    named = [
+        (info.names, source)
+        for source in sources
+        if (info := source.layout.schema.get(feature)) and info.names
+    ]
+    named.sort(key=lambda pair: -len(pair[0]))
+    everything = {name for names, _ in named for name in names}
+    # A source that cannot relabel keeps its numbers, so its names come first.
+    fixed = [pair for pair in named if not pair[1].layout.relabel]
+    if not fixed:
+        return named[0][0] if everything == set(named[0][0]) else tuple(sorted(everything))
+    head, owner = fixed[0]
+    for names, source in fixed:
+        if names != head[: len(names)]:
+            raise DataError(
+                f"The label {feature!r} has the names {listing(head, 5)} in "
+                f"{owner.file_of(feature)}, but {listing(names, 5)} in {source.file_of(feature)}.\n"
+                "The same number would mean two things: build these sources apart."
+            )
+    return (*head, *sorted(everything - set(head)))

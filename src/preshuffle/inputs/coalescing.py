@@ -1,0 +1,70 @@
+"""Joins what has been read into blocks, so that small files and stretches make no small blocks."""
+
+import operator
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from preshuffle.options.memory import LARGE_RECORD, Budget
+from preshuffle.records.block import concat, sizes_of, without
+from preshuffle.records.pointers import POINTERS, paths_of
+from preshuffle.storage import storage_of
+
+_BLOCKS_A_WORKER = 16
+
+
+class _Load(NamedTuple):
+    rows: int = 0
+    nbytes: int = 0
+    pointed_to: int = 0  # The bytes of records that are left in their files.
+
+    def plus(self, other: "_Load") -> "_Load":
+        return _Load(*map(operator.add, self, other))
+
+    def share(self, budget: Budget) -> float:
+        """How much of a block it fills. The second pass loads a block's records, unless large."""
+        loaded = self.pointed_to if self.pointed_to < LARGE_RECORD * self.rows else 0
+        return max((self.nbytes + loaded) / budget.block_bytes, self.rows / budget.block_rows)
+
+
+def coalesce(
+    batches: Iterable[pa.RecordBatch | bytes], budget: Budget, input_bytes: int
+) -> Iterator[pa.RecordBatch | bytes]:
+    """Yields the same rows in the same order. `input_bytes` is the size of all the sources.
+
+    Bytes among the batches, which are the lines of bad records, pass through at once.
+    """
+    # Each block sends a parcel to each range, so a large input is better off with wider blocks.
+    plenty = input_bytes // (_BLOCKS_A_WORKER * budget.workers * budget.block_bytes)
+    held, load, width = list[pa.RecordBatch](), _Load(), min(max(plenty, 1), budget.widest)
+    for batch in filter(len, batches):
+        if isinstance(batch, bytes):
+            yield batch
+            continue
+        batch = _lighten(batch, budget)
+        inline = "payload" in batch.column_names
+        own = _Load(len(batch), batch.nbytes, 0 if inline else int(sizes_of(batch).sum()))
+        alone = inline and own.share(budget) > 0.25  # Not worth a copy of its records.
+        unlike = held and ("payload" in held[0].column_names) != inline
+        if held and (alone or unlike or load.plus(own).share(budget) > (1 if inline else width)):
+            yield _join(held)
+            held, load = [], _Load()
+        if alone:
+            yield batch
+        else:
+            held.append(batch)
+            load = load.plus(own)
+    if held:
+        yield _join(held)
+
+
+def _lighten(batch: pa.RecordBatch, budget: Budget) -> pa.RecordBatch:
+    """Keeps only the pointers to records that lie in a local file."""
+    in_place = budget.in_place and "file" in batch.column_names
+    return without(batch, "payload") if in_place and storage_of(paths_of(batch)[0]).local else batch
+
+
+def _join(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    in_place = all("file" in batch.column_names for batch in batches)
+    return concat(batches if in_place else [without(batch, *POINTERS) for batch in batches])

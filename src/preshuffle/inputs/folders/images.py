@@ -1,0 +1,207 @@
+"""Folders of images as input. Each file is an example, and its folder is its class."""
+
+import os
+import posixpath
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from preshuffle.errors import listing
+from preshuffle.formats import frames
+from preshuffle.formats.image_header import JPEG, PNG
+from preshuffle.inputs.base import BadRecord, File, InputFormat, RecordRun, SourceLayout, Span
+from preshuffle.inputs.folders.tree import Place, Tree, doubts, place_of, tree_of
+from preshuffle.kernel.arrays import slices_within
+from preshuffle.options import SOURCE
+from preshuffle.records.schema import FeatureInfo
+from preshuffle.storage import storage_of
+
+# A file with such a suffix must be an image. Any other is one only if its content says so.
+_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".jp2", ".heic", ".heif", ".jxl"),
+)
+
+
+@dataclass
+class _Findings:
+    places: set[Place] = field(default_factory=set)
+    modes: set[str] = field(default_factory=set)
+    others: int = 0  # Files that are no images.
+    first_others: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _ImageLayout(SourceLayout):
+    tree: Tree
+    mode: str | None  # The mode that every image must have.
+
+
+class _Encoded(NamedTuple):
+    file: File
+    split: str | None
+    payload: bytes
+
+
+class ImageInput(InputFormat):
+    @classmethod
+    def claims(cls, files: Sequence[File]) -> bool:
+        """Most files are images, or a good share of those in folders, beside their notes."""
+        images = [file for file in files if _has_suffix(file)]
+        nested = sum("/" in file.name for file in images)
+        if 2 * len(images) > len(files) or (nested > 1 and 4 * nested >= len(files)):
+            return True
+        # Images that were saved under a hash or an id have no suffix at all.
+        middle = files[len(files) // 2]
+        if posixpath.splitext(middle.name)[1]:
+            return False
+        with storage_of(middle.path).open(middle.path) as file:
+            head = file.read(frames.HEADER)
+        return head.startswith((JPEG, PNG)) and frames.declared_length(head) is None
+
+    def survey(self, spans: Sequence[Span]) -> _Findings:
+        found = _Findings()
+        for file in (span.file for span in spans):
+            if not _is_image(file):
+                found.others += 1
+                found.first_others = [*found.first_others, file.name][:3]
+                continue
+            found.places.add(place_of(file))
+            if self.demands.one_image_mode and (mode := _mode_of(file)):
+                found.modes.add(mode)
+        return found
+
+    def settle(self, findings: Sequence[_Findings]) -> SourceLayout:
+        places = {place for found in findings for place in found.places}
+        tree = tree_of(places)
+        schema = {
+            "image": FeatureInfo("bytes", 1, 1, role="image"),
+            "path": FeatureInfo("bytes", 1, 1, role="text"),
+        }
+        if names := sorted({name for place in places if (name := tree.class_of(place))}):
+            schema["label"] = FeatureInfo("int64", 1, 1, names=tuple(names))
+        warnings = list(doubts(tree, places))
+        if others := sum(found.others for found in findings):
+            some = [name for found in findings for name in found.first_others][:3]
+            more = f" and {others - len(some):,} more" if others > len(some) else ""
+            warnings.append(f"Files that are no images are left out: {listing(some)}{more}.")
+        modes = {mode for found in findings for mode in found.modes}
+        return _ImageLayout(
+            schema=schema,
+            whole=True,
+            class_by=("label",) if tree.has_classes else (SOURCE,),
+            relabel=True,
+            warnings=tuple(warnings),
+            tree=tree,
+            mode=_common_mode(modes) if self.demands.one_image_mode else None,
+        )
+
+    def read(self, span: Span, layout: SourceLayout) -> Iterator[RecordRun | BadRecord]:
+        return (found for _, found in self.read_all([span], layout))
+
+    def read_all(
+        self, spans: Sequence[Span], layout: SourceLayout
+    ) -> Iterator[tuple[File, RecordRun | BadRecord]]:
+        assert isinstance(layout, _ImageLayout)
+        names = layout.schema["label"].names if "label" in layout.schema else ()
+        labels = {name: number for number, name in enumerate(names)}
+        held, size = list[_Encoded](), 0
+        for file, data in self._fetch([span.file for span in spans if _is_image(span.file)]):
+            found = self._encode(file, data, layout, labels)
+            full = size >= self.budget.block_bytes // 2 or len(held) >= self.budget.block_rows
+            if held and (full or isinstance(found, BadRecord) or found.split != held[0].split):
+                yield held[0].file, _stretch(held)
+                held, size = [], 0
+            if isinstance(found, BadRecord):
+                yield file, found
+            else:
+                held.append(found)
+                size += len(found.payload)
+        if held:
+            yield held[0].file, _stretch(held)
+
+    def _fetch(self, files: list[File]) -> Iterator[tuple[File, bytes | None]]:
+        """Each file's content, unless it is too large. An object store sends several at once."""
+
+        def fetch(file: File) -> bytes | None:
+            fits = file.size <= self.options.max_record_size
+            return storage_of(file.path).read(file.path) if fits else None
+
+        sizes = np.array([file.size for file in files], np.int64)
+        for some in (files[part] for part in slices_within(sizes, self.budget.block_bytes // 2)):
+            yield from zip(some, storage_of(some[0].path).each(fetch, some), strict=True)
+
+    def _encode(
+        self, file: File, data: bytes | None, layout: _ImageLayout, labels: dict[str, int]
+    ) -> _Encoded | BadRecord:
+        from preshuffle.formats.image import BadImage, prepare
+
+        place = place_of(file)
+        split, name = layout.tree.split_of(place), layout.tree.class_of(place)
+        try:
+            if name is None and (labels or not place.folders):
+                pattern = "DIR/*" + "/*" * (layout.tree.has_splits + layout.tree.has_classes)
+                raise BadImage(
+                    "the image lies outside the folders that give the others their class or split",
+                    f"Move it into one, or select the others with a glob such as '{pattern}'.",
+                )
+            if data is None:
+                limit = self.options.max_record_size
+                raise BadImage(
+                    f"it has {file.size:,} bytes, over the limit of {limit:,}",
+                    "If the image is real, raise --max-record-size.",
+                )
+            image = prepare(data, self.options.resize, layout.mode)
+        except BadImage as bad:
+            # The file stays where it is, so the rejects need no copy of it.
+            return BadRecord(file.path, bad.reason, bad.cure, b"", split)
+        label = None if name is None else labels[name]
+        return _Encoded(file, split, _example(image, label, os.fsencode(file.name)))
+
+
+def _has_suffix(file: File) -> bool:
+    return file.name.lower().endswith(_SUFFIXES)
+
+
+def _is_image(file: File) -> bool:
+    return _has_suffix(file) or _mode_of(file) is not None
+
+
+def _mode_of(file: File) -> str | None:
+    from preshuffle.formats.image import mode_of
+
+    with storage_of(file.path).open(file.path) as stream:
+        return mode_of(stream)
+
+
+def _common_mode(modes: set[str]) -> str:
+    if len(modes) == 1:
+        return next(iter(modes))
+    return "L" if modes <= {"L", "I;16"} else "RGB"
+
+
+def _stretch(held: list[_Encoded]) -> RecordRun:
+    paths = [each.file.path for each in held]
+    records = frames.frame(pa.array([each.payload for each in held], pa.large_binary()))
+    return RecordRun(records, paths.__getitem__, split=held[0].split, content=lambda _: b"")
+
+
+def _example(image: bytes, label: int | None, path: bytes) -> bytes:
+    """Spelled out, since protobuf promises no order of a map's entries, and so no fixed bytes."""
+
+    def entry(name: bytes, kind: int, value: bytes) -> bytes:
+        return _field(1, _field(1, name) + _field(2, _field(kind, _field(1, value))))
+
+    labelled = b"" if label is None else entry(b"label", 3, _varint(label))
+    return _field(1, entry(b"image", 1, image) + labelled + entry(b"path", 1, path))
+
+
+def _field(number: int, content: bytes) -> bytes:
+    return bytes([number << 3 | 2]) + _varint(len(content)) + content
+
+
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)

@@ -1,0 +1,46 @@
+"""Counts bad records, and makes the lines of the rejects file."""
+
+import base64
+import json
+from collections import Counter
+
+from preshuffle.errors import DataError
+from preshuffle.inputs.base import BadRecord
+
+MAX_CONTENT = 1 << 20
+
+
+class Rejects:
+    """Counts one chunk's bad records, and stops the build when they are too many."""
+
+    def __init__(self, limit: int) -> None:
+        self.counts = Counter[str]()  # By split.
+        self.first: BadRecord | None = None
+        self._limit = limit
+
+    def add(self, bad: BadRecord, split: str = "train") -> None:
+        self.counts[split] += 1
+        self.first = self.first or bad._replace(content=b"")
+        check_limit(self.counts.total(), self._limit, self.first)
+
+
+def check_limit(count: int, limit: int, first: BadRecord) -> None:
+    if count > limit:
+        more = (
+            f"There are more bad records than the {limit:,} that --max-bad-records allows."
+            if limit
+            else "--max-bad-records N sets up to N such records aside."
+        )
+        raise DataError(f"{first.place}: {first.reason}.\n{first.cure}\n{more}")
+
+
+def line_of(bad: BadRecord) -> bytes:
+    entry: dict[str, object] = {"place": bad.place, "reason": bad.reason}
+    content = bad.content[:MAX_CONTENT]
+    try:
+        entry["content"] = content.decode()
+    except UnicodeDecodeError:
+        entry |= {"content": base64.b64encode(content).decode(), "encoding": "base64"}
+    if len(bad.content) > MAX_CONTENT:
+        entry["truncated"] = True
+    return json.dumps(entry).encode() + b"\n"

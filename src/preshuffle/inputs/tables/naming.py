@@ -1,0 +1,96 @@
+"""Matches the columns of a source's files with each other, and with the names in flags."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from preshuffle.errors import DataError, listing, suggestion
+from preshuffle.inputs.tables.columns import fold
+from preshuffle.options import SOURCE, ReadOptions
+
+
+def class_columns(options: ReadOptions) -> list[str]:
+    return [
+        name
+        for name in (*(options.class_by or ()), *(options.splits.split_by or ()))
+        if name != SOURCE
+    ]
+
+
+def lineage(name: str) -> list[str]:
+    """`a/b/c`, `a/b` and `a`: a flag that names an object means all that is in it."""
+    parts = name.split("/")
+    return ["/".join(parts[:count]) for count in range(len(parts), 0, -1)]
+
+
+def given_type(name: str, options: ReadOptions) -> str | None:
+    types = options.tables.types or {}
+    return next((types[each] for each in lineage(name) if each in types), None)
+
+
+def types_flag(word: str, *names: str) -> str:
+    """The flag that gives these columns a type, safe to paste into a shell."""
+    return "--types " + shlex.quote(",".join(f"{name}={word}" for name in names))
+
+
+def is_kept(name: str, options: ReadOptions) -> bool:
+    selected = options.tables.columns is None or any(
+        each in options.tables.columns for each in lineage(name)
+    )
+    return selected and given_type(name, options) != "skip"
+
+
+def spellings(
+    columns: Iterable[str], headers: Collection[Sequence[str]], options: ReadOptions
+) -> dict[str, tuple[str, ...]]:
+    """Each feature's columns. Files may differ in letter case, and a flag's spelling wins."""
+    alike = defaultdict(list)
+    for name in columns:
+        alike[fold(name)].append(name)
+    flagged = (
+        *(options.tables.types or ()),
+        *(options.tables.columns or ()),
+        *class_columns(options),
+    )
+    preferred = {fold(name): name for name in flagged}
+    features: dict[str, tuple[str, ...]] = {}
+    for folded, names in alike.items():
+        if len(names) > 1 and (not headers or any(len({*names} & {*h}) > 1 for h in headers)):
+            features |= {name: (name,) for name in names}
+        else:
+            features[preferred.get(folded, names[0])] = tuple(names)
+    return features
+
+
+def check_flags(known: Collection[str], options: ReadOptions, file: str) -> None:
+    objects = {each for name in known for each in lineage(name)}
+    for flag, names, present in (
+        ("--columns", options.tables.columns or (), objects),
+        ("--class-by or --split-by", class_columns(options), known),
+    ):
+        for name in names:
+            if name not in present:
+                raise DataError(
+                    f"{flag} names {name!r}, but {file} has no such column.\n"
+                    f"{suggestion(name, known)}Its columns are {listing(known, 50)}."
+                )
+    for name in class_columns(options):
+        if not is_kept(name, options):
+            raise DataError(
+                f"--class-by or --split-by names {name!r}, which is left out of the examples.\n"
+                "Add it to --columns, and do not skip it in --types."
+            )
+
+
+def check_headers(
+    features: Mapping[str, Sequence[str]], headers: Mapping[tuple[str, ...], str]
+) -> None:
+    """Every file must have every column. `headers` gives a file for each header that was seen."""
+    files = {frozenset(header): file for header, file in headers.items()}
+    for name, columns in features.items():
+        has = {not header.isdisjoint(columns): file for header, file in reversed(files.items())}
+        if len(has) > 1:
+            raise DataError(
+                f"The column {name!r} is in {has[True]}, but not in {has[False]}.\n"
+                "Select the shared columns with --columns, or add --pad to leave it empty there."
+            )

@@ -1,0 +1,29 @@
+"""The options of a build: the public class, and the part of it that each layer gets.
+
+Nothing here imports NumPy, so that `--help` is quick.
+"""
+
+from preshuffle.options.parts import (
+    DestinationOptions,
+    OrderOptions,
+    OutputOptions,
+    PlanOptions,
+    ReadOptions,
+    SplitOptions,
+    TableOptions,
+)
+from preshuffle.options.public import FUNCTION, SOURCE, Options, flag
+
+__all__ = [
+    "FUNCTION",
+    "SOURCE",
+    "DestinationOptions",
+    "Options",
+    "OrderOptions",
+    "OutputOptions",
+    "PlanOptions",
+    "ReadOptions",
+    "SplitOptions",
+    "TableOptions",
+    "flag",
+]

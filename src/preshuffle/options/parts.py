@@ -1,0 +1,132 @@
+"""What each layer knows of the options. `Options` has checked and describes every field."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Self
+
+from preshuffle.options.public import Options
+from preshuffle.options.source import Source
+
+
+@dataclass(frozen=True)
+class _Part:
+    @classmethod
+    def of(cls, options: Options) -> Self:
+        """Copies each field from the option of that name. A field may be a part itself."""
+
+        def value(name: str, kind: object) -> object:
+            is_part = isinstance(kind, type) and _Part in kind.__bases__
+            return kind.of(options) if is_part else getattr(options, name)  # type: ignore[attr-defined]
+
+        return cls(**{f.name: value(f.name, f.type) for f in dataclasses.fields(cls)})
+
+
+@dataclass(frozen=True)
+class TableOptions(_Part):
+    """How CSV, JSON and Parquet become examples."""
+
+    columns: tuple[str, ...] | None
+    types: dict[str, str] | None
+    na_values: tuple[str, ...] | None
+    delimiter: str | None
+    header: int | str | None
+    column_names: tuple[str, ...] | None
+    quote: str | None
+    decimal: str | None
+    encoding: str | None
+    pad: bool
+
+
+@dataclass(frozen=True)
+class SplitOptions(_Part):
+    """Which split an example belongs to."""
+
+    split: dict[str, float] | None
+    split_by: tuple[str, ...] | None
+    seed: int
+
+
+@dataclass(frozen=True)
+class ReadOptions(_Part):
+    """What the inputs need in order to give each example with its class and split."""
+
+    input: tuple[Source, ...]
+    input_format: str | None
+    resize: tuple[int, int] | None
+    max_bad_records: int
+    max_record_size: int
+    class_by: tuple[str, ...] | None
+    splits: SplitOptions
+    tables: TableOptions
+
+
+@dataclass(frozen=True)
+class OrderOptions:
+    """How the examples of one split are put in batches and in order."""
+
+    batch_size: int
+    batching: str
+    remainder: str
+    no_shuffle: bool
+    seed: int
+    classes_per_batch: int | None = None
+    order: str | tuple[str, ...] = "random"
+    epochs: int = 1
+    weights: str | dict[str, float] | None = None
+    temperature: float | None = None
+    stop: str | None = None
+    steps: tuple[int, ...] | None = None
+
+    @property
+    def weighted(self) -> bool:
+        return self.weights is not None or self.temperature is not None
+
+
+@dataclass(frozen=True)
+class PlanOptions:
+    """What the plan needs for all the splits."""
+
+    train: OrderOptions
+    remainders: dict[str, str]
+    splits: SplitOptions
+    shards: int | None
+
+    @classmethod
+    def of(cls, options: Options) -> Self:
+        remainders = options.remainder or {}
+        train = {f.name: getattr(options, f.name) for f in dataclasses.fields(OrderOptions)}
+        train |= {"remainder": remainders.get("train", "fill"), "epochs": options.epoch_count}
+        return cls(OrderOptions(**train), remainders, SplitOptions.of(options), options.shards)
+
+    def for_split(self, split: str) -> OrderOptions:
+        """A held-out split has one epoch with each example once, whatever `train` has."""
+        train = self.train
+        if split == "train":
+            return train
+        return OrderOptions(
+            batch_size=train.batch_size,
+            batching="pure" if train.batching == "pure" else "mixed",
+            remainder=self.remainders.get(split, "keep"),
+            no_shuffle=train.no_shuffle,
+            seed=train.seed,
+        )
+
+
+@dataclass(frozen=True)
+class OutputOptions(_Part):
+    """What the shards are like."""
+
+    format: str
+    name: str | None
+    features: str | None
+    compression: str
+
+
+@dataclass(frozen=True)
+class DestinationOptions(_Part):
+    """What decides whether a build may write to its output folder."""
+
+    output: str
+    overwrite: bool
+    input: tuple[Source, ...]
+    split: dict[str, float] | None

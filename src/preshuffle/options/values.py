@@ -1,0 +1,227 @@
+"""Parsers for option values. Each takes a flag's text, or the same thing as Python or YAML data.
+
+Each also takes its own result, and raises a ValueError that says what it expected.
+"""
+
+import codecs
+import math
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from fractions import Fraction
+from typing import Any
+
+from preshuffle.errors import listing, suggestion
+
+_UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
+_TYPE_NAMES = {"int64": "int", "float32": "float", "string": "text", "str": "text"}
+_DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "bar": "|", "space": " "}
+
+
+def whole(minimum: int, maximum: int = 1 << 40) -> Callable[[Any], int]:
+    def parse(value: Any) -> int:
+        number = int(str(value)) if re.fullmatch(r"\s*[+-]?\d[\d_]*\s*", str(value)) else None
+        if number is None or number < minimum:
+            raise ValueError(f"Give a whole number, {minimum} or more.")
+        if number > maximum:
+            raise ValueError(f"Give at most {maximum:,}.")
+        return number
+
+    return parse
+
+
+def number(value: Any) -> float:
+    try:
+        return float(Fraction(str(value).strip()))
+    except (ValueError, ZeroDivisionError, OverflowError):
+        raise ValueError(f"{value!r} is not a number; write one such as 3, 0.25 or 1/3.") from None
+
+
+def positive(value: Any) -> float:
+    if (parsed := number(value)) <= 0:
+        raise ValueError("Give a number above 0.")
+    return parsed
+
+
+def switch(value: Any) -> bool:
+    word = str(value).strip().lower()
+    if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise ValueError("Give true or false.")
+    return word in ("true", "yes", "on", "1")
+
+
+def text(value: Any) -> str:
+    parsed = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(parsed, str) or not parsed:
+        raise ValueError("Give one piece of text that is not empty.")
+    return parsed
+
+
+def size(value: Any) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmgt]?)(i?)(b?)", str(value).strip().lower())
+    if not match or not float(match[1]):
+        raise ValueError("Give a size such as 512MiB or 2GB.")
+    base = 1000 if match[4] and not match[3] else 1024
+    return int(Fraction(match[1]) * base ** _UNITS[match[2]])
+
+
+def choice(*choices: str) -> Callable[[Any], str]:
+    def parse(value: Any) -> str:
+        if value not in choices:
+            raise ValueError(
+                f"{suggestion(str(value), choices)}The choices are {listing(choices)}."
+            )
+        return str(value)
+
+    return parse
+
+
+def key_of(table: Mapping[str, object]) -> Callable[[Any], str]:
+    return lambda value: choice(*table)(value)
+
+
+def names(value: Any) -> tuple[str, ...]:
+    items = [item.strip() for item in value.split(",")] if isinstance(value, str) else _list(value)
+    if not items or not all(isinstance(item, str | int) and item != "" for item in items):
+        raise ValueError("Give one or more names, separated by commas.")
+    return tuple(map(str, items))
+
+
+def steps(value: Any) -> tuple[int, ...]:
+    return tuple(map(whole(1), names(value)))
+
+
+def dimensions(value: Any) -> tuple[int, int]:
+    sides = re.split("[xX,]", value) if isinstance(value, str) else _list(value)
+    if len(sides) not in (1, 2) or not all(str(side).strip().isdecimal() for side in sides):
+        raise ValueError("Give a width and a height, as in 224x224.")
+    side = whole(1, 16_384)
+    return side(sides[0]), side(sides[-1])
+
+
+def order(value: Any) -> str | tuple[str, ...]:
+    """The name of an order, or the classes of a pattern."""
+    if not isinstance(value, str):
+        classes = _list(value)  # A class may be named by the empty text.
+        names(["''" if item == "" else item for item in classes])
+        return tuple(map(str, classes))
+    if value.startswith("pattern:"):
+        return names(value.removeprefix("pattern:"))
+    return choice("random", "even", "round-robin", "pattern:a,a,b")(value)
+
+
+def weight(value: Any) -> float:
+    if (parsed := number(value)) < 0:
+        raise ValueError(f"{value} is negative. Use 0 to leave a class out.")
+    return parsed
+
+
+def weights(value: Any) -> str | dict[str, float]:
+    if value == "uniform":
+        return "uniform"
+    parsed = {name: weight(share) for name, share in _pairs(value, "a=3,b=1, or uniform").items()}
+    if not any(parsed.values()):
+        raise ValueError("Give at least one class a weight above 0.")
+    return parsed
+
+
+def split_name(value: Any) -> str:
+    name = str(value)
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name) or "manifest".startswith(name):
+        raise ValueError(
+            f"{name!r} cannot name a split. Use a letter, then letters, digits and underscores, "
+            "and nothing that 'manifest' starts with."
+        )
+    return name
+
+
+def dataset_name(value: Any) -> str:
+    """TFDS rewrites or refuses any other name."""
+    if not re.fullmatch(r"[a-z][a-z0-9_]*", str(value)):
+        raise ValueError("Use lower-case letters, digits and underscores, and start with a letter.")
+    return str(value)
+
+
+def shares(value: Any) -> dict[str, float]:
+    parsed = {split_name(k): number(v) for k, v in _pairs(value, "train=0.8,test=0.2").items()}
+    if min(parsed.values()) < 0:
+        raise ValueError("A share cannot be negative.")
+    if not math.isclose(sum(parsed.values()), 1, abs_tol=1e-9):
+        raise ValueError(f"The shares sum to {sum(parsed.values()):.10g}; make them sum to 1.")
+    return parsed
+
+
+def remainders(value: Any) -> dict[str, str]:
+    """The remainder of each split that names one; a bare word is for `train`."""
+    if not isinstance(value, Mapping):
+        items = [item.rpartition("=") for group in _list(value) for item in names(group)]
+        value = {split or "train": word for split, _, word in items}
+    return {split_name(k): choice("fill", "drop", "keep")(v) for k, v in value.items()}
+
+
+def types(value: Any) -> dict[str, str]:
+    """The type of each column that names one. The names of an Example's own kinds are taken too."""
+    if not isinstance(value, Mapping):
+        items = [item.rpartition("=") for group in _list(value) for item in names(group)]
+        if not all(name for name, _, _ in items):
+            raise ValueError("Write it like zip=text,price=float.")
+        value = {name.strip(): word.strip() for name, _, word in items}
+    parse = choice("int", "float", "text", "bytes", "skip")
+    return {str(name): parse(_TYPE_NAMES.get(str(word), word)) for name, word in value.items()}
+
+
+def words(value: Any) -> tuple[str, ...]:
+    items = value.split(",") if isinstance(value, str) else _list(value)
+    return tuple(word for item in items if (word := str(item).strip()))
+
+
+def delimiter(value: Any) -> str:
+    parsed = _DELIMITERS.get(str(value), str(value))
+    if not re.fullmatch(r"[\x01-\x7f]", parsed) or parsed.isalnum() or parsed in "\"'\r\n":
+        raise ValueError("Give one ASCII sign, or comma, semicolon, tab, bar or space.")
+    return parsed
+
+
+def header(value: Any) -> int | str:
+    if str(value).lower() == "none":
+        return "none"
+    if not str(value).isdecimal() or not int(value):
+        raise ValueError("Give the number of a line, counting from 1, or none.")
+    return int(value)
+
+
+def decimal(value: Any) -> str:
+    return choice("point", "comma")({".": "point", ",": "comma"}.get(str(value), value))
+
+
+def encoding(value: Any) -> str:
+    try:
+        b"a".decode(str(value), errors="ignore")
+    except (LookupError, ValueError):
+        raise ValueError("Give an encoding such as utf-8, cp1252 or shift-jis.") from None
+    return codecs.lookup(str(value)).name
+
+
+def _list(value: Any) -> list[Any]:
+    return (
+        list(value)
+        if isinstance(value, Iterable) and not isinstance(value, str | Mapping)
+        else [value]
+    )
+
+
+def _pairs(value: Any, example: str) -> dict[str, Any]:
+    if isinstance(value, Mapping):
+        pairs = [(str(name), share) for name, share in value.items()]
+    else:
+        # A name runs up to the next "=number,", so it may hold commas and equals signs itself.
+        pair = re.compile(r"\s*(.+?)\s*=\s*([-+\d./eE]+)\s*(?:,|$)")
+        pairs = [] if pair.sub("", str(value)) else pair.findall(str(value))
+    if not pairs:
+        raise ValueError(f"Write it like {example}.")
+    parsed: dict[str, Any] = {}
+    for name, share in pairs:
+        if name in parsed:
+            raise ValueError(f"{name!r} is named twice; name it once.")
+        parsed[name] = share
+    return parsed

@@ -1,0 +1,49 @@
+"""Keys and hashes that are the same on every machine and in every release."""
+
+import hashlib
+
+import numpy as np
+import pyarrow as pa
+
+from preshuffle import kernel
+from preshuffle.kernel.arrays import Hashes, Ints, slices_within, unpack
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+def derive(*parts: int | str) -> int:
+    """A 64-bit key that is unrelated to the key of any other sequence of parts."""
+    text = "".join(f"{len(str(part))}:{part}" for part in parts)
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "little")
+
+
+def keyed(key: int | Hashes, values: Ints | Hashes) -> Hashes:
+    """Output number `values` of the SplitMix64 generator that `key` seeds."""
+    x = np.asarray(key, np.uint64) + (values.astype(np.uint64) + np.uint64(1)) * _GOLDEN
+    x ^= x >> np.uint64(30)
+    x *= np.uint64(0xBF58476D1CE4E5B9)
+    x ^= x >> np.uint64(27)
+    x *= np.uint64(0x94D049BB133111EB)
+    x ^= x >> np.uint64(31)
+    return x
+
+
+def hash_texts(texts: pa.Array) -> Hashes:
+    """Hashes each string: the sum of a hash of each byte with its place, mixed with the length."""
+    data, offsets = unpack(texts)
+    lengths = np.diff(offsets)
+    sums = np.zeros(len(texts), np.uint64)
+    if kernel.compiled is not None:
+        kernel.compiled.hash_texts(data, offsets, sums)
+        return sums
+    for some in slices_within(lengths, 1 << 16):
+        bounds = offsets[some.start : some.stop + 1] - offsets[some.start]
+        places = np.arange(bounds[-1]) - bounds[:-1].repeat(lengths[some])
+        terms = keyed(0, places << 8 | data[offsets[some.start] : offsets[some.stop]])
+        sums[some] = np.diff(np.append(np.uint64(0), np.cumsum(terms))[bounds])
+    return keyed(sums, lengths)
+
+
+def total(hashes: Hashes) -> int:
+    """The sum modulo 2**64, which no order of the terms changes."""
+    return int(hashes.sum(dtype=np.uint64))

@@ -1,0 +1,84 @@
+"""Which split each example belongs to."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+
+import numpy as np
+
+from preshuffle.kernel.arrays import Hashes, Ints, ranks_in_groups
+from preshuffle.order.hashing import derive, keyed
+from preshuffle.order.permutation import permute
+from preshuffle.order.rounding import mul_div
+from preshuffle.order.weights import whole_numbers
+
+
+def split_of_groups(groups: Hashes, shares: Sequence[float], seed: int) -> Ints:
+    """The split of each group, from its hash and the seed alone, whatever other data there is."""
+    weights = whole_numbers(shares)
+    thresholds = mul_div(np.cumsum(weights), 1 << 48, int(weights.sum()))[0]
+    draws = (keyed(derive(seed, "split-by"), groups) >> 16).astype(np.int64)
+    return np.searchsorted(thresholds, draws, side="right")
+
+
+class ExactSplits:
+    """Splits each class at random. Classes and totals get the floor or ceiling of their share."""
+
+    def __init__(self, sizes: Ints, shares: Sequence[float], seed: int) -> None:
+        self._sizes = sizes
+        self._key = derive(seed, "split")
+        self.counts = _round_table(sizes, whole_numbers(shares), derive(seed, "split rounding"))
+        self._ends = np.cumsum(self.counts, axis=1)
+
+    def of(self, classes: Ints, ordinals: Ints) -> Ints:
+        places = permute(ordinals, self._sizes[classes], keyed(self._key, classes))
+        return np.asarray((places[:, None] >= self._ends[classes]).sum(axis=1))
+
+
+def _round_table(sizes: Ints, weights: Ints, key: int) -> Ints:
+    """Rounds the table of sizes x shares so that every cell, row and column is within one."""
+    distinct, group, peers = np.unique(sizes, return_inverse=True, return_counts=True)
+    whole = int(weights.sum())
+    floors, fractions = mul_div(distinct[:, None], weights, whole)
+    # Classes of one size pool their spare examples, which leaves a small table to round with care.
+    pooled, rest = mul_div(peers[:, None], fractions, whole)
+    pooled += _round_fractions(rest, whole)
+    # Each pool is then dealt out in a random order, at most one for each split to any class.
+    rank = permute(ranks_in_groups(group, len(distinct)), peers[group], keyed(key, group))
+    dealt = (np.cumsum(pooled, axis=1)[group] - 1 - rank[:, None]) // peers[group, None] + 1
+    return np.asarray(floors[group] + np.diff(dealt, axis=1, prepend=0))
+
+
+def _round_fractions(numerators: Ints, whole: int) -> Ints:
+    """Rounds fractions to 0 or 1, keeping the rows' whole sums and the columns' sums within one."""
+    ups = np.zeros_like(numerators)
+    excess = [Fraction(0)] * numerators.shape[1]
+    for row, values in enumerate(numerators.tolist()):
+        excess = [e - Fraction(value, whole) for e, value in zip(excess, values, strict=True)]
+        neediest = sorted(np.flatnonzero(values).tolist(), key=excess.__getitem__)
+        for column in neediest[: sum(values) // whole]:
+            ups[row, column] = 1
+            excess[column] += 1
+    while path := _levelling_path(ups, numerators, excess):
+        for row, giver, taker in path:
+            ups[row, giver], ups[row, taker] = 0, 1
+            excess[giver] -= 1
+            excess[taker] += 1
+    return ups
+
+
+def _levelling_path(
+    ups: Ints, numerators: Ints, excess: list[Fraction]
+) -> list[tuple[int, int, int]]:
+    """Moves (row, from, to) that pass a unit on to a column whose excess is over one lower."""
+    can_take = (numerators > 0) & (ups == 0)
+    for source in range(len(excess)):
+        paths: dict[int, list[tuple[int, int, int]]] = {source: []}
+        reached = [source]
+        for giver in reached:
+            if excess[source] - excess[giver] > 1:
+                return paths[giver]
+            for row, taker in np.argwhere(can_take & (ups[:, [giver]] == 1)).tolist():
+                if taker not in paths:
+                    paths[taker] = [*paths[giver], (row, giver, taker)]
+                    reached.append(taker)
+    return []

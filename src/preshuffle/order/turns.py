@@ -1,0 +1,117 @@
+"""How classes take turns. A turn is one example under `mixed` and one batch under `pure`."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from preshuffle.kernel.arrays import Ints, starts_of
+from preshuffle.order.permutation import permute, unpermute
+
+
+class Turns(ABC):
+    """Gives each turn a distinct sort key below `span`. Class c has `counts[c]` turns.
+
+    Keys may leave gaps: for most orders a turn's key is a formula, while its rank is not.
+    """
+
+    span: int
+
+    def __init__(self, counts: Ints, key: int) -> None:
+        self.counts = counts
+        self.total = int(counts.sum())
+        self._key = key
+
+    @abstractmethod
+    def keys(self, classes: Ints, turns: Ints) -> Ints:
+        """The key of each class's turn of that number."""
+
+    @abstractmethod
+    def cuts(self, ranks: Ints) -> Ints:
+        """For each rank, a key with exactly that many turns below it."""
+
+    @abstractmethod
+    def count(self, start: int, stop: int) -> Ints:
+        """How many of the turns ranked from `start` up to `stop` each class has."""
+
+
+class RandomTurns(Turns):
+    """A uniform permutation of all the turns."""
+
+    def __init__(self, counts: Ints, key: int) -> None:
+        super().__init__(counts, key)
+        self.span = self.total
+        self._firsts = starts_of(counts)
+
+    def keys(self, classes: Ints, turns: Ints) -> Ints:
+        return permute(self._firsts[classes] + turns, self.total, self._key)
+
+    def cuts(self, ranks: Ints) -> Ints:
+        return ranks
+
+    def count(self, start: int, stop: int) -> Ints:
+        turns = unpermute(np.arange(start, stop), self.total, self._key)
+        classes = np.searchsorted(self._firsts, turns, side="right") - 1
+        return np.bincount(classes, minlength=len(self.counts))
+
+
+class RisingTurns(Turns):
+    """An order in which each class takes its turns in sequence, so that bisection finds ranks."""
+
+    @abstractmethod
+    def below(self, classes: Ints, keys: Ints) -> Ints:
+        """How many turns each class has below that key."""
+
+    def cuts(self, ranks: Ints) -> Ints:
+        at_once = max(1, (1 << 18) // len(self.counts))
+        groups = (ranks[first : first + at_once] for first in range(0, len(ranks), at_once))
+        return np.concatenate([self._bisect(group) for group in groups])
+
+    def count(self, start: int, stop: int) -> Ints:
+        classes = np.arange(len(self.counts))
+        first, last = (np.full_like(classes, cut) for cut in self.cuts(np.array([start, stop])))
+        return self.below(classes, last) - self.below(classes, first)
+
+    def _bisect(self, ranks: Ints) -> Ints:
+        # Only (rank, class) pairs with a turn between the bounds stay in play, so a million small
+        # classes cost a few passes and not one for each bit of the key.
+        low, high = np.zeros_like(ranks), np.full_like(ranks, self.span)
+        missing = ranks.copy()
+        which, classes = np.divmod(np.arange(len(ranks) * len(self.counts)), len(self.counts))
+        under_low, under_high = np.zeros_like(classes), self.counts[classes]
+        while np.any(high - low > 1) and missing.any():
+            middle = low + (high - low) // 2
+            under = self.below(classes, middle[which])
+            gained = np.bincount(which, under - under_low, len(ranks)).astype(np.int64)
+            rise = (gained <= missing) & (missing > 0)
+            low, high = np.where(rise, middle, low), np.where(rise, high, middle)
+            missing -= gained * rise
+            under_low = np.where(rise[which], under, under_low)
+            under_high = np.where(rise[which], under_high, under)
+            live = np.flatnonzero((under_low < under_high) & (missing[which] > 0))
+            which, classes = which[live], classes[live]
+            under_low, under_high = under_low[live], under_high[live]
+        return np.where(missing > 0, high, low)
+
+
+class TimedTurns(RisingTurns):
+    """Gives each turn a time below `times`; turns at the same time go in the order of classes."""
+
+    def __init__(self, counts: Ints, key: int, times: int) -> None:
+        super().__init__(counts, key)
+        self.times = times
+        self.span = times * len(counts)
+
+    @abstractmethod
+    def time(self, classes: Ints, turns: Ints) -> Ints:
+        """The time of each class's turn of that number, rising strictly with the number."""
+
+    @abstractmethod
+    def before(self, classes: Ints, times: Ints) -> Ints:
+        """How many turns each class has before that time."""
+
+    def keys(self, classes: Ints, turns: Ints) -> Ints:
+        return self.time(classes, turns) * len(self.counts) + classes
+
+    def below(self, classes: Ints, keys: Ints) -> Ints:
+        times, tied = np.divmod(keys, len(self.counts))
+        return self.before(classes, times + (classes < tied))

@@ -1,0 +1,15 @@
+"""The output formats, one folder each. No code outside a format's folder asks which one it is."""
+
+import pkgutil
+
+from preshuffle.options import OutputOptions
+from preshuffle.options.choices import OUTPUT_FORMATS
+from preshuffle.outputs.base import OutputFormat
+
+__all__ = ["OutputFormat", "output_of"]
+
+
+def output_of(options: OutputOptions) -> OutputFormat:
+    code = OUTPUT_FORMATS[options.format].code
+    kind: type[OutputFormat] = pkgutil.resolve_name(f"{__name__}.{code}")
+    return kind(options)

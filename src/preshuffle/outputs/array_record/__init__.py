@@ -1,0 +1,91 @@
+"""`--format array-record`: a TFDS folder of ArrayRecord files, for random access."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from preshuffle.dataset.checksum import chunks_of, create_summed, measure
+from preshuffle.dataset.locations import Locations
+from preshuffle.dataset.manifest import FileInfo, Shard
+from preshuffle.dataset.snapshot import Snapshot
+from preshuffle.formats.array_record import ArrayRecordFile, write_array_record
+from preshuffle.formats.tfrecord import Limits, read_records
+from preshuffle.kernel.arrays import unpack
+from preshuffle.outputs.base import Located, OutputFormat, Progress
+from preshuffle.outputs.fetcher import Fetcher, runs_of
+from preshuffle.outputs.tfds import TfdsOutput
+from preshuffle.storage import join, storage_of
+
+# Each open shard holds its own index in memory, and a remote one has a copy on the disk.
+_OPEN_SHARDS = 16
+_BLOCK = Limits(block_bytes=2 << 20, block_rows=1 << 14)
+
+
+class ArrayRecordOutput(TfdsOutput):
+    """An offset in a shard's index is a record's number."""
+
+    file_format = "array_record"
+    is_data_source = True
+    one_image_mode = True  # TensorFlow converts channels, and tfds.data_source does not.
+    shards_at_once = _OPEN_SHARDS
+
+    @property
+    def part_is_shard(self) -> bool:
+        return False
+
+    extents = OutputFormat.extents
+    byte_bounds = OutputFormat.byte_bounds
+
+    def join(self, parts: Sequence[str], folder: str, name: str, progress: Progress) -> FileInfo:
+        def blocks() -> Iterator[pa.Array]:
+            for part in parts:
+                with storage_of(part).open(part) as file:
+                    for _, records in read_records(file, part, _BLOCK):
+                        yield records
+                        progress(len(unpack(records)[0]))
+
+        # The library writes only to a local path. One beside the parts saves a copy.
+        storage = storage_of(folder)
+        beside = os.path.dirname(parts[0]) if storage.local else None
+        with tempfile.TemporaryDirectory(prefix="preshuffle-", dir=beside) as scratch:
+            write_array_record(path := join(scratch, "shard"), blocks())
+            if storage.local:
+                storage.link(path, join(folder, name))
+                return measure(folder, name)
+            with create_summed(folder, name) as target:
+                for data in chunks_of(path):
+                    target.write(data)
+            return target.info()
+
+    def read(self, path: str, name: str) -> Iterator[Located]:
+        with ArrayRecordFile(path, name) as file:
+            for first, records in file.blocks(Limits()):
+                yield Located(records, first + np.arange(len(records)))
+
+    def fetcher(self, snapshot: Snapshot, shards: Sequence[Shard]) -> Fetcher:
+        return _Fetcher(snapshot, shards)
+
+    def _lines(self, arguments: str, batch_size: int) -> list[str]:
+        return [
+            f"source = tfds.data_source({arguments})",
+            f"dataset = grain.MapDataset.source(source).batch({batch_size})",
+        ]
+
+    def _payload_bytes(self, shard: Shard) -> int:
+        return shard.size  # TFDS only shows the figure, and the file does not tell the exact one.
+
+
+class _Fetcher(Fetcher):
+    _most_open = _OPEN_SHARDS
+
+    def fetch(self, batches: Locations) -> list[bytes]:
+        records: list[bytes] = []
+        for shard, first, count in runs_of(batches, "first", "examples"):
+            file = self._file(shard, ArrayRecordFile)
+            if len(file) != self._shards[shard].examples:
+                raise self._snapshot.damaged(self._shards[shard], f"it has {len(file):,} records")
+            records += file.payloads(first, first + count)
+        return records

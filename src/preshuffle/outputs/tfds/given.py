@@ -1,0 +1,118 @@
+"""TFDS features that come with the input or from --features, held against the records."""
+
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from preshuffle.dataset.manifest import Inputs
+from preshuffle.errors import DataError, listing, suggestion
+from preshuffle.formats import tfds
+from preshuffle.formats.feature_stats import ExampleStats, FeatureStats, Seen
+from preshuffle.outputs.tfds.inferred import CHANNELS, Loader, check_examples
+from preshuffle.records.schema import with_tfds_features
+
+_RAGGED = re.compile(r"/ragged_(flat_values|row_lengths_\d+)$")
+
+
+def with_given_features(inputs: Inputs, path: str) -> Inputs:
+    """Adds what --features says, so that options and reports can use its label names."""
+    features = tfds.read_features(path)
+    for key, label in tfds.labels_in(features).items():
+        own = inputs.schema[key].names if key in inputs.schema else ()
+        if own and (tfds.names_of(label) not in ((), own) or label.num_classes != len(own)):
+            raise DataError(
+                f"{path} gives {key!r} other classes than the input, which numbers "
+                f"them {listing(own)}.\nList these in its label file, in this order."
+            )
+    schema = with_tfds_features(inputs.schema, features)
+    return replace(inputs, schema=schema, tfds_features=tfds.to_text(features))
+
+
+def restore(
+    inputs: Inputs, examples: ExampleStats, loader: Loader
+) -> tuple[tfds.Connector, list[str]]:
+    """The given features, once they are known to fit, and warnings on what they will hide."""
+    features = tfds.from_text(inputs.tfds_features or "")
+    check_fit(features, examples, "in the input", loader)
+    specs = _specs(features)
+    unknown = sorted(
+        {_RAGGED.sub("", n) for n in examples.by_feature.keys() - specs} - specs.keys()
+    )
+    warning = f"{_origin(loader)} does not list {listing(unknown)}, which TFDS will not show."
+    return features, [*([warning] if unknown else []), *_about_channels(features, examples, loader)]
+
+
+def _about_channels(
+    features: tfds.Connector, examples: ExampleStats, loader: Loader
+) -> Iterator[str]:
+    """TensorFlow converts an image to the declared channels, and tfds.data_source does not."""
+    for key, _, feature in tfds.leaves(features):
+        if not isinstance(feature, tfds.api().features.Image) or key not in examples.by_feature:
+            continue
+        found = {n for kind, n in CHANNELS.items() if examples.by_feature[key].pixels & kind}
+        # TFDS keeps a float in the four channels of a PNG.
+        if (declared := feature.shape[-1]) is None or np.dtype(feature.np_dtype).kind == "f":
+            continue
+        start = f"{_origin(loader)} gives {key!r} the shape {feature.shape}, but some images have"
+        if loader.is_data_source and (others := found - {declared}):
+            yield f"{start} a depth of {max(others)}, and tfds.data_source converts none."
+        elif declared == 1 and found - {1}:
+            yield f"{start} colours, which TFDS turns gray. --features can declare 3 channels."
+
+
+def check_fit(features: tfds.Connector, examples: ExampleStats, where: str, loader: Loader) -> None:
+    """Refuses features with which TFDS would fail on any of the surveyed records."""
+    check_examples(examples, where)
+    leaves = {key: feature for key, _, feature in tfds.leaves(features)}
+    for key, spec in _specs(features).items():
+        name = f"{key}/ragged_flat_values" if spec.sequence_rank > 1 else key
+        stats = examples.by_feature.get(name, FeatureStats())
+        problem = _misfit(spec, stats, examples.records, loader)
+        if problem := problem or _wrong_size(leaves.get(key), stats):
+            hint = "" if name in examples.by_feature else suggestion(key, examples.by_feature)
+            raise DataError(
+                f"{_origin(loader)} does not fit the records {where}: {key!r} {problem}.\n"
+                f"{hint}Give --features a features.json that does, or use --format tfrecord."
+            )
+
+
+def _misfit(spec: Any, stats: FeatureStats, records: int, loader: Loader) -> str | None:
+    kind = {"f": "float", "i": "int64", "u": "int64", "b": "int64"}.get(
+        np.dtype(spec.np_dtype).kind, "bytes"
+    )
+    if others := [other for other in stats.kinds if other != kind]:
+        return f"should be {kind}, and is {others[0]}"
+    if loader.is_data_source and stats.seen & Seen.NO_KIND:
+        return "is at times a Feature with no kind, on which tfds.data_source fails"
+    size, fixed = math.prod(n for n in spec.shape if n is not None), None not in spec.shape
+    if fixed and size and stats.examples < records and not spec.optional:
+        return f"is missing from {records - stats.examples:,} of {records:,}, and is not optional"
+    for count in (stats.min_count, stats.max_count) if stats.examples else ():
+        if fixed and count != size:
+            return f"has the shape {spec.shape}, but one example has {count:,} values"
+        if size and count % size and spec.sequence_rank < 2:
+            return f"has the shape {spec.shape}, which {count:,} values cannot fill"
+    return None
+
+
+def _wrong_size(feature: tfds.Connector, stats: FeatureStats) -> str | None:
+    if isinstance(feature, tfds.api().features.Image) and stats.pixels:
+        found = (stats.min_height, stats.max_height), (stats.min_width, stats.max_width)
+        for side, declared, sizes in zip(("high", "wide"), feature.shape[-3:], found, strict=False):
+            for size in sizes:
+                if declared not in (None, size):
+                    return f"has the shape {feature.shape}, but one image is {size:,} pixels {side}"
+    return None
+
+
+def _specs(features: tfds.Connector) -> dict[str, Any]:
+    """How each key of an Example is parsed."""
+    return dict(tfds.api().core.utils.flatten_nest_dict(features.get_serialized_info()))
+
+
+def _origin(loader: Loader) -> str:
+    return loader.features or f"The input's {tfds.FEATURES}"

@@ -1,0 +1,189 @@
+"""Chooses TFDS features that fit every record."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from preshuffle.dataset.manifest import Inputs
+from preshuffle.errors import DataError, listing
+from preshuffle.formats import tfds
+from preshuffle.formats.feature_stats import ExampleStats, FeatureStats, Seen
+from preshuffle.formats.image_header import ANY_GRAY, Pixels
+from preshuffle.records.schema import FeatureInfo, Schema
+
+_DTYPES = {"bytes": np.str_, "float": np.float32, "int64": np.int64}
+CHANNELS = {Pixels.GRAY: 1, Pixels.GRAY_16: 1, Pixels.RGB: 3, Pixels.RGBA: 4}
+
+
+class Loader(NamedTuple):
+    """How TFDS will read the records."""
+
+    features: str | None  # The path of --features.
+    is_data_source: bool  # Whether by tfds.data_source, whose parser can do less than TensorFlow's.
+
+
+def check_examples(examples: ExampleStats, where: str) -> None:
+    if examples.foreign:
+        raise DataError(
+            f"{examples.foreign:,} of {examples.records:,} records {where} are not plain "
+            "tf.train.Examples (a SequenceExample is none), and TFDS reads nothing else.\n"
+            "Use --format tfrecord, which takes any record."
+        )
+
+
+def infer(
+    inputs: Inputs, examples: ExampleStats, classes: pa.Array, loader: Loader
+) -> tuple[tfds.Connector, list[str]]:
+    """A FeaturesDict for the whole schema, and warnings on what TFDS will make of it."""
+    check_examples(examples, "in the input")
+    by_feature = {name: examples.by_feature.get(name, FeatureStats()) for name in inputs.schema}
+    features = {}
+    for name, info in inputs.schema.items():
+        if info.kind == "mixed":
+            kinds = " in some examples and ".join(by_feature[name].kinds)
+            raise DataError(
+                f"The feature {name!r} is {kinds} in others, but TFDS gives a feature one type.\n"
+                "Correct the input, or give --features a features.json that leaves it out."
+            )
+        if not _stops_data_source(by_feature[name], loader):
+            count = len(classes) if inputs.class_by == (name,) and _count_up(classes) else 0
+            features[name] = _feature(info, by_feature[name], count, loader)
+    if not features:
+        raise DataError("The records have no features for TFDS.\nUse --format tfrecord.")
+    warnings = list(_warnings(inputs.schema, by_feature, loader))
+    return tfds.api().features.FeaturesDict(features), warnings
+
+
+def _count_up(classes: pa.Array) -> bool:
+    """Whether the classes are 0, 1, 2 and so on, as a ClassLabel's are."""
+    return set(classes.to_pylist()) == set(map(str, range(len(classes))))
+
+
+def _stops_data_source(stats: FeatureStats, loader: Loader) -> bool:
+    """TFDS's NumPy parser, unlike TensorFlow's, fails on a Feature that has no kind."""
+    return loader.is_data_source and bool(stats.seen & Seen.NO_KIND)
+
+
+def _feature(
+    info: FeatureInfo, stats: FeatureStats, classes: int, loader: Loader
+) -> tfds.Connector:
+    kinds, dtype = tfds.api().features, _DTYPES.get(info.kind, np.str_)
+    length = info.max_count if 0 < info.min_count == info.max_count else None
+    if stats.is_image:
+        item = _image(stats)
+    elif info.kind == "int64" and (info.names or classes):
+        item = kinds.ClassLabel(num_classes=len(info.names) or classes)
+    elif info.role == "text":
+        item = kinds.Text()
+    else:
+        item = None
+    if length == 1:
+        return kinds.Scalar(dtype) if item is None else item
+    if not stats.examples or (stats.min_count == stats.max_count == 1 and not stats.is_image):
+        # Of TFDS's features only a tensor keeps `optional` when it is saved.
+        return kinds.Scalar(dtype, optional=True)
+    if item is None or not _fits_a_sequence(info, stats, loader):
+        return kinds.Tensor(shape=(length,), dtype=dtype)
+    return kinds.Sequence(item, length=length)
+
+
+def _fits_a_sequence(info: FeatureInfo, stats: FeatureStats, loader: Loader) -> bool:
+    """A Sequence stacks what it decodes, and without TensorFlow it cannot stack nothing."""
+    one_size = (stats.min_height, stats.min_width) == (stats.max_height, stats.max_width)
+    stacks = not stats.is_image or one_size or info.max_count == 1
+    return stacks and (info.min_count > 0 or not loader.is_data_source)
+
+
+def _image(stats: FeatureStats) -> tfds.Connector:
+    height = stats.max_height if stats.min_height == stats.max_height else None
+    width = stats.max_width if stats.min_width == stats.max_width else None
+    channels = CHANNELS.get(Pixels(stats.pixels), 1 if stats.pixels | ANY_GRAY == ANY_GRAY else 3)
+    dtype = np.uint16 if stats.pixels == Pixels.GRAY_16 else np.uint8
+    return tfds.api().features.Image(shape=(height, width, channels), dtype=dtype)
+
+
+def _warnings(schema: Schema, by_feature: dict[str, FeatureStats], loader: Loader) -> Iterator[str]:
+    if not loader.is_data_source:
+        if empty := [
+            name
+            for name, stats in by_feature.items()
+            if schema[name].kind != "bytes" and (stats.min_count, stats.max_count) == (0, 1)
+        ]:
+            yield (
+                f"Some examples have an empty {listing(empty)}, so TFDS sees lists of 0 or 1 "
+                "values, which batch_size= pads with zeros. To tell a missing value from 0, "
+                "batch with ragged_batch()."
+            )
+        if gappy := [
+            name
+            for name, stats in by_feature.items()
+            if schema[name].kind != "bytes"
+            and (schema[name].min_count, stats.min_count, stats.max_count) == (0, 1, 1)
+        ]:
+            yield (
+                f"Some examples have no {listing(gappy)}, and tfds.load gives them the type's "
+                "lowest number, such as -3.4e38. Replace it in a map before training."
+            )
+        return
+    if omitted := [name for name, stats in by_feature.items() if _stops_data_source(stats, loader)]:
+        yield (
+            f"TFDS's features leave out {listing(omitted)}, because tfds.data_source fails on a "
+            "Feature that has no kind. The records keep them: use --format tfds or preshuffle.load."
+        )
+    if uneven := [
+        name for name, t in by_feature.items() if t.is_image and t.pixels not in CHANNELS
+    ]:
+        yield (
+            f"The images in {listing(uneven)} are not all gray, all RGB or all RGBA in 8 bits, "
+            "and tfds.data_source converts none. Decode them yourself, with SkipDecoding."
+        )
+
+
+def name_labels(features: tfds.Connector, schema: Schema) -> list[str]:
+    """Gives each ClassLabel its names, and warns of those that a label file cannot hold."""
+    warnings = []
+    for key, label in tfds.labels_in(features).items():
+        if key in schema and (names := schema[key].names):
+            # TFDS keeps a name a line, strips each line, and skips empty ones.
+            unfit = {n for n in names if not n or n != n.strip() or "\n" in n or "\r" in n}
+            quoted = {name: json.dumps(name, ensure_ascii=False) for name in unfit}
+            while not set(quoted.values()).isdisjoint(names):
+                quoted = {name: json.dumps(text) for name, text in quoted.items()}
+            # Its count of classes is set anew, since those of several sources may have joined.
+            label.__init__(names=[quoted.get(name, name) for name in names], doc=label.doc)
+            if unfit:
+                warnings.append(
+                    f"TFDS cannot keep the names {listing(sorted(unfit))} of {key!r} as they are, "
+                    "so it has them in quotes."
+                )
+    return warnings
+
+
+def unnamed_classes(inputs: Inputs, classes: pa.Array) -> Iterator[str]:
+    """A warning if the class is a label with names, and some of its numbers have none."""
+    key, *others = inputs.class_by
+    names = inputs.schema[key].names if key in inputs.schema and not others else ()
+    # TFDS marks an example that has no label with -1.
+    if names and (unnamed := sorted(set(classes.to_pylist()) - {*names, "-1"})):
+        yield (
+            f"{key!r} has the values {listing(unnamed)}, but its ClassLabel names only 0 to "
+            f"{len(names) - 1}. Check that the sources and --features number the classes alike."
+        )
+
+
+def supervised_keys(features: tfds.Connector, class_by: Sequence[str]) -> tuple[str, str] | None:
+    """The pair for `as_supervised=True`, where there is one image and one label, or one text."""
+    kinds = tfds.api().features
+    if not isinstance(features, kinds.FeaturesDict):
+        return None
+
+    def keys(kind: type) -> list[str]:
+        return [key for key, feature in features.items() if isinstance(feature, kind)]
+
+    labels = keys(kinds.ClassLabel)
+    labels = [key for key in labels if key in class_by] or labels
+    inputs = keys(kinds.Image) or (keys(kinds.Text) if len(features) == 2 else [])
+    return (inputs[0], labels[0]) if len(inputs) == len(labels) == 1 else None

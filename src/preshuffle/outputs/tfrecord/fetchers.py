@@ -1,0 +1,123 @@
+"""Reads the records of given batches from TFRecord files, plain or gzip."""
+
+import itertools
+import os
+
+import numpy as np
+
+from preshuffle import kernel
+from preshuffle.dataset.locations import Locations
+from preshuffle.formats import frames
+from preshuffle.formats.compression import DamagedStream, Inflater
+from preshuffle.kernel.arrays import Bytes, Ints, bounds_of
+from preshuffle.outputs.fetcher import Fetcher, runs_of
+
+# Gzip cannot seek, so a reshuffled batch moves only within this many uncompressed bytes.
+# It is part of the order: with another value, a run would not resume.
+GZIP_WINDOW = 16 << 20
+
+_LONGEST_PREAD = 1 << 30  # One system call may return less than a longer one asks for.
+
+
+class _FrameFetcher(Fetcher):
+    def _unframe(self, pieces: list[bytes], batches: Locations, lengths: Ints) -> list[bytes]:
+        """Cuts up TFRecord frames, which must fill batches of these lengths exactly."""
+        data = np.frombuffer(b"".join(pieces), np.uint8)
+        rows, bounds = bounds_of(batches["examples"]), bounds_of(lengths)
+        offsets, fault = frames.scan(data, max_count=int(rows[-1]), max_length=len(data))
+        sound = len(offsets) - 1
+        wrong = (rows > sound) | (offsets[np.minimum(rows, sound)] != bounds)
+        if wrong.any():
+            number = int(wrong.argmax()) - 1
+            batch = batches[number]
+            problem = f"the batch at offset {batch['offset']} is not the one that its index lists"
+            if fault and sound < rows[number + 1]:
+                record = batch["first"] + sound - rows[number] + 1
+                offset = batch["offset"] + offsets[-1] - bounds[number]
+                problem = f"record {record:,} at offset {offset} does not match its checksum"
+            raise self._snapshot.damaged(self._shards[batch["shard"]], problem)
+        return _payloads(data, offsets)
+
+
+class PlainFetcher(_FrameFetcher):
+    """Reads exactly the batches' bytes, and neighbours with one request."""
+
+    _summed, _crc = (-1, 0), 0
+
+    def fetch(self, batches: Locations) -> list[bytes]:
+        runs = runs_of(batches, "offset", "length")
+        pieces = self._storage.each(self._read, runs)
+        records = self._unframe(pieces, batches, batches["length"])
+        for (shard, offset, _), piece in zip(runs, pieces, strict=True):
+            self._sum(shard, offset, piece)
+        return records
+
+    def _sum(self, shard: int, offset: int, piece: bytes) -> None:
+        """Holds a shard that is read from end to end against its checksum, where that helps.
+
+        Another build's shard has sound records, too. Its batches would not end where the index
+        says, unless all records have one size.
+        """
+        file = self._shards[shard]
+        if offset == 0 and file.size % file.examples == 0:
+            self._summed, self._crc = (shard, 0), 0
+        if self._summed == (shard, offset):
+            self._crc = frames.crc32c(piece, self._crc)
+            self._summed = shard, offset + len(piece)
+            if self._summed[1] == file.size and f"{self._crc:08x}" != file.crc32c:
+                raise self._snapshot.damaged(file, "it does not match its checksum")
+
+    def _read(self, run: tuple[int, int, int]) -> bytes:
+        shard, offset, size = run
+        if self._storage.local and size < _LONGEST_PREAD:
+            return os.pread(self._file(shard, self._storage.open).fileno(), size, offset)
+        return self._snapshot.use(
+            self._shards[shard], lambda path: self._storage.read_range(path, offset, size)
+        )
+
+
+class GzipFetcher(_FrameFetcher):
+    """Inflates a shard from its start, and keeps the window in which batches may come."""
+
+    _shard, _base = -1, 0
+
+    def fetch(self, batches: Locations) -> list[bytes]:
+        columns = batches[["shard", "offset", "length", "first", "examples"]].tolist()
+        pieces = [
+            self._read(
+                shard, offset, None if first + count == self._shards[shard].examples else size
+            )
+            for shard, offset, size, first, count in columns
+        ]
+        return self._unframe(pieces, batches, np.array([len(piece) for piece in pieces]))
+
+    def _read(self, shard: int, offset: int, size: int | None) -> bytes:
+        """Without a size, all that is left."""
+        if shard != self._shard or offset < self._base:
+            self.close()
+            self._stream = Inflater(self._file(shard, self._storage.open))
+            self._shard, self._base, self._window = shard, 0, bytearray()
+        while True:
+            passed = min(offset - offset % GZIP_WINDOW - self._base, len(self._window))
+            del self._window[:passed]
+            self._base += passed
+            start = offset - self._base
+            stop = None if size is None else start + size
+            if (stop is not None and stop <= len(self._window)) or not self._inflate():
+                return bytes(memoryview(self._window)[start:stop])
+
+    def _inflate(self) -> bool:
+        try:
+            more = self._stream.read(1 << 18) or b""
+        except DamagedStream as damage:
+            raise self._snapshot.damaged(self._shards[self._shard], str(damage)) from None
+        self._window += more
+        return bool(more)
+
+
+def _payloads(data: Bytes, offsets: Ints) -> list[bytes]:
+    if kernel.compiled is None:
+        whole = data.tobytes()
+        return [whole[a + frames.HEADER : b - 4] for a, b in itertools.pairwise(offsets.tolist())]
+    found: list[bytes] = kernel.compiled.list_payloads(data, offsets)
+    return found

@@ -1,0 +1,1 @@
+"""From the counts of the classes to the position of every example."""

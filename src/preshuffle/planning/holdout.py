@@ -1,0 +1,33 @@
+"""`--split` without `--split-by`: moves numbered examples out of `train`."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from preshuffle.kernel.arrays import ints
+from preshuffle.options import SplitOptions
+from preshuffle.order.splits import ExactSplits
+from preshuffle.planning.class_counts import ClassCounts
+from preshuffle.records.block import Block, rows_in_split, with_columns, without
+from preshuffle.records.labels import TEXT
+
+
+class Holdout:
+    def __init__(self, counted: ClassCounts, options: SplitOptions) -> None:
+        self.counted = counted
+        shares = options.split or {}
+        self._names = pa.array(list(dict.fromkeys([*shares, *counted.splits, "train"])), TEXT)
+        sizes = counted.sizes[0] * (counted.splits[0] == "train")
+        self._splits = ExactSplits(sizes, list(shares.values()), options.seed)
+
+    def divide(self, block: Block) -> Block:
+        """Gives the block its final splits, and takes away the numbers that no longer hold."""
+        examples, given = block.examples, block.examples["split"]
+        splits = ints(pc.index_in(given.dictionary, self._names))[ints(given.indices)]
+        rows = rows_in_split(examples, "train")
+        splits[rows] = self._splits.of(
+            ints(examples["class_index"])[rows], ints(examples["ordinal"])[rows]
+        )
+        divided = pa.DictionaryArray.from_arrays(splits.astype(np.int16), self._names)
+        kept = without(examples, "class_index", "ordinal", "origin")
+        return Block(block.key, with_columns(kept, split=divided))

@@ -1,0 +1,73 @@
+"""Warnings about a plan: what is allowed, but may not be what the user meant."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from preshuffle.errors import listing
+from preshuffle.kernel.arrays import Bools
+from preshuffle.options import PlanOptions
+from preshuffle.order.batching.base import misaligned, units_in
+from preshuffle.planning.class_counts import ClassCounts
+from preshuffle.planning.epoch import EpochPlan
+
+_MANY_REPEATS = 10
+
+
+def warnings_about(
+    options: PlanOptions, counted: ClassCounts, epochs: list[EpochPlan]
+) -> Iterator[str]:
+    for split, share in (options.splits.split or {}).items():
+        if split not in counted.splits:
+            yield f"The split {split!r} (share {share:g}) got no examples, and is left out."
+    for split in counted.splits:
+        own = [epoch for epoch in epochs if epoch.split == split]
+        longest = max(own, key=lambda epoch: epoch.batching.steps)
+        found = (*_about_classes(longest, counted.names), *_about_shards(own, options.shards))
+        yield from (f"In {split!r}, {warning}" for warning in found)
+
+
+def _about_classes(epoch: EpochPlan, names: pa.Array) -> Iterator[str]:
+    options, found, written = epoch.options, epoch.found, epoch.written
+    unit, remainder = epoch.batching.unit(options), options.remainder
+
+    def some(chosen: Bools) -> str:
+        count = np.count_nonzero(chosen)
+        shown = listing(names.take(np.flatnonzero(chosen)[:5]).to_pylist())
+        return shown + (f" and {count - 5:,} more" if count > 5 else "")
+
+    if (small := (found < unit) & (written > found)).any():
+        yield (
+            f"examples repeat within a batch in classes of fewer than {unit}: {some(small)}. "
+            "--remainder drop leaves such classes out, and keep gives them short batches."
+        )
+    elif found.sum() < min(options.batch_size, written.sum()):
+        yield f"there are only {found.sum():,} examples, so they repeat within a batch."
+    if (often := (written > _MANY_REPEATS * found) & ~(small & (written <= unit))).any():
+        most = int(np.ceil((written[often] / found[often]).max()))
+        yield f"examples of {some(often)} repeat up to {most:,} times an epoch."
+    if not (options.weighted or options.steps) and (lost := (found > 0) & (written == 0)).any():
+        yield f"--remainder drop leaves out all of {some(lost)}."
+    if options.batching == "pk" and not (options.weighted or options.steps):
+        p, chunks = options.batch_size // unit, units_in(found, unit, remainder)
+        if (big := (chunks - 1) * p >= chunks.sum()).any():
+            costs = {
+                "fill": f"{epoch.repeated.sum():,} examples are repeated",
+                "drop": f"{epoch.dropped.sum():,} examples are dropped",
+                "keep": f"the mean batch size is {written.sum() / epoch.batching.steps:.1f}",
+            }
+            yield f"{some(big)} exceeds the share of 1/{p} that pk allows, so {costs[remainder]}."
+
+
+def _about_shards(epochs: list[EpochPlan], wanted: int | None) -> Iterator[str]:
+    options, fewest = epochs[0].options, min(epoch.shards for epoch in epochs)
+    if wanted and fewest < wanted:
+        yield f"--shards is lowered from {wanted:,} to {fewest:,}, the number of batches."
+    if misaligned([(e.batching.steps, int(e.written.sum())) for e in epochs], options):
+        split = "" if epochs[0].split == "train" else f"{epochs[0].split}="
+        yield (
+            f"short batches lie among the full ones, so .batch({options.batch_size}) would cut "
+            "in the wrong places. Read it with preshuffle.load, "
+            f"or use --remainder {split}fill or {split}drop."
+        )

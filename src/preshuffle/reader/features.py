@@ -1,0 +1,91 @@
+"""The arrays that an example's features become."""
+
+import math
+import numbers
+from dataclasses import dataclass
+from typing import Any
+
+from preshuffle.errors import UsageError, listing
+from preshuffle.records.schema import FeatureInfo, Schema
+
+DTYPES = {"bytes": "bytes", "float": "float32", "int64": "int64"}  # By a manifest's kind.
+ANY_LENGTH = (None,)
+CLASS = "@class"  # As a label, stands for the number of an example's class.
+
+_DEFAULT_TYPES = {"bytes": bytes, "float32": numbers.Real, "int64": numbers.Integral}
+# No integer is safe to stand for a missing one, so such a feature is read as a list.
+_MISSING: dict[str, float | bytes] = {"float": math.nan, "bytes": b""}
+
+
+@dataclass(frozen=True, repr=False)
+class Feature:
+    """What each example has of a feature.
+
+    `dtype` is "int64", "float32" or "bytes". `shape` is that of one example's values: `()` for a
+    single one, sizes such as `(28, 28)`, or `(None,)` for any number. A single value may have a
+    `default`, which stands in where it is missing.
+    """
+
+    dtype: str
+    shape: tuple[int | None, ...] = ()
+    default: float | bytes | None = None
+
+    def __post_init__(self) -> None:
+        if self.dtype not in _DEFAULT_TYPES:
+            raise UsageError(
+                f"A feature's dtype cannot be {self.dtype!r}.\nGive {listing(_DEFAULT_TYPES)}."
+            )
+        if isinstance(self.shape, list):
+            object.__setattr__(self, "shape", tuple(self.shape))
+        if not isinstance(self.shape, tuple) or not (
+            self.shape == ANY_LENGTH
+            or all(isinstance(size, numbers.Integral) and size > 0 for size in self.shape)
+        ):
+            raise UsageError(
+                f"A feature's shape cannot be {self.shape!r}.\n"
+                "Give (), sizes such as (28, 28), or (None,) for any number of values."
+            )
+        if self.default is not None and (
+            self.shape or not isinstance(self.default, _DEFAULT_TYPES[self.dtype])
+        ):
+            raise UsageError(
+                f"{self!r} cannot have that default.\n"
+                "Only a feature of shape () takes one, and it must be of the feature's dtype."
+            )
+
+    def __repr__(self) -> str:
+        shape = f", shape={self.shape}" if self.shape else ""
+        default = "" if self.default is None else f", default={self.default!r}"
+        return f"Feature({self.dtype!r}{shape}{default})"
+
+
+def counts_allowed(feature: Feature) -> tuple[int, int]:
+    """The fewest and the most values that an example may have."""
+    if feature.shape == ANY_LENGTH:
+        return 0, 1 << 62
+    count = math.prod(size or 0 for size in feature.shape)
+    return count if feature.default is None else 0, count
+
+
+def labelled(features: Any, label: str | None, classes: Any) -> Any:
+    """The features as they are, or (the others, the label)."""
+    if label is None:
+        return features
+    if label == CLASS:
+        return features, classes
+    return {name: value for name, value in features.items() if name != label}, features[label]
+
+
+def features_in(schema: Schema) -> dict[str, Feature]:
+    """The features that can be arrays: not those without any value, or with several kinds."""
+    usable = {name: info for name, info in schema.items() if info.kind in DTYPES}
+    return {name: _feature(info) for name, info in usable.items() if info.max_count}
+
+
+def _feature(info: FeatureInfo) -> Feature:
+    dtype = DTYPES[info.kind]
+    if info.min_count == info.max_count:
+        return Feature(dtype, () if info.max_count == 1 else (info.max_count,))
+    if info.max_count == 1 and info.kind in _MISSING:
+        return Feature(dtype, default=_MISSING[info.kind])
+    return Feature(dtype, ANY_LENGTH)

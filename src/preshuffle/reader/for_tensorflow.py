@@ -1,0 +1,91 @@
+"""Batches for TensorFlow. Python reads and checks a block at a time; the graph does the rest."""
+
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from preshuffle.kernel.arrays import Ints
+from preshuffle.reader.columns import Array
+from preshuffle.reader.features import ANY_LENGTH, CLASS, Feature, labelled
+from preshuffle.reader.parser import ExampleParser
+from preshuffle.reader.reading import ReadBlock, Reading
+
+_DTYPES = {"bytes": tf.string, "float32": tf.float32, "int64": tf.int64}
+_MOST_PAUSED = 4
+
+
+def tf_dataset(reading: Reading, parser: ExampleParser, label: str | None, parse: bool) -> Any:
+    schema, size, steps = parser.schema, reading.batch_size, len(reading.schedule)
+    source = _Source(reading, parser if parse else None)
+
+    def advance(taken: Any, _: Any) -> Any:
+        found = tf.numpy_function(source.block_after, [taken], [tf.int64, tf.string, tf.int64])
+        block = tuple(tf.ensure_shape(part, [None]) for part in found)
+        return taken + tf.size(block[0], tf.int64) - 1, block
+
+    def cut(bounds: Any, records: Any, classes: Any) -> Any:
+        parts = (records, classes) if label == CLASS else (records,)
+        batches = tf.data.Dataset.from_tensor_slices((bounds[:-1], bounds[1:]))
+        return batches.map(lambda a, b: tuple(tf.ensure_shape(x[a:b], [size]) for x in parts))
+
+    def finish(records: Any, classes: Any = None) -> Any:
+        if not parse:
+            return labelled(records, label, classes)
+        found = tf.io.parse_example(records, {name: _spec(f) for name, f in schema.items()})
+        features = {name: _filled(found[name], f, size) for name, f in schema.items()}
+        return labelled(features, label, classes)
+
+    return (
+        tf.data.Dataset.range(steps)
+        .scan(np.int64(0), advance)
+        .take_while(lambda bounds, *_: tf.size(bounds) > 1)
+        .prefetch(1)
+        .flat_map(cut)
+        .map(finish, num_parallel_calls=tf.data.AUTOTUNE, deterministic=True)
+        .apply(tf.data.experimental.assert_cardinality(steps))
+        .prefetch(tf.data.AUTOTUNE)
+    )
+
+
+class _Source:
+    """Serves blocks to any number of TensorFlow's iterators, whose state is a count of batches.
+
+    `Dataset.from_generator` would copy each record twice more, and it makes the whole process's
+    allocator return its memory at once, which slows everything that handles large buffers.
+    """
+
+    def __init__(self, reading: Reading, parser: ExampleParser | None) -> None:
+        self._reading, self._parser = reading, parser
+        self._paused: dict[int, Iterator[ReadBlock]] = {}  # By the batches that each has given.
+        self._lock = threading.Lock()
+
+    def block_after(self, taken: np.int64) -> tuple[Ints, Array, Ints]:
+        """The next block's bounds, records and labels. At the end, it has no batches."""
+        with self._lock:
+            blocks = self._paused.pop(int(taken), None) or self._reading.blocks(skip=int(taken))
+        if (block := next(blocks, None)) is None:
+            return np.arange(1), np.empty(0, object), np.arange(0)
+        if self._parser:  # The graph would overlook a feature that the schema lacks.
+            self._parser.check(block.records, block.where)
+        with self._lock:
+            self._paused[int(taken) + len(block.steps)] = blocks
+            if len(self._paused) > _MOST_PAUSED:  # Nothing tells when an iterator is abandoned.
+                del self._paused[next(iter(self._paused))]
+        return block.bounds, np.fromiter(block.records, object, len(block.records)), block.labels
+
+
+def _spec(feature: Feature) -> Any:
+    # FixedLenFeature's own default does not cover an empty list.
+    if feature.shape == ANY_LENGTH or feature.default is not None:
+        return tf.io.RaggedFeature(_DTYPES[feature.dtype], row_splits_dtype=tf.int64)
+    return tf.io.FixedLenFeature(feature.shape, _DTYPES[feature.dtype])
+
+
+def _filled(values: Any, feature: Feature, size: int | None) -> Any:
+    if feature.default is None:
+        return values
+    default = tf.constant(feature.default, values.dtype)
+    return tf.ensure_shape(values.to_tensor(default, shape=[None, 1])[:, 0], [size])

@@ -1,0 +1,78 @@
+"""Holds records against a schema, and turns them into arrays."""
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from preshuffle.errors import DataError
+from preshuffle.formats.example import features_of, values_of
+from preshuffle.kernel.arrays import Ints, bounds_of
+from preshuffle.reader.columns import KINDS, Array, Columns, NoExample, columns_of
+from preshuffle.reader.features import ANY_LENGTH, Feature, counts_allowed
+
+UNPARSED = "Use batch.records, or parse=False, to get the records as they are."
+
+
+class ExampleParser:
+    """`cure` is the advice for a record that contradicts the schema.
+
+    Where the schema claims to be `complete`, a feature that it lacks is such a contradiction.
+    """
+
+    def __init__(self, schema: Mapping[str, Feature], cure: str, *, complete: bool) -> None:
+        self.schema, self._cure, self._complete = dict(schema), cure, complete
+        self._names = list(schema)
+        rules = [(KINDS[feature.dtype], *counts_allowed(feature)) for feature in schema.values()]
+        self._kinds, self._fewest, self._most = (
+            np.array(rules, np.int64).reshape(-1, 3, 1).swapaxes(0, 1)
+        )
+
+    def parse(self, records: Sequence[bytes], where: Callable[[int], str]) -> dict[str, Array]:
+        columns = self.check(records, where)
+        return {
+            name: _shaped(feature, columns.values(i, KINDS[feature.dtype]), columns.counts[i])
+            for i, (name, feature) in enumerate(self.schema.items())
+        }
+
+    def check(self, records: Sequence[bytes], where: Callable[[int], str]) -> Columns:
+        """Raises DataError for the first record that does not fit. `where` names a record."""
+        try:
+            columns = columns_of(records, self._names)
+        except NoExample as error:
+            raise DataError(f"{where(error.row)} is no tf.train.Example.\n{UNPARSED}") from None
+        counts = columns.counts
+        wrong = (columns.kinds != self._kinds) & (counts > 0)
+        wrong |= (counts < self._fewest) | (counts > self._most)
+        if wrong.any():
+            row, number = np.argwhere(wrong.T)[0].tolist()
+            name, count = self._names[number], counts[number, row]
+            kind = "".join(f"{k} " for k in KINDS if KINDS[k] == columns.kinds[number, row])
+            raise DataError(
+                f"{where(row)} has {count or 'no'} {kind}value{'s' * int(count > 1)} of {name!r}, "
+                f"where the schema has {self.schema[name]}.\n{self._cure}"
+            )
+        for row in np.flatnonzero(columns.unlisted & self._complete).tolist():
+            if not (features := features_of(records[row])):  # Some name is not UTF-8.
+                raise DataError(f"{where(row)} is no tf.train.Example.\n{UNPARSED}")
+            for name in sorted(features.keys() - self.schema.keys()):
+                if values_of(features[name]):
+                    raise DataError(
+                        f"{where(row)} has a feature {name!r}, which the schema lacks.\n"
+                        f"{self._cure}"
+                    )
+        if not self.schema:
+            raise DataError(f"{where(0)} has no features that can be parsed.\n{UNPARSED}")
+        return columns
+
+
+def _shaped(feature: Feature, values: Array, counts: Ints) -> Array:
+    if feature.shape == ANY_LENGTH:
+        rows = (values[a:b] for a, b in itertools.pairwise(bounds_of(counts).tolist()))
+        return np.fromiter(rows, object, len(counts))
+    if feature.default is not None and len(values) < len(counts):
+        filled = np.empty(len(counts), values.dtype)
+        filled.fill(feature.default)
+        filled[counts > 0] = values
+        return filled
+    return values.reshape(len(counts), *(size or 0 for size in feature.shape))

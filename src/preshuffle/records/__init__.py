@@ -1,0 +1,1 @@
+"""Examples in memory: blocks, their payloads, their classes and their schema."""

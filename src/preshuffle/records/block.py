@@ -1,0 +1,81 @@
+"""Blocks of examples: Arrow record batches with a row for each example.
+
+The column `payload` is the example itself, in whatever form the output format asks for. The shuffle
+never looks into it. A payload that is not bytes has its weight in the column `size`. One that lies
+in a plain file may be replaced by a pointer to it: see `pointers`.
+
+Reading adds `class`, `split` (both dictionaries of text) and `hash`.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from preshuffle.kernel.arrays import Ints, ints, unpack
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive examples of the input: a row of `examples` for each, with `class` and `split`."""
+
+    key: int  # Sorting blocks by key puts them in input order.
+    examples: pa.RecordBatch
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.examples.nbytes)
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """Rows on their way to the worker that gathers this key."""
+
+    key: int
+    rows: pa.RecordBatch
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.rows.nbytes)
+
+
+def sizes_of(rows: pa.RecordBatch) -> Ints:
+    """The bytes of each row's payload, wherever that is."""
+    if "size" in rows.column_names:
+        return ints(rows["size"])
+    if "payload" not in rows.column_names:
+        return ints(rows["length"])
+    payloads = rows["payload"]
+    if payloads.null_count:  # These rows have pointers.
+        return ints(pc.coalesce(pc.binary_length(payloads), rows["length"]))
+    return np.diff(unpack(payloads)[1])
+
+
+def rows_in_split(examples: pa.RecordBatch, split: str) -> Ints:
+    splits = examples["split"]
+    return np.flatnonzero(np.asarray(splits.indices) == splits.dictionary.index(split).as_py())
+
+
+def without(rows: pa.RecordBatch, *names: str) -> pa.RecordBatch:
+    return rows.select([name for name in rows.column_names if name not in names])
+
+
+def with_columns(rows: pa.RecordBatch, **columns: object) -> pa.RecordBatch:
+    return pa.record_batch(dict(zip(rows.column_names, rows.columns, strict=True)) | columns)
+
+
+def concat(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    """Joins batches that are not all empty. A column that some lack is null there."""
+    if len(batches) == 1:
+        return batches[0]
+    tables = [pa.Table.from_batches([_widen_indices(batch)]) for batch in batches]
+    return pa.concat_tables(tables, promote_options="default").combine_chunks().to_batches()[0]
+
+
+def _widen_indices(batch: pa.RecordBatch) -> pa.RecordBatch:
+    narrow = [field for field in batch.schema if pa.types.is_dictionary(field.type)]
+    wide = {
+        f.name: batch[f.name].cast(pa.dictionary(pa.int32(), f.type.value_type)) for f in narrow
+    }
+    return with_columns(batch, **wide) if wide else batch

@@ -1,0 +1,190 @@
+"""Names the class, or the group, of each record after the value of its features."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from google.protobuf.message import DecodeError
+from numpy.lib.stride_tricks import sliding_window_view
+
+from preshuffle.errors import listing, suggestion
+from preshuffle.formats import frames
+from preshuffle.formats.example import Feature, features_of, find_feature, values_of
+from preshuffle.kernel.arrays import Bools, Hashes, Ints, gather, ints, unpack
+from preshuffle.options import SOURCE, SplitOptions
+from preshuffle.order.hashing import hash_texts
+from preshuffle.order.splits import split_of_groups
+
+TEXT = pa.large_string()
+
+
+class Unlabelled(Exception):
+    """Some records have no single value of a feature. The message is about the first of them."""
+
+    def __init__(self, rows: Ints, feature: str, first: bytes) -> None:
+        super().__init__(".\n".join(complaint(first, feature)))
+        self.rows = rows
+        self.feature = feature
+
+
+def constant(text: str, length: int) -> pa.DictionaryArray:
+    return pa.DictionaryArray.from_arrays(np.zeros(length, np.int8), pa.array([text], TEXT))
+
+
+def hash_labels(labels: pa.DictionaryArray) -> Hashes:
+    return hash_texts(labels.dictionary)[ints(labels.indices)]
+
+
+def labels_of(
+    records: pa.Array,
+    features: Sequence[str],
+    source: str | pa.DictionaryArray,
+    value_names: Mapping[str, Sequence[str]],
+) -> pa.DictionaryArray:
+    """Each record's label as text; the dictionary holds each label that occurs, once.
+
+    `value_names` names the values 0, 1, ... of some features. The values of several features are
+    joined with a slash, so a slash within a value is written %2F.
+    """
+    sources = constant(source, len(records)) if isinstance(source, str) else source
+    parts = [
+        sources if name == SOURCE else _values(records, name, value_names.get(name))
+        for name in features
+    ]
+    if len(parts) == 1:
+        return parts[0]
+    escaped = [_escape(part.dictionary).take(part.indices) for part in parts]
+    return pc.binary_join_element_wise(*escaped, pa.scalar("/", TEXT)).dictionary_encode()
+
+
+def splits_of(
+    records: pa.Array,
+    options: SplitOptions,
+    source: str | pa.DictionaryArray,
+    value_names: Mapping[str, Sequence[str]],
+) -> pa.DictionaryArray:
+    """The split that `--split-by` gives each training record: `train`, without that option."""
+    if not (options.split and options.split_by):
+        return constant("train", len(records))
+    groups = _hash_groups(records, options.split_by, source, value_names)
+    chosen = split_of_groups(groups, list(options.split.values()), options.seed)
+    return pa.DictionaryArray.from_arrays(chosen, pa.array(list(options.split), TEXT))
+
+
+def _hash_groups(
+    records: pa.Array,
+    features: Sequence[str],
+    source: str | pa.DictionaryArray,
+    value_names: Mapping[str, Sequence[str]],
+) -> Hashes:
+    """The hashes of `labels_of`. Groups seldom repeat, so one feature's are not made distinct."""
+    name = features[0]
+    if len(features) == 1 and name != SOURCE and name not in value_names:
+        texts = _decode(find_feature(records, name).fill_null(b""))
+        if not texts.null_count:
+            return hash_texts(texts)
+    return hash_labels(labels_of(records, features, source, value_names))
+
+
+def _escape(texts: pa.Array) -> pa.Array:
+    return pc.replace_substring(
+        pc.replace_substring_regex(texts, "%((25)*2F)", r"%25\1"), "/", "%2F"
+    )
+
+
+def part_of(labels: pa.Array, index: int) -> pa.Array:
+    """One feature's value, taken back out of labels that join several."""
+    part = pc.replace_substring(pc.list_element(pc.split_pattern(labels, "/"), index), "%2F", "/")
+    return pc.replace_substring_regex(part, "%25((25)*2F)", r"%\1")
+
+
+def _values(records: pa.Array, name: str, value_names: Sequence[str] | None) -> pa.DictionaryArray:
+    # Labels repeat, so only the distinct features are decoded.
+    found = find_feature(records, name).fill_null(b"").dictionary_encode()
+    texts = _decode(found.dictionary)
+    if texts.null_count:
+        rows = np.flatnonzero(np.asarray(texts.is_null())[ints(found.indices)])
+        raise Unlabelled(rows, name, frames.payloads(records.take(rows[:1]))[0].as_py())
+    if value_names:
+        numbers = pa.array(np.arange(len(value_names))).cast(TEXT)
+        texts = pc.coalesce(pa.array(value_names, TEXT).take(pc.index_in(texts, numbers)), texts)
+    distinct = texts.dictionary_encode()
+    return pa.DictionaryArray.from_arrays(distinct.indices.take(found.indices), distinct.dictionary)
+
+
+def _decode(features: pa.Array) -> pa.Array:
+    """The text of each serialized Feature's only value, or null if it has none or several."""
+    data, offsets = unpack(features)
+    sizes = np.diff(offsets)
+    head = sliding_window_view(np.append(data, np.zeros(14, np.uint8)), 14)[offsets[:-1]]
+    # What writers make of one short value: kind, length, the tag of `value`, length, the value.
+    usual = (
+        (sizes < 128) & (head[:, 1] == sizes - 2) & (head[:, 2] == 0x0A) & (head[:, 3] == sizes - 4)
+    )
+    is_text: Bools = usual & (head[:, 0] == 0x0A)
+    if is_text.all():
+        with contextlib.suppress(pa.ArrowInvalid):
+            return gather(data, offsets[:-1] + 4, sizes - 4).cast(TEXT)
+    numbers, lengths = _varints(head[:, 4:])
+    is_number: Bools = usual & (head[:, 0] == 0x1A) & (lengths == sizes - 4)
+    texts = pa.array(numbers, mask=~is_number).cast(TEXT)
+    if is_text.any():
+        try:
+            words = pc.binary_slice(features.filter(is_text), 4, 128).cast(TEXT)
+            texts = pc.replace_with_mask(texts, is_text, words)
+        except pa.ArrowInvalid:
+            is_text[:] = False
+    others = ~(is_number | is_text)
+    if others.any():
+        decoded = [_decode_one(feature) for feature in features.filter(others).to_pylist()]
+        texts = pc.replace_with_mask(texts, others, pa.array(decoded, TEXT))
+    return texts
+
+
+def _varints(rows: np.ndarray[tuple[int, ...], np.dtype[np.uint8]]) -> tuple[Ints, Ints]:
+    """The varint that starts each row, and its length."""
+    lengths = np.argmax(rows < 0x80, axis=1) + 1
+    numbers = np.zeros(len(rows), np.int64)
+    for place in range(lengths.max(initial=0)):
+        numbers |= ((rows[:, place] & 0x7F) * (place < lengths)).astype(np.int64) << 7 * place
+    return numbers, lengths
+
+
+def _decode_one(feature: bytes) -> str | None:
+    try:
+        (value,) = values_of(Feature.FromString(feature))
+    except (DecodeError, ValueError):
+        return None
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    # A float that is whole gets the name of that integer, as in `--weights 0=1,1=3`.
+    return (
+        str(np.float32(value + 0.0)).removesuffix(".0") if isinstance(value, float) else str(value)
+    )
+
+
+def complaint(payload: bytes, name: str, *, is_column: bool = False) -> tuple[str, str]:
+    """Why a record has no single value of this feature, and the cure.
+
+    A table's record may leave out the feature of an empty cell.
+    """
+    features = features_of(payload)
+    if is_column:
+        features.setdefault(name, Feature())
+    if not features:
+        return (
+            f"there is no feature {name!r}, as the record is no tf.train.Example with features",
+            "Leave out --class-by and --split-by to shuffle such records as they are.",
+        )
+    others = sorted(features.keys() - {name})
+    choices = f"The record's features are {listing(sorted(features), 50)}."
+    if name not in features:
+        return f"there is no feature {name!r}", suggestion(name, others) + choices
+    count = len(values_of(features[name]))
+    problem = f"has {count} values" if count else "is empty"
+    return (
+        f"the feature {name!r} {problem}",
+        f"Name one with a single value in every record. {choices}",
+    )

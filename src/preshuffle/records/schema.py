@@ -1,0 +1,97 @@
+"""What features the examples have."""
+
+from collections.abc import Iterable
+from typing import TypeAlias
+
+import msgspec
+
+from preshuffle.formats import tfds
+from preshuffle.formats.example import KINDS, features_of, values_of
+from preshuffle.formats.feature_stats import ExampleStats, FeatureStats, Seen
+
+
+class FeatureInfo(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A feature's kind, and the fewest and the most values that one example has of it."""
+
+    kind: str  # bytes, float or int64; none if no example has a value; mixed if they disagree.
+    min_count: int
+    max_count: int
+    names: tuple[str, ...] = ()  # The names of the values 0, 1, ..., if this is a label.
+    role: str = ""  # For bytes: "text" or "image", where the input says so.
+
+
+Schema: TypeAlias = dict[str, FeatureInfo]
+
+_ABSENT = FeatureInfo("none", 0, 0)
+
+
+def infer(payloads: Iterable[bytes]) -> Schema:
+    def describe(payload: bytes) -> Schema:
+        return {
+            name: FeatureInfo(KINDS.get(feature.WhichOneof("kind"), "none"), count, count)
+            for name, feature in features_of(payload).items()
+            for count in [len(values_of(feature))]
+        }
+
+    return merge(map(describe, payloads))
+
+
+def merge(schemas: Iterable[Schema]) -> Schema:
+    """The schema of all these examples together."""
+    rest = iter(schemas)
+    merged = next(rest, {})
+    for schema in rest:
+        if schema != merged:
+            names = merged.keys() | schema.keys()
+            merged = {n: _widen(merged.get(n, _ABSENT), schema.get(n, _ABSENT)) for n in names}
+    return dict(sorted(merged.items()))
+
+
+def _widen(a: FeatureInfo, b: FeatureInfo) -> FeatureInfo:
+    kinds = {a.kind, b.kind} - {"none"}
+    roles = {info.role for info in (a, b) if info.kind != "none"}
+    return msgspec.structs.replace(
+        b if a.kind == "none" else a,
+        kind="mixed" if len(kinds) > 1 else next(iter(kinds), "none"),
+        names=a.names or b.names,
+        min_count=min(a.min_count, b.min_count),
+        max_count=max(a.max_count, b.max_count),
+        role=roles.pop() if len(roles) == 1 else "",
+    )
+
+
+def value_names(schema: Schema) -> dict[str, tuple[str, ...]]:
+    return {name: info.names for name, info in schema.items() if info.names}
+
+
+def whole_schema(examples: ExampleStats, known: Schema) -> Schema:
+    """The schema of the examples, with the names and roles that the input gave."""
+
+    def describe(name: str, stats: FeatureStats) -> FeatureInfo:
+        kinds, told = stats.kinds, known.get(name, FeatureInfo("none", 0, 0))
+        is_text = kinds == ["bytes"] and not stats.seen & Seen.NOT_TEXT
+        return FeatureInfo(
+            kind="mixed" if len(kinds) > 1 else kinds[0] if kinds else told.kind,
+            min_count=stats.min_count if stats.examples == examples.records else 0,
+            max_count=stats.max_count,
+            names=told.names,
+            role=told.role or ("image" if stats.is_image else "text" if is_text else ""),
+        )
+
+    names = sorted(examples.by_feature.keys() | known.keys())
+    return {name: describe(name, examples.by_feature.get(name, FeatureStats())) for name in names}
+
+
+def with_tfds_features(schema: Schema, features: tfds.Connector) -> Schema:
+    """Adds what only TFDS's features know: label names, and which bytes are images or text."""
+    kinds, annotated = tfds.api().features, dict(schema)
+    for key, _, feature in tfds.leaves(features):
+        if key in schema and isinstance(feature, kinds.Image | kinds.Text):
+            role = "image" if isinstance(feature, kinds.Image) else "text"
+            annotated[key] = msgspec.structs.replace(schema[key], role=role)
+    for key, label in tfds.labels_in(features).items():
+        if names := tfds.names_of(label):
+            annotated[key] = msgspec.structs.replace(
+                annotated.get(key, FeatureInfo("none", 0, 0)), names=names
+            )
+    return annotated

@@ -1,0 +1,64 @@
+"""The order of the classes in a terminal: coloured strips of before and after, and some batches."""
+
+import string
+
+import numpy as np
+from rich.text import Text
+
+from preshuffle.kernel.arrays import Ints, ints
+from preshuffle.report.palette import COLOURS, Palette
+from preshuffle.report.preview import Preview
+from preshuffle.report.summary import console
+
+_MARGIN = 9
+
+
+def print_strips(view: Preview, width: int | None = None) -> None:
+    """Each cell shows the class of an example at that point of the input or the first epoch."""
+    out, marks = console(), _marks(view.palette)
+    width = width or min(max(out.width - _MARGIN - 1, 20), 100)
+    for title, sample in (("before", view.before), ("after", view.after)):
+        colours = view.palette.colours_of(ints(sample["class"]))
+        cells = min(width, len(colours))
+        shown = colours[np.arange(cells) * len(colours) // cells].tolist()
+        out.print(Text.assemble(f" {title}".ljust(_MARGIN), *(marks[colour] for colour in shown)))
+    lines = [Text(" " * _MARGIN)]
+    for mark, label in zip(marks, view.palette.labels(), strict=True):
+        if len(lines[-1]) > _MARGIN:
+            if len(lines[-1]) + len(label) + 4 > _MARGIN + width:
+                lines.append(Text(" " * _MARGIN))
+            else:
+                lines[-1].append("  ")
+        lines[-1].append(Text.assemble(mark, f" {label}"))
+    out.print(*lines, sep="\n")
+
+
+def print_batches(view: Preview, steps: int = 5, seats: int = 32) -> None:
+    """The first batches, with a cell for each example."""
+    out, marks = console(), _marks(view.palette)
+    for step, classes in enumerate(view.first_batches(steps)):
+        cells = [marks[colour] for colour in view.palette.colours_of(classes[:seats]).tolist()]
+        padding = " " * (min(view.batch_size, seats) - len(cells))
+        end = "... " if len(classes) > seats else padding + "  "
+        title = f" step {step}".ljust(_MARGIN)
+        out.print(Text.assemble(title, *cells, end, make_up(classes, view.palette)))
+
+
+def make_up(classes: Ints, palette: Palette, limit: int = 3) -> str:
+    """The commonest classes of a batch, in words."""
+    found, counts = np.unique(classes, return_counts=True)
+    if len(classes) == len(found) > limit:
+        return f"{len(found):,} classes, one example each"
+    commonest = np.argsort(-counts, kind="stable")[:limit]
+    words = [f"{palette.name(int(found[at]))} ({counts[at]:,})" for at in commonest]
+    return ", ".join(words) + (f" and {len(found) - limit:,} more" if len(found) > limit else "")
+
+
+def _marks(palette: Palette) -> list[Text]:
+    """Each mark is a letter as well as a colour, so that a strip can be read in a log."""
+    initials = [label[:1] for label in palette.labels()]
+    usable = len(set(initials)) == len(palette.names) and all(
+        initial.isascii() and initial.isalnum() for initial in initials
+    )
+    letters = initials if usable else list(string.ascii_lowercase[: len(palette)])
+    return [Text(x, f"black on {colour}") for x, colour in zip(letters, COLOURS, strict=False)]

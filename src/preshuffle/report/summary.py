@@ -1,0 +1,174 @@
+"""What the commands say about a dataset."""
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+from rich.console import Console
+from rich.table import Table
+
+from preshuffle.dataset.filenames import REJECTS
+from preshuffle.dataset.manifest import EpochInfo, Manifest
+from preshuffle.dataset.open import StoredDataset
+from preshuffle.kernel.arrays import ints
+from preshuffle.options import Options
+from preshuffle.report.snippets import reading_lines
+from preshuffle.report.words import count, duration, printable, shorten, size
+from preshuffle.storage import join
+
+_COUNTS = ("read", "written", "repeated", "dropped")
+_SHOWN = 12
+
+CLASS_COUNTS = ("found", "written", "repeated", "dropped")
+SPLIT_HEADINGS = ("split", "share", "epochs", "steps", "shards", *_COUNTS)
+
+Splits: TypeAlias = Mapping[str, Mapping[str, int]]
+
+
+def console() -> Console:
+    """A console that takes no text for markup."""
+    return Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def summary(stored: StoredDataset, output: str, seconds: float | None = None) -> dict[str, Any]:
+    """The closing summary as data. `read` counts each example once; the others count each epoch."""
+    manifest = stored.manifest
+    splits = {name: _totals(split.epochs) for name, split in manifest.splits.items()}
+    return {
+        "ok": True,
+        "output": output,
+        **({} if seconds is None else {"seconds": round(seconds, 2)}),
+        "classes": manifest.classes,
+        **totals_of(splits),
+        "rejected": manifest.inputs.rejected,
+        "rejects_file": join(output, REJECTS) if manifest.inputs.rejected else None,
+        "splits": splits,
+        "warnings": manifest.warnings,
+    }
+
+
+def totals_of(splits: Splits) -> dict[str, int]:
+    return {key: sum(split[key] for split in splits.values()) for key in (*_COUNTS, "bytes")}
+
+
+def shape_of(options: Options, classes: int) -> str:
+    return (
+        f"{count(classes, 'class', 'classes')}, "
+        f"{options.batching} batches of {options.batch_size:,}"
+    )
+
+
+def print_summary(stored: StoredDataset, output: str, seconds: float) -> None:
+    split = next(iter(stored.manifest.splits))
+    print_contents(stored, output, split, f"Built {printable(output)} in {duration(seconds)}")
+    print_reading(stored, output, split)
+
+
+def print_contents(stored: StoredDataset, output: str, split: str, title: str) -> None:
+    """A headline, the splits, and the classes of one split."""
+    manifest, options, facts = stored.manifest, stored.options, summary(stored, output)
+    headline = f"{title}: {size(facts['bytes'])}, {shape_of(options, manifest.classes)}"
+    console().print(headline, style="bold")
+    print_splits(facts["splits"])
+    note = f" ({split}, epoch 0)" if len(manifest.splits) > 1 or options.epoch_count > 1 else ""
+    print_classes(stored.class_names, stored.counts(split, 0), note)
+    if facts["rejected"]:
+        console().print(
+            f"\nRejected {count(facts['rejected'], 'bad record')}: "
+            f"see {printable(facts['rejects_file'])}",
+            style="yellow",
+        )
+
+
+def print_reading(stored: StoredDataset, output: str, split: str) -> None:
+    out = console()
+    out.print("\nRead it with:")
+    for line in reading_lines(stored, output, split):
+        out.print(f"  {printable(line)}", style="cyan")
+
+
+def split_rows(splits: Splits) -> list[list[str | int]]:
+    """A row of `SPLIT_HEADINGS` for each split."""
+    read = totals_of(splits)["read"]
+    return [
+        [name, f"{row['read'] / read:.1%}", *(row[key] for key in SPLIT_HEADINGS[2:])]
+        for name, row in splits.items()
+    ]
+
+
+def print_splits(splits: Splits) -> None:
+    print_table(SPLIT_HEADINGS, split_rows(splits))
+
+
+class ClassRow(NamedTuple):
+    number: int | None  # None for the row that sums up all the classes without one.
+    name: str
+    counts: list[int]  # As in `CLASS_COUNTS`.
+
+
+def class_rows(names: pa.Array, counts: pa.Table, limit: int) -> list[ClassRow]:
+    """A row for each class, or for the largest ones and then one for all the rest."""
+    table = np.stack([ints(counts[word]) for word in CLASS_COUNTS], axis=1)
+    shown = (
+        np.arange(len(names))
+        if len(names) <= limit
+        else np.argsort(-table[:, :2].max(axis=1), kind="stable")[: limit - 1]
+    )
+    rows = [ClassRow(i, shorten(names[i].as_py(), 80), table[i].tolist()) for i in shown.tolist()]
+    if len(shown) < len(names):
+        rest = table.sum(axis=0) - table[shown].sum(axis=0)
+        rows.append(ClassRow(None, f"({len(names) - len(shown):,} more)", rest.tolist()))
+    return rows
+
+
+def print_classes(names: pa.Array, counts: pa.Table, note: str = "") -> None:
+    rows = class_rows(names, counts, _SHOWN)
+    print_table([f"class{note}", *CLASS_COUNTS], ([row.name, *row.counts] for row in rows))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | int]]) -> None:
+    table = Table(box=None, header_style="dim")
+    table.add_column(headings[0], max_width=40, overflow="fold")
+    for heading in headings[1:]:
+        table.add_column(heading, justify="right", no_wrap=True)
+    for row in rows:
+        table.add_row(*(printable(cell) if isinstance(cell, str) else f"{cell:,}" for cell in row))
+    out = console()
+    out.print()
+    out.width = max(out.width, 120)  # Wrapping is better than figures that are cut short.
+    out.print(table)
+
+
+def print_warnings(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        print(f"warning: {printable(warning)}", file=sys.stderr)
+
+
+def print_verdict(manifest: Manifest, faults: Sequence[str], output: str) -> None:
+    if faults:
+        lines = [*faults[:20], *([f"and {len(faults) - 20:,} more"] if len(faults) > 20 else [])]
+        print(f"error: {printable(output)} failed verification:", file=sys.stderr)
+        print(*(f"  {printable(line)}" for line in lines), sep="\n", file=sys.stderr)
+        print("Restore it from a copy, or build it again with --overwrite.", file=sys.stderr)
+        return
+    totals = _totals([epoch for _, _, epoch in manifest.epochs()])
+    mode = manifest.options["batching"]
+    console().print(
+        f"OK: {printable(output)} holds {count(totals['written'], 'example')} in "
+        f"{count(totals['steps'], f'{mode} batch', f'{mode} batches')} "
+        f"and {count(totals['shards'], 'shard')}. None is lost or altered.",
+        style="green",
+    )
+
+
+def _totals(epochs: Sequence[EpochInfo]) -> dict[str, int]:
+    shards = [shard for epoch in epochs for shard in epoch.shards]
+    summed = {key: sum(getattr(epoch, key) for epoch in epochs) for key in ("steps", *_COUNTS)}
+    sizes = {
+        "epochs": len(epochs),
+        "shards": len(shards),
+        "bytes": sum(shard.size for shard in shards),
+    }
+    return summed | sizes | {"read": epochs[0].read}

@@ -1,0 +1,91 @@
+"""The file operations that preshuffle needs, wherever the files are."""
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from typing import BinaryIO, NamedTuple, TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class FileStat(NamedTuple):
+    path: str
+    size: int
+    stamp: str  # Changes whenever the content does.
+
+
+class Storage(ABC):
+    """Paths are strings with `/` between their parts."""
+
+    local: bool
+
+    @abstractmethod
+    def absolute(self, path: str) -> str:
+        """One spelling for all the ways of writing a path."""
+
+    @abstractmethod
+    def stat(self, path: str) -> FileStat | None:
+        """Describes a file, or gives None for a folder or for nothing at all."""
+
+    @abstractmethod
+    def children(self, folder: str) -> list[str]:
+        """The names in a folder, which has none if it does not exist."""
+
+    @abstractmethod
+    def walk(self, folder: str, skip: Callable[[str], bool]) -> Iterator[FileStat]:
+        """Every file under a folder, without the files and folders whose name is skipped."""
+
+    @abstractmethod
+    def glob(self, pattern: str) -> list[str]:
+        """The files and folders that match."""
+
+    @abstractmethod
+    def open(self, path: str) -> BinaryIO:
+        """Opens a file for reading and seeking."""
+
+    @abstractmethod
+    def create(self, path: str) -> contextlib.AbstractContextManager[BinaryIO]:
+        """Writes a file that appears whole, when the block ends without an error, or not at all."""
+
+    @abstractmethod
+    def link(self, path: str, copy: str) -> None:
+        """Gives a file's content a second name, replacing at one stroke what had that name."""
+
+    @abstractmethod
+    def delete(self, path: str) -> None:
+        """Deletes a file if it exists."""
+
+    @abstractmethod
+    def delete_tree(self, folder: str) -> None:
+        """Deletes a folder and all that it holds, if it exists."""
+
+    @abstractmethod
+    def prune(self, folder: str) -> None:
+        """Deletes a folder if it is empty."""
+
+    @abstractmethod
+    def lock(self, folder: str) -> contextlib.AbstractContextManager[None]:
+        """Keeps other builds out of a folder, where the storage can."""
+
+    def read(self, path: str) -> bytes:
+        with self.open(path) as file:
+            return file.read()
+
+    def read_range(self, path: str, offset: int, size: int) -> bytes:
+        """Reads no more than these bytes, in one request, and fewer at the end of the file."""
+        with self.open(path) as file:
+            file.seek(offset)
+            return file.read(size)
+
+    def write(self, path: str, data: bytes) -> None:
+        with self.create(path) as file:
+            file.write(data)
+
+    def each(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """Does a small file operation for each item: many at once, where each is a request."""
+        return [work(item) for item in items]
+
+
+def join(folder: str, *names: str) -> str:
+    return "/".join([folder.rstrip("/"), *names])

@@ -1,0 +1,1 @@
+"""`preshuffle verify`: checks a stored dataset against its manifest and the guarantees."""

@@ -1,0 +1,213 @@
+"""Reads every byte of a dataset, and holds it against the manifest and the guarantees."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from preshuffle.dataset.checksum import measure
+from preshuffle.dataset.index import read_index
+from preshuffle.dataset.manifest import EpochInfo, FileInfo, Manifest, Shard
+from preshuffle.dataset.open import StoredDataset, open_dataset
+from preshuffle.errors import DataError, UsageError
+from preshuffle.kernel.arrays import Ints, ints, ranks_in_groups, starts_of
+from preshuffle.options import FUNCTION, SOURCE, SplitOptions
+from preshuffle.order.hashing import hash_texts, keyed, total
+from preshuffle.outputs import output_of
+from preshuffle.records import schema
+from preshuffle.records.labels import Unlabelled, labels_of, part_of, splits_of
+from preshuffle.storage import storage_of
+from preshuffle.verify.order_checks import CheckFailed, OrderChecks, split_faults
+
+
+@dataclass(frozen=True)
+class Verdict:
+    manifest: Manifest
+    faults: list[str]
+
+
+def verify(output: str) -> Verdict:
+    """Checks the dataset in a folder. If a build replaces it meanwhile, checks the new one."""
+    while True:
+        version = _version(output)
+        stored = open_dataset(output)
+        try:
+            faults = list(_faults(stored))
+        except FileNotFoundError as error:
+            faults = [f"{error.filename} vanished"]
+        if not faults or version == _version(output):
+            return Verdict(stored.manifest, faults)
+
+
+def _version(output: str) -> object:
+    stored = open_dataset(output)
+    return stored.folder, storage_of(output).stat(stored.path("manifest.json"))
+
+
+def _faults(stored: StoredDataset) -> Iterator[str]:
+    manifest = stored.manifest
+    files = manifest.all_files()
+    faults = storage_of(stored.folder).each(functools.partial(_file_fault, stored), files)
+    damaged = {file.name: fault for file, fault in zip(files, faults, strict=True) if fault}
+    yield from damaged.values()
+    for name in output_of(stored.output_options).strays(manifest, stored.folder):
+        yield f"{name} is not in the manifest, but a glob would take it for a shard"
+    if any(file.name in damaged for file in manifest.files):
+        return
+    for split, number, epoch in manifest.epochs():
+        # A damaged shard is still read, for the sake of a message that says where and how.
+        if all(
+            s.index.name not in damaged and storage_of(stored.folder).stat(stored.path(s.name))
+            for s in epoch.shards
+        ):
+            try:
+                _EpochCheck(stored, split, number, epoch).run()
+            except (CheckFailed, DataError, UsageError) as error:
+                yield f"{split}, epoch {number}: {str(error).splitlines()[0].rstrip('.')}"
+    options = stored.options
+    if options.split and not options.split_by and _given_splits(stored).isdisjoint(options.split):
+        found = {split: ints(stored.counts(split, 0)["found"]) for split in manifest.splits}
+        yield from split_faults(options.split, found, stored.class_names)
+    read = sum(split.epochs[0].read for split in manifest.splits.values())
+    given = sum(sum(source.examples.values()) for source in manifest.inputs.sources)
+    if read != given:
+        yield f"the splits account for {read:,} examples, but the sources held {given:,}"
+
+
+def _file_fault(stored: StoredDataset, file: FileInfo) -> str | None:
+    if not storage_of(stored.folder).stat(stored.path(file.name)):
+        return f"{file.name} is missing"
+    actual = measure(stored.folder, file.name)
+    if actual.size != file.size:
+        return f"{file.name} has {actual.size:,} bytes, and should have {file.size:,}"
+    return None if actual.crc32c == file.crc32c else f"{file.name} does not match its checksum"
+
+
+def _given_splits(stored: StoredDataset) -> set[str]:
+    """The splits that the input itself filled, to which --split does not apply."""
+    sources = stored.manifest.inputs.sources
+    return {split for source in sources for split in source.examples if split != "train"}
+
+
+class _EpochCheck:
+    """The indexes claim each record's class and each batch's bounds; the records must agree."""
+
+    def __init__(self, stored: StoredDataset, split: str, number: int, epoch: EpochInfo) -> None:
+        self._stored, self._split, self._epoch = stored, split, epoch
+        self._names, self._counts = stored.class_names, stored.counts(split, number)
+        if len(self._counts) != len(self._names):
+            raise CheckFailed("the table of counts does not list its classes")
+        self._options = stored.order_of(split)
+        self._output = output_of(stored.output_options)
+        self._promises = OrderChecks(self._options, number, epoch.steps, self._names, self._counts)
+        self._salts = hash_texts(self._names)
+        self._value_names = schema.value_names(stored.manifest.inputs.schema)
+        self._seen = np.zeros(len(self._names), np.int64)
+        self._hash = self._sequence = 0
+
+    def run(self) -> None:
+        epoch, hashes = self._epoch, self._epoch.hashes
+        for shard in epoch.shards:
+            self._check_shard(shard)
+        self._promises.finish()
+        steps = [shard.steps for shard in epoch.shards]
+        if sum(steps) != epoch.steps or not min(steps) or max(steps) - min(steps) > 1:
+            raise CheckFailed(f"the shards do not share the {epoch.steps:,} steps evenly")
+        surplus = self._seen - ints(self._counts["found"])
+        counted = {
+            "read": (self._seen - surplus).sum(),
+            "written": self._seen.sum(),
+            "repeated": np.maximum(surplus, 0).sum(),
+            "dropped": np.maximum(-surplus, 0).sum(),
+        }
+        for word, count in counted.items():
+            if count != getattr(epoch, word):
+                raise CheckFailed(
+                    f"{count:,} examples are {word}, but the manifest says {getattr(epoch, word):,}"
+                )
+        unexplained = (not epoch.dropped and int(hashes.dropped, 16)) or (
+            not epoch.repeated and int(hashes.repeated, 16)
+        )
+        if unexplained or self._hash % (1 << 64) != hashes.written:
+            raise CheckFailed(
+                "some examples are lost, altered or in another class: the hashes differ"
+            )
+        if self._options.no_shuffle and f"{self._sequence % (1 << 64):016x}" != hashes.sequence:
+            raise CheckFailed("the examples of some class are not in their input order")
+
+    def _check_shard(self, shard: Shard) -> None:
+        path, claims = self._stored.path(shard.name), self._claims(shard)
+        pending, count = np.empty((2, 0), np.int64), 0
+        for records, actual in self._output.read(path, shard.name):
+            while pending.shape[1] < len(records):
+                if (more := next(claims, None)) is None:
+                    raise CheckFailed(f"{shard.name} has more records than its index")
+                pending = np.hstack([pending, more])
+            (classes, offsets), pending = pending[:, : len(records)], pending[:, len(records) :]
+            if np.any((offsets >= 0) & (offsets != actual)):
+                raise CheckFailed(f"the batches of {shard.name} do not start where its index says")
+            self._check_records(records, classes, f"{shard.name}, record", count + 1)
+            count += len(records)
+        if pending.size or next(claims, None) is not None or count != shard.examples:
+            raise CheckFailed(
+                f"{shard.name} has {count:,} records, unlike its index or the manifest"
+            )
+
+    def _claims(self, shard: Shard) -> Iterator[Ints]:
+        """Each record's class and, if it starts a batch, its offset."""
+        steps = 0
+        for batches in read_index(self._stored.path(shard.index.name)):
+            classes, known = batches.classes, len(self._names)
+            if len(classes) != batches.sizes.sum() or np.any((classes < 0) | (classes >= known)):
+                raise CheckFailed(f"{shard.index.name} is not a sound index")
+            self._promises.check(batches)
+            offsets = np.full_like(classes, -1)
+            offsets[starts_of(batches.sizes)] = batches.offsets
+            steps += len(batches.sizes)
+            yield np.stack([classes, offsets])
+        if steps != shard.steps:
+            raise CheckFailed(
+                f"{shard.name} has {steps:,} batches, but the manifest says {shard.steps:,}"
+            )
+
+    def _check_records(self, payloads: pa.Array, classes: Ints, where: str, first: int) -> None:
+        records = self._output.payloads.to_records(payloads)
+        try:
+            if (wrong := self._misplaced(records, classes)) is not None:
+                raise CheckFailed(f"{where} {first + wrong[0]:,}: {wrong[1]}")
+        except Unlabelled as error:
+            raise CheckFailed(f"{where} {first + error.rows[0]:,}: {error}") from None
+        hashes = self._output.payloads.hashes(payloads, self._salts[classes])
+        self._hash += total(hashes)
+        if self._options.no_shuffle:
+            places = self._seen[classes] + ranks_in_groups(classes, len(self._names))
+            self._sequence += total(keyed(hashes, places))
+        np.add.at(self._seen, classes, 1)
+
+    def _misplaced(self, records: pa.Array, classes: Ints) -> tuple[int, str] | None:
+        """The first record whose own features put it in another class or split."""
+        options, class_by = self._stored.options, self._stored.manifest.inputs.class_by
+        claimed = self._names.take(classes)
+        # A record does not show its source. The sum of hashes, salted by class, vouches for that.
+        source = ""
+        if SOURCE in class_by:
+            sources = claimed if len(class_by) == 1 else part_of(claimed, class_by.index(SOURCE))
+            source = sources.dictionary_encode()
+        if FUNCTION not in class_by:  # Nor does it show a class that a function gave it.
+            actual = labels_of(records, class_by, source, self._value_names).dictionary_decode()
+            if (row := pc.index(pc.equal(actual, claimed), False).as_py()) >= 0:
+                found, wanted = actual[row].as_py(), claimed[row].as_py()
+                return row, f"it is of class {found!r}, in a place for {wanted!r}"
+        shares, split_by = options.split, options.split_by
+        if not shares or not split_by or self._split in _given_splits(self._stored):
+            return None
+        if SOURCE in split_by and SOURCE not in class_by:  # Then nothing tells a record's group.
+            return None
+        chosen = splits_of(records, SplitOptions.of(options), source, self._value_names)
+        splits = np.array(chosen.dictionary.to_pylist())[np.asarray(chosen.indices)]
+        for row in np.flatnonzero(splits != self._split)[:1].tolist():
+            return row, f"its group belongs in {str(splits[row])!r}"
+        return None

@@ -1,0 +1,1 @@
+"""From positions to shards: moves the examples, sorts them, and describes the result."""

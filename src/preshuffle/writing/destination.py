@@ -1,0 +1,113 @@
+"""Decides whether a build may write to its output, and holds the output while it does.
+
+A driver that waits for its job holds the lock from start to end, with `claim`. A pipeline of the
+user's own, or a job that outlives its launcher, has no such driver. Its workers take the lock twice
+for a moment, in `start_unattended` and `commit_unattended`, and renew a lease in between.
+"""
+
+import contextlib
+import errno
+import os
+from collections.abc import Callable, Iterable, Iterator
+
+from preshuffle.dataset.commit import check_no_clash, commit, folders_above, owned_files
+from preshuffle.dataset.filenames import MANIFEST
+from preshuffle.dataset.lock import check_is_no_file, locked
+from preshuffle.dataset.manifest import Manifest, read_manifest
+from preshuffle.dataset.staging import Staging, stagings
+from preshuffle.errors import PreshuffleError, UsageError, listing
+from preshuffle.inputs.files import check_apart, files_of
+from preshuffle.options import DestinationOptions
+from preshuffle.options.source import Source
+from preshuffle.storage import join, storage_of
+
+
+def check_destination(options: DestinationOptions) -> None:
+    """Refuses an output that this build must not write to. It changes nothing."""
+    storage = storage_of(options.output)
+    output = storage.absolute(options.output)
+    check_apart(options)
+    check_is_no_file(output)
+    if not any(staging.is_complete() for staging in stagings(output)):  # Else the lock mends it.
+        _check_contents(output, options)
+
+
+@contextlib.contextmanager
+def claim(staging: Staging, options: DestinationOptions) -> Iterator[None]:
+    """Holds the output for one build, and leaves nothing of the build behind if it fails."""
+    with locked(staging):
+        try:
+            check_destination(options)
+            yield
+        except BaseException:
+            # The first error is the one to report, and the next build clears what stays.
+            with contextlib.suppress(PreshuffleError, OSError):
+                _release(staging)
+            raise
+        _release(staging)
+
+
+def start_unattended(staging: Staging, options: DestinationOptions) -> None:
+    with locked(staging):
+        check_destination(options)
+
+
+def commit_unattended(staging: Staging, manifest: Manifest, options: DestinationOptions) -> None:
+    """Another build may have committed since the start, so the output is checked again."""
+    with locked(staging):
+        is_repeat = staging.is_complete() or read_manifest(staging.output) == manifest
+        try:
+            if not is_repeat:
+                check_destination(options)
+        except UsageError:
+            staging.clear()
+            raise
+        commit(staging, manifest)
+
+
+def _release(staging: Staging) -> None:
+    # A complete one may be all that is left of the old dataset and the new.
+    if not staging.is_complete():
+        staging.clear()
+
+
+def _check_contents(output: str, options: DestinationOptions) -> None:
+    storage = storage_of(output)
+    names = [name for name in storage.children(output) if not name.startswith(".")]
+    if names and not options.overwrite:
+        held, cure = (
+            ("a dataset", "replace it")
+            if MANIFEST in names
+            else (listing(names, 3), "build beside them")
+        )
+        raise UsageError(
+            f"The output {options.output} exists, and holds {held}.\n"
+            f"Choose another folder, or add --overwrite to {cure}."
+        )
+    splits = {"train", *(options.split or ()), *(s.split for s in options.input if s.split)}
+    owned = owned_files(output)
+    check_no_clash(output, owned, splits, files=())
+    if owned:
+        _spare_inputs(output, owned, options.input)
+    if storage.local:  # Or else the commit would fail when the old manifest is gone already.
+        for folder in sorted(
+            {join(output, above) for name in owned for above in folders_above(name)}
+        ):
+            if os.path.isdir(folder) and not os.access(folder, os.W_OK):
+                raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), folder)
+
+
+def _spare_inputs(output: str, owned: set[str], sources: Iterable[Source]) -> None:
+    """Refuses to replace a dataset whose files are the build's own input."""
+    local = storage_of(output).local
+    resolve: Callable[[str], str] = os.path.realpath if local else str
+    doomed = {join(resolve(output), name) for name in owned}
+    for source in sources:
+        # A link on a disk may lead anywhere. In a store, only the path itself can.
+        if storage_of(source.path).local if local else source.path.startswith(output):
+            for file in files_of(source):
+                if resolve(file.path) in doomed:
+                    raise UsageError(
+                        f"The input {file.path} belongs to the dataset that --overwrite would "
+                        "replace.\nChoose another --output, so that the input stays as it is."
+                    )

@@ -1,0 +1,117 @@
+"""Checks the written shards against the plan, and makes the tables and the manifest."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from preshuffle.dataset import filenames
+from preshuffle.dataset.checksum import create_summed
+from preshuffle.dataset.manifest import EpochInfo, FileInfo, HashSums, Manifest, SplitInfo
+from preshuffle.dataset.staging import Staging
+from preshuffle.errors import DataError
+from preshuffle.outputs import OutputFormat
+from preshuffle.planning.epoch import EpochPlan
+from preshuffle.planning.plan import Plan
+from preshuffle.writing import samples
+from preshuffle.writing.ranges import addressee
+from preshuffle.writing.rejects import with_rejects
+from preshuffle.writing.shards import WrittenShard
+from preshuffle.writing.tallies import Tally
+
+
+def finalize(
+    plan: Plan,
+    shards: Iterable[WrittenShard],
+    tallies: Mapping[int, Tally],
+    sampled: Sequence[samples.Sample],
+    staging: Staging,
+    output: OutputFormat,
+    stored_options: dict[str, Any],
+) -> Manifest:
+    output.check_splits(plan.epochs_by_split)
+    by_epoch, shards = defaultdict(list), sorted(shards, key=lambda written: written.address)
+    for written in shards:
+        by_epoch[addressee(plan, written.address)[0].index].append(written)
+    splits = defaultdict(list)
+    for epoch in plan.epochs:
+        splits[epoch.split].append(
+            _reconcile(plan, epoch, by_epoch[epoch.index], tallies.get(epoch.index, Tally()))
+        )
+    tables: dict[str, Iterable[pa.Table]] = {
+        filenames.CLASSES: [pa.table({"name": plan.counted.names})],
+        filenames.COUNTS: map(counts_of, plan.epochs),
+        filenames.INPUT_SAMPLE: [samples.collect(sampled, samples.INPUT_SCHEMA)],
+        filenames.OUTPUT_SAMPLE: [samples.collect(sampled, samples.OUTPUT_SCHEMA)],
+    }
+    manifest = Manifest(
+        options=msgspec.json.decode(msgspec.json.encode(stored_options)),
+        inputs=msgspec.structs.replace(plan.inputs, warnings=[]),
+        classes=len(plan.counted.names),
+        splits={name: SplitInfo(epochs=epochs) for name, epochs in splits.items()},
+        files=[_write_table(staging.dataset, name, parts) for name, parts in tables.items()],
+        warnings=plan.warnings,
+    )
+    findings = output.merge_findings(written.findings for written in shards)
+    return with_rejects(
+        output.complete(manifest, findings, plan.counted.names, staging.dataset), staging
+    )
+
+
+def counts_of(epoch: EpochPlan) -> pa.Table:
+    """The epoch's rows of the table of counts, one for each class."""
+    classes = len(epoch.found)
+    return pa.table(
+        {
+            "split": pa.repeat(epoch.split, classes),
+            "epoch": np.full(classes, epoch.number, np.int32),
+            "class": np.arange(classes, dtype=np.int32),
+            "found": epoch.found,
+            "written": epoch.written,
+            "repeated": epoch.repeated,
+            "dropped": epoch.dropped,
+        }
+    )
+
+
+def _reconcile(plan: Plan, epoch: EpochPlan, shards: list[WrittenShard], tally: Tally) -> EpochInfo:
+    info = EpochInfo(
+        steps=sum(written.shard.steps for written in shards),
+        read=int(epoch.found.sum()),
+        written=sum(written.shard.examples for written in shards),
+        repeated=tally.repeated,
+        dropped=tally.dropped,
+        hashes=HashSums(
+            read=f"{plan.counted.hashes[plan.counted.splits.index(epoch.split)]:016x}",
+            dropped=f"{tally.dropped_hash:016x}",
+            repeated=f"{tally.repeated_hash:016x}",
+            sequence=f"{tally.sequence_hash:016x}" if epoch.options.no_shuffle else None,
+        ),
+        shards=[written.shard for written in shards],
+    )
+    planned = epoch.batching.steps, epoch.written.sum(), epoch.repeated.sum(), epoch.dropped.sum()
+    same_hash = sum(written.hash for written in shards) % (1 << 64) == info.hashes.written
+    if (info.steps, info.written, info.repeated, info.dropped) != planned or not same_hash:
+        raise DataError(
+            f"The examples written for {epoch.split!r} are not the ones that were read.\n"
+            "A step of your own between preshuffle's must pass on every element once. If there is "
+            "none, and nothing touched the input or the temporary folder, please report a bug."
+        )
+    return info
+
+
+def _write_table(folder: str, name: str, parts: Iterable[pa.Table]) -> FileInfo:
+    rest = iter(parts)
+    first = next(rest)
+    with (
+        create_summed(folder, name) as file,
+        pq.ParquetWriter(file, first.schema, compression="zstd") as writer,
+    ):
+        writer.write_table(first)
+        for part in rest:
+            writer.write_table(part)
+    return file.info()

@@ -1,0 +1,130 @@
+"""Writes sorted ranges as parts, and joins the parts of each shard. Both are safe to repeat."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+
+from preshuffle.dataset import filenames, index
+from preshuffle.dataset.checksum import create_summed
+from preshuffle.dataset.manifest import FileInfo, Shard
+from preshuffle.dataset.staging import Staging
+from preshuffle.kernel.arrays import ints
+from preshuffle.options.memory import Budget
+from preshuffle.order.hashing import total
+from preshuffle.outputs import OutputFormat
+from preshuffle.outputs.base import Progress
+from preshuffle.planning.epoch import EpochPlan
+from preshuffle.planning.plan import Plan
+from preshuffle.records.block import sizes_of
+from preshuffle.records.pointers import payloads_of
+from preshuffle.storage import join, storage_of
+from preshuffle.writing.ranges import address, addressee, in_order
+from preshuffle.writing.samples import Sample, sample_output
+
+
+@dataclass(frozen=True)
+class Part:
+    shard: int  # Its address.
+    number: int
+    file: FileInfo
+    steps: int
+    examples: int
+    extent: int  # How far it advances the offsets in its shard.
+    hash: int
+    findings: Any  # What the output format has noted of the payloads.
+
+
+@dataclass(frozen=True)
+class WrittenShard:
+    address: int
+    shard: Shard
+    hash: int
+    findings: Any  # What the output format has noted of the payloads.
+
+
+@dataclass(frozen=True)
+class ShardWriter:
+    output: OutputFormat
+    staging: Staging
+    budget: Budget
+
+    def write_range(
+        self, key: int, parcels: Iterable[pa.RecordBatch], plan: Plan, progress: Progress
+    ) -> Iterator[Part | Sample]:
+        epoch, number = addressee(plan, key)
+        shard, staging, slices, hashes = epoch.shard_of(number), self.staging, [], []
+
+        def payloads() -> Iterator[pa.Array]:
+            for rows in in_order(parcels, self.budget, mapped=plan.mapped):
+                yield (found := payloads_of(rows))
+                salts, sizes = plan.salts[ints(rows["class_index"])], sizes_of(rows)
+                hashes.append(total(self.output.payloads.hashes(found, salts)))
+                facts = rows.select(["position", "class_index", "origin"])
+                slices.append(facts.append_column("size", pa.array(sizes)))
+                progress(int(sizes.sum()))
+
+        is_shard = self._is_one_part(epoch, shard)
+        target = (
+            (staging.dataset, self._name(epoch, shard)) if is_shard else (staging.parts, str(key))
+        )
+        with create_summed(*target, direct=is_shard and self.budget.direct) as file:
+            findings = self.output.write_part(payloads(), file)
+        facts = pa.Table.from_batches(slices)
+        sizes = epoch.batching.batch_sizes(ints(facts["position"]))
+        extents = self.output.extents(ints(facts["size"]))
+        with (
+            storage_of(staging.parts).create(self._batches_path(key)) as sink,
+            pa.ipc.new_stream(sink, index.SCHEMA) as writer,
+        ):
+            writer.write_table(index.describe(sizes, extents, ints(facts["class_index"])))
+        yield Part(
+            address(epoch, shard),
+            number,
+            file.info(),
+            len(sizes),
+            len(facts),
+            int(extents.sum()),
+            sum(hashes),
+            findings,
+        )
+        yield from sample_output(epoch, int(epoch.range_steps[number]), sizes, facts)
+
+    def join_parts(
+        self, key: int, found: Iterable[Part], plan: Plan, progress: Progress
+    ) -> WrittenShard:
+        (epoch, shard), staging = addressee(plan, key), self.staging
+        parts = sorted(found, key=lambda part: part.number)
+        if self._is_one_part(epoch, shard):
+            file = parts[0].file
+        else:
+            paths = [join(staging.parts, part.file.name) for part in parts]
+            file = self.output.join(paths, staging.dataset, self._name(epoch, shard), progress)
+
+        def batches() -> Iterator[tuple[int, pa.Table]]:
+            offset = 0
+            for part in parts:
+                path = self._batches_path(address(epoch, part.number))
+                yield offset, pa.ipc.open_stream(storage_of(path).read(path)).read_all()
+                offset += part.extent
+
+        name = filenames.index_name(epoch.split, epoch.number, shard, epoch.shards)
+        described = Shard(
+            **msgspec.structs.asdict(file),
+            steps=sum(part.steps for part in parts),
+            examples=sum(part.examples for part in parts),
+            index=index.write_index(staging.dataset, name, batches(), epoch.options.batch_size),
+        )
+        findings = self.output.merge_findings(part.findings for part in parts)
+        return WrittenShard(key, described, sum(part.hash for part in parts), findings)
+
+    def _is_one_part(self, epoch: EpochPlan, shard: int) -> bool:
+        return len(epoch.ranges_of(shard)) == 1 and self.output.part_is_shard
+
+    def _name(self, epoch: EpochPlan, shard: int) -> str:
+        return self.output.shard_name(epoch.split, epoch.number, shard, epoch.shards)
+
+    def _batches_path(self, key: int) -> str:
+        return join(self.staging.parts, f"{key}.batches")

@@ -1,0 +1,145 @@
+import base64
+import io
+import os
+import re
+import shutil
+import subprocess
+from html.parser import HTMLParser
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from PIL import Image
+
+from preshuffle.dataset.open import open_dataset
+from preshuffle.formats.frames import frame
+from preshuffle.kernel.arrays import unpack
+from preshuffle.report.page.page import render
+from preshuffle.report.preview import Preview
+from tests.support import build, example, read_records, values, write_records
+
+HOSTILE = '"><img src=x onerror=alert(1)></title></style><script>alert(1)</script>&amp;'
+
+
+class Page(HTMLParser):
+    def __init__(self, folder, title="out"):
+        super().__init__()
+        self.tags, self.texts = [], []
+        self.source = render(Preview.of(open_dataset(str(folder))), title)
+        self.feed(self.source)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.texts.append(data)
+
+    def images(self):
+        urls = [attributes["src"] for tag, attributes in self.tags if tag == "img"]
+        return [Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2]))) for url in urls]
+
+
+def picture(colour, format_, mode="RGB"):
+    Image.new(mode, (600, 300), colour).save(sink := io.BytesIO(), format_)
+    return sink.getvalue()
+
+
+@pytest.fixture(scope="module")
+def hostile(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("hostile")
+    features = {"label": "<b>&lt;", HOSTILE[:30]: HOSTILE, "long": "w" * 9000, "x": [0.5] * 900}
+    path = write_records(folder / "<i>.tfrecord", [example(**features), example(label=HOSTILE)])
+    build(path, folder / "out", class_by="label", batching="pure", batch_size=3)
+    return Page(folder / "out", HOSTILE)
+
+
+def test_users_text_stays_text(hostile):
+    assert {HOSTILE, "<b>&lt;", HOSTILE[:30], "<i>.tfrecord"} <= set(hostile.texts)
+    assert not {"script", "img"} & {tag for tag, _ in hostile.tags}
+    assert not any(name.startswith("on") for _, found in hostile.tags for name in found)
+
+
+def test_the_page_asks_for_nothing(hostile):
+    links = [found[key] for _, found in hostile.tags for key in ("src", "href") if key in found]
+    assert links == ["data:,"]
+    assert not re.search(r"url\(|@import|https?:", hostile.source)
+
+
+def test_long_values_are_cut(hostile):
+    assert "0.5, 0.5, 0.5, 0.5, ... (900 values)" in hostile.texts
+    assert "w" * 200 not in hostile.source
+
+
+@pytest.mark.parametrize("width", [500, 1280])
+def test_a_browser_lays_it_out_within_the_window(hostile, tmp_path, width):
+    if not (browser := shutil.which("chromium")):
+        pytest.skip("chromium is not installed")
+    # The page forbids scripts, so this copy drops the policy in order to measure itself.
+    probe = "<script>document.title = document.documentElement.scrollWidth - innerWidth</script>"
+    (tmp_path / "page.html").write_text(re.sub("<meta http-equiv.*?>", "", hostile.source) + probe)
+    flags = (
+        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
+        f"--disable-component-update --disable-sync --hide-scrollbars --window-size={width},800"
+    ).split()
+    flags += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={tmp_path / 'profile'}"]
+    flags += ["--no-sandbox"] * (os.geteuid() == 0)
+    page = (tmp_path / "page.html").as_uri()
+    shown = subprocess.run([browser, *flags, "--dump-dom", page], capture_output=True, timeout=120)
+    assert b"<title>0</title>" in shown.stdout
+
+
+def test_rows_are_those_of_the_first_batches(tmp_path, out):
+    path = write_records(tmp_path / "in", (example(text=f"row {i}") for i in range(200)))
+    build(path, out, batch_size=5, compression="gzip", shards=20)
+    shown = [text for text in Page(out).texts if text.startswith("row ")]
+    assert shown == values(read_records(out)[:15], "text")
+
+
+def test_images_are_known_by_content_and_shown_small(tmp_path, out):
+    contents = [
+        picture((255, 0, 0), "JPEG"),
+        picture((0, 0, 255), "PNG"),
+        picture(1 << 15, "PNG", "I;16"),
+        picture((0, 255, 0), "PNG")[:60],
+        b"BMW is no bitmap",
+    ]
+    build(write_records(tmp_path / "in", (example(x=x) for x in contents)), out, no_shuffle=True)
+    page = Page(out)
+    assert [image.size for image in page.images()] == [(128, 64)] * 3
+    colours = [image.convert("RGB").getpixel((9, 9)) for image in page.images()]
+    assert np.allclose(colours, [(255, 0, 0), (0, 0, 255), (128, 128, 128)], atol=6)
+    assert {"(binary, 60 B)", "BMW is no bitmap"} <= set(page.texts)
+
+
+def test_one_record_that_is_no_example(tmp_path, out):
+    build(write_records(tmp_path / "in", [b"\xff\xfe"]), out)
+    page = Page(out)
+    assert "(binary, 2 B)" in page.texts
+    assert not re.search(r"\bnan\b", page.source)
+
+
+def test_the_page_stays_small_with_100_000_classes(tmp_path, out):
+    model = example(label="000000")
+    payloads = pa.array([model.replace(b"000000", b"%06d" % (i // 2)) for i in range(200_000)])
+    unpack(frame(payloads))[0].tofile(tmp_path / "in")
+    build(tmp_path / "in", out, class_by="label", batch_size=64)
+    page = Page(out)
+    assert len(page.source) < 300_000
+    assert len(page.tags) < 1500
+    assert {"000000 to 008332", "(99,971 more)"} <= set(page.texts)
+    buffered, stored = (float(x.split()[1]) for x in page.texts if x.startswith("correlation"))
+    assert buffered > 0.95 and abs(stored) < 0.05
+
+
+@pytest.mark.parametrize("format_", ["tfrecord", "tfds", "array-record"])
+def test_a_folder_of_images_in_each_format(tmp_path, out, format_):
+    for name, colour in (("red", (255, 0, 0)), ("blue", (0, 0, 255))):
+        (tmp_path / "in" / name).mkdir(parents=True)
+        for number in range(2):
+            (tmp_path / "in" / name / f"{number}.png").write_bytes(picture(colour, "PNG"))
+    build(tmp_path / "in", out, format=format_, batching="pure", batch_size=2, order="round-robin")
+    page = Page(out)
+    colours = [image.convert("RGB").getpixel((9, 9)) for image in page.images()]
+    assert np.allclose(colours, [(0, 0, 255)] * 2 + [(255, 0, 0)] * 2, atol=6)
+    details = [found.get("title", "") for tag, found in page.tags if tag == "figure"]
+    assert re.findall(r"label: (\w+)", " ".join(details)) == ["blue", "blue", "red", "red"]

@@ -1,0 +1,126 @@
+"""The real clients against a loopback server that answers as a script says, or not at all."""
+
+import json
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from preshuffle import PreshuffleError, UsageError
+from preshuffle.pipelines.cli import main
+from preshuffle.storage import storage_of
+from tests.stores import free_port, point_at
+
+either_store = pytest.mark.parametrize("scheme", ["s3", "gs"])
+
+
+class Script(BaseHTTPRequestHandler):
+    def do_GET(self):
+        if self.path.partition("?")[0].endswith("/b/bucket"):
+            return self.send_error(403)  # Google's client asks about the bucket, on the side.
+        self.server.requests.append(f"{self.path} {self.headers}")
+        status, body, *length = self.server.answers.pop(0)
+        body = body if isinstance(body, bytes) else json.dumps(body).encode()
+        self.send_response(status)
+        self.send_header("Content-Length", str(length[0] if length else len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server(monkeypatch):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Script) as server:
+        server.requests, server.answers = [], []
+        point_at(monkeypatch, f"http://127.0.0.1:{server.server_port}")
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+    assert server.answers == []
+
+
+@either_store
+def test_an_unreachable_endpoint_is_named(scheme, monkeypatch, capsys):
+    endpoint = f"http://127.0.0.1:{free_port()}"
+    point_at(monkeypatch, endpoint)
+    assert main(["verify", f"{scheme}://bucket/out"]) == 1
+    assert f"error: {endpoint} cannot be reached, for {scheme}://bucket/" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("scheme", "module", "client", "extra"),
+    [("s3", "s3", "boto3", "aws"), ("gs", "gcs", "google.cloud.storage", "gcp")],
+)
+def test_a_missing_extra_is_named(scheme, module, client, extra, monkeypatch, capsys, out):
+    monkeypatch.delitem(sys.modules, f"preshuffle.storage.{module}", raising=False)
+    monkeypatch.setitem(sys.modules, client, None)
+    assert main(["build", "--input", f"{scheme}://bucket/in", "--output", str(out)]) == 2
+    assert f"pip install 'preshuffle[{extra}]'" in capsys.readouterr().err
+    assert not out.exists()
+
+
+@pytest.mark.parametrize("path", ["gcs://bucket/a", "file://host/a", "s3://", "gs://buck*/a"])
+def test_a_path_that_names_no_place_is_refused(path):
+    with pytest.raises(UsageError, match=r"neither a local path|names no bucket"):
+        storage_of(path).absolute(path)
+
+
+@either_store
+def test_a_refusal_is_not_taken_for_a_missing_file(scheme, server):
+    server.answers = [(403, b"")]
+    with pytest.raises(PreshuffleError, match=f"Access to {scheme}://bucket/a is denied"):
+        storage_of(f"{scheme}://").read(f"{scheme}://bucket/a")
+
+
+def test_without_credentials_public_objects_are_read(server, monkeypatch):
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    server.answers = [(200, b"public"), (403, b"")]
+    assert storage_of("s3://").read("s3://bucket/a") == b"public"
+    with pytest.raises(PreshuffleError, match="no AWS credentials were found"):
+        storage_of("s3://").read("s3://bucket/b")
+
+
+def test_an_unknown_profile_is_named(server, monkeypatch):
+    monkeypatch.setenv("AWS_PROFILE", "nobody")
+    with pytest.raises(PreshuffleError, match="nobody"):
+        storage_of("s3://").read("s3://bucket/a")
+
+
+@either_store
+def test_a_busy_store_is_asked_again(scheme, server):
+    server.answers = [(503, b""), (200, b"whole")]
+    assert storage_of(f"{scheme}://").read(f"{scheme}://bucket/a") == b"whole"
+
+
+@pytest.mark.parametrize(("scheme", "rest"), [("s3", (200, b"whole")), ("gs", (206, b"le"))])
+def test_an_answer_that_is_cut_off_is_completed(scheme, rest, server):
+    server.answers = [(200, b"who", 5), rest]
+    assert storage_of(f"{scheme}://").read(f"{scheme}://bucket/a") == b"whole"
+
+
+@either_store
+def test_a_range_past_the_end_is_empty(scheme, server):
+    server.answers = [(416, b"")]
+    assert storage_of(f"{scheme}://").read_range(f"{scheme}://bucket/a", 9, 2) == b""
+    assert "bytes=9-10" in server.requests[0]
+
+
+def test_a_listing_in_cloud_storage_follows_its_pages(server):
+    item = {"name": "in/b", "size": "1", "generation": "1"}
+    server.answers = [
+        (200, {"prefixes": ["in/a/"], "nextPageToken": "second"}),
+        (200, {"items": [item | {"name": "in/"}, item]}),
+    ]
+    assert storage_of("gs://").children("gs://bucket/in") == ["a", "b"]
+    assert "pageToken=second" in server.requests[1]
+
+
+def test_a_file_in_cloud_storage_is_read_in_the_version_that_was_opened(server):
+    server.answers = [(200, {"name": "a", "size": "5", "generation": "77"}), (412, b"")]
+    with storage_of("gs://").open("gs://bucket/a") as file, pytest.raises(FileNotFoundError):
+        file.read()
+    assert "ifGenerationMatch=77" in server.requests[1]

@@ -1,0 +1,116 @@
+"""What the steps of one build tell each other while the graph is being made.
+
+A step gives an ordinary PCollection, and leaves a `Handover` on it. The next step looks for that
+upstream, so the user's own transforms may lie between the two.
+"""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import apache_beam as beam
+
+from preshuffle.errors import UsageError
+from preshuffle.options import Options, OutputOptions
+from preshuffle.outputs import output_of
+from preshuffle.transforms._runtime.beam_internals import made_from
+
+_ATTRIBUTE = "preshuffle_handover"
+
+
+@dataclass(frozen=True)
+class Handover:
+    step: str  # The name of the step that left it.
+    options: Options  # What all the steps so far were given.
+    used: Mapping[str, str]  # The options that can no longer change, and the step that used each.
+    facts: beam.PCollection  # One element: the `Inputs` after reading, and later the `Plan`.
+    rejects: beam.PCollection | None = None  # The lines of bad records, as `Send` gives them.
+
+    def leave_on(self, elements: beam.PCollection, **changes: Any) -> beam.PCollection:
+        setattr(elements, _ATTRIBUTE, dataclasses.replace(self, **changes))
+        return elements
+
+    def with_options(self, options: Options, step: str) -> Options:
+        """The options so far, with this step's over them. One that comes too late is refused."""
+        changes, defaults = {}, Options()
+        for name, value in options.given().items():
+            before = getattr(self.options, name)
+            if name not in self.used:
+                changes[name] = value
+            elif value not in (before, getattr(defaults, name)):
+                raise UsageError(
+                    f"{step} is given {name}={value!r}, but {self.used[name]} has already acted on "
+                    f"{name}={before!r}.\nGive every step of a build the same options."
+                )
+        merged = dataclasses.replace(self.options, **changes)
+        if _payload_kind(merged) is not _payload_kind(self.options):
+            raise UsageError(
+                f"{step} is given format={merged.format!r}, but the examples were read for "
+                f"format={self.options.format!r}.\nGive every step of a build the same options."
+            )
+        return merged
+
+
+def _payload_kind(options: Options) -> type:
+    return type(output_of(OutputOptions.of(options)).payloads)
+
+
+def handover_to(step: str, elements: object, *after: str) -> Handover:
+    """What the step before has left, which must be one of `after`."""
+    found = _upstream(elements) if isinstance(elements, beam.PCollection) else []
+    if len(found) == 1 and found[0].step in after:
+        return found[0]
+    given = " and ".join(f"the result of {x.step}" for x in found) or "something else"
+    raise UsageError(
+        f"{step} expects the result of {' or '.join(after)}, and is applied to {given}.\n"
+        "The order is ReadExamples or CollectExamples, PartitionByClass, ShuffleExamples, "
+        "PackBatches, OrderBatches, WriteDataset. BuildDataset is all of them in one."
+    )
+
+
+def _upstream(elements: beam.PCollection) -> list[Handover]:
+    found, seen, waiting = [], set(), [elements]
+    while waiting:
+        if (collection := waiting.pop()) not in seen:
+            seen.add(collection)
+            if handover := getattr(collection, _ATTRIBUTE, None):
+                found.append(handover)
+            else:
+                waiting += made_from(collection)
+    return found
+
+
+def options_in(*groups: str) -> list[str]:
+    return [name for name, spec in Options.specs().items() if spec.group in groups]
+
+
+DRIVER_OPTIONS = (*options_in("local runs"), "reuse")
+"""What the command and `preshuffle.build` act on before there is a graph."""
+
+READING_OPTIONS = (*options_in("input", "tables"), "class_by", "split_by", "features")
+
+
+def checked(options: Options, step: str, refused: Iterable[str] = DRIVER_OPTIONS) -> Options:
+    """Refuses the options that no step could honour."""
+    if not isinstance(options, Options):
+        raise UsageError(f"{step} is given {options!r} as its options.\nGive a preshuffle.Options.")
+    defaults = Options()
+    for name in refused:
+        if getattr(options, name) != getattr(defaults, name):
+            raise UsageError(
+                f"The option {name} has no meaning for {step} in a pipeline of your own.\n"
+                "Leave it out, or build from files with preshuffle.build."
+            )
+    return options
+
+
+def for_steps(options: Options) -> Options:
+    """The options without those that the driver has acted on."""
+    unset: dict[str, Any] = dict.fromkeys(DRIVER_OPTIONS)
+    return dataclasses.replace(options, **unset)
+
+
+def used_in_reading(options: Options, step: str) -> dict[str, str]:
+    by_group = ("split", "seed") if options.split_by else ()  # Then reading chooses the splits.
+    return dict.fromkeys((*READING_OPTIONS, *by_group), step)
