@@ -1,4 +1,4 @@
-/* Gathers the functions of the other files as the module preshuffle._kernel. */
+/* Gathers the functions of the other files as the module preshuffle.kernel._compiled. */
 #include "kernel.h"
 
 extern PyMethodDef decode_methods[], encode_methods[], find_methods[], frames_methods[],
@@ -11,9 +11,9 @@ static PyMethodDef *tables[] = {
     gather_methods, permute_methods, survey_methods, text_methods,
 };
 
-static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_kernel"};
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_compiled"};
 
-PyMODINIT_FUNC PyInit__kernel(void) {
+PyMODINIT_FUNC PyInit__compiled(void) {
 #if defined(__x86_64__)
     if (!__builtin_cpu_supports("sse4.2")) {
         PyErr_SetString(PyExc_ImportError, "this processor has no CRC32C instruction");
