@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from benchmarks import entrants
 from benchmarks.trial import INPUT, OUTPUT, Trial, Work, WrongOutputError
 from benchmarks.zipf import ID_PREFIX, ZipfExamples
-from preshuffle.formats.example import Example
+from preshuffle.kernel.example import Example
 
 # A quarter of the usual small examples: the builder takes minutes for these already.
 SMALL = ZipfExamples(count=1_000_000, record_bytes=250)

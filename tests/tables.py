@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from preshuffle import Options
 from preshuffle.dataset.manifest import Inputs
-from preshuffle.formats import frames
-from preshuffle.formats.example import features_of, values_of
 from preshuffle.inputs import reading
 from preshuffle.inputs.chunks import list_inputs
+from preshuffle.kernel import frames
+from preshuffle.kernel.example import features_of, values_of
 from preshuffle.options import OutputOptions, ReadOptions
 from preshuffle.options.memory import Budget
 from preshuffle.outputs import output_of

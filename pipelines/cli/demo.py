@@ -68,9 +68,9 @@ def run(arguments: list[str]) -> int:
 def _write_fruit(path: str) -> str:
     import pyarrow as pa
 
-    from preshuffle.formats.example import Example
-    from preshuffle.formats.frames import frame
     from preshuffle.kernel.arrays import unpack
+    from preshuffle.kernel.example import Example
+    from preshuffle.kernel.frames import frame
 
     payloads = []
     for number, fruit in enumerate(name for name, count in _FRUIT.items() for _ in range(count)):

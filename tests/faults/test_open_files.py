@@ -3,8 +3,8 @@ import resource
 
 import pyarrow as pa
 
-from preshuffle.formats.frames import frame
 from preshuffle.kernel.arrays import unpack
+from preshuffle.kernel.frames import frame
 from tests.faults.process import Process
 from tests.support import example, read_records
 

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from preshuffle.order.hashing import derive, hash_texts, keyed
-from preshuffle.order.permutation import permute
+from preshuffle.kernel.hashing import derive, hash_texts, keyed
+from preshuffle.kernel.permutation import permute
 from preshuffle.order.splits import ExactSplits, split_of_groups
 from tests.support import arrange
 

@@ -9,8 +9,8 @@ import pytest
 import tensorflow as tf
 from scipy import stats
 
-from preshuffle.order.hashing import keyed
-from preshuffle.order.permutation import permute, unpermute
+from preshuffle.kernel.hashing import keyed
+from preshuffle.kernel.permutation import permute, unpermute
 from preshuffle.order.riffle import RiffleTurns
 from tests.support import arrange
 

@@ -25,12 +25,14 @@ def pointing_to(path):
 
 @pytest.mark.parametrize("kind", ["inline", "pointers", "mapped", "both"])
 def test_rows_come_as_from_one_batch(path, either_path, kind):
+    if kind == "mapped" and kernel.compiled is None:
+        pytest.skip("only the kernel maps files")
     inline = pa.record_batch({"payload": pa.array(RECORDS, pa.large_binary())})
     first = inline if kind in ("inline", "both") else pointing_to(path)
     rest = inline if kind == "inline" else pointing_to(path)
     first, rest = (with_columns(rows, id=np.arange(200)) for rows in (first, rest))
-    pile = Gatherer([first[:70], rest[70:71], rest[71:]], mapped=kind == "mapped")
-    parts = list(pile.take(ORDER, 20_000))
+    gatherer = Gatherer([first[:70], rest[70:71], rest[71:]], mapped=kind == "mapped")
+    parts = list(gatherer.take(ORDER, 20_000))
     assert np.concatenate([ORDER[part] for part, _ in parts]).tolist() == ORDER.tolist()
     for part, rows in parts:
         assert rows["id"].to_pylist() == ORDER[part].tolist()
@@ -40,9 +42,9 @@ def test_rows_come_as_from_one_batch(path, either_path, kind):
 
 @pytest.mark.skipif(kernel.compiled is None, reason="only the kernel maps files")
 def test_a_file_that_is_cut_short_is_an_error_and_no_crash(path):
-    pile = Gatherer([pointing_to(path)], mapped=True)
+    gatherer = Gatherer([pointing_to(path)], mapped=True)
     os.truncate(path, 100)
     with pytest.raises(DataError, match="changed or vanished"):
-        list(pile.take(ORDER, 20_000))
+        list(gatherer.take(ORDER, 20_000))
     with pytest.raises(DataError, match="changed or vanished"):
         Gatherer([pointing_to(path)], mapped=True)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from preshuffle.dataset.manifest import FileInfo
-from preshuffle.formats.frames import crc32c
+from preshuffle.kernel.frames import crc32c
 from preshuffle.storage import join, storage_of
 from preshuffle.storage.direct_io import DirectFile
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from preshuffle.kernel.arrays import Hashes, Ints, starts_of
-from preshuffle.order.hashing import keyed
+from preshuffle.kernel.hashing import keyed
 
 LOCATION = np.dtype(
     [

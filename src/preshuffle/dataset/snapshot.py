@@ -12,7 +12,7 @@ from preshuffle.dataset import filenames
 from preshuffle.dataset.manifest import FileInfo
 from preshuffle.dataset.open import open_dataset
 from preshuffle.errors import DataError
-from preshuffle.formats.frames import crc32c
+from preshuffle.kernel.frames import crc32c
 from preshuffle.storage import storage_of
 
 T = TypeVar("T")

@@ -9,8 +9,8 @@ from typing import Any, Self
 import pyarrow as pa
 
 from preshuffle.errors import DataError, PreshuffleError
-from preshuffle.formats import frames
 from preshuffle.formats.tfrecord import Limits
+from preshuffle.kernel import frames
 from preshuffle.storage import storage_of
 
 MAGIC = bytes.fromhex("83af70d10d884a3f")  # How each file starts.

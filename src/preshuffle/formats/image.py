@@ -9,7 +9,7 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from preshuffle.formats.image_header import JPEG, Pixels, header_of
+from preshuffle.kernel.image_header import JPEG, Pixels, header_of
 
 MAX_PIXELS = 175_000_000  # Just under the size at which Pillow itself refuses.
 

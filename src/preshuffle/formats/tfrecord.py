@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from preshuffle.errors import DataError
-from preshuffle.formats import frames
 from preshuffle.formats.compression import DamagedStream, Inflater, Readable, compression_of
-from preshuffle.formats.frames import FRAMING, HEADER, Fault
+from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import Bytes, allocate, binary
+from preshuffle.kernel.frames import FRAMING, HEADER, Fault
 
 _RESTORE = "Restore the file from its source, or write it again."
 

@@ -14,13 +14,13 @@ from preshuffle.dataset.demands import Demands
 from preshuffle.dataset.filenames import REJECTS
 from preshuffle.dataset.manifest import Inputs, SourceInfo
 from preshuffle.errors import DataError
-from preshuffle.formats import frames
 from preshuffle.inputs.agreement import Described, check_features, check_table_flags, unite_names
 from preshuffle.inputs.base import BadRecord, File, InputFormat, RecordRun, SourceLayout
 from preshuffle.inputs.chunks import Chunk
 from preshuffle.inputs.coalescing import coalesce
 from preshuffle.inputs.registry import INPUT_FORMATS
 from preshuffle.inputs.rejects import Rejects, check_limit, line_of
+from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import unpack
 from preshuffle.options import ReadOptions
 from preshuffle.options.memory import MIB, Budget

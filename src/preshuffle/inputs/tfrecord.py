@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import pyarrow as pa
 
-from preshuffle.formats import frames
 from preshuffle.formats.tfrecord import (
     START,
     Corrupt,
@@ -17,6 +16,7 @@ from preshuffle.formats.tfrecord import (
     sniff,
 )
 from preshuffle.inputs.base import BadRecord, File, InputFormat, RecordRun, SourceLayout, Span
+from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import unpack
 from preshuffle.options import ReadOptions
 from preshuffle.options.memory import Budget

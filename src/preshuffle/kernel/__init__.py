@@ -1,4 +1,8 @@
-"""The compiled hot loops, or None where they were not built or PRESHUFFLE_NO_KERNEL is set."""
+"""The loops that visit every record: each in C, with a twin in Python that gives the same result.
+
+A module here picks between the two, so its callers need not know which one runs. `compiled` is
+None where the C was not built, or where PRESHUFFLE_NO_KERNEL is set.
+"""
 
 import importlib
 import os

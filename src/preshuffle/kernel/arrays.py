@@ -8,8 +8,6 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from preshuffle import kernel
-
 Ints: TypeAlias = npt.NDArray[np.int64]
 Hashes: TypeAlias = npt.NDArray[np.uint64]
 Bools: TypeAlias = npt.NDArray[np.bool_]
@@ -107,18 +105,6 @@ def unpack(values: pa.Array) -> tuple[Bytes, Ints]:
     _, offsets, data = values.buffers()
     bounds = np.frombuffer(offsets, np.int64)[values.offset :][: len(values) + 1]
     return np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]], bounds - bounds[0]
-
-
-def gather(data: Bytes, starts: Ints, lengths: Ints) -> pa.LargeBinaryArray:
-    """Copies stretches of `data`, which are in order and apart, into an Arrow array."""
-    if kernel.compiled is not None:
-        offsets = bounds_of(lengths)
-        kernel.compiled.gather(
-            starts + data.ctypes.data, offsets, found := allocate(int(offsets[-1]))
-        )
-        return binary(found, offsets)
-    edges = np.stack([starts, starts + lengths], axis=1).ravel()
-    return binary(data, np.append(edges, len(data))).take(np.arange(0, len(edges), 2))
 
 
 def ints(column: pa.Array | pa.ChunkedArray) -> Ints:

@@ -1,4 +1,4 @@
-/* TFRecord frames and their checksums, for formats/frames.py. */
+/* TFRecord frames and their checksums. The twins are in frames.py. */
 #include "kernel.h"
 
 #if defined(__x86_64__)

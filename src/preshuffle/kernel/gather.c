@@ -1,4 +1,4 @@
-/* Copies records that lie scattered in memory, for pile.py. */
+/* Copies byte strings that lie scattered in memory. Its twin is in gather.py. */
 #include "kernel.h"
 
 #include <setjmp.h>

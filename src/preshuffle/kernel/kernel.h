@@ -1,7 +1,7 @@
 /* The few loops that visit every record, compiled so that they run without the GIL.
  *
- * Each has a twin in Python, next to its caller, that defines the result; the tests hold the two
- * equal. Callers allocate all outputs, and all arrays are contiguous and little-endian.
+ * Each has a twin in Python, in the module of the same name, which defines the result; tests
+ * compare the two. Callers allocate all outputs, and all arrays are contiguous and little-endian.
  */
 #define Py_LIMITED_API 0x030B0000
 #define PY_SSIZE_T_CLEAN
@@ -15,7 +15,7 @@ enum { HEADER = 12, FRAMING = 16 };
 /* Each record is a cache miss or several, so the one this many places on is asked for early. */
 enum { AHEAD = 16 };
 
-/* `keyed` of order/hashing.py. */
+/* The same function as `keyed` in hashing.py. */
 static inline uint64_t keyed(uint64_t key, uint64_t value) {
     uint64_t x = key + (value + 1) * 0x9E3779B97F4A7C15ull;
     x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9ull;

@@ -1,14 +1,14 @@
 /* Gathers the functions of the other files as the module preshuffle.kernel._compiled. */
 #include "kernel.h"
 
-extern PyMethodDef decode_methods[], encode_methods[], find_methods[], frames_methods[],
-    gather_methods[], permute_methods[], survey_methods[], text_methods[];
+extern PyMethodDef decode_methods[], encode_methods[], example_methods[], feature_stats_methods[],
+    frames_methods[], gather_methods[], hashing_methods[], permutation_methods[], text_methods[];
 
 void prepare_crc(void);
 
 static PyMethodDef *tables[] = {
-    decode_methods, encode_methods, find_methods, frames_methods,
-    gather_methods, permute_methods, survey_methods, text_methods,
+    decode_methods, encode_methods, example_methods, feature_stats_methods, frames_methods,
+    gather_methods, hashing_methods, permutation_methods, text_methods,
 };
 
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_compiled"};

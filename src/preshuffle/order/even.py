@@ -3,7 +3,7 @@
 import numpy as np
 
 from preshuffle.kernel.arrays import Ints
-from preshuffle.order.hashing import keyed
+from preshuffle.kernel.hashing import keyed
 from preshuffle.order.rounding import mul_div
 from preshuffle.order.turns import TimedTurns
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from preshuffle.kernel.arrays import Hashes, Ints, starts_of
-from preshuffle.order.hashing import keyed
+from preshuffle.kernel.hashing import keyed
 from preshuffle.order.turns import TimedTurns
 
 

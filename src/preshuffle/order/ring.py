@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from preshuffle.kernel.arrays import Bools, Ints, copies
-from preshuffle.order.hashing import keyed
-from preshuffle.order.permutation import permute
+from preshuffle.kernel.hashing import keyed
+from preshuffle.kernel.permutation import permute
 
 
 class Places(NamedTuple):

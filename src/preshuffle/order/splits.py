@@ -6,8 +6,8 @@ from fractions import Fraction
 import numpy as np
 
 from preshuffle.kernel.arrays import Hashes, Ints, ranks_in_groups
-from preshuffle.order.hashing import derive, keyed
-from preshuffle.order.permutation import permute
+from preshuffle.kernel.hashing import derive, keyed
+from preshuffle.kernel.permutation import permute
 from preshuffle.order.rounding import mul_div
 from preshuffle.order.weights import whole_numbers
 

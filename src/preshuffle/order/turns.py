@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from preshuffle.kernel.arrays import Ints, starts_of
-from preshuffle.order.permutation import permute, unpermute
+from preshuffle.kernel.permutation import permute, unpermute
 
 
 class Turns(ABC):

@@ -25,8 +25,8 @@ from preshuffle.kernel.arrays import (
     starts_of,
     sums_by,
 )
+from preshuffle.kernel.hashing import hash_texts
 from preshuffle.options import SOURCE
-from preshuffle.order.hashing import hash_texts
 from preshuffle.records.block import Block, Parcel, concat, sizes_of, with_columns
 from preshuffle.records.labels import TEXT, part_of
 

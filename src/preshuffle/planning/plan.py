@@ -10,11 +10,11 @@ from preshuffle import kernel
 from preshuffle.dataset.manifest import Inputs
 from preshuffle.errors import DataError, UsageError, listing, suggestion
 from preshuffle.kernel.arrays import Hashes, Ints
+from preshuffle.kernel.hashing import derive, hash_texts
 from preshuffle.options import OrderOptions, PlanOptions
 from preshuffle.options.memory import LARGE_RECORD, MIB, ROW_BYTES, Budget
 from preshuffle.order.batching import batching_named
 from preshuffle.order.batching.base import Batching
-from preshuffle.order.hashing import derive, hash_texts
 from preshuffle.order.ring import Rings
 from preshuffle.order.rounding import ceil_div, mul_div
 from preshuffle.planning.class_counts import ClassCounts

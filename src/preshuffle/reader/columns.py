@@ -8,8 +8,8 @@ import numpy.typing as npt
 from google.protobuf.message import DecodeError
 
 from preshuffle import kernel
-from preshuffle.formats.example import Example, values_of
 from preshuffle.kernel.arrays import Bools, Ints
+from preshuffle.kernel.example import Example, values_of
 
 Array: TypeAlias = npt.NDArray[Any]
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from preshuffle.errors import DataError
-from preshuffle.formats.example import features_of, values_of
 from preshuffle.kernel.arrays import Ints, bounds_of
+from preshuffle.kernel.example import features_of, values_of
 from preshuffle.reader.columns import KINDS, Array, Columns, NoExample, columns_of
 from preshuffle.reader.features import ANY_LENGTH, Feature, counts_allowed
 

@@ -12,9 +12,9 @@ import numpy as np
 from preshuffle.dataset.locations import Locations
 from preshuffle.dataset.manifest import EpochInfo
 from preshuffle.kernel.arrays import Ints
+from preshuffle.kernel.hashing import derive
+from preshuffle.kernel.permutation import permute
 from preshuffle.options import OrderOptions
-from preshuffle.order.hashing import derive
-from preshuffle.order.permutation import permute
 from preshuffle.outputs import OutputFormat
 
 SECTION_STEPS = 1 << 20

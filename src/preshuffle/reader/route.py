@@ -7,7 +7,7 @@ import numpy as np
 from preshuffle.dataset.locations import Locations, example_classes, locate
 from preshuffle.dataset.snapshot import Snapshot
 from preshuffle.kernel.arrays import Ints, bounds_of
-from preshuffle.order.hashing import derive
+from preshuffle.kernel.hashing import derive
 from preshuffle.outputs import output_of
 from preshuffle.reader.columns import Array
 from preshuffle.reader.reorder import Reordering

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from preshuffle.dataset.snapshot import Snapshot
-from preshuffle.formats import frames
-from preshuffle.formats.feature_stats import stats_of
+from preshuffle.kernel import frames
+from preshuffle.kernel.feature_stats import stats_of
 from preshuffle.reader.reading import Reading
 from preshuffle.reader.schedule import Schedule
 from preshuffle.records import schema

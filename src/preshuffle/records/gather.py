@@ -8,17 +8,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from preshuffle import kernel
 from preshuffle.kernel.arrays import (
     Bytes,
     Ints,
-    allocate,
-    binary,
-    bounds_of,
     ints,
     slices_within,
-    unpack,
 )
+from preshuffle.kernel.gather import Scattered, as_one
 from preshuffle.records.block import concat, sizes_of, with_columns, without
 from preshuffle.records.pointers import POINTERS, changed, paths_of
 
@@ -30,48 +26,43 @@ _MAPPING = threading.Lock()
 class Gatherer:
     """Copies each payload once, from where it lies to its place in the new order.
 
-    `rows` has all the columns but perhaps the payloads. If `mapped`, payloads that the rows only
-    point to are taken from their files, which are mapped into memory.
+    `rows` has the columns of all the batches, except payloads that are held apart from them.
+    If `mapped`, which needs the compiled kernel, payloads that the rows only point to are copied
+    from their files, which are mapped into memory.
     """
 
     def __init__(self, batches: Sequence[pa.RecordBatch], *, mapped: bool = False) -> None:
         self._sizes = np.concatenate([sizes_of(batch) for batch in batches])
-        self._memory: dict[str | int, Bytes] = {}  # Keeps the addresses valid.
-        self._addresses: Ints | None = None
+        self._files: dict[str, Bytes] = {}
         inline = all(map(_holds_bytes, batches))
-        mapped = mapped and "file" in batches[0].column_names
-        if kernel.compiled is not None and (inline or mapped):
-            locate = self._in_memory if inline else self._in_files
-            self._addresses = np.concatenate([locate(batch) for batch in batches])
+        self._payloads = as_one([batch["payload"] for batch in batches]) if inline else None
+        if not inline and mapped and "file" in batches[0].column_names:
+            addresses = np.concatenate([self._addresses(batch) for batch in batches])
+            self._payloads = Scattered(list(self._files.values()), addresses)
+        if self._payloads:
             batches = [without(batch, "payload", *POINTERS) for batch in batches]
         self.rows = concat(list(batches))
 
     def take(self, indices: Ints, limit: int) -> Iterator[tuple[slice, pa.RecordBatch]]:
         """Yields parts of `indices` with their rows, of at most `limit` bytes of payloads each."""
         sizes = self._sizes[indices]
-        parts = slices_within(sizes, limit)
-        if kernel.compiled is None or self._addresses is None:
+        parts = list(slices_within(sizes, limit))
+        if not self._payloads:
             yield from ((part, self.rows.take(indices[part])) for part in parts)
             return
         # All at once, because each part's payloads would push these columns out of the cache.
-        rows, addresses = self.rows.take(indices), self._addresses[indices]
-        for part in parts:
-            offsets = bounds_of(sizes[part])
-            data = allocate(int(offsets[-1]))
-            if not kernel.compiled.gather(addresses[part], offsets, data):
-                raise changed(os.path.commonpath(map(str, self._memory)))
-            yield part, with_columns(rows[part], payload=binary(data, offsets))
+        rows, payloads = self.rows.take(indices), self._payloads.take(indices, sizes, parts)
+        try:
+            for part in parts:
+                yield part, with_columns(rows[part], payload=next(payloads))
+        except EOFError:
+            raise changed(os.path.commonpath(self._files)) from None
 
-    def _in_memory(self, batch: pa.RecordBatch) -> Ints:
-        data, offsets = unpack(batch["payload"])
-        self._memory[len(self._memory)] = data
-        return offsets[:-1] + data.ctypes.data
-
-    def _in_files(self, batch: pa.RecordBatch) -> Ints:
+    def _addresses(self, batch: pa.RecordBatch) -> Ints:
         paths, files = paths_of(batch), ints(batch["file"].indices)
-        self._memory |= {path: _map(path) for path in paths if path not in self._memory}
-        starts = np.array([self._memory[path].ctypes.data for path in paths])
-        sizes = np.array([len(self._memory[path]) for path in paths])
+        self._files |= {path: _map(path) for path in paths if path not in self._files}
+        starts = np.array([self._files[path].ctypes.data for path in paths])
+        sizes = np.array([len(self._files[path]) for path in paths])
         offsets = ints(batch["offset"])
         if (beyond := offsets + ints(batch["length"]) > sizes[files]).any():
             raise changed(paths[files[beyond.argmax()]])

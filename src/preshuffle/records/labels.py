@@ -10,11 +10,12 @@ from google.protobuf.message import DecodeError
 from numpy.lib.stride_tricks import sliding_window_view
 
 from preshuffle.errors import listing, suggestion
-from preshuffle.formats import frames
-from preshuffle.formats.example import Feature, features_of, find_feature, values_of
-from preshuffle.kernel.arrays import Bools, Hashes, Ints, gather, ints, unpack
+from preshuffle.kernel import frames
+from preshuffle.kernel.arrays import Bools, Hashes, Ints, ints, unpack
+from preshuffle.kernel.example import Feature, features_of, find_feature, values_of
+from preshuffle.kernel.gather import gather
+from preshuffle.kernel.hashing import hash_texts
 from preshuffle.options import SOURCE, SplitOptions
-from preshuffle.order.hashing import hash_texts
 from preshuffle.order.splits import split_of_groups
 
 TEXT = pa.large_string()

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 import pyarrow as pa
 
-from preshuffle.formats import frames
+from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import Hashes, Ints, unpack
 
 

@@ -6,8 +6,8 @@ from typing import TypeAlias
 import msgspec
 
 from preshuffle.formats import tfds
-from preshuffle.formats.example import KINDS, features_of, values_of
-from preshuffle.formats.feature_stats import ExampleStats, FeatureStats, Seen
+from preshuffle.kernel.example import KINDS, features_of, values_of
+from preshuffle.kernel.feature_stats import ExampleStats, FeatureStats, Seen
 
 
 class FeatureInfo(msgspec.Struct, frozen=True, omit_defaults=True):

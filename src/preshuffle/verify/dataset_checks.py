@@ -14,8 +14,8 @@ from preshuffle.dataset.manifest import EpochInfo, FileInfo, Manifest, Shard
 from preshuffle.dataset.open import StoredDataset, open_dataset
 from preshuffle.errors import DataError, UsageError
 from preshuffle.kernel.arrays import Ints, ints, ranks_in_groups, starts_of
+from preshuffle.kernel.hashing import hash_texts, keyed, total
 from preshuffle.options import FUNCTION, SOURCE, SplitOptions
-from preshuffle.order.hashing import hash_texts, keyed, total
 from preshuffle.outputs import output_of
 from preshuffle.records import schema
 from preshuffle.records.labels import Unlabelled, labels_of, part_of, splits_of

@@ -18,8 +18,8 @@ from preshuffle.kernel.arrays import (
     slices_within,
     stable_order,
 )
+from preshuffle.kernel.hashing import derive
 from preshuffle.options.memory import ROW_BYTES, Budget
-from preshuffle.order.hashing import derive
 from preshuffle.planning.epoch import EpochPlan
 from preshuffle.planning.plan import Plan
 from preshuffle.planning.positions import Placement

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from preshuffle.kernel.arrays import Ints, ints
-from preshuffle.order.hashing import keyed
+from preshuffle.kernel.hashing import keyed
 from preshuffle.planning.epoch import EpochPlan
 from preshuffle.planning.positions import Placement
 

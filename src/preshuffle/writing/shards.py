@@ -12,8 +12,8 @@ from preshuffle.dataset.checksum import create_summed
 from preshuffle.dataset.manifest import FileInfo, Shard
 from preshuffle.dataset.staging import Staging
 from preshuffle.kernel.arrays import ints
+from preshuffle.kernel.hashing import total
 from preshuffle.options.memory import Budget
-from preshuffle.order.hashing import total
 from preshuffle.outputs import OutputFormat
 from preshuffle.outputs.base import Progress
 from preshuffle.planning.epoch import EpochPlan

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from preshuffle.order.hashing import keyed, total
+from preshuffle.kernel.hashing import keyed, total
 from preshuffle.planning.positions import Placement
 
 

@@ -13,11 +13,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from preshuffle import DataError, kernel
-from preshuffle.formats.example import KINDS, features_of, values_of
 from preshuffle.inputs.tables import cells
 from preshuffle.inputs.tables.encode import Values, encode
 from preshuffle.inputs.tables.split import Records, Syntax
 from preshuffle.kernel.arrays import bounds_of
+from preshuffle.kernel.example import KINDS, features_of, values_of
 from tests.tables import CRAMPED, ROOMY, read, read_within, save
 
 

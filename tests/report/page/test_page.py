@@ -12,8 +12,8 @@ import pytest
 from PIL import Image
 
 from preshuffle.dataset.open import open_dataset
-from preshuffle.formats.frames import frame
 from preshuffle.kernel.arrays import unpack
+from preshuffle.kernel.frames import frame
 from preshuffle.report.page.page import render
 from preshuffle.report.preview import Preview
 from tests.support import build, example, read_records, values, write_records

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from preshuffle.errors import DataError
-from preshuffle.formats.example import Example
+from preshuffle.kernel.example import Example
 
 _BYTES = (bytes, bytearray, memoryview)
 _KINDS: dict[str, tuple[type, ...]] = {

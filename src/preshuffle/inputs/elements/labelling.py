@@ -10,9 +10,9 @@ import pyarrow as pa
 from preshuffle.dataset.demands import Demands
 from preshuffle.dataset.manifest import Inputs, SourceInfo
 from preshuffle.errors import DataError
-from preshuffle.formats import frames
-from preshuffle.formats.feature_stats import ExampleStats, stats_of
+from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import Hashes, Ints, ints, sums_by
+from preshuffle.kernel.feature_stats import ExampleStats, stats_of
 from preshuffle.options import FUNCTION, SplitOptions
 from preshuffle.records.block import Block, sizes_of
 from preshuffle.records.labels import TEXT, Unlabelled, complaint, hash_labels, labels_of, splits_of

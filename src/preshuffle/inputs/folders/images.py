@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from preshuffle.errors import listing
-from preshuffle.formats import frames
-from preshuffle.formats.image_header import JPEG, PNG
 from preshuffle.inputs.base import BadRecord, File, InputFormat, RecordRun, SourceLayout, Span
 from preshuffle.inputs.folders.tree import Place, Tree, doubts, place_of, tree_of
+from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import slices_within
+from preshuffle.kernel.image_header import JPEG, PNG
 from preshuffle.options import SOURCE
 from preshuffle.records.schema import FeatureInfo
 from preshuffle.storage import storage_of

@@ -4,9 +4,9 @@ import functools
 import re
 
 from preshuffle.errors import DataError
-from preshuffle.formats import frames
 from preshuffle.inputs.base import File
 from preshuffle.inputs.tables.text import open_bytes, open_text
+from preshuffle.kernel import frames
 
 _SUFFIXES = {
     **dict.fromkeys(("csv", "psv"), "csv"),

@@ -12,7 +12,6 @@ from typing import ClassVar
 import pyarrow as pa
 
 from preshuffle.errors import DataError, listing
-from preshuffle.formats import frames
 from preshuffle.inputs.base import BadRecord, File, InputFormat, RecordRun, SourceLayout, Span
 from preshuffle.inputs.rejects import Rejects
 from preshuffle.inputs.tables import decide, naming
@@ -23,6 +22,7 @@ from preshuffle.inputs.tables.encode import encode
 from preshuffle.inputs.tables.evidence import Evidence
 from preshuffle.inputs.tables.recognise import format_by_suffix, format_of
 from preshuffle.inputs.tables.text import MIXED, NOT_UTF8
+from preshuffle.kernel import frames
 from preshuffle.records.schema import FeatureInfo
 
 _DOCUMENT = re.compile(r"(readme|licen[cs]e|copying|citation)(\.(txt|rst|cff))?|.*\.md|~\$.*", re.I)

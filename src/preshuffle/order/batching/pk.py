@@ -5,10 +5,10 @@ import bisect
 import numpy as np
 
 from preshuffle.kernel.arrays import Ints, starts_of, sums_by
+from preshuffle.kernel.hashing import derive, keyed
+from preshuffle.kernel.permutation import permute
 from preshuffle.options import OrderOptions
 from preshuffle.order.batching.base import Batching, units_in
-from preshuffle.order.hashing import derive, keyed
-from preshuffle.order.permutation import permute
 from preshuffle.order.rounding import Rounder, ceil_div
 
 _TABLE_CELLS = 1 << 17  # Windows x classes; one window is allowed however many classes there are.

@@ -11,8 +11,9 @@ from msgspec.structs import replace
 from preshuffle.dataset.checksum import SummedFile, create_summed
 from preshuffle.dataset.manifest import FileInfo, Inputs, Manifest, Shard, SplitInfo
 from preshuffle.errors import UsageError, listing
-from preshuffle.formats import frames, tfds
-from preshuffle.formats.feature_stats import ExampleStats, join_stats, stats_of
+from preshuffle.formats import tfds
+from preshuffle.kernel import frames
+from preshuffle.kernel.feature_stats import ExampleStats, join_stats, stats_of
 from preshuffle.options import OrderOptions
 from preshuffle.order.batching.base import misaligned
 from preshuffle.outputs.tfds import given, inferred

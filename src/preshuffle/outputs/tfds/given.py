@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from preshuffle.dataset.manifest import Inputs
 from preshuffle.errors import DataError, listing, suggestion
 from preshuffle.formats import tfds
-from preshuffle.formats.feature_stats import ExampleStats, FeatureStats, Seen
+from preshuffle.kernel.feature_stats import ExampleStats, FeatureStats, Seen
 from preshuffle.outputs.tfds.inferred import CHANNELS, Loader, check_examples
 from preshuffle.records.schema import with_tfds_features
 

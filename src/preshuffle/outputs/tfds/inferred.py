@@ -10,8 +10,8 @@ import pyarrow as pa
 from preshuffle.dataset.manifest import Inputs
 from preshuffle.errors import DataError, listing
 from preshuffle.formats import tfds
-from preshuffle.formats.feature_stats import ExampleStats, FeatureStats, Seen
-from preshuffle.formats.image_header import ANY_GRAY, Pixels
+from preshuffle.kernel.feature_stats import ExampleStats, FeatureStats, Seen
+from preshuffle.kernel.image_header import ANY_GRAY, Pixels
 from preshuffle.records.schema import FeatureInfo, Schema
 
 _DTYPES = {"bytes": np.str_, "float": np.float32, "int64": np.int64}

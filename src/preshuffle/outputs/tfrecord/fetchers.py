@@ -7,8 +7,8 @@ import numpy as np
 
 from preshuffle import kernel
 from preshuffle.dataset.locations import Locations
-from preshuffle.formats import frames
 from preshuffle.formats.compression import DamagedStream, Inflater
+from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import Bytes, Ints, bounds_of
 from preshuffle.outputs.fetcher import Fetcher, runs_of
 

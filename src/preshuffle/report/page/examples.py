@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element
 
-from preshuffle.formats.example import features_of, values_of
+from preshuffle.kernel.example import features_of, values_of
 from preshuffle.records.schema import Schema
 from preshuffle.report.page.charts import swatch
 from preshuffle.report.page.markup import Content, tag

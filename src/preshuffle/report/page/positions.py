@@ -6,7 +6,7 @@ import numpy as np
 import numpy.typing as npt
 
 from preshuffle.kernel.arrays import Ints, ints
-from preshuffle.order.hashing import keyed
+from preshuffle.kernel.hashing import keyed
 from preshuffle.report.preview import Preview
 
 Fractions: TypeAlias = npt.NDArray[np.float64]

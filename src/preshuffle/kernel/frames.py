@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from preshuffle import kernel
 from preshuffle.kernel.arrays import Bytes, Hashes, Ints, allocate, binary, unpack
-from preshuffle.order.hashing import keyed
+from preshuffle.kernel.hashing import keyed
 
 HEADER = 12
 FRAMING = 16

@@ -13,8 +13,6 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from preshuffle import DataError
-from preshuffle.formats import frames
-from preshuffle.formats.example import find_feature
 from preshuffle.formats.tfrecord import (
     Corrupt,
     Limits,
@@ -22,7 +20,9 @@ from preshuffle.formats.tfrecord import (
     read_records,
     salvage_records,
 )
+from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import unpack
+from preshuffle.kernel.example import find_feature
 from preshuffle.records.labels import labels_of
 from tests.support import example, write_records
 

@@ -9,8 +9,9 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
 from preshuffle import kernel
-from preshuffle.formats import frames
-from preshuffle.kernel.arrays import gather, unpack
+from preshuffle.kernel import frames
+from preshuffle.kernel.arrays import unpack
+from preshuffle.kernel.gather import gather
 
 KINDS = {"bytes_list": "bytes", "float_list": "float", "int64_list": "int64"}
 

@@ -1,4 +1,4 @@
-/* The keyed permutation of order/permutation.py, and the hash of texts of order/hashing.py. */
+/* The keyed permutation. Its twin is in permutation.py. */
 #include "kernel.h"
 
 enum { SMALL = 32, ROUNDS = 12, LANES = 64 };
@@ -67,26 +67,7 @@ static PyObject *permute(PyObject *self, PyObject *args) {
     Py_RETURN_NONE;
 }
 
-static PyObject *hash_texts(PyObject *self, PyObject *args) {
-    Py_buffer data, offsets, out;
-    if (!PyArg_ParseTuple(args, "y*y*w*", &data, &offsets, &out)) return NULL;
-    const int64_t *bounds = offsets.buf;
-    Py_BEGIN_ALLOW_THREADS
-    for (Py_ssize_t i = 0; i < out.len / 8; i++) {
-        const uint8_t *text = (const uint8_t *)data.buf + bounds[i];
-        uint64_t length = bounds[i + 1] - bounds[i], sum = 0;
-        for (uint64_t at = 0; at < length; at++) sum += keyed(0, at << 8 | text[at]);
-        ((uint64_t *)out.buf)[i] = keyed(sum, length);
-    }
-    Py_END_ALLOW_THREADS
-    PyBuffer_Release(&data);
-    PyBuffer_Release(&offsets);
-    PyBuffer_Release(&out);
-    Py_RETURN_NONE;
-}
-
-PyMethodDef permute_methods[] = {
-    {"hash_texts", hash_texts, METH_VARARGS, "hash_texts(data, offsets, out)"},
+PyMethodDef permutation_methods[] = {
     {"permute", permute, METH_VARARGS, "permute(indices, sizes, keys), in place"},
     {NULL},
 };

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from preshuffle import kernel
-from preshuffle.formats import frames
-from preshuffle.formats.example import Example
-from preshuffle.formats.feature_stats import Seen, join_stats, stats_of
-from preshuffle.formats.image_header import Pixels
+from preshuffle.kernel import frames
+from preshuffle.kernel.example import Example
+from preshuffle.kernel.feature_stats import Seen, join_stats, stats_of
+from preshuffle.kernel.image_header import Pixels
 from tests.tfds_support import picture
 
 PICTURES = {

@@ -11,7 +11,7 @@ import numpy as np
 
 from preshuffle import kernel
 from preshuffle.kernel.arrays import Hashes, Ints
-from preshuffle.order.hashing import keyed
+from preshuffle.kernel.hashing import keyed
 
 _SMALL = 32
 _ROUNDS = 12

@@ -1,4 +1,4 @@
-/* One feature of a tf.train.Example, for formats/example.py. */
+/* Finds one feature in each tf.train.Example. Its twin is in example.py. */
 #include "kernel.h"
 
 /* Reads only the layout that protobuf writers produce. For anything else, as for a missing
@@ -41,7 +41,7 @@ static PyObject *find_feature(PyObject *self, PyObject *args) {
     Py_RETURN_NONE;
 }
 
-PyMethodDef find_methods[] = {
+PyMethodDef example_methods[] = {
     {"find_feature", find_feature, METH_VARARGS, "find_feature(data, offsets, starts, lengths, name)"},
     {NULL},
 };

@@ -1,4 +1,4 @@
-/* What many tf.train.Examples hold, for formats/survey.py and formats/image_header.py. */
+/* Statistics of the features of many Examples. Twins: feature_stats.py and image_header.py. */
 #include "kernel.h"
 
 enum { BYTES = 1, FLOAT = 2, INT64 = 4, NO_KIND = 8, NOT_TEXT = 16, NOT_IMAGE = 32 };
@@ -194,7 +194,7 @@ static PyObject *survey(PyObject *self, PyObject *args) {
     return PyUnicode_FromString(outcomes[outcome]);
 }
 
-PyMethodDef survey_methods[] = {
+PyMethodDef feature_stats_methods[] = {
     {"survey", survey, METH_VARARGS, "survey(data, offsets, table) -> outcome"},
     {NULL},
 };

@@ -11,10 +11,10 @@ from google.protobuf.message import DecodeError
 
 from preshuffle import kernel
 from preshuffle.errors import DataError
-from preshuffle.formats import frames
-from preshuffle.formats.example import KINDS, Example
-from preshuffle.formats.image_header import header_of
+from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import unpack
+from preshuffle.kernel.example import KINDS, Example
+from preshuffle.kernel.image_header import header_of
 
 MAX_FEATURES = 100_000
 
