@@ -9,7 +9,7 @@ from apache_beam.pvalue import AsList, AsSingleton
 
 from preshuffle.dataset.manifest import Inputs
 from preshuffle.options import Options, OutputOptions, PlanOptions
-from preshuffle.options.public import check_source_names
+from preshuffle.options.checks import check_source_names
 from preshuffle.order.rounding import ceil_div
 from preshuffle.outputs import output_of
 from preshuffle.planning import class_counts

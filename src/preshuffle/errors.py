@@ -22,10 +22,11 @@ class UsageError(PreshuffleError):
     exit_status = 2
 
 
-def listing(names: Collection[str], limit: int = 20) -> str:
-    """Quotes the first few names, and counts the rest."""
+def listing(names: Collection[str], limit: int = 20, total: int = 0) -> str:
+    """Quotes the first few names, and counts the rest. Give `total` if `names` has only some."""
     shown = ", ".join(repr(name) for name in itertools.islice(names, limit))
-    return shown + (f" and {len(names) - limit:,} more" if len(names) > limit else "")
+    more = (total or len(names)) - limit
+    return f"{shown} and {more:,} more" if more > 0 else shown
 
 
 def suggestion(name: str, known: Collection[str]) -> str:

@@ -11,7 +11,7 @@ from scipy import stats
 
 from preshuffle.kernel.hashing import keyed
 from preshuffle.kernel.permutation import permute, unpermute
-from preshuffle.order.riffle import RiffleTurns
+from preshuffle.order.turns.riffle import RiffleTurns
 from tests.support import arrange
 
 # All draws are seeded, so a sound order passes every time. This says how unlucky it may be.
@@ -83,7 +83,7 @@ def test_four_examples_in_two_classes_come_in_all_24_orders_alike():
 def test_every_riffle_of_two_classes_is_as_likely():
     classes, turns = np.array([0, 0, 0, 1, 1]), np.array([0, 1, 2, 0, 1])
     keys = keyed(1, np.arange(500)).tolist()
-    riffles = (RiffleTurns(np.array([3, 2]), key).keys(classes, turns) for key in keys)
+    riffles = (RiffleTurns(np.array([3, 2]), key).sort_keys(classes, turns) for key in keys)
     orders = Counter(tuple(np.argsort(riffle)) for riffle in riffles)
     assert len(orders) == math.comb(5, 2)
     assert stats.chisquare(list(orders.values())).pvalue > ALPHA

@@ -10,7 +10,7 @@ from preshuffle.errors import DataError
 from preshuffle.formats.compression import DamagedStream, Inflater, Readable, compression_of
 from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import Bytes, allocate, binary
-from preshuffle.kernel.frames import FRAMING, HEADER, Fault
+from preshuffle.kernel.frames import FRAMING, HEADER, FrameFault
 
 _RESTORE = "Restore the file from its source, or write it again."
 
@@ -91,19 +91,21 @@ def salvage_records(
             if count := len(offsets) - 1:
                 used = int(offsets[-1])
                 yield at, binary(data[:used], offsets)
-            elif fault == Fault.BAD_PAYLOAD:
+            elif fault == FrameFault.BAD_PAYLOAD:
                 count, used = 1, _frame_size(data)
                 yield at, Corrupt(data[HEADER : used - 4].tobytes(), place())
             else:
                 break
             at, data = Cursor(at.record + count, at.offset + used), data[used:]
         rest = data
-        if at == START and (fault == Fault.BAD_HEADER or (not grew and 0 < len(rest) < HEADER)):
+        if at == START and (
+            fault == FrameFault.BAD_HEADER or (not grew and 0 < len(rest) < HEADER)
+        ):
             raise DataError(
                 f"{name} is not a TFRecord file, or record 1 at offset 0 has a corrupt header.\n"
                 "Move it out of the input, or select the data with a glob such as 'DIR/*.tfrecord'."
             )
-        if fault == Fault.TOO_LARGE:
+        if fault == FrameFault.TOO_LARGE:
             length = _frame_size(rest) - FRAMING
             raise fail(
                 f"it declares {length:,} bytes, over the limit of {limits.max_length:,}",

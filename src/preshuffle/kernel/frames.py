@@ -22,7 +22,7 @@ _HEADER = struct.Struct("<QI")
 _CHECKSUM = struct.Struct("<I")
 
 
-class Fault(enum.IntEnum):
+class FrameFault(enum.IntEnum):
     NONE = 0
     BAD_HEADER = 1
     BAD_PAYLOAD = 2
@@ -49,33 +49,33 @@ def declared_length(header: bytes) -> int | None:
     return int(length) if _masked(header[:8]) == checksum else None
 
 
-def scan(data: Bytes, *, max_count: int, max_length: int) -> tuple[Ints, Fault]:
+def scan(data: Bytes, *, max_count: int, max_length: int) -> tuple[Ints, FrameFault]:
     """The offsets of the whole, sound frames that `data` starts with, and the fault after them."""
     offsets = np.zeros(min(max_count, len(data) // FRAMING + 1) + 1, np.int64)
     walk = _scan if kernel.compiled is None else kernel.compiled.scan
     count, fault = walk(data, offsets[1:], max_length)
-    return offsets[: count + 1], Fault(fault)
+    return offsets[: count + 1], FrameFault(fault)
 
 
-def _scan(buffer: Bytes, ends: Ints, max_length: int) -> tuple[int, Fault]:
+def _scan(buffer: Bytes, ends: Ints, max_length: int) -> tuple[int, FrameFault]:
     data, at = buffer.tobytes(), 0
     sound: dict[bytes, int | None] = {}  # Lengths repeat, so most headers have been seen before.
     for count in range(len(ends)):
         header = data[at : at + HEADER]
         if len(header) < HEADER:
-            return count, Fault.NONE
+            return count, FrameFault.NONE
         length = sound.get(header) or sound.setdefault(header, declared_length(header))
         if length is None:
-            return count, Fault.BAD_HEADER
+            return count, FrameFault.BAD_HEADER
         if length > max_length:
-            return count, Fault.TOO_LARGE
+            return count, FrameFault.TOO_LARGE
         end = at + HEADER + length
         if end + 4 > len(data):
-            return count, Fault.NONE
+            return count, FrameFault.NONE
         if _masked(data[at + HEADER : end]) != _CHECKSUM.unpack_from(data, end)[0]:
-            return count, Fault.BAD_PAYLOAD
+            return count, FrameFault.BAD_PAYLOAD
         ends[count] = at = end + 4
-    return len(ends), Fault.NONE
+    return len(ends), FrameFault.NONE
 
 
 def frame(payloads: pa.Array) -> pa.LargeBinaryArray:

@@ -22,7 +22,7 @@ class Pixels(enum.IntFlag):
 ANY_GRAY = Pixels.GRAY | Pixels.GRAY_16 | Pixels.GRAY_PACKED
 
 
-class Header(NamedTuple):
+class ImageHeader(NamedTuple):
     height: int
     width: int
     pixels: Pixels
@@ -37,27 +37,27 @@ _PNG_PIXELS = {
 _JPEG_PIXELS = {1: Pixels.GRAY, 3: Pixels.RGB}
 
 
-def header_of(data: bytes) -> Header | None:
+def header_of(data: bytes) -> ImageHeader | None:
     """Describes an image that every TensorFlow decodes as height, width and channels."""
     if data.startswith(PNG + b"\0\0\0\rIHDR") and len(data) >= 26:
         width, height, depth, colour = struct.unpack_from(">IIBB", data, 16)
         rare = Pixels.OTHER if colour else Pixels.GRAY_PACKED
-        return Header(height, width, _PNG_PIXELS.get((colour, depth), rare))
+        return ImageHeader(height, width, _PNG_PIXELS.get((colour, depth), rare))
     if data.startswith(JPEG):
         return _jpeg_header(data)
     if data.startswith(b"BM") and len(data) >= 54:
         start, version, width, height, _, depth, packing = struct.unpack_from("<IIIIHHI", data, 10)
         size = start + (3 * width + 3) // 4 * 4 * height
         if (version, depth, packing) == (40, 24, 0) and size == len(data):
-            return Header(height, width, Pixels.RGB)
+            return ImageHeader(height, width, Pixels.RGB)
     return None
 
 
-def _jpeg_header(data: bytes) -> Header | None:
+def _jpeg_header(data: bytes) -> ImageHeader | None:
     at = 2
     while at + 10 <= len(data) and data[at] == 0xFF:
         marker, length, depth, height, width, channels = struct.unpack_from(">xBHBHHB", data, at)
         if marker in (0xC0, 0xC1, 0xC2) and depth == 8:  # Baseline, extended or progressive.
-            return Header(height, width, _JPEG_PIXELS.get(channels, Pixels.OTHER))
+            return ImageHeader(height, width, _JPEG_PIXELS.get(channels, Pixels.OTHER))
         at += 1 if marker == 0xFF else 2 + length
     return None

@@ -3,6 +3,7 @@
 Nothing here imports NumPy, so that `--help` is quick.
 """
 
+from preshuffle.options.fields import FUNCTION, SOURCE, flag
 from preshuffle.options.parts import (
     DestinationOptions,
     OrderOptions,
@@ -12,7 +13,7 @@ from preshuffle.options.parts import (
     SplitOptions,
     TableOptions,
 )
-from preshuffle.options.public import FUNCTION, SOURCE, Options, flag
+from preshuffle.options.public import Options
 
 __all__ = [
     "FUNCTION",

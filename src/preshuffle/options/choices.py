@@ -9,7 +9,10 @@ from typing import NamedTuple
 class BatchingChoice(NamedTuple):
     code: str  # MODULE:CLASS within preshuffle.order.batching.
     help: str
-    takes_order: bool = True  # False if the mode itself decides how the classes follow each other.
+    takes: tuple[str, ...] = ()  # The options that this mode requires, and the others refuse.
+    takes_order: bool = False  # Whether the mode follows --order.
+    always_shuffles: bool = False  # Whether it refuses --no-shuffle.
+    for_holdout: bool = False  # Whether held-out splits use this mode too, and not `mixed`.
 
 
 class FormatChoice(NamedTuple):
@@ -17,14 +20,16 @@ class FormatChoice(NamedTuple):
     help: str
     compressions: tuple[str, ...] = ()  # The values of --compression, apart from none.
     takes: tuple[str, ...] = ()  # The options that only some formats have.
-    reserved_splits: str = ""  # Matches the names that the format needs for itself.
+    reserved_splits: str = ""  # A regular expression for the names that no split may have.
 
 
 BATCHING_MODES = {
-    "mixed": BatchingChoice("mixed:Mixed", "any classes (default)"),
-    "pure": BatchingChoice("pure:Pure", "one class"),
-    "stratified": BatchingChoice("stratified:Stratified", "each class's share", takes_order=False),
-    "pk": BatchingChoice("pk:PK", "P classes, B/P examples each", takes_order=False),
+    "mixed": BatchingChoice("mixed:Mixed", "any classes (default)", takes_order=True),
+    "pure": BatchingChoice("pure:Pure", "one class", takes_order=True, for_holdout=True),
+    "stratified": BatchingChoice("stratified:Stratified", "each class's share"),
+    "pk": BatchingChoice(
+        "pk:PK", "P classes, B/P examples each", ("classes_per_batch",), always_shuffles=True
+    ),
 }
 
 # In TFDS, `all` stands for every split, and we store the later epochs as train_e1 and so on.

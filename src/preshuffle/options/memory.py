@@ -1,4 +1,4 @@
-"""Turns a memory limit into the sizes of things. None of them has any effect on the output."""
+"""Turns a memory limit into the sizes of blocks and ranges. They never change the output."""
 
 import os
 from dataclasses import dataclass
@@ -9,31 +9,31 @@ from preshuffle.errors import UsageError
 MIB = 1 << 20
 
 ROW_BYTES = 96
-"""What the columns and temporaries of one example weigh, beside its record."""
+"""The memory that one example's columns and temporary arrays take, apart from its record."""
 
 LARGE_RECORD = 16 << 10
-"""From this mean size on, a disk reads single records at nearly full speed."""
+"""From this mean size on, a disk reads records in random order at nearly full speed."""
 
-_LIBRARIES = 256 * MIB
+_LIBRARIES = 256 * MIB  # Python, Beam and Arrow themselves.
 _LEAST_FOR_A_WORKER = 64 * MIB
-_ROOMY = 256 * MIB  # From here on, a worker has memory to trade for speed.
+_ROOMY = 256 * MIB  # A worker with this much memory can spend some of it on speed.
 
 
 @dataclass(frozen=True)
 class Budget:
-    """The defaults suit a cluster's workers."""
+    """How much a worker holds at once. The defaults suit a cluster; `within` is for local runs."""
 
     workers: int = 64
-    block_bytes: int = 32 * MIB  # Records in one element.
+    block_bytes: int = 32 * MIB  # The records in one block.
     block_rows: int = 1 << 17
-    range_bytes: int = 192 * MIB  # What one worker sorts at a time: a usual shard, with its rows.
-    bucket_rows: int = 1 << 20  # Class counts that one worker sums at a time.
+    range_bytes: int = 192 * MIB  # What one worker sorts at a time. A default shard fits in it.
+    bucket_rows: int = 1 << 20  # The class counts that one worker sums at a time.
     fan_out: int = 256  # With more ranges than this in an epoch, examples move in two hops.
-    mapped_bytes: int = 0  # Local records up to this much in all are shuffled where they lie.
-    widest: int = 1  # A block of pointers may be as large as this many blocks.
-    direct: bool = False  # Whether there is room to write local shards past the page cache.
-    cached_bytes: int = 1 << 62  # A larger input leaves the page cache as it is spilled.
-    in_place: bool = False  # Whether blocks only point to the records of local files.
+    mapped_bytes: int = 0  # A local input up to this size is mapped into memory, and not spilled.
+    widest: int = 1  # A block that holds only pointers may stand for this many full blocks.
+    direct: bool = False  # Whether there is memory to write local shards past the page cache.
+    cached_bytes: int = 1 << 62  # A larger input is evicted from the page cache as it is spilled.
+    in_place: bool = False  # Whether blocks point to the records of local files, and hold none.
 
     @classmethod
     def within(cls, memory_limit: int, workers: int | None) -> Self:

@@ -1,28 +1,30 @@
-"""What each layer knows of the options. `Options` has checked and describes every field."""
+"""The small part of `Options` that each layer gets. fields.py describes every field."""
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, cast
 
+from preshuffle.options.choices import BATCHING_MODES
 from preshuffle.options.public import Options
 from preshuffle.options.source import Source
 
 
 @dataclass(frozen=True)
-class _Part:
+class _OptionsPart:
     @classmethod
     def of(cls, options: Options) -> Self:
         """Copies each field from the option of that name. A field may be a part itself."""
-
-        def value(name: str, kind: object) -> object:
-            is_part = isinstance(kind, type) and _Part in kind.__bases__
-            return kind.of(options) if is_part else getattr(options, name)  # type: ignore[attr-defined]
-
-        return cls(**{f.name: value(f.name, f.type) for f in dataclasses.fields(cls)})
+        copied = {}
+        for field in dataclasses.fields(cls):
+            if isinstance(field.type, type) and _OptionsPart in field.type.__bases__:
+                copied[field.name] = cast(_OptionsPart, field.type).of(options)
+            else:
+                copied[field.name] = getattr(options, field.name)
+        return cls(**copied)
 
 
 @dataclass(frozen=True)
-class TableOptions(_Part):
+class TableOptions(_OptionsPart):
     """How CSV, JSON and Parquet become examples."""
 
     columns: tuple[str, ...] | None
@@ -38,7 +40,7 @@ class TableOptions(_Part):
 
 
 @dataclass(frozen=True)
-class SplitOptions(_Part):
+class SplitOptions(_OptionsPart):
     """Which split an example belongs to."""
 
     split: dict[str, float] | None
@@ -47,7 +49,7 @@ class SplitOptions(_Part):
 
 
 @dataclass(frozen=True)
-class ReadOptions(_Part):
+class ReadOptions(_OptionsPart):
     """What the inputs need in order to give each example with its class and split."""
 
     input: tuple[Source, ...]
@@ -81,6 +83,11 @@ class OrderOptions:
     def weighted(self) -> bool:
         return self.weights is not None or self.temperature is not None
 
+    @property
+    def natural(self) -> bool:
+        """Whether an epoch is each example once, apart from what `--remainder` adds or drops."""
+        return not (self.weighted or self.steps)
+
 
 @dataclass(frozen=True)
 class PlanOptions:
@@ -105,7 +112,7 @@ class PlanOptions:
             return train
         return OrderOptions(
             batch_size=train.batch_size,
-            batching="pure" if train.batching == "pure" else "mixed",
+            batching=train.batching if BATCHING_MODES[train.batching].for_holdout else "mixed",
             remainder=self.remainders.get(split, "keep"),
             no_shuffle=train.no_shuffle,
             seed=train.seed,
@@ -113,8 +120,8 @@ class PlanOptions:
 
 
 @dataclass(frozen=True)
-class OutputOptions(_Part):
-    """What the shards are like."""
+class OutputOptions(_OptionsPart):
+    """The format of the shards."""
 
     format: str
     name: str | None
@@ -123,7 +130,7 @@ class OutputOptions(_Part):
 
 
 @dataclass(frozen=True)
-class DestinationOptions(_Part):
+class DestinationOptions(_OptionsPart):
     """What decides whether a build may write to its output folder."""
 
     output: str

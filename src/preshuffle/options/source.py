@@ -1,4 +1,4 @@
-"""One `--input`."""
+"""A source, which is one `--input`, and its parser."""
 
 import os
 import re
@@ -29,7 +29,7 @@ class Source:
 
 
 def as_text(name: str) -> str:
-    """Spells out the bytes of a file's name that are not UTF-8, which no manifest could hold."""
+    """Escapes the bytes of a file name that are not UTF-8, since a manifest could not hold them."""
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 

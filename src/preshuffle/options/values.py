@@ -1,13 +1,13 @@
 """Parsers for option values. Each takes a flag's text, or the same thing as Python or YAML data.
 
-Each also takes its own result, and raises a ValueError that says what it expected.
+Each also accepts its own result. For a bad value it raises a ValueError that says what it expected.
 """
 
 import codecs
 import math
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from fractions import Fraction
 from typing import Any
 
@@ -58,6 +58,7 @@ def text(value: Any) -> str:
 
 
 def size(value: Any) -> int:
+    """Bytes. "2GB" counts in powers of 1000, while "2GiB" and "2G" count in powers of 1024."""
     match = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmgt]?)(i?)(b?)", str(value).strip().lower())
     if not match or not float(match[1]):
         raise ValueError("Give a size such as 512MiB or 2GB.")
@@ -65,19 +66,13 @@ def size(value: Any) -> int:
     return int(Fraction(match[1]) * base ** _UNITS[match[2]])
 
 
-def choice(*choices: str) -> Callable[[Any], str]:
+def choice(choices: Collection[str]) -> Callable[[Any], str]:
     def parse(value: Any) -> str:
-        if value not in choices:
-            raise ValueError(
-                f"{suggestion(str(value), choices)}The choices are {listing(choices)}."
-            )
-        return str(value)
+        if (word := str(value)) not in choices:
+            raise ValueError(f"{suggestion(word, choices)}The choices are {listing(choices)}.")
+        return word
 
     return parse
-
-
-def key_of(table: Mapping[str, object]) -> Callable[[Any], str]:
-    return lambda value: choice(*table)(value)
 
 
 def names(value: Any) -> tuple[str, ...]:
@@ -107,7 +102,7 @@ def order(value: Any) -> str | tuple[str, ...]:
         return tuple(map(str, classes))
     if value.startswith("pattern:"):
         return names(value.removeprefix("pattern:"))
-    return choice("random", "even", "round-robin", "pattern:a,a,b")(value)
+    return choice(["random", "even", "round-robin", "pattern:a,a,b"])(value)
 
 
 def weight(value: Any) -> float:
@@ -127,6 +122,7 @@ def weights(value: Any) -> str | dict[str, float]:
 
 def split_name(value: Any) -> str:
     name = str(value)
+    # A pattern for the shards of such a split, like "ma*", would also match manifest.json.
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name) or "manifest".startswith(name):
         raise ValueError(
             f"{name!r} cannot name a split. Use a letter, then letters, digits and underscores, "
@@ -136,7 +132,7 @@ def split_name(value: Any) -> str:
 
 
 def dataset_name(value: Any) -> str:
-    """TFDS rewrites or refuses any other name."""
+    """A name that TFDS keeps as it is. It would rewrite or refuse any other."""
     if not re.fullmatch(r"[a-z][a-z0-9_]*", str(value)):
         raise ValueError("Use lower-case letters, digits and underscores, and start with a letter.")
     return str(value)
@@ -152,21 +148,20 @@ def shares(value: Any) -> dict[str, float]:
 
 
 def remainders(value: Any) -> dict[str, str]:
-    """The remainder of each split that names one; a bare word is for `train`."""
+    """What each split does with an incomplete batch. A word without SPLIT= is for `train`."""
     if not isinstance(value, Mapping):
-        items = [item.rpartition("=") for group in _list(value) for item in names(group)]
-        value = {split or "train": word for split, _, word in items}
-    return {split_name(k): choice("fill", "drop", "keep")(v) for k, v in value.items()}
+        value = {split or "train": word for split, _, word in _assignments(value)}
+    return {split_name(k): choice(["fill", "drop", "keep"])(v) for k, v in value.items()}
 
 
 def types(value: Any) -> dict[str, str]:
-    """The type of each column that names one. The names of an Example's own kinds are taken too."""
+    """The types that columns are given. Common synonyms, such as int64, are accepted too."""
     if not isinstance(value, Mapping):
-        items = [item.rpartition("=") for group in _list(value) for item in names(group)]
+        items = _assignments(value)
         if not all(name for name, _, _ in items):
             raise ValueError("Write it like zip=text,price=float.")
         value = {name.strip(): word.strip() for name, _, word in items}
-    parse = choice("int", "float", "text", "bytes", "skip")
+    parse = choice(["int", "float", "text", "bytes", "skip"])
     return {str(name): parse(_TYPE_NAMES.get(str(word), word)) for name, word in value.items()}
 
 
@@ -178,7 +173,7 @@ def words(value: Any) -> tuple[str, ...]:
 def delimiter(value: Any) -> str:
     parsed = _DELIMITERS.get(str(value), str(value))
     if not re.fullmatch(r"[\x01-\x7f]", parsed) or parsed.isalnum() or parsed in "\"'\r\n":
-        raise ValueError("Give one ASCII sign, or comma, semicolon, tab, bar or space.")
+        raise ValueError("Give one ASCII symbol, or comma, semicolon, tab, bar or space.")
     return parsed
 
 
@@ -191,7 +186,7 @@ def header(value: Any) -> int | str:
 
 
 def decimal(value: Any) -> str:
-    return choice("point", "comma")({".": "point", ",": "comma"}.get(str(value), value))
+    return choice(["point", "comma"])({".": "point", ",": "comma"}.get(str(value), value))
 
 
 def encoding(value: Any) -> str:
@@ -203,14 +198,17 @@ def encoding(value: Any) -> str:
 
 
 def _list(value: Any) -> list[Any]:
-    return (
-        list(value)
-        if isinstance(value, Iterable) and not isinstance(value, str | Mapping)
-        else [value]
-    )
+    several = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
+    return list(value) if several else [value]
+
+
+def _assignments(value: Any) -> list[tuple[str, str, str]]:
+    """Splits each item of "a=x,b=y", or of a list of such texts, at its last equals sign."""
+    return [item.rpartition("=") for group in _list(value) for item in names(group)]
 
 
 def _pairs(value: Any, example: str) -> dict[str, Any]:
+    """Reads "a=3,b=1", or a mapping."""
     if isinstance(value, Mapping):
         pairs = [(str(name), share) for name, share in value.items()]
     else:

@@ -1,5 +1,6 @@
 """The arithmetic that decides where each example goes.
 
-The order is part of the format: every function here is a pure function of counts and a key, uses
-no library's random numbers, and is pinned by golden tests.
+The order is part of the stored format, so golden tests pin it. Every result here depends only on
+counts and on a key, a 64-bit number derived from the seed. No library's random numbers are used,
+since they may change between versions.
 """

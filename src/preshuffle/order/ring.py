@@ -1,4 +1,4 @@
-"""Which examples of a class an epoch uses, and their places in the class's stream."""
+"""Chooses the examples of each class that an epoch uses, and shuffles them into a stream."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,39 +11,47 @@ from preshuffle.kernel.hashing import keyed
 from preshuffle.kernel.permutation import permute
 
 
-class Places(NamedTuple):
-    """Appearances of examples: which example, its place, and whether it appears earlier too."""
+class Appearances(NamedTuple):
+    """One entry for each time that an example appears in the stream of its class."""
 
-    examples: Ints
+    examples: Ints  # Indices into the arguments of `Rings.place`.
     places: Ints
-    repeats: Bools
+    repeats: Bools  # Whether the example also has an earlier place.
 
 
 @dataclass(frozen=True)
 class Rings:
-    """One ring of examples for each class. The arrays are indexed by class.
+    """Keeps the examples of each class in a ring, from which epoch after epoch draws them.
 
-    An epoch draws the next `drawn` examples from `start`, going round more than once if need be,
-    and shuffles each lap by itself. So counts differ by at most one, and the next epoch carries on
-    where this one stops. The places from `drawn` up to `slots` are fill: they repeat the stream's
-    start, so that any `sizes` places in a row hold different examples.
+    An epoch draws the next `drawn` examples from `start`. It goes round the ring more than once if
+    the class must repeat, and shuffles each lap by itself. So all the examples of a class appear
+    equally often, give or take one, and the next epoch carries on where this one stops.
+
+    A stream may be longer than `drawn`, to fill the last batch. Those places repeat the start of
+    the stream, and not random examples, so that the batch holds no example twice if it can be
+    avoided. The arrays are indexed by class.
     """
 
     sizes: Ints
     start: Ints
     drawn: Ints
-    slots: Ints
-    ring_key: int  # The same in every epoch.
-    lap_key: int
+    lengths: Ints
+    ring_key: int  # Orders the ring, and is the same in every epoch.
+    lap_key: int  # Shuffles the laps, and differs for each epoch.
     shuffle: bool
 
-    def place(self, classes: Ints, ordinals: Ints, limit: int) -> tuple[Ints, Iterator[Places]]:
-        """The examples that the epoch leaves out, and the others' places, `limit` at a time."""
+    def place(
+        self, classes: Ints, ordinals: Ints, limit: int
+    ) -> tuple[Ints, Iterator[Appearances]]:
+        """The indices of the examples that the epoch leaves out, and the others' appearances.
+
+        The appearances come at most `limit` at a time, since an example may repeat very often.
+        """
         sizes, drawn = self.sizes[classes], self.drawn[classes]
         full_laps, last_lap = np.divmod(drawn, sizes)
         on_ring = ordinals.copy()
         if self.shuffle:
-            # Where all laps are full, the order of the ring cannot matter.
+            # A class whose laps are all complete uses every example, so its ring needs no order.
             some = np.flatnonzero(last_lap)
             on_ring[some] = permute(
                 ordinals[some], sizes[some], keyed(self.ring_key, classes[some])
@@ -53,14 +61,14 @@ class Rings:
         laps = full_laps + (ahead < last_lap)
         return np.flatnonzero(laps == 0), self._laps(classes, ahead, laps, limit)
 
-    def _laps(self, classes: Ints, ahead: Ints, laps: Ints, limit: int) -> Iterator[Places]:
+    def _laps(self, classes: Ints, ahead: Ints, laps: Ints, limit: int) -> Iterator[Appearances]:
         for examples, lap in copies(laps, limit):
             owners, places = classes[examples], ahead[examples]
-            sizes, drawn, slots = self.sizes[owners], self.drawn[owners], self.slots[owners]
+            sizes, drawn, lengths = self.sizes[owners], self.drawn[owners], self.lengths[owners]
             if self.shuffle:
                 length = np.minimum(sizes, drawn - lap * sizes)
                 places = permute(places, length, keyed(keyed(self.lap_key, owners), lap))
             places += lap * sizes
-            for rows, copy in copies((slots - 1 - places) // drawn + 1, limit):
+            for rows, copy in copies((lengths - 1 - places) // drawn + 1, limit):
                 filled = places[rows] + copy * drawn[rows]
-                yield Places(examples[rows], filled, filled >= sizes[rows])
+                yield Appearances(examples[rows], filled, filled >= sizes[rows])

@@ -1,4 +1,4 @@
-"""Exact division of whole things in given proportions."""
+"""Divides a whole number in given proportions, with exact integer arithmetic."""
 
 import numpy as np
 
@@ -11,10 +11,10 @@ def ceil_div(a: int, b: int) -> int:
 
 
 def mul_div(a: int | Ints, b: int | Ints, c: int | Ints, add: int | Ints = 0) -> tuple[Ints, Ints]:
-    """`divmod(a * b + add, c)`, exact where the product overflows but the quotient is < 2**52.
+    """`divmod(a * b + add, c)`, exact even if the product overflows, for quotients below 2**52.
 
-    Floating point comes within a few of the quotient. The remainder that this leaves is small, so
-    wrapping arithmetic gets it right, and it corrects the estimate.
+    A floating-point estimate of the quotient is off by a few at most. The remainder that it leaves
+    is small, so wrapping 64-bit arithmetic gets it right, and that remainder corrects the estimate.
     """
     a, b, c = (np.atleast_1d(np.asarray(x, np.int64)) for x in (a, b, c))
     estimate = ((a.astype(np.float64) * b + add) / c).astype(np.int64)
@@ -25,8 +25,8 @@ def mul_div(a: int | Ints, b: int | Ints, c: int | Ints, add: int | Ints = 0) ->
 class Rounder:
     """Gives each class the floor or the ceiling of its share of a total, epoch after epoch.
 
-    Spare units go to the classes that are owed the most, counting earlier epochs, so the first
-    epoch is as near as can be and no class is rounded down for ever. The key breaks ties.
+    The classes that are rounded up are those that have lost the most to rounding so far, counting
+    earlier epochs. So no class is rounded down in every epoch. The key breaks ties.
     """
 
     def __init__(self, classes: int, key: int) -> None:
@@ -45,7 +45,7 @@ class Rounder:
         return counts
 
     def share_within(self, total: int, weights: Ints, caps: int | Ints) -> Ints:
-        """Like `share`, but what would take a class over its cap goes to the others."""
+        """Like `share`, but no class gets more than its cap. The excess goes to the others."""
         capped = np.zeros(len(weights), np.bool_)
         while True:
             fixed, free = np.where(capped, caps, 0), np.where(capped, 0, weights)

@@ -1,4 +1,4 @@
-"""Which split each example belongs to."""
+"""Decides which split each example belongs to."""
 
 from collections.abc import Sequence
 from fractions import Fraction
@@ -13,7 +13,7 @@ from preshuffle.order.weights import whole_numbers
 
 
 def split_of_groups(groups: Hashes, shares: Sequence[float], seed: int) -> Ints:
-    """The split of each group, from its hash and the seed alone, whatever other data there is."""
+    """`--split-by`: the split of each group. Only its hash and the seed decide, no other data."""
     weights = whole_numbers(shares)
     thresholds = mul_div(np.cumsum(weights), 1 << 48, int(weights.sum()))[0]
     draws = (keyed(derive(seed, "split-by"), groups) >> 16).astype(np.int64)
@@ -21,7 +21,10 @@ def split_of_groups(groups: Hashes, shares: Sequence[float], seed: int) -> Ints:
 
 
 class ExactSplits:
-    """Splits each class at random. Classes and totals get the floor or ceiling of their share."""
+    """Splits each class at random. Each split gets the floor or the ceiling of its share.
+
+    That holds within each class, and for all the classes together.
+    """
 
     def __init__(self, sizes: Ints, shares: Sequence[float], seed: int) -> None:
         self._sizes = sizes
@@ -30,26 +33,27 @@ class ExactSplits:
         self._ends = np.cumsum(self.counts, axis=1)
 
     def of(self, classes: Ints, ordinals: Ints) -> Ints:
-        places = permute(ordinals, self._sizes[classes], keyed(self._key, classes))
-        return np.asarray((places[:, None] >= self._ends[classes]).sum(axis=1))
+        """The index of each example's split."""
+        shuffled = permute(ordinals, self._sizes[classes], keyed(self._key, classes))
+        return np.asarray((shuffled[:, None] >= self._ends[classes]).sum(axis=1))
 
 
 def _round_table(sizes: Ints, weights: Ints, key: int) -> Ints:
-    """Rounds the table of sizes x shares so that every cell, row and column is within one."""
+    """Rounds sizes x shares, a table. Rows keep their sums; cells and columns move by under 1."""
     distinct, group, peers = np.unique(sizes, return_inverse=True, return_counts=True)
     whole = int(weights.sum())
     floors, fractions = mul_div(distinct[:, None], weights, whole)
-    # Classes of one size pool their spare examples, which leaves a small table to round with care.
+    # Classes of equal size pool their fractions, so the slow rounding sees one row for each size.
     pooled, rest = mul_div(peers[:, None], fractions, whole)
     pooled += _round_fractions(rest, whole)
-    # Each pool is then dealt out in a random order, at most one for each split to any class.
+    # A pool is dealt to its classes in random order. No class gets two extra for the same split.
     rank = permute(ranks_in_groups(group, len(distinct)), peers[group], keyed(key, group))
     dealt = (np.cumsum(pooled, axis=1)[group] - 1 - rank[:, None]) // peers[group, None] + 1
     return np.asarray(floors[group] + np.diff(dealt, axis=1, prepend=0))
 
 
 def _round_fractions(numerators: Ints, whole: int) -> Ints:
-    """Rounds fractions to 0 or 1, keeping the rows' whole sums and the columns' sums within one."""
+    """Rounds fractions to 0 or 1. Each row keeps its sum, and each column's moves by under 1."""
     ups = np.zeros_like(numerators)
     excess = [Fraction(0)] * numerators.shape[1]
     for row, values in enumerate(numerators.tolist()):
@@ -69,7 +73,10 @@ def _round_fractions(numerators: Ints, whole: int) -> Ints:
 def _levelling_path(
     ups: Ints, numerators: Ints, excess: list[Fraction]
 ) -> list[tuple[int, int, int]]:
-    """Moves (row, from, to) that pass a unit on to a column whose excess is over one lower."""
+    """Finds how to pass a 1 from a column with too many to a column whose excess is over 1 lower.
+
+    Each move is (row, from column, to column). There are none once the columns are level.
+    """
     can_take = (numerators > 0) & (ups == 0)
     for source in range(len(excess)):
         paths: dict[int, list[tuple[int, int, int]]] = {source: []}

@@ -1,4 +1,4 @@
-"""Weights as whole numbers, so that all later arithmetic is exact."""
+"""Turns weights into whole numbers, so that all later arithmetic is exact."""
 
 import decimal
 import math
@@ -9,7 +9,7 @@ import numpy as np
 
 from preshuffle.kernel.arrays import Ints
 
-# Rounded weights are parts of this, which every number up to 16 divides, so simple ratios survive.
+# The largest weight after rounding. Every number up to 16 divides it, so simple ratios stay exact.
 _SCALE = 720_720 << 14
 
 

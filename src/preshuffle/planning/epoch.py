@@ -14,14 +14,14 @@ from preshuffle.order.ring import Rings
 class EpochPlan:
     index: int  # Among the epochs of all the splits.
     split: str
-    number: int
-    options: OrderOptions  # The split's own.
+    number: int  # Among the epochs of its split.
+    options: OrderOptions  # Those of its split.
     rings: Rings
     batching: Batching
-    written: Ints  # For each class, as are `found`, `repeated` and `dropped`.
+    written: Ints  # Examples of each class. `found`, `repeated` and `dropped` are by class too.
     payload_bytes: int  # Exact unless examples are repeated or dropped.
     shard_steps: Ints  # The first step of each shard, and then the number of steps.
-    range_steps: Ints  # Likewise for ranges: the parts of shards that are sorted at once.
+    range_steps: Ints  # The same for ranges, the pieces of a shard that a worker sorts in memory.
     cuts: Ints  # The position at which each range starts.
 
     @property

@@ -1,4 +1,4 @@
-"""`--split` without `--split-by`: moves numbered examples out of `train`."""
+"""`--split` without `--split-by`: holds out an exact share of each class from `train`."""
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +21,10 @@ class Holdout:
         self._splits = ExactSplits(sizes, list(shares.values()), options.seed)
 
     def divide(self, block: Block) -> Block:
-        """Gives the block its final splits, and takes away the numbers that no longer hold."""
+        """Gives each example its final split.
+
+        The ordinals that were counted within `train` no longer apply, so their columns are removed.
+        """
         examples, given = block.examples, block.examples["split"]
         splits = ints(pc.index_in(given.dictionary, self._names))[ints(given.indices)]
         rows = rows_in_split(examples, "train")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from preshuffle import kernel
 from preshuffle.dataset.manifest import Inputs
@@ -24,19 +25,19 @@ from preshuffle.planning.warnings import warnings_about
 
 SHARD_BYTES = 128 * MIB
 _MOST_MAPPED_FILES = 2048
-_CLASS_BYTES = 512  # Roughly what the copies of the plan take for each class.
+_CLASS_BYTES = 512  # Roughly the memory that each class takes, in all copies of the plan.
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Enough for any worker to compute where any example goes."""
+    """All that a worker needs in order to compute where any example goes."""
 
     inputs: Inputs
     counted: ClassCounts
-    salts: Hashes  # Of each class, for the hashes of its examples.
+    salts: Hashes  # A hash of each class's name, which is mixed into the hashes of its examples.
     epochs: list[EpochPlan]  # Of all the splits.
     warnings: list[str]
-    mapped: bool  # Whether only pointers move, and records are gathered from mapped files.
+    mapped: bool  # Whether only pointers are shuffled, and records are copied from mapped files.
 
     @property
     def payload_bytes(self) -> int:
@@ -51,35 +52,34 @@ def make_plan(counted: ClassCounts, inputs: Inputs, options: PlanOptions, budget
     _check_splits(counted, options)
     epochs: list[EpochPlan] = []
     for row, split in enumerate(counted.splits):
-        rules, sizes = options.for_split(split), counted.sizes[row]
-        for number, (rings, batching) in enumerate(_arrange(rules, split, counted, sizes)):
+        order, sizes = options.for_split(split), counted.sizes[row]
+        for number, (rings, batching) in enumerate(_arrange(order, split, counted.names, sizes)):
             written = batching.written()
             nbytes = int(mul_div(written, counted.bytes[row], np.maximum(sizes, 1))[0].sum())
             shards = min(options.shards or max(round(nbytes / SHARD_BYTES), 1), batching.steps)
             shard_steps = np.arange(shards + 1) * batching.steps // shards
             range_steps = _ranges(shard_steps, nbytes + ROW_BYTES * int(written.sum()), budget)
-            cuts = batching.cuts(range_steps[:-1])
-            epochs.append(
-                EpochPlan(
-                    len(epochs),
-                    split,
-                    number,
-                    rules,
-                    rings,
-                    batching,
-                    written,
-                    nbytes,
-                    shard_steps,
-                    range_steps,
-                    cuts,
-                )
+            epoch = EpochPlan(
+                index=len(epochs),
+                split=split,
+                number=number,
+                options=order,
+                rings=rings,
+                batching=batching,
+                written=written,
+                payload_bytes=nbytes,
+                shard_steps=shard_steps,
+                range_steps=range_steps,
+                cuts=batching.cuts(range_steps[:-1]),
             )
+            epochs.append(epoch)
     warnings = [*inputs.warnings, *warnings_about(options, counted, epochs)]
     mapped = _fits_mapped(counted, inputs, budget)
     return Plan(inputs, counted, hash_texts(counted.names), epochs, warnings, mapped)
 
 
 def _fits_mapped(counted: ClassCounts, inputs: Inputs, budget: Budget) -> bool:
+    """Whether the records are small, and all their files can be mapped into memory at once."""
     nbytes, small = counted.bytes.sum(), counted.bytes.sum() < LARGE_RECORD * counted.sizes.sum()
     files = sum(source.files for source in inputs.sources) + len(counted.block_keys)
     needed = nbytes + _CLASS_BYTES * len(counted.names)
@@ -88,34 +88,36 @@ def _fits_mapped(counted: ClassCounts, inputs: Inputs, budget: Budget) -> bool:
 
 
 def _arrange(
-    options: OrderOptions, split: str, counted: ClassCounts, sizes: Ints
+    options: OrderOptions, split: str, names: pa.Array, sizes: Ints
 ) -> Iterator[tuple[Rings, Batching]]:
-    weights = class_weights(options, counted.names, sizes)
-    cycle = class_cycle(options, counted.names, weights)
+    """The rings and the batching of each epoch of one split."""
+    weights = class_weights(options, names, sizes)
+    cycle = class_cycle(options, names, weights)
     key, start = derive(options.seed, split), np.zeros_like(sizes)
-    each_epoch = quotas(options, counted.names, sizes, weights, derive(key, "rounding"))
-    for epoch, (drawn, slots) in enumerate(each_epoch):
+    each_epoch = quotas(options, names, sizes, weights, derive(key, "rounding"))
+    for epoch, (drawn, lengths) in enumerate(each_epoch):
         mode, order_key = batching_named(options.batching), derive(key, "order", epoch)
-        if not slots.any() or not (batching := mode(options, slots, cycle, order_key)).steps:
+        if not lengths.any() or not (batching := mode(options, lengths, cycle, order_key)).steps:
             raise DataError(
-                f"No examples are left in {split!r}: its {sizes.sum():,} fill no "
+                f"No examples are left in {split!r}: its {sizes.sum():,} examples fill no "
                 f"{options.batching} batch of {options.batch_size:,}, and --remainder is drop.\n"
                 "Lower --batch-size, or use --remainder fill or keep."
             )
-        if batching.span * (options.batch_size // int(slots.sum()) + 2) >> 63:
+        # Positions must fit in 63 bits, even where a tiny epoch repeats to fill its only batch.
+        if batching.span * (options.batch_size // int(lengths.sum()) + 2) >> 63:
             raise UsageError(
-                "This order cannot number so many classes in batches of this size.\n"
+                "There are too many classes for this order at this batch size.\n"
                 "Use the default --order without --no-shuffle, or lower --batch-size."
             )
         keys = derive(key, "ring"), derive(key, "laps", epoch)
-        yield Rings(sizes, start, drawn, slots, *keys, not options.no_shuffle), batching
+        yield Rings(sizes, start, drawn, lengths, *keys, not options.no_shuffle), batching
         if drawn is not sizes:
             start = (start + drawn) % np.maximum(sizes, 1)
 
 
-def _ranges(shard_steps: Ints, weight: int, budget: Budget) -> Ints:
+def _ranges(shard_steps: Ints, nbytes: int, budget: Budget) -> Ints:
     """Cuts each shard into equal ranges of whole batches, which a worker can sort in memory."""
-    each = ceil_div(weight, (len(shard_steps) - 1) * budget.range_bytes)
+    each = ceil_div(nbytes, (len(shard_steps) - 1) * budget.range_bytes)
     lengths = np.diff(shard_steps)[:, None]
     each = min(each, int(lengths.max()))
     starts = shard_steps[:-1, None] + mul_div(lengths, np.arange(each), each)[0]

@@ -90,7 +90,7 @@ def order(placement: Placement, limit: int) -> Iterator[Placement]:
         yield replace(
             again,
             repeats=again.repeats | (lap > 0),
-            places=again.places + lap * batching.slots[again.classes],
+            places=again.places + lap * batching.lengths[again.classes],
             positions=again.positions + lap * batching.span,
         )
 

@@ -11,7 +11,7 @@ from preshuffle.errors import DataError, UsageError, listing, suggestion
 from preshuffle.kernel.arrays import Ints, ints
 from preshuffle.options import OrderOptions
 from preshuffle.order.batching import batching_named
-from preshuffle.order.batching.base import units_in
+from preshuffle.order.batching.base import list_classes, units_in
 from preshuffle.order.rounding import Rounder, ceil_div, mul_div
 from preshuffle.order.weights import tempered, whole_numbers
 from preshuffle.records.labels import TEXT
@@ -20,10 +20,10 @@ _LONGEST_EPOCH = 1 << 44
 
 
 class Quota(NamedTuple):
-    """For each class: the examples drawn from its ring, and the places once fill is added."""
+    """For each class: the examples drawn from its ring, and the length of its stream with fill."""
 
     drawn: Ints
-    slots: Ints
+    lengths: Ints
 
 
 def class_weights(options: OrderOptions, names: pa.Array, sizes: Ints) -> Ints:
@@ -40,7 +40,7 @@ def class_weights(options: OrderOptions, names: pa.Array, sizes: Ints) -> Ints:
     weights[named] = whole_numbers(options.weights.values())
     if (absent := (weights > 0) & (sizes == 0)).any():
         raise UsageError(
-            f"--weights asks for {_list(names, absent)}, of which 'train' has no examples.\n"
+            f"--weights asks for {list_classes(names, absent)}, of which 'train' has no examples.\n"
             "Give such a class weight 0, or change the splits."
         )
     return weights
@@ -61,31 +61,30 @@ def quotas(
     """The quota of each epoch of one split."""
     batching, rounder = batching_named(options.batching), Rounder(len(sizes), key)
     unit, remainder = batching.unit(options), options.remainder
-    if options.batching == "pk":
-        _check_pk(options, names, weights)
+    batching.check(options, names, weights)
     for epoch in range(options.epochs):
-        if not (options.weighted or options.steps):
-            slots = batching.natural_slots(options, sizes, rounder)
-            yield Quota(sizes if np.all(slots >= sizes) else np.minimum(sizes, slots), slots)
+        if options.natural:
+            lengths = batching.natural_lengths(options, sizes, rounder)
+            yield Quota(sizes if np.all(lengths >= sizes) else np.minimum(sizes, lengths), lengths)
             continue
         if options.steps:
             units = options.steps[epoch % len(options.steps)] * (options.batch_size // unit)
         else:
-            units = _units_until_stop(options, names, sizes, weights, unit)
-        slots = batching.share(options, units, weights, rounder) * unit
-        # What only completes a class's last unit is a remainder, and not a repeat by weight.
-        drawn = np.where((sizes < slots) & (slots < sizes + unit), sizes, slots)
-        yield Quota(drawn, drawn if remainder == "keep" else slots)
+            units = _units_until_stop(options, names, sizes, weights)
+        lengths = batching.share(options, units, weights, rounder) * unit
+        # Examples that only complete a class's last unit count as fill, so `keep` leaves them out.
+        drawn = np.where((sizes < lengths) & (lengths < sizes + unit), sizes, lengths)
+        yield Quota(drawn, drawn if remainder == "keep" else lengths)
 
 
-def _units_until_stop(
-    options: OrderOptions, names: pa.Array, sizes: Ints, weights: Ints, unit: int
-) -> int:
-    remainder, per_batch = options.remainder, options.batch_size // unit
+def _units_until_stop(options: OrderOptions, names: pa.Array, sizes: Ints, weights: Ints) -> int:
+    """The length of the epoch in units, at which the first or the last class is used up."""
+    batching, remainder = batching_named(options.batching), options.remainder
+    unit, multiple = batching.unit(options), batching.epoch_multiple(options)
     first = options.stop == "first-exhausted"
     used, whole = np.flatnonzero(weights), int(weights.sum())
     supply = units_in(sizes[used], unit, "drop" if first and remainder == "fill" else remainder)
-    rough = supply / weights[used] * whole  # The length of an epoch that just uses up each class.
+    rough = supply / weights[used] * whole  # For each class, the epoch that just uses it up.
     limit = rough.min() if first else rough.max()
     if limit > _LONGEST_EPOCH:
         raise UsageError(
@@ -93,11 +92,10 @@ def _units_until_stop(
             "Bring them closer together, or set the length with --steps."
         )
     near = np.flatnonzero(np.abs(rough - limit) <= 1)
-    lengths, rests = mul_div(supply[near], whole, weights[used[near]])
-    units = int(lengths.min() if first else (lengths + (rests > 0)).max())
-    if not (remainder == "keep" and options.batching == "mixed"):
-        down = first or remainder == "drop"
-        units = (units // per_batch if down else ceil_div(units, per_batch)) * per_batch
+    exact, rests = mul_div(supply[near], whole, weights[used[near]])
+    units = int(exact.min() if first else (exact + (rests > 0)).max())
+    down = first or remainder == "drop"
+    units = (units // multiple if down else ceil_div(units, multiple)) * multiple
     if first and not units:
         smallest = names[int(used[rough.argmin()])].as_py()
         raise DataError(
@@ -105,22 +103,6 @@ def _units_until_stop(
             "Give it weight 0, lower --batch-size, or use --stop all-exhausted."
         )
     return units
-
-
-def _check_pk(options: OrderOptions, names: pa.Array, weights: Ints) -> None:
-    p, classes = options.classes_per_batch or 1, np.count_nonzero(weights)
-    if classes < p:
-        raise UsageError(
-            f"--classes-per-batch is {p}, but there are only {classes} classes to train on: "
-            f"{_list(names, weights > 0)}.\nLower it, or check --class-by."
-        )
-    heaviest = int(weights.argmax())
-    if options.weighted and int(weights[heaviest]) * p > int(weights.sum()):
-        raise UsageError(
-            f"The class {names[heaviest].as_py()!r} gets {weights[heaviest] / weights.sum():.1%} "
-            f"of the examples, but with {p} classes in each batch none can have over 1/{p}.\n"
-            "Even out the weights, or lower --classes-per-batch."
-        )
 
 
 def _indices(given: Sequence[str], names: pa.Array, where: str) -> Ints:
@@ -138,8 +120,4 @@ def _require_named(named: Ints, amounts: Ints, names: pa.Array, where: str, cure
     missing = amounts > 0
     missing[named] = False
     if missing.any():
-        raise UsageError(f"{where} leaves out {_list(names, missing)}.\n{cure}")
-
-
-def _list(names: pa.Array, chosen: object) -> str:
-    return listing(names.filter(chosen).to_pylist())
+        raise UsageError(f"{where} leaves out {list_classes(names, missing)}.\n{cure}")

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from preshuffle.errors import listing
-from preshuffle.kernel.arrays import Bools
 from preshuffle.options import PlanOptions
-from preshuffle.order.batching.base import misaligned, units_in
+from preshuffle.order.batching import misaligned
+from preshuffle.order.batching.base import list_classes
 from preshuffle.planning.class_counts import ClassCounts
 from preshuffle.planning.epoch import EpochPlan
 
@@ -30,34 +29,21 @@ def warnings_about(
 
 def _about_classes(epoch: EpochPlan, names: pa.Array) -> Iterator[str]:
     options, found, written = epoch.options, epoch.found, epoch.written
-    unit, remainder = epoch.batching.unit(options), options.remainder
-
-    def some(chosen: Bools) -> str:
-        count = np.count_nonzero(chosen)
-        shown = listing(names.take(np.flatnonzero(chosen)[:5]).to_pylist())
-        return shown + (f" and {count - 5:,} more" if count > 5 else "")
-
+    unit = epoch.batching.unit(options)
     if (small := (found < unit) & (written > found)).any():
         yield (
-            f"examples repeat within a batch in classes of fewer than {unit}: {some(small)}. "
-            "--remainder drop leaves such classes out, and keep gives them short batches."
+            f"examples repeat within a batch in classes of fewer than {unit}: "
+            f"{list_classes(names, small, 5)}. --remainder drop leaves such classes out, "
+            "and keep gives them short batches."
         )
     elif found.sum() < min(options.batch_size, written.sum()):
         yield f"there are only {found.sum():,} examples, so they repeat within a batch."
     if (often := (written > _MANY_REPEATS * found) & ~(small & (written <= unit))).any():
         most = int(np.ceil((written[often] / found[often]).max()))
-        yield f"examples of {some(often)} repeat up to {most:,} times an epoch."
-    if not (options.weighted or options.steps) and (lost := (found > 0) & (written == 0)).any():
-        yield f"--remainder drop leaves out all of {some(lost)}."
-    if options.batching == "pk" and not (options.weighted or options.steps):
-        p, chunks = options.batch_size // unit, units_in(found, unit, remainder)
-        if (big := (chunks - 1) * p >= chunks.sum()).any():
-            costs = {
-                "fill": f"{epoch.repeated.sum():,} examples are repeated",
-                "drop": f"{epoch.dropped.sum():,} examples are dropped",
-                "keep": f"the mean batch size is {written.sum() / epoch.batching.steps:.1f}",
-            }
-            yield f"{some(big)} exceeds the share of 1/{p} that pk allows, so {costs[remainder]}."
+        yield f"examples of {list_classes(names, often, 5)} repeat up to {most:,} times an epoch."
+    if options.natural and (lost := (found > 0) & (written == 0)).any():
+        yield f"--remainder drop leaves out all of {list_classes(names, lost, 5)}."
+    yield from epoch.batching.warnings(options, names, found)
 
 
 def _about_shards(epochs: list[EpochPlan], wanted: int | None) -> Iterator[str]:

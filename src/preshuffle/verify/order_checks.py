@@ -12,8 +12,8 @@ from preshuffle.dataset.index import Batches
 from preshuffle.kernel.arrays import Bools, Ints, ints, ranks_in_groups, starts_of
 from preshuffle.options import OrderOptions
 from preshuffle.order.batching import batching_named
-from preshuffle.order.cycle import CycleTurns
 from preshuffle.order.rounding import mul_div
+from preshuffle.order.turns.cycle import CycleTurns
 from preshuffle.planning.quotas import class_cycle, class_weights
 
 
@@ -114,7 +114,7 @@ class OrderChecks:
         self._turns += np.bincount(classes, minlength=len(self._names))
         self._require_classes(self._turns <= self._planned, "has too many turns")
         if self._cycle is not None:
-            opens = closes = self._cycle.keys(classes, turns).astype(np.float64)
+            opens = closes = self._cycle.sort_keys(classes, turns).astype(np.float64)
         else:  # Evenly spaced: turn k of n lies between k/n and (k+1)/n of the way through.
             planned = self._planned[classes]
             opens, closes = (

@@ -1,65 +1,80 @@
-"""What every batching mode provides."""
+"""The interface of a batching mode."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import ClassVar
 
 import numpy as np
+import pyarrow as pa
 
-from preshuffle.kernel.arrays import Ints
+from preshuffle.errors import listing
+from preshuffle.kernel.arrays import Bools, Ints
 from preshuffle.options import OrderOptions
-from preshuffle.order.cycle import CycleTurns
-from preshuffle.order.even import EvenTurns
-from preshuffle.order.riffle import RiffleTurns
 from preshuffle.order.rounding import Rounder
-from preshuffle.order.turns import RandomTurns, Turns
 
 
 class Batching(ABC):
-    """The layout of one epoch, in which class c has a stream of `slots[c]` places.
+    """Puts the examples of one epoch into batches, and the batches in order.
 
-    `pack` and then `order` take a place to a *position*: a distinct integer below `span` by which
+    Class c has a stream of `lengths[c]` examples, already shuffled, whose places count from 0.
+    `pack` and then `order` turn a place into a position: a distinct integer below `span`, by which
     the epoch is sorted. Positions may leave gaps.
+
+    The class methods help to decide the lengths. An instance is then made for each epoch, and sent
+    to the workers. `cycle` lists the classes of `--order round-robin` or of a pattern, and `key`
+    seeds every random choice.
     """
 
-    steps: int
+    short_batch_is_last: ClassVar[bool] = True  # False if `--remainder keep` leaves them anywhere.
+    steps: int  # The number of batches. The constructor of a mode sets it, and `span`.
     span: int
 
-    def __init__(self, options: OrderOptions, slots: Ints, cycle: Ints | None, key: int) -> None:
+    def __init__(self, options: OrderOptions, lengths: Ints, cycle: Ints | None, key: int) -> None:
         self.batch_size = options.batch_size
-        self.slots = slots
+        self.lengths = lengths
 
     @staticmethod
     def unit(options: OrderOptions) -> int:
-        """How many examples of a class go into a batch together."""
+        """How many examples of one class enter a batch together. Weights are counted in units."""
         return 1
 
     @classmethod
+    def epoch_multiple(cls, options: OrderOptions) -> int:
+        """The number of units in an epoch with weights is rounded to a multiple of this."""
+        return options.batch_size // cls.unit(options)
+
+    @classmethod  # noqa: B027 (most modes accept any classes)
+    def check(cls, options: OrderOptions, names: pa.Array, weights: Ints) -> None:
+        """Raises a UsageError if the mode cannot make batches of classes with these weights."""
+
+    @classmethod
     @abstractmethod
-    def natural_slots(cls, options: OrderOptions, sizes: Ints, rounder: Rounder) -> Ints:
-        """The lengths of the streams without weights: the sizes, after `--remainder`."""
+    def natural_lengths(cls, options: OrderOptions, sizes: Ints, rounder: Rounder) -> Ints:
+        """The streams' lengths without weights or steps: class sizes, adjusted by `--remainder`."""
 
     @classmethod
     def share(cls, options: OrderOptions, units: int, weights: Ints, rounder: Rounder) -> Ints:
-        """Divides an epoch's units among the classes."""
+        """Divides the units of an epoch among the classes, by their weights."""
         return rounder.share(units, weights)
 
     @abstractmethod
     def pack(self, classes: Ints, places: Ints) -> tuple[Ints, Ints]:
-        """The batch of each place, and its seat there."""
+        """The number of each example's batch, and its seat within that batch."""
 
     @abstractmethod
     def order(self, classes: Ints, batches: Ints, seats: Ints) -> Ints:
-        """The position of each seat."""
+        """The position of each example, from what `pack` gave it."""
 
     def appearances(self, positions: Ints) -> Ints | None:
-        """How often each position is written, `span` apart, or None for once each."""
+        """How often each example is written, or None for once. Its copies lie `span` apart."""
         return None
 
     def written(self) -> Ints:
         """How many examples of each class the epoch holds."""
-        return self.slots
+        return self.lengths
 
     def cuts(self, steps: Ints) -> Ints:
-        """For each step, a position that parts it from the steps before."""
+        """For each step, a position above all the earlier steps' and at or below all of its own."""
         return steps * self.batch_size
 
     def batch_sizes(self, positions: Ints) -> Ints:
@@ -67,22 +82,17 @@ class Batching(ABC):
         firsts = np.flatnonzero(np.diff(positions // self.batch_size, prepend=-1))
         return np.diff(firsts, append=len(positions))
 
+    def warnings(self, options: OrderOptions, names: pa.Array, sizes: Ints) -> Iterator[str]:
+        """What this mode costs for classes of these sizes, where a user may not expect it."""
+        yield from ()
+
 
 def units_in(sizes: Ints, unit: int, remainder: str) -> Ints:
-    """How many units each size makes, counting an incomplete one unless it is dropped."""
+    """How many units each size makes. An incomplete unit counts unless `remainder` is "drop"."""
     return sizes // unit if remainder == "drop" else -(-sizes // unit)
 
 
-def turns_for(options: OrderOptions, counts: Ints, cycle: Ints | None, key: int) -> Turns:
-    if cycle is not None:
-        return CycleTurns(counts, cycle)
-    if options.order == "even":
-        return EvenTurns(counts, key)
-    return RiffleTurns(counts, key) if options.no_shuffle else RandomTurns(counts, key)
-
-
-def misaligned(epochs: list[tuple[int, int]], options: OrderOptions) -> bool:
-    """Whether a short batch may have others after it, given each epoch's (steps, examples)."""
-    short = [steps * options.batch_size > examples for steps, examples in epochs]
-    anywhere = options.batching in ("pure", "pk") and epochs[-1][0] > 1
-    return any(short if anywhere else short[:-1])
+def list_classes(names: pa.Array, chosen: Bools, limit: int = 20) -> str:
+    """Quotes the names of the first few chosen classes for a message, and counts the rest."""
+    first = names.take(np.flatnonzero(chosen)[:limit]).to_pylist()
+    return listing(first, limit, total=int(chosen.sum()))

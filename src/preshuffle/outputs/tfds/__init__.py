@@ -15,7 +15,7 @@ from preshuffle.formats import tfds
 from preshuffle.kernel import frames
 from preshuffle.kernel.feature_stats import ExampleStats, join_stats, stats_of
 from preshuffle.options import OrderOptions
-from preshuffle.order.batching.base import misaligned
+from preshuffle.order.batching import misaligned
 from preshuffle.outputs.tfds import given, inferred
 from preshuffle.outputs.tfrecord import TFRecordOutput
 from preshuffle.records.schema import whole_schema

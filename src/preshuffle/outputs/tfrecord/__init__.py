@@ -15,7 +15,7 @@ from preshuffle.formats.compression import Deflater
 from preshuffle.formats.tfrecord import Limits, read_records
 from preshuffle.kernel.arrays import Ints, unpack
 from preshuffle.options import OrderOptions, OutputOptions
-from preshuffle.order.batching.base import misaligned
+from preshuffle.order.batching import misaligned
 from preshuffle.outputs.base import Located, OutputFormat, Progress
 from preshuffle.outputs.fetcher import Fetcher
 from preshuffle.outputs.tfrecord.fetchers import GZIP_WINDOW, GzipFetcher, PlainFetcher

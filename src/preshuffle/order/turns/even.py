@@ -5,13 +5,14 @@ import numpy as np
 from preshuffle.kernel.arrays import Ints
 from preshuffle.kernel.hashing import keyed
 from preshuffle.order.rounding import mul_div
-from preshuffle.order.turns import TimedTurns
+from preshuffle.order.turns.base import TimedTurns
 
 
 class EvenTurns(TimedTurns):
     """Turn k of a class with n turns comes at (k + phase) / n of the epoch.
 
-    Each class has a phase of its own, because one for all would bunch the small classes.
+    Each class has its own random phase from 0 to 1. With a shared phase, all the classes that have
+    a single turn would come at the same moment.
     """
 
     def __init__(self, counts: Ints, key: int) -> None:

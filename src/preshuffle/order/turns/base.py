@@ -1,4 +1,4 @@
-"""How classes take turns. A turn is one example under `mixed` and one batch under `pure`."""
+"""The interface of an order of turns, the random order, and what the other orders share."""
 
 from abc import ABC, abstractmethod
 
@@ -11,7 +11,9 @@ from preshuffle.kernel.permutation import permute, unpermute
 class Turns(ABC):
     """Gives each turn a distinct sort key below `span`. Class c has `counts[c]` turns.
 
-    Keys may leave gaps: for most orders a turn's key is a formula, while its rank is not.
+    A turn's rank is the number of turns that come before it. For most orders we can compute when a
+    class's k-th turn is due, but not its rank. So sort keys may leave gaps, and workers sort by
+    them.
     """
 
     span: int
@@ -22,27 +24,27 @@ class Turns(ABC):
         self._key = key
 
     @abstractmethod
-    def keys(self, classes: Ints, turns: Ints) -> Ints:
-        """The key of each class's turn of that number."""
+    def sort_keys(self, classes: Ints, turns: Ints) -> Ints:
+        """The sort key of turn number `turns[i]` of class `classes[i]`, for each i."""
 
     @abstractmethod
     def cuts(self, ranks: Ints) -> Ints:
-        """For each rank, a key with exactly that many turns below it."""
+        """For each rank, a sort key that has exactly that many turns below it."""
 
     @abstractmethod
     def count(self, start: int, stop: int) -> Ints:
-        """How many of the turns ranked from `start` up to `stop` each class has."""
+        """How many turns each class has among those ranked from `start` up to `stop`."""
 
 
 class RandomTurns(Turns):
-    """A uniform permutation of all the turns."""
+    """`--order random`: a uniform permutation of all the turns, so a sort key is a rank."""
 
     def __init__(self, counts: Ints, key: int) -> None:
         super().__init__(counts, key)
         self.span = self.total
         self._firsts = starts_of(counts)
 
-    def keys(self, classes: Ints, turns: Ints) -> Ints:
+    def sort_keys(self, classes: Ints, turns: Ints) -> Ints:
         return permute(self._firsts[classes] + turns, self.total, self._key)
 
     def cuts(self, ranks: Ints) -> Ints:
@@ -55,11 +57,14 @@ class RandomTurns(Turns):
 
 
 class RisingTurns(Turns):
-    """An order in which each class takes its turns in sequence, so that bisection finds ranks."""
+    """An order in which the sort keys of each class's turns rise with the turn's number.
+
+    The turns below any sort key can then be counted, so bisection finds the sort key of a rank.
+    """
 
     @abstractmethod
     def below(self, classes: Ints, keys: Ints) -> Ints:
-        """How many turns each class has below that key."""
+        """How many turns class `classes[i]` has below the sort key `keys[i]`, for each i."""
 
     def cuts(self, ranks: Ints) -> Ints:
         at_once = max(1, (1 << 18) // len(self.counts))
@@ -72,8 +77,8 @@ class RisingTurns(Turns):
         return self.below(classes, last) - self.below(classes, first)
 
     def _bisect(self, ranks: Ints) -> Ints:
-        # Only (rank, class) pairs with a turn between the bounds stay in play, so a million small
-        # classes cost a few passes and not one for each bit of the key.
+        # A (rank, class) pair is dropped once the class has no turn between the rank's bounds. So
+        # a million small classes are visited a few times, and not once for each bit of the key.
         low, high = np.zeros_like(ranks), np.full_like(ranks, self.span)
         missing = ranks.copy()
         which, classes = np.divmod(np.arange(len(ranks) * len(self.counts)), len(self.counts))
@@ -94,7 +99,7 @@ class RisingTurns(Turns):
 
 
 class TimedTurns(RisingTurns):
-    """Gives each turn a time below `times`; turns at the same time go in the order of classes."""
+    """Gives each turn a time below `times`. Turns with equal times are sorted by class."""
 
     def __init__(self, counts: Ints, key: int, times: int) -> None:
         super().__init__(counts, key)
@@ -103,13 +108,13 @@ class TimedTurns(RisingTurns):
 
     @abstractmethod
     def time(self, classes: Ints, turns: Ints) -> Ints:
-        """The time of each class's turn of that number, rising strictly with the number."""
+        """The time of each of these turns. A class's later turn has a strictly later time."""
 
     @abstractmethod
     def before(self, classes: Ints, times: Ints) -> Ints:
-        """How many turns each class has before that time."""
+        """How many turns class `classes[i]` has before `times[i]`, for each i."""
 
-    def keys(self, classes: Ints, turns: Ints) -> Ints:
+    def sort_keys(self, classes: Ints, turns: Ints) -> Ints:
         return self.time(classes, turns) * len(self.counts) + classes
 
     def below(self, classes: Ints, keys: Ints) -> Ints:

@@ -1,17 +1,19 @@
-"""`--no-shuffle` in random order: the next class is random, and each class stays in sequence."""
+"""`--order random --no-shuffle`: the classes mix at random, and each keeps its own sequence."""
 
 import numpy as np
 
 from preshuffle.kernel.arrays import Hashes, Ints, starts_of
 from preshuffle.kernel.hashing import keyed
-from preshuffle.order.turns import TimedTurns
+from preshuffle.order.turns.base import TimedTurns
 
 
 class RiffleTurns(TimedTurns):
-    """Scatters each class's turns over the epoch at random; turn k gets the k-th smallest time.
+    """Gives each class random times in the epoch. Its turn k gets the k-th smallest of them.
 
-    The times are never listed. The epoch is halved again and again, a keyed binomial draw says how
-    many of a stretch's turns fall in its first half, and only stretches of interest are followed.
+    Listing and sorting those times would take memory for the whole epoch. Instead, a binomial draw
+    says how many of a class's turns fall in the first half of the epoch, another how many of those
+    fall in the first quarter, and so on. Only the intervals that hold a wanted turn are followed.
+    Each draw is a hash of the class and the interval, so all the workers agree.
     """
 
     def __init__(self, counts: Ints, key: int) -> None:
@@ -61,11 +63,16 @@ def _interleave(a: Ints, b: Ints) -> Ints:
 
 
 def _lone_time(keys: Hashes, start: Ints, width: int) -> Ints:
+    """The time of a turn that is the only one of its class in an interval."""
     return start + keyed(keys, start + width // 2).astype(np.int64) % width
 
 
 def _first_half(keys: Hashes, start: Ints, half: int, count: Ints) -> Ints:
-    """Binomial(count, 1/2): coin by coin up to 64, and 64 coins scaled up and smoothed beyond."""
+    """How many of an interval's `count` turns fall in its first half: Binomial(count, 1/2).
+
+    Up to 64 turns, each bit of a hash is one coin toss. For more, the heads of 64 tosses are
+    smoothed with uniform noise, and scaled to the right mean and variance.
+    """
     coins = keyed(keys, start + half)
     tossed = np.minimum(count, 64).astype(np.uint64)
     heads = np.bitwise_count(coins >> (64 - tossed)).astype(np.int64)

@@ -1,0 +1,128 @@
+"""Refuses options that cannot work together, before any data is read."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+
+from preshuffle.errors import UsageError
+from preshuffle.options.choices import BATCHING_MODES, OUTPUT_FORMATS, BatchingChoice, FormatChoice
+from preshuffle.options.fields import SOURCE, OptionFields, flag
+
+
+def check_combination(options: OptionFields) -> None:
+    _check_batches(options)
+    _check_mixing(options)
+    _check_splits(options)
+    _check_output(options)
+
+
+def check_source_names(options: OptionFields) -> None:
+    """Refuses sources whose paths give them the same name, where that would merge their classes."""
+    plain_shuffle = options.batching == "mixed" and options.order == "random"
+    plain_shuffle &= not (options.weighted or options.no_shuffle or options.split_by)
+    if plain_shuffle or SOURCE not in (*(options.class_by or [SOURCE]), *(options.split_by or ())):
+        return
+    uses = Counter((source.label, source.split) for source in options.input)
+    for source in options.input:
+        if source.name is None and uses[source.label, source.split] > 1:
+            raise UsageError(
+                f"Several sources would have the name {source.label!r}, and so be one class.\n"
+                "Name each of them, as in --input NAME=PATH."
+            )
+
+
+def _check_batches(options: OptionFields) -> None:
+    mode, size, p = BATCHING_MODES[options.batching], options.batch_size, options.classes_per_batch
+    for name in mode.takes:
+        _refuse(
+            getattr(options, name) is None,
+            f"--batching {options.batching} needs {flag(name)}.",
+            "Add that option, or use another --batching.",
+        )
+    _check_taken(options, "batching", BATCHING_MODES)
+    if p is not None:
+        _refuse(
+            size % p != 0,
+            f"--batch-size {size} is not divisible by --classes-per-batch {p}.",
+            f"Use a multiple of {p}, such as {(size // p + 1) * p}.",
+        )
+    able = [name for name, other in BATCHING_MODES.items() if other.takes_order]
+    _refuse(
+        options.order != "random" and not mode.takes_order,
+        f"--batching {options.batching} orders the classes itself, so it takes no --order.",
+        f"Leave out --order, or use --batching {' or '.join(able)}.",
+    )
+    _refuse(
+        options.no_shuffle and mode.always_shuffles,
+        f"--batching {options.batching} fills each batch at random, so it takes no --no-shuffle.",
+        "Leave out --no-shuffle, or use another --batching.",
+    )
+
+
+def _check_mixing(options: OptionFields) -> None:
+    _refuse(
+        options.weights is not None and options.temperature is not None,
+        "--weights and --temperature both set the shares of the classes.",
+        "Give one of them.",
+    )
+    _refuse(
+        options.stop is not None and not options.weighted and options.steps is None,
+        "--stop has no meaning without weights, because an epoch then has every example once.",
+        "Add --weights or --temperature, or leave out --stop.",
+    )
+    lengths = len(options.steps or [0])
+    _refuse(
+        lengths not in (1, options.epoch_count),
+        f"--steps gives {lengths} epochs, but --epochs is {options.epochs}.",
+        "Give one length for all the epochs, or one for each.",
+    )
+
+
+def _check_splits(options: OptionFields) -> None:
+    _refuse(
+        options.split_by is not None and options.split is None,
+        "--split-by needs --split, which names the splits and their shares.",
+        "Add --split train=0.8,test=0.2 or the like.",
+    )
+    for_train = options.weighted or options.steps is not None or options.epoch_count > 1
+    _refuse(
+        for_train and options.split is not None and "train" not in options.split,
+        "Weights, steps and epochs apply to the split 'train', and --split makes none.",
+        "Name one of the splits train.",
+    )
+
+
+def _check_output(options: OptionFields) -> None:
+    chosen, compression = OUTPUT_FORMATS[options.format], options.compression
+    able = [name for name, other in OUTPUT_FORMATS.items() if compression in other.compressions]
+    _refuse(
+        compression not in ("none", *chosen.compressions),
+        f"The readers of --format {options.format} cannot load shards with {compression}.",
+        f"Leave out --compression, or use --format {' or '.join(able)}.",
+    )
+    _check_taken(options, "format", OUTPUT_FORMATS)
+    for split in (*(options.split or ()), *(s.split for s in options.input if s.split)):
+        _refuse(
+            bool(re.fullmatch(chosen.reserved_splits, split)),
+            f"A split cannot be named {split!r}: --format {options.format} reserves that name.",
+            "Give it another name.",
+        )
+
+
+def _check_taken(
+    options: OptionFields, field: str, table: Mapping[str, BatchingChoice | FormatChoice]
+) -> None:
+    """Refuses an option that belongs to another batching mode or format than the chosen one."""
+    chosen = getattr(options, field)
+    for other, choice in table.items():
+        for name in choice.takes:
+            _refuse(
+                getattr(options, name) is not None and name not in table[chosen].takes,
+                f"{flag(name)} has no meaning under {flag(field)} {chosen}.",
+                f"Add {flag(field)} {other}, or leave it out.",
+            )
+
+
+def _refuse(condition: bool, cause: str, cure: str) -> None:
+    if condition:
+        raise UsageError(f"{cause}\n{cure}")

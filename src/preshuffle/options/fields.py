@@ -1,0 +1,179 @@
+"""Every option of a build, with its default, its parser and its help text."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from preshuffle.options import values
+from preshuffle.options.choices import BATCHING_MODES, OUTPUT_FORMATS, BatchingChoice, FormatChoice
+from preshuffle.options.source import Source, parse_sources
+
+SOURCE = "@source"
+"""In `class_by` or `split_by`, stands for the name of an example's source."""
+
+FUNCTION = "@function"
+"""In a manifest's `class_by`, says that a Python function gave the classes."""
+
+
+_COMPRESSIONS = "none", *sorted({x for f in OUTPUT_FORMATS.values() for x in f.compressions})
+
+
+class OptionSpec(NamedTuple):
+    """How an option is read and described. A switch has no placeholder."""
+
+    group: str
+    placeholder: str | None
+    parse: Callable[[Any], Any]
+    help: str
+    repeatable: bool = False
+    stored: bool = True  # Whether the manifest records it among the dataset's options.
+
+
+def _option(default: Any, *spec: Any, **more: Any) -> Any:
+    return dataclasses.field(default=default, metadata={"spec": OptionSpec(*spec, **more)})
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _described(choices: Mapping[str, BatchingChoice | FormatChoice]) -> str:
+    return "; ".join(f"{name}: {choice.help}" for name, choice in choices.items())
+
+
+@dataclass(frozen=True, kw_only=True)
+class OptionFields:
+    """The flags, the config file's keys and the manifest's options are all made from these."""
+
+    # fmt: off
+    input: tuple[Source, ...] = _option(
+        (), "input", "[NAME=]PATH", parse_sources,
+        "a file, folder or glob; repeat it for several sources", repeatable=True, stored=False)
+    input_format: str | None = _option(
+        None, "input", "FORMAT", values.text,
+        "the format of every source (default: detected from content and suffix)", stored=False)
+    resize: tuple[int, int] | None = _option(
+        None, "input", "WxH", values.dimensions, "resize images to this width and height")
+    max_bad_records: int = _option(
+        0, "input", "N", values.whole(0), "bad records to set aside before failing (default: 0)")
+    max_record_size: int = _option(
+        256 << 20, "input", "SIZE", values.size,
+        "refuse a larger record or row (default: 256MiB)", stored=False)
+
+    columns: tuple[str, ...] | None = _option(
+        None, "tables", "A,B", values.names, "the columns to keep (default: all)")
+    types: dict[str, str] | None = _option(
+        None, "tables", "A=TYPE,...", values.types,
+        "int, float, text, bytes or skip (default: decided from all the rows)", repeatable=True)
+    na_values: tuple[str, ...] | None = _option(
+        None, "tables", "NA,?", values.words,
+        "texts that mean a missing value (default: NA and the like, in columns of numbers)")
+    delimiter: str | None = _option(
+        None, "tables", "CHAR", values.delimiter,
+        "what separates the cells of CSV, such as ';' or tab (default: detected in each file)")
+    header: int | str | None = _option(
+        None, "tables", "LINE|none", values.header,
+        "the line with the columns' names (default: the first, or the first after a title)")
+    column_names: tuple[str, ...] | None = _option(
+        None, "tables", "A,B", values.names,
+        "the names of all CSV columns: for files without a header, or to replace that at --header")
+    quote: str | None = _option(
+        None, "tables", "QUOTE", values.choice(['"', "'", "backslash", "none"]),
+        "what quotes a cell: \" (default), ', none, or backslash for \" that is escaped as \\\"")
+    decimal: str | None = _option(
+        None, "tables", "point|comma", values.decimal,
+        "the decimal mark (default: detected in each column)")
+    encoding: str | None = _option(
+        None, "tables", "NAME", values.encoding,
+        "the encoding of text without a byte-order mark (default: UTF-8, or else Windows-1252)")
+    pad: bool = _option(
+        False, "tables", None, values.switch,
+        "fill short rows, and columns that a file lacks, with missing values")
+
+    batch_size: int = _option(
+        1, "batches", "B", values.whole(1, 1 << 24),
+        "examples in a batch (default: 1, a plain shuffle)")
+    class_by: tuple[str, ...] | None = _option(
+        None, "batches", "F[,G]", values.names,
+        "the features whose value is the class (default: @source, the source's name)")
+    batching: str = _option(
+        "mixed", "batches", "MODE", values.choice(BATCHING_MODES), _described(BATCHING_MODES))
+    classes_per_batch: int | None = _option(
+        None, "batches", "P", values.whole(1), "classes in each batch, for pk")
+    remainder: dict[str, str] | None = _option(
+        None, "batches", "[SPLIT=]WHAT", values.remainders,
+        "an incomplete batch: fill it (default), drop it, or keep it short", repeatable=True)
+
+    order: str | tuple[str, ...] = _option(
+        "random", "order", "ORDER", values.order,
+        "how classes follow each other: random (default), even, round-robin or pattern:a,a,b")
+    no_shuffle: bool = _option(
+        False, "order", None, values.switch, "keep the input order within each class")
+    seed: int = _option(
+        0, "order", "S", values.whole(-(1 << 63), (1 << 64) - 1),
+        "the same seed gives the same bytes (default: 0)")
+    epochs: int | None = _option(
+        None, "order", "E", values.whole(1, 10_000),
+        "independently shuffled epochs to store (default: 1)")
+
+    weights: str | dict[str, float] | None = _option(
+        None, "mixing", "a=3,b=1", values.weights,
+        "each class's share of the examples, or uniform (default: natural shares)")
+    temperature: float | None = _option(
+        None, "mixing", "T", values.positive, "shares in proportion to size^(1/T)")
+    stop: str | None = _option(
+        None, "mixing", "WHEN", values.choice(["all-exhausted", "first-exhausted"]),
+        "with weights, end an epoch when every class is used up (all-exhausted, the default) "
+        "or when the first one is (first-exhausted)")
+    steps: tuple[int, ...] | None = _option(
+        None, "mixing", "N[,N...]", values.steps,
+        "batches in an epoch: one number, or one for each epoch; overrides --stop")
+
+    split: dict[str, float] | None = _option(
+        None, "splits", "train=0.8,test=0.2", values.shares,
+        "the splits and their shares, which each class keeps exactly (default: only train)")
+    split_by: tuple[str, ...] | None = _option(
+        None, "splits", "F[,G]", values.names,
+        "keep examples with the same value of these features in one split")
+
+    output: str | None = _option(
+        None, "output", "DIR", values.text, "the dataset's folder", stored=False)
+    format: str = _option(
+        "tfrecord", "output", "FORMAT", values.choice(OUTPUT_FORMATS), _described(OUTPUT_FORMATS))
+    name: str | None = _option(
+        None, "output", "NAME", values.dataset_name,
+        "the name of a TFDS dataset (default: dataset)")
+    features: str | None = _option(
+        None, "output", "FILE", values.text,
+        "a TFDS features.json for the output (default: inferred from all the examples)")
+    compression: str = _option(
+        "none", "output", "|".join(_COMPRESSIONS), values.choice(_COMPRESSIONS),
+        "compress the shards (default: none)")
+    shards: int | None = _option(
+        None, "output", "N", values.whole(1, 99_999),
+        "shards in an epoch (default: about 128 MiB each)")
+    overwrite: bool = _option(
+        False, "output", None, values.switch, "replace the dataset that is there", stored=False)
+    reuse: bool = _option(
+        False, "output", None, values.switch,
+        "succeed without writing if the output already holds this same build", stored=False)
+
+    workers: int | None = _option(
+        None, "local runs", "N", values.whole(1, 1024),
+        "parallel workers (default: the cores)", stored=False)
+    memory_limit: int = _option(
+        2 << 30, "local runs", "SIZE", values.size,
+        "memory for the whole build (default: 2GiB)", stored=False)
+    temp_dir: str | None = _option(
+        None, "local runs", "DIR", values.text,
+        "where temporary files go (default: a hidden folder in the output)", stored=False)
+    # fmt: on
+
+    @property
+    def weighted(self) -> bool:
+        return self.weights is not None or self.temperature is not None
+
+    @property
+    def epoch_count(self) -> int:
+        return self.epochs or len(self.steps or [0])
