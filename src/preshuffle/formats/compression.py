@@ -1,70 +1,82 @@
-"""Gzip and zlib streams, recognised by their content."""
+"""Reads compressed files, which are recognised by their first bytes, and writes gzip."""
 
+import bz2
+import contextlib
+import functools
 import io
+import lzma
+import re
+import zipfile
 import zlib
-from typing import Any, BinaryIO, Protocol
+from typing import Any, BinaryIO
+
+import pyarrow as pa
 
 from preshuffle.kernel.arrays import Bytes
+
+_MAGIC = re.compile(
+    rb"(?P<gzip>\x1f\x8b\x08)|(?P<bz2>BZh[1-9](1AY|\x17rE))|(?P<xz>\xfd7zXZ\0)"
+    rb"|(?P<zstd>\x28\xb5\x2f\xfd)|(?P<lz4>\x04\x22\x4d\x18)|(?P<zip>PK\x03\x04)"
+)
+RECOMPRESS = "Restore the file from its source, or decompress it and give the result as input."
 
 _STEP = 1 << 20
 _LEVEL = 4  # Twice the speed of the default 6, for a few percent of size.
 
 
-class Readable(Protocol):
-    def readinto(self, buffer: Any, /) -> int: ...
-
-
 class DamagedStream(Exception):
-    """The compressed bytes are corrupt or end early."""
+    """The compressed data is corrupt or ends early. The message is a clause without a full stop."""
 
 
-def compression_of(head: bytes) -> str:
-    """What a file that starts with these bytes looks like: gzip, zlib or none."""
-    if head.startswith(b"\x1f\x8b\x08"):
-        return "gzip"
-    is_zlib = len(head) > 1 and head[0] & 0x8F == 0x08 and int.from_bytes(head[:2]) % 31 == 0
-    return "zlib" if is_zlib and not head[1] & 0x20 else "none"
+class NotOneFile(Exception):
+    """A zip archive does not hold exactly one file that can be read."""
 
 
-class Inflater(io.RawIOBase):
-    """Reads gzip or zlib streams, one after another, in memory that no ratio can blow up."""
+def compression_of(head: bytes) -> str | None:
+    """The compression of a file that starts with these 8 bytes. Zlib has no magic to tell it by."""
+    magic = _MAGIC.match(head)
+    return magic.lastgroup if magic else None
 
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-        self._stream = zlib.decompressobj(wbits=47)
-        self._input = b""
+
+class Decompressed(io.RawIOBase):
+    """A compressed file's content as a stream. "gzip" also reads zlib."""
+
+    def __init__(self, file: BinaryIO, compression: str) -> None:
+        self._file, self._compression = file, compression
+
+    @functools.cached_property
+    def _stream(self) -> Any:
+        if self._compression == "bz2":
+            return bz2.open(self._file)  # Arrow's fails on some files of several streams.
+        if self._compression == "xz":
+            return lzma.open(self._file)
+        if self._compression == "zip":
+            return _only_member(zipfile.ZipFile(self._file))
+        return pa.CompressedInputStream(self._file, self._compression)
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any, /) -> int:
-        while len(buffer):
-            self._input = self._input or self._file.read(_STEP >> 3)
-            ended = not self._input
-            if self._stream.eof:
-                if ended:
-                    break
-                self._input = self._input.lstrip(b"\0")  # Tapes and some writers pad with zeros.
-                if not self._input:
-                    continue
-                self._stream = zlib.decompressobj(wbits=47)
-            try:
-                data = self._stream.decompress(self._input, min(len(buffer), _STEP))
-            except zlib.error as error:
-                raise DamagedStream(f"the compressed data is corrupt ({error})") from None
-            self._input = (
-                self._stream.unused_data if self._stream.eof else self._stream.unconsumed_tail
-            )
-            if data:
-                memoryview(buffer)[: len(data)] = data
-                return len(data)
-            if ended and not self._stream.eof:
-                raise DamagedStream("the compressed data is cut off")
-        return 0
+        try:
+            return int(self._stream.readinto(buffer))
+        except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+            if isinstance(error, OSError) and error.errno:
+                raise  # The disk or the store failed, which says nothing about the data.
+            raise DamagedStream(f"the compressed data is corrupt or cut off ({error})") from None
+
+
+def _only_member(archive: zipfile.ZipFile) -> Any:
+    """Opens the one file of an archive. Folders and hidden files do not count."""
+    members = [x for x in archive.namelist() if not re.search(r"/$|(^|/)(\.|__MACOSX/)", x)]
+    if len(members) == 1:
+        with contextlib.suppress(RuntimeError):  # A password, or a method that Python lacks.
+            return archive.open(members[0])
+    raise NotOneFile
 
 
 class Deflater:
-    """Makes a gzip stream whose bytes do not depend on how the input was cut up, or on the time."""
+    """Writes gzip whose bytes depend neither on the time nor on the sizes of the pieces fed in."""
 
     def __init__(self) -> None:
         self._stream = zlib.compressobj(_LEVEL, wbits=31)

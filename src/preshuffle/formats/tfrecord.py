@@ -1,13 +1,13 @@
 """Reads a TFRecord file as blocks of checked records."""
 
 from collections.abc import Iterator
-from typing import BinaryIO, NamedTuple, cast
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from preshuffle.errors import DataError
-from preshuffle.formats.compression import DamagedStream, Inflater, Readable, compression_of
+from preshuffle.formats.compression import RECOMPRESS, DamagedStream, Decompressed, compression_of
 from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import Bytes, allocate, binary
 from preshuffle.kernel.frames import FRAMING, HEADER, FrameFault
@@ -33,11 +33,14 @@ class Limits(NamedTuple):
     max_length: int = 1 << 62
 
 
-def sniff(file: BinaryIO) -> str:
-    """A file's compression. A sound header wins, since a length may look like gzip's magic."""
+def is_compressed(file: BinaryIO) -> bool:
+    """Whether a TFRecord file is gzip or zlib."""
     head = file.read(HEADER)
     file.seek(0)
-    return "none" if frames.declared_length(head) is not None else compression_of(head)
+    if frames.declared_length(head) is not None:
+        return False  # The length of a plain file's first record may look like gzip's magic.
+    is_zlib = len(head) > 1 and head[0] & 0x8F == 0x08 and int.from_bytes(head[:2]) % 31 == 0
+    return compression_of(head) == "gzip" or (is_zlib and not head[1] & 0x20)
 
 
 class Corrupt(NamedTuple):
@@ -52,7 +55,7 @@ class Corrupt(NamedTuple):
 def read_records(
     file: BinaryIO, name: str, limits: Limits, start: Cursor = START, stop: int | None = None
 ) -> Iterator[tuple[Cursor, pa.LargeBinaryArray]]:
-    """Yields blocks of framed records from `start` to the offset `stop`, each with its place."""
+    """Yields blocks of framed records from `start` to the offset `stop`, each with its start."""
     for at, found in salvage_records(file, name, limits, start, stop):
         if isinstance(found, Corrupt):
             raise DataError(f"{found.place}: {found.reason}.\n{found.cure}")
@@ -62,11 +65,11 @@ def read_records(
 def salvage_records(
     file: BinaryIO, name: str, limits: Limits, start: Cursor = START, stop: int | None = None
 ) -> Iterator[tuple[Cursor, pa.LargeBinaryArray | Corrupt]]:
-    """Like `read_records`, but goes on after a corrupt payload."""
-    compressed = sniff(file) != "none"
+    """Like `read_records`, but yields a record whose payload is corrupt, and goes on after it."""
+    compressed = is_compressed(file)
     size = None if compressed else file.seek(0, 2) if stop is None else stop
     file.seek(start.offset)
-    stream = Inflater(file) if compressed else cast(Readable, file)
+    stream = Decompressed(file, "gzip") if compressed else file
     at, rest = start, np.empty(0, np.uint8)
 
     def place() -> str:
@@ -77,12 +80,13 @@ def salvage_records(
         return DataError(f"{place()}: {problem}.\n{cure}")
 
     while True:
-        # A compressed file's first buffer is small, because most such files are.
+        # A compressed file's first buffer is small, because most such files are small.
         usual = 1 << 20 if compressed and at == start else limits.block_bytes
         wanted = max(_frame_size(rest), min(limits.block_bytes, usual))
-        data, damage = _fill(
-            stream, rest, wanted if size is None else min(wanted, size - at.offset)
-        )
+        try:
+            data = _fill(stream, rest, wanted if size is None else min(wanted, size - at.offset))
+        except DamagedStream as damage:
+            raise DataError(f"{name}: {damage}.\n{RECOMPRESS}") from None
         grew = len(data) > len(rest)
         while True:
             offsets, fault = frames.scan(
@@ -113,8 +117,6 @@ def salvage_records(
             )
         if fault:
             raise fail("the record is corrupt (the checksum of its length is wrong)")
-        if damage:
-            raise fail(damage)
         if not grew:
             if len(rest):
                 raise fail("the record is cut off")
@@ -126,24 +128,21 @@ def _frame_size(data: Bytes) -> int:
     return FRAMING + (frames.declared_length(data[:HEADER].tobytes()) or 0)
 
 
-def _fill(stream: Readable, rest: Bytes, size: int) -> tuple[Bytes, str | None]:
-    """`rest` and what follows it, up to `size` bytes, and any damage that ended the stream."""
+def _fill(stream: Any, rest: Bytes, size: int) -> Bytes:
+    """`rest`, followed by the stream's next bytes, up to `size` bytes in all."""
     buffer, filled = allocate(max(size, len(rest))), len(rest)
     buffer[:filled] = rest
-    try:
-        while filled < size and (count := stream.readinto(buffer[filled:])):
-            filled += count
-    except DamagedStream as damage:
-        return buffer[:filled], str(damage)
+    while filled < size and (count := stream.readinto(buffer[filled:])):
+        filled += count
     # A short file's records may be held for a while, and should not pin a whole buffer.
-    return buffer[:filled] if 2 * filled > size else buffer[:filled].copy(), None
+    return buffer[:filled] if 2 * filled > size else buffer[:filled].copy()
 
 
 def boundaries(file: BinaryIO, spacing: int) -> Iterator[Cursor]:
-    """Boundaries about `spacing` bytes apart in a plain file.
+    """Boundaries between records, about `spacing` bytes apart, in an uncompressed file.
 
-    They come from following the lengths from the start, never from a search for something that
-    looks like a header, which a payload may hold. A fault ends the walk and is left to the reader.
+    The records' lengths are followed from the start, because a search for a header could find one
+    inside a payload. Damage ends the walk silently: the worker that reads that part reports it.
     """
     size, at, last, window = file.seek(0, 2), START, 0, min(spacing, 1 << 20)
     while True:

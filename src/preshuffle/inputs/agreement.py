@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from preshuffle.errors import DataError, UsageError, listing, suggestion
 from preshuffle.inputs.base import SourceLayout
-from preshuffle.inputs.tables.naming import lineage
+from preshuffle.inputs.tables.column_names import with_parents
 from preshuffle.options import ReadOptions, flag
 
 
-class Described(NamedTuple):
-    """A source, as far as it must agree with the others."""
+class SurveyedSource(NamedTuple):
+    """What the survey found out about a source, to be compared with the other sources."""
 
     format: str
     first_file: str
@@ -24,8 +24,11 @@ class Described(NamedTuple):
         return self.layout.origins.get(feature, self.first_file)
 
 
-def check_features(sources: Sequence[Described]) -> Iterator[str]:
-    """Raises a mismatch, and yields warnings. TFRecords alone pass through, whatever they hold."""
+def check_features(sources: Sequence[SurveyedSource]) -> Iterator[str]:
+    """Raises if two sources' features conflict, and yields warnings for lesser differences.
+
+    Two TFRecord sources are never compared, since their payloads may be anything.
+    """
     distinct = list({(s.format, repr(s.layout.schema)): s for s in reversed(sources)}.values())
     for a, b in itertools.permutations(reversed(distinct), 2):
         if a.format == b.format == "tfrecord":
@@ -47,7 +50,7 @@ def check_features(sources: Sequence[Described]) -> Iterator[str]:
                 )
                 if is_table:
                     raise DataError(f"{cause}\nGive it one type with --types, or convert a source.")
-                yield f"{cause} The numbers are taken as places among the sorted names."
+                yield f"{cause} The numbers are taken as indices into the sorted names."
             # An empty feature reads like an absent one, and an empty source has its own message.
             if not theirs and ours.min_count and (b.layout.schema or not b.layout.whole):
                 cause = f"The feature {name!r} is in {a.file_of(name)}, but not in {b.first_file}."
@@ -61,8 +64,8 @@ def check_features(sources: Sequence[Described]) -> Iterator[str]:
                 )
 
 
-def check_table_flags(sources: Sequence[Described], options: ReadOptions) -> None:
-    """A flag that would do nothing is a mistake. A type need only apply to one of the tables."""
+def check_table_flags(sources: Sequence[SurveyedSource], options: ReadOptions) -> None:
+    """Refuses a flag that applies to no source, and a name in --types that no table has."""
     tables = [source.layout.columns for source in sources if source.layout.columns is not None]
     for name, value in vars(options.tables).items():
         if value not in (None, False) and not tables:
@@ -75,7 +78,7 @@ def check_table_flags(sources: Sequence[Described], options: ReadOptions) -> Non
             f"--resize applies to image folders, but {sources[0].first_file} is a table.\n"
             "Leave it out."
         )
-    known = dict.fromkeys(each for names in tables for name in names for each in lineage(name))
+    known = dict.fromkeys(each for names in tables for name in names for each in with_parents(name))
     for name in options.tables.types or ():
         if known and name not in known:
             raise DataError(
@@ -84,8 +87,8 @@ def check_table_flags(sources: Sequence[Described], options: ReadOptions) -> Non
             )
 
 
-def unite_names(sources: Sequence[Described]) -> list[SourceLayout]:
-    """The layouts, with one list of names for each label."""
+def unite_names(sources: Sequence[SurveyedSource]) -> list[SourceLayout]:
+    """The sources' layouts, changed so that a label has the same list of names in all of them."""
     features = {name for s in sources for name, info in s.layout.schema.items() if info.names}
     united = {name: _names_of(name, sources) for name in sorted(features)}
 
@@ -99,7 +102,7 @@ def unite_names(sources: Sequence[Described]) -> list[SourceLayout]:
     return [renamed(source.layout) for source in sources]
 
 
-def _names_of(feature: str, sources: Sequence[Described]) -> tuple[str, ...]:
+def _names_of(feature: str, sources: Sequence[SurveyedSource]) -> tuple[str, ...]:
     named = [
         (info.names, source)
         for source in sources

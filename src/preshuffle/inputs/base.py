@@ -1,4 +1,8 @@
-"""What every input format provides."""
+"""The interface of an input format, and the values that pass through it.
+
+A source is read in three steps. Workers `survey` its spans, `settle` joins their findings into one
+layout, and workers then `read` the spans as records in that layout.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -8,6 +12,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from preshuffle.dataset.demands import Demands
+from preshuffle.formats.tfrecord import Limits
 from preshuffle.options import SOURCE, ReadOptions
 from preshuffle.options.memory import Budget
 from preshuffle.records.schema import Schema
@@ -16,9 +21,9 @@ from preshuffle.records.schema import Schema
 class File(NamedTuple):
     path: str
     size: int
-    stamp: str
+    stamp: str  # Changes when the file does.
     name: str  # The path within its source.
-    number: int  # Its place among the files of its source.
+    number: int  # Its index among the files of its source.
 
 
 class Span(NamedTuple):
@@ -30,15 +35,21 @@ class Span(NamedTuple):
     first: int = 0
 
 
+def spans_from(file: File, cuts: Sequence[tuple[int, int]]) -> list[Span]:
+    """Spans that cover a file. Each cut is a number of records and the offset that follows them."""
+    stops = [offset for _, offset in cuts[1:]] + [file.size]
+    return [Span(file, at, stop, first) for (first, at), stop in zip(cuts, stops, strict=True)]
+
+
 @dataclass(frozen=True, kw_only=True)
 class SourceLayout:
     """What is known of a source before it is read. A format adds whatever else it needs."""
 
     schema: Schema
-    whole: bool  # Whether the schema rests on every example, or on a sample.
+    whole: bool  # True if the schema was taken from every example, and not from a sample.
     class_by: tuple[str, ...] = (SOURCE,)  # Unless --class-by is given.
-    relabel: bool = False  # Whether reading takes label names from `schema`, so more may join.
-    columns: tuple[str, ...] | None = None  # All that a table has, before --columns.
+    relabel: bool = False  # Whether `read` numbers labels by the names in `schema`.
+    columns: tuple[str, ...] | None = None  # A table's columns, before --columns selects some.
     origins: Mapping[str, str] = field(default_factory=dict)  # The file that set a feature's kind.
     tfds_features: str | None = None  # The source's own features.json.
     warnings: tuple[str, ...] = ()
@@ -49,9 +60,9 @@ class RecordRun(NamedTuple):
 
     records: pa.LargeBinaryArray
     where: Callable[[int], str]  # Names the file and the place of one of them, for a message.
-    offset: int | None = None  # Where they start, if they lie in the file just as they are.
+    offset: int | None = None  # Where they start in the file, if it holds these very bytes.
     split: str | None = None  # Their split, if the input says so.
-    content: Callable[[int], bytes] | None = None  # One as the file has it, if not its payload.
+    content: Callable[[int], bytes] | None = None  # A record's original, for the rejects file.
 
 
 class BadRecord(NamedTuple):
@@ -65,12 +76,13 @@ class BadRecord(NamedTuple):
 
 
 class InputFormat(ABC):
-    """Reads one source. All its spans are surveyed, the findings are settled, and all are read."""
+    """Reads one source. A new format subclasses this, and gets a line in `registry.py`."""
 
     def __init__(self, options: ReadOptions, budget: Budget, demands: Demands) -> None:
         self.options = options
         self.demands = demands
         self.budget = budget
+        self.limits = Limits(budget.block_bytes, budget.block_rows, options.max_record_size)
 
     @classmethod
     @abstractmethod
@@ -87,7 +99,7 @@ class InputFormat(ABC):
 
     @abstractmethod
     def survey(self, spans: Sequence[Span]) -> Any:
-        """Whatever `settle` needs to know of these spans. It must be small."""
+        """What `settle` needs to know of these spans. It is sent to one worker: keep it small."""
 
     @abstractmethod
     def settle(self, findings: Sequence[Any]) -> SourceLayout:
@@ -100,5 +112,5 @@ class InputFormat(ABC):
     def read_all(
         self, spans: Sequence[Span], layout: SourceLayout
     ) -> Iterator[tuple[File, RecordRun | BadRecord]]:
-        """Reads a chunk. A format of many small files overrides it, to join them in one stretch."""
+        """Reads several spans. A format of tiny files overrides this to join them in one run."""
         return ((span.file, found) for span in spans for found in self.read(span, layout))

@@ -14,7 +14,12 @@ from preshuffle.dataset.demands import Demands
 from preshuffle.dataset.filenames import REJECTS
 from preshuffle.dataset.manifest import Inputs, SourceInfo
 from preshuffle.errors import DataError
-from preshuffle.inputs.agreement import Described, check_features, check_table_flags, unite_names
+from preshuffle.inputs.agreement import (
+    SurveyedSource,
+    check_features,
+    check_table_flags,
+    unite_names,
+)
 from preshuffle.inputs.base import BadRecord, File, InputFormat, RecordRun, SourceLayout
 from preshuffle.inputs.chunks import Chunk
 from preshuffle.inputs.coalescing import coalesce
@@ -79,7 +84,7 @@ def settle(
     for found in sorted(surveys, key=lambda found: found.key):
         by_source[found.source].append(found)
     described = [
-        Described(
+        SurveyedSource(
             source.format,
             own[0].first_file if own else source.path,
             INPUT_FORMATS[source.format](options, budget, demands).settle(

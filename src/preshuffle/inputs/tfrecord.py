@@ -2,7 +2,8 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import pyarrow as pa
 
@@ -12,23 +13,27 @@ from preshuffle.formats.tfrecord import (
     Cursor,
     Limits,
     boundaries,
+    is_compressed,
     salvage_records,
-    sniff,
 )
-from preshuffle.inputs.base import BadRecord, File, InputFormat, RecordRun, SourceLayout, Span
+from preshuffle.inputs.base import (
+    BadRecord,
+    File,
+    InputFormat,
+    RecordRun,
+    SourceLayout,
+    Span,
+    spans_from,
+)
 from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import unpack
-from preshuffle.options import ReadOptions
-from preshuffle.options.memory import Budget
 from preshuffle.records import schema
-from preshuffle.records.schema import Schema
 from preshuffle.storage import storage_of
 
-# The schema is sampled from the start of the first files.
 _SAMPLE_FILES, _SAMPLE_RECORDS, _SAMPLE_BYTES = 8, 128, 1 << 20
 
-# Records that are left in place are read in stretches that stay in the cache until labelled.
-_STRETCH_BYTES = 8 << 20
+# Records that stay in their file are read in blocks small enough to be labelled from the cache.
+_IN_PLACE_BYTES = 8 << 20
 
 
 class TFRecordInput(InputFormat):
@@ -42,24 +47,36 @@ class TFRecordInput(InputFormat):
         if storage.local:
             with storage.open(file.path) as stream:
                 cuts += boundaries(stream, spacing)
-        stops = [cut.offset for cut in cuts[1:]] + [file.size]
-        return [
-            Span(file, cut.offset, stop, cut.record) for cut, stop in zip(cuts, stops, strict=True)
-        ]
+        return spans_from(file, cuts)
 
-    def survey(self, spans: Sequence[Span]) -> list[Schema]:
-        return sample_schemas(spans, self, first_block)
+    def survey(self, spans: Sequence[Span]) -> Any:
+        """The schema of the first records of each of the first files."""
+        schemas, limits = [], Limits(_SAMPLE_BYTES, _SAMPLE_RECORDS, self.limits.max_length)
+        for file in (s.file for s in spans if s.file.number < _SAMPLE_FILES and not s.start):
+            if (records := self.first_block(file, limits)) is not None:
+                self.demands.check_sample(records, file.path)
+                schemas.append(schema.infer(frames.payloads(records).to_pylist()))
+        return schemas
 
-    def settle(self, findings: Sequence[list[Schema]]) -> SourceLayout:
-        sampled = schema.merge(itertools.chain(*findings))
-        return SourceLayout(schema=sampled, whole=False, warnings=unheeded(self.options))
+    def first_block(self, file: File, limits: Limits) -> pa.Array | None:
+        with storage_of(file.path).open(file.path) as stream:
+            blocks = salvage_records(stream, file.path, limits)
+            return next((found for _, found in blocks if not isinstance(found, Corrupt)), None)
+
+    def settle(self, findings: Sequence[Any]) -> SourceLayout:
+        warning = "--resize applies only to image folders: images inside records keep their size."
+        return SourceLayout(
+            schema=schema.merge(itertools.chain(*findings)),
+            whole=False,
+            warnings=(warning,) if self.options.resize else (),
+        )
 
     def read(self, span: Span, layout: SourceLayout) -> Iterator[RecordRun | BadRecord]:
-        path, limits = span.file.path, block_limits(self.options, self.budget)
+        path, limits = span.file.path, self.limits
         with storage_of(path).open(path) as stream:
-            plain = sniff(stream) == "none"
+            plain = not is_compressed(stream)
             if plain and self.budget.in_place and storage_of(path).local:
-                limits = limits._replace(block_bytes=min(limits.block_bytes, _STRETCH_BYTES))
+                limits = limits._replace(block_bytes=min(limits.block_bytes, _IN_PLACE_BYTES))
             start = Cursor(span.first, span.start)
             for at, found in salvage_records(stream, path, limits, start, span.stop):
                 if isinstance(found, Corrupt):
@@ -67,34 +84,6 @@ class TFRecordInput(InputFormat):
                 else:
                     where = functools.partial(_where, path, at, found)
                     yield RecordRun(found, where, at.offset if plain else None)
-
-
-def unheeded(options: ReadOptions) -> tuple[str, ...]:
-    """Warnings about options that cannot apply to records which pass through unchanged."""
-    warning = "--resize applies only to image folders: images inside records keep their size."
-    return (warning,) if options.resize else ()
-
-
-def block_limits(options: ReadOptions, budget: Budget) -> Limits:
-    return Limits(budget.block_bytes, budget.block_rows, options.max_record_size)
-
-
-def sample_schemas(
-    spans: Sequence[Span], reader: InputFormat, read: Callable[[File, Limits], pa.Array | None]
-) -> list[Schema]:
-    """The schema of each of the first files' first records, which `read` gives."""
-    schemas, limits = [], Limits(_SAMPLE_BYTES, _SAMPLE_RECORDS, reader.options.max_record_size)
-    for file in (s.file for s in spans if s.file.number < _SAMPLE_FILES and not s.start):
-        if (records := read(file, limits)) is not None:
-            reader.demands.check_sample(records, file.path)
-            schemas.append(schema.infer(frames.payloads(records).to_pylist()))
-    return schemas
-
-
-def first_block(file: File, limits: Limits) -> pa.Array | None:
-    with storage_of(file.path).open(file.path) as stream:
-        blocks = salvage_records(stream, file.path, limits)
-        return next((found for _, found in blocks if not isinstance(found, Corrupt)), None)
 
 
 def _where(path: str, at: Cursor, records: pa.Array, row: int) -> str:

@@ -1,4 +1,4 @@
-/* Columns as tf.train.Examples, for inputs/tables/encode.py. */
+/* Columns as tf.train.Examples. The twin is encode.py. */
 #include "kernel.h"
 
 /* The tags of a Feature's lists, and of the first and second field of any message. */

@@ -1,7 +1,7 @@
-/* Text as rows and cells, for inputs/tables/. */
+/* Text as rows and cells, for inputs/tables/. The twin is text.py. */
 #include "kernel.h"
 
-/* ---- Rows, for split.py ---- */
+/* ---- Rows ---- */
 
 enum { STRAY = -1, FAR = 4096 };
 
@@ -99,7 +99,7 @@ static PyObject *count_lines(PyObject *self, PyObject *args) {
     return PyLong_FromSsize_t(count);
 }
 
-/* ---- Kinds of cells, for cells.py, whose `Kind` these follow ---- */
+/* ---- Kinds of cells, numbered like `Kind` in text.py ---- */
 
 enum {
     BLANK = 1, TEXT, INTEGER, HUGE_INTEGER, FLOAT, POINT, COMMA, POINT_THREE, COMMA_THREE,

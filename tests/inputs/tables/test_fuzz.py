@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 
 from preshuffle import DataError, kernel
 from preshuffle.inputs.tables import cells
-from preshuffle.inputs.tables.encode import Values, encode
-from preshuffle.inputs.tables.split import Records, Syntax
 from preshuffle.kernel.arrays import bounds_of
+from preshuffle.kernel.encode import FeatureValues, encode
 from preshuffle.kernel.example import KINDS, features_of, values_of
+from preshuffle.kernel.text import RowSyntax, count_lines
 from tests.tables import CRAMPED, ROOMY, read, read_within, save
 
 
@@ -56,12 +56,14 @@ def folder(tmp_path_factory):
         b"ab,c,,d-efghijk",
         b"\xac\xa2\x8a",
     ),
-    st.builds(Syntax, st.sampled_from([",", " ", "\t"]), st.sampled_from(['"', ""]), st.booleans())
-    | st.just(Syntax()),
+    st.builds(
+        RowSyntax, st.sampled_from([",", " ", "\t"]), st.sampled_from(['"', ""]), st.booleans()
+    )
+    | st.just(RowSyntax()),
     st.integers(1, 9),
     st.booleans(),
 )
-@example(b'"a\n' + b"b\n" * 3000, Syntax(",", '"'), 9, True)
+@example(b'"a\n' + b"b\n" * 3000, RowSyntax(",", '"'), 9, True)
 def test_the_kernel_splits_rows_like_its_twin(text, syntax, limit, final):
     data = np.frombuffer(text, np.uint8)
     on_both_paths(lambda: [found.tolist() for found in syntax(data, limit, final=final)])
@@ -70,8 +72,8 @@ def test_the_kernel_splits_rows_like_its_twin(text, syntax, limit, final):
 @tries(100)
 @given(soup(b"\n", b"\r", b"\r\n", b"a", b"a" * 63, b"\n" * 130))
 def test_lines_are_counted_as_python_counts_them(text):
-    data, none = np.frombuffer(text + b"\r", np.uint8), np.zeros(0, np.int64)
-    count = on_both_paths(lambda: Records("in", data, none, none, 0).ended_lines)
+    data = np.frombuffer(text + b"\r", np.uint8)
+    count = on_both_paths(lambda: count_lines(data))
     assert count == len((text + b"\r").splitlines())
 
 
@@ -112,7 +114,9 @@ def test_protobuf_reads_what_the_encoder_wrote(data, count, names):
         type_, value = VALUES[kind]
         lists = [data.draw(st.lists(value, max_size=3 * (kind != "none"))) for _ in range(count)]
         flat = pa.array([None, *(x for some in lists for x in some)], type_)[1:]
-        features.append(Values(name, kind, flat, bounds_of(np.array([*map(len, lists)])), omit))
+        features.append(
+            FeatureValues(name, kind, flat, bounds_of(np.array([*map(len, lists)])), omit)
+        )
         for row, some in zip(expected, lists, strict=True):
             row |= {name: (kind, some)} if some or not omit else {}
     payloads = on_both_paths(lambda: [x for part in encode(features, 60) for x in part.to_pylist()])

@@ -11,15 +11,22 @@ import pyarrow as pa
 
 from preshuffle.errors import listing
 from preshuffle.inputs.base import BadRecord, File, InputFormat, RecordRun, SourceLayout, Span
-from preshuffle.inputs.folders.tree import Place, Tree, doubts, place_of, tree_of
+from preshuffle.inputs.folders.image_folders import (
+    FolderLevels,
+    ImageFolder,
+    folder_of,
+    layout_warnings,
+    levels_of,
+)
 from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import slices_within
+from preshuffle.kernel.encode import FeatureValues, encode
 from preshuffle.kernel.image_header import JPEG, PNG
 from preshuffle.options import SOURCE
 from preshuffle.records.schema import FeatureInfo
 from preshuffle.storage import storage_of
 
-# A file with such a suffix must be an image. Any other is one only if its content says so.
+# A file with such a suffix must be an image. Any other file is judged by its content.
 _SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".jp2", ".heic", ".heif", ".jxl"),
@@ -27,29 +34,30 @@ _SUFFIXES = (
 
 
 @dataclass
-class _Findings:
-    places: set[Place] = field(default_factory=set)
+class _ImageFindings:
+    folders: set[ImageFolder] = field(default_factory=set)
     modes: set[str] = field(default_factory=set)
-    others: int = 0  # Files that are no images.
+    others: int = 0  # How many files are not images.
     first_others: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
 class _ImageLayout(SourceLayout):
-    tree: Tree
-    mode: str | None  # The mode that every image must have.
+    levels: FolderLevels
+    mode: str | None  # The Pillow mode that every image is converted to, if the output needs one.
 
 
-class _Encoded(NamedTuple):
+class _Image(NamedTuple):
     file: File
     split: str | None
-    payload: bytes
+    label: int | None
+    data: bytes
 
 
 class ImageInput(InputFormat):
     @classmethod
     def claims(cls, files: Sequence[File]) -> bool:
-        """Most files are images, or a good share of those in folders, beside their notes."""
+        """True if most files are images, or if a quarter of them are images in subfolders."""
         images = [file for file in files if _has_suffix(file)]
         nested = sum("/" in file.name for file in images)
         if 2 * len(images) > len(files) or (nested > 1 and 4 * nested >= len(files)):
@@ -62,40 +70,40 @@ class ImageInput(InputFormat):
             head = file.read(frames.HEADER)
         return head.startswith((JPEG, PNG)) and frames.declared_length(head) is None
 
-    def survey(self, spans: Sequence[Span]) -> _Findings:
-        found = _Findings()
+    def survey(self, spans: Sequence[Span]) -> _ImageFindings:
+        found = _ImageFindings()
         for file in (span.file for span in spans):
             if not _is_image(file):
                 found.others += 1
                 found.first_others = [*found.first_others, file.name][:3]
                 continue
-            found.places.add(place_of(file))
+            found.folders.add(folder_of(file))
             if self.demands.one_image_mode and (mode := _mode_of(file)):
                 found.modes.add(mode)
         return found
 
-    def settle(self, findings: Sequence[_Findings]) -> SourceLayout:
-        places = {place for found in findings for place in found.places}
-        tree = tree_of(places)
+    def settle(self, findings: Sequence[_ImageFindings]) -> SourceLayout:
+        folders = {folder for found in findings for folder in found.folders}
+        levels = levels_of(folders)
         schema = {
             "image": FeatureInfo("bytes", 1, 1, role="image"),
             "path": FeatureInfo("bytes", 1, 1, role="text"),
         }
-        if names := sorted({name for place in places if (name := tree.class_of(place))}):
+        if names := sorted({name for folder in folders if (name := levels.class_of(folder))}):
             schema["label"] = FeatureInfo("int64", 1, 1, names=tuple(names))
-        warnings = list(doubts(tree, places))
+        warnings = list(layout_warnings(levels, folders))
         if others := sum(found.others for found in findings):
             some = [name for found in findings for name in found.first_others][:3]
             more = f" and {others - len(some):,} more" if others > len(some) else ""
-            warnings.append(f"Files that are no images are left out: {listing(some)}{more}.")
+            warnings.append(f"Files that are not images are left out: {listing(some)}{more}.")
         modes = {mode for found in findings for mode in found.modes}
         return _ImageLayout(
             schema=schema,
             whole=True,
-            class_by=("label",) if tree.has_classes else (SOURCE,),
+            class_by=("label",) if levels.has_classes else (SOURCE,),
             relabel=True,
             warnings=tuple(warnings),
-            tree=tree,
+            levels=levels,
             mode=_common_mode(modes) if self.demands.one_image_mode else None,
         )
 
@@ -108,20 +116,20 @@ class ImageInput(InputFormat):
         assert isinstance(layout, _ImageLayout)
         names = layout.schema["label"].names if "label" in layout.schema else ()
         labels = {name: number for number, name in enumerate(names)}
-        held, size = list[_Encoded](), 0
+        held, size = list[_Image](), 0
         for file, data in self._fetch([span.file for span in spans if _is_image(span.file)]):
-            found = self._encode(file, data, layout, labels)
+            found = self._prepare(file, data, layout, labels)
             full = size >= self.budget.block_bytes // 2 or len(held) >= self.budget.block_rows
             if held and (full or isinstance(found, BadRecord) or found.split != held[0].split):
-                yield held[0].file, _stretch(held)
+                yield held[0].file, _as_records(held)
                 held, size = [], 0
             if isinstance(found, BadRecord):
                 yield file, found
             else:
                 held.append(found)
-                size += len(found.payload)
+                size += len(found.data)
         if held:
-            yield held[0].file, _stretch(held)
+            yield held[0].file, _as_records(held)
 
     def _fetch(self, files: list[File]) -> Iterator[tuple[File, bytes | None]]:
         """Each file's content, unless it is too large. An object store sends several at once."""
@@ -134,16 +142,16 @@ class ImageInput(InputFormat):
         for some in (files[part] for part in slices_within(sizes, self.budget.block_bytes // 2)):
             yield from zip(some, storage_of(some[0].path).each(fetch, some), strict=True)
 
-    def _encode(
+    def _prepare(
         self, file: File, data: bytes | None, layout: _ImageLayout, labels: dict[str, int]
-    ) -> _Encoded | BadRecord:
+    ) -> _Image | BadRecord:
         from preshuffle.formats.image import BadImage, prepare
 
-        place = place_of(file)
-        split, name = layout.tree.split_of(place), layout.tree.class_of(place)
+        folder = folder_of(file)
+        split, name = layout.levels.split_of(folder), layout.levels.class_of(folder)
         try:
-            if name is None and (labels or not place.folders):
-                pattern = "DIR/*" + "/*" * (layout.tree.has_splits + layout.tree.has_classes)
+            if name is None and (labels or not folder.names):
+                pattern = "DIR/*" + "/*" * (layout.levels.has_splits + layout.levels.has_classes)
                 raise BadImage(
                     "the image lies outside the folders that give the others their class or split",
                     f"Move it into one, or select the others with a glob such as '{pattern}'.",
@@ -159,7 +167,7 @@ class ImageInput(InputFormat):
             # The file stays where it is, so the rejects need no copy of it.
             return BadRecord(file.path, bad.reason, bad.cure, b"", split)
         label = None if name is None else labels[name]
-        return _Encoded(file, split, _example(image, label, os.fsencode(file.name)))
+        return _Image(file, split, label, image)
 
 
 def _has_suffix(file: File) -> bool:
@@ -183,25 +191,17 @@ def _common_mode(modes: set[str]) -> str:
     return "L" if modes <= {"L", "I;16"} else "RGB"
 
 
-def _stretch(held: list[_Encoded]) -> RecordRun:
-    paths = [each.file.path for each in held]
-    records = frames.frame(pa.array([each.payload for each in held], pa.large_binary()))
-    return RecordRun(records, paths.__getitem__, split=held[0].split, content=lambda _: b"")
-
-
-def _example(image: bytes, label: int | None, path: bytes) -> bytes:
-    """Spelled out, since protobuf promises no order of a map's entries, and so no fixed bytes."""
-
-    def entry(name: bytes, kind: int, value: bytes) -> bytes:
-        return _field(1, _field(1, name) + _field(2, _field(kind, _field(1, value))))
-
-    labelled = b"" if label is None else entry(b"label", 3, _varint(label))
-    return _field(1, entry(b"image", 1, image) + labelled + entry(b"path", 1, path))
-
-
-def _field(number: int, content: bytes) -> bytes:
-    return bytes([number << 3 | 2]) + _varint(len(content)) + content
-
-
-def _varint(number: int) -> bytes:
-    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
+def _as_records(images: list[_Image]) -> RecordRun:
+    """Encodes images of one split. Either all of them have a label, or none has."""
+    columns = [
+        ("image", "bytes", pa.array([x.data for x in images], pa.large_binary())),
+        ("label", "int64", pa.array([x.label for x in images], pa.int64())),
+        ("path", "bytes", pa.array([os.fsencode(x.file.name) for x in images], pa.large_binary())),
+    ]
+    bounds = np.arange(len(images) + 1)
+    features = [FeatureValues(*column, bounds) for column in columns if not column[2].null_count]
+    (payloads,) = encode(features, max_bytes=1 << 62)
+    paths = [image.file.path for image in images]
+    return RecordRun(
+        frames.frame(payloads), paths.__getitem__, split=images[0].split, content=lambda _: b""
+    )

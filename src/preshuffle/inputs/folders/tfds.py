@@ -13,15 +13,9 @@ from preshuffle.errors import DataError, listing
 from preshuffle.formats import tfds
 from preshuffle.formats.array_record import MAGIC, ArrayRecordFile
 from preshuffle.formats.tfrecord import Limits
-from preshuffle.inputs.base import BadRecord, File, InputFormat, RecordRun, SourceLayout, Span
+from preshuffle.inputs.base import BadRecord, File, RecordRun, SourceLayout, Span
 from preshuffle.inputs.folders.tfds_info import ShardInfo, shards_in
-from preshuffle.inputs.tfrecord import (
-    TFRecordInput,
-    block_limits,
-    first_block,
-    sample_schemas,
-    unheeded,
-)
+from preshuffle.inputs.tfrecord import TFRecordInput
 from preshuffle.records import schema
 from preshuffle.records.schema import with_tfds_features
 from preshuffle.storage import join, storage_of
@@ -29,7 +23,7 @@ from preshuffle.storage import join, storage_of
 _SHARD = re.compile(r"\.(tfrecord|array_record)|-\d{5,}-of-\d{5,}$")
 
 
-class _Findings(NamedTuple):
+class _TfdsFindings(NamedTuple):
     info: str | None  # The path of dataset_info.json, if it was among the spans.
     schemas: list[schema.Schema]
 
@@ -39,14 +33,14 @@ class _TfdsLayout(SourceLayout):
     shards: dict[str, ShardInfo]
 
 
-class TfdsInput(InputFormat):
+class TfdsInput(TFRecordInput):
     @classmethod
     def claims(cls, files: Sequence[File]) -> bool:
-        # Hugging Face's folders have a dataset_info.json too.
+        # Hugging Face's folders have a dataset_info.json too, so there must also be shards.
         return any(map(_is_info, files)) and any(_SHARD.search(file.name) for file in files)
 
     def select(self, files: Sequence[File]) -> Sequence[File]:
-        """The shards, and last the dataset_info.json, through which `settle` finds the rest."""
+        """The shards, followed by dataset_info.json, whose path the survey passes to `settle`."""
         infos = [file for file in files if _is_info(file)]
         if len(infos) != 1:
             folders = [posixpath.dirname(file.path) for file in infos]
@@ -66,21 +60,28 @@ class TfdsInput(InputFormat):
 
     def cut(self, file: File, spacing: int) -> Iterable[Span]:
         if not _is_array_record(file):
-            return TFRecordInput(self.options, self.budget, self.demands).cut(file, spacing)
-        # `_read_array_record` takes the same share of the records. A remote file is copied whole.
+            return super().cut(file, spacing)
+        # A span of an ArrayRecord file stands for the same share of its records. A remote file is
+        # not cut, because each worker would have to copy all of it.
         starts = range(0, file.size, spacing) if storage_of(file.path).local else range(1)
         return [Span(file, a, b) for a, b in itertools.pairwise([*starts, file.size])]
 
-    def survey(self, spans: Sequence[Span]) -> _Findings:
+    def survey(self, spans: Sequence[Span]) -> _TfdsFindings:
         info = next((span.file.path for span in spans if _is_info(span.file)), None)
         shards = [span for span in spans if not _is_info(span.file)]
-        return _Findings(info, sample_schemas(shards, self, _first_block))
+        return _TfdsFindings(info, super().survey(shards))
 
-    def settle(self, findings: Sequence[_Findings]) -> SourceLayout:
+    def first_block(self, file: File, limits: Limits) -> pa.Array | None:
+        if not _is_array_record(file):
+            return super().first_block(file, limits)
+        with ArrayRecordFile(file.path) as opened:
+            return next((records for _, records in opened.blocks(limits)), None)
+
+    def settle(self, findings: Sequence[_TfdsFindings]) -> SourceLayout:
         info = next(found.info for found in findings if found.info)
         shards, path = shards_in(info), join(posixpath.dirname(info), tfds.FEATURES)
-        sampled = schema.merge(each for found in findings for each in found.schemas)
-        warnings = unheeded(self.options)
+        layout = super().settle([found.schemas for found in findings])
+        sampled, warnings = layout.schema, layout.warnings
         if not storage_of(path).stat(path):  # TFDS has written it since version 4.
             warnings += (f"There is no {path}, so feature types and label names are unknown.",)
             return _TfdsLayout(schema=sampled, whole=False, warnings=warnings, shards=shards)
@@ -101,7 +102,7 @@ class TfdsInput(InputFormat):
             yield from self._read_array_record(span, shard)
             return
         count = span.first
-        for found in TFRecordInput(self.options, self.budget, self.demands).read(span, layout):
+        for found in super().read(span, layout):
             count += len(found.records) if isinstance(found, RecordRun) else 1
             yield found._replace(split=shard.split)
         if span.stop == span.file.size:
@@ -112,7 +113,7 @@ class TfdsInput(InputFormat):
         with ArrayRecordFile(path) as file:
             _check_count(span.file, len(file), shard)
             start, stop = (len(file) * byte // size for byte in (span.start, span.stop))
-            for first, records in file.blocks(block_limits(self.options, self.budget), start, stop):
+            for first, records in file.blocks(self.limits, start, stop):
 
                 def where(row: int, first: int = first) -> str:
                     return f"{path}, record {first + row + 1:,}"
@@ -127,13 +128,6 @@ def _is_info(file: File) -> bool:
 def _is_array_record(file: File) -> bool:
     with storage_of(file.path).open(file.path) as stream:
         return stream.read(8) == MAGIC
-
-
-def _first_block(file: File, limits: Limits) -> pa.Array | None:
-    if not _is_array_record(file):
-        return first_block(file, limits)
-    with ArrayRecordFile(file.path) as opened:
-        return next((records for _, records in opened.blocks(limits)), None)
 
 
 def _check_count(file: File, count: int, shard: ShardInfo) -> None:

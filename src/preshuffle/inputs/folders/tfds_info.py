@@ -14,15 +14,15 @@ from preshuffle.storage import join, storage_of
 _FILE_FORMATS = "tfrecord", "array_record"
 
 
-class _Split(msgspec.Struct, rename="camel"):
+class _SplitJson(msgspec.Struct, rename="camel"):
     name: str
     shard_lengths: list[int] = []
     filepath_template: str = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 
 
-class _Info(msgspec.Struct, rename="camel"):
+class _DatasetJson(msgspec.Struct, rename="camel"):
     name: str
-    splits: list[_Split] = []
+    splits: list[_SplitJson] = []
     file_format: str = "tfrecord"
     alternative_file_formats: list[str] = []
 
@@ -37,7 +37,9 @@ def shards_in(path: str) -> dict[str, ShardInfo]:
     """Each shard by its path, in the order of the splits and of their shards."""
     try:
         data = storage_of(path).read(path).removeprefix(b"\xef\xbb\xbf")
-        info = msgspec.json.decode(data, type=_Info, strict=False)  # Counts are written as text.
+        info = msgspec.json.decode(
+            data, type=_DatasetJson, strict=False
+        )  # Counts are written as text.
         offered = [info.file_format, *info.alternative_file_formats]
         file_format = next((name for name in offered if name in _FILE_FORMATS), None)
         if file_format is None:
@@ -62,7 +64,7 @@ def shards_in(path: str) -> dict[str, ShardInfo]:
         ) from None
 
 
-def _files(dataset: str, split: _Split, file_format: str) -> list[str]:
+def _files(dataset: str, split: _SplitJson, file_format: str) -> list[str]:
     template = tfds.api().core.ShardedFileTemplate(
         data_dir=".",
         template=split.filepath_template,
@@ -75,6 +77,6 @@ def _files(dataset: str, split: _Split, file_format: str) -> list[str]:
 
 
 def _split_name(name: str) -> str:
-    """TFDS allows `test-dev`, whose shards the glob of `test` would find, and `2019`."""
+    """A split name that is valid in our file names: TFDS also allows `test-dev` and `2019`."""
     name = re.sub(r"[^A-Za-z0-9_]", "_", name)
     return values.split_name(name if name[:1].isalpha() else f"split_{name}")

@@ -1,5 +1,6 @@
 """Tables as input: CSV, JSON and Parquet.
 
-A format gives rows of columns (`columns`). The survey gathers `evidence` on each column, from which
-`decide` picks the types; reading then `convert`s the columns and `encode`s them as Examples.
+Each format subclasses `table_input.TableInput`, and only has to give blocks of rows (`columns`).
+The survey collects `column_stats`, from which `layout` and `type_inference` decide the features.
+Reading then `convert`s the columns, and the kernel encodes them as Examples.
 """

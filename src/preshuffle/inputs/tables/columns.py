@@ -20,29 +20,32 @@ NESTED_LISTS = "lists within lists"
 
 
 class Column(NamedTuple):
-    """One future feature. Where its values differ in type, each type is a part of the full length,
-    with nulls in the places of the others."""
+    """The values of one column in a block of rows.
+
+    A JSON key may have values of several types. Each type is then an array in `parts`, of the full
+    length and with nulls where a value has another type.
+    """
 
     parts: tuple[pa.Array, ...] = ()
     bounds: Ints | None = None  # Where each row's values start, if they are lists.
     untyped: bool = False  # Whether its text may be numbers, as in CSV.
-    swapped: bool = False  # Whether its file uses the comma as others do the point, and back.
-    refusal: str = ""  # What it holds that an Example cannot.
-    unnamed: bool = False  # Whether its name is made up, so that without values it is nothing.
+    decimal_comma: bool = False  # Whether its file writes 1.234,5 for 1,234.5.
+    refusal: str = ""  # If an Example cannot hold its values, what they are.
+    unnamed: bool = False  # Whether its name is made up. If so, it is dropped when empty.
 
 
-class Rows(NamedTuple):
+class RowBlock(NamedTuple):
     """Consecutive rows of a file, and the bad records among them."""
 
     length: int
     columns: dict[str, Column]
-    where: Callable[[int], str]
-    content: Callable[[int], bytes]
+    where: Callable[[int], str]  # Names a row's file and line, for a message.
+    content: Callable[[int], bytes]  # A row as the file has it, for the rejects file.
     bad: Sequence[tuple[int, BadRecord]] = ()  # Each with the number of rows before it.
     header: tuple[str, ...] | None = None  # The file's columns, if all its rows have the same.
 
-    def part(self, start: int, stop: int) -> "Rows":
-        """Some of the rows, before they have their columns."""
+    def part(self, start: int, stop: int) -> "RowBlock":
+        """A range of the rows, renumbered from 0. `columns` is not sliced."""
         last = stop + (stop == self.length)
         return self._replace(
             length=stop - start,
@@ -52,28 +55,39 @@ class Rows(NamedTuple):
         )
 
 
-class Note(NamedTuple):
-    """Something to warn of, once for each topic."""
+class Caveat(NamedTuple):
+    """A warning about a file. Only the first of each topic is shown."""
 
     topic: str
     text: str
+
+
+# The topics for a file that has non-ASCII rows in UTF-8, and for one that has rows in other bytes.
+HAS_UTF8, NOT_UTF8 = "utf-8", "not utf-8"
+
+
+class Defect(NamedTuple):
+    """What makes a row a bad record."""
+
+    reason: str
+    cure: str
 
 
 def check_width(columns: int, limit: int, path: str) -> None:
     if columns > limit:
         raise DataError(
             f"{path} has more than {limit:,} columns.\n"
-            "Keep many values as a list in one column, and use no values as names."
+            "Store many values as a list in one column, and do not use values as column names."
         )
 
 
-def fold(name: str) -> str:
-    """What is left of a column's name without its letter case."""
+def caseless(name: str) -> str:
+    """A form of a column's name that is the same in any letter case."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
 def flatten(name: str, array: pa.Array, bounds: Ints | None = None) -> Iterator[tuple[str, Column]]:
-    """An Arrow column as features: `a/b` for a struct's field, and lists for a list of structs."""
+    """An Arrow column as flat columns: `a/b` for a struct's field, lists for a list of structs."""
     kind, types = array.type, pa.types
     if isinstance(kind, pa.BaseExtensionType):
         yield from flatten(name, array.storage, bounds)

@@ -10,36 +10,32 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from preshuffle.inputs.tables import cells
-from preshuffle.inputs.tables.cells import INTEGERS, NUMBERS, Kind, among
-from preshuffle.inputs.tables.columns import Column
-from preshuffle.inputs.tables.encode import Values
-from preshuffle.inputs.tables.naming import types_flag
+from preshuffle.inputs.tables.cells import INTEGERS, NUMBERS, among
+from preshuffle.inputs.tables.column_names import types_flag
+from preshuffle.inputs.tables.columns import Column, Defect
 from preshuffle.kernel.arrays import Bools, Ints, bounds_of
+from preshuffle.kernel.encode import FeatureValues
+from preshuffle.kernel.text import Kind, trim
 
 _TYPES = {"int64": pa.int64(), "float": pa.float32()}
 _MICROSECONDS = {"s": 10**6, "ms": 10**3, "us": 1}
 
 
-class Feature(NamedTuple):
-    """How a feature is made."""
+class FeatureRecipe(NamedTuple):
+    """How to make a feature from a column."""
 
     name: str
-    columns: tuple[str, ...]  # The spellings of its column.
+    columns: tuple[str, ...]  # The column's name, as each file spells it.
     kind: str
     decimal: str = "point"
-    omit_empty: bool = False
-
-
-class Fault(NamedTuple):
-    reason: str
-    cure: str
+    omit_empty: bool = False  # Whether a row without values leaves the feature out.
 
 
 def clean(column: Column, na_values: Collection[str] | None, *, is_class: bool) -> Column:
-    """Makes nulls of the values that count as missing, and empties the lists that hold no more."""
+    """Turns the values that count as missing into nulls, and empties lists of nulls alone."""
     parts = column.parts
     if is_class and column.untyped:
-        parts = tuple(_without(cells.trim(part), [""]) for part in parts)
+        parts = tuple(_without(trim(part), [""]) for part in parts)
     if na_values:
         parts = tuple(_without(part, na_values) for part in parts)
     if column.bounds is None or not all(part.null_count for part in parts):
@@ -57,9 +53,7 @@ def present(parts: Collection[pa.Array]) -> Ints:
 
 def _without(part: pa.Array, words: Collection[str]) -> pa.Array:
     if is_text(part):
-        return pc.if_else(
-            pc.is_in(cells.trim(part), pa.array(words, pa.large_string())), None, part
-        )
+        return pc.if_else(pc.is_in(trim(part), pa.array(words, pa.large_string())), None, part)
     if not (pa.types.is_integer(part.type) or pa.types.is_floating(part.type)):
         return part
     numbers = []
@@ -70,20 +64,20 @@ def _without(part: pa.Array, words: Collection[str]) -> pa.Array:
 
 
 def convert(
-    column: Column, length: int, feature: Feature, names: pa.Array | None, *, na_words: bool
-) -> tuple[Values, dict[int, Fault]]:
-    """The feature's values, and what is wrong with some rows. `names` are those of a label."""
+    column: Column, length: int, feature: FeatureRecipe, names: pa.Array | None, *, na_words: bool
+) -> tuple[FeatureValues, dict[int, Defect]]:
+    """The feature's values, and the defects by row. With `names`, a text becomes its index."""
     to = _TYPES.get(feature.kind, pa.large_binary())
-    if column.swapped:
+    if column.decimal_comma:
         feature = feature._replace(decimal="comma" if feature.decimal == "point" else "point")
-    converted, wrong = [], dict[int, Fault]()
+    converted, wrong = [], dict[int, Defect]()
     for part in column.parts:
         if names is not None:
             result = pc.index_in(as_text(part), names).cast(to)
         elif feature.kind not in _TYPES:
             result = as_text(part)
         elif is_text(part) or pa.types.is_large_binary(part.type):
-            result, part = _read(part, feature, na_words)
+            result, part = _parse_text(part, feature, na_words)
         else:
             result = as_integer(part) if feature.kind == "int64" else as_float(part)
         converted.append(result.cast(to, safe=False))
@@ -96,11 +90,11 @@ def convert(
     bounds = column.bounds if converted else None
     if not values.null_count:
         bounds = np.arange(length + 1) if bounds is None else bounds
-        return Values(feature.name, feature.kind, values, bounds, feature.omit_empty), {}
+        return FeatureValues(feature.name, feature.kind, values, bounds, feature.omit_empty), {}
     is_valid: Bools = np.asarray(values.is_valid())
     kept = bounds_of(is_valid.astype(np.int64))
     if bounds is not None:
-        gap = Fault(
+        gap = Defect(
             f"the column {feature.name!r} has a missing value within a list",
             "An Example's list has no gaps: fill them, or leave the column out with "
             f"{types_flag('skip', feature.name)}.",
@@ -110,12 +104,14 @@ def convert(
         kept = kept[bounds]
         pairs = zip(gaps.tolist(), rows.tolist(), (np.diff(kept)[rows] > 0).tolist(), strict=True)
         wrong = {row: wrong.get(i, gap) for i, row, has_more in pairs if has_more or i in wrong}
-    return Values(feature.name, feature.kind, values.drop_null(), kept, feature.omit_empty), wrong
+    return FeatureValues(
+        feature.name, feature.kind, values.drop_null(), kept, feature.omit_empty
+    ), wrong
 
 
-def _misfit(feature: Feature, text: bytes, *, is_label: bool) -> Fault:
+def _misfit(feature: FeatureRecipe, text: bytes, *, is_label: bool) -> Defect:
     wanted = {"int64": "a 64-bit integer", "float": "a number"}[feature.kind]
-    return Fault(
+    return Defect(
         f"{shown(text)} in the column {feature.name!r} is not "
         + ("one of the label's names" if is_label else wanted),
         "Correct it, list it in --na-values, or give the column another type with --types.",
@@ -126,8 +122,10 @@ def shown(text: bytes) -> str:
     return repr(text[:60].decode(errors="replace") + "..." * (len(text) > 60))
 
 
-def _read(part: pa.Array, feature: Feature, na_words: bool) -> tuple[pa.Array, pa.Array]:
-    """Text as numbers, and the text without the words for a missing number."""
+def _parse_text(
+    part: pa.Array, feature: FeatureRecipe, na_words: bool
+) -> tuple[pa.Array, pa.Array]:
+    """Parses text as numbers. Also returns the text, with nulls for blanks and words like NA."""
     part = part.view(pa.large_string())
     kinds, decimal = cells.classify(part, na_words=na_words), feature.decimal
     exact = feature.kind == "int64"
@@ -163,7 +161,7 @@ def as_float(part: pa.Array) -> pa.DoubleArray:
 
 
 def as_integer(part: pa.Array) -> pa.Int64Array:
-    """Nulls stand for the values that are no 64-bit integers."""
+    """A value that is not a 64-bit integer becomes a null."""
     kind = part.type
     if pa.types.is_temporal(kind):
         return _microseconds(part)

@@ -12,14 +12,15 @@ import numpy as np
 
 from preshuffle.errors import DataError
 from preshuffle.inputs.base import File, SourceLayout, Span
-from preshuffle.inputs.tables.columns import TOO_DEEP, Column, Note, Rows
-from preshuffle.inputs.tables.convert import Fault, shown
-from preshuffle.inputs.tables.lines import TextInput, as_utf8, rows_of
-from preshuffle.inputs.tables.objects import columns_of
-from preshuffle.inputs.tables.split import Records, Syntax, Widths, read_records
-from preshuffle.inputs.tables.table import Findings
-from preshuffle.inputs.tables.text import open_text
-from preshuffle.kernel.arrays import Bools, Bytes, Ints
+from preshuffle.inputs.tables.columns import TOO_DEEP, Caveat, Column, Defect, RowBlock
+from preshuffle.inputs.tables.convert import shown
+from preshuffle.inputs.tables.decoding import open_text
+from preshuffle.inputs.tables.json_columns import columns_of
+from preshuffle.inputs.tables.layout import TableFindings
+from preshuffle.inputs.tables.text_blocks import TextBlock, read_blocks
+from preshuffle.inputs.tables.text_input import TextInput, as_utf8, good_records, rows_of
+from preshuffle.kernel.arrays import Bytes, Ints
+from preshuffle.kernel.text import RowSyntax, Widths
 
 _CURE = "Correct it. Each line, or each item of one array, must be a JSON object."
 _STEPS = np.zeros(256, np.int8)
@@ -29,37 +30,34 @@ _IS_MARK = np.isin(np.arange(256), list(b'"[]{},'))
 
 class JSONInput(TextInput):
     name = "json"
-    max_columns = 10_000  # More keys than this are values, such as ids, and not names.
+    max_columns = 10_000  # With more keys than this, values such as ids are being used as keys.
+    growth = 16  # Python's objects take far more memory than their text.
 
-    def syntax_for_cuts(self, file: File) -> tuple[Syntax, int] | None:
-        return None if self._is_array(file) else (Syntax(), 0)
+    def syntax_for_cuts(self, file: File) -> tuple[RowSyntax, int] | None:
+        return None if self._is_array(file) else (RowSyntax(), 0)
 
-    def rows(self, span: Span, *, is_utf8: bool) -> Iterator[Rows | Note]:
+    def rows(self, span: Span, *, is_utf8: bool) -> Iterator[RowBlock | Caveat]:
         path, is_array = span.file.path, self._is_array(span.file)
-        split, items = _Items(path) if is_array else Syntax(), 0
-        # Python's objects weigh far more than their text.
-        sizes = self.sizes._replace(block_bytes=self.sizes.block_bytes // 2)
+        split, items = _ArraySplitter(path) if is_array else RowSyntax(), 0
         with open_text(path, self.options.tables.encoding, span.start, span.stop) as text:
-            for records in read_records(text.read, split, path, sizes, span.first):
-                faults: dict[int, Fault] = {}
-                array = yield from as_utf8(records, faults, is_utf8=is_utf8 or text.is_declared)
-                texts = array.to_pylist()
-                good: Bools = records.widths != 0
-                good[list(faults)] = False
-                objects = []
-                for index in np.flatnonzero(good).tolist():
+            is_known = is_utf8 or text.has_known_encoding
+            for block in read_blocks(text.read, split, path, self.text_limits, span.first):
+                defects: dict[int, Defect] = {}
+                array = yield from as_utf8(block, defects, is_utf8=is_known)
+                texts, objects = array.to_pylist(), []
+                for index in np.flatnonzero(good_records(block, defects)).tolist():
                     found = _decode(texts[index][:-1] if is_array else texts[index])
-                    if isinstance(found, Fault):
-                        faults[index], good[index] = found, False
+                    if isinstance(found, Defect):
+                        defects[index] = found
                     else:
                         objects.append(found)
-                place = _item_place(records, items) if is_array else records.place
-                items += int(np.count_nonzero(records.widths))
-                yield from self._tabulate(rows_of(records, good, {}, faults, place), objects, path)
-        if isinstance(split, _Items) and not split.is_closed:
+                place = _item_place(block, items) if is_array else block.place
+                items += int(np.count_nonzero(block.widths))
+                yield from self._tabulate(rows_of(block, {}, defects, place), objects, path)
+        if isinstance(split, _ArraySplitter) and not split.is_closed:
             raise _cut_off(path)
 
-    def settle(self, findings: Sequence[Findings]) -> SourceLayout:
+    def settle(self, findings: Sequence[TableFindings]) -> SourceLayout:
         layout = super().settle(findings)
         has_lists = any(info.max_count > 1 for info in layout.schema.values())
         if has_lists and sum(found.rows for found in findings) == 1:
@@ -82,9 +80,14 @@ class JSONInput(TextInput):
             )
         return head.startswith(b"[")
 
-    def _tabulate(self, rows: Rows, objects: list[dict[str, Any]], path: str) -> Iterator[Rows]:
-        """Rows with few keys in common make many cells, so they are taken a few at a time."""
-        columns: dict[str, Column] = {}
+    def _tabulate(
+        self, rows: RowBlock, objects: list[dict[str, Any]], path: str
+    ) -> Iterator[RowBlock]:
+        """Gives the rows their columns. Halves a block whose many keys would take too much memory.
+
+        It also halves a block in which two keys give one name, to see if one row has both.
+        """
+        columns, max_cells = dict[str, Column](), self.budget.block_bytes // 8
         for name, column in columns_of(objects, self.wants, lambda n: self.check_width(n, path)):
             clashes = name in columns
             columns[name] = column
@@ -93,7 +96,7 @@ class JSONInput(TextInput):
                 raise DataError(
                     f"{rows.where(0)}: two keys give the column {name!r}.\nRename one of them."
                 )
-            if len(objects) > 1 and (clashes or len(objects) * len(columns) > self._max_cells):
+            if len(objects) > 1 and (clashes or len(objects) * len(columns) > max_cells):
                 del columns
                 half = len(objects) // 2
                 yield from self._tabulate(rows.part(0, half), objects[:half], path)
@@ -101,38 +104,34 @@ class JSONInput(TextInput):
                 return
         yield rows._replace(columns=columns)
 
-    @property
-    def _max_cells(self) -> int:
-        return self.budget.block_bytes // 8
 
-
-def _decode(text: bytes) -> dict[str, Any] | Fault:
+def _decode(text: bytes) -> dict[str, Any] | Defect:
     try:
         try:
             found = msgspec.json.decode(text)
         except msgspec.DecodeError:
-            # Python's own writer puts out NaN and Infinity, which only its own reader takes.
+            # Python's json module writes NaN and Infinity, which msgspec refuses.
             found = json.loads(text.removeprefix(codecs.BOM_UTF8).decode(), strict=False)
-            json.dumps(found, ensure_ascii=False).encode()
+            json.dumps(found, ensure_ascii=False).encode()  # Raises for a lone surrogate.
     except RecursionError:
-        return Fault(f"it has {TOO_DEEP}", "Flatten the record.")
+        return Defect(f"it has {TOO_DEEP}", "Flatten the record.")
     except UnicodeError:
-        return Fault("it has half of a surrogate pair, which is no text", _CURE)
+        return Defect("it has half of a surrogate pair, which is not valid Unicode", _CURE)
     except ValueError as error:
         detail = (
             f"{error.msg} column {error.colno}"
             if isinstance(error, json.JSONDecodeError)
             else error
         )
-        return Fault(f"it is not valid JSON ({detail})", _CURE)
+        return Defect(f"it is not valid JSON ({detail})", _CURE)
     if isinstance(found, dict):
         return found
-    return Fault(f"{shown(text.strip())} is not an object", _CURE)
+    return Defect(f"{shown(text.strip())} is not an object", _CURE)
 
 
-def _item_place(records: Records, before: int) -> Callable[[int], str]:
-    numbers = before + np.cumsum(records.widths)
-    return lambda index: f"{records.place(index)}, item {numbers[index]}"
+def _item_place(block: TextBlock, before: int) -> Callable[[int], str]:
+    numbers = before + np.cumsum(block.widths)
+    return lambda index: f"{block.place(index)}, item {numbers[index]}"
 
 
 def _cut_off(path: str) -> DataError:
@@ -142,8 +141,11 @@ def _cut_off(path: str) -> DataError:
     )
 
 
-class _Items:
-    """Splits an array into items, each with the comma or bracket after it. The rest has width 0."""
+class _ArraySplitter:
+    """Splits a JSON array into its items, each with the comma or bracket that follows it.
+
+    The items are not parsed here, so one that is not valid JSON is only a bad record.
+    """
 
     def __init__(self, path: str) -> None:
         self._path = path
@@ -177,6 +179,6 @@ class _Items:
                 "Write one array of objects, or one object on each line."
             )
         self._is_open |= bool(rest)
-        # A CR waits for the LF that may follow it, so that the two count as one line end.
+        # A last CR is left for the next call, so that it and a following LF count as one line end.
         end = len(text) - len(rest) + 1 if rest else len(text) - (text[-1] == 13 and not final)
         return np.array([end] if end else [], np.int64), np.zeros(bool(end) + 0, np.int32)

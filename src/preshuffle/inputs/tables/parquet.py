@@ -10,13 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from preshuffle.errors import DataError
-from preshuffle.inputs.base import File, Span
-from preshuffle.inputs.tables.columns import Column, Note, Rows, flatten
-from preshuffle.inputs.tables.table import TableInput
+from preshuffle.inputs.base import File, Span, spans_from
+from preshuffle.inputs.tables.columns import Caveat, Column, RowBlock, flatten
+from preshuffle.inputs.tables.table_input import TableInput
 from preshuffle.kernel.arrays import Ints, bounds_of, slices_within
 from preshuffle.storage import join, storage_of
 
-_BUFFER = 1 << 18  # Read for each column at a time, where a whole row group might not fit.
+_BUFFER = 1 << 18  # Bytes read at a time for each column: a whole row group might not fit.
 
 
 class ParquetInput(TableInput):
@@ -26,16 +26,12 @@ class ParquetInput(TableInput):
         with _open(file.path) as parquet:
             offsets, firsts = _row_groups(parquet.metadata, file)
         starts = [some.start for some in slices_within(np.diff(offsets), spacing)] or [0]
-        stops = [*offsets[starts[1:]].tolist(), file.size]
-        return [
-            Span(file, int(offsets[group]), stop, int(firsts[group]))
-            for group, stop in zip(starts, stops, strict=True)
-            if offsets[group] < stop
-        ]
+        spans = spans_from(file, [(int(firsts[group]), int(offsets[group])) for group in starts])
+        return [span for span in spans if span.start < span.stop]
 
-    def rows(self, span: Span, *, is_utf8: bool) -> Iterator[Rows | Note]:
+    def rows(self, span: Span, *, is_utf8: bool) -> Iterator[RowBlock | Caveat]:
         file, first = span.file, span.first
-        yield from _versions(file)
+        yield from _delta_warning(file)
         with _open(file.path) as parquet:
             offsets, firsts = _row_groups(parquet.metadata, file)
             inside = (offsets[:-1] >= span.start) & (offsets[:-1] < span.stop)
@@ -59,7 +55,7 @@ class ParquetInput(TableInput):
                 raise pa.ArrowInvalid("it has other rows than its footer counts")
 
     def _batch_rows(self, parquet: Any, groups: list[int], names: list[str], path: str) -> int:
-        """The footer tells the encoded size, which a dictionary can make far the smaller."""
+        """How many rows fit in a block. Decoded text can be far larger than the footer says."""
         room, rows = self.budget.block_bytes, self.budget.block_rows
         texts = [i for i, leaf in enumerate(parquet.schema) if leaf.physical_type == "BYTE_ARRAY"]
         wanted = set(names)
@@ -115,10 +111,10 @@ def _open(path: str, **settings: Any) -> Iterator[Any]:
 
 
 def _row_groups(metadata: Any, file: File) -> tuple[Ints, Ints]:
-    """Each row group's place in the file, in proportion to the rows before it, and those rows."""
+    """For each row group, a nominal offset that spans refer to, and its first row's number."""
     counts = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
     firsts = bounds_of(np.array(counts, np.int64))
-    spare = file.size - len(counts)  # A byte for each keeps their places apart.
+    spare = file.size - len(counts)  # One byte for each group keeps their offsets distinct.
     offsets = (firsts / max(firsts[-1], 1) * spare).astype(np.int64) + np.arange(len(firsts))
     return offsets, firsts
 
@@ -139,13 +135,15 @@ def _rows(
     header: tuple[str, ...],
     path: str,
     first: int,
-) -> Rows:
+) -> RowBlock:
     def content(row: int) -> bytes:
         values = {name: _plain(batch[name][row]) for name in batch.column_names}
         return json.dumps(values, default=str, ensure_ascii=False).encode()
 
     kept = {name: columns[name] for name in header}
-    return Rows(len(batch), kept, lambda row: f"{path}, row {first + row + 1}", content, (), header)
+    return RowBlock(
+        len(batch), kept, lambda row: f"{path}, row {first + row + 1}", content, (), header
+    )
 
 
 def _plain(value: pa.Scalar) -> object:
@@ -155,11 +153,11 @@ def _plain(value: pa.Scalar) -> object:
         return f"<{value.type}>"
 
 
-def _versions(file: File) -> Iterator[Note]:
-    """A Delta table keeps the files of its earlier versions, which only its log tells apart."""
+def _delta_warning(file: File) -> Iterator[Caveat]:
+    """A Delta table also holds the files of earlier versions, and only its log says which."""
     root = file.path.removesuffix(file.name)
     if file.number == 0 and storage_of(root).children(join(root, "_delta_log")):
-        yield Note(
+        yield Caveat(
             "delta",
             f"{root} is a Delta table. Its log is not read, so rows that were deleted or replaced "
             "may be among the examples. Export the table as plain Parquet to be sure.",

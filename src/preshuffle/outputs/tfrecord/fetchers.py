@@ -7,7 +7,7 @@ import numpy as np
 
 from preshuffle import kernel
 from preshuffle.dataset.locations import Locations
-from preshuffle.formats.compression import DamagedStream, Inflater
+from preshuffle.formats.compression import DamagedStream, Decompressed
 from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import Bytes, Ints, bounds_of
 from preshuffle.outputs.fetcher import Fetcher, runs_of
@@ -95,7 +95,7 @@ class GzipFetcher(_FrameFetcher):
         """Without a size, all that is left."""
         if shard != self._shard or offset < self._base:
             self.close()
-            self._stream = Inflater(self._file(shard, self._storage.open))
+            self._stream = Decompressed(self._file(shard, self._storage.open), "gzip")
             self._shard, self._base, self._window = shard, 0, bytearray()
         while True:
             passed = min(offset - offset % GZIP_WINDOW - self._base, len(self._window))

@@ -5,11 +5,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from preshuffle.errors import DataError, listing, suggestion
-from preshuffle.inputs.tables.columns import fold
+from preshuffle.inputs.tables.columns import caseless
 from preshuffle.options import SOURCE, ReadOptions
 
 
 def class_columns(options: ReadOptions) -> list[str]:
+    """The columns that --class-by and --split-by name."""
     return [
         name
         for name in (*(options.class_by or ()), *(options.splits.split_by or ()))
@@ -17,15 +18,15 @@ def class_columns(options: ReadOptions) -> list[str]:
     ]
 
 
-def lineage(name: str) -> list[str]:
-    """`a/b/c`, `a/b` and `a`: a flag that names an object means all that is in it."""
+def with_parents(name: str) -> list[str]:
+    """For `a/b/c`, also `a/b` and `a`: a flag that names an object applies to all its keys."""
     parts = name.split("/")
     return ["/".join(parts[:count]) for count in range(len(parts), 0, -1)]
 
 
 def given_type(name: str, options: ReadOptions) -> str | None:
     types = options.tables.types or {}
-    return next((types[each] for each in lineage(name) if each in types), None)
+    return next((types[each] for each in with_parents(name) if each in types), None)
 
 
 def types_flag(word: str, *names: str) -> str:
@@ -35,7 +36,7 @@ def types_flag(word: str, *names: str) -> str:
 
 def is_kept(name: str, options: ReadOptions) -> bool:
     selected = options.tables.columns is None or any(
-        each in options.tables.columns for each in lineage(name)
+        each in options.tables.columns for each in with_parents(name)
     )
     return selected and given_type(name, options) != "skip"
 
@@ -43,16 +44,19 @@ def is_kept(name: str, options: ReadOptions) -> bool:
 def spellings(
     columns: Iterable[str], headers: Collection[Sequence[str]], options: ReadOptions
 ) -> dict[str, tuple[str, ...]]:
-    """Each feature's columns. Files may differ in letter case, and a flag's spelling wins."""
+    """Maps each feature's name to its column's names, whose letter case may differ by file.
+
+    Names that differ only in case stay apart if one file has both, or if they are keys of JSON.
+    """
     alike = defaultdict(list)
     for name in columns:
-        alike[fold(name)].append(name)
+        alike[caseless(name)].append(name)
     flagged = (
         *(options.tables.types or ()),
         *(options.tables.columns or ()),
         *class_columns(options),
     )
-    preferred = {fold(name): name for name in flagged}
+    preferred = {caseless(name): name for name in flagged}
     features: dict[str, tuple[str, ...]] = {}
     for folded, names in alike.items():
         if len(names) > 1 and (not headers or any(len({*names} & {*h}) > 1 for h in headers)):
@@ -63,7 +67,7 @@ def spellings(
 
 
 def check_flags(known: Collection[str], options: ReadOptions, file: str) -> None:
-    objects = {each for name in known for each in lineage(name)}
+    objects = {each for name in known for each in with_parents(name)}
     for flag, names, present in (
         ("--columns", options.tables.columns or (), objects),
         ("--class-by or --split-by", class_columns(options), known),

@@ -1,4 +1,4 @@
-"""Encodes columns as tf.train.Examples, a feature at a time."""
+"""Encodes columns as tf.train.Examples, a feature at a time: encode.c and its Python twin."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -15,7 +15,7 @@ _FIRST, _SECOND = 0x0A, 0x12  # The tags of a message's first two fields.
 _TILE_ROWS = 2048  # Each feature visits every row, so the rows should stay in the cache.
 
 
-class Values(NamedTuple):
+class FeatureValues(NamedTuple):
     """One feature of some rows. Row i has the values from `bounds[i]` up to `bounds[i + 1]`."""
 
     name: str
@@ -25,8 +25,12 @@ class Values(NamedTuple):
     omit_empty: bool = False  # Whether a row without values leaves the feature out.
 
 
-def encode(features: Sequence[Values], max_bytes: int) -> Iterator[pa.LargeBinaryArray]:
-    """The rows as payloads, about `max_bytes` at a time: names can make them far the larger."""
+def encode(features: Sequence[FeatureValues], max_bytes: int) -> Iterator[pa.LargeBinaryArray]:
+    """Yields an Example for each row, about `max_bytes` at a time.
+
+    Each Example repeats the names of its features, so they can be far larger than the columns.
+    Protobuf's own encoder would not do: it does not promise the same bytes each time.
+    """
     count = len(features[0].bounds) - 1
     if kernel.compiled is None:
         weights = sum((len(x.name) + 16 + _value_bytes(x) for x in features), np.zeros(count, int))
@@ -52,7 +56,7 @@ def encode(features: Sequence[Values], max_bytes: int) -> Iterator[pa.LargeBinar
         yield binary(out, offsets)
 
 
-def _arguments(feature: Values) -> tuple[tuple[object, ...], Ints, tuple[object, ...]]:
+def _arguments(feature: FeatureValues) -> tuple[tuple[object, ...], Ints, tuple[object, ...]]:
     name = feature.name.encode()
     key = bytes([_FIRST]) + _varint(len(name)) + name
     is_number = feature.kind in ("float", "int64")
@@ -74,14 +78,14 @@ def _varints(numbers: Ints) -> pa.LargeBinaryArray:
     return binary(digits[used].astype(np.uint8), bounds_of(used.sum(axis=1)))
 
 
-def _value_bytes(feature: Values) -> Ints:
+def _value_bytes(feature: FeatureValues) -> Ints:
     if feature.kind == "bytes":
         return np.diff(unpack(feature.values)[1][feature.bounds])
     return 10 * np.diff(feature.bounds)
 
 
-def _entries(feature: Values, some: slice) -> pa.Array:
-    """The kernel's twin: each row's entry in the map of features."""
+def _entries(feature: FeatureValues, some: slice) -> pa.Array:
+    """The twin of `put_feature`: each row's entry in the map of features."""
     bounds = feature.bounds[some.start : some.stop + 1]
     values, bounds = feature.values[bounds[0] : bounds[-1]], bounds - bounds[0]
     if feature.kind == "float":

@@ -1,4 +1,4 @@
-"""What a survey finds in a column. It is the same however the rows are cut into blocks."""
+"""What the survey learns about a column. The result is the same for blocks of any size."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -10,16 +10,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from preshuffle.inputs.tables import cells
-from preshuffle.inputs.tables.cells import NUMBERS, ZERO_LED, Kind, among
-from preshuffle.inputs.tables.columns import Column, Rows
+from preshuffle.inputs.tables.cells import NUMBERS, among
+from preshuffle.inputs.tables.columns import Column, RowBlock
 from preshuffle.inputs.tables.convert import as_float, as_integer, as_text, is_text, present, shown
 from preshuffle.kernel.arrays import Bools, Bytes, Ints, unpack
+from preshuffle.kernel.text import ZERO_LED, Kind
 
 _SURE_DIGITS = 6  # Float32 keeps any number of this many digits.
 
 
-class Sighting(NamedTuple):
-    """The first value of some sort."""
+class SeenValue(NamedTuple):
+    """A value and where it was seen, to be shown in a message."""
 
     file: str
     place: str
@@ -30,20 +31,20 @@ class Sighting(NamedTuple):
 
 
 @dataclass
-class Evidence:
+class ColumnStats:
     rows: int = 0
-    min_count: int = 1 << 62
+    min_count: int = 1 << 62  # The fewest values in one row.
     max_count: int = 0
     has_lists: bool = False
     unnamed: bool = False
     counts: dict[Kind, int] = field(default_factory=dict)
-    first: dict[Kind, Sighting] = field(default_factory=dict)
+    first: dict[Kind, SeenValue] = field(default_factory=dict)
     declared: Kind | None = None  # The column's own type, which matters if it has no values.
-    rounded: Sighting | None = None  # A number that float32 would change.
-    refused: Sighting | None = None
+    rounded: SeenValue | None = None  # A number that float32 would change.
+    refused: SeenValue | None = None  # Something that an Example cannot hold.
     texts: set[bytes] = field(default_factory=set)  # The distinct values of a class column.
 
-    def add(self, later: "Evidence") -> None:
+    def add(self, later: "ColumnStats") -> None:
         self.rows += later.rows
         self.min_count = min(self.min_count, later.min_count)
         self.max_count = max(self.max_count, later.max_count)
@@ -58,29 +59,29 @@ class Evidence:
         self.texts |= later.texts
 
     def observe(
-        self, column: Column, rows: Rows, file: str, *, na_words: bool, most_texts: int
+        self, column: Column, rows: RowBlock, file: str, *, na_words: bool, max_texts: int
     ) -> None:
         if column.refusal:
-            self.refused = self.refused or Sighting(file, file, column.refusal)
+            self.refused = self.refused or SeenValue(file, file, column.refusal)
         self._count(column, rows.length)
         self.unnamed |= column.unnamed
         for part in column.parts:
 
-            def sight(index: int, part: pa.Array = part) -> Sighting:
+            def sight(index: int, part: pa.Array = part) -> SeenValue:
                 bounds = column.bounds
                 row = index if bounds is None else int(np.searchsorted(bounds, index, "right")) - 1
                 text = shown(as_text(part.slice(index, 1))[0].as_py())
-                return Sighting(file, rows.where(row), text)
+                return SeenValue(file, rows.where(row), text)
 
             if column.untyped:
                 kinds = cells.classify(part, na_words=na_words)
             else:
                 self.declared = self.declared or _declared(part.type)
                 kinds = _typed_kinds(part, na_words)
-            self._tally(cells.swap_marks(kinds) if column.swapped else kinds, sight)
+            self._tally(cells.swap_marks(kinds) if column.decimal_comma else kinds, sight)
             if not self.rounded and len(found := _rounded(part, kinds, column.untyped)):
                 self.rounded = sight(int(found.min()))
-            if len(self.texts) <= most_texts:
+            if len(self.texts) <= max_texts:
                 self.texts.update(as_text(part).unique().drop_null().to_pylist())
 
     def _count(self, column: Column, length: int) -> None:
@@ -96,7 +97,7 @@ class Evidence:
         self.min_count = min(self.min_count, int(counts.min()))
         self.max_count = max(self.max_count, int(counts.max()))
 
-    def _tally(self, kinds: Bytes, sight: Callable[[int], Sighting]) -> None:
+    def _tally(self, kinds: Bytes, sight: Callable[[int], SeenValue]) -> None:
         if kinds.max(initial=0) >= ZERO_LED:
             kinds = np.where(kinds >= ZERO_LED, np.uint8(Kind.CODE), kinds)
         for number in range(max(int(kinds.min(initial=255)), 1), int(kinds.max(initial=0)) + 1):
@@ -129,7 +130,7 @@ def _typed_kinds(part: pa.Array, na_words: bool) -> Bytes:
 
 
 def _rounded(part: pa.Array, kinds: Bytes, untyped: bool) -> Ints:
-    """The places of the numbers that would lose digits as float32."""
+    """The indices of the numbers that would lose digits as float32."""
     if not untyped:
         if is_text(part) or part.type in (pa.large_binary(), pa.float32(), pa.bool_()):
             return np.zeros(0, np.int64)
@@ -150,7 +151,7 @@ def _rounded(part: pa.Array, kinds: Bytes, untyped: bool) -> Ints:
 
 
 def _loses_digits(numbers: npt.NDArray[np.float64]) -> Bools:
-    """Whether no rounding of the nearest float32 gives the number back, as 0.1 comes back."""
+    """Which numbers float32 changes. 0.1 is not one: its float32 rounds back to 0.1."""
     with np.errstate(all="ignore"):
         narrow = numbers.astype(np.float32).astype(np.float64)
         lost: Bools = (narrow != numbers) & np.isfinite(numbers)

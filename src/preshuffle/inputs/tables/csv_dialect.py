@@ -1,4 +1,7 @@
-"""Finds a CSV file's delimiter and header in its first rows."""
+"""Finds a CSV file's delimiter and header in its first rows.
+
+Python's `csv.Sniffer` gives up on a file with a title above its header, or with one column.
+"""
 
 import itertools
 import re
@@ -10,17 +13,18 @@ import numpy as np
 import pyarrow as pa
 
 from preshuffle.errors import DataError
-from preshuffle.inputs.tables.cells import NA_WORDS, Kind, classify
+from preshuffle.inputs.tables.cells import NA_WORDS, classify
 from preshuffle.inputs.tables.columns import MAX_COLUMNS, check_width
-from preshuffle.inputs.tables.split import STRAY, Records, Syntax
+from preshuffle.inputs.tables.text_blocks import TextBlock
+from preshuffle.kernel.text import STRAY, Kind, RowSyntax
 from preshuffle.options import TableOptions
 
-_DELIMITERS = "\t;,|"  # On a tie the earlier wins: commas are the likeliest to be mere text.
+_DELIMITERS = "\t;,|"  # On a tie the earlier wins, since text often holds commas.
 _SAMPLE_ROWS = 100
 _TITLE_ROWS = 30
 _NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
 
-# In a table of text alone, only such words tell a header from a first row.
+# If no column holds numbers, only usual column names tell a header from a first row of data.
 _WORD = re.compile(r"[A-Z]?[a-z]+|[^\W\d_a-z]+")
 _USUAL_WORDS = {
     *("id", "name", "text", "label", "class", "category", "type", "title", "description"),
@@ -30,17 +34,17 @@ _USUAL_WORDS = {
 
 
 class Dialect(NamedTuple):
-    syntax: Syntax
+    syntax: RowSyntax
     names: tuple[str, ...] = ()
     unnamed: frozenset[str] = frozenset()  # The made-up names of columns that have none.
-    header: bytes = b""  # As the file has it, or empty.
-    lines: int = 0  # Those before the first row of data.
+    header: bytes = b""  # The header's line as the file has it, or empty if there is none.
+    lines: int = 0  # How many lines come before the first row of data.
     title: str = ""  # The first of the lines above the header, unless a flag skips them.
     decimal_comma: bool = False
-    is_doubtful: bool = False  # Whether nothing shows that the header is one.
+    is_doubtful: bool = False  # Whether the header could also be a row of data.
 
 
-class _Row(NamedTuple):
+class _SampleRow(NamedTuple):
     line: int
     last_line: int
     cells: list[str]  # Empty if the row is blank.
@@ -52,12 +56,12 @@ class _Row(NamedTuple):
         return sum(map(bool, self.cells))
 
 
-class _Attempt(NamedTuple):
+class _SplitSample(NamedTuple):
     """The sample as one delimiter splits it."""
 
-    syntax: Syntax
-    rows: list[_Row]  # From the first that is not blank.
-    at: int  # The header, or else the first row of data.
+    syntax: RowSyntax
+    rows: list[_SampleRow]  # From the first that is not blank.
+    at: int  # The index of the header, or else of the first row of data.
 
     @property
     def fit(self) -> float:
@@ -68,23 +72,30 @@ class _Attempt(NamedTuple):
 
 
 def sniff(
-    sample: bytes, path: str, options: TableOptions, *, final: bool, usual: str
+    sample: bytes, path: str, options: TableOptions, *, final: bool, default_delimiter: str
 ) -> Dialect | None:
-    """The file's dialect, or None if the sample holds no row. `usual` is its suffix's delimiter."""
-    attempts = _attempts(sample, path, options, final, usual)
+    """The file's dialect, or None if the sample has no row. `final` says it is the whole file."""
+    attempts = _attempts(sample, path, options, final, default_delimiter)
     best = max(
-        attempts, key=lambda x: (x.fit, not x.fit and x.syntax.delimiter == usual), default=None
+        attempts,
+        key=lambda x: (x.fit, not x.fit and x.syntax.delimiter == default_delimiter),
+        default=None,
     )
     if best is None:
         return None
     (delimiter, quote, _), head = best.syntax, best.rows[best.at]
     body = [row for row in best.rows[best.at + 1 :] if row.cells and not row.is_stray]
     place = f"{path}, line {head.line}"
-    if b"\0" in head.content:
-        raise DataError(f"{path} is not text.\nMove it out of the input, or check --input-format.")
+    if _is_garbled(head, body):
+        raise DataError(
+            f"{path} is not text, or is UTF-16 without a byte-order mark.\nMove it out of the "
+            "input, check --input-format, or add --encoding utf-16-le or utf-16-be."
+        )
     check_width(len(head.cells), MAX_COLUMNS, path)
     spaces = head.content.count(f"{delimiter} ".encode())
-    syntax = Syntax(delimiter, quote, 0 < spaces >= len(head.cells) - 1 and not delimiter.isspace())
+    syntax = RowSyntax(
+        delimiter, quote, 0 < spaces >= len(head.cells) - 1 and not delimiter.isspace()
+    )
     commas = delimiter == ";" and not options.decimal and _has_decimal_commas([head, *body])
     dialect = Dialect(syntax, lines=head.line - 1, decimal_comma=commas)
     if not _has_header(options):
@@ -106,45 +117,56 @@ def sniff(
     return _named(dialect, names, place)
 
 
+def _is_garbled(head: _SampleRow, body: Sequence[_SampleRow]) -> bool:
+    """Binary data and misread UTF-16 show as zero bytes, or as one line that is not printable."""
+    if len(head.cells) > 1:
+        return b"\0" in head.content
+    if not body:
+        return not head.cells[0].isprintable()
+    return b"\0" in head.content or 2 * sum(b"\0" in row.content for row in body) > len(body)
+
+
 def _has_header(options: TableOptions) -> bool:
     return options.header != "none" and bool(options.header or not options.column_names)
 
 
 def _attempts(
-    sample: bytes, path: str, options: TableOptions, final: bool, usual: str
-) -> Iterator[_Attempt]:
+    sample: bytes, path: str, options: TableOptions, final: bool, default_delimiter: str
+) -> Iterator[_SplitSample]:
     hint = re.match(rb'"?sep=([^\w"\r\n\x80-\xff])"?[,;\t]*(?=[\r\n])', sample)
-    likely = [mark for mark in _DELIMITERS if mark == usual or mark.encode() in sample]
+    likely = [mark for mark in _DELIMITERS if mark == default_delimiter or mark.encode() in sample]
     quote = {None: '"', "backslash": '"', "none": ""}.get(options.quote, options.quote or "")
     first_line = options.header if isinstance(options.header, int) else 2 if hint else 1
     for delimiter in options.delimiter or (hint[1].decode() if hint else likely):
-        syntax = Syntax(delimiter, quote, padded=True)
+        syntax = RowSyntax(delimiter, quote, padded=True)
         found = _rows(sample, syntax, path, first_line, final)
         if rows := list(itertools.dropwhile(lambda row: not row.cells, found)):
             seeks_header = _has_header(options) and not options.header
-            yield _Attempt(syntax, rows, _find_header(rows) if seeks_header else 0)
+            yield _SplitSample(syntax, rows, _find_header(rows) if seeks_header else 0)
 
 
-def _rows(sample: bytes, syntax: Syntax, path: str, first_line: int, final: bool) -> Iterator[_Row]:
+def _rows(
+    sample: bytes, syntax: RowSyntax, path: str, first_line: int, final: bool
+) -> Iterator[_SampleRow]:
     data, lines, count = np.frombuffer(sample, np.uint8), 0, 0
-    if first_line > 1:  # The lines above need not be sound CSV.
-        ends, _ = Syntax()(data, first_line - 1, final=final)
+    if first_line > 1:  # The lines above need not be valid CSV.
+        ends, _ = RowSyntax()(data, first_line - 1, final=final)
         data, lines = data[ends[-1] if len(ends) == first_line - 1 else len(data) :], len(ends)
     while count < _SAMPLE_ROWS:
         ends, widths = syntax(data, _SAMPLE_ROWS - count, final=final)
         if not len(ends):
             return
-        records = Records(path, data[: ends[-1]], np.append(0, ends), widths, lines)
+        block = TextBlock(path, data[: ends[-1]], np.append(0, ends), widths, lines)
         for index, width in enumerate(widths.tolist()):
-            content, line = records.content(index), records.line(index)
+            content, line = block.content(index), block.line(index)
             cells = _cells(content, syntax._replace(quote="") if width == STRAY else syntax)
             last_line = line + len(content.splitlines()) - 1
-            yield _Row(line, last_line, cells if any(cells) else [], content, width == STRAY)
+            yield _SampleRow(line, last_line, cells if any(cells) else [], content, width == STRAY)
             count += any(cells)
-        data, lines = data[ends[-1] :], lines + records.ended_lines
+        data, lines = data[ends[-1] :], lines + block.line_count
 
 
-def _cells(content: bytes, syntax: Syntax) -> list[str]:
+def _cells(content: bytes, syntax: RowSyntax) -> list[str]:
     try:
         text = content.decode()
     except UnicodeDecodeError:
@@ -160,8 +182,8 @@ def _cells(content: bytes, syntax: Syntax) -> list[str]:
     ]
 
 
-def _find_header(rows: Sequence[_Row]) -> int:
-    """Passes over a title: lone cells, comments, or a narrower block that a blank row ends."""
+def _find_header(rows: Sequence[_SampleRow]) -> int:
+    """The header's index. Above it may be single cells, comments, or narrower rows and a blank."""
     width, count = Counter(len(row.cells) for row in rows if row.cells).most_common(1)[0]
     for at in range(min(_TITLE_ROWS, len(rows))):
         head = rows[at]
@@ -176,13 +198,13 @@ def _find_header(rows: Sequence[_Row]) -> int:
     return 0
 
 
-def _has_decimal_commas(rows: Sequence[_Row]) -> bool:
+def _has_decimal_commas(rows: Sequence[_SampleRow]) -> bool:
     kinds = classify(pa.array([cell for row in rows for cell in row.cells], pa.large_string()))
     return bool(np.count_nonzero(kinds == Kind.COMMA) > np.count_nonzero(kinds == Kind.POINT))
 
 
-def _shows_as_header(head: _Row, body: Sequence[_Row], place: str) -> bool:
-    """Whether the row is clearly a header. One that is clearly none is refused."""
+def _shows_as_header(head: _SampleRow, body: Sequence[_SampleRow], place: str) -> bool:
+    """Whether the row is clearly a header. Raises if it is clearly not one."""
     body = [row for row in body if len(row.cells) == len(head.cells) and row.cells != head.cells]
     columns = [[row.cells[index] for row in body] for index in range(len(head.cells))]
     named = [(name, cells) for name, cells in zip(head.cells, columns, strict=True) if name]
@@ -214,6 +236,7 @@ def _are_usual_names(cells: Sequence[str]) -> bool:
 
 
 def _heads_numbers(name: str, cells: Sequence[str]) -> bool:
+    """Whether `name` is a word, and the cells below it are all numbers."""
     values = [cell for cell in cells if cell and cell not in NA_WORDS]
     is_word = bool(name) and name not in NA_WORDS and not _NUMBER.fullmatch(name)
     return is_word and bool(values) and all(map(_NUMBER.fullmatch, values))

@@ -10,73 +10,66 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from preshuffle.inputs.base import File, Span
-from preshuffle.inputs.tables.columns import Column, Note, Rows
-from preshuffle.inputs.tables.convert import Fault
-from preshuffle.inputs.tables.dialect import Dialect, sniff
-from preshuffle.inputs.tables.lines import TextInput, as_utf8, rows_of
-from preshuffle.inputs.tables.split import (
-    STRAY,
-    Records,
-    Syntax,
-    read_records,
-    skip_lines,
-    too_long,
-)
-from preshuffle.inputs.tables.text import Text, open_text
+from preshuffle.inputs.tables.columns import Caveat, Column, Defect, RowBlock
+from preshuffle.inputs.tables.csv_dialect import Dialect, sniff
+from preshuffle.inputs.tables.decoding import Utf8Stream, open_text
+from preshuffle.inputs.tables.text_blocks import TextBlock, read_blocks, too_long
+from preshuffle.inputs.tables.text_input import TextInput, as_utf8, good_records, rows_of
 from preshuffle.kernel.arrays import Bools, Ints, ints, unpack
+from preshuffle.kernel.text import STRAY, RowSyntax
 
 _SAMPLE_BYTES = 1 << 16
 _SAMPLE_LINES = 10
-_LARGE_SAMPLE = 4 << 20  # From here on, one line will do.
+_LARGE_SAMPLE = 4 << 20  # A sample of this size needs only one whole line.
 
 _TOTAL = re.compile(rb'"?(grand )?(total|sum)s?:?"?[,;\t|]', re.IGNORECASE)
-_STRAY_QUOTE = Fault(
+_STRAY_QUOTE = Defect(
     "a stray quote opens a cell and does not close it",
     "Correct it, or add --quote none if quotes are plain characters there, or --quote backslash "
     'if they are escaped as \\".',
 )
-_HEADER_AGAIN = Fault("the header appears again", "Remove the line, or keep the files apart.")
+_HEADER_AGAIN = Defect("the header appears again", "Remove the line, or keep the files apart.")
 
 
 class CSVInput(TextInput):
     name = "csv"
-    usual: ClassVar[str] = ","
+    default_delimiter: ClassVar[str] = ","
 
-    def syntax_for_cuts(self, file: File) -> tuple[Syntax, int] | None:
+    def syntax_for_cuts(self, file: File) -> tuple[RowSyntax, int] | None:
         dialect = self._dialect(file)
         if dialect is None or self.options.tables.quote == "backslash":
             return None
         return dialect.syntax, dialect.lines
 
-    def rows(self, span: Span, *, is_utf8: bool) -> Iterator[Rows | Note]:
+    def rows(self, span: Span, *, is_utf8: bool) -> Iterator[RowBlock | Caveat]:
         path, dialect = span.file.path, self._dialect(span.file)
         if dialect is None:
             return
         if dialect.title:
-            yield Note(
+            yield Caveat(
                 "title",
                 f"{path}: the header is taken to be line {dialect.lines}, and the lines above it, "
-                f"from {dialect.title[:60]!r}, are skipped. --header LINE settles it.",
+                f"from {dialect.title[:60]!r}, are skipped. If that is wrong, give --header LINE.",
             )
         if dialect.is_doubtful:
-            yield Note(
+            yield Caveat(
                 "header",
                 f"{path}: line {dialect.lines} is taken for the header, but it is text like the "
                 "rest. If it is data, add --column-names a,b,c or --header none; "
                 f"--header {dialect.lines} confirms it.",
             )
         with open_text(path, self.options.tables.encoding, span.start, span.stop) as text:
-            read, lines, total = self._reader(text), span.first, None
-            if not span.start:
-                read, lines = skip_lines(read, dialect.lines)[0], dialect.lines
-            for records in read_records(read, dialect.syntax, path, self.sizes, lines):
-                yield from self._parse(records, dialect, is_utf8 or text.is_declared)
-                for index in np.flatnonzero(records.widths)[-1:].tolist():
-                    total = _TOTAL.match(records.content(index)) and records.place(index)
+            read, limits, total = self._reader(text), self.text_limits, None
+            for block in read_blocks(read, dialect.syntax, path, limits, span.first, dialect.lines):
+                yield from self._parse(block, dialect, is_utf8 or text.has_known_encoding)
+                for index in np.flatnonzero(block.widths)[-1:].tolist():
+                    total = _TOTAL.match(block.content(index)) and block.place(index)
         if span.stop == span.file.size and total:
-            yield Note("total", f"{total} looks like a row of totals, and is read as data.")
+            yield Caveat("total", f"{total} looks like a row of totals, and is read as data.")
 
-    def _reader(self, text: Text) -> Callable[[int], bytes]:
+    def _reader(self, text: Utf8Stream) -> Callable[[int], bytes]:
+        """Under --quote backslash, rewrites escaped quotes as the doubled quotes of usual CSV."""
+
         def unescaped(size: int) -> bytes:
             data = text.read(size)
             while (len(data) - len(data.rstrip(b"\\"))) % 2 and (more := text.read(1)):
@@ -86,7 +79,7 @@ class CSVInput(TextInput):
         return unescaped if self.options.tables.quote == "backslash" else text.read
 
     def _dialect(self, file: File) -> Dialect | None:
-        """The sample grows until it holds a few rows, however long they are."""
+        """Sniffs the start of the file, in a sample that grows until it holds a few lines."""
         options, sample, size = self.options, bytearray(), _SAMPLE_BYTES
         with open_text(file.path, options.tables.encoding) as text:
             read = self._reader(text)
@@ -96,7 +89,11 @@ class CSVInput(TextInput):
                 final, lines = len(sample) < size, max(sample.count(b"\n"), sample.count(b"\r"))
                 if final or lines >= (_SAMPLE_LINES if size < _LARGE_SAMPLE else 1):
                     found = sniff(
-                        bytes(sample), file.path, options.tables, final=final, usual=self.usual
+                        bytes(sample),
+                        file.path,
+                        options.tables,
+                        final=final,
+                        default_delimiter=self.default_delimiter,
                     )
                     if found or final:
                         return found
@@ -104,97 +101,97 @@ class CSVInput(TextInput):
                     raise too_long(f"{file.path}, line 1", options.max_record_size)
                 size *= 4
 
-    def _parse(self, records: Records, dialect: Dialect, is_utf8: bool) -> Iterator[Rows | Note]:
-        widths, width = records.widths, len(dialect.names)
+    def _parse(
+        self, block: TextBlock, dialect: Dialect, is_utf8: bool
+    ) -> Iterator[RowBlock | Caveat]:
+        widths, width = block.widths, len(dialect.names)
         fitting = (widths > 0) & (widths <= width) if self.options.tables.pad else widths == width
         misfits = np.flatnonzero(~fitting & (widths != 0)).tolist()
-        faults = {index: _misfit(int(widths[index]), dialect) for index in misfits}
-        faults |= dict.fromkeys(_headers_in(records, dialect.header), _HEADER_AGAIN)
-        array = yield from as_utf8(records, faults, is_utf8=is_utf8)
-        good: Bools = widths != 0
-        good[list(faults)] = False
-        yield from _skipped_rows(records, dialect.syntax)
+        defects = {index: _misfit(int(widths[index]), dialect) for index in misfits}
+        defects |= dict.fromkeys(_headers_in(block, dialect.header), _HEADER_AGAIN)
+        array = yield from as_utf8(block, defects, is_utf8=is_utf8)
+        good = good_records(block, defects)
+        yield from _skipped_rows(block, dialect.syntax)
         if self.options.tables.quote is None:
-            yield from _merged_rows(records, good, dialect)
+            yield from _merged_rows(block, good, dialect)
         columns = dict.fromkeys(dialect.names, Column())
         if good.any():
             rows = array if good.all() else array.filter(good)
             wanted = [name for name in dialect.names if self.wants(name)]
             table = _cells(_tidy(rows, width - ints(widths[good]), dialect.syntax), dialect, wanted)
             for name in wanted:
-                cells = table[name].chunk(0)
                 columns[name] = Column(
-                    (cells,),
+                    (table[name].chunk(0),),
                     untyped=True,
-                    swapped=dialect.decimal_comma,
+                    decimal_comma=dialect.decimal_comma,
                     unnamed=name in dialect.unnamed,
                 )
-        yield rows_of(records, good, columns, faults)._replace(header=dialect.names)
+        yield rows_of(block, columns, defects, block.place)._replace(header=dialect.names)
 
 
 class TSVInput(CSVInput):
     name = "tsv"
-    usual = "\t"
+    default_delimiter = "\t"
 
 
-def _misfit(width: int, dialect: Dialect) -> Fault:
+def _misfit(width: int, dialect: Dialect) -> Defect:
     if width == STRAY:
         return _STRAY_QUOTE
     columns = len(dialect.names)
     cure = "--pad fills short rows with missing values"
     if width > columns:
         cure = f"a cell that holds {dialect.syntax.delimiter!r} needs quotes"
-    return Fault(
+    return Defect(
         f"the row is ragged: it has {width:,} {'cells' if width > 1 else 'cell'}, "
         f"and the table has {columns:,} {'columns' if columns > 1 else 'column'}",
         f"Correct it: {cure}. If the table is misread, give --delimiter or --header LINE.",
     )
 
 
-def _headers_in(records: Records, header: bytes) -> list[int]:
-    """Files that were joined end to end keep their headers."""
-    if not header or records.widths.max() < 2:
+def _headers_in(block: TextBlock, header: bytes) -> list[int]:
+    """The rows that repeat the header, as happens when files are concatenated."""
+    if not header or block.widths.max() < 2:
         return []
-    extra = np.diff(records.bounds) - len(header)
-    firsts = records.data[records.bounds[:-1]]
+    extra = np.diff(block.bounds) - len(header)
+    firsts = block.data[block.bounds[:-1]]
     alike = (extra >= 0) & (extra <= 5) & ((firsts == header[0]) | (firsts == codecs.BOM_UTF8[0]))
     forms = [m + header + e for m in (b"", codecs.BOM_UTF8) for e in (b"", b"\n", b"\r", b"\r\n")]
-    rows = np.flatnonzero(alike & (records.widths > 1))
-    found = pc.is_in(records.array.take(rows), pa.array(forms, pa.large_binary()))
+    rows = np.flatnonzero(alike & (block.widths > 1))
+    found = pc.is_in(block.array.take(rows), pa.array(forms, pa.large_binary()))
     return list(rows[np.asarray(found)].tolist())
 
 
-def _skipped_rows(records: Records, syntax: Syntax) -> Iterator[Note]:
-    blanks = np.flatnonzero(records.widths == 0)
-    bare = blanks[np.asarray(pc.match_substring(records.array.take(blanks), syntax.delimiter))]
+def _skipped_rows(block: TextBlock, syntax: RowSyntax) -> Iterator[Caveat]:
+    blanks = np.flatnonzero(block.widths == 0)
+    bare = blanks[np.asarray(pc.match_substring(block.array.take(blanks), syntax.delimiter))]
     for index in bare[:1]:
-        yield Note(
-            "bare", f"{records.place(index)} and any other row of bare delimiters is skipped."
+        yield Caveat(
+            "bare", f"{block.place(index)} and any other row of bare delimiters is skipped."
         )
 
 
-def _merged_rows(records: Records, good: Bools, dialect: Dialect) -> Iterator[Note]:
-    """Two stray quotes can make one sound row of several."""
-    is_open = records.data[-1] not in (10, 13)
-    if records.ended_lines + is_open <= len(records) or len(dialect.names) < 2:
+def _merged_rows(block: TextBlock, good: Bools, dialect: Dialect) -> Iterator[Caveat]:
+    """Warns of a row that may be several rows, which a pair of stray quotes has joined."""
+    is_open = block.data[-1] not in (10, 13)
+    if block.line_count + is_open <= len(block) or len(dialect.names) < 2:
         return
-    lines = np.diff(np.searchsorted(records.line_ends, records.bounds))
+    lines = np.diff(np.searchsorted(block.line_ends, block.bounds))
     lines[-1] += is_open
     rows = np.flatnonzero(good & (lines > 1))
-    texts, mark, each = records.array.take(rows), dialect.syntax.delimiter, len(dialect.names) - 1
+    texts, mark, each = block.array.take(rows), dialect.syntax.delimiter, len(dialect.names) - 1
     alike = ints(pc.count_substring(texts, mark)) == lines[rows] * each
     if mark in ",;":  # Prose has a space after these, where the file's own delimiters have none.
         alike &= ints(pc.count_substring(texts, f"{mark} ")) != (lines[rows] - 1) * each
     for index in rows[alike][:1]:
-        yield Note(
+        yield Caveat(
             "merged",
-            f"{records.place(index)}: quotes make one row of {lines[index]} lines that would each "
+            f"{block.place(index)}: quotes make one row of {lines[index]} lines that would each "
             "be a row. If they are stray quotes, add --quote none; --quote '\"' accepts them.",
         )
 
 
-def _tidy(rows: pa.Array, lacking: Ints, syntax: Syntax) -> pa.Array:
-    """Fills short rows and removes padding, which Arrow cannot do."""
+def _tidy(rows: pa.Array, lacking: Ints, syntax: RowSyntax) -> pa.Array:
+    """Adds the `lacking` cells to each row and removes spaces around cells, as Arrow cannot."""
     if not (syntax.padded or lacking.any()):
         return rows
     mark, quote = (f"\\x{ord(each):02x}" if each else "" for each in syntax[:2])
@@ -214,7 +211,7 @@ def _cells(rows: pa.Array, dialect: Dialect, wanted: list[str]) -> pa.Table:
     from pyarrow import csv
 
     data = unpack(rows)[0]
-    if data[0] == codecs.BOM_UTF8[0]:  # Arrow would drop a mark from the first row of each block.
+    if data[0] == codecs.BOM_UTF8[0]:  # Or Arrow would drop a U+FEFF that starts the block.
         data = np.append(np.uint8(ord("\n")), data)
     table = csv.read_csv(
         pa.BufferReader(pa.py_buffer(data)),

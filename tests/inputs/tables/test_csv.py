@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from preshuffle import DataError, UsageError
-from tests.tables import read, save
+from tests.tables import ROOMY, read, read_within, save
 
 CLEAN = 'id,name,price\n1,Zoë,1.5\n2,"a, ""b""",2.25\n3,€,\n'
 ROWS = [
@@ -60,7 +60,9 @@ SAVED = {
     "all quoted": '"id","name","price"\n"1","Zoë","1.5"\n"2","a, ""b""","2.25"\n"3","€",""\n',
     "gzip": gzip.compress(CLEAN.encode()),
     "gzip of utf-16": gzip.compress(CLEAN.encode("utf-16")),
+    "joined gzips": b"".join(gzip.compress(x.encode()) for x in (CLEAN[:20], "", CLEAN[20:])),
     "bz2": bz2.compress(CLEAN.encode()),
+    "joined bz2s": b"".join(bz2.compress(x.encode()) for x in (CLEAN[:20], "", CLEAN[20:])),
     "xz": lzma.compress(CLEAN.encode()),
     "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
     "lz4": pa.compress(CLEAN.encode(), "lz4", asbytes=True),
@@ -189,9 +191,32 @@ def test_a_stray_quote_costs_only_its_own_line(csv):
 
 def test_a_damaged_line_does_not_turn_a_utf8_file_into_windows_1252(csv):
     text = b"a,b\n1,caf\xe9\n" + b"2,x\n" * 9 + "3,é\n".encode()
-    with pytest.raises(DataError, match="line 2: it has bytes that are no text"):
+    with pytest.raises(DataError, match="line 2: it has bytes that are not valid"):
         csv(text)
     assert csv(text, max_bad_records=1).column("b") == ["x"] * 9 + ["é"]
+
+
+def test_windows_1252_is_noticed_however_late_its_first_sign_comes(tmp_path):
+    path = save(tmp_path / "in.csv", ("a,b\n" + "1,x\n" * 30_000 + "2,£5 §§§§\n").encode("cp1252"))
+    assert read_within(ROOMY, path).column("b")[-1] == "£5 §§§§"
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("text", ["имя,n\nx,1\n", "一,n\nx,1\n", "名前\nx\n", "名前\r\nx\r\n"])
+def test_unmarked_utf16_that_starts_beyond_latin_needs_its_encoding_named(csv, text, encoding):
+    with pytest.raises(DataError, match=f"(?s)without a byte-order mark.*{encoding}"):
+        csv(text.encode(encoding))
+    assert csv(text.encode(encoding), encoding=encoding).rows == csv(text).rows
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
+def test_a_byte_order_mark_overrides_the_flag(csv, encoding):
+    assert csv(CLEAN.encode(encoding), encoding="shift-jis").rows == ROWS
+
+
+def test_bytes_outside_a_named_encoding_cost_only_their_row(csv):
+    text = "a,b\n1,猫\n".encode("shift-jis") + b"2,\x81\n3,x\n"
+    assert csv(text, encoding="shift-jis", max_bad_records=1).column("b") == ["猫", "x"]
 
 
 def test_a_column_without_a_name_is_kept_if_it_has_values(csv):
@@ -224,6 +249,9 @@ def test_a_file_that_lacks_a_column_is_named(tmp_path):
         (b"\0\1\2,\3\n" * 9, "is not text"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cut off"),
         (pa.compress(CLEAN.encode(), "zstd", asbytes=True)[:-5], "cut off"),
+        *((SAVED[how][:-6], "cut off") for how in ("bz2", "xz", "lz4", "zip")),
+        (gzip.compress(CLEAN.encode(), mtime=0) + bytes(99), "decompress it"),
+        (CLEAN.encode("utf-16")[:-1], "not valid utf-16"),
         (zipped(CLEAN, CLEAN), "unpack the archive"),
         ('"a,b\n1,2\n', "header has a stray quote"),
         ("a" + "," * 100_000 + "\n", "more than 100,000 columns"),

@@ -1,11 +1,11 @@
-"""Tells a table's format from its content and its suffix."""
+"""Tells CSV, JSON, Parquet and TFRecord apart by a file's content and suffix."""
 
 import functools
 import re
 
 from preshuffle.errors import DataError
 from preshuffle.inputs.base import File
-from preshuffle.inputs.tables.text import open_bytes, open_text
+from preshuffle.inputs.tables.decoding import open_bytes, open_text
 from preshuffle.kernel import frames
 
 _SUFFIXES = {
@@ -14,7 +14,7 @@ _SUFFIXES = {
     **dict.fromkeys(("json", "jsonl", "ndjson", "jsonlines"), "json"),
     **dict.fromkeys(("parquet", "parq", "pq"), "parquet"),
     **dict.fromkeys(("tfrecord", "tfrecords", "tfrec"), "tfrecord"),
-    **dict.fromkeys(("xlsx", "xls", "ods", "zip"), "csv"),  # Reading says what to do about them.
+    **dict.fromkeys(("xlsx", "xls", "ods", "zip"), "csv"),  # For the CSV reader's advice.
 }
 _SUFFIX = re.compile(r"\.(\w+?)(-\d+-of-\d+)?(\.(gz|gzip|bz2|xz|zst|zstd|lz4|zip))?$", re.I)
 _BINARY = re.compile(rb"[\0-\x08\x0e-\x19]")
@@ -29,7 +29,7 @@ def format_by_suffix(name: str) -> str | None:
 def format_of(file: File) -> str | None:
     by_suffix = format_by_suffix(file.name)
     try:
-        with open_bytes(file.path) as (stream, _):
+        with open_bytes(file.path) as stream:
             head = stream.read(frames.HEADER)
         if frames.declared_length(head) is not None:
             return "tfrecord"

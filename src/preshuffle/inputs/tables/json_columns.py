@@ -23,7 +23,7 @@ def columns_of(
     bounds: Ints | None = None,
     depth: int = 1,
 ) -> Iterator[tuple[str, Column]]:
-    """Yields each key's values. A name comes twice if some rows have it in a list of objects."""
+    """Yields a column for each key. A name comes twice if only some rows have it within a list."""
     keys = dict.fromkeys(itertools.chain.from_iterable(objects))
     check_width(len(keys))
     for key in keys:
@@ -34,7 +34,9 @@ def columns_of(
         values, own = [each.get(key) for each in objects], bounds
         types = set(map(type, values))
         if list in types and bounds is None:
-            if dict in types and depth < MAX_NESTING:  # A lone object's keys are no lists.
+            if (
+                dict in types and depth < MAX_NESTING
+            ):  # An object outside a list gives single values.
                 lone = [x if type(x) is dict else _NO_OBJECT for x in values]
                 yield from columns_of(lone, wants, check_width, f"{name}/", None, depth + 1)
                 values = [None if type(x) is dict else x for x in values]
@@ -60,7 +62,7 @@ def _parts(values: list[Any], kind: type, types: set[type]) -> Iterator[pa.Array
         values = [x if type(x) is kind else None for x in values]
     try:
         yield pa.array(values, _TYPES[kind])
-    except OverflowError:
+    except OverflowError:  # Integers beyond 64 bits become decimals, or floats if too long.
         wide = [x is not None and abs(x) >= 10**76 for x in values]
         pairs = list(zip(values, wide, strict=True))
         yield pa.array([None if is_wide else x for x, is_wide in pairs], pa.decimal256(76))

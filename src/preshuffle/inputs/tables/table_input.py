@@ -1,0 +1,224 @@
+"""The base class of the table formats, which turns their rows into records."""
+
+import functools
+import re
+import sys
+import urllib.parse
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import ClassVar
+
+import pyarrow as pa
+
+from preshuffle.errors import DataError
+from preshuffle.inputs.base import BadRecord, File, InputFormat, RecordRun, SourceLayout, Span
+from preshuffle.inputs.rejects import Rejects
+from preshuffle.inputs.tables import column_names
+from preshuffle.inputs.tables.column_stats import ColumnStats
+from preshuffle.inputs.tables.columns import (
+    MAX_COLUMNS,
+    Caveat,
+    Column,
+    Defect,
+    RowBlock,
+    caseless,
+    check_width,
+)
+from preshuffle.inputs.tables.convert import clean, convert
+from preshuffle.inputs.tables.format_detection import format_by_suffix, format_of
+from preshuffle.inputs.tables.layout import TableFindings, TableLayout, decide_layout, join_findings
+from preshuffle.inputs.tables.type_inference import MAX_CLASSES_COMPARED
+from preshuffle.kernel import frames
+from preshuffle.kernel.encode import encode
+
+_DOCUMENT = re.compile(r"(readme|licen[cs]e|copying|citation)(\.(txt|rst|cff))?|.*\.md|~\$.*", re.I)
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+
+class TableInput(InputFormat):
+    name: ClassVar[str]  # What `format_of` calls it. A format that it lacks overrides `claims`.
+    max_columns: ClassVar[int] = MAX_COLUMNS
+
+    @abstractmethod
+    def rows(self, span: Span, *, is_utf8: bool) -> Iterator[RowBlock | Caveat]:
+        """The rows of a span, in order. A column that is not wanted may come without values.
+
+        `is_utf8` says that the survey found UTF-8 in the file, so no other encoding may be assumed.
+        """
+
+    @classmethod
+    def claims(cls, files: Sequence[File]) -> bool:
+        return format_of(_largest(files)) == cls.name
+
+    def select(self, files: Sequence[File]) -> Sequence[File]:
+        files = _without_documents(files)
+        largest = _largest(files)
+        for file in files:
+            found = {format_by_suffix(each.name) for each in (file, largest)} - {None}
+            if len(found) > 1 and found != {"csv", "tsv"}:
+                raise DataError(
+                    f"{file.path} and {largest.path} are in different formats.\nGive each format "
+                    "its own --input, with a glob such as 'DIR/*.csv'."
+                )
+        return files
+
+    def wants(self, name: str) -> bool:
+        """False if the flags leave out this column or object, so that it need not be parsed."""
+        if (self.options.tables.types or {}).get(name) == "skip":
+            return False
+        return self._selected is None or not (
+            self._selected.isdisjoint(column_names.with_parents(caseless(name)))
+            and caseless(name) not in self._holders
+        )
+
+    def survey(self, spans: Sequence[Span]) -> TableFindings:
+        found, rejects = TableFindings(spans[0].file.path), Rejects(self.options.max_bad_records)
+        # A label needs all its distinct values. Other classes are only checked for misspellings.
+        max_texts = {caseless(name): MAX_CLASSES_COMPARED for name in self.options.class_by or ()}
+        max_texts |= {caseless(name): sys.maxsize for name in self._labels}
+        for span in spans:
+            path = span.file.path
+            for rows in self._cleaned(span, is_utf8=False):
+                if isinstance(rows, Caveat):
+                    found.caveats.setdefault((rows.topic, path), rows.text)
+                    continue
+                for _, bad in rows.bad:
+                    rejects.add(bad)  # Raises at --max-bad-records, which saves reading the rest.
+                if not rows.length:
+                    continue
+                found.rows += rows.length
+                if rows.header is not None:
+                    found.headers.setdefault(rows.header, path)
+                for name, column in rows.columns.items():
+                    found.columns.setdefault(name, ColumnStats()).observe(
+                        column,
+                        rows,
+                        path,
+                        na_words=self._na_words,
+                        max_texts=max_texts.get(caseless(name), -1),
+                    )
+                self.check_width(len(found.columns), path)
+        return found
+
+    def settle(self, findings: Sequence[TableFindings]) -> SourceLayout:
+        found = join_findings(findings)
+        self.check_width(len(found.columns), found.first_file)
+        return decide_layout(
+            found, self.options, self._labels, for_tfds=self.demands.typed_features
+        )
+
+    def read(self, span: Span, layout: SourceLayout) -> Iterator[RecordRun | BadRecord]:
+        assert isinstance(layout, TableLayout)
+        labels = {
+            name: pa.array(info.names, pa.large_binary())
+            for name, info in layout.schema.items()
+            if info.names
+        }
+        for rows in self._cleaned(span, is_utf8=span.file.path in layout.utf8_files):
+            if isinstance(rows, Caveat):
+                continue
+            if not rows.length:
+                yield from (bad for _, bad in rows.bad)
+                continue
+            features, defects = [], dict[int, Defect]()
+            for feature in layout.features:
+                column = next((rows.columns[x] for x in feature.columns if x in rows.columns), None)
+                values, wrong = convert(
+                    column or Column(),
+                    rows.length,
+                    feature,
+                    labels.get(feature.name),
+                    na_words=self._na_words,
+                )
+                features.append(values)
+                defects = wrong | defects
+            payloads = encode(features, self.budget.block_bytes)
+            yield from _interleave(rows, map(frames.frame, payloads), defects)
+
+    def check_width(self, columns: int, path: str) -> None:
+        check_width(columns, self.max_columns, path)
+
+    @property
+    def _na_words(self) -> bool:
+        return self.options.tables.na_values is None
+
+    @functools.cached_property
+    def _selected(self) -> set[str] | None:
+        return {caseless(name) for name in self.options.tables.columns or ()} or None
+
+    @functools.cached_property
+    def _holders(self) -> set[str]:
+        return {each for name in self._selected or () for each in column_names.with_parents(name)}
+
+    @functools.cached_property
+    def _labels(self) -> set[str]:
+        """The columns whose text becomes a ClassLabel."""
+        classes = self.options.class_by or () if self.demands.typed_features else ()
+        return {name for name in classes if not column_names.given_type(name, self.options)}
+
+    def _cleaned(self, span: Span, *, is_utf8: bool) -> Iterator[RowBlock | Caveat]:
+        classes = {caseless(name) for name in column_names.class_columns(self.options)}
+        for rows in self.rows(span, is_utf8=is_utf8):
+            if isinstance(rows, RowBlock):
+                rows = _with_partitions(rows, span.file)
+                columns = {
+                    name: clean(
+                        column, self.options.tables.na_values, is_class=caseless(name) in classes
+                    )
+                    if self.wants(name)
+                    else Column()
+                    for name, column in rows.columns.items()
+                }
+                rows = rows._replace(columns=columns)
+            yield rows
+
+
+def _without_documents(files: Sequence[File]) -> Sequence[File]:
+    return [file for file in files if not _DOCUMENT.fullmatch(file.name.split("/")[-1])] or files
+
+
+def _largest(files: Sequence[File]) -> File:
+    return max(_without_documents(files), key=lambda file: file.size)
+
+
+def _with_partitions(rows: RowBlock, file: File) -> RowBlock:
+    """Adds a column for each Hive partition in the path, as in `year=2024/part-0.parquet`."""
+    pairs = [folder.partition("=") for folder in file.name.split("/")[:-1]]
+    values = {
+        urllib.parse.unquote(k): urllib.parse.unquote(v) for k, sign, v in pairs if k and sign
+    }
+    added = {
+        name: Column((pa.repeat(pa.scalar(text, pa.large_string()), rows.length),), untyped=True)
+        for name, value in values.items()
+        if name not in (rows.header or ())
+        for text in [None if value in ("", _HIVE_NULL) else value]
+    }
+    header = None if rows.header is None else (*rows.header, *added)
+    return rows._replace(columns=rows.columns | added, header=header)
+
+
+def _interleave(
+    rows: RowBlock, encoded: Iterator[pa.Array], defects: dict[int, Defect]
+) -> Iterator[RecordRun | BadRecord]:
+    """Yields the runs of good records and the bad records between them, in the file's order."""
+    unfit = [
+        (row, 1, BadRecord(rows.where(row), *why, rows.content(row)))
+        for row, why in defects.items()
+    ]
+    # Each break is a row number, how many encoded rows it replaces, and the bad record.
+    breaks = sorted([*((row, 0, bad) for row, bad in rows.bad), *unfit], key=lambda x: x[:2])[::-1]
+    at = start = 0
+    for records in encoded:
+        stop = start + len(records)
+        while at < stop:
+            if breaks and breaks[-1][0] == at:
+                _, taken, bad = breaks.pop()
+                at += taken
+                yield bad
+                continue
+            end = min(breaks[-1][0], stop) if breaks else stop
+            part = rows._replace(bad=()).part(at, end)
+            yield RecordRun(records[at - start : end - start], part.where, content=part.content)
+            at = end
+        start = stop
+    yield from (bad for _, _, bad in reversed(breaks))
