@@ -78,7 +78,7 @@ def test_the_record_limit_has_a_flag(data, refused):
         ({"lable": 1, "id": 2}, ["no feature 'label'", "Did you mean 'lable'", "'id', 'lable'"]),
         ({"label": [], "id": 2}, ["'label' is empty", "'id'"]),
         ({"label": [1, 2], "id": 2}, ["'label' has 2 values", "'id'"]),
-        ({}, ["no tf.train.Example"]),
+        ({}, ["not a tf.train.Example"]),
     ],
 )
 def test_a_record_without_one_class(tmp_path, refused, features, phrases):

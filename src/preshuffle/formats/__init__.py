@@ -1,1 +1,1 @@
-"""The bytes of records and files: TFRecord frames, Examples and compression."""
+"""Reads and writes the files of other projects: TFRecord, ArrayRecord, TFDS and images."""

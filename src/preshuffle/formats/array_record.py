@@ -15,8 +15,8 @@ from preshuffle.storage import storage_of
 
 MAGIC = bytes.fromhex("83af70d10d884a3f")  # How each file starts.
 
-# TFDS and Grain want a group for each record. A compressor would gain little on one record, and
-# would tie the bytes to its version.
+# TFDS and Grain read single records, so each record is a group of its own. Compressing such a group
+# would gain little, and the file's bytes would then depend on the compressor's version.
 _WRITING = "group_size:1,uncompressed"
 _READING = "readahead_buffer_size:1M,max_parallelism:1"
 
@@ -55,7 +55,7 @@ class ArrayRecordFile:
             with self._checked():
                 self._reader = _library().ArrayRecordReader(path, _READING)
                 if not self._reader.ok():
-                    self._reader.close()  # Only this says what is wrong.
+                    self._reader.close()  # The library raises the cause only on closing.
                     raise RuntimeError("it has no index")
             self._cleanup = stack.pop_all()
 
@@ -69,7 +69,7 @@ class ArrayRecordFile:
         return int(self._reader.num_records())
 
     def close(self) -> None:
-        # Closing repeats any fault that a read has already raised.
+        # The library raises the error of a failed read again on closing.
         with self._cleanup, contextlib.suppress(RuntimeError):
             self._reader.close()
 
@@ -83,13 +83,13 @@ class ArrayRecordFile:
     def blocks(
         self, limits: Limits, start: int = 0, stop: int | None = None
     ) -> Iterator[tuple[int, pa.LargeBinaryArray]]:
-        """Yields framed records within the limits, each block with the number of its first."""
+        """Yields (number of the first record, framed records), in blocks within the limits."""
         stop = len(self) if stop is None else stop
         while start < stop:
             payloads, size = list[bytes](), 0
             with self._checked():
                 self._reader.seek(start)
-                # Nothing tells a record's size before it is read, so they come one at a time.
+                # A record's size is unknown until it is read, so records are read one at a time.
                 for number in range(start, min(stop, start + limits.block_rows)):
                     payloads.append(payload := self._reader.read())
                     if len(payload) > limits.max_length:
@@ -108,7 +108,7 @@ class ArrayRecordFile:
             yield
         except (RuntimeError, IndexError, ValueError) as error:
             raise DataError(
-                f"{self._name} is damaged, or is no ArrayRecord file: {_first_line(error)}.\n"
+                f"{self._name} is damaged, or is not an ArrayRecord file: {_first_line(error)}.\n"
                 "Restore the file from its source, or write it again."
             ) from None
 

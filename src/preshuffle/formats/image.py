@@ -13,14 +13,15 @@ from preshuffle.kernel.image_header import JPEG, Pixels, header_of
 
 MAX_PIXELS = 175_000_000  # Just under the size at which Pillow itself refuses.
 
-# Not all that Pillow knows: it would run Ghostscript for some, and take any text for others.
+# Pillow knows more formats, but it runs Ghostscript for some, and mistakes text for others.
 _FORMATS = "JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM", "AVIF", "JPEG2000"
+# The plain modes, which TensorFlow can decode. An image that must change gets one of them.
 _PLAIN = {"L": Pixels.GRAY, "I;16": Pixels.GRAY_16, "RGB": Pixels.RGB, "RGBA": Pixels.RGBA}
-_JPEG_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")  # One that has a length, or the end.
+_JPEG_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")  # Has a length, or ends the image.
 _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 _ORIENTATION = 0x0112
-_LARGE = 1 << 24  # Workers take turns to decode images of more pixels than this.
-_turn = threading.Lock()
+_LARGE = 1 << 24  # Only one thread at a time decodes an image of more pixels, to save memory.
+_DECODING_LARGE = threading.Lock()
 
 
 class BadImage(Exception):
@@ -30,7 +31,7 @@ class BadImage(Exception):
 
 
 def mode_of(file: BinaryIO) -> str | None:
-    """The nearest plain mode to an image's own, from its header; None if it is no image."""
+    """The plain mode nearest to an image's own, from its header, or None if it is not an image."""
     try:
         return _plain_mode(_open(file))
     except Image.DecompressionBombError:
@@ -40,9 +41,10 @@ def mode_of(file: BinaryIO) -> str | None:
 
 
 def prepare(data: bytes, size: tuple[int, int] | None, mode: str | None) -> bytes:
-    """The image as TensorFlow can decode it: the very same bytes, unless it needs a change.
+    """The image so that TensorFlow can decode. If nothing must change, it is `data` itself.
 
-    `size` is the width and height that it must have, and `mode` is the plain mode.
+    `size` is the width and height that it must have, and `mode` the plain mode. None leaves each
+    free.
     """
     try:
         image = _open(io.BytesIO(data))
@@ -52,11 +54,11 @@ def prepare(data: bytes, size: tuple[int, int] | None, mode: str | None) -> byte
             _open(io.BytesIO(data)).verify()  # Decoding alone skips checksums that libpng checks.
         if data.startswith(JPEG) and not _reaches_its_end(data):
             raise ValueError("it is truncated")
-        if not _is_fit(image, data, size, mode):
+        if not _needs_no_change(image, data, size, mode):
             with _room_for(image):
                 return _convert(image, size, mode)
-        if not image.info.get("progressive"):  # Which takes its memory at any scale.
-            image.draft(None, (1, 1))  # A JPEG is read to its end, but drawn at an eighth.
+        if not image.info.get("progressive"):  # A progressive JPEG is large at any scale.
+            image.draft(None, (1, 1))  # Checks all of a JPEG, but decodes it at 1/8 of its size.
         with _room_for(image), contextlib.closing(image):
             image.load()
         return data
@@ -66,7 +68,7 @@ def prepare(data: bytes, size: tuple[int, int] | None, mode: str | None) -> byte
         ) from None
     except UnidentifiedImageError:
         raise BadImage(
-            "the file is no image in a known format" if data else "the file is empty",
+            "the file is not an image in a known format" if data else "the file is empty",
             "Save it as JPEG or PNG, or remove it.",
         ) from None
     except MemoryError:
@@ -81,7 +83,7 @@ def _open(file: BinaryIO) -> Image.Image:
 
 
 def _reaches_its_end(jpeg: bytes) -> bool:
-    """Pillow takes a broken download that is padded with zeros for whole. TensorFlow does not."""
+    """Whether the end marker is there. Pillow accepts a cut file padded with zeros; TF does not."""
     at = 2
     while (marker := _JPEG_MARKER.search(jpeg, at)) and marker[0] != b"\xff\xd9":
         at = marker.end() + int.from_bytes(jpeg[marker.end() : marker.end() + 2])
@@ -89,7 +91,7 @@ def _reaches_its_end(jpeg: bytes) -> bool:
 
 
 def _room_for(image: Image.Image) -> contextlib.AbstractContextManager[object]:
-    return _turn if image.width * image.height > _LARGE else contextlib.nullcontext()
+    return _DECODING_LARGE if image.width * image.height > _LARGE else contextlib.nullcontext()
 
 
 def _plain_mode(image: Image.Image) -> str:
@@ -100,12 +102,14 @@ def _plain_mode(image: Image.Image) -> str:
     return "RGBA" if image.has_transparency_data else "RGB"
 
 
-def _is_fit(
+def _needs_no_change(
     image: Image.Image, data: bytes, size: tuple[int, int] | None, mode: str | None
 ) -> bool:
     if not (header := header_of(data)) or (mode and header.pixels != _PLAIN[mode]):
         return False
-    if image.format == "PNG" and _PNG_END not in data:  # Pillow can do without, and libpng cannot.
+    if (
+        image.format == "PNG" and _PNG_END not in data
+    ):  # Pillow needs no end chunk, but libpng does.
         return False
     return not size or (image.size == size and _orientation(data) == 1)
 
@@ -118,7 +122,7 @@ def _convert(image: Image.Image, size: tuple[int, int] | None, mode: str | None)
     lossy = image.format in ("JPEG", "MPO")
     if size:
         image.draft(None, (2 * max(size),) * 2)
-    # What is written has no EXIF, so the pixels themselves must be upright.
+    # The result has no EXIF orientation, so the pixels themselves must be upright.
     ImageOps.exif_transpose(image, in_place=True)
     image = _in_mode(image, mode or _plain_mode(image))
     if size:

@@ -42,7 +42,7 @@ def stable_order(groups: Ints, size: int) -> Ints:
 
 
 def order_of_distinct(values: Ints) -> Ints:
-    """An argsort of distinct values. Where they leave few gaps, each is just put in its place."""
+    """An argsort of distinct values, in linear time where they leave few gaps between them."""
     low = values.min()
     span = int(values.max() - low) + 1
     if span > 4 * len(values):
@@ -88,7 +88,7 @@ def slices_within(weights: Ints, limit: int) -> Iterator[slice]:
 
 
 def allocate(size: int) -> Bytes:
-    """Bytes from Arrow's pool, which reuses pages where NumPy would fault in new ones."""
+    """Uninitialised bytes from Arrow's pool, which reuses pages where NumPy asks for new ones."""
     return np.frombuffer(pa.allocate_buffer(size), np.uint8)
 
 

@@ -3,7 +3,7 @@
 
 /* A Feature's kinds, by their field numbers. */
 enum { NO_KIND, BYTES, FLOAT, INT64 };
-/* The planes of the table that `outline` fills. Each has a row a name and a column a record. */
+/* The planes of the table that `outline` fills. In each, a row is a name and a column a record. */
 enum { KIND, COUNT, START, LENGTH };
 
 static Bytes content(PyObject *object) {
@@ -56,14 +56,14 @@ static Py_ssize_t search(const Bytes *names, Py_ssize_t count, Bytes key, Py_ssi
     return -1;
 }
 
-/* Fills one record's column of the table. Like `find`, it reads only what protobuf writers
- * produce, and returns 0 to leave all else to protobuf itself. */
+/* Fills one record's column of the table. It understands only the layout that protobuf libraries
+ * write. For any other it returns 0, and the caller then parses the records with protobuf. */
 static int outline_one(Bytes example, const Bytes *names, Py_ssize_t count, int64_t *column,
                        Py_ssize_t records, uint8_t *unlisted) {
     const uint8_t *base = example.at;
     Bytes features, entry, key, value, lists;
     if (!take_field(&example, 0x0A, &features)) return 0;
-    take_field(&example, 0x12, &lists); /* A SequenceExample's, after its context. */
+    take_field(&example, 0x12, &lists); /* Skips the feature lists of a SequenceExample. */
     if (example.at != example.end) return 0;
     for (Py_ssize_t last = -1, plane = count * records; features.at != features.end;) {
         if (!take_field(&features, 0x0A, &entry) || !take_field(&entry, 0x0A, &key) ||
@@ -88,7 +88,7 @@ static int outline_one(Bytes example, const Bytes *names, Py_ssize_t count, int6
 
 static PyObject *outline(PyObject *self, PyObject *args) {
     PyObject *records, *names;
-    Py_buffer table, unlisted;
+    BUFFER table = {0}, unlisted = {0};
     if (!PyArg_ParseTuple(args, "O!O!w*w*", &PyTuple_Type, &records, &PyTuple_Type, &names, &table,
                           &unlisted))
         return NULL;
@@ -103,8 +103,6 @@ static PyObject *outline(PyObject *self, PyObject *args) {
     PyObject *result = keys ? PyBool_FromLong(usual) : NULL;
     PyMem_Free(examples);
     PyMem_Free(keys);
-    PyBuffer_Release(&table);
-    PyBuffer_Release(&unlisted);
     return result;
 }
 
@@ -118,10 +116,10 @@ static uint8_t *put_varints(Bytes from, uint8_t *to) {
     return to;
 }
 
-/* All the values of one name, which `outline` has found to be `total` of this kind. */
+/* Collects all the values of one feature. `outline` has found their `kind` and their `total`. */
 static PyObject *gather_values(PyObject *self, PyObject *args) {
     PyObject *records;
-    Py_buffer starts, lengths;
+    BUFFER starts = {0}, lengths = {0};
     int kind;
     Py_ssize_t total, filled = 0;
     if (!PyArg_ParseTuple(args, "O!y*y*in", &PyTuple_Type, &records, &starts, &lengths, &kind,
@@ -141,13 +139,11 @@ static PyObject *gather_values(PyObject *self, PyObject *args) {
             if (!item || PyList_SetItem(result, filled++, item) < 0) Py_CLEAR(result);
         }
     }
-    PyBuffer_Release(&starts);
-    PyBuffer_Release(&lengths);
     return result;
 }
 
 static PyObject *list_payloads(PyObject *self, PyObject *args) {
-    Py_buffer data, offsets;
+    BUFFER data = {0}, offsets = {0};
     if (!PyArg_ParseTuple(args, "y*y*", &data, &offsets)) return NULL;
     const int64_t *bounds = offsets.buf;
     PyObject *result = PyList_New(offsets.len / 8 - 1);
@@ -156,8 +152,6 @@ static PyObject *list_payloads(PyObject *self, PyObject *args) {
                                                    bounds[i + 1] - bounds[i] - FRAMING);
         if (!item || PyList_SetItem(result, i, item) < 0) Py_CLEAR(result);
     }
-    PyBuffer_Release(&data);
-    PyBuffer_Release(&offsets);
     return result;
 }
 

@@ -63,7 +63,7 @@ static inline __attribute__((always_inline)) int64_t put_entry(Column c, int tag
     return field_size(entry);
 }
 
-/* Most rows have one value, and each kind of those gets code of its own from the compiler. */
+/* Most rows have one value. With constant arguments, the compiler specialises each such case. */
 static void put_rows(Column c, int tag, int64_t *cursors, Py_ssize_t rows, uint8_t *out) {
     for (Py_ssize_t i = 0; i < rows; i++) {
         int64_t first = c.bounds[i], count = c.bounds[i + 1] - first;
@@ -78,7 +78,7 @@ static void put_rows(Column c, int tag, int64_t *cursors, Py_ssize_t rows, uint8
 /* Writes one feature of each row at its cursor in `out`, and moves the cursor past it. If `out` is
  * empty it only moves the cursors, which measures the rows. */
 static PyObject *put_feature(PyObject *self, PyObject *args) {
-    Py_buffer key, rows, data, offsets, cursors, out;
+    BUFFER key = {0}, rows = {0}, data = {0}, offsets = {0}, cursors = {0}, out = {0};
     int tag, omit_empty;
     if (!PyArg_ParseTuple(args, "y*ipy*y*y*w*w*", &key, &tag, &omit_empty, &rows, &data, &offsets,
                           &cursors, &out))
@@ -87,8 +87,6 @@ static PyObject *put_feature(PyObject *self, PyObject *args) {
     Py_BEGIN_ALLOW_THREADS
     put_rows(column, tag, cursors.buf, cursors.len / 8, out.len ? out.buf : NULL);
     Py_END_ALLOW_THREADS
-    Py_buffer *held[] = {&key, &rows, &data, &offsets, &cursors, &out};
-    for (size_t i = 0; i < sizeof held / sizeof *held; i++) PyBuffer_Release(held[i]);
     Py_RETURN_NONE;
 }
 

@@ -1,13 +1,13 @@
 /* Finds one feature in each tf.train.Example. Its twin is in example.py. */
 #include "kernel.h"
 
-/* Reads only the layout that protobuf writers produce. For anything else, as for a missing
- * feature, it returns 0 and leaves the verdict to protobuf itself. */
+/* Understands only the layout that protobuf libraries write. For any other layout, or a missing
+ * feature, it returns 0, and example.py then parses the record with protobuf. */
 static int find(Bytes example, const char *name, Py_ssize_t size, Bytes *found) {
     Bytes features, entry, key, value, lists;
     int seen = 0;
     if (!take_field(&example, 0x0A, &features)) return 0;
-    take_field(&example, 0x12, &lists); /* A SequenceExample's, after its context. */
+    take_field(&example, 0x12, &lists); /* Skips the feature lists of a SequenceExample. */
     if (example.at != example.end) return 0;
     while (features.at != features.end) {
         if (!take_field(&features, 0x0A, &entry) || !take_field(&entry, 0x0A, &key) ||
@@ -19,7 +19,7 @@ static int find(Bytes example, const char *name, Py_ssize_t size, Bytes *found) 
 }
 
 static PyObject *find_feature(PyObject *self, PyObject *args) {
-    Py_buffer data, offsets, starts, lengths;
+    BUFFER data = {0}, offsets = {0}, starts = {0}, lengths = {0};
     const char *name;
     Py_ssize_t size;
     if (!PyArg_ParseTuple(args, "y*y*w*w*y#", &data, &offsets, &starts, &lengths, &name, &size))
@@ -34,10 +34,6 @@ static PyObject *find_feature(PyObject *self, PyObject *args) {
         ((int64_t *)lengths.buf)[i] = seen ? found.end - found.at : 0;
     }
     Py_END_ALLOW_THREADS
-    PyBuffer_Release(&data);
-    PyBuffer_Release(&offsets);
-    PyBuffer_Release(&starts);
-    PyBuffer_Release(&lengths);
     Py_RETURN_NONE;
 }
 

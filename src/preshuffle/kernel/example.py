@@ -1,4 +1,4 @@
-"""tf.train.Example without TensorFlow, and one feature of many records without parsing the rest."""
+"""tf.train.Example without TensorFlow, and a quick search for one feature in many records."""
 
 from typing import Any
 
@@ -17,7 +17,11 @@ KINDS = {"bytes_list": "bytes", "float_list": "float", "int64_list": "int64"}
 
 
 def _messages() -> list[Any]:
-    """Declares the messages in a pool of their own, where they cannot clash with TensorFlow's."""
+    """Declares Example and Feature, in a pool where they cannot clash with TensorFlow's own.
+
+    Importing TensorFlow for its generated classes would take seconds. RawExample has the same wire
+    format as Example but leaves each Feature as bytes, which is how example.c finds it.
+    """
     types = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
     feature = file.message_type.add(name="Feature", oneof_decl=[{"name": "kind"}])
@@ -30,15 +34,12 @@ def _messages() -> list[Any]:
         values = file.message_type.add(name=kind.title())
         values.field.add(name="value", number=1, type=scalar, label=types.LABEL_REPEATED)
         feature.field.add(name=kind, number=number, type_name=f".{kind.title()}", oneof_index=0)
-    # A RawExample leaves its features as bytes.
     for prefix in ("", "Raw"):
         features = file.message_type.add(name=f"{prefix}Features")
         entry = features.nested_type.add(name="FeatureEntry", options={"map_entry": True})
         entry.field.add(name="key", number=1, type=types.TYPE_STRING)
-        if prefix:
-            entry.field.add(name="value", number=2, type=types.TYPE_BYTES)
-        else:
-            entry.field.add(name="value", number=2, type_name=".Feature")
+        value: Any = {"type": types.TYPE_BYTES} if prefix else {"type_name": ".Feature"}
+        entry.field.add(name="value", number=2, **value)
         features.field.add(
             name="feature", number=1, type_name=entry.name, label=types.LABEL_REPEATED
         )

@@ -6,7 +6,7 @@ enum { GRAY = 1, GRAY_16 = 2, GRAY_PACKED = 4, RGB = 8, RGBA = 16, OTHER = 32 };
 enum { COUNT, HEIGHT, WIDTH };
 typedef enum { DONE, FULL, UNUSUAL } Outcome;
 
-/* A row of the hash table: the name, the last record that had it, and then a Tally. */
+/* A row of the hash table: a feature's name, the last record that had it, and its FeatureStats. */
 typedef struct {
     int64_t name_at, name_length, record;
     int64_t examples, seen, pixels, least[3], most[3];
@@ -19,7 +19,7 @@ static void note(Row *row, int what, int64_t value) {
     if (value > row->most[what]) row->most[what] = value;
 }
 
-/* Strict UTF-8 with no NUL. */
+/* Whether the bytes are strict UTF-8 without a NUL. */
 static int is_text(Bytes text) {
     static const uint32_t least[] = {0, 0x80, 0x800, 0x10000};
     const uint8_t *p = text.at;
@@ -47,25 +47,25 @@ static int is_text(Bytes text) {
     return 1;
 }
 
-static uint64_t big(const uint8_t *p, int size) {
+static uint64_t big_endian(const uint8_t *p, int size) {
     uint64_t value = 0;
     while (size--) value = value << 8 | *p++;
     return value;
 }
 
-static uint64_t little(const uint8_t *p, int size) {
+static uint64_t little_endian(const uint8_t *p, int size) {
     uint64_t value = 0;
     while (size--) value = value << 8 | p[size];
     return value;
 }
 
-/* Returns how the image stores its pixels, or 0 if this is no image. */
+/* Returns how the image stores its pixels, or 0 if this is not an image. */
 static int read_header(Bytes image, uint64_t *height, uint64_t *width) {
     const uint8_t *p = image.at;
     size_t size = image.end - p;
     if (size >= 26 && !memcmp(p, "\x89PNG\r\n\x1a\n\0\0\0\rIHDR", 16)) {
         int depth = p[24], colour = p[25];
-        *width = big(p + 16, 4), *height = big(p + 20, 4);
+        *width = big_endian(p + 16, 4), *height = big_endian(p + 20, 4);
         if (!colour) return depth == 8 ? GRAY : depth == 16 ? GRAY_16 : GRAY_PACKED;
         return depth != 8 ? OTHER : colour == 2 ? RGB : colour == 6 ? RGBA : OTHER;
     }
@@ -73,23 +73,23 @@ static int read_header(Bytes image, uint64_t *height, uint64_t *width) {
         for (size_t at = 2; at + 10 <= size && p[at] == 0xFF;) {
             int marker = p[at + 1], channels = p[at + 9];
             if (marker >= 0xC0 && marker <= 0xC2 && p[at + 4] == 8) {
-                *height = big(p + at + 5, 2), *width = big(p + at + 7, 2);
+                *height = big_endian(p + at + 5, 2), *width = big_endian(p + at + 7, 2);
                 return channels == 1 ? GRAY : channels == 3 ? RGB : OTHER;
             }
-            at += marker == 0xFF ? 1 : 2 + big(p + at + 2, 2);
+            at += marker == 0xFF ? 1 : 2 + big_endian(p + at + 2, 2);
         }
     }
     if (size >= 54 && !memcmp(p, "BM", 2)) {
-        *width = little(p + 18, 4), *height = little(p + 22, 4);
+        *width = little_endian(p + 18, 4), *height = little_endian(p + 22, 4);
         uint64_t line = (3 * *width + 3) / 4 * 4;
-        int plain = little(p + 14, 4) == 40 && little(p + 28, 6) == 24;
-        if (plain && (!*height || line <= size) && little(p + 10, 4) + line * *height == size)
-            return RGB;
+        int plain = little_endian(p + 14, 4) == 40 && little_endian(p + 28, 6) == 24;
+        uint64_t start = little_endian(p + 10, 4);
+        if (plain && (!*height || line <= size) && start + line * *height == size) return RGB;
     }
     return 0;
 }
 
-static int tally_bytes(Row *row, Bytes list) {
+static int add_bytes(Row *row, Bytes list) {
     int64_t count = 0;
     for (Bytes value; take_field(&list, 0x0A, &value); count++) {
         uint64_t height, width;
@@ -107,7 +107,7 @@ static int tally_bytes(Row *row, Bytes list) {
     return list.at == list.end;
 }
 
-static int tally_numbers(Row *row, Bytes list, int kind) {
+static int add_numbers(Row *row, Bytes list, int kind) {
     Bytes packed = {list.at, list.at};
     take_field(&list, 0x0A, &packed);
     int64_t size = packed.end - packed.at, count = 0;
@@ -124,7 +124,7 @@ static int tally_numbers(Row *row, Bytes list, int kind) {
     return sound && !run;
 }
 
-static int tally(Row *row, Bytes feature) {
+static int add_feature(Row *row, Bytes feature) {
     Bytes list;
     if (feature.at == feature.end) {
         row->seen |= NO_KIND;
@@ -136,10 +136,10 @@ static int tally(Row *row, Bytes feature) {
                                                    : 0;
     if (!kind || feature.at != feature.end) return 0;
     row->examples++, row->seen |= kind;
-    return kind == BYTES ? tally_bytes(row, list) : tally_numbers(row, list, kind);
+    return kind == BYTES ? add_bytes(row, list) : add_numbers(row, list, kind);
 }
 
-/* The row of a name. An unused row has `name_at` 0, where only a frame's header can lie. */
+/* Finds a name's row, or an unused one. That has `name_at` 0, since no name starts a frame. */
 static Row *row_of(const Table *table, Bytes name) {
     int64_t length = name.end - name.at;
     uint64_t hash = 0xCBF29CE484222325;
@@ -152,8 +152,9 @@ static Row *row_of(const Table *table, Bytes name) {
     }
 }
 
-/* Reads only the layout that protobuf writers produce, and leaves all else to protobuf itself. */
-static Outcome survey_one(Table *table, Bytes example, int64_t record) {
+/* Understands only the layout that protobuf libraries write. Any other is UNUSUAL, and
+ * feature_stats.py then parses the records with protobuf. */
+static Outcome add_example(Table *table, Bytes example, int64_t record) {
     Bytes features = {example.at, example.at}, entry, name, feature;
     take_field(&example, 0x0A, &features);
     if (example.at != example.end) return UNUSUAL;
@@ -169,7 +170,7 @@ static Outcome survey_one(Table *table, Bytes example, int64_t record) {
             *row = (Row){name.at - table->base, name.end - name.at, -1,
                          .least = {unset, unset, unset}};
         }
-        if (row->record == record || !tally(row, feature)) return UNUSUAL;
+        if (row->record == record || !add_feature(row, feature)) return UNUSUAL;
         row->record = record;
     }
     return DONE;
@@ -177,7 +178,7 @@ static Outcome survey_one(Table *table, Bytes example, int64_t record) {
 
 static PyObject *survey(PyObject *self, PyObject *args) {
     static const char *outcomes[] = {"done", "full", "unusual"};
-    Py_buffer data, offsets, rows;
+    BUFFER data = {0}, offsets = {0}, rows = {0};
     if (!PyArg_ParseTuple(args, "y*y*w*", &data, &offsets, &rows)) return NULL;
     Table table = {data.buf, rows.buf, rows.len / sizeof(Row), 0};
     const int64_t *bounds = offsets.buf;
@@ -185,12 +186,9 @@ static PyObject *survey(PyObject *self, PyObject *args) {
     Py_BEGIN_ALLOW_THREADS
     for (Py_ssize_t i = 0; outcome == DONE && i + 1 < offsets.len / 8; i++) {
         Bytes payload = {table.base + bounds[i] + HEADER, table.base + bounds[i + 1] - 4};
-        outcome = survey_one(&table, payload, i);
+        outcome = add_example(&table, payload, i);
     }
     Py_END_ALLOW_THREADS
-    PyBuffer_Release(&data);
-    PyBuffer_Release(&offsets);
-    PyBuffer_Release(&rows);
     return PyUnicode_FromString(outcomes[outcome]);
 }
 

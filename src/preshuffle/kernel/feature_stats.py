@@ -1,4 +1,4 @@
-"""What many tf.train.Examples hold: enough to declare features that fit every one of them."""
+"""Statistics of many tf.train.Examples, from which features that fit them all can be declared."""
 
 import enum
 from collections.abc import Iterable
@@ -22,7 +22,7 @@ _UNSET = 1 << 62
 
 
 class Seen(enum.IntFlag):
-    """What at least one example has of a feature."""
+    """What has been seen of a feature in at least one example."""
 
     BYTES = 1
     FLOAT = 2
@@ -33,11 +33,11 @@ class Seen(enum.IntFlag):
 
 
 class FeatureStats(NamedTuple):
-    """One feature over many examples. survey.c fills in the same fields, in this order."""
+    """One feature over many examples. feature_stats.c fills in the same fields, in this order."""
 
-    examples: int = 0  # That have it, with a kind. The counts of values are over these.
-    seen: int = 0
-    pixels: int = 0
+    examples: int = 0  # Those in which it has a kind. Only they count for min_count and max_count.
+    seen: int = 0  # Flags of `Seen`.
+    pixels: int = 0  # Flags of `Pixels`, for the values that are images.
     min_count: int = _UNSET
     min_height: int = _UNSET
     min_width: int = _UNSET
@@ -82,19 +82,19 @@ class ExampleStats:
             )
 
 
-def join_stats(surveys: Iterable[ExampleStats]) -> ExampleStats:
+def join_stats(parts: Iterable[ExampleStats]) -> ExampleStats:
     joined = ExampleStats()
-    for each in surveys:
+    for each in parts:
         joined.add(each)
     return joined
 
 
 def stats_of(records: pa.Array) -> ExampleStats:
-    """Surveys framed records."""
+    """The statistics of framed records."""
     if kernel.compiled is not None:
         data, offsets = unpack(records)
         for room in (1 << 8, 1 << 13, 1 << 18):
-            # A hash table, whose rows start with the place and length of a name.
+            # A hash table. A row is a name's offset and length, a scratch field, and FeatureStats.
             table = np.zeros((room, 3 + len(FeatureStats._fields)), np.int64)
             if (outcome := kernel.compiled.survey(data, offsets, table)) == "done":
                 rows = table[table[:, 0] > 0].tolist()

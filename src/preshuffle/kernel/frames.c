@@ -20,8 +20,9 @@ enum { NO_FAULT, BAD_HEADER, BAD_PAYLOAD, TOO_LARGE };
 static uint64_t load64(const uint8_t *p) { uint64_t v; memcpy(&v, p, 8); return v; }
 static uint32_t load32(const uint8_t *p) { uint32_t v; memcpy(&v, p, 4); return v; }
 
-/* The instruction takes three cycles and can start in every one, so long data goes in three lanes.
- * A lane's state is then carried past the next lane by table: a CRC is linear in its state. */
+/* The CRC instruction takes three cycles, but a new one can start in every cycle. So long data is
+ * summed as three independent lanes. A CRC is linear, so the lanes can then be joined: the table
+ * says what a state becomes after a lane of zeros, and the next lane's sum is XORed to that. */
 enum { LANE = 1024 };
 static uint32_t past_a_lane[4][256];
 
@@ -61,18 +62,17 @@ static uint32_t masked_crc(const uint8_t *p, size_t n) {
 }
 
 static PyObject *crc32c(PyObject *self, PyObject *args) {
-    Py_buffer data;
+    BUFFER data = {0};
     unsigned int crc;
     if (!PyArg_ParseTuple(args, "y*I", &data, &crc)) return NULL;
     Py_BEGIN_ALLOW_THREADS
     crc = extend_crc(crc, data.buf, data.len);
     Py_END_ALLOW_THREADS
-    PyBuffer_Release(&data);
     return PyLong_FromUnsignedLong(crc);
 }
 
 static PyObject *scan(PyObject *self, PyObject *args) {
-    Py_buffer data, out;
+    BUFFER data = {0}, out = {0};
     unsigned long long limit;
     if (!PyArg_ParseTuple(args, "y*w*K", &data, &out, &limit)) return NULL;
     const uint8_t *base = data.buf;
@@ -93,13 +93,11 @@ static PyObject *scan(PyObject *self, PyObject *args) {
         ends[count++] = at += length + FRAMING;
     }
     Py_END_ALLOW_THREADS
-    PyBuffer_Release(&data);
-    PyBuffer_Release(&out);
     return Py_BuildValue("ni", count, fault);
 }
 
 static PyObject *frame(PyObject *self, PyObject *args) {
-    Py_buffer data, offsets, out;
+    BUFFER data = {0}, offsets = {0}, out = {0};
     if (!PyArg_ParseTuple(args, "y*y*w*", &data, &offsets, &out)) return NULL;
     const int64_t *bounds = offsets.buf;
     uint8_t *to = out.buf;
@@ -114,14 +112,11 @@ static PyObject *frame(PyObject *self, PyObject *args) {
         to += length + FRAMING;
     }
     Py_END_ALLOW_THREADS
-    PyBuffer_Release(&data);
-    PyBuffer_Release(&offsets);
-    PyBuffer_Release(&out);
     Py_RETURN_NONE;
 }
 
 static PyObject *hash_frames(PyObject *self, PyObject *args) {
-    Py_buffer data, offsets, salts;
+    BUFFER data = {0}, offsets = {0}, salts = {0};
     if (!PyArg_ParseTuple(args, "y*y*w*", &data, &offsets, &salts)) return NULL;
     const uint8_t *base = data.buf;
     const int64_t *bounds = offsets.buf;
@@ -133,9 +128,6 @@ static PyObject *hash_frames(PyObject *self, PyObject *args) {
         hashes[i] = keyed(hashes[i], size << 32 | load32(base + bounds[i + 1] - 4));
     }
     Py_END_ALLOW_THREADS
-    PyBuffer_Release(&data);
-    PyBuffer_Release(&offsets);
-    PyBuffer_Release(&salts);
     Py_RETURN_NONE;
 }
 

@@ -23,6 +23,8 @@ _CHECKSUM = struct.Struct("<I")
 
 
 class FrameFault(enum.IntEnum):
+    """What is wrong with the frame at which `scan` stopped."""
+
     NONE = 0
     BAD_HEADER = 1
     BAD_PAYLOAD = 2
@@ -42,7 +44,7 @@ def _masked(data: bytes) -> int:
 
 
 def declared_length(header: bytes) -> int | None:
-    """The length of the payload that follows, or None if this is no header."""
+    """The payload length that a frame header declares, or None if its checksum is wrong."""
     if len(header) < HEADER:
         return None
     length, checksum = _HEADER.unpack_from(header)
@@ -50,7 +52,7 @@ def declared_length(header: bytes) -> int | None:
 
 
 def scan(data: Bytes, *, max_count: int, max_length: int) -> tuple[Ints, FrameFault]:
-    """The offsets of the whole, sound frames that `data` starts with, and the fault after them."""
+    """The offsets of the complete, valid frames that `data` starts with, and why they end."""
     offsets = np.zeros(min(max_count, len(data) // FRAMING + 1) + 1, np.int64)
     walk = _scan if kernel.compiled is None else kernel.compiled.scan
     count, fault = walk(data, offsets[1:], max_length)
@@ -79,7 +81,7 @@ def _scan(buffer: Bytes, ends: Ints, max_length: int) -> tuple[int, FrameFault]:
 
 
 def frame(payloads: pa.Array) -> pa.LargeBinaryArray:
-    """Turns payloads into records."""
+    """Frames each payload, which makes it a record."""
     if kernel.compiled is None:
         return pa.array(map(_frame, payloads.to_pylist()), pa.large_binary(), size=len(payloads))
     data, offsets = unpack(payloads)

@@ -18,7 +18,7 @@ static void copy(const uintptr_t *from, const int64_t *bounds, Py_ssize_t count,
 }
 
 /* Reading a mapped file that someone has cut short raises SIGBUS, which must not end the process.
- * The handler is in place only while some thread copies; the GIL guards the count. */
+ * The handler is installed only while a thread is copying. The GIL guards the count of those. */
 static _Thread_local sigjmp_buf *volatile escape;
 static struct sigaction previous;
 static int copying;
@@ -38,7 +38,7 @@ static int copy_guarded(const uintptr_t *from, const int64_t *bounds, Py_ssize_t
 }
 
 static PyObject *gather(PyObject *self, PyObject *args) {
-    Py_buffer addresses, offsets, out;
+    BUFFER addresses = {0}, offsets = {0}, out = {0};
     int whole;
     if (!PyArg_ParseTuple(args, "y*y*w*", &addresses, &offsets, &out)) return NULL;
     if (!copying++) sigaction(SIGBUS, &(struct sigaction){.sa_handler = on_bus_error}, &previous);
@@ -46,13 +46,10 @@ static PyObject *gather(PyObject *self, PyObject *args) {
     whole = copy_guarded(addresses.buf, offsets.buf, addresses.len / 8, out.buf);
     Py_END_ALLOW_THREADS
     if (!--copying) sigaction(SIGBUS, &previous, NULL);
-    PyBuffer_Release(&addresses);
-    PyBuffer_Release(&offsets);
-    PyBuffer_Release(&out);
     return PyBool_FromLong(whole);
 }
 
 PyMethodDef gather_methods[] = {
-    {"gather", gather, METH_VARARGS, "gather(addresses, offsets, out) -> whether all was there"},
+    {"gather", gather, METH_VARARGS, "gather(addresses, offsets, out) -> false on SIGBUS"},
     {NULL},
 };

@@ -2,7 +2,7 @@
 #include "kernel.h"
 
 static PyObject *hash_texts(PyObject *self, PyObject *args) {
-    Py_buffer data, offsets, out;
+    BUFFER data = {0}, offsets = {0}, out = {0};
     if (!PyArg_ParseTuple(args, "y*y*w*", &data, &offsets, &out)) return NULL;
     const int64_t *bounds = offsets.buf;
     Py_BEGIN_ALLOW_THREADS
@@ -13,9 +13,6 @@ static PyObject *hash_texts(PyObject *self, PyObject *args) {
         ((uint64_t *)out.buf)[i] = keyed(sum, length);
     }
     Py_END_ALLOW_THREADS
-    PyBuffer_Release(&data);
-    PyBuffer_Release(&offsets);
-    PyBuffer_Release(&out);
     Py_RETURN_NONE;
 }
 

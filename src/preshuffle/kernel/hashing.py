@@ -12,13 +12,13 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 def derive(*parts: int | str) -> int:
-    """A 64-bit key that is unrelated to the key of any other sequence of parts."""
+    """A 64-bit key for these parts, such as (seed, "split"). Other parts give an unrelated key."""
     text = "".join(f"{len(str(part))}:{part}" for part in parts)
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "little")
 
 
 def keyed(key: int | Hashes, values: Ints | Hashes) -> Hashes:
-    """Output number `values` of the SplitMix64 generator that `key` seeds."""
+    """A hash of each value under `key`: the n-th output of SplitMix64, seeded with `key`."""
     x = np.asarray(key, np.uint64) + (values.astype(np.uint64) + np.uint64(1)) * _GOLDEN
     x ^= x >> np.uint64(30)
     x *= np.uint64(0xBF58476D1CE4E5B9)
@@ -29,7 +29,7 @@ def keyed(key: int | Hashes, values: Ints | Hashes) -> Hashes:
 
 
 def hash_texts(texts: pa.Array) -> Hashes:
-    """Hashes each string: the sum of a hash of each byte with its place, mixed with the length."""
+    """Hashes each string. Each byte is hashed with its index, and the sum with the length."""
     data, offsets = unpack(texts)
     lengths = np.diff(offsets)
     sums = np.zeros(len(texts), np.uint64)
@@ -45,5 +45,5 @@ def hash_texts(texts: pa.Array) -> Hashes:
 
 
 def total(hashes: Hashes) -> int:
-    """The sum modulo 2**64, which no order of the terms changes."""
+    """The sum of hashes modulo 2**64, which does not depend on their order."""
     return int(hashes.sum(dtype=np.uint64))

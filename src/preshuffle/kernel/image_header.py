@@ -1,4 +1,4 @@
-"""The size and colours of an encoded image, from its first bytes. Its twin is in survey.c."""
+"""Reads the size and colours of an image from its first bytes. feature_stats.c does the same."""
 
 import enum
 import struct
@@ -38,7 +38,7 @@ _JPEG_PIXELS = {1: Pixels.GRAY, 3: Pixels.RGB}
 
 
 def header_of(data: bytes) -> ImageHeader | None:
-    """Describes an image that every TensorFlow decodes as height, width and channels."""
+    """The header of a PNG, JPEG or BMP that every version of TensorFlow can decode, or None."""
     if data.startswith(PNG + b"\0\0\0\rIHDR") and len(data) >= 26:
         width, height, depth, colour = struct.unpack_from(">IIBB", data, 16)
         rare = Pixels.OTHER if colour else Pixels.GRAY_PACKED

@@ -1,7 +1,8 @@
-/* The few loops that visit every record, compiled so that they run without the GIL.
+/* Shared by the C files, which hold the few loops that visit every record. Most release the GIL.
  *
- * Each has a twin in Python, in the module of the same name, which defines the result; tests
- * compare the two. Callers allocate all outputs, and all arrays are contiguous and little-endian.
+ * Each function has a twin in a Python module in this folder. The twin defines the result, and
+ * tests compare the two. Arrays are contiguous and little-endian, and only that Python module
+ * makes sure of their sizes and types.
  */
 #define Py_LIMITED_API 0x030B0000
 #define PY_SSIZE_T_CLEAN
@@ -9,10 +10,13 @@
 #include <stdint.h>
 #include <string.h>
 
+/* Declares Py_buffers that are released when their function returns. Each must start as {0}. */
+#define BUFFER __attribute__((cleanup(PyBuffer_Release))) Py_buffer
+
 /* A TFRecord frame: length (8), its checksum (4), payload, its checksum (4). */
 enum { HEADER = 12, FRAMING = 16 };
 
-/* Each record is a cache miss or several, so the one this many places on is asked for early. */
+/* Each record costs a cache miss, so loops prefetch the record this many items ahead. */
 enum { AHEAD = 16 };
 
 /* The same function as `keyed` in hashing.py. */
@@ -25,7 +29,8 @@ static inline uint64_t keyed(uint64_t key, uint64_t value) {
 
 typedef struct { const uint8_t *at, *end; } Bytes;
 
-/* Moves past a length-delimited field with a one-byte tag, or returns 0 and stays. */
+/* If `from` starts with a length-delimited protobuf field that has this one-byte tag, sets `field`
+ * to its content and moves `from` past it. Otherwise returns 0 and changes nothing. */
 static inline int take_field(Bytes *from, uint8_t tag, Bytes *field) {
     const uint8_t *p = from->at;
     if (p == from->end || *p++ != tag) return 0;

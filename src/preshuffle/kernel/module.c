@@ -1,4 +1,4 @@
-/* Gathers the functions of the other files as the module preshuffle.kernel._compiled. */
+/* Makes the functions of the other files into the module preshuffle.kernel._compiled. */
 #include "kernel.h"
 
 extern PyMethodDef decode_methods[], encode_methods[], example_methods[], feature_stats_methods[],

@@ -18,7 +18,8 @@ static uint64_t follow_swaps(uint64_t x, uint64_t size, uint64_t key) {
 #define WIDE
 #endif
 
-/* Walks many indices in step, because the rounds of a single one wait for each other. */
+/* Applies the Feistel network until each index is below its size. It works on many indices at
+ * once, because each round of a single index must wait for the round before it. */
 WIDE static void walk(uint64_t *x[], uint64_t size[], uint64_t key[], int lanes) {
     uint64_t high[LANES], low[LANES], high_mask[LANES], low_mask[LANES], low_bits[LANES];
     while (lanes) {
@@ -47,7 +48,7 @@ WIDE static void walk(uint64_t *x[], uint64_t size[], uint64_t key[], int lanes)
 }
 
 static PyObject *permute(PyObject *self, PyObject *args) {
-    Py_buffer indices, sizes, keys;
+    BUFFER indices = {0}, sizes = {0}, keys = {0};
     if (!PyArg_ParseTuple(args, "w*y*y*", &indices, &sizes, &keys)) return NULL;
     uint64_t *x[LANES], size[LANES], key[LANES];
     int lanes = 0;
@@ -61,9 +62,6 @@ static PyObject *permute(PyObject *self, PyObject *args) {
     }
     walk(x, size, key, lanes);
     Py_END_ALLOW_THREADS
-    PyBuffer_Release(&indices);
-    PyBuffer_Release(&sizes);
-    PyBuffer_Release(&keys);
     Py_RETURN_NONE;
 }
 

@@ -1,8 +1,8 @@
-"""A keyed permutation of [0, n) that is computed for each index alone, so it needs no memory.
+"""A keyed permutation of [0, n) that is computed for each index alone, so it needs no table.
 
-Up to 32 items it follows one index through a Fisher-Yates shuffle, which is exactly uniform.
-Beyond that it is a Feistel network over the next power of two, applied again until the result is
-below n. The rounds add instead of XOR-ing, because XOR reaches only the even permutations.
+For up to 32 items, it follows one index through a Fisher-Yates shuffle, which is exactly uniform.
+For more, it is a Feistel network over the next power of two, applied repeatedly until the result is
+below n. The rounds add where most networks XOR, because XOR gives only the even permutations.
 """
 
 from typing import Any
@@ -18,7 +18,7 @@ _ROUNDS = 12
 
 
 def permute(indices: Ints, size: int | Ints, key: int | Hashes) -> Ints:
-    """Where each index goes. Size and key are shared by all the indices, or given for each."""
+    """Where each index goes. `size` and `key` are each one number, or one for each index."""
     if np.any(indices >= size) or np.any(indices < 0):
         raise ValueError("an index lies outside its permutation")
     if kernel.compiled is None:

@@ -20,8 +20,8 @@ static inline uint64_t where(uint64_t word, int byte) {
     return byte > 0xFF ? 0 : ~(((x & low) + low) | x | low);
 }
 
-/* Moves over plain cells, eight bytes at a time, to the start of one near a quote or a line end.
- * Gives how many it has passed. */
+/* Skips unquoted cells, eight bytes at a time, and returns how many. It stops at the start of the
+ * cell in which a quote or a line end comes, or near the end of the data. */
 static inline int32_t skip_plain(const uint8_t **at, const uint8_t *end, int delimiter, int quote) {
     int32_t cells = 0;
     uint64_t word, stops = 0;
@@ -53,7 +53,7 @@ static int32_t skip_row(const uint8_t **at, const uint8_t *end, int delimiter, i
 }
 
 static PyObject *split_rows(PyObject *self, PyObject *args) {
-    Py_buffer data, ends, widths;
+    BUFFER data = {0}, ends = {0}, widths = {0};
     int delimiter, quote, padded, final;
     if (!PyArg_ParseTuple(args, "y*w*w*iipp", &data, &ends, &widths, &delimiter, &quote, &padded, &final))
         return NULL;
@@ -75,19 +75,16 @@ static PyObject *split_rows(PyObject *self, PyObject *args) {
         ((int32_t *)widths.buf)[count++] = width;
     }
     Py_END_ALLOW_THREADS
-    PyBuffer_Release(&data);
-    PyBuffer_Release(&ends);
-    PyBuffer_Release(&widths);
     return PyLong_FromSsize_t(count);
 }
 
 static PyObject *count_lines(PyObject *self, PyObject *args) {
-    Py_buffer data;
+    BUFFER data = {0};
     if (!PyArg_ParseTuple(args, "y*", &data)) return NULL;
     const uint8_t *p = data.buf;
     Py_ssize_t count = 0, at = 0;
     Py_BEGIN_ALLOW_THREADS
-    for (; at + 128 < data.len; at += 128) { /* Sums of bytes, which a compiler does many at once. */
+    for (; at + 128 < data.len; at += 128) { /* Summing in a byte lets the compiler vectorise. */
         uint8_t some = 0;
         for (int i = 0; i < 128; i++) some += (p[at + i] == '\n') | ((p[at + i] == '\r') & (p[at + i + 1] != '\n'));
         count += some;
@@ -95,7 +92,6 @@ static PyObject *count_lines(PyObject *self, PyObject *args) {
     for (; at < data.len; at++)
         count += p[at] == '\n' || (p[at] == '\r' && (at + 1 == data.len || p[at + 1] != '\n'));
     Py_END_ALLOW_THREADS
-    PyBuffer_Release(&data);
     return PyLong_FromSsize_t(count);
 }
 
@@ -157,7 +153,7 @@ static int kind_of(Bytes cell) {
 }
 
 static PyObject *classify_cells(PyObject *self, PyObject *args) {
-    Py_buffer data, offsets, kinds;
+    BUFFER data = {0}, offsets = {0}, kinds = {0};
     if (!PyArg_ParseTuple(args, "y*y*w*", &data, &offsets, &kinds)) return NULL;
     const uint8_t *base = data.buf;
     const int64_t *bounds = offsets.buf;
@@ -165,9 +161,6 @@ static PyObject *classify_cells(PyObject *self, PyObject *args) {
     for (Py_ssize_t i = 0; i < kinds.len; i++)
         ((uint8_t *)kinds.buf)[i] = kind_of((Bytes){base + bounds[i], base + bounds[i + 1]});
     Py_END_ALLOW_THREADS
-    PyBuffer_Release(&data);
-    PyBuffer_Release(&offsets);
-    PyBuffer_Release(&kinds);
     Py_RETURN_NONE;
 }
 

@@ -1,4 +1,4 @@
-"""Takes rows from several batches as if they were one, without first joining their payloads."""
+"""Takes rows from several Arrow batches as if they were one, without first joining payloads."""
 
 import os
 import threading
@@ -18,7 +18,7 @@ from preshuffle.kernel.gather import Scattered, as_one
 from preshuffle.records.block import concat, sizes_of, with_columns, without
 from preshuffle.records.pointers import POINTERS, changed, paths_of
 
-# Workers share the mapping of a file, since each one would count as memory.
+# Threads share one mapping of each file, because each mapping would add to the resident memory.
 _MAPPINGS: "weakref.WeakValueDictionary[tuple[int, ...], Bytes]" = weakref.WeakValueDictionary()
 _MAPPING = threading.Lock()
 

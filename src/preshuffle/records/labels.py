@@ -1,4 +1,4 @@
-"""Names the class, or the group, of each record after the value of its features."""
+"""Reads the label of each record from its features, for `--class-by` and `--split-by`."""
 
 import contextlib
 from collections.abc import Mapping, Sequence
@@ -22,7 +22,7 @@ TEXT = pa.large_string()
 
 
 class Unlabelled(Exception):
-    """Some records have no single value of a feature. The message is about the first of them."""
+    """Some records have no value, or several, of a feature. The message describes the first."""
 
     def __init__(self, rows: Ints, feature: str, first: bytes) -> None:
         super().__init__(".\n".join(complaint(first, feature)))
@@ -31,6 +31,7 @@ class Unlabelled(Exception):
 
 
 def constant(text: str, length: int) -> pa.DictionaryArray:
+    """A column that has the same text in every row."""
     return pa.DictionaryArray.from_arrays(np.zeros(length, np.int8), pa.array([text], TEXT))
 
 
@@ -66,7 +67,7 @@ def splits_of(
     source: str | pa.DictionaryArray,
     value_names: Mapping[str, Sequence[str]],
 ) -> pa.DictionaryArray:
-    """The split that `--split-by` gives each training record: `train`, without that option."""
+    """The split that `--split-by` gives each record. Without that option, it is `train`."""
     if not (options.split and options.split_by):
         return constant("train", len(records))
     groups = _hash_groups(records, options.split_by, source, value_names)
@@ -80,7 +81,10 @@ def _hash_groups(
     source: str | pa.DictionaryArray,
     value_names: Mapping[str, Sequence[str]],
 ) -> Hashes:
-    """The hashes of `labels_of`. Groups seldom repeat, so one feature's are not made distinct."""
+    """The hash of each record's label, as `labels_of` would give it.
+
+    Groups such as user ids seldom repeat, so for a single feature this skips the dictionary.
+    """
     name = features[0]
     if len(features) == 1 and name != SOURCE and name not in value_names:
         texts = _decode(find_feature(records, name).fill_null(b""))
@@ -96,7 +100,7 @@ def _escape(texts: pa.Array) -> pa.Array:
 
 
 def part_of(labels: pa.Array, index: int) -> pa.Array:
-    """One feature's value, taken back out of labels that join several."""
+    """The value of the feature at `index`, from labels that `labels_of` joined from several."""
     part = pc.replace_substring(pc.list_element(pc.split_pattern(labels, "/"), index), "%2F", "/")
     return pc.replace_substring_regex(part, "%25((25)*2F)", r"%\1")
 
@@ -120,7 +124,8 @@ def _decode(features: pa.Array) -> pa.Array:
     data, offsets = unpack(features)
     sizes = np.diff(offsets)
     head = sliding_window_view(np.append(data, np.zeros(14, np.uint8)), 14)[offsets[:-1]]
-    # What writers make of one short value: kind, length, the tag of `value`, length, the value.
+    # A Feature with one short value is: its kind's tag, a length, 0x0A, a length, and the value.
+    # Such features are decoded together here, and any others one by one with protobuf.
     usual = (
         (sizes < 128) & (head[:, 1] == sizes - 2) & (head[:, 2] == 0x0A) & (head[:, 3] == sizes - 4)
     )
@@ -161,22 +166,20 @@ def _decode_one(feature: bytes) -> str | None:
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     # A float that is whole gets the name of that integer, as in `--weights 0=1,1=3`.
-    return (
-        str(np.float32(value + 0.0)).removesuffix(".0") if isinstance(value, float) else str(value)
-    )
+    return str(np.float32(value + 0.0) if isinstance(value, float) else value).removesuffix(".0")
 
 
 def complaint(payload: bytes, name: str, *, is_column: bool = False) -> tuple[str, str]:
-    """Why a record has no single value of this feature, and the cure.
+    """The cause and the cure, for a record that has no single value of this feature.
 
-    A table's record may leave out the feature of an empty cell.
+    `is_column` says that the record comes from a table, where a missing feature is an empty cell.
     """
     features = features_of(payload)
     if is_column:
         features.setdefault(name, Feature())
     if not features:
         return (
-            f"there is no feature {name!r}, as the record is no tf.train.Example with features",
+            f"there is no feature {name!r}, as the record is not a tf.train.Example with features",
             "Leave out --class-by and --split-by to shuffle such records as they are.",
         )
     others = sorted(features.keys() - {name})

@@ -1,4 +1,4 @@
-"""What features the examples have."""
+"""The schema of a dataset: the features that its examples have."""
 
 from collections.abc import Iterable
 from typing import TypeAlias
@@ -17,7 +17,7 @@ class FeatureInfo(msgspec.Struct, frozen=True, omit_defaults=True):
     min_count: int
     max_count: int
     names: tuple[str, ...] = ()  # The names of the values 0, 1, ..., if this is a label.
-    role: str = ""  # For bytes: "text" or "image", where the input says so.
+    role: str = ""  # For bytes: "text" or "image", where that is known.
 
 
 Schema: TypeAlias = dict[str, FeatureInfo]
@@ -26,6 +26,8 @@ _ABSENT = FeatureInfo("none", 0, 0)
 
 
 def infer(payloads: Iterable[bytes]) -> Schema:
+    """The schema of a few payloads, which are parsed one by one."""
+
     def describe(payload: bytes) -> Schema:
         return {
             name: FeatureInfo(KINDS.get(feature.WhichOneof("kind"), "none"), count, count)
@@ -65,10 +67,10 @@ def value_names(schema: Schema) -> dict[str, tuple[str, ...]]:
 
 
 def whole_schema(examples: ExampleStats, known: Schema) -> Schema:
-    """The schema of the examples, with the names and roles that the input gave."""
+    """The schema from the statistics of all the examples, with the names and roles in `known`."""
 
     def describe(name: str, stats: FeatureStats) -> FeatureInfo:
-        kinds, told = stats.kinds, known.get(name, FeatureInfo("none", 0, 0))
+        kinds, told = stats.kinds, known.get(name, _ABSENT)
         is_text = kinds == ["bytes"] and not stats.seen & Seen.NOT_TEXT
         return FeatureInfo(
             kind="mixed" if len(kinds) > 1 else kinds[0] if kinds else told.kind,
@@ -91,7 +93,5 @@ def with_tfds_features(schema: Schema, features: tfds.Connector) -> Schema:
             annotated[key] = msgspec.structs.replace(schema[key], role=role)
     for key, label in tfds.labels_in(features).items():
         if names := tfds.names_of(label):
-            annotated[key] = msgspec.structs.replace(
-                annotated.get(key, FeatureInfo("none", 0, 0)), names=names
-            )
+            annotated[key] = msgspec.structs.replace(annotated.get(key, _ABSENT), names=names)
     return annotated
