@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+from PIL import Image
 
 import preshuffle
 from tests.support import shard_bytes, write_classes
@@ -60,3 +61,37 @@ def test_failures_are_its_own_errors(source, out):
         preshuffle.build(source.with_name("none"), out)
     with pytest.raises(preshuffle.PreshuffleError, match="Not a directory"):
         preshuffle.build(source, out, temp_dir=source / "below-a-file")
+
+
+CALLER = """
+import gc, logging, os, signal, sys, warnings
+import preshuffle
+
+def state():
+    return {
+        "environment": dict(os.environ),
+        "collector": (gc.isenabled(), gc.get_freeze_count()),
+        "logging": (logging.root.handlers[:], logging.root.level),
+        "warnings": (warnings.filters[:], warnings.showwarning),
+        "streams": (sys.stdout, sys.stderr),
+        "signals": [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)],
+    }
+
+os.environ.pop("TF_CPP_MIN_LOG_LEVEL")
+gc.disable()
+build, before = preshuffle.build, state()
+build(sys.argv[1], sys.argv[2], beam_flags=["--runner=DirectRunner"])
+print([name for name, now in state().items() if now != before[name]])
+warnings.warn("a warning of the caller's")
+logging.getLogger("caller").warning("a record of the caller's")
+"""
+
+
+def test_it_leaves_its_caller_as_it_was(tmp_path, out):
+    (tmp_path / "in").mkdir()
+    Image.new("L", (2, 2)).save(tmp_path / "in" / "a.png")  # So that Pillow is imported too.
+    command = [sys.executable, "-c", CALLER, tmp_path / "in", out]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.stdout == "[]\n"
+    assert "a warning of the caller's" in result.stderr
+    assert "a record of the caller's" in result.stderr

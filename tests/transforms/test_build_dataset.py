@@ -150,3 +150,13 @@ def test_dicts_become_a_tfds_dataset(out):
     assert sorted((row["id"], row["label"].decode()) for row in found) == [
         (row["id"], row["label"]) for row in ROWS[:40]
     ]
+
+
+def test_given_features_name_the_classes(tmp_path, out):
+    import tensorflow_datasets as tfds
+
+    label = tfds.features.ClassLabel(names=["sour", "sweet"])
+    tfds.features.FeaturesDict({"label": label}).save_config(str(tmp_path))
+    rows, features = [{"label": i % 2} for i in range(6)], tmp_path / "features.json"
+    build_from(rows, out, class_by="label", format="tfds", features=features)
+    assert preshuffle.load(out).class_names == ["sour", "sweet"]

@@ -98,7 +98,7 @@ def calm(tmp_path_factory):
 
 @pytest.mark.parametrize(
     "trouble",
-    [{"monitor": Flaky()}, {"repeat": 1, "workers": 3, "carrier": Unordered()}],
+    [{"monitor": Flaky()}, {"repeat": 1, "workers": 3, "transport": Unordered()}],
     ids=["failed and abandoned", "duplicated and out of order"],
 )
 def test_repeated_bundles_leave_the_same_files(calm, trouble, out):

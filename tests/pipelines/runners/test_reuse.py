@@ -73,7 +73,7 @@ def test_a_retry_finishes_the_commit_that_was_cut_short(again, cli, out, monkeyp
 
     shutil.rmtree(out)
     with monkeypatch.context() as patch:
-        patch.setattr(commit, "_publish", fail)
+        patch.setattr(commit, "publish", fail)
         assert again("--reuse").returncode == 1
     assert not (out / "manifest.json").exists()
     assert json.loads(again("--reuse").stdout)["reused"] is True

@@ -1,0 +1,33 @@
+"""Rules of the source that import-linter cannot state."""
+
+import ast
+from collections import Counter
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+# `rglob` does not follow the links to the last two.
+FILES = [path for top in ("src", "transforms", "pipelines") for path in (ROOT / top).rglob("*.py")]
+NODES = [(path, node) for path in FILES for node in ast.walk(ast.parse(path.read_text()))]
+
+
+def test_no_two_classes_share_a_name():
+    names = Counter(node.name for _, node in NODES if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1 and name[0] != "_"] == []
+
+
+def test_one_module_uses_beams_private_names():
+    def is_private(name):
+        return name.startswith("_") and not name.endswith("__")
+
+    def reaches_in(node):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("apache_beam"):
+            return "internal" in node.module or any(is_private(x.name) for x in node.names)
+        is_own = isinstance(node, ast.Attribute) and ast.unparse(node.value) == "self"
+        return isinstance(node, ast.Attribute) and is_private(node.attr) and not is_own
+
+    found = {
+        path.name
+        for path, node in NODES
+        if not path.is_relative_to(ROOT / "src") and reaches_in(node)
+    }
+    assert found == {"beam_internals.py"}
