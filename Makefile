@@ -11,7 +11,7 @@ CLOUD_VENV := .venv-cloud
 CLOUD := $(CLOUD_VENV)/package-installed
 JARS := .jars/flink/job-server.jar .jars/spark/job-server.jar
 
-.PHONY: install demo test test-runners test-templates stress lint benchmark jars metadata constraints
+.PHONY: install demo test test-slow test-runners test-templates stress lint benchmark jars metadata constraints
 .DELETE_ON_ERROR:
 
 install: $(PACKAGE) $(TOOLS)
@@ -19,9 +19,14 @@ install: $(PACKAGE) $(TOOLS)
 demo: $(PACKAGE)
 	$(BIN)/preshuffle demo
 
+PYTEST := $(BIN)/pytest --numprocesses auto --dist worksteal \
+	--ignore tests/engines --ignore tests/cloud --ignore tests/stress
+
 test: install
-	$(BIN)/pytest --numprocesses auto --dist worksteal \
-		--ignore tests/engines --ignore tests/cloud --ignore tests/stress
+	$(PYTEST) -m 'not slow'
+
+test-slow: install
+	$(PYTEST) -m slow
 
 # Needs Linux, Java 17 and Maven.
 test-runners: install $(JARS)

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[1]
 FOLDERS = {"src/preshuffle": "", "transforms": "transforms", "pipelines": "pipelines"}
 

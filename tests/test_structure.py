@@ -22,7 +22,7 @@ def test_one_module_uses_beams_private_names():
     def reaches_in(node):
         if isinstance(node, ast.ImportFrom) and node.module.startswith("apache_beam"):
             return "internal" in node.module or any(is_private(x.name) for x in node.names)
-        is_own = isinstance(node, ast.Attribute) and ast.unparse(node.value) == "self"
+        is_own = isinstance(node, ast.Attribute) and ast.unparse(node.value) in ("self", "super()")
         return isinstance(node, ast.Attribute) and is_private(node.attr) and not is_own
 
     found = {

@@ -62,7 +62,9 @@ class CollectExamples(UnhintedTransform):
         labelling = Labelling(SplitOptions.of(options), list(sources), class_by, output)
 
         def collect(number: int, source: beam.PCollection) -> beam.PCollection:
-            rules = sorting.Rules(number, self._class_by, self._order_by, options.max_record_size)
+            rules = sorting.RowRules(
+                number, self._class_by, self._order_by, options.max_record_size
+            )
             if not source.windowing.is_default():
                 source |= f"Unwindow{number}" >> beam.WindowInto(GlobalWindows())
             return source | f"Collect{number}" >> beam.ParDo(_Collect(rules, budget))
@@ -96,7 +98,7 @@ class CollectExamples(UnhintedTransform):
 class _Collect(beam.DoFn):
     # Without annotations, because Beam would act on them.
 
-    def __init__(self, rules: sorting.Rules, budget: Budget) -> None:
+    def __init__(self, rules: sorting.RowRules, budget: Budget) -> None:
         self._rules, self._budget = rules, budget
 
     def start_bundle(self) -> None:

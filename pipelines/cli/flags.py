@@ -6,7 +6,6 @@ from typing import Any
 
 from preshuffle.options import Options, flag
 from preshuffle.pipelines.cli.startup import import_beam
-from preshuffle.pipelines.config import with_config
 from preshuffle.pipelines.parser import Parser
 
 
@@ -39,6 +38,8 @@ def add_switch(group: Any, name: str, help_: str) -> None:
 
 
 def options_from(parsed: argparse.Namespace) -> Options:
+    from preshuffle.pipelines.config import with_config  # Not for --help, which needs no YAML.
+
     return with_config(parsed.config, {name: getattr(parsed, name) for name in Options.specs()})
 
 

@@ -1,4 +1,4 @@
-"""Keeps count of how far a local build has come. progress.py shows it."""
+"""Counts how far a local build has come, for progress.py to show."""
 
 import threading
 import time

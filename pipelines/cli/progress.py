@@ -76,7 +76,7 @@ def _lines(monitor: PhaseMonitor) -> Iterator[None]:
 
 
 class Log:
-    """Prints a line for each phase that has ended, and ever more rarely for one that goes on."""
+    """Prints a line for each phase that has ended, and at growing intervals for a running one."""
 
     def __init__(self, monitor: PhaseMonitor) -> None:
         self._monitor = monitor

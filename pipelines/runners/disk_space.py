@@ -26,7 +26,7 @@ class Space:
     dataset: int  # The shards, before any compression.
     output: int  # In the output folder, where the parts of a shard wait to be joined.
     temp: int  # In the temporary folder.
-    together: int  # In both. It is less than their sum: the one empties as the other fills.
+    together: int  # In both. It is less than their sum, because one empties as the other fills.
 
 
 def space_for(plan: Plan, format_: OutputFormat, budget: Budget, waiting: int) -> Space:

@@ -28,14 +28,14 @@ class DryRun:
 
 
 class _Planned(Exception):
-    """Ends the pipeline, which has nothing more to tell."""
+    """Ends the pipeline as soon as there is a plan."""
 
     def __init__(self, plan: Plan, waiting: int) -> None:
         self.plan, self.waiting = plan, waiting
 
 
-class _Weigher(SpillTransport):
-    """Keeps only the records' sizes. Where a build would spill them, it notes their weight."""
+class _MeasuringTransport(SpillTransport):
+    """Keeps only the payloads' sizes. Where a build would spill them, it notes how many bytes."""
 
     def park(self, block: Block) -> Block:
         examples = block.examples
@@ -68,15 +68,15 @@ def dry_run(
     if parent:
         os.makedirs(parent, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="preshuffle-plan-", dir=parent) as temp:
-        weigher = _Weigher(temp)
+        transport = _MeasuringTransport(temp)
 
         def stop(plan: Plan) -> None:
-            raise _Planned(plan, weigher.waiting())
+            raise _Planned(plan, transport.waiting())
 
         monitor.on_plan.append(stop)
         try:
             with threaded_pipeline(
-                RunContext(budget, weigher, monitor), monitor, beam_flags
+                RunContext(budget, transport, monitor), monitor, beam_flags
             ) as pipeline:
                 pipeline | ReadExamples(for_steps(options)) | PartitionByClass(for_steps(options))
         except _Planned as planned:

@@ -1,7 +1,8 @@
 """Ends the job servers that a driver has started, once that driver has gone.
 
 Beam stops them only on an orderly exit. After `kill -9`, a server would keep its memory, its open
-port and its workers for ever. So each carries a mark, which a small process looks for afterwards.
+port and its workers for ever. So each gets a mark on its command line, and a small process
+waits for the driver to end and then stops whatever has that mark.
 """
 
 import contextlib
@@ -24,7 +25,7 @@ def mark() -> str:
 
 
 def watch() -> None:
-    """Sees to it that no JVM with the mark outlives this process."""
+    """Makes sure that no JVM with the mark outlives this process."""
     _start_watcher(os.getpid(), mark())
 
 

@@ -81,8 +81,8 @@ def _quiet_runner() -> Iterator[None]:
         return record.levelno < logging.WARNING
 
     for logger in loggers:
-        # A worker may come to its stop after the build, so this filter stays. It goes first,
-        # because removing a filter makes a thread that is passing it skip the next one.
+        # A worker may raise `Stopped` after the build has ended, so this filter stays. It goes
+        # first, because a thread that is in a filter while it is removed skips the next one.
         logger.addFilter(_is_no_stop)
         logger.addFilter(is_chatter)
     try:
@@ -93,5 +93,5 @@ def _quiet_runner() -> Iterator[None]:
 
 
 def _is_no_stop(record: logging.LogRecord) -> bool:
-    # The message is an error of Beam's own making, which only quotes the worker's.
+    # Beam logs an error of its own here, so only the attached exception tells what it is.
     return not (record.exc_info and isinstance(record.exc_info[1], Stopped))

@@ -36,7 +36,7 @@ def can_reuse(options: Options, staging: Staging) -> bool:
 
 
 def _differences(manifest: Manifest, options: Options, output: str) -> Iterator[str]:
-    """Reads no example. The cheapest tests come first."""
+    """Yields how the dataset differs from this build, cheapest test first. It reads no example."""
     defaults = Options().stored()
     for name, value in options.stored().items():
         # As JSON, since the order of a mapping such as --split has a meaning.

@@ -5,6 +5,8 @@ import pytest
 
 from benchmarks import fashion_mnist, proof
 
+pytestmark = pytest.mark.slow
+
 
 def test_sorted_input_hurts_a_buffer_and_not_the_mixed_order(tmp_path):
     labels = np.arange(6400) % 10

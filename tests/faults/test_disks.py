@@ -18,6 +18,8 @@ from tests.faults.scene import (
     tree,
 )
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     "operation", [SPILLING, WRITING, JOINING, CONCLUDING, r"rename .*/obsolete.json"]

@@ -8,6 +8,8 @@ import pytest
 from tests.faults.scene import JOINING, READING, SPILLING, WRITING
 from tests.support import example, write_classes, write_records
 
+pytestmark = pytest.mark.slow
+
 
 def rewrite(path):
     """Other records of the same size, with the old time of change, as `rsync --inplace` leaves."""

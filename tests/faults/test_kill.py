@@ -10,6 +10,8 @@ from preshuffle import DataError
 from preshuffle.verify.dataset_checks import verify
 from tests.faults.scene import CONCLUDING, JOINING, READING, SCATTERING, SPILLING, STAGED, WRITING
 
+pytestmark = pytest.mark.slow
+
 PHASES = [READING, SPILLING, WRITING, JOINING, CONCLUDING]
 COMMIT = [
     r"remove out/manifest.json",

@@ -14,7 +14,10 @@ import pytest
 from benchmarks.measure import measure
 from tests.support import command, example, write_records
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap"),
+]
 
 
 class Sizes(NamedTuple):

@@ -2,11 +2,14 @@ import json
 import resource
 
 import pyarrow as pa
+import pytest
 
 from preshuffle.kernel.arrays import unpack
 from preshuffle.kernel.frames import frame
 from tests.faults.process import Process
 from tests.support import example, read_records
+
+pytestmark = pytest.mark.slow
 
 FILES = 2000
 

@@ -15,6 +15,7 @@ def source(tmp_path):
     return write_classes(tmp_path / "in", {"a": 20, "b": 12})
 
 
+@pytest.mark.slow
 def test_it_writes_what_the_command_writes_and_returns_the_manifest(source, out, tmp_path, cli):
     config = tmp_path / "config.yaml"
     config.write_text("class-by: label\nbatch_size: 2\ntemperature: 2\n")
@@ -26,6 +27,7 @@ def test_it_writes_what_the_command_writes_and_returns_the_manifest(source, out,
     assert manifest.encode() == (out / "manifest.json").read_bytes()
 
 
+@pytest.mark.slow
 def test_it_prints_nothing_and_leaves_logging_alone(source, out):
     program = "import logging, sys, preshuffle; preshuffle.build(*sys.argv[1:]); "
     program += "print(logging.root.handlers)"

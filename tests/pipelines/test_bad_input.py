@@ -154,6 +154,7 @@ def test_wrong_usage(data, refused, flags, phrases):
     refused(2, phrases, "--input", data, "--class-by", "label", *flags.split())
 
 
+@pytest.mark.slow
 def test_text_from_the_input_cannot_act_on_the_terminal(tmp_path, out, cli):
     path = write_classes(tmp_path / "data", {"\x1b[2J[red]": 1})
     flags = ["--input", path, "--output", out, "--class-by", "label"]

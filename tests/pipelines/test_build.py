@@ -57,6 +57,7 @@ def test_pure_batches_are_shuffled_within_and_between(fruit, out):
     assert np.ptp(ids, axis=1).min() > 100
 
 
+@pytest.mark.slow
 def test_concatenated_sources_come_out_fully_mixed(tmp_path, out):
     sources = [
         write_records(tmp_path / name, (example(id=1000 * k + i) for i in range(1000)))
@@ -101,6 +102,7 @@ def test_hidden_files_and_markers_are_skipped(tmp_path, out):
     assert sorted(read_records(out)) == [b"one", b"two"]
 
 
+@pytest.mark.slow
 def test_names_that_are_not_utf_8(tmp_path):
     (tmp_path / "in").mkdir()
     write_records(tmp_path / "data", [b"one"]).rename(tmp_path / "in" / os.fsdecode(b"\xe9"))
@@ -130,6 +132,7 @@ def test_more_shards_than_batches_are_lowered(fruit, out):
     assert "--shards is lowered from 5 to 2" in manifest["warnings"][0]
 
 
+@pytest.mark.slow
 def test_gzip_shards_hold_the_bytes_of_plain_ones(fruit, tmp_path):
     build(fruit, tmp_path / "plain", shards=2)
     build(fruit, tmp_path / "gzip", shards=2, compression="gzip", budget=TINY)

@@ -153,6 +153,7 @@ def test_a_class_too_big_for_pk(pets, out, remainder, written, cost):
     assert any("'cat'" in warning and cost in warning for warning in manifest["warnings"])
 
 
+@pytest.mark.slow
 def test_pk_with_100_000_small_classes(tmp_path, out):
     sizes = np.random.default_rng(0).integers(2, 21, 100_000)
     payloads = (payload for c, n in enumerate(sizes) for payload in [example(label=c)] * n)

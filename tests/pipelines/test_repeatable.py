@@ -35,6 +35,7 @@ def data(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", MODES)
 def test_workers_memory_and_kernel_change_nothing(data, tmp_path, monkeypatch, mode):
     options = MODES[mode] | {"class_by": "label"}
@@ -47,6 +48,7 @@ def test_workers_memory_and_kernel_change_nothing(data, tmp_path, monkeypatch, m
     assert shard_bytes(tmp_path / "usual") == shard_bytes(tmp_path / "plain")
 
 
+@pytest.mark.slow
 def test_an_input_that_outgrows_the_page_cache_takes_another_path_to_the_same_bytes(
     data, tmp_path, monkeypatch
 ):
@@ -63,6 +65,7 @@ def test_an_input_that_outgrows_the_page_cache_takes_another_path_to_the_same_by
     assert sum(evicted) == (data / "a").stat().st_size + (data / "b").stat().st_size
 
 
+@pytest.mark.slow
 def test_large_records_take_another_path_to_the_same_order(tmp_path):
     for name, pad in (("small", 0), ("large", 40_000)):
         payloads = [example(id=i, label=i % 3, pad="x" * pad) for i in range(90)]
@@ -74,6 +77,7 @@ def test_large_records_take_another_path_to_the_same_order(tmp_path):
     assert values(small, "id") == values(large, "id")
 
 
+@pytest.mark.slow
 def test_the_folder_changes_nothing(data, tmp_path, monkeypatch):
     build(data, tmp_path / "here", class_by="label")
     shutil.copytree(data, tmp_path / "far/away")
@@ -82,6 +86,7 @@ def test_the_folder_changes_nothing(data, tmp_path, monkeypatch):
     assert shard_bytes(tmp_path / "here") == shard_bytes(tmp_path / "far/there")
 
 
+@pytest.mark.slow
 def test_seeds_and_epochs_are_independent(data, tmp_path):
     orders = []
     for seed in (0, 1):

@@ -17,6 +17,8 @@ from tests.probes import Flaky, Unordered, measure
 from tests.stores import contents
 from tests.support import TINY, build, example, write_classes, write_records
 
+pytestmark = pytest.mark.slow
+
 KIB = 1024
 BUDGET = Budget(
     workers=4,

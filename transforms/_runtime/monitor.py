@@ -21,7 +21,7 @@ class Stopped(Exception):
 
 
 class Monitor:
-    """On a cluster, the runner does all this."""
+    """Does nothing. On a cluster, the runner itself shows progress and stops the workers."""
 
     def listed(self, sources: Sequence[SourceInfo]) -> None:
         """Reports the input's files."""
@@ -78,15 +78,15 @@ class LocalMonitor(Monitor):
         """
         with self._changed:
             self.error = self.error or error
-            # This thread may be a worker too, which an interrupt has caught before it signed off.
+            # This thread may be a worker too, which was interrupted while it was marked as busy.
             self._changed.wait_for(
                 lambda: set(self._busy) <= {threading.get_ident()}, self._patience
             )
             return self.error
 
     def _working(self, step: Callable[..., Any], *arguments: Any) -> Any:
-        # This runs for every element, so it takes no lock: it signs on before it looks for an
-        # error, and `stop` sets the error before it looks who has signed on.
+        # This runs for every element, so it takes no lock: it marks its thread as busy before
+        # it looks for an error, and `stop` sets the error before it looks for busy threads.
         self._busy.append(threading.get_ident())
         try:
             if self.error is not None:

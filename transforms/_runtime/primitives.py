@@ -22,7 +22,7 @@ class _Element:
 
 
 class _ElementCoder(beam.coders.Coder):
-    """Beam samples the size of elements even between fused steps, by default by encoding them."""
+    """Beam measures elements even between fused steps, and by default encodes them to do so."""
 
     def encode(self, value: Any) -> bytes:
         return pickle.dumps(value, protocol=5)

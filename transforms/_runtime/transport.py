@@ -1,4 +1,4 @@
-"""How blocks get from one worker to another: the only difference between local and cluster runs."""
+"""How parcels get from one worker to another: through Beam on a cluster, or through files."""
 
 import contextlib
 import os
@@ -20,12 +20,16 @@ class Transport:
     """Hands the blocks themselves to the runner's shuffle."""
 
     def park(self, block: Block) -> Block:
-        """Readies a block to wait for the class counts. A second read costs less than a shuffle."""
+        """Makes a block light while it waits for the class counts.
+
+        Payloads that it points to are left behind, because reading them again costs less than
+        shuffling them.
+        """
         in_place = "file" in block.examples.column_names
         return Block(block.key, without(block.examples, "payload")) if in_place else block
 
     def fetch(self, block: Block, *, evicting: bool) -> Block:
-        """Readies a parked block to be scattered."""
+        """Loads the payloads of a parked block, so that they can be sent to their ranges."""
         examples = block.examples
         if "file" not in examples.column_names:
             return block
@@ -35,7 +39,7 @@ class Transport:
         return Block(block.key, loaded)
 
     def send(self, exchange: str, parcel: Parcel) -> bytes | None:
-        """What has to pass through Beam for this parcel, if anything."""
+        """Returns the *ticket* that passes through Beam for this parcel, if one has to."""
         _write(sink := pa.BufferOutputStream(), parcel.rows)
         return bytes(sink.getvalue())
 

@@ -1,4 +1,4 @@
-"""Joins what has been read into blocks, so that small files and stretches make no small blocks."""
+"""Joins what has been read into blocks, so that small files do not make small blocks."""
 
 import operator
 from collections.abc import Iterable, Iterator
@@ -23,7 +23,7 @@ class _Load(NamedTuple):
         return _Load(*map(operator.add, self, other))
 
     def share(self, budget: Budget) -> float:
-        """How much of a block it fills. The second pass loads a block's records, unless large."""
+        """How much of a block it fills. Small records count in full, as they are loaded later."""
         loaded = self.pointed_to if self.pointed_to < LARGE_RECORD * self.rows else 0
         return max((self.nbytes + loaded) / budget.block_bytes, self.rows / budget.block_rows)
 

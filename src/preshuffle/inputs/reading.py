@@ -118,7 +118,7 @@ def read_chunk(
     def batches() -> Iterator[pa.RecordBatch | bytes]:
         for file, found in reader.read_all(chunk.spans, settled.layouts[chunk.source]):
             split = source.split or found.split or "train"
-            for item in _sift(found, file, source.label, split, settled.inputs, reader):
+            for item in _label_or_reject(found, file, source.label, split, settled.inputs, reader):
                 if isinstance(item, BadRecord):
                     rejects.add(item, split)
                     yield line_of(item)
@@ -174,7 +174,7 @@ def account(settled: Settled, chunks: Iterable[ChunkCounts], max_bad_records: in
     return replace(inputs, sources=sources, rejected=total, warnings=warnings)
 
 
-def _sift(
+def _label_or_reject(
     found: RecordRun | BadRecord,
     file: File,
     source: str,
@@ -182,19 +182,19 @@ def _sift(
     inputs: Inputs,
     reader: InputFormat,
 ) -> Iterator[pa.RecordBatch | BadRecord]:
-    """Labels the records. Those that lack a feature which decides class or split are bad."""
+    """Labels the records. One that lacks the feature for its class or split is a bad record."""
     if isinstance(found, BadRecord):
         yield found
         return
-    rows, stretch, lacking = np.arange(len(found.records)), found, dict[int, str]()
+    rows, run, lacking = np.arange(len(found.records)), found, dict[int, str]()
     while len(rows):
         try:
-            yield _label(stretch, file, source, split, inputs, reader)
+            yield _label(run, file, source, split, inputs, reader)
             break
         except Unlabelled as error:
             lacking |= dict.fromkeys(rows[error.rows].tolist(), error.feature)
             rows = np.delete(rows, error.rows)
-            stretch = found._replace(records=found.records.take(rows), offset=None)
+            run = found._replace(records=found.records.take(rows), offset=None)
     for row, feature in sorted(lacking.items()):
         payload = frames.payloads(found.records.slice(row, 1))[0].as_py()
         content = found.content(row) if found.content else payload
@@ -204,9 +204,9 @@ def _sift(
 
 
 def _label(
-    stretch: RecordRun, file: File, source: str, split: str, inputs: Inputs, reader: InputFormat
+    run: RecordRun, file: File, source: str, split: str, inputs: Inputs, reader: InputFormat
 ) -> pa.RecordBatch:
-    records, names = stretch.records, schema.value_names(inputs.schema)
+    records, names = run.records, schema.value_names(inputs.schema)
     classes = labels_of(records, inputs.class_by, source, names)
     if split == "train":
         splits = splits_of(records, reader.options.splits, source, names)
@@ -214,6 +214,6 @@ def _label(
         splits = constant(split, len(records))
     columns = reader.demands.payloads.columns(records, hash_labels(classes))
     columns |= {"class": classes, "split": splits}
-    if stretch.offset is not None and columns["payload"] is records:
-        columns |= pointers(file.path, stretch.offset, np.diff(unpack(records)[1]))
+    if run.offset is not None and columns["payload"] is records:
+        columns |= pointers(file.path, run.offset, np.diff(unpack(records)[1]))
     return pa.record_batch(columns)

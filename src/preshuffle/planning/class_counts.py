@@ -1,8 +1,9 @@
-"""Counts the classes, and gives each example its ordinal: its rank in its class, in input order.
+"""Counts the classes, and gives each example its ordinal: its number in its class, in input order.
 
-A *group* is the examples of one class in one split. Each block tallies its groups. The tallies meet
-in buckets of classes, where prefix sums give each block the first ordinal of each of its groups.
-No step gathers the examples of a class, so a huge class costs no more than a small one.
+A *group* is the examples of one class in one split. Each block counts its groups, and sends the
+counts to buckets of classes. A bucket adds them up in block order, and answers each block with the
+first ordinal of each of its groups. No step gathers the examples of a class, so a huge class costs
+no more than a small one.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -58,10 +59,11 @@ class ClassCounts:
     sizes: Ints
     bytes: Ints
     hashes: Hashes
-    bucket_starts: Ints  # A class's bucket and number there, to its place in `ranks`, ...
-    ranks: Ints  # ... which gives its index.
-    block_keys: Ints
-    block_starts: Ints
+    # The index of class n of bucket b is `ranks[bucket_starts[b] + n]`.
+    bucket_starts: Ints
+    ranks: Ints
+    block_keys: Ints  # Sorted.
+    block_starts: Ints  # How many examples the input has before each of those blocks.
 
 
 def _groups(examples: pa.RecordBatch) -> tuple[Ints, int]:
@@ -171,7 +173,7 @@ def join_counts(
 
 
 def number(key: int, parcels: Iterable[pa.RecordBatch], counted: ClassCounts) -> Block:
-    """Joins a block with its buckets' answers. It gains `class_index`, `ordinal` and `origin`."""
+    """Joins a block with its buckets' answers, which add `class_index`, `ordinal` and `origin`."""
     parts = list(parcels)
     (examples,) = (part for part in parts if "class" in part.column_names)
     answers = concat([part for part in parts if part is not examples])

@@ -1,4 +1,4 @@
-"""Takes a numbered block through the order arithmetic: places, then batches, then positions."""
+"""Computes the places, then the batches and seats, then the positions of a block's examples."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

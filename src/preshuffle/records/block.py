@@ -7,6 +7,7 @@ in a plain file may be replaced by a pointer to it: see `pointers`.
 Reading adds `class`, `split` (both dictionaries of text) and `hash`.
 """
 
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,7 +31,7 @@ class Block:
 
 @dataclass(frozen=True)
 class Parcel:
-    """Rows on their way to the worker that gathers this key."""
+    """Rows on their way to the worker that receives all the parcels with this key."""
 
     key: int
     rows: pa.RecordBatch
@@ -79,3 +80,18 @@ def _widen_indices(batch: pa.RecordBatch) -> pa.RecordBatch:
         f.name: batch[f.name].cast(pa.dictionary(pa.int32(), f.type.value_type)) for f in narrow
     }
     return with_columns(batch, **wide) if wide else batch
+
+
+def in_groups(
+    batches: Iterable[pa.RecordBatch], weigh: Callable[[pa.RecordBatch], Ints], limit: int
+) -> Iterator[list[pa.RecordBatch]]:
+    """Collects batches until their rows weigh at least `limit`, again and again."""
+    held, load = [], 0
+    for rows in batches:
+        held.append(rows)
+        load += int(weigh(rows).sum())
+        if load >= limit:
+            yield held
+            held, load = [], 0
+    if held:
+        yield held

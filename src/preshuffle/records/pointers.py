@@ -37,7 +37,7 @@ def paths_of(rows: pa.RecordBatch) -> list[str]:
 
 
 def forget_other_files(rows: pa.RecordBatch) -> pa.RecordBatch:
-    """Leaves no more paths than rows, where a few rows were cut from a block of many files.
+    """Drops the paths that no row points to, after a few rows were cut from a block of many files.
 
     Each path that travels with the rows is stored, decoded and perhaps mapped where they arrive.
     """

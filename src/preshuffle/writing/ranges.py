@@ -23,7 +23,7 @@ from preshuffle.options.memory import ROW_BYTES, Budget
 from preshuffle.planning.epoch import EpochPlan
 from preshuffle.planning.plan import Plan
 from preshuffle.planning.positions import Placement
-from preshuffle.records.block import Parcel, concat, sizes_of, with_columns
+from preshuffle.records.block import Parcel, concat, in_groups, sizes_of, with_columns
 from preshuffle.records.gather import Gatherer
 from preshuffle.records.pointers import POINTERS, forget_other_files
 
@@ -41,13 +41,13 @@ def addressee(plan: Plan, key: int) -> tuple[EpochPlan, int]:
 
 
 def to_ranges(placement: Placement, budget: Budget) -> Iterator[Parcel]:
-    """Sends the examples of an epoch with few ranges straight to them."""
+    """Sends examples straight to their ranges, if their epoch has few."""
     if len(placement.epoch.cuts) <= budget.fan_out:
         yield from _scatter(placement, budget, width=1)
 
 
 def to_groups(placement: Placement, budget: Budget) -> Iterator[Parcel]:
-    """Sends the examples of any other epoch to groups of ranges, for `forward` to send on.
+    """Sends examples to groups of ranges, if their epoch has many. `forward` sends them on.
 
     With very many ranges, a block would leave only a few records for each. The detour keeps parcels
     large and few.
@@ -73,7 +73,7 @@ def _scatter(placement: Placement, budget: Budget, width: int) -> Iterator[Parce
             position=placement.positions[some],
             class_index=placement.classes[some].astype(np.int32),
         )
-        # A group of ranges has as many keys as ranges, so that none gathers more than one's worth.
+        # A group has as many keys as it has ranges, so that no key gets more than a range's bytes.
         lane, going = derive(int(placement.positions[some[0]])) % width, targets[some]
         edges = [0, *(np.flatnonzero(going[1:] != going[:-1]) + 1).tolist(), len(some)]
         for start, stop in itertools.pairwise(edges):
@@ -86,7 +86,8 @@ def forward(
 ) -> Iterator[Parcel]:
     """Sends the rows of a group of ranges on to their ranges, a block at a time."""
     epoch, _ = addressee(plan, key)
-    for rows in _in_blocks(parcels, budget):
+    for held in in_groups(parcels, _weights, budget.block_bytes):
+        rows = concat(held)
         for number, some in members(_range_of(epoch, ints(rows["position"]))):
             yield Parcel(address(epoch, number), forget_other_files(rows.take(some)))
 
@@ -132,7 +133,7 @@ def _sorted(held: list[pa.RecordBatch], mapped: bool) -> Iterator[pa.RecordBatch
 
 
 def _weights(rows: pa.RecordBatch) -> Ints:
-    """What each row takes in memory, where a pointer's record takes nothing."""
+    """What each row takes in memory, which is little if it only points to its payload."""
     if "payload" not in rows.column_names:
         return np.full(len(rows), ROW_BYTES)
     return sizes_of(rows) + ROW_BYTES
@@ -140,15 +141,3 @@ def _weights(rows: pa.RecordBatch) -> Ints:
 
 def _range_of(epoch: EpochPlan, positions: Ints) -> Ints:
     return np.searchsorted(epoch.cuts[1:], positions, side="right")
-
-
-def _in_blocks(parcels: Iterable[pa.RecordBatch], budget: Budget) -> Iterator[pa.RecordBatch]:
-    held, load = [], 0
-    for rows in parcels:
-        held.append(rows)
-        load += rows.nbytes + ROW_BYTES * len(rows)
-        if load >= budget.block_bytes:
-            yield concat(held)
-            held, load = [], 0
-    if held:
-        yield concat(held)

@@ -1,4 +1,4 @@
-"""Small, repeatable samples of the order before and after, from which it can be pictured."""
+"""Small, repeatable samples of the input's order and the output's, which `inspect` draws."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from preshuffle.kernel.hashing import keyed
 from preshuffle.planning.epoch import EpochPlan
 from preshuffle.planning.positions import Placement
 
-_SIZE = 8192  # About this many examples of each split, on each side.
+_SIZE = 8192  # About this many examples of each split are taken from each order.
 
 INPUT_SCHEMA = pa.schema({"split": pa.string(), "origin": pa.int64(), "class": pa.int64()})
 OUTPUT_SCHEMA = INPUT_SCHEMA.append(pa.field("step", pa.int64())).append(

@@ -1,4 +1,4 @@
-"""What the arithmetic says that each epoch repeats and drops, for the shards to be held against."""
+"""Adds up what each epoch should repeat and drop, so that the written shards can be checked."""
 
 from collections.abc import Iterable
 from typing import NamedTuple

@@ -17,6 +17,7 @@ def fruit(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags",
     [

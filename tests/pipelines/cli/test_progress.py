@@ -60,6 +60,7 @@ def test_an_hour_makes_only_a_few_lines_in_a_log(reading, capsys):
     assert len(lines) <= 12
 
 
+@pytest.mark.slow
 def test_a_log_has_a_plain_line_for_each_phase_and_no_chatter(flags, out):
     result = run(*flags, "--output", out, "--format=tfds", "--compression=none", "--name=fruit")
     phase = r"(\w+): [\d.]+ KiB in [\d.]+ s, [\d.]+ \w+/s"
@@ -69,6 +70,7 @@ def test_a_log_has_a_plain_line_for_each_phase_and_no_chatter(flags, out):
     assert "\x1b" not in result.stdout
 
 
+@pytest.mark.slow
 def test_verbose_shows_the_logs_of_beam(flags, out):
     assert "INFO:apache_beam" in run(*flags, "--output", out, "--verbose").stderr
 
@@ -78,6 +80,7 @@ def test_quiet_shows_nothing(cli, flags, out):
     assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_bars_and_then_its_cursor_back(flags, out):
     ours, theirs = pty.openpty()
     settings = {"stdout": subprocess.PIPE, "stderr": theirs, "env": os.environ | {"TERM": "xterm"}}

@@ -28,11 +28,13 @@ def data(tmp_path_factory):
     return write_input(tmp_path_factory.mktemp("data"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", MODES)
 def test_the_bytes_are_those_of_a_local_build(service, data, out, mode):
     build_and_compare(data, out, mode, service)
 
 
+@pytest.mark.slow
 def test_tables_images_and_tfds_need_nothing_of_the_driver(service, cli, tmp_path, out):
     from PIL import Image
 
@@ -56,6 +58,7 @@ def test_relative_paths_are_the_drivers(service, cli, data, out, monkeypatch):
 
 
 @pytest.mark.parametrize("wrong", [("--class-by", "lable"), ("--weights", "nobody=1")])
+@pytest.mark.slow
 def test_a_workers_error_arrives_as_it_would_locally(service, cli, data, out, wrong):
     command = ["build", "--input", data, "--output", out, "--quiet", *wrong]
     there, here = cli(*command, *service), cli(*command)

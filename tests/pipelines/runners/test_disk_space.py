@@ -32,6 +32,7 @@ def weigh(folder):
     return total
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("record", "compression", "mapped", "options"),
     [

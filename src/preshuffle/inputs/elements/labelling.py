@@ -1,4 +1,4 @@
-"""Makes blocks of examples of sorted rows, and describes the input that they add up to."""
+"""Turns the sorted elements into blocks of examples, and describes them for the manifest."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field

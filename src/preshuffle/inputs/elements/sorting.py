@@ -1,8 +1,8 @@
-"""Gives elements that have no order one that depends on nothing but the elements themselves.
+"""Sorts the elements of a PCollection, so that their order depends on nothing but their content.
 
 It is a sample sort. The rows that travel have `order` (source, key and a hash of the content),
 `payload`, `source`, `class`, `encoded` and `copies`. Identical elements travel as one row with a
-count, so that a great many of them make no hot key.
+count, so that a great many of them do not overload one key.
 """
 
 import hashlib
@@ -20,7 +20,7 @@ from preshuffle.errors import DataError
 from preshuffle.inputs.elements.encoding import class_name, fields_of, payload_of, sort_key
 from preshuffle.kernel.arrays import Ints, copies, ints, members, slices_within, unpack
 from preshuffle.options.memory import ROW_BYTES, Budget
-from preshuffle.records.block import Parcel, concat, with_columns
+from preshuffle.records.block import Parcel, concat, in_groups, with_columns
 from preshuffle.records.labels import TEXT
 
 Function = Callable[[Any], Any]
@@ -40,7 +40,7 @@ _SCHEMA = pa.schema(
 
 
 @dataclass(frozen=True)
-class Rules:
+class RowRules:
     """How to make a row of each element of one source."""
 
     source: int
@@ -52,7 +52,7 @@ class Rules:
 class Collector:
     """Gathers elements into blocks of rows."""
 
-    def __init__(self, rules: Rules, budget: Budget) -> None:
+    def __init__(self, rules: RowRules, budget: Budget) -> None:
         self._rules, self._budget = rules, budget
         self._rows: dict[bytes, list[Any]] = {}
         self._bytes = 0
@@ -87,7 +87,7 @@ class Collector:
 
 def sample(rows: pa.RecordBatch, budget: Budget) -> list[list[bytes]]:
     """Picks rows by their hash, each with a chance in proportion to its weight."""
-    picked = _luck(rows) * budget.range_bytes / 4 < _weights(rows) * _SAMPLES_IN_A_BUCKET
+    picked = _random_fraction(rows) * budget.range_bytes / 4 < _weights(rows) * _SAMPLES_IN_A_BUCKET
     return [rows["order"].filter(picked).to_pylist()] if picked.any() else []
 
 
@@ -101,13 +101,13 @@ def to_groups(rows: pa.RecordBatch, cuts: Cuts) -> Iterator[Parcel]:
     """The first of two hops, which keep parcels large and few when there are many buckets."""
     width = math.isqrt(len(cuts)) + 1
     for group, some in members(_bucket_of(rows, cuts) // width):
-        # A group has as many keys as buckets, so that none gathers much more than one's worth.
+        # A group has as many keys as it has buckets, so that no key gets much more than a bucket.
         going = rows.take(some)
-        yield Parcel(group * width + int(_luck(going[:1])[0] * width), going)
+        yield Parcel(group * width + int(_random_fraction(going[:1])[0] * width), going)
 
 
 def to_buckets(parcels: Iterable[pa.RecordBatch], cuts: Cuts, budget: Budget) -> Iterator[Parcel]:
-    for some in _gathered(parcels, budget.block_bytes):
+    for some in in_groups(parcels, _weights, budget.block_bytes):
         rows = _merge(some)
         for bucket, own in members(_bucket_of(rows, cuts)):
             yield Parcel(bucket, rows.take(own))
@@ -116,7 +116,7 @@ def to_buckets(parcels: Iterable[pa.RecordBatch], cuts: Cuts, budget: Budget) ->
 def in_order(parcels: Iterable[pa.RecordBatch], budget: Budget) -> Iterator[pa.RecordBatch]:
     """Yields a bucket's rows in order, in blocks, with a row for each copy."""
     rows = pa.RecordBatch.from_pylist([], _SCHEMA)
-    for some in _gathered(parcels, budget.range_bytes):
+    for some in in_groups(parcels, _weights, budget.range_bytes):
         rows = _merge([rows, *some])
     weights = _weights(rows)
     for chosen, _ in copies(ints(rows["copies"]), budget.block_rows):
@@ -134,19 +134,7 @@ def _merge(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
     return with_columns(rows.take(order[firsts]), copies=counts)
 
 
-def _gathered(parcels: Iterable[pa.RecordBatch], limit: int) -> Iterator[list[pa.RecordBatch]]:
-    held, load = [], 0
-    for rows in parcels:
-        held.append(rows)
-        load += int(_weights(rows).sum())
-        if load >= limit:
-            yield held
-            held, load = [], 0
-    if held:
-        yield held
-
-
-def _luck(rows: pa.RecordBatch) -> npt.NDArray[np.float64]:
+def _random_fraction(rows: pa.RecordBatch) -> npt.NDArray[np.float64]:
     """For each row a number in [0, 1), from the hash that ends its `order`."""
     data, offsets = unpack(rows["order"])
     words = data[offsets[1:, None] + np.arange(-4, 0)].view("<u4")[:, 0]
