@@ -29,6 +29,7 @@ def settings(endpoint):
         "AWS_CONFIG_FILE": os.devnull,
         "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
         "STORAGE_EMULATOR_HOST": endpoint,
+        "GCSFS_NO_TELEMETRY": "true",
     }
 
 
@@ -53,8 +54,11 @@ def serve(scheme):
             logging.getLogger("werkzeug").setLevel(logging.ERROR)
             server = ThreadedMotoServer("127.0.0.1", port, verbose=False)
         else:
-            from gcp_storage_emulator.server import create_server
+            from gcp_storage_emulator.server import HANDLERS, create_server
 
+            # The emulator cannot cancel an upload, and its 501 would be retried for half a minute.
+            (uploads,) = (methods for path, methods in HANDLERS if path.startswith("^/upload/"))
+            patch.setitem(uploads, "DELETE", lambda *_: None)
             server = create_server("127.0.0.1", port, in_memory=True, default_bucket="bucket")
         server.start()
         try:

@@ -57,6 +57,7 @@ def test_a_glob_in_a_store_is_built_onto_the_disk(source, local, out):
     assert shard_bytes(out) == shard_bytes(local / "out")
 
 
+@pytest.mark.slow
 def test_the_reader_reads_a_store_without_beam_or_tensorflow(built, local):
     program = """if True:
         import sys, preshuffle

@@ -1,29 +1,36 @@
 """The real clients against a loopback server that answers as a script says, or not at all."""
 
+import gzip
 import json
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from google.oauth2.credentials import Credentials
 
 from preshuffle import PreshuffleError, UsageError
 from preshuffle.pipelines.cli import main
-from preshuffle.storage import storage_of
+from preshuffle.storage import remote, storage_of
 from tests.stores import free_port, point_at
 
 either_store = pytest.mark.parametrize("scheme", ["s3", "gs"])
 
 
 class Script(BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        self.send_error(403)  # The rights cover a prefix, and not the whole bucket.
+
     def do_GET(self):
-        if self.path.partition("?")[0].endswith("/b/bucket"):
-            return self.send_error(403)  # Google's client asks about the bucket, on the side.
+        if self.path.endswith("/b/bucket/o?maxResults=1"):
+            return self.do_HEAD()
         self.server.requests.append(f"{self.path} {self.headers}")
         status, body, *length = self.server.answers.pop(0)
         body = body if isinstance(body, bytes) else json.dumps(body).encode()
         self.send_response(status)
         self.send_header("Content-Length", str(length[0] if length else len(body)))
+        for header in self.server.extra.items():
+            self.send_header(*header)
         self.end_headers()
         self.wfile.write(body)
 
@@ -34,7 +41,7 @@ class Script(BaseHTTPRequestHandler):
 @pytest.fixture
 def server(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Script) as server:
-        server.requests, server.answers = [], []
+        server.requests, server.answers, server.extra = [], [], {}
         point_at(monkeypatch, f"http://127.0.0.1:{server.server_port}")
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
@@ -44,6 +51,7 @@ def server(monkeypatch):
 
 @either_store
 def test_an_unreachable_endpoint_is_named(scheme, monkeypatch, capsys):
+    monkeypatch.setattr(remote, "FIRST_ANSWER_SECONDS", 0.2)
     endpoint = f"http://127.0.0.1:{free_port()}"
     point_at(monkeypatch, endpoint)
     assert main(["verify", f"{scheme}://bucket/out"]) == 1
@@ -52,7 +60,7 @@ def test_an_unreachable_endpoint_is_named(scheme, monkeypatch, capsys):
 
 @pytest.mark.parametrize(
     ("scheme", "module", "client", "extra"),
-    [("s3", "s3", "boto3", "aws"), ("gs", "gcs", "google.cloud.storage", "gcp")],
+    [("s3", "s3", "s3fs", "aws"), ("gs", "gcs", "gcsfs.core", "gcp")],
 )
 def test_a_missing_extra_is_named(scheme, module, client, extra, monkeypatch, capsys, out):
     monkeypatch.delitem(sys.modules, f"preshuffle.storage.{module}", raising=False)
@@ -69,7 +77,8 @@ def test_a_path_that_names_no_place_is_refused(path):
 
 
 @either_store
-def test_a_refusal_is_not_taken_for_a_missing_file(scheme, server):
+def test_a_refusal_is_not_taken_for_a_missing_file(scheme, server, monkeypatch):
+    monkeypatch.setattr("preshuffle.storage.gcs._credentials", lambda: Credentials("test"))
     server.answers = [(403, b"")]
     with pytest.raises(PreshuffleError, match=f"Access to {scheme}://bucket/a is denied"):
         storage_of(f"{scheme}://").read(f"{scheme}://bucket/a")
@@ -84,6 +93,13 @@ def test_without_credentials_public_objects_are_read(server, monkeypatch):
         storage_of("s3://").read("s3://bucket/b")
 
 
+def test_broken_google_credentials_are_not_taken_for_none(monkeypatch, tmp_path):
+    monkeypatch.delenv("STORAGE_EMULATOR_HOST", raising=False)
+    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "key.json"))
+    with pytest.raises(PreshuffleError, match=r"credentials cannot be used: .*key\.json"):
+        storage_of("gs://").read("gs://bucket/a")
+
+
 def test_an_unknown_profile_is_named(server, monkeypatch):
     monkeypatch.setenv("AWS_PROFILE", "nobody")
     with pytest.raises(PreshuffleError, match="nobody"):
@@ -96,9 +112,9 @@ def test_a_busy_store_is_asked_again(scheme, server):
     assert storage_of(f"{scheme}://").read(f"{scheme}://bucket/a") == b"whole"
 
 
-@pytest.mark.parametrize(("scheme", "rest"), [("s3", (200, b"whole")), ("gs", (206, b"le"))])
-def test_an_answer_that_is_cut_off_is_completed(scheme, rest, server):
-    server.answers = [(200, b"who", 5), rest]
+@either_store
+def test_an_answer_that_is_cut_off_is_asked_for_again(scheme, server):
+    server.answers = [(200, b"who", 5), (200, b"whole")]
     assert storage_of(f"{scheme}://").read(f"{scheme}://bucket/a") == b"whole"
 
 
@@ -110,13 +126,22 @@ def test_a_range_past_the_end_is_empty(scheme, server):
 
 
 def test_a_listing_in_cloud_storage_follows_its_pages(server):
-    item = {"name": "in/b", "size": "1", "generation": "1"}
+    item = {"bucket": "bucket", "name": "in/b", "size": "1", "generation": "1"}
+    marker = item | {"name": "in/", "size": "0"}
     server.answers = [
         (200, {"prefixes": ["in/a/"], "nextPageToken": "second"}),
-        (200, {"items": [item | {"name": "in/"}, item]}),
+        (200, {"kind": "storage#objects", "items": [marker, item]}),
     ]
     assert storage_of("gs://").children("gs://bucket/in") == ["a", "b"]
     assert "pageToken=second" in server.requests[1]
+
+
+def test_an_object_that_cloud_storage_would_decompress_is_read_as_stored(server):
+    server.answers, server.extra = (
+        [(200, gzip.compress(b"a", mtime=0))],
+        {"Content-Encoding": "gzip"},
+    )
+    assert storage_of("gs://").read("gs://bucket/a") == gzip.compress(b"a", mtime=0)
 
 
 def test_a_file_in_cloud_storage_is_read_in_the_version_that_was_opened(server):

@@ -3,6 +3,7 @@
 import gc
 import glob
 import io
+import multiprocessing
 import pickle
 import random
 
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 
 from preshuffle.storage import join, storage_of
+from preshuffle.storage.streams import PART, Download
 from tests.stores import contents, fresh, upload
 
 NAMES = [
@@ -71,11 +73,40 @@ def test_only_a_file_has_a_stat(storage, root, tree):
         "a/**/z.txt",
         "a/.*",
         "z*",
+        "a**",
+        "*/x**",
     ],
 )
 def test_globs_match_as_they_do_on_a_disk(storage, tree, original, pattern):
     expected = glob.glob(pattern, root_dir=original, recursive=True)
     assert sorted(storage.glob(join(tree, pattern))) == sorted(join(tree, x) for x in expected)
+
+
+def test_a_forked_process_reads_and_its_parent_sees_what_it_writes(storage, root):
+    folder = fresh(root)
+    storage.write(join(folder, "a"), b"a")
+    assert storage.children(folder) == ["a"]
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: storage.write(join(folder, "b"), storage.read(join(folder, "a")))
+    )
+    child.start()
+    child.join()
+    assert storage.children(folder) == ["a", "b"]
+    assert storage.read(join(folder, "b")) == b"a"
+
+
+def test_a_scan_makes_few_requests_and_a_jump_a_small_one():
+    sizes = []
+    download = Download("x", 100 << 20, lambda a, b: sizes.append(b - a) or bytes(b - a))
+    with io.BufferedReader(download) as file:
+        while file.read(10_000):
+            pass
+        assert len(sizes) < 25 and sum(sizes) == 100 << 20
+        file.seek(50 << 20)
+        file.read(10)
+        assert sizes[-1] < 100_000
+        file.read(40 << 20)
+        assert max(sizes) <= 2 * PART
 
 
 def test_a_range_is_short_at_the_end(storage, tree):

@@ -1,4 +1,4 @@
-"""Files that keep their own size and checksum as they are written or read."""
+"""Computes a file's size and CRC32C while it is written, or by reading it."""
 
 import contextlib
 import io
@@ -35,7 +35,7 @@ class SummedFile(io.RawIOBase):
 
 @contextlib.contextmanager
 def create_summed(folder: str, name: str, *, direct: bool = False) -> Iterator[SummedFile]:
-    """`direct` suits a file that may be large, and that the build does not read again."""
+    """`direct` bypasses the page cache, for a large file that the build does not read again."""
     storage = storage_of(folder)
     with storage.create(join(folder, name)) as file:
         if not (direct and storage.local):

@@ -36,7 +36,7 @@ def commit(staging: Staging, manifest: Manifest) -> None:
             storage.write(join(staging.dataset, MANIFEST), manifest.encode())
         publish(staging)
     except FileNotFoundError as error:
-        # Either a twin of this attempt has finished and cleared the staging, or the files are lost.
+        # Either another attempt has finished and cleared the staging, or the files are lost.
         if read_manifest(output) != manifest:
             if not all(storage.each(lambda file: _holds(output, file), manifest.all_files())):
                 raise PreshuffleError(
@@ -51,7 +51,7 @@ def publish(staging: Staging) -> None:
     storage, output, dataset = storage_of(staging.output), staging.output, staging.dataset
     manifest = decode_manifest(storage.read(join(dataset, MANIFEST)), join(dataset, MANIFEST))
     names = [file.name for file in manifest.all_files()]
-    # A file whose name stays is replaced, never deleted: it may be a twin's finished work.
+    # A name that stays is replaced and not deleted: another attempt may have published it.
     obsolete = set(json.loads(storage.read(join(staging.folder, _OBSOLETE)))) - set(names)
     _check_staged(staging, manifest)
     storage.delete(join(output, MANIFEST))
@@ -65,7 +65,7 @@ def publish(staging: Staging) -> None:
 
 
 def _check_staged(staging: Staging, manifest: Manifest) -> None:
-    """The old dataset goes only for a new one that is all there."""
+    """Checks that every new file is staged in full, before the old dataset is deleted."""
     found = storage_of(staging.output).walk(staging.dataset, lambda name: name.endswith(".partial"))
     sizes = {file.path: file.size for file in found}
     for file in manifest.all_files():
@@ -86,7 +86,7 @@ def folders_above(name: str) -> Iterator[str]:
 
 
 def owned_files(output: str) -> set[str]:
-    """The files that preshuffle is known to have written there."""
+    """The files that the output's manifest lists. A commit may delete no others."""
     try:
         manifest = read_manifest(output)
     except DataError as error:
@@ -100,7 +100,7 @@ def owned_files(output: str) -> set[str]:
 def check_no_clash(
     output: str, owned: set[str], splits: Collection[str], files: Collection[str]
 ) -> None:
-    """Refuses files of others that would be replaced, or be taken for shards."""
+    """Refuses to go on if a file that is not ours would be replaced, or be taken for a shard."""
     storage, prefixes = storage_of(output), tuple(f"{split}-" for split in splits)
     folders = {"", *map(posixpath.dirname, files)}
     present = {

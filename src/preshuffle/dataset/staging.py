@@ -38,7 +38,7 @@ class Staging:
         return join(self.folder, "parts")
 
     def temp(self, temp_dir: str | None) -> str:
-        """Where to spill. A folder elsewhere is noted, so that it is cleared even after a kill."""
+        """The folder to spill to. Its path is saved, so that it can be cleared after a kill."""
         if temp_dir is None and storage_of(self.output).local:
             return join(self.folder, "temp")
         temp_dir = temp_dir or tempfile.gettempdir()
@@ -51,7 +51,7 @@ class Staging:
         return path
 
     def renew(self) -> None:
-        """Says that the build is alive. One that has no driver to hold the lock has to."""
+        """Extends the lease, which protects a build that has no driver to hold the lock."""
         expiry = int(time.time()) + _LEASE_SECONDS
         storage_of(self.output).write(join(self.folder, _LEASE), str(expiry).encode())
 

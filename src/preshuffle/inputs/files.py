@@ -14,7 +14,7 @@ from preshuffle.options.source import Source
 from preshuffle.records.pointers import changed
 from preshuffle.storage import FileStat, join, storage_of
 
-# Not every name with a leading underscore: skipping real data unasked would be worse than an error.
+# Files that other tools leave beside data. Other names with a leading underscore may be real data.
 _LITTER = re.compile(
     r"\..*|_+SUCCESS.*|_+FAILED|_+DONE|_temporary|_(common_)?metadata|_(started|committed)_\d+"
     r"|_delta_log|_spark_metadata|_logs|.*_\$folder\$|beam-temp-.*|__MACOSX|__pycache__"
@@ -84,7 +84,7 @@ def _is_litter(name: str) -> bool:
 
 
 def _matches(path: str) -> list[str]:
-    """A path that exists stands for itself, even with wildcards in its name."""
+    """Expands a glob. A path that exists is not expanded, even if its name has wildcards."""
     storage = storage_of(path)
     return [path] if storage.stat(path) or storage.children(path) else storage.glob(path)
 

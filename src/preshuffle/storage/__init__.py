@@ -9,7 +9,7 @@ from preshuffle.storage.local import LocalStorage
 
 __all__ = ["FileStat", "Storage", "join", "storage_of"]
 
-# For each scheme: its module, its class, and the extra that brings its client.
+# For each scheme: its module, its class, and the extra that brings its driver.
 _STORES = {
     "gs": ("preshuffle.storage.gcs", "GCSStorage", "gcp"),
     "s3": ("preshuffle.storage.s3", "S3Storage", "aws"),
@@ -20,7 +20,7 @@ _URL = re.compile(r"([A-Za-z][\w+.-]*)://")
 
 
 def storage_of(path: str) -> Storage:
-    """The storage that a path lies in. A store's client is imported only when it is needed."""
+    """The storage that a path lies in. A store's driver is imported only when it is needed."""
     url = _URL.match(path)
     if not url or path.startswith("file:///"):
         return LocalStorage()
@@ -34,7 +34,7 @@ def storage_of(path: str) -> Storage:
         storage: Storage = getattr(importlib.import_module(module), name)()
     except ModuleNotFoundError as error:
         raise UsageError(
-            f"{path} needs the client for {url[0]}, and {error.name} is not installed.\n"
+            f"{path} needs the driver for {url[0]}, and {error.name} is not installed.\n"
             f"Run: pip install 'preshuffle[{extra}]'"
         ) from None
     return storage

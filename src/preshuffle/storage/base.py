@@ -22,7 +22,7 @@ class Storage(ABC):
 
     @abstractmethod
     def absolute(self, path: str) -> str:
-        """One spelling for all the ways of writing a path."""
+        """The path in its absolute form, without a trailing slash."""
 
     @abstractmethod
     def stat(self, path: str) -> FileStat | None:
@@ -30,7 +30,7 @@ class Storage(ABC):
 
     @abstractmethod
     def children(self, folder: str) -> list[str]:
-        """The names in a folder, which has none if it does not exist."""
+        """The sorted names in a folder. A folder that does not exist has none."""
 
     @abstractmethod
     def walk(self, folder: str, skip: Callable[[str], bool]) -> Iterator[FileStat]:
@@ -50,7 +50,7 @@ class Storage(ABC):
 
     @abstractmethod
     def link(self, path: str, copy: str) -> None:
-        """Gives a file's content a second name, replacing at one stroke what had that name."""
+        """Hard-links or copies a file. A file that is at `copy` is replaced atomically."""
 
     @abstractmethod
     def delete(self, path: str) -> None:
@@ -73,7 +73,7 @@ class Storage(ABC):
             return file.read()
 
     def read_range(self, path: str, offset: int, size: int) -> bytes:
-        """Reads no more than these bytes, in one request, and fewer at the end of the file."""
+        """Reads `size` bytes in one request, or fewer if the file ends before them."""
         with self.open(path) as file:
             file.seek(offset)
             return file.read(size)
@@ -83,7 +83,7 @@ class Storage(ABC):
             file.write(data)
 
     def each(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-        """Does a small file operation for each item: many at once, where each is a request."""
+        """Does a small file operation for each item. A remote store does many at once."""
         return [work(item) for item in items]
 
 

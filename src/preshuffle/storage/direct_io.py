@@ -1,8 +1,8 @@
-"""Writes a large local file past the page cache, for as long as its disk keeps up.
+"""Writes a large local file with O_DIRECT, which bypasses the page cache, if the disk is fast.
 
-A new page of cache can cost the processor more than gathering its records did, and it pushes out a
-page of the input. A direct write costs next to nothing, but the next one has to wait for it. So the
-waits are timed, and a disk that is too slow is left to the cache for the rest of the process.
+Allocating a page of cache can take more CPU time than gathering its records did, and it evicts a
+page of the input. A direct write takes almost no CPU time, but the next write has to wait for it.
+So we time the waits. Once a disk has proved too slow, this process writes to it through the cache.
 """
 
 import errno
@@ -24,8 +24,8 @@ _ALIGNMENT = 4096
 _O_DIRECT = getattr(os, "O_DIRECT", 0)
 
 _ALLOWANCE = PIECE / 500e6  # The seconds that a piece may keep its worker waiting.
-_PATIENCE = 1.0  # Seconds beyond the allowances.
-_LAGS: defaultdict[int, float] = defaultdict(float)  # By device.
+_PATIENCE = 1.0  # A disk is too slow once the waits exceed their allowances by so many seconds.
+_LAGS: defaultdict[int, float] = defaultdict(float)  # That excess so far, by device.
 
 
 class DirectFile(io.RawIOBase):
@@ -74,7 +74,7 @@ class DirectFile(io.RawIOBase):
         self._write_cached(piece)
 
     def _write_direct(self, piece: Bytes) -> int:
-        """Gives how much was written, which is nothing where the file system has no such writes."""
+        """Gives the number of bytes written, or 0 if the file system refuses O_DIRECT."""
         try:
             fcntl.fcntl(self._descriptor, fcntl.F_SETFL, _O_DIRECT)
             return os.write(self._descriptor, piece.data)

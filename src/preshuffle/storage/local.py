@@ -73,7 +73,7 @@ class LocalStorage(Storage):
 
     def link(self, path: str, copy: str) -> None:
         os.makedirs(os.path.dirname(copy), exist_ok=True)
-        # Beside the original, so that a kill leaves nothing beside the copy.
+        # The spare is in the original's folder, so a kill leaves no litter in the copy's.
         spare = join(os.path.dirname(path), f".{uuid.uuid4().hex}.partial")
         try:
             try:

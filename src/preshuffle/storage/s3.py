@@ -1,186 +1,101 @@
-"""Amazon S3, and the stores that speak its protocol, through boto3."""
+"""Amazon S3, and the stores that speak its protocol, through s3fs."""
 
-import contextlib
-import itertools
 import os
-from collections.abc import Iterator
-from typing import Any, BinaryIO, cast
+from collections.abc import Callable, Iterable
+from typing import Any
 
-import boto3
-import botocore
-import botocore.config
-from boto3.s3.transfer import TransferConfig
+import s3fs
+from aiobotocore.session import AioSession
 from botocore import exceptions
+from fsspec import asyn
+from fsspec.utils import read_block
 
 from preshuffle.errors import PreshuffleError
-from preshuffle.storage.base import FileStat, join
-from preshuffle.storage.object_store import (
-    REQUESTS_AT_ONCE,
-    ObjectStorage,
-    PastTheEnd,
-    failed,
-    missing,
-    no_bucket,
-    split,
-)
-from preshuffle.storage.streams import Upload
+from preshuffle.storage import join, remote
 
-_COPY = TransferConfig(multipart_threshold=4 << 30, multipart_chunksize=1 << 30, use_threads=False)
-_BROKEN_BODY = (
-    exceptions.IncompleteReadError,
-    exceptions.ReadTimeoutError,
-    exceptions.ResponseStreamingError,
-)
+_ATTEMPTS = 20  # With the pauses of `_pause`, they last over a minute.
 
 
-class S3Storage(ObjectStorage):
-    scheme = "s3"
+class S3Storage(remote.RemoteStorage):
     settings = ("AWS_",)
-
-    def _connect(self) -> Any:
-        session = boto3.Session()
-        patience = {} if "AWS_MAX_ATTEMPTS" in os.environ else {"total_max_attempts": 10}
-        config = botocore.config.Config(
-            connect_timeout=5,
-            max_pool_connections=REQUESTS_AT_ONCE,
-            retries={"mode": "standard", **patience},
-            signature_version=None if session.get_credentials() else botocore.UNSIGNED,
-        )
-        client, answered = session.client("s3", config=config), False
-
-        # An endpoint that has never answered is more likely wrong than busy.
-        def give_up_early(attempts: int, caught_exception: Exception | None, **_: Any) -> None:
-            nonlocal answered
-            if caught_exception is None:
-                answered = True
-            elif attempts > 1 and not answered:
-                raise caught_exception
-
-        client.meta.events.register_first("needs-retry.s3", give_up_early)
-        return client
-
-    def _head(self, path: str) -> FileStat:
-        with self._asking(path) as client:
-            answer = client.head_object(**_address(path))
-        return FileStat(path, answer["ContentLength"], answer["ETag"])
-
-    def _list(self, prefix: str, *, deep: bool) -> Iterator[FileStat]:
-        bucket, key = split(prefix)
-        with self._asking(prefix) as client:
-            for page in client.get_paginator("list_objects_v2").paginate(
-                Bucket=bucket, Prefix=key, **({} if deep else {"Delimiter": "/"})
-            ):
-                for item in page.get("Contents", ()):
-                    yield FileStat(f"s3://{bucket}/{item['Key']}", item["Size"], item["ETag"])
-                for item in page.get("CommonPrefixes", ()):
-                    yield FileStat(f"s3://{bucket}/{item['Prefix']}", 0, "")
-
-    def _get(self, path: str, start: int, stop: int, stamp: str | None = None) -> bytes:
-        version = {"IfMatch": stamp} if stamp else {}
-        return self._download(path, Range=f"bytes={start}-{stop - 1}", **version)
-
-    def read(self, path: str) -> bytes:
-        return self._download(path)
-
-    def _download(self, path: str, **conditions: str) -> bytes:
-        with self._asking(path) as client:
-
-            def attempt() -> bytes:
-                return bytes(client.get_object(**_address(path), **conditions)["Body"].read())
-
-            for _ in range(3):  # boto3 repeats a request, but not once its body has started.
-                with contextlib.suppress(*_BROKEN_BODY):
-                    return attempt()
-            return attempt()
-
-    @contextlib.contextmanager
-    def create(self, path: str) -> Iterator[BinaryIO]:
-        target, parts = _address(path), list[dict[str, Any]]()
-
-        def send(data: bytes) -> None:
-            with self._asking(path) as client:
-                if "UploadId" not in target:
-                    target["UploadId"] = client.create_multipart_upload(**target)["UploadId"]
-                answer = client.upload_part(**target, PartNumber=len(parts) + 1, Body=data)
-            parts.append({"PartNumber": len(parts) + 1, "ETag": answer["ETag"]})
-
-        upload = Upload(send)
-        try:
-            yield cast(BinaryIO, upload)
-            with self._asking(path) as client:
-                if parts:
-                    send(bytes(upload.rest))
-                    client.complete_multipart_upload(**target, MultipartUpload={"Parts": parts})
-                else:
-                    client.put_object(**target, Body=bytes(upload.rest))
-        except BaseException:
-            if "UploadId" in target:  # Its parts are invisible, but are paid for.
-                with contextlib.suppress(PreshuffleError, OSError), self._asking(path) as client:
-                    client.abort_multipart_upload(**target)
-            raise
-
-    def link(self, path: str, copy: str) -> None:
-        with self._asking(path) as client:
-            client.copy(_address(path), *split(copy), Config=_COPY)
-
-    def delete(self, path: str) -> None:
-        with contextlib.suppress(FileNotFoundError), self._asking(path) as client:
-            client.delete_object(**_address(path))
+    stamp_field = "ETag"
 
     def delete_tree(self, folder: str) -> None:
-        files = iter(list(self._list(join(folder, ""), deep=True)))
-        while some := [{"Key": split(file.path)[1]} for file in itertools.islice(files, 1000)]:
-            with self._asking(folder) as client:
-                answer = client.delete_objects(
-                    Bucket=split(folder)[0], Delete={"Objects": some, "Quiet": True}
-                )
-            for error in answer.get("Errors", ()):
-                raise failed(folder, f"{error['Key']} was not deleted ({error['Code']})")
+        bucket, above = remote.split(join(folder, ""))
+        keys = [{"Key": above + name} for name, _ in self._files(folder)]
+        for start in range(0, len(keys), 1000):
+            with self._asking(folder) as driver:
+                some = {"Objects": keys[start : start + 1000], "Quiet": True}
+                answer = driver.call_s3("delete_objects", Bucket=bucket, Delete=some)
+                for error in answer.get("Errors", ()):
+                    raise OSError(f"{error['Key']} was not deleted ({error['Code']})")
 
-    @contextlib.contextmanager
-    def _asking(self, path: str) -> Iterator[Any]:
-        """Gives the client, and explains its errors."""
-        try:
-            client = self._client
-        except (exceptions.BotoCoreError, exceptions.ClientError, ValueError) as error:
-            raise PreshuffleError(
+    def _connect(self) -> Any:
+        session = AioSession()
+        if "AWS_MAX_ATTEMPTS" not in os.environ:
+            session.get_component("event_emitter").register_last("needs-retry.s3", _pause)
+        driver = s3fs.S3FileSystem(
+            session=session,
+            anon=asyn.sync(asyn.get_loop(), session.get_credentials) is None,
+            fixed_upload_size=True,  # Cloudflare's R2 demands parts of one size.
+            max_concurrency=1,
+            config_kwargs={
+                "max_pool_connections": remote.REQUESTS_AT_ONCE,
+                "read_timeout": 60,
+                "retries": {"mode": "standard"},
+            },
+            **remote.UNCACHED,
+        )
+        driver.connect()
+        return driver
+
+    def _ask_for_bucket(self, driver: Any, path: str, timeout: float | None) -> None:
+        driver.call_s3("head_bucket", Bucket=remote.split(path)[0], timeout=timeout)
+
+    def _find(self, driver: Any, folder: str, prefix: str) -> Iterable[remote.Info]:
+        return list(driver.find(folder, prefix=prefix, detail=True).values())
+
+    def _download(self, driver: Any, path: str) -> tuple[int, Callable[[int, int], bytes]]:
+        file = driver.open(path, cache_type="none")  # Each of its requests names its ETag.
+        if file.details["type"] != "file":
+            raise FileNotFoundError(path)
+        return file.size, lambda start, stop: read_block(file, start, stop - start)
+
+    def _explain(self, error: Exception, driver: Any, path: str) -> Exception:
+        if driver is None:
+            return PreshuffleError(
                 f"The settings for {path} cannot be used: {str(error).rstrip('.')}.\n"
                 "Check the AWS_* variables and the files in ~/.aws."
-            ) from None
-        try:
-            yield client
-        except exceptions.ClientError as error:
-            raise _explain(error, path, client) from None
-        except exceptions.ConnectionError:
-            raise PreshuffleError(
-                f"{client.meta.endpoint_url} cannot be reached, for {path}.\n"
+            )
+        if isinstance(error, exceptions.ConnectionError | TimeoutError):
+            return PreshuffleError(
+                f"{driver.s3.meta.endpoint_url} cannot be reached, for {path}.\n"
                 "Check the network, and AWS_ENDPOINT_URL if the store is not Amazon's."
-            ) from None
-        except exceptions.BotoCoreError as error:
-            raise failed(path, error) from None
+            )
+        cause: Any = error
+        while cause and not isinstance(cause, exceptions.ClientError):
+            cause = cause.__cause__
+        status = cause and cause.response["ResponseMetadata"]["HTTPStatusCode"]
+        if status in (401, 403) and driver.anon:
+            return remote.NoCredentials(
+                f"{path} is not public, and no AWS credentials were found.\n"
+                "Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+            )
+        if status in (401, 403):
+            return remote.Denied(
+                f"Access to {path} is denied ({cause.operation_name}: "
+                f"{cause.response['Error']['Code']}).\nUse credentials that may list and get "
+                "objects there, and put and delete them in an output."
+            )
+        if status == 412:
+            return FileNotFoundError()
+        return EOFError() if status == 416 else error
 
 
-def _address(path: str) -> dict[str, str]:
-    return dict(zip(("Bucket", "Key"), split(path), strict=True))
+def _pause(attempts: int, response: Any, caught_exception: object, **_: Any) -> float | None:
+    """The seconds until another attempt, once botocore has given up on an outage.
 
-
-def _explain(error: Any, path: str, client: Any) -> Exception:
-    status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
-    code = error.response.get("Error", {}).get("Code")
-    if code == "NoSuchBucket":
-        return no_bucket(path)
-    if status in (404, 412) and code != "NoSuchUpload":
-        return missing(path)
-    if status == 416:
-        return PastTheEnd()
-    if status not in (401, 403):
-        return failed(path, error)
-    if client.meta.config.signature_version is botocore.UNSIGNED:
-        return PreshuffleError(
-            f"{path} is not public, and no AWS credentials were found.\n"
-            "Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
-        )
-    return PreshuffleError(
-        f"Access to {path} is denied ({error.operation_name}: {code}).\n"
-        "Use credentials that may list and get objects there, and put and delete them in an output."
-    )
+    botocore's own pauses are random, and its threads share a quota that an outage soon uses up.
+    """
+    is_outage = caught_exception or response[0].status_code in (429, 500, 502, 503, 504)
+    return min(0.5 * attempts, 5) if is_outage and attempts < _ATTEMPTS else None

@@ -1,65 +1,36 @@
-"""An object as a file: read in ranges, and written in parts."""
+"""What fsspec's files lack: a read-ahead that suits both scans and jumps, and parts that grow."""
 
 import errno
 import io
 from collections.abc import Callable
 from typing import Any
 
-from preshuffle.storage.base import FileStat
+from fsspec.spec import AbstractBufferedFile
 
 PART = 8 << 20
 
-_LEAST, _MOST = 64 << 10, 8 << 20
+_LEAST_AHEAD = 64 << 10
 
 
-class Download(io.RawIOBase):
-    """Reads ahead by as much as has been read since the last jump, up to a limit.
+class Download(AbstractBufferedFile):
+    """Reads ahead by as much as has been read since the last jump, up to one part.
 
     So a jump to one batch costs little more than its bytes, and a scan makes few requests.
     """
 
-    def __init__(self, file: FileStat, get: Callable[[str, int, int, str], bytes]) -> None:
-        self.name = file.path
-        self._file, self._get = file, get
-        self._at = self._start = self._run = 0
-        self._held = memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
-        at = offset + (0, self._at, self._file.size)[whence]
-        if at < 0:
-            raise OSError(errno.EINVAL, "Seek before the start", self.name)
-        self._at = at
-        return at
+    def __init__(self, path: str, size: int, read: Callable[[int, int], bytes]) -> None:
+        super().__init__(None, path, size=size, block_size=_LEAST_AHEAD)
+        self.name, self._read = path, read
+        self._jump = self._stop = 0
 
     def readinto(self, buffer: Any, /) -> int:
-        target = memoryview(buffer).cast("B")
-        if self._at >= self._file.size or not target:
-            return 0
-        if not 0 <= self._at - self._start < len(self._held):
-            self._fetch(len(target))
-        data = self._held[self._at - self._start :][: len(target)]
-        target[: len(data)] = data
-        self._at += len(data)
-        return len(data)
+        if self.loc > self._stop or self.loc < self.cache.start:
+            self._jump = self.loc
+        self.cache.blocksize = min(max(self.loc - self._jump, _LEAST_AHEAD), PART)
+        return int(super().readinto(memoryview(buffer).cast("B")[:PART]))
 
-    def readall(self) -> bytes:
-        start, self._at = self._at, max(self._at, self._file.size)
-        return self._range(start, self._at) if start < self._at else b""
-
-    def _fetch(self, wanted: int) -> None:
-        follows = self._at == self._start + len(self._held)
-        self._run = self._run + len(self._held) if follows else 0
-        stop = min(self._at + min(max(wanted, self._run, _LEAST), _MOST), self._file.size)
-        self._start, self._held = self._at, memoryview(self._range(self._at, stop))
-
-    def _range(self, start: int, stop: int) -> bytes:
-        data = self._get(self._file.path, start, stop, self._file.stamp)
+    def _fetch_range(self, start: int, stop: int) -> bytes:
+        data, self._stop = self._read(start, stop), stop
         if len(data) != stop - start:
             problem = f"The store sent {len(data):,} bytes when asked for {stop - start:,}"
             raise OSError(errno.EIO, problem, self.name)
@@ -67,27 +38,21 @@ class Download(io.RawIOBase):
 
 
 class Upload(io.RawIOBase):
-    """Sends each part as it fills. Closing sends nothing: the owner finishes with `rest`."""
+    """Passes data to an fsspec file, a part at a time. Closing it leaves that file open."""
 
-    def __init__(self, send: Callable[[bytes], object]) -> None:
-        self.parts = 0
-        self.rest = bytearray()
-        self._send, self._size = send, 0
+    def __init__(self, file: Any, write: Callable[[memoryview], object]) -> None:
+        self._file, self._write = file, write
 
     def writable(self) -> bool:
         return True
 
     def tell(self) -> int:
-        return self._size
+        return int(self._file.tell())
 
     def write(self, data: Any, /) -> int:
-        view = memoryview(data)
-        size = view.nbytes
-        view = view.cast("B") if size else memoryview(b"")
-        # Parts grow, because S3 takes at most 10,000 of them.
-        while len(view) > (room := PART * (1 + self.parts // 1000) - len(self.rest)):
-            self._send(b"".join([self.rest, view[:room]]))
-            self.parts, self.rest, view = self.parts + 1, bytearray(), view[room:]
-        self.rest += view
-        self._size += size
+        size = memoryview(data).nbytes
+        for start in range(0, size, PART):
+            # S3 takes at most 10,000 parts, so they grow once there are a thousand.
+            self._file.blocksize = PART * (1 + self.tell() // (1000 * PART))
+            self._write(memoryview(data).cast("B")[start : start + PART])
         return size

@@ -28,7 +28,8 @@ def check_destination(options: DestinationOptions) -> None:
     output = storage.absolute(options.output)
     check_apart(options)
     check_is_no_file(output)
-    if not any(staging.is_complete() for staging in stagings(output)):  # Else the lock mends it.
+    # An interrupted commit leaves the folder half changed. Taking the lock finishes that commit.
+    if not any(staging.is_complete() for staging in stagings(output)):
         _check_contents(output, options)
 
 
@@ -66,7 +67,7 @@ def commit_unattended(staging: Staging, manifest: Manifest, options: Destination
 
 
 def _release(staging: Staging) -> None:
-    # A complete one may be all that is left of the old dataset and the new.
+    # Once the commit has begun, the staging folder may hold the only whole dataset.
     if not staging.is_complete():
         staging.clear()
 
@@ -89,7 +90,7 @@ def _check_contents(output: str, options: DestinationOptions) -> None:
     check_no_clash(output, owned, splits, files=())
     if owned:
         _spare_inputs(output, owned, options.input)
-    if storage.local:  # Or else the commit would fail when the old manifest is gone already.
+    if storage.local:  # Find out now, and not after the commit has deleted the old manifest.
         for folder in sorted(
             {join(output, above) for name in owned for above in folders_above(name)}
         ):
@@ -103,7 +104,7 @@ def _spare_inputs(output: str, owned: set[str], sources: Iterable[Source]) -> No
     resolve: Callable[[str], str] = os.path.realpath if local else str
     doomed = {join(resolve(output), name) for name in owned}
     for source in sources:
-        # A link on a disk may lead anywhere. In a store, only the path itself can.
+        # Any local input may be a link into the output. A store has no links.
         if storage_of(source.path).local if local else source.path.startswith(output):
             for file in files_of(source):
                 if resolve(file.path) in doomed:
