@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from preshuffle import DataError
 from preshuffle.formats.tfrecord import (
-    Corrupt,
+    CorruptRecord,
     Limits,
     boundaries,
     read_records,
@@ -82,7 +82,7 @@ def test_a_file_cut_anywhere_but_between_records_is_refused(either_path):
 def test_reading_can_go_on_after_a_corrupt_payload(either_path):
     data = content([b"first", b"second", b"third"]).replace(b"second", b"SECOND")
     (_, first), (at, second), (_, third) = salvage_records(io.BytesIO(data), "file", Limits())
-    assert second == Corrupt(b"SECOND", "file, record 2 at offset 21")
+    assert second == CorruptRecord(b"SECOND", "file, record 2 at offset 21")
     assert at == (1, 21)
     assert [*first.to_pylist(), *third.to_pylist()] == framed([b"first", b"third"]).to_pylist()
 

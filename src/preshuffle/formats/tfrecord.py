@@ -43,7 +43,7 @@ def is_compressed(file: BinaryIO) -> bool:
     return compression_of(head) == "gzip" or (is_zlib and not head[1] & 0x20)
 
 
-class Corrupt(NamedTuple):
+class CorruptRecord(NamedTuple):
     """A payload that does not match its checksum. Its length is sound, so reading can go on."""
 
     payload: bytes
@@ -57,14 +57,14 @@ def read_records(
 ) -> Iterator[tuple[Cursor, pa.LargeBinaryArray]]:
     """Yields blocks of framed records from `start` to the offset `stop`, each with its start."""
     for at, found in salvage_records(file, name, limits, start, stop):
-        if isinstance(found, Corrupt):
+        if isinstance(found, CorruptRecord):
             raise DataError(f"{found.place}: {found.reason}.\n{found.cure}")
         yield at, found
 
 
 def salvage_records(
     file: BinaryIO, name: str, limits: Limits, start: Cursor = START, stop: int | None = None
-) -> Iterator[tuple[Cursor, pa.LargeBinaryArray | Corrupt]]:
+) -> Iterator[tuple[Cursor, pa.LargeBinaryArray | CorruptRecord]]:
     """Like `read_records`, but yields a record whose payload is corrupt, and goes on after it."""
     compressed = is_compressed(file)
     size = None if compressed else file.seek(0, 2) if stop is None else stop
@@ -97,7 +97,7 @@ def salvage_records(
                 yield at, binary(data[:used], offsets)
             elif fault == FrameFault.BAD_PAYLOAD:
                 count, used = 1, _frame_size(data)
-                yield at, Corrupt(data[HEADER : used - 4].tobytes(), place())
+                yield at, CorruptRecord(data[HEADER : used - 4].tobytes(), place())
             else:
                 break
             at, data = Cursor(at.record + count, at.offset + used), data[used:]

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from preshuffle.formats.tfrecord import (
     START,
-    Corrupt,
+    CorruptRecord,
     Cursor,
     Limits,
     boundaries,
@@ -61,7 +61,7 @@ class TFRecordInput(InputFormat):
     def first_block(self, file: File, limits: Limits) -> pa.Array | None:
         with storage_of(file.path).open(file.path) as stream:
             blocks = salvage_records(stream, file.path, limits)
-            return next((found for _, found in blocks if not isinstance(found, Corrupt)), None)
+            return next((found for _, found in blocks if isinstance(found, pa.Array)), None)
 
     def settle(self, findings: Sequence[Any]) -> SourceLayout:
         warning = "--resize applies only to image folders: images inside records keep their size."
@@ -79,7 +79,7 @@ class TFRecordInput(InputFormat):
                 limits = limits._replace(block_bytes=min(limits.block_bytes, _IN_PLACE_BYTES))
             start = Cursor(span.first, span.start)
             for at, found in salvage_records(stream, path, limits, start, span.stop):
-                if isinstance(found, Corrupt):
+                if isinstance(found, CorruptRecord):
                     yield BadRecord(found.place, found.reason, found.cure, found.payload)
                 else:
                     where = functools.partial(_where, path, at, found)

@@ -33,7 +33,7 @@ _HEADER_AGAIN = Defect("the header appears again", "Remove the line, or keep the
 
 class CSVInput(TextInput):
     name = "csv"
-    default_delimiter: ClassVar[str] = ","
+    delimiter: ClassVar[str] = ","  # Unless the content shows another.
 
     def syntax_for_cuts(self, file: File) -> tuple[RowSyntax, int] | None:
         dialect = self._dialect(file)
@@ -88,13 +88,7 @@ class CSVInput(TextInput):
                     sample += more
                 final, lines = len(sample) < size, max(sample.count(b"\n"), sample.count(b"\r"))
                 if final or lines >= (_SAMPLE_LINES if size < _LARGE_SAMPLE else 1):
-                    found = sniff(
-                        bytes(sample),
-                        file.path,
-                        options.tables,
-                        final=final,
-                        default_delimiter=self.default_delimiter,
-                    )
+                    found = sniff(bytes(sample), file.path, options.tables, final, self.delimiter)
                     if found or final:
                         return found
                 if size >= max(options.max_record_size, _LARGE_SAMPLE):
@@ -131,7 +125,7 @@ class CSVInput(TextInput):
 
 class TSVInput(CSVInput):
     name = "tsv"
-    default_delimiter = "\t"
+    delimiter = "\t"
 
 
 def _misfit(width: int, dialect: Dialect) -> Defect:

@@ -72,14 +72,15 @@ class _SplitSample(NamedTuple):
 
 
 def sniff(
-    sample: bytes, path: str, options: TableOptions, *, final: bool, default_delimiter: str
+    sample: bytes, path: str, options: TableOptions, final: bool, default: str
 ) -> Dialect | None:
-    """The file's dialect, or None if the sample has no row. `final` says it is the whole file."""
-    attempts = _attempts(sample, path, options, final, default_delimiter)
+    """The file's dialect, or None if the sample has no row.
+
+    `final` says that the sample is the whole file. `default` is the delimiter if none fits.
+    """
+    attempts = _attempts(sample, path, options, final, default)
     best = max(
-        attempts,
-        key=lambda x: (x.fit, not x.fit and x.syntax.delimiter == default_delimiter),
-        default=None,
+        attempts, key=lambda x: (x.fit, not x.fit and x.syntax.delimiter == default), default=None
     )
     if best is None:
         return None
@@ -93,11 +94,11 @@ def sniff(
         )
     check_width(len(head.cells), MAX_COLUMNS, path)
     spaces = head.content.count(f"{delimiter} ".encode())
-    syntax = RowSyntax(
-        delimiter, quote, 0 < spaces >= len(head.cells) - 1 and not delimiter.isspace()
-    )
+    is_padded = spaces >= max(len(head.cells) - 1, 1) and not delimiter.isspace()
     commas = delimiter == ";" and not options.decimal and _has_decimal_commas([head, *body])
-    dialect = Dialect(syntax, lines=head.line - 1, decimal_comma=commas)
+    dialect = Dialect(
+        RowSyntax(delimiter, quote, is_padded), lines=head.line - 1, decimal_comma=commas
+    )
     if not _has_header(options):
         names = list(options.column_names or [""] * len(head.cells))
         if head.cells != names:
@@ -131,10 +132,10 @@ def _has_header(options: TableOptions) -> bool:
 
 
 def _attempts(
-    sample: bytes, path: str, options: TableOptions, final: bool, default_delimiter: str
+    sample: bytes, path: str, options: TableOptions, final: bool, default: str
 ) -> Iterator[_SplitSample]:
     hint = re.match(rb'"?sep=([^\w"\r\n\x80-\xff])"?[,;\t]*(?=[\r\n])', sample)
-    likely = [mark for mark in _DELIMITERS if mark == default_delimiter or mark.encode() in sample]
+    likely = [mark for mark in _DELIMITERS if mark == default or mark.encode() in sample]
     quote = {None: '"', "backslash": '"', "none": ""}.get(options.quote, options.quote or "")
     first_line = options.header if isinstance(options.header, int) else 2 if hint else 1
     for delimiter in options.delimiter or (hint[1].decode() if hint else likely):
@@ -167,6 +168,7 @@ def _rows(
 
 
 def _cells(content: bytes, syntax: RowSyntax) -> list[str]:
+    """One row's cells. Python's csv module would refuse a cell longer than 128 KiB."""
     try:
         text = content.decode()
     except UnicodeDecodeError:

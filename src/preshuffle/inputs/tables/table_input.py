@@ -68,7 +68,7 @@ class TableInput(InputFormat):
             return False
         return self._selected is None or not (
             self._selected.isdisjoint(column_names.with_parents(caseless(name)))
-            and caseless(name) not in self._holders
+            and caseless(name) not in self._parents_of_selected
         )
 
     def survey(self, spans: Sequence[Span]) -> TableFindings:
@@ -147,7 +147,7 @@ class TableInput(InputFormat):
         return {caseless(name) for name in self.options.tables.columns or ()} or None
 
     @functools.cached_property
-    def _holders(self) -> set[str]:
+    def _parents_of_selected(self) -> set[str]:
         return {each for name in self._selected or () for each in column_names.with_parents(name)}
 
     @functools.cached_property
@@ -157,19 +157,15 @@ class TableInput(InputFormat):
         return {name for name in classes if not column_names.given_type(name, self.options)}
 
     def _cleaned(self, span: Span, *, is_utf8: bool) -> Iterator[RowBlock | Caveat]:
+        """The span's rows with their partition columns, and with nulls for missing values."""
         classes = {caseless(name) for name in column_names.class_columns(self.options)}
+        na_values = self.options.tables.na_values
         for rows in self.rows(span, is_utf8=is_utf8):
             if isinstance(rows, RowBlock):
                 rows = _with_partitions(rows, span.file)
-                columns = {
-                    name: clean(
-                        column, self.options.tables.na_values, is_class=caseless(name) in classes
-                    )
-                    if self.wants(name)
-                    else Column()
-                    for name, column in rows.columns.items()
-                }
-                rows = rows._replace(columns=columns)
+                for name, column in rows.columns.items():
+                    kept = column if self.wants(name) else Column()
+                    rows.columns[name] = clean(kept, na_values, is_class=caseless(name) in classes)
             yield rows
 
 

@@ -66,26 +66,25 @@ def as_utf8(
         yield Caveat(HAS_UTF8, "")
         return block.array
     texts = block.array.to_pylist()
-    for index in [index for index, text in enumerate(texts) if not text.isascii()]:
-        if _decode(texts[index], "utf-8") is not None:
-            yield Caveat(HAS_UTF8, "")
-        elif is_utf8 or (decoded := _decode(texts[index], "cp1252")) is None:
-            defects.setdefault(index, _UNDECODABLE)
-        else:
-            texts[index] = decoded.encode()
-            yield Caveat(
-                NOT_UTF8,
-                f"{block.place(index)} is not UTF-8, so the file is read as Windows-1252. "
-                "If that is wrong, name its encoding with --encoding.",
-            )
+    invalid = [index for index, text in enumerate(texts) if not _is_valid(text, "utf-8")]
+    if len(invalid) < sum(not text.isascii() for text in texts):
+        yield Caveat(HAS_UTF8, "")
+    recoded = [] if is_utf8 else [index for index in invalid if _is_valid(texts[index], "cp1252")]
+    for index in set(invalid).difference(recoded, defects):
+        defects[index] = _UNDECODABLE
+    for index in recoded:
+        texts[index] = texts[index].decode("cp1252").encode()
+    if recoded:
+        yield Caveat(
+            NOT_UTF8,
+            f"{block.place(recoded[0])} is not UTF-8, so the file is read as Windows-1252. "
+            "If that is wrong, name its encoding with --encoding.",
+        )
     return pa.array(texts, pa.large_binary())
 
 
-def _decode(data: bytes, encoding: str) -> str | None:
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError:
-        return None
+def _is_valid(data: bytes, encoding: str) -> bool:
+    return data.decode(encoding, errors="ignore").encode(encoding) == data
 
 
 def good_records(block: TextBlock, defects: dict[int, Defect]) -> Bools:
