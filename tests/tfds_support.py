@@ -3,11 +3,11 @@
 import io
 
 import numpy as np
+import tensorflow_datasets as tfds
 from PIL import Image
+from tensorflow_datasets.core.utils import gcs_utils
 
-from preshuffle.formats.tfds import api
-
-tfds = api()  # With Google's public bucket switched off.
+gcs_utils._is_gcs_disabled = True  # The tests' own tfds.load must not ask Google's public bucket.
 
 
 def picture(format="PNG", mode="RGB", size=(8, 6), seed=0, **settings):

@@ -112,7 +112,7 @@ def _print(found: "DryRun", facts: dict[str, Any], options: Options) -> None:
     first, gzip = plan.epochs[0], options.compression != "none"
     out.print(
         f"A build would write {size(space.dataset)}{' before compression' if gzip else ''}: "
-        f"{report.shape_of(options, facts['classes'])}",
+        f"{report.shape_of(first.options, facts['classes'])}",
         style="bold",
     )
     report.print_splits(facts["splits"])

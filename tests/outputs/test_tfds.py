@@ -4,13 +4,14 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from tensorflow_datasets.core.utils import gcs_utils
 
 import preshuffle
 from preshuffle.dataset.index import read_index
 from preshuffle.dataset.open import open_dataset
 from preshuffle.errors import DataError
 from preshuffle.options.memory import Budget
-from preshuffle.report.snippets import reading_lines
+from preshuffle.report.summary import reading_lines
 from preshuffle.verify.dataset_checks import verify
 from tests.support import build, example, read_batches, run, values, write_records
 from tests.tfds_support import all_bytes, builder_of, examples_of, picture, tfds, write_files
@@ -89,7 +90,7 @@ def test_the_bytes_do_not_depend_on_the_budget(built, format, tmp_path):
 def test_offsets_in_an_array_record_shard_are_record_numbers(built):
     stored = open_dataset(str(built / "array-record"))
     shard = stored.manifest.splits["train"].epochs[0].shards[1]
-    (batches,) = read_index(stored.path(shard.index.name))
+    (batches,) = read_index(stored.read(shard.index))
     assert batches.offsets.tolist() == list(range(0, shard.examples, 5))
 
 
@@ -333,3 +334,29 @@ def test_a_class_beyond_the_labels_names_gets_a_warning(tmp_path, out):
     options = {"format": "tfds", "class_by": "label", "features": tmp_path / "features.json"}
     (warning,) = build(source, out, **options)["warnings"]
     assert "has the values '2', but its ClassLabel names only 0 to 1" in warning
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_build_neither_asks_the_public_bucket_nor_switches_it_off(
+    built, out, format, monkeypatch
+):
+    asked = []
+
+    def local_path(*names):  # Every request to the bucket starts with gcs_path.
+        asked.append(names)
+        return out / "no-bucket"
+
+    monkeypatch.setattr(gcs_utils, "gcs_path", local_path)
+    monkeypatch.setattr(gcs_utils, "_is_gcs_disabled", False)
+    build(built / format / "fruit", out, format=format, name="mnist")
+    assert (asked, gcs_utils._is_gcs_disabled) == ([], False)
+    builder_of(out, "mnist").info.initialize_from_bucket()  # The caller's own TFDS still asks.
+    assert asked
+
+
+def test_the_folder_of_the_shards_is_not_taken_for_the_dataset(built):
+    for inner in ("fruit", "fruit/1.0.0/"):
+        with pytest.raises(DataError, match=f"Give {built / 'tfds'} instead"):
+            preshuffle.load(f"{built}/tfds/{inner}")
+    with pytest.raises(DataError, match="is no folder"):
+        preshuffle.load(built / "tfds" / "other")

@@ -11,9 +11,8 @@ import pytest
 
 import preshuffle
 from preshuffle import UsageError
-from preshuffle.outputs import tfrecord
-from preshuffle.outputs.tfrecord import fetchers
-from preshuffle.reader import reading, reorder
+from preshuffle.outputs.tfrecord import fetchers, output
+from preshuffle.reader import batch_reader, reshuffle
 from tests.support import build, read_batches, read_records, values, write_classes
 
 SIZES = {"a": 101, "b": 58, "c": 23}
@@ -49,9 +48,9 @@ def built(tmp_path_factory):
 def limits(request, monkeypatch):
     """Runs a test again with limits so low that it needs many blocks, windows and sections."""
     if request.param == "tight":
-        monkeypatch.setattr(reading, "LOCAL_BLOCK_BYTES", 1500)
-        monkeypatch.setattr(reorder, "SECTION_STEPS", 35)
-        for module in (tfrecord, fetchers):
+        monkeypatch.setattr(batch_reader, "LOCAL_GROUP_BYTES", 1500)
+        monkeypatch.setattr(reshuffle, "SECTION_STEPS", 35)
+        for module in (output, fetchers):
             monkeypatch.setattr(module, "GZIP_WINDOW", 1200)
 
 

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 import preshuffle
 from preshuffle import DataError, UsageError, kernel
-from preshuffle.reader import Feature, columns
+from preshuffle.kernel import decode
+from preshuffle.reader import Feature
 from tests.support import build, example, write_records
 
 NAN = float("nan")
@@ -170,8 +171,8 @@ def records(draw):
 def test_the_kernel_agrees_with_protobuf(batch):
     def outcome():
         try:
-            found = columns.columns_of(batch, ["a", "é", ""])
-        except columns.NoExample as error:
+            found = decode.columns_of(batch, ["a", "é", ""])
+        except decode.NotAnExample as error:
             return error.row
         kinds = [set(row[row > 0].tolist()) for row in found.kinds]
         values = [found.values(i, *kind) for i, kind in enumerate(kinds) if len(kind) == 1]

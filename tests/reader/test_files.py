@@ -8,7 +8,7 @@ import pytest
 
 import preshuffle
 from preshuffle import DataError, UsageError
-from preshuffle.dataset import commit
+from preshuffle.dataset import staging
 from preshuffle.storage import storage_of
 from preshuffle.storage.local import LocalStorage
 from tests import stores
@@ -157,7 +157,7 @@ def test_an_unknown_split_and_a_newer_format_are_explained(copy):
 
 
 def test_an_overwrite_never_mixes_two_datasets(copy, originals, monkeypatch):
-    monkeypatch.setattr("preshuffle.reader.reading.LOCAL_BLOCK_BYTES", 1)
+    monkeypatch.setattr("preshuffle.reader.batch_reader.LOCAL_GROUP_BYTES", 1)
     batches = preshuffle.load(folder := copy()).batches()
     seen = [next(batches).records]
     build(originals / "in.tfrecord", folder, batch_size=4, shards=3, seed=1, overwrite=True)
@@ -177,6 +177,6 @@ def test_a_dataset_loaded_during_its_commit_is_followed_into_place(copy, origina
     monkeypatch.setattr(LocalStorage, "link", load_and_link)
     build(originals / "in.tfrecord", folder, batch_size=4, shards=3, seed=1, overwrite=True)
     assert loaded
-    assert not commit.stagings(str(folder))
+    assert not staging.stagings(str(folder))
     for data in loaded:
         assert [batch.records for batch in data] == read_batches(originals / "other", 4)

@@ -5,7 +5,7 @@ import pytest
 
 import preshuffle
 from preshuffle import UsageError
-from preshuffle.reader import reading
+from preshuffle.reader import batch_reader
 from tests.support import build, example, write_records
 
 SHARE = {"epoch": 1, "start": 3, "rank": 1, "world_size": 2, "leftover": "repeat", "epochs": 2}
@@ -23,7 +23,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(reading, "LOCAL_BLOCK_BYTES", 3000)
+    monkeypatch.setattr(batch_reader, "LOCAL_GROUP_BYTES", 3000)
 
 
 def ids(batches):

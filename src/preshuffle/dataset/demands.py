@@ -1,4 +1,4 @@
-"""What an output format asks of the inputs. The two layers meet only here."""
+"""What an output format needs from the input formats, which never import one another."""
 
 from typing import ClassVar
 
@@ -9,7 +9,7 @@ from preshuffle.records.payloads import FramedRecords, PayloadKind
 
 
 class Demands:
-    """Every output format is one of these. By default it takes any record as it is."""
+    """The part of an output format that the inputs see. By default it takes any record as it is."""
 
     payloads: ClassVar[PayloadKind] = FramedRecords()
     # Whether each feature must have a declared type. A table's text classes then become numbers
@@ -18,7 +18,7 @@ class Demands:
     one_image_mode: ClassVar[bool] = False  # Whether all images must have the same channels.
 
     def check_sample(self, records: pa.Array, path: str) -> None:
-        """Looks at a file's first records, to refuse at once what would fail after all the work."""
+        """Checks a file's first records, to refuse early what the format could not write."""
 
     def annotate(self, inputs: Inputs) -> Inputs:
         """Adds what the output's options say of the features, such as the names of labels."""

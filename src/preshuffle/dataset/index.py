@@ -1,16 +1,16 @@
-"""A shard's index: a Parquet table with a row for each batch."""
+"""Writes and reads a shard's index, which is a Parquet table with a row for each batch."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from preshuffle.dataset.checksum import create_summed
 from preshuffle.dataset.manifest import FileInfo
 from preshuffle.kernel.arrays import Ints, bounds_of, ints, starts_of
-from preshuffle.storage import storage_of
 
 SCHEMA = pa.schema(
     {
@@ -22,16 +22,35 @@ SCHEMA = pa.schema(
 _EXAMPLES_IN_A_GROUP = 1 << 18
 
 
-class Batches(NamedTuple):
-    """Consecutive batches of a shard: where each starts, its size, and each example's class."""
+# Where a batch is stored. The reader keeps one of these for every step that it may reshuffle.
+LOCATION = np.dtype(
+    [
+        ("shard", np.int32),
+        ("examples", np.int32),
+        ("first", np.int64),  # The number of its first record in the shard.
+        ("offset", np.int64),  # This and the length are in bytes before compression.
+        ("length", np.int64),
+        ("classes", np.int64),  # A pure batch's class; else a hash of its sequence of classes.
+    ]
+)
+BatchLocations: TypeAlias = npt.NDArray[Any]
+
+
+class IndexRows(NamedTuple):
+    """Consecutive batches of a shard, as its index lists them."""
 
     offsets: Ints
     sizes: Ints
-    classes: Ints
+    listed: Ints  # The lists in the column `classes`, end to end.
+    lengths: Ints  # The length of each of those lists.
+
+    def classes(self) -> Ints:
+        """The class of each example."""
+        return self.listed.repeat(np.where(self.lengths == 1, self.sizes, 1).repeat(self.lengths))
 
 
 def describe(sizes: Ints, lengths: Ints, classes: Ints) -> pa.Table:
-    """The rows for batches of these sizes, whose records have these lengths and classes."""
+    """The index's rows for batches of these sizes, given each record's length and class."""
     firsts = starts_of(sizes)
     uniform = np.minimum.reduceat(classes, firsts) == np.maximum.reduceat(classes, firsts)
     listed = ~uniform.repeat(sizes)
@@ -44,7 +63,10 @@ def describe(sizes: Ints, lengths: Ints, classes: Ints) -> pa.Table:
 def write_index(
     folder: str, name: str, parts: Iterable[tuple[int, pa.Table]], batch_size: int
 ) -> FileInfo:
-    """Joins rows, each part's moved by its offset. The bytes do not depend on where parts end."""
+    """Writes an index from the rows of a shard's parts, each with its offset in the shard.
+
+    Row groups have a fixed size, so the file's bytes do not depend on where the parts end.
+    """
     group, pending = max(_EXAMPLES_IN_A_GROUP // batch_size, 1), SCHEMA.empty_table()
     settings = {
         "compression": "zstd",
@@ -63,12 +85,18 @@ def write_index(
     return file.info()
 
 
-def read_index(path: str) -> Iterator[Batches]:
-    with storage_of(path).open(path) as file:
-        table = pq.ParquetFile(file)
-        for group in range(table.num_row_groups):
-            rows = table.read_row_group(group, use_threads=False)
-            sizes, lists = ints(rows["examples"]), rows["classes"].combine_chunks()
-            listed = ints(lists.value_lengths())
-            classes = ints(lists.flatten()).repeat(np.where(listed == 1, sizes, 1).repeat(listed))
-            yield Batches(ints(rows["offset"]), sizes, classes)
+def read_index(data: bytes, *, with_classes: bool = True) -> Iterator[IndexRows]:
+    """Decodes an index, a row group at a time. Without classes, it decodes much less."""
+    table = pq.ParquetFile(pa.BufferReader(data))
+    for group in range(table.num_row_groups):
+        rows = table.read_row_group(group, SCHEMA.names[: 2 + with_classes], use_threads=False)
+        offsets, sizes, *lists = (column.combine_chunks() for column in rows.columns)
+        listed = lengths = np.arange(0)
+        if with_classes:
+            listed, lengths = _ints(lists[0].values), np.diff(_ints(lists[0].offsets))
+        yield IndexRows(_ints(offsets), _ints(sizes), listed, lengths)
+
+
+def _ints(column: pa.Array) -> Ints:
+    # Arrow's own conversion imports pandas, which takes longer than all the rest of `load`.
+    return np.from_dlpack(column).astype(np.int64)

@@ -28,7 +28,7 @@ class SourceInfo(msgspec.Struct, frozen=True, kw_only=True):
     fingerprint: _Hex  # Of the files' names and sizes; each epoch's `hashes.read` covers content.
     stamp: _Hex  # Of their paths and versions too, so it changes whenever one is written to.
     examples: dict[str, int] = {}  # By the split that the input gave them, before --split.
-    rejected: dict[str, int] = {}  # Its bad records, likewise.
+    rejected: dict[str, int] = {}  # The count of its bad records, by split likewise.
 
 
 class Inputs(msgspec.Struct, frozen=True, kw_only=True):
@@ -50,7 +50,7 @@ class FileInfo(msgspec.Struct, frozen=True, kw_only=True):
 class Shard(FileInfo, frozen=True, kw_only=True):
     steps: _Count
     examples: _Count
-    index: FileInfo  # The table of its batches.
+    index: FileInfo  # The Parquet table that lists its batches.
 
 
 class HashSums(msgspec.Struct, frozen=True, kw_only=True):

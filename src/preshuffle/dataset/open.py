@@ -1,31 +1,38 @@
-"""Opens a dataset that a build has stored."""
+"""Opens a stored dataset, and reads its files even while a later build overwrites them."""
 
-import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+import contextlib
+from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from preshuffle.dataset import filenames
-from preshuffle.dataset.manifest import Manifest, read_manifest
+from preshuffle.dataset.manifest import FileInfo, Manifest, read_manifest
 from preshuffle.dataset.staging import stagings
-from preshuffle.errors import DataError, UsageError
-from preshuffle.options import Options, OrderOptions, OutputOptions, PlanOptions
+from preshuffle.errors import DataError, PreshuffleError, UsageError, listing, suggestion
+from preshuffle.kernel.frames import crc32c
+from preshuffle.options import Options, OrderOptions, OutputOptions, PlanOptions, SplitOptions
 from preshuffle.storage import join, storage_of
 
-_VERSION = re.compile(r"/\w+/1\.0\.0/?$")
+T = TypeVar("T")
+
+_RESTORE = "Restore the file, or build the dataset again. `preshuffle verify` checks all its files."
 
 
-@dataclass(frozen=True)
 class StoredDataset:
-    """A manifest, and the folder in which its files lie."""
+    """One build's manifest and files. `read` and `unchanged` never mix them with a later build's.
 
-    folder: str
-    manifest: Manifest
+    A commit deletes the manifest before it touches another file. So whatever was read while the
+    manifest stayed unchanged belongs to that manifest.
+    """
+
+    def __init__(self, root: str, folder: str, manifest: Manifest) -> None:
+        self.root, self.manifest, self.storage = root, manifest, storage_of(root)
+        self.folder = folder  # The root, or a staging folder while a commit is under way.
+        self._stamp: str | None = None  # Of the manifest's file, when it was last compared.
 
     def path(self, name: str) -> str:
         return join(self.folder, name)
@@ -41,8 +48,19 @@ class StoredDataset:
                 "Upgrade preshuffle, or restore the manifest."
             ) from None
 
+    def check_split(self, split: str) -> None:
+        if split not in (splits := self.manifest.splits):
+            raise UsageError(
+                f"The dataset in {self.root} has no split {split!r}.\n"
+                f"{suggestion(str(split), splits)}The splits are {listing(splits)}."
+            )
+
     def order_of(self, split: str) -> OrderOptions:
         return PlanOptions.of(self.options).for_split(split)
+
+    @property
+    def split_options(self) -> SplitOptions:
+        return SplitOptions.of(self.options)
 
     @property
     def output_options(self) -> OutputOptions:
@@ -51,16 +69,48 @@ class StoredDataset:
     @cached_property
     def class_names(self) -> pa.Array:
         """The name of each class, by its index."""
-        return self.table(filenames.CLASSES)["name"].combine_chunks()
+        (file,) = (file for file in self.manifest.files if file.name == filenames.CLASSES)
+        table = pq.ParquetFile(pa.BufferReader(self.read(file))).read(use_threads=False)
+        return table["name"].combine_chunks()
+
+    def read(self, file: FileInfo) -> bytes:
+        """The whole content of a small file, checked against its checksum."""
+        with self.unchanged():
+            data = self.use(file, self.storage.read)
+            if f"{crc32c(data):08x}" != file.crc32c:
+                raise self.damaged(file, "it does not match its checksum")
+        return data
+
+    def use(self, file: FileInfo, action: Callable[[str], T]) -> T:
+        """Calls `action` with the file's path, and reports a missing file as a `DataError`."""
+        while True:
+            path = self.path(file.name)
+            try:
+                return action(path)
+            except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+                if not self._refresh() and path == self.path(file.name):
+                    raise DataError(f"{path} is missing.\n{_RESTORE}") from None
+
+    def check_size(self, file: FileInfo) -> None:
+        def size_of(path: str) -> int:
+            if (found := self.storage.stat(path)) is None:
+                raise FileNotFoundError(path)
+            return found.size
+
+        if (size := self.use(file, size_of)) != file.size:
+            raise self.damaged(file, f"it has {size:,} bytes, and should have {file.size:,}")
+
+    def damaged(self, file: FileInfo, problem: str) -> DataError:
+        return DataError(f"{self.path(file.name)} is damaged: {problem}.\n{_RESTORE}")
 
     def counts(self, split: str, epoch: int) -> pa.Table:
         """The examples found, written, repeated and dropped, with a row for each class."""
         return self.table(filenames.COUNTS, split=split, epoch=epoch)
 
     def table(self, name: str, **equal: object) -> pa.Table:
-        """The rows whose columns have these values."""
+        """The rows of one of the dataset's tables whose columns have the given values."""
         # Not `read_table`: its threads may still hold the file at exit, which aborts the process.
-        with storage_of(self.folder).open(self.path(name)) as file:
+        with self.storage.open(self.path(name)) as file:
             table = pq.ParquetFile(file, pre_buffer=False)
             parts = [table.schema_arrow.empty_table()]
             for group in range(table.num_row_groups):
@@ -70,6 +120,33 @@ class StoredDataset:
                         rows = rows.filter(pc.equal(rows[column], value))
                     parts.append(rows)
         return pa.concat_tables(parts).combine_chunks()
+
+    @contextlib.contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Raises if the dataset was overwritten during the block, even if the block failed."""
+        try:
+            yield
+        except Exception:
+            self._refresh()
+            raise
+        self._refresh()
+
+    def _refresh(self) -> bool:
+        """Reads the manifest again if its file has changed, and raises if it is another build's."""
+        found = self.storage.stat(self.path(filenames.MANIFEST))
+        if found and found.stamp == self._stamp:
+            return False
+        current = open_dataset(self.root)
+        if current.manifest != self.manifest:
+            raise DataError(
+                f"The dataset in {self.root} was overwritten after it was loaded.\n"
+                "Load it again, or build new versions in another folder."
+            )
+        if current.folder == self.folder:
+            self._stamp = found.stamp if found else None
+        else:  # A commit has moved the files from the staging folder into place.
+            self.folder, self._stamp = current.folder, None
+        return True
 
 
 def _may_hold(table: pq.ParquetFile, group: int, equal: dict[str, Any]) -> bool:
@@ -87,9 +164,9 @@ def open_dataset(output: str) -> StoredDataset:
     root = storage.absolute(output)
     for folder in _places(root):
         if manifest := read_manifest(folder):
-            return StoredDataset(folder, manifest)
-    if (above := _VERSION.sub("", root)) != root and read_manifest(above):
-        raise DataError(f"{output} is only the TFDS folder of a dataset.\nGive {above} instead.")
+            return StoredDataset(root, folder, manifest)
+    if above := _dataset_around(root):
+        raise DataError(f"{output} is only a folder within a dataset.\nGive {above} instead.")
     problem = (
         f"has no {filenames.MANIFEST}" if storage.children(root) else "is no folder, or is empty"
     )
@@ -100,3 +177,13 @@ def _places(root: str) -> Iterator[str]:
     yield root
     yield from (staging.dataset for staging in stagings(root))
     yield root  # A commit may have ended while the staged manifest was sought.
+
+
+def _dataset_around(folder: str) -> str | None:
+    """The dataset that keeps files in this folder. Users often give the folder of the shards."""
+    for above in (folder.rsplit("/", depth)[0] for depth in (1, 2)):
+        with contextlib.suppress(PreshuffleError, OSError):  # The user may have no access there.
+            files = manifest.all_files() if (manifest := read_manifest(above)) else []
+            if any(join(above, file.name).startswith(f"{folder}/") for file in files):
+                return above
+    return None

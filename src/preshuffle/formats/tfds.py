@@ -1,6 +1,5 @@
 """TFDS's own descriptions of features, read through its API. TensorFlow is not imported."""
 
-import functools
 import json
 import posixpath
 import tempfile
@@ -17,13 +16,14 @@ FEATURES = "features.json"
 Connector: TypeAlias = Any  # A tfds.features.FeatureConnector.
 
 
-@functools.cache
 def api() -> Any:
-    """Imports TFDS, and keeps it from asking Google's public bucket about a dataset."""
-    import tensorflow_datasets as tfds
-    from tensorflow_datasets.core.utils import gcs_utils
+    """The TFDS module, imported on first use because that is slow.
 
-    gcs_utils._is_gcs_disabled = True
+    Never make a `DatasetBuilder` with it, as `tfds.load` and `tfds.builder` do: a builder may ask
+    Google's public bucket about the dataset. Features and `DatasetInfo` need no network.
+    """
+    import tensorflow_datasets as tfds
+
     return tfds
 
 
@@ -72,7 +72,7 @@ def to_text(features: Connector) -> str:
 def leaves(
     feature: Connector, key: str = "", stem: str = ""
 ) -> Iterator[tuple[str, str, Connector]]:
-    """Each innermost feature, after its key in an Example and the stem of its metadata files."""
+    """Yields (key in an Example, stem of its metadata files, feature) for each innermost one."""
     kinds = api().features
     if isinstance(feature, kinds.FeaturesDict):
         for name, member in feature.items():
@@ -97,6 +97,6 @@ def labels_in(features: Connector) -> dict[str, Connector]:
 
 
 def names_of(label: Connector) -> tuple[str, ...]:
-    """A ClassLabel's names, unless they are just the numbers that TFDS gives for want of any."""
+    """A ClassLabel's names. Empty if it has none, in which case TFDS reports 0, 1, 2 and so on."""
     names = tuple(label.names) if label.num_classes else ()
     return () if all(name == str(number) for number, name in enumerate(names)) else names

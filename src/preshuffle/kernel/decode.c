@@ -1,4 +1,4 @@
-/* tf.train.Examples as columns, for reader/columns.py. */
+/* tf.train.Examples as columns, for decode.py. */
 #include "kernel.h"
 
 /* A Feature's kinds, by their field numbers. */

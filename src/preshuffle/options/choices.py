@@ -16,7 +16,7 @@ class BatchingChoice(NamedTuple):
 
 
 class FormatChoice(NamedTuple):
-    code: str  # FOLDER:CLASS within preshuffle.outputs.
+    code: str  # MODULE:CLASS of an OutputFormat.
     help: str
     compressions: tuple[str, ...] = ()  # The values of --compression, apart from none.
     takes: tuple[str, ...] = ()  # The options that only some formats have.
@@ -36,9 +36,15 @@ BATCHING_MODES = {
 _TFDS_RULES = (), ("name", "features"), r"(?i:all)|train_e\d+"
 
 OUTPUT_FORMATS = {
-    "tfrecord": FormatChoice("tfrecord:TFRecordOutput", "TFRecord files (default)", ("gzip",)),
-    "tfds": FormatChoice("tfds:TfdsOutput", "a folder for tfds.load", *_TFDS_RULES),
+    "tfrecord": FormatChoice(
+        "preshuffle.outputs.tfrecord.output:TFRecordOutput", "TFRecord files (default)", ("gzip",)
+    ),
+    "tfds": FormatChoice(
+        "preshuffle.outputs.tfds.output:TfdsOutput", "a folder for tfds.load", *_TFDS_RULES
+    ),
     "array-record": FormatChoice(
-        "array_record:ArrayRecordOutput", "a TFDS folder of ArrayRecord files", *_TFDS_RULES
+        "preshuffle.outputs.array_record.output:ArrayRecordOutput",
+        "a TFDS folder of ArrayRecord files",
+        *_TFDS_RULES,
     ),
 }

@@ -10,6 +10,6 @@ __all__ = ["OutputFormat", "output_of"]
 
 
 def output_of(options: OutputOptions) -> OutputFormat:
-    code = OUTPUT_FORMATS[options.format].code
-    kind: type[OutputFormat] = pkgutil.resolve_name(f"{__name__}.{code}")
+    """The format that the options choose. Its libraries are imported only now."""
+    kind: type[OutputFormat] = pkgutil.resolve_name(OUTPUT_FORMATS[options.format].code)
     return kind(options)

@@ -10,17 +10,17 @@ import pyarrow as pa
 from preshuffle.dataset.checksum import SummedFile
 from preshuffle.dataset.demands import Demands
 from preshuffle.dataset.manifest import FileInfo, Manifest, Shard, SplitInfo
-from preshuffle.dataset.snapshot import Snapshot
+from preshuffle.dataset.open import StoredDataset
 from preshuffle.kernel.arrays import Ints
 from preshuffle.options import OrderOptions, OutputOptions
 from preshuffle.outputs.fetcher import Fetcher
 from preshuffle.storage import storage_of
 
 Progress = Callable[[int], None]
-"""Takes the bytes of payloads that have just been dealt with."""
+"""Is called with the number of payload bytes that have just been written."""
 
 
-class Located(NamedTuple):
+class StoredPayloads(NamedTuple):
     """Consecutive payloads of a shard, each with its offset as the index would give it."""
 
     payloads: pa.Array
@@ -31,10 +31,12 @@ class OutputFormat(Demands, ABC):
     """Owns a dataset's shards: their names, how they are written, and how they are read.
 
     Workers sort a shard in ranges, so it is first written as *parts*, which are then joined.
-    How many parts there are depends on the memory limit, and the shard's bytes must not.
+    The number of parts depends on the memory limit, but the shard's bytes must not.
     """
 
-    # Limits on how the reader may reorder batches. They are part of the order.
+    part_is_shard = False  # Whether a shard of one part is that part's file, without `join`.
+
+    # Limits on the reader's reshuffle of a later epoch. Changing one changes that epoch's order.
     shards_at_once: int | None = None  # How many shards it may mix.
     seek_window: int | None = None  # A batch stays within a window of this many bytes.
 
@@ -50,20 +52,15 @@ class OutputFormat(Demands, ABC):
     def shard_name(self, split: str, epoch: int, number: int, shards: int) -> str:
         """A shard's path within the dataset's folder."""
 
-    @property
-    def part_is_shard(self) -> bool:
-        """Whether a shard that has only one part can be that very file, without `join`."""
-        return False
-
     @abstractmethod
     def write_part(self, payloads: Iterable[pa.Array], file: SummedFile) -> Any:
-        """Writes payloads, which come in order, and returns what `complete` must know of them."""
+        """Writes payloads in the order given. Returns *findings* for `complete`, or None."""
 
     def merge_findings(self, findings: Iterable[Any]) -> Any:
-        """Makes one of several results of `write_part`, or of this method."""
+        """Combines the findings of several parts, or of several shards, into one."""
 
     def extents(self, sizes: Ints) -> Ints:
-        """How far payloads of these sizes advance the offset in the index. By default it counts."""
+        """How far each payload advances the index's offset. By default, offsets count rows."""
         return np.ones_like(sizes)
 
     @abstractmethod
@@ -79,7 +76,7 @@ class OutputFormat(Demands, ABC):
     # Checking and reading.
 
     @abstractmethod
-    def read(self, path: str, name: str) -> Iterator[Located]:
+    def read(self, path: str, name: str) -> Iterator[StoredPayloads]:
         """Yields a shard's payloads in blocks, and raises `DataError` where it is damaged."""
 
     def strays(self, manifest: Manifest, folder: str) -> list[str]:
@@ -90,18 +87,19 @@ class OutputFormat(Demands, ABC):
         return [name for name in names if name.startswith(prefixes) and name not in listed]
 
     def byte_bounds(self, offsets: Ints, shard: Shard) -> Ints:
-        """The byte at which each batch starts, then the last one's end, given the index's offsets.
+        """Turns the index's offsets into the byte at which each batch starts, and the last ends.
 
-        An estimate will do unless the format's own fetcher needs more.
+        The reader uses them only to decide how much to fetch at once, so an estimate will do
+        unless the format's own fetcher seeks to them.
         """
         return np.append((offsets * (shard.size / shard.examples)).astype(np.int64), shard.size)
 
     @abstractmethod
-    def fetcher(self, snapshot: Snapshot, shards: Sequence[Shard]) -> Fetcher:
-        """What `preshuffle.load` reads batches with."""
+    def fetcher(self, dataset: StoredDataset, shards: Sequence[Shard]) -> Fetcher:
+        """The object with which `preshuffle.load` reads batches from these shards."""
 
     def reading_lines(
         self, split: SplitInfo, name: str, order: OrderOptions, output: str
     ) -> list[str] | None:
-        """Python that reads a split's batches without preshuffle, if any can."""
+        """Lines of Python that read a split's batches without preshuffle, or None if none can."""
         return None

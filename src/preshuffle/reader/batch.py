@@ -1,7 +1,7 @@
-"""One step's examples."""
+"""`Batch`: what `Dataset.batches` yields."""
 
-from preshuffle.reader.columns import Array
-from preshuffle.reader.parser import ExampleParser
+from preshuffle.kernel.decode import Array
+from preshuffle.reader.example_parser import ExampleParser
 
 
 class Batch:

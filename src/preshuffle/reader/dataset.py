@@ -1,16 +1,16 @@
-"""`load`, and the split that it opens."""
+"""`preshuffle.load`, and the `Dataset` that it returns."""
 
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
-from preshuffle.dataset.snapshot import Snapshot
-from preshuffle.errors import UsageError, listing, suggestion
+from preshuffle.dataset.open import StoredDataset, open_dataset
+from preshuffle.errors import UsageError
 from preshuffle.reader.batch import Batch
-from preshuffle.reader.features import CLASS, Feature, features_in
-from preshuffle.reader.parser import UNPARSED, ExampleParser
-from preshuffle.reader.reading import Reading
-from preshuffle.reader.schedule import Schedule
+from preshuffle.reader.batch_reader import BatchReader
+from preshuffle.reader.example_parser import ExampleParser
+from preshuffle.reader.features import Feature, features_in
+from preshuffle.reader.request import ReadRequest
 
 Leftover = Literal["drop", "repeat"]
 
@@ -26,40 +26,36 @@ def load(
     Args:
         path: The build's `--output`.
         split: The name of the split.
-        schema: The features to parse, and their shapes. By default, those in the manifest,
-            which for TFRecord input are a sample's; "scan" then reads all the data to find them.
+        schema: The features to parse, and their shapes. The default is the manifest's schema.
+            For TFRecord input that comes from a sample, and "scan" reads all the data instead.
 
     Raises:
         DataError: There is no dataset, or it is damaged, or its format is too new.
         UsageError: It has no such split.
     """
-    snapshot = Snapshot(os.fspath(path))
-    if split not in (splits := snapshot.stored.manifest.splits):
-        raise UsageError(
-            f"The dataset in {path} has no split {split!r}.\n"
-            f"{suggestion(str(split), splits)}It has {listing(splits)}."
-        )
-    return Dataset(snapshot, split, _parser(snapshot, schema))
+    dataset = open_dataset(os.fspath(path))
+    dataset.check_split(split)
+    return Dataset(dataset, split, _parser(dataset, schema))
 
 
 class Dataset:
     """A split of a stored dataset, as `load` returns it. Its length is the steps in epoch 0."""
 
-    def __init__(self, snapshot: Snapshot, split: str, parser: ExampleParser) -> None:
-        self._snapshot, self._split, self._parser = snapshot, split, parser
-        self._epochs = snapshot.stored.manifest.splits[split].epochs
-        self._steps = [epoch.steps for epoch in self._epochs]
-        self._checked: set[int] = set()
+    def __init__(self, dataset: StoredDataset, split: str, parser: ExampleParser) -> None:
+        self._dataset, self._split, self._parser = dataset, split, parser
+        self._epochs = dataset.manifest.splits[split].epochs
+        self._steps = tuple(epoch.steps for epoch in self._epochs)
+        self._checked: set[int] = set()  # The stored epochs whose shards' sizes were checked.
 
     @property
     def batch_size(self) -> int:
         """The examples in a full batch."""
-        return self._snapshot.stored.options.batch_size
+        return self._dataset.order_of(self._split).batch_size
 
     @property
     def class_names(self) -> list[str]:
         """The classes of the whole dataset, in the same order for every split."""
-        return list(self._snapshot.class_names.to_pylist())
+        return list(self._dataset.class_names.to_pylist())
 
     @property
     def schema(self) -> dict[str, Feature]:
@@ -78,7 +74,7 @@ class Dataset:
 
     def __repr__(self) -> str:
         return (
-            f"<Dataset: split {self._split!r} of {self._snapshot.root}, {len(self):,} steps "
+            f"<Dataset: split {self._split!r} of {self._dataset.root}, {len(self):,} steps "
             f"of {self.batch_size}, {len(self._epochs)} stored epoch(s)>"
         )
 
@@ -96,7 +92,7 @@ class Dataset:
         """Yields one rank's batches: step `start + i` goes to rank `i % world_size`.
 
         Args:
-            epoch: Past the E stored epochs, stored epoch `epoch % E` is read again.
+            epoch: The epoch to read. With E stored epochs, its batches are those of `epoch % E`.
             start: The steps of that epoch that all ranks together have already taken.
             rank: This process's number, from 0 to `world_size - 1`.
             world_size: How many processes share the steps.
@@ -108,9 +104,8 @@ class Dataset:
         Raises:
             DataError: A shard is missing or damaged. No damaged record is ever yielded.
         """
-        wanted = Schedule(self._steps, epoch, start, rank, world_size, reshuffle, leftover, epochs)
-        reading = self._reading(wanted)
-        return (b for block in reading.blocks() for b in reading.batches_in(block, self._parser))
+        reader = self._reader(epoch, start, rank, world_size, reshuffle, leftover, epochs)
+        return (batch for group in reader.groups() for batch in reader.batches_in(group))
 
     def as_tf_dataset(
         self,
@@ -131,12 +126,11 @@ class Dataset:
         (the other features, that feature), as `keras.Model.fit` takes it; the label "@class" is
         each example's place in `class_names`. With `parse=False`, records replace the features.
         """
-        self._check_parsing(label, parse)
-        wanted = Schedule(self._steps, epoch, start, rank, world_size, reshuffle, leftover, epochs)
-        reading = self._reading(wanted, with_labels=label == CLASS)
+        arguments = epoch, start, rank, world_size, reshuffle, leftover, epochs, label, parse
+        reader = self._reader(*arguments)  # Refuses bad arguments before the slow import.
         from preshuffle.reader.for_tensorflow import tf_dataset
 
-        return tf_dataset(reading, self._parser, label, parse)
+        return tf_dataset(reader)
 
     def as_torch(
         self,
@@ -156,37 +150,26 @@ class Dataset:
         Their order does not depend on the number of workers. Elements are as in `as_tf_dataset`,
         but bytes, and features of any length, stay NumPy arrays of objects.
         """
-        self._check_parsing(label, parse)
-        wanted = Schedule(self._steps, epoch, start, rank, world_size, reshuffle, leftover, epochs)
-        reading = self._reading(wanted, with_labels=label == CLASS)
+        arguments = epoch, start, rank, world_size, reshuffle, leftover, epochs, label, parse
+        reader = self._reader(*arguments)
         from preshuffle.reader.for_torch import TorchBatches
 
-        return TorchBatches(reading, self._parser, label, parse)
+        return TorchBatches(reader)
 
-    def _reading(self, schedule: Schedule, *, with_labels: bool = False) -> Reading:
+    def _reader(self, *arguments: Any) -> BatchReader:
+        request = ReadRequest(self._steps, tuple(self._parser.schema), *arguments)
         # A missing or cut-off shard should stop a run at once, and not hours into it.
         stored = len(self._epochs)
-        wanted = {(schedule.epoch + i) % stored for i in range(min(schedule.epochs, stored))}
+        wanted = {(request.epoch + i) % stored for i in range(min(request.epochs, stored))}
         shards = [shard for i in sorted(wanted - self._checked) for shard in self._epochs[i].shards]
-        with self._snapshot.unchanged():
-            self._snapshot.storage.each(self._snapshot.check_size, shards)
+        with self._dataset.unchanged():
+            self._dataset.storage.each(self._dataset.check_size, shards)
         self._checked |= wanted
-        return Reading(self._snapshot, self._split, schedule, with_labels=with_labels)
-
-    def _check_parsing(self, label: str | None, parse: bool) -> None:
-        schema = self._parser.schema
-        if parse and not schema:
-            raise UsageError(f"The records have no features that can be parsed.\n{UNPARSED}")
-        labels = [CLASS, *(schema if parse else ())]
-        if label is not None and label not in labels:
-            raise UsageError(
-                f"label cannot be {label!r}{'' if parse else ' with parse=False'}.\n"
-                f"{suggestion(str(label), labels)}Give one of {listing(labels, 50)}."
-            )
+        return BatchReader(self._dataset, self._split, request, self._parser)
 
 
-def _parser(snapshot: Snapshot, schema: Mapping[str, Feature] | str | None) -> ExampleParser:
-    inputs = snapshot.stored.manifest.inputs
+def _parser(dataset: StoredDataset, schema: Mapping[str, Feature] | str | None) -> ExampleParser:
+    inputs = dataset.manifest.inputs
     if isinstance(schema, Mapping) and all(
         isinstance(name, str) and isinstance(feature, Feature) for name, feature in schema.items()
     ):
@@ -200,9 +183,9 @@ def _parser(snapshot: Snapshot, schema: Mapping[str, Feature] | str | None) -> E
     # Only a feature with values of several kinds can contradict a whole schema.
     found, cure = inputs.schema, f"It has values of several kinds, so {choose}"
     if not inputs.schema_is_whole and schema == "scan":
-        from preshuffle.reader.scan import scan
+        from preshuffle.reader.schema_scan import scan_schema
 
-        found = scan(snapshot)
+        found = scan_schema(dataset)
     elif not inputs.schema_is_whole:
         cure = f"The schema comes from a sample. Pass schema='scan' to load, or {choose}"
     return ExampleParser(features_in(found), cure, complete=True)

@@ -1,4 +1,4 @@
-"""The arrays that an example's features become."""
+"""`Feature`: the type and shape of the array that a feature is parsed into."""
 
 import math
 import numbers
@@ -19,7 +19,7 @@ _MISSING: dict[str, float | bytes] = {"float": math.nan, "bytes": b""}
 
 @dataclass(frozen=True, repr=False)
 class Feature:
-    """What each example has of a feature.
+    """The type and shape of one feature.
 
     `dtype` is "int64", "float32" or "bytes". `shape` is that of one example's values: `()` for a
     single one, sizes such as `(28, 28)`, or `(None,)` for any number. A single value may have a
@@ -68,7 +68,7 @@ def counts_allowed(feature: Feature) -> tuple[int, int]:
 
 
 def labelled(features: Any, label: str | None, classes: Any) -> Any:
-    """The features as they are, or (the others, the label)."""
+    """An element for a framework: the features, or with a label, (the other features, label)."""
     if label is None:
         return features
     if label == CLASS:

@@ -1,4 +1,4 @@
-"""Batches for TensorFlow. Python reads and checks a block at a time; the graph does the rest."""
+"""`Dataset.as_tf_dataset`: Python reads and checks the records, and the graph parses them."""
 
 import threading
 from collections.abc import Iterator
@@ -8,23 +8,22 @@ import numpy as np
 import tensorflow as tf
 
 from preshuffle.kernel.arrays import Ints
-from preshuffle.reader.columns import Array
+from preshuffle.kernel.decode import Array
+from preshuffle.reader.batch_reader import BatchGroup, BatchReader
 from preshuffle.reader.features import ANY_LENGTH, CLASS, Feature, labelled
-from preshuffle.reader.parser import ExampleParser
-from preshuffle.reader.reading import ReadBlock, Reading
 
 _DTYPES = {"bytes": tf.string, "float32": tf.float32, "int64": tf.int64}
 _MOST_PAUSED = 4
 
 
-def tf_dataset(reading: Reading, parser: ExampleParser, label: str | None, parse: bool) -> Any:
-    schema, size, steps = parser.schema, reading.batch_size, len(reading.schedule)
-    source = _Source(reading, parser if parse else None)
+def tf_dataset(reader: BatchReader) -> Any:
+    schema, size, steps = reader.parser.schema, reader.batch_size, len(reader.request)
+    source, label = _GroupServer(reader), reader.request.label
 
     def advance(taken: Any, _: Any) -> Any:
-        found = tf.numpy_function(source.block_after, [taken], [tf.int64, tf.string, tf.int64])
-        block = tuple(tf.ensure_shape(part, [None]) for part in found)
-        return taken + tf.size(block[0], tf.int64) - 1, block
+        found = tf.numpy_function(source.group_after, [taken], [tf.int64, tf.string, tf.int64])
+        group = tuple(tf.ensure_shape(part, [None]) for part in found)
+        return taken + tf.size(group[0], tf.int64) - 1, group
 
     def cut(bounds: Any, records: Any, classes: Any) -> Any:
         parts = (records, classes) if label == CLASS else (records,)
@@ -32,7 +31,7 @@ def tf_dataset(reading: Reading, parser: ExampleParser, label: str | None, parse
         return batches.map(lambda a, b: tuple(tf.ensure_shape(x[a:b], [size]) for x in parts))
 
     def finish(records: Any, classes: Any = None) -> Any:
-        if not parse:
+        if not reader.request.parse:
             return labelled(records, label, classes)
         found = tf.io.parse_example(records, {name: _spec(f) for name, f in schema.items()})
         features = {name: _filled(found[name], f, size) for name, f in schema.items()}
@@ -50,31 +49,31 @@ def tf_dataset(reading: Reading, parser: ExampleParser, label: str | None, parse
     )
 
 
-class _Source:
-    """Serves blocks to any number of TensorFlow's iterators, whose state is a count of batches.
+class _GroupServer:
+    """Serves groups to any number of TensorFlow's iterators, whose state is a count of batches.
 
     `Dataset.from_generator` would copy each record twice more, and it makes the whole process's
     allocator return its memory at once, which slows everything that handles large buffers.
     """
 
-    def __init__(self, reading: Reading, parser: ExampleParser | None) -> None:
-        self._reading, self._parser = reading, parser
-        self._paused: dict[int, Iterator[ReadBlock]] = {}  # By the batches that each has given.
+    def __init__(self, reader: BatchReader) -> None:
+        self._reader = reader
+        self._paused: dict[int, Iterator[BatchGroup]] = {}  # By how many batches each has given.
         self._lock = threading.Lock()
 
-    def block_after(self, taken: np.int64) -> tuple[Ints, Array, Ints]:
-        """The next block's bounds, records and labels. At the end, it has no batches."""
+    def group_after(self, taken: np.int64) -> tuple[Ints, Array, Ints]:
+        """The next group's bounds, records and labels. At the end, it has no batches."""
         with self._lock:
-            blocks = self._paused.pop(int(taken), None) or self._reading.blocks(skip=int(taken))
-        if (block := next(blocks, None)) is None:
+            groups = self._paused.pop(int(taken), None) or self._reader.groups(skip=int(taken))
+        if (group := next(groups, None)) is None:
             return np.arange(1), np.empty(0, object), np.arange(0)
-        if self._parser:  # The graph would overlook a feature that the schema lacks.
-            self._parser.check(block.records, block.where)
+        if self._reader.request.parse:  # The graph would overlook a feature that the schema lacks.
+            self._reader.parser.check(group.records, group.where)
         with self._lock:
-            self._paused[int(taken) + len(block.steps)] = blocks
+            self._paused[int(taken) + len(group.steps)] = groups
             if len(self._paused) > _MOST_PAUSED:  # Nothing tells when an iterator is abandoned.
                 del self._paused[next(iter(self._paused))]
-        return block.bounds, np.fromiter(block.records, object, len(block.records)), block.labels
+        return group.bounds, np.fromiter(group.records, object, len(group.records)), group.labels
 
 
 def _spec(feature: Feature) -> Any:

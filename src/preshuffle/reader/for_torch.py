@@ -1,13 +1,12 @@
-"""Batches for PyTorch."""
+"""`Dataset.as_torch`: the batches as a PyTorch IterableDataset."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from preshuffle.errors import UsageError
 from preshuffle.reader.batch import Batch
+from preshuffle.reader.batch_reader import BatchReader
 from preshuffle.reader.features import labelled
-from preshuffle.reader.parser import ExampleParser
-from preshuffle.reader.reading import Reading
 
 try:
     import torch
@@ -18,25 +17,23 @@ except ModuleNotFoundError as error:
 
 
 class TorchBatches(torch.utils.data.IterableDataset):
-    """A DataLoader asks its workers in turn, so they take the steps in turn."""
+    """A DataLoader asks its workers in turn, so worker i of n reads every n-th batch."""
 
-    def __init__(
-        self, reading: Reading, parser: ExampleParser, label: str | None, parse: bool
-    ) -> None:
-        self._reading, self._parser, self._label, self._parse = reading, parser, label, parse
+    def __init__(self, reader: BatchReader) -> None:
+        self._reader = reader
 
     def __len__(self) -> int:
-        return len(self._reading.schedule)
+        return len(self._reader.request)
 
     def __iter__(self) -> Iterator[Any]:
         worker = torch.utils.data.get_worker_info()
         share = (worker.id, worker.num_workers) if worker else (0, 1)
-        for block in self._reading.blocks(*share):
-            batches = self._reading.batches_in(block, self._parser)
-            for at, batch in zip(block.bounds[:-1], batches, strict=True):
-                classes = torch.tensor(block.labels[at : at + len(batch)])
-                examples = _tensors(batch) if self._parse else batch.records
-                yield labelled(examples, self._label, classes)
+        for group in self._reader.groups(*share):
+            batches = self._reader.batches_in(group)
+            for at, batch in zip(group.bounds[:-1], batches, strict=True):
+                classes = torch.tensor(group.labels[at : at + len(batch)])
+                examples = _tensors(batch) if self._reader.request.parse else batch.records
+                yield labelled(examples, self._reader.request.label, classes)
 
 
 def _tensors(batch: Batch) -> dict[str, Any]:

@@ -41,10 +41,10 @@ def print_batches(view: Preview, steps: int = 5, seats: int = 32) -> None:
         padding = " " * (min(view.batch_size, seats) - len(cells))
         end = "... " if len(classes) > seats else padding + "  "
         title = f" step {step}".ljust(_MARGIN)
-        out.print(Text.assemble(title, *cells, end, make_up(classes, view.palette)))
+        out.print(Text.assemble(title, *cells, end, composition(classes, view.palette)))
 
 
-def make_up(classes: Ints, palette: Palette, limit: int = 3) -> str:
+def composition(classes: Ints, palette: Palette, limit: int = 3) -> str:
     """The commonest classes of a batch, in words."""
     found, counts = np.unique(classes, return_counts=True)
     if len(classes) == len(found) > limit:

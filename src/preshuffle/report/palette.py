@@ -1,4 +1,4 @@
-"""Which classes share a colour in a picture."""
+"""Gives each class a colour for the pictures."""
 
 import itertools
 from dataclasses import dataclass

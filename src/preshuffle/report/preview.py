@@ -1,4 +1,4 @@
-"""The little that has to be read of a stored split in order to picture it."""
+"""The tables and samples of one split that `inspect` draws its pictures from."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,11 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from preshuffle.dataset import filenames
-from preshuffle.dataset.checksum import measure
 from preshuffle.dataset.index import read_index
-from preshuffle.dataset.manifest import EpochInfo, FileInfo
+from preshuffle.dataset.manifest import EpochInfo
 from preshuffle.dataset.open import StoredDataset
-from preshuffle.errors import DataError, UsageError, listing, suggestion
 from preshuffle.kernel.arrays import Ints, ints
 from preshuffle.report.palette import Palette
 
@@ -28,16 +26,12 @@ class Preview:
     @classmethod
     def of(cls, stored: StoredDataset, split: str | None = None) -> "Preview":
         """Checks the split's name, and the tables that the pictures come from."""
-        splits = stored.manifest.splits
-        if split is not None and split not in splits:
-            raise UsageError(
-                f"The dataset has no split {split!r}.\n"
-                f"{suggestion(split, splits)}The splits are {listing(splits)}."
-            )
+        split = next(iter(stored.manifest.splits)) if split is None else split
+        stored.check_split(split)
         for file in stored.manifest.files:
             if file.name in _PICTURED:
-                _check(stored, file)
-        return cls(stored, split or next(iter(splits)))
+                stored.read(file)  # Raises if it is missing or damaged.
+        return cls(stored, split)
 
     @property
     def epoch(self) -> EpochInfo:
@@ -45,7 +39,7 @@ class Preview:
 
     @property
     def batch_size(self) -> int:
-        return self.stored.options.batch_size
+        return self.stored.order_of(self.split).batch_size
 
     @cached_property
     def counts(self) -> pa.Table:
@@ -66,26 +60,13 @@ class Preview:
         return self.stored.table(filenames.OUTPUT_SAMPLE, split=self.split)
 
     def first_batches(self, steps: int) -> list[Ints]:
-        """The class of each example in each of the first batches, or in fewer if they are huge."""
+        """The classes of the examples in each of the first batches. Huge batches give fewer."""
         steps = min(steps, max((1 << 22) // self.batch_size, 1))
         batches: list[Ints] = []
         for shard in self.epoch.shards:
-            _check(self.stored, shard.index)
-            for some in read_index(self.stored.path(shard.index.name)):
+            for some in read_index(self.stored.read(shard.index)):
                 ends = np.cumsum(some.sizes[: steps - len(batches)])
-                batches += np.split(some.classes, ends)[:-1]
+                batches += np.split(some.classes(), ends)[:-1]
                 if len(batches) == steps:
                     return batches
         return batches
-
-
-def _check(stored: StoredDataset, file: FileInfo) -> None:
-    try:
-        problem = "" if measure(stored.folder, file.name).crc32c == file.crc32c else "damaged"
-    except FileNotFoundError:
-        problem = "missing"
-    if problem:
-        raise DataError(
-            f"{stored.path(file.name)} is {problem}.\n"
-            "Restore it from a copy, or build the dataset again with --overwrite."
-        )

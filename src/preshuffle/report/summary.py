@@ -1,4 +1,4 @@
-"""What the commands say about a dataset."""
+"""The summary of a dataset that the commands print, as text and as JSON."""
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,8 +13,8 @@ from preshuffle.dataset.filenames import REJECTS
 from preshuffle.dataset.manifest import EpochInfo, Manifest
 from preshuffle.dataset.open import StoredDataset
 from preshuffle.kernel.arrays import ints
-from preshuffle.options import Options
-from preshuffle.report.snippets import reading_lines
+from preshuffle.options import OrderOptions
+from preshuffle.outputs import output_of
 from preshuffle.report.words import count, duration, printable, shorten, size
 from preshuffle.storage import join
 
@@ -28,7 +28,7 @@ Splits: TypeAlias = Mapping[str, Mapping[str, int]]
 
 
 def console() -> Console:
-    """A console that takes no text for markup."""
+    """A console that prints text as it is, so that a class's name cannot act as markup."""
     return Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
@@ -53,7 +53,7 @@ def totals_of(splits: Splits) -> dict[str, int]:
     return {key: sum(split[key] for split in splits.values()) for key in (*_COUNTS, "bytes")}
 
 
-def shape_of(options: Options, classes: int) -> str:
+def shape_of(options: OrderOptions, classes: int) -> str:
     return (
         f"{count(classes, 'class', 'classes')}, "
         f"{options.batching} batches of {options.batch_size:,}"
@@ -68,11 +68,12 @@ def print_summary(stored: StoredDataset, output: str, seconds: float) -> None:
 
 def print_contents(stored: StoredDataset, output: str, split: str, title: str) -> None:
     """A headline, the splits, and the classes of one split."""
-    manifest, options, facts = stored.manifest, stored.options, summary(stored, output)
+    manifest, facts = stored.manifest, summary(stored, output)
+    options = stored.order_of(next(iter(manifest.splits)))
     headline = f"{title}: {size(facts['bytes'])}, {shape_of(options, manifest.classes)}"
     console().print(headline, style="bold")
     print_splits(facts["splits"])
-    note = f" ({split}, epoch 0)" if len(manifest.splits) > 1 or options.epoch_count > 1 else ""
+    note = f" ({split}, epoch 0)" if len(manifest.splits) > 1 or options.epochs > 1 else ""
     print_classes(stored.class_names, stored.counts(split, 0), note)
     if facts["rejected"]:
         console().print(
@@ -80,6 +81,17 @@ def print_contents(stored: StoredDataset, output: str, split: str, title: str) -
             f"see {printable(facts['rejects_file'])}",
             style="yellow",
         )
+
+
+def reading_lines(stored: StoredDataset, output: str, split: str) -> list[str]:
+    """Python that reads a split in its stored batches: the format's own, or else our reader."""
+    own = output_of(stored.output_options).reading_lines(
+        stored.manifest.splits[split], split, stored.order_of(split), output
+    )
+    return own or [
+        f"data = preshuffle.load({output!r}, split={split!r})",
+        "dataset = data.batches()  # or data.as_tf_dataset(), or data.as_torch()",
+    ]
 
 
 def print_reading(stored: StoredDataset, output: str, split: str) -> None:
@@ -103,7 +115,7 @@ def print_splits(splits: Splits) -> None:
 
 
 class ClassRow(NamedTuple):
-    number: int | None  # None for the row that sums up all the classes without one.
+    number: int | None  # None for the last row, which sums up the classes that have no row.
     name: str
     counts: list[int]  # As in `CLASS_COUNTS`.
 

@@ -1,4 +1,4 @@
-"""Words for sizes, counts and times, and users' text that cannot act on the terminal."""
+"""Formats sizes, counts and times, and makes users' text safe to print on a terminal."""
 
 
 def printable(text: str) -> str:

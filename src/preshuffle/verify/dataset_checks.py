@@ -1,4 +1,4 @@
-"""Reads every byte of a dataset, and holds it against the manifest and the guarantees."""
+"""Reads every byte of a dataset, and checks it against the manifest and the guarantees."""
 
 import functools
 from collections.abc import Iterator
@@ -9,65 +9,75 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from preshuffle.dataset.checksum import measure
+from preshuffle.dataset.filenames import MANIFEST
 from preshuffle.dataset.index import read_index
 from preshuffle.dataset.manifest import EpochInfo, FileInfo, Manifest, Shard
 from preshuffle.dataset.open import StoredDataset, open_dataset
 from preshuffle.errors import DataError, UsageError
 from preshuffle.kernel.arrays import Ints, ints, ranks_in_groups, starts_of
 from preshuffle.kernel.hashing import hash_texts, keyed, total
-from preshuffle.options import FUNCTION, SOURCE, SplitOptions
-from preshuffle.outputs import output_of
+from preshuffle.options import FUNCTION, SOURCE
+from preshuffle.outputs import OutputFormat, output_of
 from preshuffle.records import schema
 from preshuffle.records.labels import Unlabelled, labels_of, part_of, splits_of
-from preshuffle.storage import storage_of
 from preshuffle.verify.order_checks import CheckFailed, OrderChecks, split_faults
 
 
 @dataclass(frozen=True)
-class Verdict:
+class VerifyResult:
+    """The dataset that was checked, and a line for each fault. A sound one has none."""
+
     manifest: Manifest
     faults: list[str]
 
 
-def verify(output: str) -> Verdict:
+def verify(output: str) -> VerifyResult:
     """Checks the dataset in a folder. If a build replaces it meanwhile, checks the new one."""
     while True:
         version = _version(output)
         stored = open_dataset(output)
+        output_format = output_of(stored.output_options)
         try:
-            faults = list(_faults(stored))
+            faults = list(_faults(stored, output_format))
+        except DataError as error:
+            faults = [_first_line(error)]
         except FileNotFoundError as error:
             faults = [f"{error.filename} vanished"]
         if not faults or version == _version(output):
-            return Verdict(stored.manifest, faults)
+            return VerifyResult(stored.manifest, faults)
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).splitlines()[0].rstrip(".")
 
 
 def _version(output: str) -> object:
+    """A value that changes whenever a build replaces the dataset."""
     stored = open_dataset(output)
-    return stored.folder, storage_of(output).stat(stored.path("manifest.json"))
+    return stored.folder, stored.storage.stat(stored.path(MANIFEST))
 
 
-def _faults(stored: StoredDataset) -> Iterator[str]:
+def _faults(stored: StoredDataset, output: OutputFormat) -> Iterator[str]:
     manifest = stored.manifest
     files = manifest.all_files()
-    faults = storage_of(stored.folder).each(functools.partial(_file_fault, stored), files)
+    faults = stored.storage.each(functools.partial(_file_fault, stored), files)
     damaged = {file.name: fault for file, fault in zip(files, faults, strict=True) if fault}
     yield from damaged.values()
-    for name in output_of(stored.output_options).strays(manifest, stored.folder):
+    for name in output.strays(manifest, stored.folder):
         yield f"{name} is not in the manifest, but a glob would take it for a shard"
     if any(file.name in damaged for file in manifest.files):
         return
     for split, number, epoch in manifest.epochs():
         # A damaged shard is still read, for the sake of a message that says where and how.
         if all(
-            s.index.name not in damaged and storage_of(stored.folder).stat(stored.path(s.name))
+            s.index.name not in damaged and stored.storage.stat(stored.path(s.name))
             for s in epoch.shards
         ):
             try:
                 _EpochCheck(stored, split, number, epoch).run()
             except (CheckFailed, DataError, UsageError) as error:
-                yield f"{split}, epoch {number}: {str(error).splitlines()[0].rstrip('.')}"
-    options = stored.options
+                yield f"{split}, epoch {number}: {_first_line(error)}"
+    options = stored.split_options
     if options.split and not options.split_by and _given_splits(stored).isdisjoint(options.split):
         found = {split: ints(stored.counts(split, 0)["found"]) for split in manifest.splits}
         yield from split_faults(options.split, found, stored.class_names)
@@ -78,7 +88,7 @@ def _faults(stored: StoredDataset) -> Iterator[str]:
 
 
 def _file_fault(stored: StoredDataset, file: FileInfo) -> str | None:
-    if not storage_of(stored.folder).stat(stored.path(file.name)):
+    if not stored.storage.stat(stored.path(file.name)):
         return f"{file.name} is missing"
     actual = measure(stored.folder, file.name)
     if actual.size != file.size:
@@ -93,7 +103,7 @@ def _given_splits(stored: StoredDataset) -> set[str]:
 
 
 class _EpochCheck:
-    """The indexes claim each record's class and each batch's bounds; the records must agree."""
+    """Reads an epoch's records, and compares them with the classes and offsets in the indexes."""
 
     def __init__(self, stored: StoredDataset, split: str, number: int, epoch: EpochInfo) -> None:
         self._stored, self._split, self._epoch = stored, split, epoch
@@ -102,7 +112,9 @@ class _EpochCheck:
             raise CheckFailed("the table of counts does not list its classes")
         self._options = stored.order_of(split)
         self._output = output_of(stored.output_options)
-        self._promises = OrderChecks(self._options, number, epoch.steps, self._names, self._counts)
+        self._order_checks = OrderChecks(
+            self._options, number, epoch.steps, self._names, self._counts
+        )
         self._salts = hash_texts(self._names)
         self._value_names = schema.value_names(stored.manifest.inputs.schema)
         self._seen = np.zeros(len(self._names), np.int64)
@@ -112,7 +124,7 @@ class _EpochCheck:
         epoch, hashes = self._epoch, self._epoch.hashes
         for shard in epoch.shards:
             self._check_shard(shard)
-        self._promises.finish()
+        self._order_checks.finish()
         steps = [shard.steps for shard in epoch.shards]
         if sum(steps) != epoch.steps or not min(steps) or max(steps) - min(steps) > 1:
             raise CheckFailed(f"the shards do not share the {epoch.steps:,} steps evenly")
@@ -157,13 +169,13 @@ class _EpochCheck:
             )
 
     def _claims(self, shard: Shard) -> Iterator[Ints]:
-        """Each record's class and, if it starts a batch, its offset."""
+        """What the index says of each record: its class, and its offset if it starts a batch."""
         steps = 0
-        for batches in read_index(self._stored.path(shard.index.name)):
-            classes, known = batches.classes, len(self._names)
+        for batches in read_index(self._stored.read(shard.index)):
+            classes, known = batches.classes(), len(self._names)
             if len(classes) != batches.sizes.sum() or np.any((classes < 0) | (classes >= known)):
                 raise CheckFailed(f"{shard.index.name} is not a sound index")
-            self._promises.check(batches)
+            self._order_checks.check(batches.sizes, classes)
             offsets = np.full_like(classes, -1)
             offsets[starts_of(batches.sizes)] = batches.offsets
             steps += len(batches.sizes)
@@ -189,14 +201,14 @@ class _EpochCheck:
 
     def _misplaced(self, records: pa.Array, classes: Ints) -> tuple[int, str] | None:
         """The first record whose own features put it in another class or split."""
-        options, class_by = self._stored.options, self._stored.manifest.inputs.class_by
+        options, class_by = self._stored.split_options, self._stored.manifest.inputs.class_by
         claimed = self._names.take(classes)
-        # A record does not show its source. The sum of hashes, salted by class, vouches for that.
+        # A record does not show its source. The hashes are salted by class, so their sum checks it.
         source = ""
         if SOURCE in class_by:
             sources = claimed if len(class_by) == 1 else part_of(claimed, class_by.index(SOURCE))
             source = sources.dictionary_encode()
-        if FUNCTION not in class_by:  # Nor does it show a class that a function gave it.
+        if FUNCTION not in class_by:  # A record does not show the class that a function gave it.
             actual = labels_of(records, class_by, source, self._value_names).dictionary_decode()
             if (row := pc.index(pc.equal(actual, claimed), False).as_py()) >= 0:
                 found, wanted = actual[row].as_py(), claimed[row].as_py()
@@ -206,7 +218,7 @@ class _EpochCheck:
             return None
         if SOURCE in split_by and SOURCE not in class_by:  # Then nothing tells a record's group.
             return None
-        chosen = splits_of(records, SplitOptions.of(options), source, self._value_names)
+        chosen = splits_of(records, options, source, self._value_names)
         splits = np.array(chosen.dictionary.to_pylist())[np.asarray(chosen.indices)]
         for row in np.flatnonzero(splits != self._split)[:1].tolist():
             return row, f"its group belongs in {str(splits[row])!r}"

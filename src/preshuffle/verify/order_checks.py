@@ -1,6 +1,7 @@
 """Checks an epoch's sequence of classes against what the options promise.
 
-These checks restate each promise. They share none of the arithmetic that placed the examples.
+Each check restates a promise, and does not repeat the permutations that placed the examples.
+The weights and the cycle of classes do come from the code that the build used.
 """
 
 from collections.abc import Iterator
@@ -8,7 +9,6 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from preshuffle.dataset.index import Batches
 from preshuffle.kernel.arrays import Bools, Ints, ints, ranks_in_groups, starts_of
 from preshuffle.options import OrderOptions
 from preshuffle.order.batching import batching_named
@@ -18,7 +18,7 @@ from preshuffle.planning.quotas import class_cycle, class_weights
 
 
 class CheckFailed(Exception):
-    """A promise does not hold. The message says which, and where."""
+    """A check failed. The message says which, and where."""
 
 
 class OrderChecks:
@@ -30,30 +30,26 @@ class OrderChecks:
         self._options, self._number, self._steps, self._names = options, number, steps, names
         self._found, self._claimed = ints(counts["found"]), ints(counts["written"])
         self._weights = class_weights(options, names, self._found)
-        self._natural = not (options.weighted or options.steps)
-        self._unit = batching_named(options.batching).unit(options)
+        self._mode = batching_named(options.batching)
+        self._unit = self._mode.unit(options)
         self._keep = options.remainder == "keep"
         self._written, self._turns, self._shorts = np.zeros((3, len(names)), np.int64)
         self._step, self._latest = 0, -1.0
         # Under `mixed`, the remainder is settled after the classes have taken their turns.
-        settled_later = self._natural and options.batching == "mixed"
+        settled_later = options.natural and options.batching == "mixed"
         self._planned = self._found if settled_later else -(-self._claimed // self._unit)
         cycle = class_cycle(options, names, self._weights)
         self._cycle = None if cycle is None else CycleTurns(self._planned, cycle)
 
-    def check(self, batches: Batches) -> None:
-        _, sizes, classes = batches
+    def check(self, sizes: Ints, classes: Ints) -> None:
+        """Checks the next batches, given their sizes and the class of each of their examples."""
         self._check_sizes(sizes)
-        if self._options.batching != "mixed":
+        checks = {"pure": self._check_pure, "stratified": self._check_shares, "pk": self._check_pk}
+        if check := checks.get(self._options.batching):  # Other modes promise nothing of a batch.
             pairs, counts = np.unique(
                 np.arange(len(sizes)).repeat(sizes) * len(self._names) + classes, return_counts=True
             )
-            checks = {
-                "pure": self._check_pure,
-                "stratified": self._check_shares,
-                "pk": self._check_pk,
-            }
-            checks[self._options.batching](sizes, *np.divmod(pairs, len(self._names)), counts)
+            check(sizes, *np.divmod(pairs, len(self._names)), counts)
         if self._options.order != "random":
             pure = self._options.batching == "pure"
             self._check_order(classes[starts_of(sizes)] if pure else classes)
@@ -61,6 +57,7 @@ class OrderChecks:
         self._step += len(sizes)
 
     def finish(self) -> None:
+        """Checks the totals of each class, after the last batch."""
         options, found, written = self._options, self._found, self._written
         self._require_classes(
             written == self._claimed, "has another count than the table of counts gives"
@@ -78,12 +75,12 @@ class OrderChecks:
         remainder, first = options.remainder, options.stop == "first-exhausted"
         if remainder != "drop" and not first:
             self._require_classes((written >= found) | (self._weights == 0), "lacks examples")
-        if first or (self._natural and remainder != "fill"):
+        if first or (options.natural and remainder != "fill"):
             self._require_classes(written <= found, "has repeats")
 
     def _check_sizes(self, sizes: Ints) -> None:
         size, last = self._options.batch_size, self._step + np.arange(len(sizes)) == self._steps - 1
-        may_be_short = self._keep & (last | (self._options.batching in ("pure", "pk")))
+        may_be_short = self._keep & (last | (not self._mode.short_batch_is_last))
         self._require(
             (sizes == size) | (may_be_short & (sizes > 0) & (sizes < size)),
             f"is not of size {size}",

@@ -1,27 +1,26 @@
 """Reads the records of given batches from TFRecord files, plain or gzip."""
 
-import itertools
 import os
 
 import numpy as np
 
-from preshuffle import kernel
-from preshuffle.dataset.locations import Locations
+from preshuffle.dataset.index import BatchLocations
 from preshuffle.formats.compression import DamagedStream, Decompressed
 from preshuffle.kernel import frames
-from preshuffle.kernel.arrays import Bytes, Ints, bounds_of
+from preshuffle.kernel.arrays import Ints, bounds_of
+from preshuffle.kernel.decode import list_payloads
 from preshuffle.outputs.fetcher import Fetcher, runs_of
 
 # Gzip cannot seek, so a reshuffled batch moves only within this many uncompressed bytes.
-# It is part of the order: with another value, a run would not resume.
+# Never change it: a saved run would resume in another order.
 GZIP_WINDOW = 16 << 20
 
 _LONGEST_PREAD = 1 << 30  # One system call may return less than a longer one asks for.
 
 
 class _FrameFetcher(Fetcher):
-    def _unframe(self, pieces: list[bytes], batches: Locations, lengths: Ints) -> list[bytes]:
-        """Cuts up TFRecord frames, which must fill batches of these lengths exactly."""
+    def _unframe(self, pieces: list[bytes], batches: BatchLocations, lengths: Ints) -> list[bytes]:
+        """The payloads of TFRecord frames, which must fill batches of these lengths exactly."""
         data = np.frombuffer(b"".join(pieces), np.uint8)
         rows, bounds = bounds_of(batches["examples"]), bounds_of(lengths)
         offsets, fault = frames.scan(data, max_count=int(rows[-1]), max_length=len(data))
@@ -35,16 +34,16 @@ class _FrameFetcher(Fetcher):
                 record = batch["first"] + sound - rows[number] + 1
                 offset = batch["offset"] + offsets[-1] - bounds[number]
                 problem = f"record {record:,} at offset {offset} does not match its checksum"
-            raise self._snapshot.damaged(self._shards[batch["shard"]], problem)
-        return _payloads(data, offsets)
+            raise self._dataset.damaged(self._shards[batch["shard"]], problem)
+        return list_payloads(data, offsets)
 
 
 class PlainFetcher(_FrameFetcher):
-    """Reads exactly the batches' bytes, and neighbours with one request."""
+    """Reads only the batches' bytes. Neighbouring batches share one request."""
 
     _summed, _crc = (-1, 0), 0
 
-    def fetch(self, batches: Locations) -> list[bytes]:
+    def fetch(self, batches: BatchLocations) -> list[bytes]:
         runs = runs_of(batches, "offset", "length")
         pieces = self._storage.each(self._read, runs)
         records = self._unframe(pieces, batches, batches["length"])
@@ -53,10 +52,10 @@ class PlainFetcher(_FrameFetcher):
         return records
 
     def _sum(self, shard: int, offset: int, piece: bytes) -> None:
-        """Holds a shard that is read from end to end against its checksum, where that helps.
+        """Checks a shard's own checksum, if its records may all have one size and it is read whole.
 
-        Another build's shard has sound records, too. Its batches would not end where the index
-        says, unless all records have one size.
+        A shard from another build has sound records too. We usually notice it because its batches
+        do not end where the index says, but records of one size always fit the index.
         """
         file = self._shards[shard]
         if offset == 0 and file.size % file.examples == 0:
@@ -65,13 +64,13 @@ class PlainFetcher(_FrameFetcher):
             self._crc = frames.crc32c(piece, self._crc)
             self._summed = shard, offset + len(piece)
             if self._summed[1] == file.size and f"{self._crc:08x}" != file.crc32c:
-                raise self._snapshot.damaged(file, "it does not match its checksum")
+                raise self._dataset.damaged(file, "it does not match its checksum")
 
     def _read(self, run: tuple[int, int, int]) -> bytes:
         shard, offset, size = run
         if self._storage.local and size < _LONGEST_PREAD:
             return os.pread(self._file(shard, self._storage.open).fileno(), size, offset)
-        return self._snapshot.use(
+        return self._dataset.use(
             self._shards[shard], lambda path: self._storage.read_range(path, offset, size)
         )
 
@@ -81,7 +80,7 @@ class GzipFetcher(_FrameFetcher):
 
     _shard, _base = -1, 0
 
-    def fetch(self, batches: Locations) -> list[bytes]:
+    def fetch(self, batches: BatchLocations) -> list[bytes]:
         columns = batches[["shard", "offset", "length", "first", "examples"]].tolist()
         pieces = [
             self._read(
@@ -92,7 +91,7 @@ class GzipFetcher(_FrameFetcher):
         return self._unframe(pieces, batches, np.array([len(piece) for piece in pieces]))
 
     def _read(self, shard: int, offset: int, size: int | None) -> bytes:
-        """Without a size, all that is left."""
+        """The inflated bytes at an offset. Without a size, reads to the end of the shard."""
         if shard != self._shard or offset < self._base:
             self.close()
             self._stream = Decompressed(self._file(shard, self._storage.open), "gzip")
@@ -110,14 +109,6 @@ class GzipFetcher(_FrameFetcher):
         try:
             more = self._stream.read(1 << 18) or b""
         except DamagedStream as damage:
-            raise self._snapshot.damaged(self._shards[self._shard], str(damage)) from None
+            raise self._dataset.damaged(self._shards[self._shard], str(damage)) from None
         self._window += more
         return bool(more)
-
-
-def _payloads(data: Bytes, offsets: Ints) -> list[bytes]:
-    if kernel.compiled is None:
-        whole = data.tobytes()
-        return [whole[a + frames.HEADER : b - 4] for a, b in itertools.pairwise(offsets.tolist())]
-    found: list[bytes] = kernel.compiled.list_payloads(data, offsets)
-    return found

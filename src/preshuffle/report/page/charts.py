@@ -7,7 +7,7 @@ import numpy as np
 
 from preshuffle.kernel.arrays import Ints
 from preshuffle.report.page.markup import tag
-from preshuffle.report.page.positions import Moves
+from preshuffle.report.page.scatter import Positions
 from preshuffle.report.palette import COLOURS, Palette
 
 _COLUMNS, _POINTS = 64, 4000
@@ -62,10 +62,10 @@ def mosaic(batches: Sequence[Ints], rows: int, palette: Palette) -> Element:
     return _boxes(boxes, 0.8, len(batches), rows, palette, "The class of each example, by batch")
 
 
-def scatter(moves: Moves, palette: Palette) -> Element:
-    some = np.linspace(0, len(moves.before) - 1, min(len(moves.before), _POINTS)).astype(np.int64)
-    xs, ys = np.rint(1000 * moves.before[some]), np.rint(1000 - 1000 * moves.after[some])
-    colours = palette.colours_of(moves.classes[some])
+def scatter(points: Positions, palette: Palette) -> Element:
+    some = np.linspace(0, len(points.before) - 1, min(len(points.before), _POINTS)).astype(np.int64)
+    xs, ys = np.rint(1000 * points.before[some]), np.rint(1000 - 1000 * points.after[some])
+    colours = palette.colours_of(points.classes[some])
     dots = (
         tag(
             "path",

@@ -7,18 +7,20 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element
 
+from PIL import Image
+
 from preshuffle.kernel.example import features_of, values_of
 from preshuffle.records.schema import Schema
 from preshuffle.report.page.charts import swatch
-from preshuffle.report.page.markup import Content, tag
+from preshuffle.report.page.markup import Content, table, tag
 from preshuffle.report.words import shorten, size
 
 _FEATURES, _VALUES, _CHARACTERS, _PIXELS = 24, 4, 120, 128
 _MOST_PIXELS = 50_000_000  # Decoding more would take hundreds of megabytes.
-_MAGIC = {b"\xff\xd8\xff": "JPEG", b"\x89PNG": "PNG", b"GIF8": "GIF", b"BM": "BMP", b"RIFF": "WEBP"}
+_IMAGE_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP")
 
 
-class Shown(NamedTuple):
+class ExampleView(NamedTuple):
     """One example, reduced to what is shown of it."""
 
     class_name: str
@@ -27,7 +29,7 @@ class Shown(NamedTuple):
     images: dict[str, str]  # Data URLs.
 
 
-def reduce(payload: bytes, class_name: str, colour: int, schema: Schema) -> Shown:
+def view_of(payload: bytes, class_name: str, colour: int, schema: Schema) -> ExampleView:
     features = {name: values_of(found) for name, found in sorted(features_of(payload).items())}
     images = {
         name: url
@@ -39,10 +41,12 @@ def reduce(payload: bytes, class_name: str, colour: int, schema: Schema) -> Show
         for name, values in features.items()
         if name not in images
     }
-    return Shown(class_name, colour, cells if features else {"record": _text(payload)}, images)
+    return ExampleView(
+        class_name, colour, cells if features else {"record": _text(payload)}, images
+    )
 
 
-def present(examples: Sequence[Shown]) -> Element:
+def present(examples: Sequence[ExampleView]) -> Element:
     """A gallery for one picture and a few details each, and a table for all else."""
     if all(len(example.images) == 1 and len(example.cells) <= 6 for example in examples):
         return tag("div", map(_card, examples), class_="gallery")
@@ -50,26 +54,22 @@ def present(examples: Sequence[Shown]) -> Element:
         dict.fromkeys(n for example in examples for n in (*example.images, *example.cells))
     )
     more = [f"({len(names) - _FEATURES:,} more)"] if len(names) > _FEATURES else []
-    headings = ["class", *(shorten(name, 40) for name in names[:_FEATURES]), *more]
-    rows = (
-        tag(
-            "tr",
-            tag("th", swatch(example.colour), example.class_name),
-            (tag("td", _cell(example, name)) for name in names[:_FEATURES]),
-        )
+    shown = names[:_FEATURES]
+    headings = ["class", *(shorten(name, 40) for name in shown), *more]
+    rows: list[list[Content]] = [
+        [(swatch(example.colour), example.class_name), *(_cell(example, name) for name in shown)]
         for example in examples
-    )
-    head = tag("thead", tag("tr", (tag("th", heading) for heading in headings)))
-    return tag("div", tag("table", head, tag("tbody", rows), class_="rows"), class_="scroll")
+    ]
+    return table(headings, rows, class_="rows")
 
 
-def _card(example: Shown) -> Element:
+def _card(example: ExampleView) -> Element:
     details = "\n".join(f"{shorten(name, 40)}: {text}" for name, text in example.cells.items())
     caption = tag("figcaption", swatch(example.colour), example.class_name)
     return tag("figure", _cell(example, next(iter(example.images))), caption, title=details)
 
 
-def _cell(example: Shown, name: str) -> Content:
+def _cell(example: ExampleView, name: str) -> Content:
     if name in example.images:
         return tag("img", src=example.images[name], alt=shorten(name, 40))
     return example.cells.get(name, "")
@@ -96,16 +96,11 @@ def _text(value: bytes) -> str:
 
 
 def _thumbnail(data: bytes) -> str | None:
-    """Images are known by their content. One that does not decode is shown as bytes."""
-    formats = [name for magic, name in _MAGIC.items() if data.startswith(magic)]
-    if not formats:
-        return None
-    from PIL import Image
-
+    """A data URL of a small copy of an image, or None if the bytes do not decode as one."""
     sink = io.BytesIO()
     try:
         with warnings.catch_warnings(action="ignore"):
-            image: Image.Image = Image.open(io.BytesIO(data), formats=formats)
+            image: Image.Image = Image.open(io.BytesIO(data), formats=_IMAGE_FORMATS)
             image.draft("RGB", (_PIXELS, _PIXELS))
             if image.width * image.height > _MOST_PIXELS:
                 return None

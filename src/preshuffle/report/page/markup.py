@@ -1,6 +1,6 @@
 """Builds HTML as a tree, so that no text can become markup."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 from xml.etree.ElementTree import Element, tostring
 
@@ -13,6 +13,13 @@ def tag(name: str, /, *content: Content, **attributes: object) -> Element:
     element = Element(name, spelled)
     _add(element, content)
     return element
+
+
+def table(headings: Iterable[str], rows: Iterable[Sequence[Content]], **attributes: str) -> Element:
+    """A table that scrolls sideways. The first cell of a row is that row's heading."""
+    head = tag("thead", tag("tr", (tag("th", heading) for heading in headings)))
+    body = (tag("tr", tag("th", row[0]), (tag("td", cell) for cell in row[1:])) for row in rows)
+    return tag("div", tag("table", head, tag("tbody", body), **attributes), class_="scroll")
 
 
 def document(root: Element) -> str:

@@ -10,7 +10,7 @@ from preshuffle.report.preview import Preview
 from preshuffle.report.words import printable
 from preshuffle.storage import storage_of
 
-# The page has no script and asks for nothing, and this has the browser hold it to that.
+# The page needs no script and no request, and this policy makes the browser refuse any.
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _SIGNATURE = b'<meta name="generator" content="preshuffle">'
 
@@ -39,7 +39,7 @@ def render(view: Preview, output: str) -> str:
 
 
 def write_page(view: Preview, output: str, path: str) -> None:
-    """Replaces an earlier page, and no other file."""
+    """Writes the page to `path`. It may replace an earlier page, but never another file."""
     storage = storage_of(path)
     target = storage.absolute(path)
     folder, name = posixpath.split(target)

@@ -1,7 +1,7 @@
 """The parts of the page, from top to bottom."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
 import numpy as np
@@ -10,12 +10,11 @@ from preshuffle.kernel.arrays import ints
 from preshuffle.options import Options, flag
 from preshuffle.reader import load
 from preshuffle.report import summary as report
-from preshuffle.report.order_strip import make_up
+from preshuffle.report.order_strip import composition
 from preshuffle.report.page import charts, examples
-from preshuffle.report.page.markup import Content, tag
-from preshuffle.report.page.positions import BUFFER, Moves, buffered_moves, stored_moves
+from preshuffle.report.page.markup import Content, table, tag
+from preshuffle.report.page.scatter import BUFFER, Positions, buffered_positions, stored_positions
 from preshuffle.report.preview import Preview
-from preshuffle.report.snippets import reading_lines
 from preshuffle.report.words import count, printable, shorten, size
 
 _CLASS_ROWS = 30
@@ -24,7 +23,7 @@ _SAMPLE_STEPS, _SAMPLE_SEATS, _SAMPLE_BYTES = 3, 12, 512 << 20
 
 
 def header(view: Preview, output: str) -> Element:
-    manifest, epoch, options = view.stored.manifest, view.epoch, view.stored.options
+    manifest, epoch = view.stored.manifest, view.epoch
     mode = view.stored.order_of(view.split).batching
     counted = (
         count(epoch.written, "example"),
@@ -33,7 +32,7 @@ def header(view: Preview, output: str) -> Element:
     )
     figures = [
         *(words.split(" ", 1) for words in counted),
-        (f"{options.batch_size:,}", "batch size"),
+        (f"{view.batch_size:,}", "batch size"),
         (size(sum(shard.size for shard in epoch.shards)), count(len(epoch.shards), "shard")),
     ]
     return tag(
@@ -77,23 +76,23 @@ def order(view: Preview) -> Element:
 
 
 def positions(view: Preview) -> Element:
-    def plot(title: str, moves: Moves) -> Element:
-        r = moves.correlation
+    def plot(title: str, points: Positions) -> Element:
+        r = points.correlation
         return _figure(
             title,
             "" if r is None else f"correlation {round(r, 2) + 0.0:.2f}",
-            tag("div", tag("span", "output position"), charts.scatter(moves, view.palette)),
+            tag("div", tag("span", "output position"), charts.scatter(points, view.palette)),
             _axis("first", "input position", "last"),
             style="plot",
         )
 
-    buffered = buffered_moves(ints(view.before["class"]), view.epoch.read)
+    buffered = buffered_positions(ints(view.before["class"]), view.epoch.read)
     return tag(
         "section",
         tag("h2", "Where the examples went"),
         _pair(
             plot(f"A shuffle buffer of {BUFFER:,}, simulated", buffered),
-            plot("This dataset", stored_moves(view)),
+            plot("This dataset", stored_positions(view)),
         ),
     )
 
@@ -117,7 +116,7 @@ def classes(view: Preview) -> Element:
         tag("h2", "Class shares"),
         _figure("Before", "", charts.shares(ints(view.counts["found"]), palette)),
         _figure("After", "", charts.shares(ints(view.counts["written"]), palette)),
-        _table(["class", "before", "after", *report.CLASS_COUNTS], map(cells, rows)),
+        table(["class", "before", "after", *report.CLASS_COUNTS], map(cells, rows)),
     )
 
 
@@ -150,35 +149,35 @@ def build(view: Preview, output: str) -> Element:
         for name, value in stored.options.stored().items()
         if value != defaults[name] or name == "seed"
     ]
-    lines = map(printable, reading_lines(stored, output, view.split))
+    lines = map(printable, report.reading_lines(stored, output, view.split))
     return tag(
         "section",
         tag("h2", "The build"),
-        _table(
+        table(
             report.SPLIT_HEADINGS,
             ([x if isinstance(x, str) else f"{x:,}" for x in row] for row in splits),
         ),
-        _table(["source", "path", "format", "files", "size"], sources),
+        table(["source", "path", "format", "files", "size"], sources),
         [tag("p", f"And {count(hidden, 'more source')}.")] if hidden > 0 else [],
         _figure("Options", "", tag("pre", " ".join(chosen))),
         _figure("Read it with", "", tag("pre", "\n".join(lines))),
     )
 
 
-def _first_batches(view: Preview, steps: int) -> Iterator[tuple[str, list[examples.Shown]]]:
+def _first_batches(view: Preview, steps: int) -> Iterator[tuple[str, list[examples.ExampleView]]]:
     palette, schema = view.palette, view.stored.manifest.inputs.schema
     planned = view.first_batches(steps)
     loaded = itertools.islice(load(view.stored.folder, split=view.split).batches(), len(planned))
     for numbers, batch in zip(planned, loaded, strict=True):
         some = numbers[:_SAMPLE_SEATS]
         shown = [
-            examples.reduce(record, palette.name(number, 40), colour, schema)
+            examples.view_of(record, palette.name(number, 40), colour, schema)
             for record, number, colour in zip(
                 batch.records, some.tolist(), palette.colours_of(some).tolist(), strict=False
             )
         ]
         cut = f"; the first {len(some)} are shown" if len(some) < len(numbers) else ""
-        yield make_up(numbers, palette) + cut, shown
+        yield composition(numbers, palette) + cut, shown
 
 
 def _spell(name: str, value: object) -> str:
@@ -204,9 +203,3 @@ def _figure(title: str, note: str, *content: Content, style: str = "") -> Elemen
 
 def _axis(*labels: str) -> Element:
     return tag("div", (tag("span", label) for label in labels), class_="axis")
-
-
-def _table(headings: Sequence[str], rows: Iterable[Sequence[Content]]) -> Element:
-    head = tag("thead", tag("tr", (tag("th", heading) for heading in headings)))
-    body = (tag("tr", tag("th", row[0]), (tag("td", cell) for cell in row[1:])) for row in rows)
-    return tag("div", tag("table", head, tag("tbody", body)), class_="scroll")

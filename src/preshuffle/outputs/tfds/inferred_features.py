@@ -1,4 +1,4 @@
-"""Chooses TFDS features that fit every record."""
+"""Chooses TFDS features that fit every record, for a dataset that declares none."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,7 @@ _DTYPES = {"bytes": np.str_, "float": np.float32, "int64": np.int64}
 CHANNELS = {Pixels.GRAY: 1, Pixels.GRAY_16: 1, Pixels.RGB: 3, Pixels.RGBA: 4}
 
 
-class Loader(NamedTuple):
+class TfdsLoader(NamedTuple):
     """How TFDS will read the records."""
 
     features: str | None  # The path of --features.
@@ -35,7 +35,7 @@ def check_examples(examples: ExampleStats, where: str) -> None:
 
 
 def infer(
-    inputs: Inputs, examples: ExampleStats, classes: pa.Array, loader: Loader
+    inputs: Inputs, examples: ExampleStats, classes: pa.Array, loader: TfdsLoader
 ) -> tuple[tfds.Connector, list[str]]:
     """A FeaturesDict for the whole schema, and warnings on what TFDS will make of it."""
     check_examples(examples, "in the input")
@@ -62,13 +62,13 @@ def _count_up(classes: pa.Array) -> bool:
     return set(classes.to_pylist()) == set(map(str, range(len(classes))))
 
 
-def _stops_data_source(stats: FeatureStats, loader: Loader) -> bool:
-    """TFDS's NumPy parser, unlike TensorFlow's, fails on a Feature that has no kind."""
+def _stops_data_source(stats: FeatureStats, loader: TfdsLoader) -> bool:
+    """Whether tfds.data_source would fail on it: its parser needs each Feature to have a kind."""
     return loader.is_data_source and bool(stats.seen & Seen.NO_KIND)
 
 
 def _feature(
-    info: FeatureInfo, stats: FeatureStats, classes: int, loader: Loader
+    info: FeatureInfo, stats: FeatureStats, classes: int, loader: TfdsLoader
 ) -> tfds.Connector:
     kinds, dtype = tfds.api().features, _DTYPES.get(info.kind, np.str_)
     length = info.max_count if 0 < info.min_count == info.max_count else None
@@ -90,8 +90,8 @@ def _feature(
     return kinds.Sequence(item, length=length)
 
 
-def _fits_a_sequence(info: FeatureInfo, stats: FeatureStats, loader: Loader) -> bool:
-    """A Sequence stacks what it decodes, and without TensorFlow it cannot stack nothing."""
+def _fits_a_sequence(info: FeatureInfo, stats: FeatureStats, loader: TfdsLoader) -> bool:
+    """A Sequence needs items of one size, and tfds.data_source fails on an empty one."""
     one_size = (stats.min_height, stats.min_width) == (stats.max_height, stats.max_width)
     stacks = not stats.is_image or one_size or info.max_count == 1
     return stacks and (info.min_count > 0 or not loader.is_data_source)
@@ -105,7 +105,9 @@ def _image(stats: FeatureStats) -> tfds.Connector:
     return tfds.api().features.Image(shape=(height, width, channels), dtype=dtype)
 
 
-def _warnings(schema: Schema, by_feature: dict[str, FeatureStats], loader: Loader) -> Iterator[str]:
+def _warnings(
+    schema: Schema, by_feature: dict[str, FeatureStats], loader: TfdsLoader
+) -> Iterator[str]:
     if not loader.is_data_source:
         if empty := [
             name

@@ -1,4 +1,4 @@
-"""Where sampled examples lay in the input and where they went, as fractions of the whole."""
+"""The points of the scatter plots: each sampled example's input and output position."""
 
 from typing import NamedTuple, TypeAlias
 
@@ -14,7 +14,9 @@ Fractions: TypeAlias = npt.NDArray[np.float64]
 BUFFER = 10_000
 
 
-class Moves(NamedTuple):
+class Positions(NamedTuple):
+    """Where examples are in the input and in the output, from 0 (first) to 1 (last)."""
+
     before: Fractions
     after: Fractions
     classes: Ints
@@ -26,16 +28,16 @@ class Moves(NamedTuple):
         return float(np.corrcoef(self.before, self.after)[0, 1])
 
 
-def stored_moves(view: Preview) -> Moves:
+def stored_positions(view: Preview) -> Positions:
     # An origin counts the examples of all the splits; its rank in the sample counts this one's.
     known, after = ints(view.before["origin"]), view.after
     before = np.interp(ints(after["origin"]), known, _evenly(len(known)))
     steps = ints(after["step"]) + (ints(after["seat"]) + 0.5) / view.batch_size
-    return Moves(before, steps / view.epoch.steps, ints(after["class"]))
+    return Positions(before, steps / view.epoch.steps, ints(after["class"]))
 
 
-def buffered_moves(classes: Ints, examples: int, buffer: int = BUFFER) -> Moves:
-    """What `tf.data`'s shuffle would do to a sample, with these classes, of so many examples.
+def buffered_positions(classes: Ints, examples: int, buffer: int = BUFFER) -> Positions:
+    """Simulates `tf.data`'s shuffle of `examples` examples, for a sample with these classes.
 
     Each draw takes one of the buffer's examples and lets the next one in. So an example waits for a
     geometric number of draws, unless the input ends first and the buffer empties in random order.
@@ -46,7 +48,7 @@ def buffered_moves(classes: Ints, examples: int, buffer: int = BUFFER) -> Moves:
     leaves = enters + np.floor(np.log1p(-waiting) / np.log1p(-1 / max(buffer, 2)))
     last = examples - buffer
     leaves = np.where(leaves < last, leaves, last + np.floor(emptying * buffer))
-    return Moves(before, (leaves + 0.5) / examples, classes)
+    return Positions(before, (leaves + 0.5) / examples, classes)
 
 
 def _evenly(count: int) -> Fractions:

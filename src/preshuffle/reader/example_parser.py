@@ -1,4 +1,4 @@
-"""Holds records against a schema, and turns them into arrays."""
+"""Checks records against a schema, and turns them into arrays."""
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
@@ -7,17 +7,18 @@ import numpy as np
 
 from preshuffle.errors import DataError
 from preshuffle.kernel.arrays import Ints, bounds_of
+from preshuffle.kernel.decode import KINDS, Array, FeatureColumns, NotAnExample, columns_of
 from preshuffle.kernel.example import features_of, values_of
-from preshuffle.reader.columns import KINDS, Array, Columns, NoExample, columns_of
 from preshuffle.reader.features import ANY_LENGTH, Feature, counts_allowed
 
 UNPARSED = "Use batch.records, or parse=False, to get the records as they are."
 
 
 class ExampleParser:
-    """`cure` is the advice for a record that contradicts the schema.
+    """Parses serialized Examples into an array for each feature of a schema.
 
-    Where the schema claims to be `complete`, a feature that it lacks is such a contradiction.
+    `cure` is the advice in the error for a record that contradicts the schema. If the schema is
+    `complete`, a feature that it does not list counts as a contradiction.
     """
 
     def __init__(self, schema: Mapping[str, Feature], cure: str, *, complete: bool) -> None:
@@ -35,11 +36,11 @@ class ExampleParser:
             for i, (name, feature) in enumerate(self.schema.items())
         }
 
-    def check(self, records: Sequence[bytes], where: Callable[[int], str]) -> Columns:
+    def check(self, records: Sequence[bytes], where: Callable[[int], str]) -> FeatureColumns:
         """Raises DataError for the first record that does not fit. `where` names a record."""
         try:
             columns = columns_of(records, self._names)
-        except NoExample as error:
+        except NotAnExample as error:
             raise DataError(f"{where(error.row)} is no tf.train.Example.\n{UNPARSED}") from None
         counts = columns.counts
         wrong = (columns.kinds != self._kinds) & (counts > 0)

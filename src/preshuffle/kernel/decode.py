@@ -1,5 +1,6 @@
-"""Serialized Examples as columns: how many values each has of each feature, and the values."""
+"""Decodes records for the reader. Each function uses decode.c, or else its Python twin."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -8,8 +9,9 @@ import numpy.typing as npt
 from google.protobuf.message import DecodeError
 
 from preshuffle import kernel
-from preshuffle.kernel.arrays import Bools, Ints
+from preshuffle.kernel.arrays import Bools, Bytes, Ints
 from preshuffle.kernel.example import Example, values_of
+from preshuffle.kernel.frames import HEADER
 
 Array: TypeAlias = npt.NDArray[Any]
 
@@ -19,24 +21,34 @@ DTYPES: dict[int, Any] = {1: object, 2: np.float32, 3: np.int64}
 _FIELDS = {"bytes_list": 1, "float_list": 2, "int64_list": 3}
 
 
-class NoExample(Exception):
-    """A record is no tf.train.Example."""
+class NotAnExample(Exception):
+    """The record in this row is not a tf.train.Example."""
 
     def __init__(self, row: int) -> None:
         self.row = row
 
 
-class Columns(NamedTuple):
-    """`kinds` and `counts` have a row for each name, and a column for each record."""
+class FeatureColumns(NamedTuple):
+    """Examples by feature. `kinds` and `counts` have a row a feature and a column a record."""
 
     kinds: Ints
     counts: Ints
     unlisted: Bools  # Whether the record has values under some other name.
-    # Given a name's number and its only kind, all its values, end to end.
+    # Takes a feature's row and its kind, and gives the values of all the records, end to end.
     values: Callable[[int, int], Array]
 
 
-def columns_of(records: Sequence[bytes], names: Sequence[str]) -> Columns:
+def list_payloads(data: Bytes, offsets: Ints) -> list[bytes]:
+    """The payloads of the TFRecord frames that lie between these offsets."""
+    if kernel.compiled is None:
+        whole = data.tobytes()
+        return [whole[a + HEADER : b - 4] for a, b in itertools.pairwise(offsets.tolist())]
+    found: list[bytes] = kernel.compiled.list_payloads(data, offsets)
+    return found
+
+
+def columns_of(records: Sequence[bytes], names: Sequence[str]) -> FeatureColumns:
+    """Finds the features of these names in serialized tf.train.Examples."""
     if (compiled := kernel.compiled) is None:
         return _with_protobuf(records, names)
     records, keys = tuple(records), tuple(name.encode() for name in names)
@@ -53,10 +65,10 @@ def columns_of(records: Sequence[bytes], names: Sequence[str]) -> Columns:
             return np.fromiter(found, object, total)
         return np.frombuffer(found, DTYPES[kind])
 
-    return Columns(kinds, counts, unlisted, values)
+    return FeatureColumns(kinds, counts, unlisted, values)
 
 
-def _with_protobuf(records: Sequence[bytes], names: Sequence[str]) -> Columns:
+def _with_protobuf(records: Sequence[bytes], names: Sequence[str]) -> FeatureColumns:
     kinds, counts = np.zeros((2, len(names), len(records)), np.int64)
     unlisted, numbers = np.zeros(len(records), bool), {name: i for i, name in enumerate(names)}
     found: list[list[Any]] = [[] for _ in names]
@@ -64,7 +76,7 @@ def _with_protobuf(records: Sequence[bytes], names: Sequence[str]) -> Columns:
         try:
             features = Example.FromString(record).features.feature
         except DecodeError:
-            raise NoExample(row) from None
+            raise NotAnExample(row) from None
         for name, feature in features.items():
             if not (values := values_of(feature)):
                 continue
@@ -74,4 +86,4 @@ def _with_protobuf(records: Sequence[bytes], names: Sequence[str]) -> Columns:
             kinds[number, row] = _FIELDS[feature.WhichOneof("kind")]
             counts[number, row] = len(values)
             found[number] += values
-    return Columns(kinds, counts, unlisted, lambda i, kind: np.array(found[i], DTYPES[kind]))
+    return FeatureColumns(kinds, counts, unlisted, lambda i, kind: np.array(found[i], DTYPES[kind]))

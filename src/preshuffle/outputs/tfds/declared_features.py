@@ -1,4 +1,4 @@
-"""TFDS features that come with the input or from --features, held against the records."""
+"""Checks the records against the TFDS features that the input or --features declares."""
 
 import math
 import re
@@ -12,13 +12,13 @@ from preshuffle.dataset.manifest import Inputs
 from preshuffle.errors import DataError, listing, suggestion
 from preshuffle.formats import tfds
 from preshuffle.kernel.feature_stats import ExampleStats, FeatureStats, Seen
-from preshuffle.outputs.tfds.inferred import CHANNELS, Loader, check_examples
+from preshuffle.outputs.tfds.inferred_features import CHANNELS, TfdsLoader, check_examples
 from preshuffle.records.schema import with_tfds_features
 
 _RAGGED = re.compile(r"/ragged_(flat_values|row_lengths_\d+)$")
 
 
-def with_given_features(inputs: Inputs, path: str) -> Inputs:
+def with_features_file(inputs: Inputs, path: str) -> Inputs:
     """Adds what --features says, so that options and reports can use its label names."""
     features = tfds.read_features(path)
     for key, label in tfds.labels_in(features).items():
@@ -32,10 +32,10 @@ def with_given_features(inputs: Inputs, path: str) -> Inputs:
     return replace(inputs, schema=schema, tfds_features=tfds.to_text(features))
 
 
-def restore(
-    inputs: Inputs, examples: ExampleStats, loader: Loader
+def checked(
+    inputs: Inputs, examples: ExampleStats, loader: TfdsLoader
 ) -> tuple[tfds.Connector, list[str]]:
-    """The given features, once they are known to fit, and warnings on what they will hide."""
+    """The declared features, checked against all the records, and warnings on what they hide."""
     features = tfds.from_text(inputs.tfds_features or "")
     check_fit(features, examples, "in the input", loader)
     specs = _specs(features)
@@ -47,9 +47,9 @@ def restore(
 
 
 def _about_channels(
-    features: tfds.Connector, examples: ExampleStats, loader: Loader
+    features: tfds.Connector, examples: ExampleStats, loader: TfdsLoader
 ) -> Iterator[str]:
-    """TensorFlow converts an image to the declared channels, and tfds.data_source does not."""
+    """Warns of images with other channels than declared: only TensorFlow converts those."""
     for key, _, feature in tfds.leaves(features):
         if not isinstance(feature, tfds.api().features.Image) or key not in examples.by_feature:
             continue
@@ -64,8 +64,10 @@ def _about_channels(
             yield f"{start} colours, which TFDS turns gray. --features can declare 3 channels."
 
 
-def check_fit(features: tfds.Connector, examples: ExampleStats, where: str, loader: Loader) -> None:
-    """Refuses features with which TFDS would fail on any of the surveyed records."""
+def check_fit(
+    features: tfds.Connector, examples: ExampleStats, where: str, loader: TfdsLoader
+) -> None:
+    """Refuses features with which TFDS would fail on any of these records."""
     check_examples(examples, where)
     leaves = {key: feature for key, _, feature in tfds.leaves(features)}
     for key, spec in _specs(features).items():
@@ -80,7 +82,7 @@ def check_fit(features: tfds.Connector, examples: ExampleStats, where: str, load
             )
 
 
-def _misfit(spec: Any, stats: FeatureStats, records: int, loader: Loader) -> str | None:
+def _misfit(spec: Any, stats: FeatureStats, records: int, loader: TfdsLoader) -> str | None:
     kind = {"f": "float", "i": "int64", "u": "int64", "b": "int64"}.get(
         np.dtype(spec.np_dtype).kind, "bytes"
     )
@@ -114,5 +116,5 @@ def _specs(features: tfds.Connector) -> dict[str, Any]:
     return dict(tfds.api().core.utils.flatten_nest_dict(features.get_serialized_info()))
 
 
-def _origin(loader: Loader) -> str:
+def _origin(loader: TfdsLoader) -> str:
     return loader.features or f"The input's {tfds.FEATURES}"

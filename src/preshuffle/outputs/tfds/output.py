@@ -1,0 +1,164 @@
+"""The folder that TFDS loads: the names of its shards, and its metadata files."""
+
+import tempfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+
+import pyarrow as pa
+from msgspec.structs import replace
+
+from preshuffle.dataset.checksum import SummedFile, create_summed
+from preshuffle.dataset.manifest import FileInfo, Inputs, Manifest, SplitInfo
+from preshuffle.errors import UsageError, listing
+from preshuffle.formats import tfds
+from preshuffle.kernel import frames
+from preshuffle.kernel.arrays import unpack
+from preshuffle.kernel.feature_stats import ExampleStats, join_stats, stats_of
+from preshuffle.options import OrderOptions
+from preshuffle.outputs.base import OutputFormat
+from preshuffle.outputs.tfds import declared_features, inferred_features
+from preshuffle.outputs.tfrecord.output import TFRecordOutput, tensorflow_can_read
+from preshuffle.records.schema import whole_schema
+
+VERSION = "1.0.0"
+
+
+def tfds_split(split: str, epoch: int) -> str:
+    return f"{split}_e{epoch}" if epoch else split
+
+
+class TfdsFolder(OutputFormat):
+    """What a TFDS folder needs, whatever the format of its shards. A part is a TFRecord file."""
+
+    typed_features = True
+    file_format: ClassVar[str]  # As TFDS spells it.
+    is_data_source: ClassVar[bool]  # Whether tfds.data_source reads it, and not tfds.load.
+    framing: ClassVar[int]  # The bytes that a shard adds to each record.
+    snippet: ClassVar[tuple[str, ...]]  # The Python that loads it, for `reading_lines` to fill in.
+
+    @property
+    def name(self) -> str:
+        return self.options.name or "dataset"
+
+    @property
+    def _loader(self) -> inferred_features.TfdsLoader:
+        return inferred_features.TfdsLoader(self.options.features, self.is_data_source)
+
+    def annotate(self, inputs: Inputs) -> Inputs:
+        path = self.options.features
+        return inputs if path is None else declared_features.with_features_file(inputs, path)
+
+    def check_splits(self, epochs: Mapping[str, int]) -> None:
+        later = {tfds_split(name, n) for name, count in epochs.items() for n in range(1, count)}
+        if taken := sorted(later & epochs.keys()):
+            raise UsageError(
+                f"The input has the split {listing(taken)}, which is the name of a later epoch.\n"
+                "Build from the original input, or leave out --epochs."
+            )
+
+    def shard_name(self, split: str, epoch: int, number: int, shards: int) -> str:
+        file = f"{self.name}-{tfds_split(split, epoch)}.{self.file_format}"
+        digits = max(5, len(str(shards)))
+        return f"{self.name}/{VERSION}/{file}-{number:0{digits}d}-of-{shards:05d}"
+
+    def check_sample(self, records: pa.Array, path: str) -> None:
+        sample, where = stats_of(records), f"at the start of {path}"
+        inferred_features.check_examples(sample, where)
+        if self.options.features:
+            declared_features.check_fit(
+                tfds.read_features(self.options.features), sample, where, self._loader
+            )
+
+    def write_part(self, payloads: Iterable[pa.Array], file: SummedFile) -> ExampleStats:
+        found = ExampleStats()
+        for records in payloads:
+            file.write(unpack(records)[0])
+            found.add(stats_of(records))
+        return found
+
+    def merge_findings(self, findings: Iterable[ExampleStats]) -> ExampleStats:
+        return join_stats(findings)
+
+    def complete(
+        self, manifest: Manifest, examples: ExampleStats, classes: pa.Array, folder: str
+    ) -> Manifest:
+        inputs = replace(
+            manifest.inputs,
+            schema=whole_schema(examples, manifest.inputs.schema),
+            schema_is_whole=True,
+        )
+        if inputs.tfds_features:
+            features, warnings = declared_features.checked(inputs, examples, self._loader)
+        else:
+            features, warnings = inferred_features.infer(inputs, examples, classes, self._loader)
+        warnings += inferred_features.name_labels(features, inputs.schema)
+        warnings += inferred_features.unnamed_classes(inputs, classes)
+        if self.name in tfds.api().list_builders(with_community_datasets=False):
+            warnings.append(
+                f"TFDS has a dataset of its own called {self.name!r}, which tfds.load would "
+                f"download instead. Load '{self.name}:{VERSION}', or choose another --name."
+            )
+        return replace(
+            manifest,
+            inputs=inputs,
+            files=[*manifest.files, *self._write_metadata(manifest, features, folder)],
+            warnings=[*manifest.warnings, *warnings],
+        )
+
+    def strays(self, manifest: Manifest, folder: str) -> list[str]:
+        return []  # TFDS globs nothing: its metadata names each shard.
+
+    def reading_lines(
+        self, split: SplitInfo, name: str, order: OrderOptions, output: str
+    ) -> list[str] | None:
+        if not tensorflow_can_read(output, split.epochs[:1], order):
+            return None
+        arguments = f"'{self.name}:{VERSION}', data_dir={output!r}, split={name!r}"
+        return [line.format(arguments=arguments, size=order.batch_size) for line in self.snippet]
+
+    def _write_metadata(
+        self, manifest: Manifest, features: tfds.Connector, folder: str
+    ) -> list[FileInfo]:
+        """TFDS cannot reach every store, so it writes into a local folder, which we copy."""
+        files = []
+        with tempfile.TemporaryDirectory(prefix="preshuffle-") as local:
+            self._describe(manifest, features, local).write_to_directory(local)
+            for path in sorted(Path(local).iterdir()):
+                with create_summed(folder, f"{self.name}/{VERSION}/{path.name}") as file:
+                    file.write(path.read_bytes())
+                files.append(file.info())
+        return files
+
+    def _describe(self, manifest: Manifest, features: tfds.Connector, folder: str) -> Any:
+        core = tfds.api().core
+        info = core.DatasetInfo(
+            builder=core.DatasetIdentity(self.name, core.Version(VERSION), folder, module_name=""),
+            features=features,
+            supervised_keys=inferred_features.supervised_keys(features, manifest.inputs.class_by),
+            # Without this, TFDS interleaves the shards, which cuts the batches apart.
+            disable_shuffling=True,
+        )
+        info.set_file_format(self.file_format)
+        splits = [
+            core.SplitInfo(
+                name=tfds_split(split, number),
+                shard_lengths=[shard.examples for shard in epoch.shards],
+                num_bytes=sum(shard.size for shard in epoch.shards) - self.framing * epoch.written,
+            )
+            for split, number, epoch in manifest.epochs()
+        ]
+        info.set_splits(core.SplitDict(splits))
+        return info
+
+
+class TfdsOutput(TfdsFolder, TFRecordOutput):
+    """A TFDS folder whose shards are joined and read as any TFRecord files are."""
+
+    file_format = "tfrecord"
+    is_data_source = False
+    framing = frames.FRAMING
+    snippet = (
+        "import tensorflow_datasets as tfds",
+        "dataset = tfds.load({arguments}, batch_size={size})",
+    )

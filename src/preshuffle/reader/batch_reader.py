@@ -1,0 +1,108 @@
+"""Reads the batches that a request selects, in groups of a few megabytes."""
+
+import contextlib
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+
+from preshuffle.dataset.open import StoredDataset
+from preshuffle.kernel.arrays import Ints, bounds_of, slices_within
+from preshuffle.reader.batch import Batch, place
+from preshuffle.reader.epoch_order import EpochOrder
+from preshuffle.reader.example_parser import ExampleParser
+from preshuffle.reader.features import CLASS
+from preshuffle.reader.request import ReadRequest
+
+# A local group should fit the processor's cache; a remote one should be worth its requests.
+LOCAL_GROUP_BYTES, REMOTE_GROUP_BYTES = 2 << 20, 16 << 20
+_RECORD_OVERHEAD = 64  # The bytes that Python adds to each record.
+
+
+class BatchGroup(NamedTuple):
+    """Batches that were read together. Batch i is `records[bounds[i] : bounds[i + 1]]`."""
+
+    epoch: int
+    steps: Ints
+    classes: Ints  # Of each batch, if they are pure.
+    bounds: Ints
+    records: list[bytes]
+    labels: Ints  # The class of each record, if the label is "@class".
+
+    def where(self, row: int) -> str:
+        """Names a record for an error message."""
+        number = int(np.searchsorted(self.bounds, row, side="right")) - 1
+        return place(int(self.steps[number]), row - int(self.bounds[number]))
+
+
+class BatchReader:
+    """Holds no open file, so it can be sent to another process, and be read many times."""
+
+    def __init__(
+        self, dataset: StoredDataset, split: str, request: ReadRequest, parser: ExampleParser
+    ) -> None:
+        self.request, self.parser = request, parser
+        self._dataset, self._split, self._options = dataset, split, dataset.order_of(split)
+
+    @property
+    def batch_size(self) -> int | None:
+        """The size of every batch, or None if the split has short ones."""
+        size, split = self._options.batch_size, self._dataset.manifest.splits[self._split]
+        return size if all(epoch.written == epoch.steps * size for epoch in split.epochs) else None
+
+    def groups(self, worker: int = 0, workers: int = 1, skip: int = 0) -> Iterator[BatchGroup]:
+        """One worker's batches, after the first `skip` of them."""
+        _keep_freed_memory()
+        return _one_ahead(self._read(worker, workers, skip))
+
+    def batches_in(self, group: BatchGroup) -> Iterator[Batch]:
+        names = self._dataset.class_names if self._options.batching == "pure" else None
+        bounds, classes = group.bounds.tolist(), group.classes.tolist()
+        for i, step in enumerate(group.steps.tolist()):
+            name = None if names is None else names[classes[i]].as_py()
+            records = group.records[bounds[i] : bounds[i + 1]]
+            yield Batch(group.epoch, step, name, records, self.parser)
+
+    def _read(self, worker: int, workers: int, skip: int) -> Iterator[BatchGroup]:
+        for epoch, steps in self.request.steps_by_epoch(worker, workers):
+            if skip < len(steps):
+                yield from self._read_epoch(epoch, steps[skip:])
+            skip = max(skip - len(steps), 0)
+
+    def _read_epoch(self, epoch: int, wanted: range) -> Iterator[BatchGroup]:
+        size = LOCAL_GROUP_BYTES if self._dataset.storage.local else REMOTE_GROUP_BYTES
+        order = EpochOrder(self._dataset, self._split, epoch, reshuffle=self.request.reshuffle)
+        fetcher = order.output.fetcher(self._dataset, order.stored.shards)
+        with_labels = self.request.label == CLASS
+        with contextlib.closing(fetcher):
+            for steps, batches in order.locate(wanted):
+                weights = batches["length"] + _RECORD_OVERHEAD * batches["examples"]
+                for part in slices_within(weights, size):
+                    some = batches[part]
+                    with self._dataset.unchanged():
+                        records = fetcher.fetch(some)
+                    labels = order.classes_in(some) if with_labels else np.arange(0)
+                    bounds = bounds_of(some["examples"])
+                    yield BatchGroup(epoch, steps[part], some["classes"], bounds, records, labels)
+
+
+def _keep_freed_memory() -> None:
+    """Saves a page fault for every page of every group, which took a third of the reading time.
+
+    glibc keeps freed memory up to twice the largest allocation that it has seen freed, within a
+    limit of 32 MiB. So we allocate and free that much once. The pages are never touched.
+    """
+    np.empty(31 << 20, np.uint8)
+
+
+def _one_ahead(groups: Iterator[BatchGroup]) -> Iterator[BatchGroup]:
+    """Reads each group in a thread, while the one before it is in use."""
+    pool = ThreadPoolExecutor(1, "preshuffle-reader")
+    try:
+        coming = pool.submit(next, groups, None)
+        while group := coming.result():
+            coming = pool.submit(next, groups, None)
+            yield group
+    finally:
+        pool.shutdown(wait=False)

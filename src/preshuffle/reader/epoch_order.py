@@ -1,0 +1,91 @@
+"""Finds where the batch of each step of an epoch is stored."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from preshuffle.dataset.index import LOCATION, BatchLocations, IndexRows, read_index
+from preshuffle.dataset.open import StoredDataset
+from preshuffle.kernel.arrays import Ints, bounds_of, starts_of
+from preshuffle.kernel.decode import Array
+from preshuffle.kernel.hashing import derive, keyed
+from preshuffle.outputs import output_of
+from preshuffle.reader.reshuffle import Reshuffle
+
+
+class EpochOrder:
+    """An epoch's batches in their stored order, or in a new one if the epoch is read again.
+
+    Only the indexes of the current *section* are in memory. In the stored order, a section is one
+    shard. In a new order, it is the shards whose batches are shuffled together.
+    """
+
+    def __init__(self, dataset: StoredDataset, split: str, epoch: int, *, reshuffle: bool) -> None:
+        epochs = dataset.manifest.splits[split].epochs
+        self.stored = epochs[epoch % len(epochs)]
+        self._dataset, self._options = dataset, dataset.order_of(split)
+        self.output = output_of(dataset.output_options)
+        self._classes: dict[int, Array] = {}  # Of each example, in shards of the current section.
+        self._reshuffle: Reshuffle | None = None
+        self._sections = [[number] for number in range(len(self.stored.shards))]
+        if reshuffle and epoch >= len(epochs) and Reshuffle.is_possible(self._options):
+            key = derive("reshuffle", self._options.seed, split, epoch)
+            self._reshuffle = Reshuffle(self._options, self.output, self.stored, key)
+            self._sections = self._reshuffle.sections()
+
+    def locate(self, steps: range) -> Iterator[tuple[Ints, BatchLocations]]:
+        """Yields the steps by section, with their batches. Past the end, the epoch starts over."""
+        sizes = [sum(self.stored.shards[i].steps for i in shards) for shards in self._sections]
+        bounds = bounds_of(np.array(sizes))
+        while steps:
+            place = steps[0] % self.stored.steps
+            section = int(np.searchsorted(bounds, place, side="right")) - 1
+            batches = self._section(section)[place - bounds[section] :: steps.step][: len(steps)]
+            own, steps = steps[: len(batches)], steps[len(batches) :]
+            yield np.arange(own.start, own.stop, own.step), batches
+
+    def classes_in(self, batches: BatchLocations) -> Ints:
+        """The class of each example in some of the batches that `locate` has just yielded."""
+        shards = sorted(set(batches["shard"].tolist()) - self._classes.keys())
+        indexes = [self.stored.shards[number].index for number in shards]
+        found = self._dataset.storage.each(self._dataset.read, indexes)
+        self._classes.update(zip(shards, map(_example_classes, found), strict=True))
+        places = batches[["shard", "first", "examples"]].tolist()
+        parts = [self._classes[shard][first : first + count] for shard, first, count in places]
+        return np.concatenate(parts, dtype=np.int64)
+
+    def _section(self, number: int) -> BatchLocations:
+        self._classes.clear()
+        batches = np.concatenate(self._dataset.storage.each(self._shard, self._sections[number]))
+        return self._reshuffle.shuffle(batches, number) if self._reshuffle else batches
+
+    def _shard(self, number: int) -> BatchLocations:
+        shard, options = self.stored.shards[number], self._options
+        pure = options.batching == "pure"
+        with_classes = pure or bool(self._reshuffle and options.order != "random")
+        parts = []
+        for rows in read_index(self._dataset.read(shard.index), with_classes=with_classes):
+            parts.append(part := np.zeros(len(rows.sizes), LOCATION))
+            part["offset"], part["examples"] = rows.offsets, rows.sizes
+            if with_classes:
+                part["classes"] = rows.listed if pure else _class_hashes(rows)
+        batches = np.concatenate(parts)
+        batches["shard"], batches["first"] = number, starts_of(batches["examples"].astype(np.int64))
+        if (len(batches), batches["examples"].sum()) != (shard.steps, shard.examples):
+            raise self._dataset.damaged(shard.index, "it disagrees with the manifest")
+        bounds = self.output.byte_bounds(batches["offset"], shard)
+        batches["offset"], batches["length"] = bounds[:-1], np.diff(bounds)
+        return batches
+
+
+def _example_classes(index: bytes) -> Array:
+    """The class of each example in a shard, in the narrowest type that holds them."""
+    parts = (r.classes().astype(np.min_scalar_type(r.listed.max())) for r in read_index(index))
+    return np.concatenate(list(parts))
+
+
+def _class_hashes(rows: IndexRows) -> Array:
+    """A hash of each batch's sequence of classes."""
+    starts = starts_of(rows.lengths)
+    seats = np.arange(len(rows.listed)) - starts.repeat(rows.lengths)
+    return np.add.reduceat(keyed(0, seats << 32 | rows.listed), starts)
