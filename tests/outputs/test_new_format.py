@@ -62,6 +62,7 @@ def test_beams_own_shuffle_carries_the_rows(built, out):
     assert shard_bytes(out) == shard_bytes(built / "parquet")
 
 
+@pytest.mark.slow
 def test_a_pcollection_is_written_as_rows_too(built, out):
     pipeline, options = new_pipeline(budget=TINY), Options(output=out, format="parquet", **ORDER)
     pipeline | beam.Create(ROWS) | BuildDataset(options, order_by=lambda row: row["id"])

@@ -80,6 +80,7 @@ def test_the_manifest_lists_every_file_and_the_whole_schema(built, format):
 
 
 @pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.slow
 def test_the_bytes_do_not_depend_on_the_budget(built, format, tmp_path):
     options = ORDER | {"format": format, "shards": 2, "epochs": 1}
     build(built / "in", tmp_path / "roomy", **options)
@@ -143,6 +144,7 @@ def varied(i):
 
 
 @pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.slow
 def test_features_fit_every_record(tmp_path, out, format):
     source = write_records(tmp_path / "in", map(varied, range(300)))
     warnings = build(source, out, format=format, shards=3, no_shuffle=True)["warnings"]
@@ -196,6 +198,7 @@ def test_images_that_tfds_cannot_stack_stay_encoded(tmp_path, out, format):
 
 
 @pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.slow
 def test_a_tables_class_is_a_label_and_its_gaps_are_optional(shared_data, out, format):
     options = {"class_by": "species", "no_shuffle": True, "remainder": "keep"}
     build(shared_data / "text/penguins.csv", out, format=format, **options)
@@ -217,6 +220,7 @@ def test_the_summary_offers_no_reader_that_cannot_open_the_store(built):
     assert "preshuffle.load" in reading_lines(stored, "s3://bucket/out", "train")[0]
 
 
+@pytest.mark.slow
 def test_the_command_needs_no_tensorflow_to_write_tfds(tmp_path, out):
     source = write_files(tmp_path / "in", {"a/1.png": picture(), "b/1.png": picture()})
     arguments = "build", "--input", source, "--output", out, "--format", "array-record"
@@ -226,6 +230,7 @@ def test_the_command_needs_no_tensorflow_to_write_tfds(tmp_path, out):
     assert "tensorflow" not in imported
 
 
+@pytest.mark.slow
 def test_the_taxi_trips_load_with_their_nulls(shared_data, out):
     build(shared_data / "tfrecord/taxi", out, format="tfds", class_by="payment_type")
     (trips,) = tfds.as_numpy(builder_of(out).as_dataset(split="train", batch_size=15_000))
@@ -284,6 +289,7 @@ def test_given_features_are_used_and_name_the_classes(tmp_path, out):
         ({"x": 1}, F.Tensor(shape=(None, 2), dtype=np.int64), "which 1 values cannot fill"),
     ],
 )
+@pytest.mark.slow
 def test_given_features_must_fit_every_record(tmp_path, out, last, feature, message):
     source = write_records(tmp_path / "in", [example(x=1)] * 500 + [example(**last)])
     with pytest.raises(DataError, match=message):
@@ -319,6 +325,7 @@ def test_a_label_may_be_called_like_a_hidden_file(tmp_path, out):
 
 
 @pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.slow
 def test_colour_images_beside_a_gray_dataset_get_a_warning(tmp_path, out, format):
     write_files(tmp_path, {"gray/a/1.png": picture(mode="L"), "colour/a/1.png": picture()})
     build(tmp_path / "gray", tmp_path / "prepared", format=format)

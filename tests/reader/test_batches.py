@@ -107,6 +107,7 @@ def test_several_epochs_follow_each_other(built):
 
 
 @pytest.mark.parametrize("name", BUILDS)
+@pytest.mark.slow
 def test_later_epochs_move_whole_batches(built, name, limits):
     data, stored = preshuffle.load(built(name)), BUILDS[name].get("epochs", 1)
     first, second, third = (records(data, epoch=stored * i) for i in range(3))
@@ -120,6 +121,7 @@ def test_later_epochs_move_whole_batches(built, name, limits):
 
 
 @pytest.mark.parametrize("name", ["pure-turns", "pure-even-gzip", "mixed-pattern"])
+@pytest.mark.slow
 def test_later_epochs_keep_the_sequence_of_classes(built, name, limits):
     data = preshuffle.load(built(name))
     first, later = ([values(r, "label") for r in records(data, epoch=e)] for e in (0, 1))
@@ -137,6 +139,7 @@ def test_later_epochs_keep_the_input_order_within_classes(built, limits):
 
 
 @pytest.mark.parametrize("name", ["short", "short-gzip"])
+@pytest.mark.slow
 def test_a_short_mixed_batch_stays_last(built, name, limits):
     data = preshuffle.load(built(name))
     last = records(data)[-1]
@@ -144,6 +147,7 @@ def test_a_short_mixed_batch_stays_last(built, name, limits):
     assert all(records(data, epoch=epoch)[-1] == last for epoch in range(1, 6))
 
 
+@pytest.mark.slow
 def test_any_batch_may_open_a_later_epoch(built):
     from scipy.stats import chisquare
 

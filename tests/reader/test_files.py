@@ -86,6 +86,7 @@ def test_a_start_passes_over_earlier_shards(copy, originals, name):
 
 
 @pytest.mark.parametrize("scheme", ["s3", "gs"])
+@pytest.mark.slow
 def test_an_object_store_gives_the_same_batches_in_few_requests(originals, scheme, monkeypatch):
     share = {"epochs": 2, "start": 20, "rank": 1, "world_size": 2}
     with stores.serve(scheme) as bucket:
@@ -167,6 +168,7 @@ def test_an_overwrite_never_mixes_two_datasets(copy, originals, monkeypatch):
     assert seen == read_batches(originals / "plain", 4)[: len(seen)]
 
 
+@pytest.mark.slow
 def test_a_dataset_loaded_during_its_commit_is_followed_into_place(copy, originals, monkeypatch):
     folder, loaded, link = copy(), [], LocalStorage.link
 

@@ -68,6 +68,7 @@ def test_a_finished_epoch_is_an_empty_tf_dataset(folder):
 
 @pytest.mark.parametrize("workers", [0, 1, 3])
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")
+@pytest.mark.slow
 def test_torch_has_the_same_order_with_any_number_of_workers(folder, workers):
     import torch
 
@@ -93,6 +94,7 @@ def test_torch_gives_records_unparsed(folder):
 
 
 @pytest.mark.parametrize("batching", ["mixed", "pure"])
+@pytest.mark.slow
 def test_the_class_can_be_the_label_even_if_no_feature_holds_it(tmp_path, batching):
     for name, numbers in {"cats": range(50), "dogs": range(50, 71)}.items():
         write_records(tmp_path / name, [example(id=i) for i in numbers])

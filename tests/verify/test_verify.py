@@ -143,6 +143,7 @@ def test_a_wrong_count(pure, word):
         ({"split": "train=0.5,test=0.5"}, {"split_by": "id"}, "its group belongs in"),
     ],
 )
+@pytest.mark.slow
 def test_a_promise_that_the_shards_do_not_keep(data, out, built_with, claim, fault):
     build(data, out, class_by="label", batch_size=8, **built_with)
     edit_manifest(out, lambda manifest: manifest["options"].update(claim))

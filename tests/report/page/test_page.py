@@ -132,6 +132,7 @@ def test_the_page_stays_small_with_100_000_classes(tmp_path, out):
 
 
 @pytest.mark.parametrize("format_", ["tfrecord", "tfds", "array-record"])
+@pytest.mark.slow
 def test_a_folder_of_images_in_each_format(tmp_path, out, format_):
     for name, colour in (("red", (255, 0, 0)), ("blue", (0, 0, 255))):
         (tmp_path / "in" / name).mkdir(parents=True)
