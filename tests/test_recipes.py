@@ -104,12 +104,14 @@ CONFIGS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("title", RECIPES)
 def test_recipe(follow, title):
     follow(RECIPES[title])
     assert PROMISES[title]()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(ROOT.glob("templates/configs/*")), ids=lambda p: p.stem)
 def test_example_config(follow, path):
     follow(re.search(r"preshuffle build .*", path.read_text())[0])

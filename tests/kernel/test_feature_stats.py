@@ -60,6 +60,7 @@ features = st.one_of(
 sound = st.dictionaries(st.sampled_from(["", "a", "b", "\xe9/c"]), features).map(serialize)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(kernel.compiled is None, reason="the kernel was not compiled")
 @settings(max_examples=300)
 @given(st.lists(sound, max_size=4), damaged(sound) | st.tuples(sound, sound).map(b"".join))

@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from fractions import Fraction
 
+import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
@@ -65,6 +66,7 @@ def within_one(count, exact):
     return math.floor(exact) <= count <= math.ceil(exact)
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(cases())
 def test_every_example_is_accounted_for(case):
@@ -86,6 +88,7 @@ def test_every_example_is_accounted_for(case):
             assert sum(sizes) < size or all(sizes[c] < unit for c in twice)
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(cases() | cases(weighted=True))
 def test_batches_have_the_promised_classes(case):
@@ -103,6 +106,7 @@ def test_batches_have_the_promised_classes(case):
             assert all(within_one(counts[c], share) for c, share in enumerate(shares))
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(cases(weighted=True))
 def test_weights_are_exact_and_examples_take_turns(case):

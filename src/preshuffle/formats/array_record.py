@@ -4,7 +4,7 @@ import contextlib
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
-from typing import Any, Self
+from typing import Any
 
 import pyarrow as pa
 
@@ -40,7 +40,7 @@ def write_array_record(path: str, blocks: Iterable[pa.Array]) -> None:
         ) from None
 
 
-class ArrayRecordFile:
+class ArrayRecordFile(contextlib.AbstractContextManager["ArrayRecordFile"]):
     """An open file's records, by their numbers. A remote file is read from a temporary copy."""
 
     def __init__(self, path: str, name: str | None = None) -> None:
@@ -58,9 +58,6 @@ class ArrayRecordFile:
                     self._reader.close()  # The library raises the cause only on closing.
                     raise RuntimeError("it has no index")
             self._cleanup = stack.pop_all()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -1,8 +1,6 @@
 /* tf.train.Examples as columns, for decode.py. */
-#include "kernel.h"
+#include "example.h"
 
-/* A Feature's kinds, by their field numbers. */
-enum { NO_KIND, BYTES, FLOAT, INT64 };
 /* The planes of the table that `outline` fills. In each, a row is a name and a column a record. */
 enum { KIND, COUNT, START, LENGTH };
 
@@ -23,26 +21,13 @@ static Bytes *contents(PyObject *tuple) {
     return all;
 }
 
-/* Counts a Feature's values and narrows it to them, or returns -1 for an unusual layout. */
-static int64_t count_values(Bytes *feature, int *kind) {
-    Bytes list, value;
+/* Counts the values of a list that `take_list` gave, or returns -1 for an unusual layout. */
+static int64_t count_values(Bytes *list, int kind) {
+    if (kind != BYTES) return kind < 0 ? -1 : count_numbers(list, kind);
+    Bytes rest = *list, value;
     int64_t count = 0;
-    if (feature->at == feature->end) return 0;
-    *kind = *feature->at >> 3;
-    if (*kind < BYTES || *kind > INT64 || !take_field(feature, *kind << 3 | 2, &list) ||
-        feature->at != feature->end)
-        return -1;
-    *feature = list;
-    if (*kind == BYTES || list.at == list.end) {
-        while (take_field(&list, 0x0A, &value)) count++;
-        return list.at == list.end ? count : -1;
-    }
-    if (!take_field(&list, 0x0A, feature) || list.at != list.end) return -1;
-    int64_t size = feature->end - feature->at, pending = 0;
-    if (*kind == FLOAT) return size % 4 ? -1 : size / 4;
-    for (const uint8_t *p = feature->at; p != feature->end && pending < 10; p++)
-        count += *p < 0x80, pending = *p < 0x80 ? 0 : pending + 1;
-    return pending ? -1 : count;
+    while (take_field(&rest, 0x0A, &value)) count++;
+    return rest.at == rest.end ? count : -1;
 }
 
 /* Writers tend to keep one order of features, so the search starts after the last hit. */
@@ -56,21 +41,16 @@ static Py_ssize_t search(const Bytes *names, Py_ssize_t count, Bytes key, Py_ssi
     return -1;
 }
 
-/* Fills one record's column of the table. It understands only the layout that protobuf libraries
- * write. For any other it returns 0, and the caller then parses the records with protobuf. */
+/* Fills one record's column of the table. Returns 0 if the layout is unusual. */
 static int outline_one(Bytes example, const Bytes *names, Py_ssize_t count, int64_t *column,
                        Py_ssize_t records, uint8_t *unlisted) {
     const uint8_t *base = example.at;
-    Bytes features, entry, key, value, lists;
-    if (!take_field(&example, 0x0A, &features)) return 0;
-    take_field(&example, 0x12, &lists); /* Skips the feature lists of a SequenceExample. */
-    if (example.at != example.end) return 0;
+    Bytes features, key, value;
+    if (!take_features(example, &features)) return 0;
     for (Py_ssize_t last = -1, plane = count * records; features.at != features.end;) {
-        if (!take_field(&features, 0x0A, &entry) || !take_field(&entry, 0x0A, &key) ||
-            !take_field(&entry, 0x12, &value) || entry.at != entry.end)
-            return 0;
-        int kind = NO_KIND;
-        int64_t values = count_values(&value, &kind);
+        if (!take_entry(&features, &key, &value)) return 0;
+        int kind = take_list(&value);
+        int64_t values = count_values(&value, kind);
         if (values < 0) return 0;
         Py_ssize_t found = search(names, count, key, last);
         if (found < 0) {
@@ -86,7 +66,7 @@ static int outline_one(Bytes example, const Bytes *names, Py_ssize_t count, int6
     return 1;
 }
 
-static PyObject *outline(PyObject *self, PyObject *args) {
+INTERNAL PyObject *outline(PyObject *self, PyObject *args) {
     PyObject *records, *names;
     BUFFER table = {0}, unlisted = {0};
     if (!PyArg_ParseTuple(args, "O!O!w*w*", &PyTuple_Type, &records, &PyTuple_Type, &names, &table,
@@ -117,7 +97,7 @@ static uint8_t *put_varints(Bytes from, uint8_t *to) {
 }
 
 /* Collects all the values of one feature. `outline` has found their `kind` and their `total`. */
-static PyObject *gather_values(PyObject *self, PyObject *args) {
+INTERNAL PyObject *gather_values(PyObject *self, PyObject *args) {
     PyObject *records;
     BUFFER starts = {0}, lengths = {0};
     int kind;
@@ -142,7 +122,7 @@ static PyObject *gather_values(PyObject *self, PyObject *args) {
     return result;
 }
 
-static PyObject *list_payloads(PyObject *self, PyObject *args) {
+INTERNAL PyObject *list_payloads(PyObject *self, PyObject *args) {
     BUFFER data = {0}, offsets = {0};
     if (!PyArg_ParseTuple(args, "y*y*", &data, &offsets)) return NULL;
     const int64_t *bounds = offsets.buf;
@@ -154,11 +134,3 @@ static PyObject *list_payloads(PyObject *self, PyObject *args) {
     }
     return result;
 }
-
-PyMethodDef decode_methods[] = {
-    {"outline", outline, METH_VARARGS, "outline(records, names, table, unlisted) -> usual"},
-    {"gather_values", gather_values, METH_VARARGS,
-     "gather_values(records, starts, lengths, kind, total) -> list or bytearray"},
-    {"list_payloads", list_payloads, METH_VARARGS, "list_payloads(data, offsets) -> list"},
-    {NULL},
-};

@@ -77,7 +77,7 @@ static void put_rows(Column c, int tag, int64_t *cursors, Py_ssize_t rows, uint8
 
 /* Writes one feature of each row at its cursor in `out`, and moves the cursor past it. If `out` is
  * empty it only moves the cursors, which measures the rows. */
-static PyObject *put_feature(PyObject *self, PyObject *args) {
+INTERNAL PyObject *put_feature(PyObject *self, PyObject *args) {
     BUFFER key = {0}, rows = {0}, data = {0}, offsets = {0}, cursors = {0}, out = {0};
     int tag, omit_empty;
     if (!PyArg_ParseTuple(args, "y*ipy*y*y*w*w*", &key, &tag, &omit_empty, &rows, &data, &offsets,
@@ -89,9 +89,3 @@ static PyObject *put_feature(PyObject *self, PyObject *args) {
     Py_END_ALLOW_THREADS
     Py_RETURN_NONE;
 }
-
-PyMethodDef encode_methods[] = {
-    {"put_feature", put_feature, METH_VARARGS,
-     "put_feature(key, tag, omit_empty, rows, data, offsets, cursors, out)"},
-    {NULL},
-};

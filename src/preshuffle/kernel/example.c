@@ -1,24 +1,19 @@
 /* Finds one feature in each tf.train.Example. Its twin is in example.py. */
-#include "kernel.h"
+#include "example.h"
 
-/* Understands only the layout that protobuf libraries write. For any other layout, or a missing
- * feature, it returns 0, and example.py then parses the record with protobuf. */
+/* Returns 0 if the feature is missing, or if the layout is unusual. */
 static int find(Bytes example, const char *name, Py_ssize_t size, Bytes *found) {
-    Bytes features, entry, key, value, lists;
+    Bytes features, key, value;
     int seen = 0;
-    if (!take_field(&example, 0x0A, &features)) return 0;
-    take_field(&example, 0x12, &lists); /* Skips the feature lists of a SequenceExample. */
-    if (example.at != example.end) return 0;
+    if (!take_features(example, &features)) return 0;
     while (features.at != features.end) {
-        if (!take_field(&features, 0x0A, &entry) || !take_field(&entry, 0x0A, &key) ||
-            !take_field(&entry, 0x12, &value) || entry.at != entry.end)
-            return 0;
+        if (!take_entry(&features, &key, &value)) return 0;
         if (key.end - key.at == size && !memcmp(key.at, name, size)) *found = value, seen = 1;
     }
     return seen;
 }
 
-static PyObject *find_feature(PyObject *self, PyObject *args) {
+INTERNAL PyObject *find_feature(PyObject *self, PyObject *args) {
     BUFFER data = {0}, offsets = {0}, starts = {0}, lengths = {0};
     const char *name;
     Py_ssize_t size;
@@ -36,8 +31,3 @@ static PyObject *find_feature(PyObject *self, PyObject *args) {
     Py_END_ALLOW_THREADS
     Py_RETURN_NONE;
 }
-
-PyMethodDef example_methods[] = {
-    {"find_feature", find_feature, METH_VARARGS, "find_feature(data, offsets, starts, lengths, name)"},
-    {NULL},
-};

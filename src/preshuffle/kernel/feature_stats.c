@@ -1,7 +1,8 @@
 /* Statistics of the features of many Examples. Twins: feature_stats.py and image_header.py. */
-#include "kernel.h"
+#include "example.h"
 
-enum { BYTES = 1, FLOAT = 2, INT64 = 4, NO_KIND = 8, NOT_TEXT = 16, NOT_IMAGE = 32 };
+/* The flags of `Seen`, in which a kind's own flag is 1 << (kind - 1), and those of `Pixels`. */
+enum { SEEN_NO_KIND = 8, NOT_TEXT = 16, NOT_IMAGE = 32 };
 enum { GRAY = 1, GRAY_16 = 2, GRAY_PACKED = 4, RGB = 8, RGBA = 16, OTHER = 32 };
 enum { COUNT, HEIGHT, WIDTH };
 typedef enum { DONE, FULL, UNUSUAL } Outcome;
@@ -89,54 +90,29 @@ static int read_header(Bytes image, uint64_t *height, uint64_t *width) {
     return 0;
 }
 
-static int add_bytes(Row *row, Bytes list) {
-    int64_t count = 0;
-    for (Bytes value; take_field(&list, 0x0A, &value); count++) {
-        uint64_t height, width;
-        if (!(row->seen & NOT_TEXT) && !is_text(value)) row->seen |= NOT_TEXT;
-        int pixels = read_header(value, &height, &width);
-        if (pixels) {
-            row->pixels |= pixels;
-            note(row, HEIGHT, height);
-            note(row, WIDTH, width);
-        } else {
-            row->seen |= NOT_IMAGE;
-        }
-    }
-    note(row, COUNT, count);
-    return list.at == list.end;
-}
-
-static int add_numbers(Row *row, Bytes list, int kind) {
-    Bytes packed = {list.at, list.at};
-    take_field(&list, 0x0A, &packed);
-    int64_t size = packed.end - packed.at, count = 0;
-    int sound = list.at == list.end, run = 0;
-    if (kind == FLOAT) {
-        count = size / 4, sound &= size % 4 == 0;
+static void add_bytes(Row *row, Bytes value) {
+    uint64_t height, width;
+    if (!(row->seen & NOT_TEXT) && !is_text(value)) row->seen |= NOT_TEXT;
+    int pixels = read_header(value, &height, &width);
+    if (pixels) {
+        row->pixels |= pixels;
+        note(row, HEIGHT, height);
+        note(row, WIDTH, width);
     } else {
-        for (const uint8_t *p = packed.at; p != packed.end; p++) {
-            run = *p & 0x80 ? run + 1 : 0;
-            count += !run, sound &= run < 10;
-        }
+        row->seen |= NOT_IMAGE;
     }
-    note(row, COUNT, count);
-    return sound && !run;
 }
 
 static int add_feature(Row *row, Bytes feature) {
-    Bytes list;
-    if (feature.at == feature.end) {
-        row->seen |= NO_KIND;
-        return 1;
-    }
-    int kind = take_field(&feature, 0x0A, &list)   ? BYTES
-               : take_field(&feature, 0x12, &list) ? FLOAT
-               : take_field(&feature, 0x1A, &list) ? INT64
-                                                   : 0;
-    if (!kind || feature.at != feature.end) return 0;
-    row->examples++, row->seen |= kind;
-    return kind == BYTES ? add_bytes(row, list) : add_numbers(row, list, kind);
+    int kind = take_list(&feature);
+    if (kind < 0) return 0;
+    if (kind == NO_KIND) return row->seen |= SEEN_NO_KIND, 1;
+    int64_t count = kind == BYTES ? 0 : count_numbers(&feature, kind);
+    for (Bytes value; kind == BYTES && take_field(&feature, 0x0A, &value); count++)
+        add_bytes(row, value);
+    row->examples++, row->seen |= 1 << (kind - 1);
+    note(row, COUNT, count);
+    return kind == BYTES ? feature.at == feature.end : count >= 0;
 }
 
 /* Finds a name's row, or an unused one. That has `name_at` 0, since no name starts a frame. */
@@ -152,16 +128,13 @@ static Row *row_of(const Table *table, Bytes name) {
     }
 }
 
-/* Understands only the layout that protobuf libraries write. Any other is UNUSUAL, and
- * feature_stats.py then parses the records with protobuf. */
+/* A SequenceExample is UNUSUAL here, since the statistics must count it as foreign. */
 static Outcome add_example(Table *table, Bytes example, int64_t record) {
-    Bytes features = {example.at, example.at}, entry, name, feature;
+    Bytes features = {example.at, example.at}, name, feature;
     take_field(&example, 0x0A, &features);
     if (example.at != example.end) return UNUSUAL;
     while (features.at != features.end) {
-        if (!take_field(&features, 0x0A, &entry) || !take_field(&entry, 0x0A, &name) ||
-            !take_field(&entry, 0x12, &feature) || entry.at != entry.end)
-            return UNUSUAL;
+        if (!take_entry(&features, &name, &feature)) return UNUSUAL;
         Row *row = row_of(table, name);
         if (!row->name_at) {
             const int64_t unset = (int64_t)1 << 62;
@@ -176,7 +149,7 @@ static Outcome add_example(Table *table, Bytes example, int64_t record) {
     return DONE;
 }
 
-static PyObject *survey(PyObject *self, PyObject *args) {
+INTERNAL PyObject *survey(PyObject *self, PyObject *args) {
     static const char *outcomes[] = {"done", "full", "unusual"};
     BUFFER data = {0}, offsets = {0}, rows = {0};
     if (!PyArg_ParseTuple(args, "y*y*w*", &data, &offsets, &rows)) return NULL;
@@ -191,8 +164,3 @@ static PyObject *survey(PyObject *self, PyObject *args) {
     Py_END_ALLOW_THREADS
     return PyUnicode_FromString(outcomes[outcome]);
 }
-
-PyMethodDef feature_stats_methods[] = {
-    {"survey", survey, METH_VARARGS, "survey(data, offsets, table) -> outcome"},
-    {NULL},
-};

@@ -26,7 +26,7 @@ static uint32_t load32(const uint8_t *p) { uint32_t v; memcpy(&v, p, 4); return 
 enum { LANE = 1024 };
 static uint32_t past_a_lane[4][256];
 
-WITH_CRC void prepare_crc(void) {
+INTERNAL WITH_CRC void prepare_crc(void) {
     for (int place = 0; place < 4; place++)
         for (uint32_t byte = 0; byte < 256; byte++) {
             uint64_t state = byte << 8 * place;
@@ -61,7 +61,7 @@ static uint32_t masked_crc(const uint8_t *p, size_t n) {
     return ((crc >> 15) | (crc << 17)) + 0xA282EAD8u;
 }
 
-static PyObject *crc32c(PyObject *self, PyObject *args) {
+INTERNAL PyObject *crc32c(PyObject *self, PyObject *args) {
     BUFFER data = {0};
     unsigned int crc;
     if (!PyArg_ParseTuple(args, "y*I", &data, &crc)) return NULL;
@@ -71,7 +71,7 @@ static PyObject *crc32c(PyObject *self, PyObject *args) {
     return PyLong_FromUnsignedLong(crc);
 }
 
-static PyObject *scan(PyObject *self, PyObject *args) {
+INTERNAL PyObject *scan(PyObject *self, PyObject *args) {
     BUFFER data = {0}, out = {0};
     unsigned long long limit;
     if (!PyArg_ParseTuple(args, "y*w*K", &data, &out, &limit)) return NULL;
@@ -96,7 +96,7 @@ static PyObject *scan(PyObject *self, PyObject *args) {
     return Py_BuildValue("ni", count, fault);
 }
 
-static PyObject *frame(PyObject *self, PyObject *args) {
+INTERNAL PyObject *frame(PyObject *self, PyObject *args) {
     BUFFER data = {0}, offsets = {0}, out = {0};
     if (!PyArg_ParseTuple(args, "y*y*w*", &data, &offsets, &out)) return NULL;
     const int64_t *bounds = offsets.buf;
@@ -115,7 +115,7 @@ static PyObject *frame(PyObject *self, PyObject *args) {
     Py_RETURN_NONE;
 }
 
-static PyObject *hash_frames(PyObject *self, PyObject *args) {
+INTERNAL PyObject *hash_frames(PyObject *self, PyObject *args) {
     BUFFER data = {0}, offsets = {0}, salts = {0};
     if (!PyArg_ParseTuple(args, "y*y*w*", &data, &offsets, &salts)) return NULL;
     const uint8_t *base = data.buf;
@@ -130,11 +130,3 @@ static PyObject *hash_frames(PyObject *self, PyObject *args) {
     Py_END_ALLOW_THREADS
     Py_RETURN_NONE;
 }
-
-PyMethodDef frames_methods[] = {
-    {"hash_frames", hash_frames, METH_VARARGS, "hash_frames(data, offsets, salts), in place"},
-    {"crc32c", crc32c, METH_VARARGS, "crc32c(data, crc) -> crc"},
-    {"scan", scan, METH_VARARGS, "scan(data, ends, limit) -> (count, fault)"},
-    {"frame", frame, METH_VARARGS, "frame(data, offsets, out)"},
-    {NULL},
-};

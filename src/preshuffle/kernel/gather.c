@@ -37,7 +37,7 @@ static int copy_guarded(const uintptr_t *from, const int64_t *bounds, Py_ssize_t
     return escape = NULL, 1;
 }
 
-static PyObject *gather(PyObject *self, PyObject *args) {
+INTERNAL PyObject *gather(PyObject *self, PyObject *args) {
     BUFFER addresses = {0}, offsets = {0}, out = {0};
     int whole;
     if (!PyArg_ParseTuple(args, "y*y*w*", &addresses, &offsets, &out)) return NULL;
@@ -48,8 +48,3 @@ static PyObject *gather(PyObject *self, PyObject *args) {
     if (!--copying) sigaction(SIGBUS, &previous, NULL);
     return PyBool_FromLong(whole);
 }
-
-PyMethodDef gather_methods[] = {
-    {"gather", gather, METH_VARARGS, "gather(addresses, offsets, out) -> false on SIGBUS"},
-    {NULL},
-};

@@ -1,7 +1,7 @@
 /* The hash of texts. Its twin is in hashing.py. */
 #include "kernel.h"
 
-static PyObject *hash_texts(PyObject *self, PyObject *args) {
+INTERNAL PyObject *hash_texts(PyObject *self, PyObject *args) {
     BUFFER data = {0}, offsets = {0}, out = {0};
     if (!PyArg_ParseTuple(args, "y*y*w*", &data, &offsets, &out)) return NULL;
     const int64_t *bounds = offsets.buf;
@@ -15,8 +15,3 @@ static PyObject *hash_texts(PyObject *self, PyObject *args) {
     Py_END_ALLOW_THREADS
     Py_RETURN_NONE;
 }
-
-PyMethodDef hashing_methods[] = {
-    {"hash_texts", hash_texts, METH_VARARGS, "hash_texts(data, offsets, out)"},
-    {NULL},
-};

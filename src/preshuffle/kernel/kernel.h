@@ -10,6 +10,9 @@
 #include <stdint.h>
 #include <string.h>
 
+/* Marks a function that module.c uses, and that no other library may see or replace. */
+#define INTERNAL __attribute__((visibility("hidden")))
+
 /* Declares Py_buffers that are released when their function returns. Each must start as {0}. */
 #define BUFFER __attribute__((cleanup(PyBuffer_Release))) Py_buffer
 
@@ -28,20 +31,3 @@ static inline uint64_t keyed(uint64_t key, uint64_t value) {
 }
 
 typedef struct { const uint8_t *at, *end; } Bytes;
-
-/* If `from` starts with a length-delimited protobuf field that has this one-byte tag, sets `field`
- * to its content and moves `from` past it. Otherwise returns 0 and changes nothing. */
-static inline int take_field(Bytes *from, uint8_t tag, Bytes *field) {
-    const uint8_t *p = from->at;
-    if (p == from->end || *p++ != tag) return 0;
-    uint64_t length = 0;
-    for (int shift = 0;; shift += 7) {
-        if (p == from->end || shift > 28) return 0;
-        length |= (uint64_t)(*p & 0x7F) << shift;
-        if (!(*p++ & 0x80)) break;
-    }
-    if (length > (uint64_t)(from->end - p)) return 0;
-    *field = (Bytes){p, p + length};
-    from->at = p + length;
-    return 1;
-}

@@ -1,17 +1,35 @@
 /* Makes the functions of the other files into the module preshuffle.kernel._compiled. */
 #include "kernel.h"
 
-extern PyMethodDef decode_methods[], encode_methods[], example_methods[], feature_stats_methods[],
-    frames_methods[], gather_methods[], hashing_methods[], permutation_methods[], text_methods[];
+typedef PyObject *Method(PyObject *self, PyObject *args);
+INTERNAL Method outline, gather_values, list_payloads, put_feature, find_feature, survey,
+    hash_frames, crc32c, scan, frame, gather, hash_texts, permute, split_rows, count_lines,
+    classify_cells;
+INTERNAL void prepare_crc(void);
 
-void prepare_crc(void);
+#define METHOD(name, signature) {#name, name, METH_VARARGS, #name signature}
 
-static PyMethodDef *tables[] = {
-    decode_methods, encode_methods, example_methods, feature_stats_methods, frames_methods,
-    gather_methods, hashing_methods, permutation_methods, text_methods,
+static PyMethodDef methods[] = {
+    METHOD(outline, "(records, names, table, unlisted) -> usual"),
+    METHOD(gather_values, "(records, starts, lengths, kind, total) -> list or bytearray"),
+    METHOD(list_payloads, "(data, offsets) -> list"),
+    METHOD(put_feature, "(key, tag, omit_empty, rows, data, offsets, cursors, out)"),
+    METHOD(find_feature, "(data, offsets, starts, lengths, name)"),
+    METHOD(survey, "(data, offsets, table) -> outcome"),
+    METHOD(hash_frames, "(data, offsets, salts), in place"),
+    METHOD(crc32c, "(data, crc) -> crc"),
+    METHOD(scan, "(data, ends, limit) -> (count, fault)"),
+    METHOD(frame, "(data, offsets, out)"),
+    METHOD(gather, "(addresses, offsets, out) -> false on SIGBUS"),
+    METHOD(hash_texts, "(data, offsets, out)"),
+    METHOD(permute, "(indices, sizes, keys), in place"),
+    METHOD(split_rows, "(data, ends, widths, delimiter, quote, padded, final) -> count"),
+    METHOD(count_lines, "(data) -> how many end in it"),
+    METHOD(classify_cells, "(data, offsets, kinds)"),
+    {NULL},
 };
 
-static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_compiled"};
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_compiled", .m_methods = methods};
 
 PyMODINIT_FUNC PyInit__compiled(void) {
 #if defined(__x86_64__)
@@ -21,8 +39,5 @@ PyMODINIT_FUNC PyInit__compiled(void) {
     }
 #endif
     prepare_crc();
-    PyObject *module = PyModule_Create(&definition);
-    for (size_t i = 0; module && i < sizeof tables / sizeof *tables; i++)
-        if (PyModule_AddFunctions(module, tables[i]) < 0) Py_CLEAR(module);
-    return module;
+    return PyModule_Create(&definition);
 }

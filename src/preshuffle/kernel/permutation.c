@@ -47,7 +47,7 @@ WIDE static void walk(uint64_t *x[], uint64_t size[], uint64_t key[], int lanes)
     }
 }
 
-static PyObject *permute(PyObject *self, PyObject *args) {
+INTERNAL PyObject *permute(PyObject *self, PyObject *args) {
     BUFFER indices = {0}, sizes = {0}, keys = {0};
     if (!PyArg_ParseTuple(args, "w*y*y*", &indices, &sizes, &keys)) return NULL;
     uint64_t *x[LANES], size[LANES], key[LANES];
@@ -64,8 +64,3 @@ static PyObject *permute(PyObject *self, PyObject *args) {
     Py_END_ALLOW_THREADS
     Py_RETURN_NONE;
 }
-
-PyMethodDef permutation_methods[] = {
-    {"permute", permute, METH_VARARGS, "permute(indices, sizes, keys), in place"},
-    {NULL},
-};

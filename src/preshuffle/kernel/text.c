@@ -52,7 +52,7 @@ static int32_t skip_row(const uint8_t **at, const uint8_t *end, int delimiter, i
     }
 }
 
-static PyObject *split_rows(PyObject *self, PyObject *args) {
+INTERNAL PyObject *split_rows(PyObject *self, PyObject *args) {
     BUFFER data = {0}, ends = {0}, widths = {0};
     int delimiter, quote, padded, final;
     if (!PyArg_ParseTuple(args, "y*w*w*iipp", &data, &ends, &widths, &delimiter, &quote, &padded, &final))
@@ -78,7 +78,7 @@ static PyObject *split_rows(PyObject *self, PyObject *args) {
     return PyLong_FromSsize_t(count);
 }
 
-static PyObject *count_lines(PyObject *self, PyObject *args) {
+INTERNAL PyObject *count_lines(PyObject *self, PyObject *args) {
     BUFFER data = {0};
     if (!PyArg_ParseTuple(args, "y*", &data)) return NULL;
     const uint8_t *p = data.buf;
@@ -152,7 +152,7 @@ static int kind_of(Bytes cell) {
     return cell.at != cell.end ? TEXT : zero_led | (!mark ? FLOAT : mark == '.' ? POINT : COMMA);
 }
 
-static PyObject *classify_cells(PyObject *self, PyObject *args) {
+INTERNAL PyObject *classify_cells(PyObject *self, PyObject *args) {
     BUFFER data = {0}, offsets = {0}, kinds = {0};
     if (!PyArg_ParseTuple(args, "y*y*w*", &data, &offsets, &kinds)) return NULL;
     const uint8_t *base = data.buf;
@@ -163,11 +163,3 @@ static PyObject *classify_cells(PyObject *self, PyObject *args) {
     Py_END_ALLOW_THREADS
     Py_RETURN_NONE;
 }
-
-PyMethodDef text_methods[] = {
-    {"split_rows", split_rows, METH_VARARGS,
-     "split_rows(data, ends, widths, delimiter, quote, padded, final) -> count"},
-    {"count_lines", count_lines, METH_VARARGS, "count_lines(data) -> how many end in it"},
-    {"classify_cells", classify_cells, METH_VARARGS, "classify_cells(data, offsets, kinds)"},
-    {NULL},
-};
