@@ -8,10 +8,12 @@ take its output unless it asks to.
 import argparse
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from benchmarks import cache, report
 from benchmarks.rounds import DEFAULT_RUNS, run_rounds
+from benchmarks.trial import Trial
 from benchmarks.works import WORKS
 
 
@@ -46,8 +48,20 @@ def argument_parser() -> argparse.ArgumentParser:
         metavar="DIR",
         help="where inputs are kept and outputs written (default: %(default)s)",
     )
+    parser.add_argument(
+        "--against",
+        metavar="PYTHON",
+        help="also run each of preshuffle's rows with this interpreter, which has another version",
+    )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also save every measurement")
     return parser
+
+
+def _with_other(trial: Trial, python: str) -> list[Trial]:
+    if trial.contender != "preshuffle":
+        return [trial]
+    command = [python if word == sys.executable else word for word in trial.command]
+    return [trial, replace(trial, contender="other-preshuffle", command=command)]
 
 
 def main() -> int:
@@ -72,6 +86,8 @@ def main() -> int:
     failed = False
     for name, work in works.items():
         trials = [trial for trial in work.trials if trial.contender in chosen]
+        if args.against:
+            trials = [each for trial in trials for each in _with_other(trial, args.against)]
         if not trials:
             continue
         results = run_rounds(trials, args.data.resolve(), args.runs)
