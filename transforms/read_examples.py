@@ -1,7 +1,7 @@
 """ReadExamples: files in, blocks of examples out."""
 
+import operator
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import apache_beam as beam
@@ -19,10 +19,7 @@ from preshuffle.transforms._runtime.context import context_of
 from preshuffle.transforms._runtime.primitives import Each, Gather, Once, Only, Send
 from preshuffle.transforms._runtime.step import Handover, checked, used_in_reading
 
-
-@dataclass(frozen=True)
-class _Sources:
-    infos: list[SourceInfo]
+_KEY = operator.attrgetter("key")
 
 
 class ReadExamples(UnhintedTransform):
@@ -44,10 +41,10 @@ class ReadExamples(UnhintedTransform):
         budget, monitor = context.budget, context.monitor
         setup = options, budget, output_of(OutputOptions.of(self._options))
 
-        def list_(_: bytes) -> Iterator[_Sources | Chunk]:
+        def list_(_: bytes) -> Iterator[list[SourceInfo] | Chunk]:
             sources, chunks = list_inputs(*setup)
             monitor.listed(sources)
-            yield _Sources(sources)
+            yield sources
             yield from chunks
 
         def cut(_: int, chunks: Iterable[Chunk]) -> list[Chunk]:
@@ -55,9 +52,6 @@ class ReadExamples(UnhintedTransform):
 
         def survey(_: int, chunks: Iterable[Chunk]) -> list[reading.ChunkFindings]:
             return [reading.survey(chunk, *setup) for chunk in chunks]
-
-        def settle(sources: _Sources, findings: list[reading.ChunkFindings]) -> reading.Settled:
-            return reading.settle(sources.infos, findings, *setup)
 
         def read(_: int, chunks: Iterable[Chunk], settled: reading.Settled) -> Iterator[Any]:
             for chunk in chunks:
@@ -68,12 +62,12 @@ class ReadExamples(UnhintedTransform):
                 monitor.consumed(chunk.nbytes)
 
         listed = begin | beam.Impulse() | "List" >> Each(list_)
-        chunks = listed | Only(Chunk) | "Cut" >> Gather(_key, cut)
-        findings = chunks | "Survey" >> Gather(_key, survey)
+        chunks = listed | Only(Chunk) | "Cut" >> Gather(_KEY, cut)
+        findings = chunks | "Survey" >> Gather(_KEY, survey)
         settled = begin | "Settle" >> Once(
-            settle, AsSingleton(listed | Only(_Sources)), AsList(findings)
+            reading.settle, AsSingleton(listed | Only(list)), AsList(findings), *setup
         )
-        results = chunks | "Read" >> Gather(_key, read, AsSingleton(settled))
+        results = chunks | "Read" >> Gather(_KEY, read, AsSingleton(settled))
         counts = results | Only(reading.ChunkCounts)
         inputs = begin | "Account" >> Once(
             reading.account, AsSingleton(settled), AsIter(counts), options.max_bad_records
@@ -83,7 +77,3 @@ class ReadExamples(UnhintedTransform):
         return Handover("ReadExamples", self._options, used, inputs, rejects).leave_on(
             results | Only(Block)
         )
-
-
-def _key(chunk: Chunk) -> int:
-    return chunk.key

@@ -6,6 +6,7 @@ from typing import Any
 
 import apache_beam as beam
 import pyarrow as pa
+from apache_beam.metrics import Metrics
 from apache_beam.pvalue import AsDict, AsList, AsSingleton
 
 from preshuffle.dataset.commit import commit
@@ -19,7 +20,6 @@ from preshuffle.planning.plan import Plan
 from preshuffle.planning.positions import Placement
 from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
 from preshuffle.transforms._runtime.context import context_of
-from preshuffle.transforms._runtime.counters import ReportCounts
 from preshuffle.transforms._runtime.primitives import Each, Gather, Once, Only, Receive, Send
 from preshuffle.transforms._runtime.step import checked, handover_to
 from preshuffle.writing import destination, ranges
@@ -94,6 +94,7 @@ class WriteDataset(UnhintedTransform):
                     commit(staging, manifest)
                 else:
                     destination.commit_unattended(staging, manifest, target)
+                _count(manifest)
                 yield manifest
 
         scattered = placements | "Scatter" >> Send(ranges.to_ranges, budget)
@@ -114,7 +115,15 @@ class WriteDataset(UnhintedTransform):
             )
         manifest = pipeline | "Conclude" >> Once(conclude, plan, *awaited)
         # A step of its own, so that a retry of the commit does not write the tables again.
-        return manifest | "Commit" >> Gather(lambda _: 0, publish) | ReportCounts()
+        return manifest | "Commit" >> Gather(lambda _: 0, publish, gives=Manifest)
+
+
+def _count(manifest: Manifest) -> None:
+    """Sets Beam's counters from the manifest, so that repeated work never inflates them."""
+    for name in ("read", "written", "repeated", "dropped"):
+        total = sum(getattr(epoch, name) for _, _, epoch in manifest.epochs())
+        Metrics.counter("preshuffle", name).inc(total)
+    Metrics.counter("preshuffle", "rejected").inc(manifest.inputs.rejected)
 
 
 def _entry(placement: Placement) -> list[tuple[int, Tally]]:

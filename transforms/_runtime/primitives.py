@@ -4,7 +4,7 @@ import pickle
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import apache_beam as beam
 import pyarrow as pa
@@ -15,6 +15,22 @@ from preshuffle.transforms._runtime.beam_internals import StatelessDoFn, Unhinte
 from preshuffle.transforms._runtime.context import context_of
 from preshuffle.transforms._runtime.monitor import Monitor
 from preshuffle.transforms._runtime.transport import Transport
+
+Work: TypeAlias = Callable[..., Iterable[Any]]
+
+
+def transform(function: Callable[..., Any]) -> Callable[..., beam.PTransform]:
+    """Like `beam.ptransform_fn`, which would also print all the arguments into the graph."""
+
+    class Composite(UnhintedTransform):
+        def __init__(self, *arguments: Any, **named: Any) -> None:
+            super().__init__(function.__name__)
+            self._arguments, self._named = arguments, named
+
+        def expand(self, given: Any) -> Any:
+            return function(given, *self._arguments, **self._named)
+
+    return Composite
 
 
 class _Element:
@@ -39,133 +55,89 @@ for _kind in (_Element, Block, NumberedBlock, Placement):
 
 
 class _Work(StatelessDoFn):
-    def __init__(self, work: Callable[..., Iterable[Any]], monitor: Monitor) -> None:
+    def __init__(self, work: Work, monitor: Monitor) -> None:
         self._work, self._monitor = work, monitor
 
     def process(self, element, *arguments):  # type: ignore[no-untyped-def]  # Beam acts on hints.
         return self._monitor.watch(lambda: self._work(element, *arguments))
 
 
-class Each(UnhintedTransform):
+@transform
+def Each(elements: beam.PCollection, work: Work, *arguments: Any, gives: Any = _Element) -> Any:
     """`FlatMap(work, *arguments)`, watched by the monitor and with a cheap coder."""
-
-    def __init__(
-        self, work: Callable[..., Iterable[Any]], *arguments: Any, gives: Any = _Element
-    ) -> None:
-        super().__init__()
-        self._work, self._arguments, self._gives = work, arguments, gives
-
-    def expand(self, elements: beam.PCollection) -> beam.PCollection:
-        work = _Work(self._work, context_of(elements.pipeline).monitor)
-        return elements | "Work" >> beam.ParDo(work, *self._arguments).with_output_types(
-            self._gives
-        )
+    do = beam.ParDo(_Work(work, context_of(elements.pipeline).monitor), *arguments)
+    return elements | "Work" >> do.with_output_types(gives)
 
 
-class Once(UnhintedTransform):
+@transform
+def Once(begin: beam.pvalue.PBegin, work: Callable[..., Any], *arguments: Any) -> Any:
     """The one element `work(*arguments)`, computed by a worker. Apply it to the pipeline."""
-
-    def __init__(self, work: Callable[..., Any], *arguments: Any) -> None:
-        super().__init__()
-        self._work, self._arguments = work, arguments
-
-    def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
-        work = self._work
-        return begin | beam.Impulse() | Each(lambda _, *given: [work(*given)], *self._arguments)
+    return begin | beam.Impulse() | Each(lambda _, *given: [work(*given)], *arguments)
 
 
-class Only(UnhintedTransform):
+def Only(kind: type) -> beam.PTransform:
     """The elements of one type."""
-
-    def __init__(self, kind: type) -> None:
-        super().__init__(f"Only{kind.__name__}")
-        self._kind = kind
-
-    def expand(self, elements: beam.PCollection) -> beam.PCollection:
-        kind = self._kind
-        return elements | Each(
-            lambda element: [element] if isinstance(element, kind) else [],
-            gives=kind if kind is Block else _Element,
-        )
+    only = Each(
+        lambda x: [x] if isinstance(x, kind) else [], gives=Block if kind is Block else _Element
+    )
+    return f"Only{kind.__name__}" >> only
 
 
-class Gather(UnhintedTransform):
+@transform
+def Gather(
+    elements: beam.PCollection,
+    key: Callable[[Any], int],
+    work: Work,
+    *arguments: Any,
+    gives: Any = _Element,
+) -> Any:
     """Calls `work(key, elements, *arguments)` for the small elements that share each key."""
-
-    def __init__(
-        self, key: Callable[[Any], int], work: Callable[..., Iterable[Any]], *arguments: Any
-    ) -> None:
-        super().__init__()
-        self._key, self._work, self._arguments = key, work, arguments
-
-    def expand(self, elements: beam.PCollection) -> beam.PCollection:
-        key, work = self._key, self._work
-        return (
-            elements
-            | "Key" >> Each(lambda element: [(key(element), element)], gives=tuple[int, _Element])
-            | beam.GroupByKey()
-            | "Work" >> Each(lambda group, *given: work(*group, *given), *self._arguments)
-        )
-
-
-class Send(UnhintedTransform):
-    """Sends the parcels that `work(element, *arguments)` gives, for a `Receive` to gather.
-
-    By default, it sends the elements that are parcels.
-    """
-
-    def __init__(
-        self, work: Callable[..., Iterable[Parcel]] | None = None, *arguments: Any
-    ) -> None:
-        super().__init__()
-        self._work, self._arguments = work or _if_parcel, arguments
-
-    def expand(self, elements: beam.PCollection) -> beam.PCollection:
-        work, transport, name = (
-            self._work,
-            context_of(elements.pipeline).transport,
-            uuid.uuid4().hex[:8],
-        )
-
-        def send(element: Any, *arguments: Any) -> Iterator[tuple[int, bytes]]:
-            for parcel in work(element, *arguments):
-                if (ticket := transport.send(name, parcel)) is not None:
-                    yield parcel.key, ticket
-
-        return elements | Each(send, *self._arguments, gives=tuple[int, bytes])
+    return (
+        elements
+        | "Key" >> Each(lambda element: [(key(element), element)], gives=tuple[int, _Element])
+        | beam.GroupByKey()
+        | "Work" >> Each(lambda group, *given: work(*group, *given), *arguments, gives=gives)
+    )
 
 
 def _if_parcel(element: Any) -> list[Parcel]:
     return [element] if isinstance(element, Parcel) else []
 
 
-class Receive(UnhintedTransform):
+@transform
+def Send(elements: beam.PCollection, work: Work = _if_parcel, *arguments: Any) -> Any:
+    """Sends the parcels that `work(element, *arguments)` gives, for a `Receive` to gather.
+
+    By default, it sends the elements that are parcels.
+    """
+    transport, name = context_of(elements.pipeline).transport, uuid.uuid4().hex[:8]
+
+    def send(element: Any, *arguments: Any) -> Iterator[tuple[int, bytes]]:
+        for parcel in work(element, *arguments):
+            if (ticket := transport.send(name, parcel)) is not None:
+                yield parcel.key, ticket
+
+    return elements | Each(send, *arguments, gives=tuple[int, bytes])
+
+
+@transform
+def Receive(
+    sent: tuple[beam.PCollection, ...], work: Work, *arguments: Any, gives: Any = _Element
+) -> Any:
     """Calls `work(key, rows, *arguments)` for the parcels that share each key.
 
     It takes a tuple of what `Send` gives. `rows` is an iterable of record batches, in no order,
     that is read lazily and can be read again.
     """
+    transport = context_of(sent[0].pipeline).transport
 
-    def __init__(
-        self, work: Callable[..., Iterable[Any]], *arguments: Any, gives: Any = _Element
-    ) -> None:
-        super().__init__()
-        self._work, self._arguments, self._gives = work, arguments, gives
+    def receive(group: tuple[int, Iterable[bytes]], *arguments: Any) -> Iterator[Any]:
+        key, tickets = group
+        yield from work(key, _Received(transport, tickets), *arguments)
+        transport.release(tickets)
 
-    def expand(self, sent: tuple[beam.PCollection, ...]) -> beam.PCollection:
-        work, transport = self._work, context_of(sent[0].pipeline).transport
-
-        def receive(group: tuple[int, Iterable[bytes]], *arguments: Any) -> Iterator[Any]:
-            key, tickets = group
-            yield from work(key, _Received(transport, tickets), *arguments)
-            transport.release(tickets)
-
-        merged = sent[0] if len(sent) == 1 else sent | beam.Flatten()
-        return (
-            merged
-            | beam.GroupByKey()
-            | "Work" >> Each(receive, *self._arguments, gives=self._gives)
-        )
+    merged = sent[0] if len(sent) == 1 else sent | beam.Flatten()
+    return merged | beam.GroupByKey() | "Work" >> Each(receive, *arguments, gives=gives)
 
 
 @dataclass(frozen=True)

@@ -54,10 +54,10 @@ class OutputFormat(Demands, ABC):
 
     @abstractmethod
     def write_part(self, payloads: Iterable[pa.Array], file: SummedFile) -> Any:
-        """Writes payloads in the order given. Returns *findings* for `complete`, or None."""
+        """Writes payloads in the order given. Returns *notes* for `complete`, or None."""
 
-    def merge_findings(self, findings: Iterable[Any]) -> Any:
-        """Combines the findings of several parts, or of several shards, into one."""
+    def merge_notes(self, notes: Iterable[Any]) -> Any:
+        """Combines the notes of several parts, or of several shards, into one."""
 
     def extents(self, sizes: Ints) -> Ints:
         """How far each payload advances the index's offset. By default, offsets count rows."""
@@ -67,9 +67,7 @@ class OutputFormat(Demands, ABC):
     def join(self, parts: Sequence[str], folder: str, name: str, progress: Progress) -> FileInfo:
         """Writes a shard from the parts at these paths, in bounded memory."""
 
-    def complete(
-        self, manifest: Manifest, findings: Any, classes: pa.Array, folder: str
-    ) -> Manifest:
+    def complete(self, manifest: Manifest, notes: Any, classes: pa.Array, folder: str) -> Manifest:
         """Writes whatever else the format needs beside its shards, and lists it in the manifest."""
         return manifest
 

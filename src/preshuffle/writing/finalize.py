@@ -56,9 +56,9 @@ def finalize(
         files=[_write_table(staging.dataset, name, parts) for name, parts in tables.items()],
         warnings=plan.warnings,
     )
-    findings = output.merge_findings(written.findings for written in shards)
+    notes = output.merge_notes(written.notes for written in shards)
     return with_rejects(
-        output.complete(manifest, findings, plan.counted.names, staging.dataset), staging
+        output.complete(manifest, notes, plan.counted.names, staging.dataset), staging
     )
 
 

@@ -34,7 +34,7 @@ class Part:
     examples: int
     extent: int  # How far it advances the offsets in its shard.
     hash: int
-    findings: Any  # What the output format has noted of the payloads.
+    notes: Any  # What the output format has noted of the payloads.
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class WrittenShard:
     address: int
     shard: Shard
     hash: int
-    findings: Any  # What the output format has noted of the payloads.
+    notes: Any  # What the output format has noted of the payloads.
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class ShardWriter:
             (staging.dataset, self._name(epoch, shard)) if is_shard else (staging.parts, str(key))
         )
         with create_summed(*target, direct=is_shard and self.budget.direct) as file:
-            findings = self.output.write_part(payloads(), file)
+            notes = self.output.write_part(payloads(), file)
         facts = pa.Table.from_batches(slices)
         sizes = epoch.batching.batch_sizes(ints(facts["position"]))
         extents = self.output.extents(ints(facts["size"]))
@@ -88,7 +88,7 @@ class ShardWriter:
             len(facts),
             int(extents.sum()),
             sum(hashes),
-            findings,
+            notes,
         )
         yield from sample_output(epoch, int(epoch.range_steps[number]), sizes, facts)
 
@@ -117,8 +117,8 @@ class ShardWriter:
             examples=sum(part.examples for part in parts),
             index=index.write_index(staging.dataset, name, batches(), epoch.options.batch_size),
         )
-        findings = self.output.merge_findings(part.findings for part in parts)
-        return WrittenShard(key, described, sum(part.hash for part in parts), findings)
+        notes = self.output.merge_notes(part.notes for part in parts)
+        return WrittenShard(key, described, sum(part.hash for part in parts), notes)
 
     def _is_one_part(self, epoch: EpochPlan, shard: int) -> bool:
         return len(epoch.ranges_of(shard)) == 1 and self.output.part_is_shard

@@ -77,8 +77,8 @@ class TfdsFolder(OutputFormat):
             found.add(stats_of(records))
         return found
 
-    def merge_findings(self, findings: Iterable[ExampleStats]) -> ExampleStats:
-        return join_stats(findings)
+    def merge_notes(self, notes: Iterable[ExampleStats]) -> ExampleStats:
+        return join_stats(notes)
 
     def complete(
         self, manifest: Manifest, examples: ExampleStats, classes: pa.Array, folder: str
