@@ -24,6 +24,9 @@ class Sizes:
     elements: Counter = field(default_factory=Counter)  # The largest.
     side_inputs: Counter = field(default_factory=Counter)  # All its elements.
     keys: defaultdict = field(default_factory=lambda: defaultdict(Counter))  # Each key's elements.
+    parcels: defaultdict = field(
+        default_factory=lambda: defaultdict(Counter)
+    )  # How many those are.
 
     @property
     def groups(self):
@@ -59,6 +62,7 @@ def _note(element, which, step, grouped, broadcast):
     sizes.elements[step] = max(sizes.elements[step], size)
     if grouped:
         sizes.keys[step][element[0]] += size
+        sizes.parcels[step][element[0]] += 1
     if broadcast:
         sizes.side_inputs[step] += size
 

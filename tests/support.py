@@ -22,7 +22,13 @@ from preshuffle.verify.dataset_checks import verify
 
 # So small that a few hundred examples need many blocks, buckets and ranges, and two hops.
 TINY = Budget(
-    workers=3, block_bytes=2048, block_rows=50, range_bytes=4096, bucket_rows=8, fan_out=4
+    workers=3,
+    block_bytes=2048,
+    block_rows=50,
+    range_bytes=4096,
+    bucket_rows=8,
+    stripe_blocks=None,
+    fan_out=4,
 )
 
 

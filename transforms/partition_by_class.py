@@ -1,22 +1,22 @@
 """PartitionByClass: counts the classes, plans the dataset, and numbers the examples."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 import apache_beam as beam
 import pyarrow as pa
-from apache_beam.pvalue import AsList, AsSingleton
+from apache_beam.pvalue import AsIter, AsList, AsSingleton
 
 from preshuffle.dataset.manifest import Inputs
 from preshuffle.options import Options, OutputOptions, PlanOptions
 from preshuffle.options.checks import check_source_names
-from preshuffle.order.rounding import ceil_div
 from preshuffle.outputs import output_of
-from preshuffle.planning import class_counts
-from preshuffle.planning.class_counts import BlockSize, BucketTotals, ClassCounts
+from preshuffle.planning import class_counts, prefix_sums
+from preshuffle.planning.class_counts import ClassCounts
 from preshuffle.planning.holdout import Holdout
 from preshuffle.planning.plan import Plan, make_plan
 from preshuffle.planning.positions import NumberedBlock
+from preshuffle.planning.prefix_sums import BlockSize, BucketTotals
 from preshuffle.records.block import Block, Parcel
 from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
 from preshuffle.transforms._runtime.context import context_of
@@ -84,17 +84,10 @@ class _Number(UnhintedTransform):
     def expand(self, given: _Pair) -> _Pair:
         (blocks, inputs), decide, then = given, self._decide, self._then
         pipeline, context = blocks.pipeline, context_of(blocks.pipeline)
-        transport, bucket_rows = context.transport, context.budget.bucket_rows
+        transport, budget = context.transport, context.budget
 
         def park(block: Block) -> list[Parcel]:
             return [Parcel(block.key, transport.park(block).examples)]
-
-        def count_buckets(sizes: list[BlockSize]) -> int:
-            return ceil_div(sum(size.groups for size in sizes), bucket_rows)
-
-        def to_buckets(_: int, counts: Iterable[pa.RecordBatch], buckets: int) -> Iterator[Parcel]:
-            for rows in counts:
-                yield from class_counts.to_buckets(rows, buckets)
 
         def conclude(totals: list[BucketTotals], sizes: list[BlockSize], inputs: Inputs) -> Any:
             return decide(class_counts.join_counts(totals, sizes, inputs), inputs)
@@ -103,17 +96,32 @@ class _Number(UnhintedTransform):
             return [then(class_counts.number(key, parcels, facts.counted), facts)]
 
         parked = blocks | "Park" >> Send(park)
-        counted_blocks = blocks | "Count" >> Each(class_counts.count_block)
-        sizes = counted_blocks | Only(BlockSize)
-        buckets = pipeline | "CountBuckets" >> Once(count_buckets, AsList(sizes))
-        counts = counted_blocks | "Counts" >> Send()
-        bucketed = (counts,) | "Bucket" >> Receive(to_buckets, AsSingleton(buckets))
-        summed = (bucketed | "Buckets" >> Send(),) | "Sum" >> Receive(class_counts.sum_bucket)
+        counted = blocks | "Count" >> Each(prefix_sums.count_block)
+        sizes = counted | Only(BlockSize)
+        routing = AsSingleton(
+            pipeline | "Route" >> Once(prefix_sums.choose_routing, AsIter(sizes), budget)
+        )
+        counts = (counted | "Counts" >> Send(),) | "Stripe" >> Receive(
+            prefix_sums.to_stripe, routing
+        )
+        if budget.stripe_blocks:
+            counts = (counts | "Stripes" >> Send(),) | "SumStripe" >> Receive(
+                prefix_sums.sum_stripe, routing, budget.block_rows
+            )
+        summed = (counts | "Buckets" >> Send(),) | "Sum" >> Receive(prefix_sums.sum_bucket)
         totals = summed | Only(BucketTotals)
         facts = pipeline | "Conclude" >> Once(
             conclude, AsList(totals), AsList(sizes), AsSingleton(inputs)
         )
         answers = summed | "Answers" >> Send()
-        return (parked, answers) | "Join" >> Receive(
-            number, AsSingleton(facts), gives=self._gives
-        ), facts
+        if budget.stripe_blocks:
+            waiting = counts | "Waiting" >> Send(_if_waiting)
+            answers = (
+                (waiting, answers) | "PassBack" >> Receive(prefix_sums.pass_back) | "Back" >> Send()
+            )
+        join = Receive(number, AsSingleton(facts), gives=self._gives)
+        return (parked, answers) | "Join" >> join, facts
+
+
+def _if_waiting(element: object) -> list[Parcel]:
+    return [element.parcel] if isinstance(element, prefix_sums.Waiting) else []

@@ -3,15 +3,19 @@
 The bounds are those of docs/scale.md.
 """
 
+import itertools
+import random
+from collections import defaultdict
 from dataclasses import replace
 
 import apache_beam as beam
 import pytest
+from apache_beam.testing.util import assert_that, equal_to
 
 from preshuffle import Options
 from preshuffle.options.memory import Budget
 from preshuffle.pipelines.build import add_build
-from preshuffle.transforms import BuildDataset
+from preshuffle.transforms import BuildDataset, PartitionByClass, ReadExamples
 from tests.graphs import finish, new_pipeline
 from tests.probes import Flaky, Unordered, measure
 from tests.stores import contents
@@ -26,6 +30,7 @@ BUDGET = Budget(
     block_rows=512,
     range_bytes=512 * KIB,
     bucket_rows=4096,
+    stripe_blocks=16,
     fan_out=8,
 )
 EXAMPLES = 24_000
@@ -80,6 +85,43 @@ def test_no_side_input_grows_with_the_examples(sizes):
     assert not over(others, 500 * 100 + BLOCKS * KIB)
 
 
+COUNTING = Budget(workers=1, block_rows=64, bucket_rows=256, stripe_blocks=16)
+FEW, MANY = 24, 240  # Blocks. Two levels of 16 are enough for 256.
+
+
+def count(folder, labels):
+    """Measures PartitionByClass, and insists on the right ordinals."""
+    write_records(folder / "in", (example(label=label) for label in labels))
+    options, pipeline = (
+        Options(input=folder / "in", class_by="label"),
+        new_pipeline(budget=COUNTING),
+    )
+    numbered = pipeline | ReadExamples(options) | PartitionByClass(options)
+    found, seen = measure(pipeline), defaultdict(itertools.count)
+    columns = numbered | beam.Map(lambda each: each.block.examples.select(["origin", "ordinal"]))
+    pairs = columns | beam.FlatMap(lambda rows: zip(*rows.to_pydict().values(), strict=True))
+    expected = [(origin, next(seen[label])) for origin, label in enumerate(labels)]
+    assert_that(pairs | beam.combiners.ToList() | beam.Map(sorted), equal_to([expected]))
+    pipeline.run().wait_until_finish()
+    steps = [step for step in found.keys if step.startswith("PartitionByClass")]
+    return [found.keys[step] for step in steps], [found.parcels[step] for step in steps]
+
+
+@pytest.mark.parametrize("classes", [3, 1000, 10**9])
+def test_ten_times_the_blocks_make_no_larger_key_and_ten_times_the_parcels(tmp_path, classes):
+    draw = random.Random(0).randrange
+    runs = [
+        count(tmp_path / str(blocks), [draw(classes) for _ in range(blocks * COUNTING.block_rows)])
+        for blocks in (FEW, MANY)
+    ]
+    largest = [max(max(keys.values()) for keys in sizes) for sizes, _ in runs]
+    sent = [sum(keys.total() for keys in parcels) for _, parcels in runs]
+    # On the way back, a key has a parcel for each block of its stripe and for each final bucket.
+    assert max(max(keys.values()) for keys in runs[1][1]) <= 2 * COUNTING.stripe_blocks
+    assert largest[1] <= 1.25 * largest[0]
+    assert 9 * sent[0] <= sent[1] <= 12.5 * sent[0]
+
+
 OPTIONS = {
     "class_by": "label",
     "batching": "pure",
@@ -104,7 +146,7 @@ def calm(tmp_path_factory):
     ids=["failed and abandoned", "duplicated and out of order"],
 )
 def test_repeated_bundles_leave_the_same_files(calm, trouble, out):
-    pipeline = new_pipeline(budget=TINY, **trouble)
+    pipeline = new_pipeline(budget=replace(TINY, stripe_blocks=3), **trouble)
     add_build(pipeline, Options(input=calm / "in", output=out, **OPTIONS))
     finish(pipeline, out)
     assert contents(str(out)) == contents(str(calm / "out"))

@@ -28,6 +28,7 @@ class Budget:
     block_rows: int = 1 << 17
     range_bytes: int = 192 * MIB  # What one worker sorts at a time. A default shard fits in it.
     bucket_rows: int = 1 << 20  # The class counts that one worker sums at a time.
+    stripe_blocks: int | None = 4096  # How many blocks' counts meet at one key; None for all.
     fan_out: int = 256  # With more ranges than this in an epoch, examples move in two hops.
     mapped_bytes: int = 0  # A local input up to this size is mapped into memory, and not spilled.
     widest: int = 1  # A block that holds only pointers may stand for this many full blocks.
@@ -54,6 +55,7 @@ class Budget:
             block_rows=block_bytes // 256,
             range_bytes=range_bytes,
             bucket_rows=min(each // 512, 1 << 20),
+            stripe_blocks=None,  # One machine has few blocks, and saves two shuffles.
             mapped_bytes=workers * (each - range_bytes - 2 * block_bytes),
             widest=min(max(each // _ROOMY, 1), 3),
             direct=each >= _ROOMY,

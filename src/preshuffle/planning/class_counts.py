@@ -1,14 +1,7 @@
-"""Counts the classes, and gives each example its ordinal: its number in its class, in input order.
+"""Puts the totals of the classes together, and gives each example its ordinal in its class."""
 
-A *group* is the examples of one class in one split. Each block counts its groups, and sends the
-counts to buckets of classes. A bucket adds them up in block order, and answers each block with the
-first ordinal of each of its groups. No step gathers the examples of a class, so a huge class costs
-no more than a small one.
-"""
-
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -20,34 +13,13 @@ from preshuffle.kernel.arrays import (
     Hashes,
     Ints,
     ints,
-    members,
     ranks_in_groups,
-    stable_order,
     starts_of,
-    sums_by,
 )
-from preshuffle.kernel.hashing import hash_texts
 from preshuffle.options import SOURCE
-from preshuffle.records.block import Block, Parcel, concat, sizes_of, with_columns
+from preshuffle.planning.prefix_sums import BlockSize, BucketTotals, group_codes
+from preshuffle.records.block import Block, concat, with_columns
 from preshuffle.records.labels import TEXT, part_of
-
-
-class BlockSize(NamedTuple):
-    key: int
-    examples: int
-    groups: int
-
-
-@dataclass(frozen=True)
-class BucketTotals:
-    """One bucket's classes. Tables have a row for each split and a column for each class."""
-
-    bucket: int
-    names: pa.Array
-    splits: list[str]
-    sizes: Ints
-    bytes: Ints
-    hashes: Hashes  # One sum for each split.
 
 
 @dataclass(frozen=True)
@@ -64,75 +36,6 @@ class ClassCounts:
     ranks: Ints
     block_keys: Ints  # Sorted.
     block_starts: Ints  # How many examples the input has before each of those blocks.
-
-
-def _groups(examples: pa.RecordBatch) -> tuple[Ints, int]:
-    """A code for each example's group within the block, and how many codes there are."""
-    classes, splits = examples["class"], examples["split"]
-    codes = ints(splits.indices) * len(classes.dictionary) + ints(classes.indices)
-    return codes, len(splits.dictionary) * len(classes.dictionary)
-
-
-def count_block(block: Block) -> Iterator[Parcel | BlockSize]:
-    examples = block.examples
-    groups, size = _groups(examples)
-    counts = np.bincount(groups, minlength=size)
-    found = np.flatnonzero(counts)
-    splits, classes = np.divmod(found, len(examples["class"].dictionary))
-    columns = {
-        "block": np.full(len(found), block.key),
-        "group": found.astype(np.int32),
-        "class": examples["class"].dictionary.take(classes),
-        "split": pa.DictionaryArray.from_arrays(
-            splits.astype(np.int32), examples["split"].dictionary
-        ),
-        "count": counts[found],
-        "bytes": sums_by(groups, sizes_of(examples), size)[found],
-        "hash": sums_by(groups, np.asarray(examples["hash"]), size)[found],
-    }
-    yield Parcel(block.key, pa.record_batch(columns))
-    yield BlockSize(block.key, len(examples), len(found))
-
-
-def to_buckets(block_counts: pa.RecordBatch, buckets: int) -> Iterator[Parcel]:
-    if buckets == 1:
-        yield Parcel(0, block_counts)
-        return
-    for bucket, rows in members((hash_texts(block_counts["class"]) % buckets).astype(np.int64)):
-        yield Parcel(bucket, block_counts.take(rows))
-
-
-def sum_bucket(bucket: int, parcels: Iterable[pa.RecordBatch]) -> Iterator[Parcel | BucketTotals]:
-    """Yields the bucket's totals, and for each block the first ordinal of each of its groups."""
-    ordered = sorted(parcels, key=lambda block_counts: block_counts["block"][0].as_py())
-    block_counts = concat(ordered)
-    classes, splits = block_counts["class"].dictionary_encode(), block_counts["split"]
-    shape = len(splits.dictionary), len(classes.dictionary)
-    groups, size = _groups(pa.record_batch({"class": classes, "split": splits}))
-    counts, order = ints(block_counts["count"]), stable_order(groups, size)
-    sizes, firsts = sums_by(groups, counts, size), np.empty_like(counts)
-    firsts[order] = starts_of(counts[order])
-    firsts -= starts_of(sizes)[groups]
-    yield BucketTotals(
-        bucket,
-        classes.dictionary,
-        splits.dictionary.to_pylist(),
-        sizes.reshape(shape),
-        sums_by(groups, ints(block_counts["bytes"]), size).reshape(shape),
-        sums_by(ints(splits.indices), np.asarray(block_counts["hash"]), shape[0]),
-    )
-    answers = pa.record_batch(
-        {
-            "group": block_counts["group"],
-            "first": firsts,
-            "bucket": np.full(len(block_counts), bucket, np.int32),
-            "number": classes.indices,
-        }
-    )
-    start = 0
-    for part in ordered:
-        yield Parcel(part["block"][0].as_py(), answers.slice(start, len(part)))
-        start += len(part)
 
 
 def join_counts(
@@ -177,7 +80,7 @@ def number(key: int, parcels: Iterable[pa.RecordBatch], counted: ClassCounts) ->
     parts = list(parcels)
     (examples,) = (part for part in parts if "class" in part.column_names)
     answers = concat([part for part in parts if part is not examples])
-    groups, size = _groups(examples)
+    groups, size = group_codes(examples)
     firsts, classes = np.zeros((2, size), np.int64)
     firsts[ints(answers["group"])] = ints(answers["first"])
     in_buckets = counted.bucket_starts[ints(answers["bucket"])] + ints(answers["number"])
