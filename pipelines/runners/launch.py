@@ -19,6 +19,7 @@ from preshuffle.pipelines.runners.remote import Dataflow, Runner, runner_named
 from preshuffle.pipelines.runners.reuse import can_reuse
 from preshuffle.transforms._runtime.context import RunContext
 from preshuffle.transforms._runtime.monitor import LocalMonitor
+from preshuffle.transforms._runtime.transport import StoreTransport
 from preshuffle.writing.destination import claim
 
 
@@ -67,6 +68,8 @@ def run_build(
     # Only a driver that outlives the job can hold the output, and clear up after a failure.
     held = staging if runner.waits() else None
     context = RunContext(budget or runner.budget, staging=held)
+    if held and runner.has_job_server:  # Then no parcel of any size has to fit in the JVM.
+        context = RunContext(budget or Budget(), StoreTransport(held.parcels), staging=held)
     with (
         claim(held, DestinationOptions.of(options)) if held else contextlib.nullcontext(),
         cluster_pipeline(runner, beam_flags, context, on_submit) as pipeline,

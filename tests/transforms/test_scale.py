@@ -16,9 +16,10 @@ from preshuffle import Options
 from preshuffle.options.memory import Budget
 from preshuffle.pipelines.build import add_build
 from preshuffle.transforms import BuildDataset, PartitionByClass, ReadExamples
+from preshuffle.transforms._runtime.transport import StoreTransport
 from tests.graphs import finish, new_pipeline
 from tests.probes import Flaky, Unordered, measure
-from tests.stores import contents
+from tests.stores import contents, fresh
 from tests.support import TINY, build, example, write_classes, write_records
 
 pytestmark = pytest.mark.slow
@@ -161,3 +162,16 @@ def test_repeated_bundles_of_a_pcollection_leave_the_same_files(tmp_path):
         rows | BuildDataset(Options(output=tmp_path / name))
         finish(pipeline, tmp_path / name)
     assert contents(str(tmp_path / "rough")) == contents(str(tmp_path / "calm"))
+
+
+@pytest.mark.parametrize(("root", "least_bytes"), [("disk", 0), ("s3", 3000)], indirect=["root"])
+def test_parcels_may_travel_through_a_store(calm, root, out, least_bytes):
+    transport = StoreTransport(fresh(root), file_bytes=4000, least_bytes=least_bytes)
+    pipeline = new_pipeline(repeat=1, budget=TINY, transport=transport)
+    add_build(pipeline, Options(input=calm / "in", output=out, **OPTIONS))
+    found = measure(pipeline)
+    finish(pipeline, out)
+    assert contents(str(out)) == contents(str(calm / "out"))
+    assert contents(transport.folder)
+    (largest,) = (size for step, size in found.elements.items() if "/Detour/" in step)
+    assert largest < least_bytes + 100

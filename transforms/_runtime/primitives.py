@@ -113,9 +113,7 @@ def Send(elements: beam.PCollection, work: Work = _if_parcel, *arguments: Any) -
     transport, name = context_of(elements.pipeline).transport, uuid.uuid4().hex[:8]
 
     def send(element: Any, *arguments: Any) -> Iterator[tuple[int, bytes]]:
-        for parcel in work(element, *arguments):
-            if (ticket := transport.send(name, parcel)) is not None:
-                yield parcel.key, ticket
+        return transport.send(name, work(element, *arguments))
 
     return elements | Each(send, *arguments, gives=tuple[int, bytes])
 

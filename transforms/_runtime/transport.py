@@ -1,19 +1,29 @@
-"""How parcels get from one worker to another: through Beam on a cluster, or through files."""
+"""How parcels get from one worker to another.
+
+For each parcel, a *ticket* passes through Beam's `GroupByKey`. It is the parcel itself, or says in
+which file the parcel lies.
+"""
 
 import contextlib
+import itertools
 import os
+import struct
 import threading
+import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
+import numpy as np
 import pyarrow as pa
 
-from preshuffle.kernel.arrays import unpack
-from preshuffle.options.memory import LARGE_RECORD
+from preshuffle.kernel.arrays import slices_within, unpack
+from preshuffle.options.memory import LARGE_RECORD, MIB
 from preshuffle.records.block import Block, Parcel, sizes_of, with_columns, without
 from preshuffle.records.pointers import POINTERS, evict, paths_of, payloads_of, pointers
-from preshuffle.storage import storage_of
+from preshuffle.storage import join, storage_of
+
+_STRETCH = struct.Struct("<16sQQ")  # A file's name, an offset and a size.
 
 
 class Transport:
@@ -38,16 +48,62 @@ class Transport:
             evict(examples)
         return Block(block.key, loaded)
 
-    def send(self, exchange: str, parcel: Parcel) -> bytes | None:
-        """Returns the *ticket* that passes through Beam for this parcel, if one has to."""
-        _write(sink := pa.BufferOutputStream(), parcel.rows)
-        return bytes(sink.getvalue())
+    def send(self, exchange: str, parcels: Iterable[Parcel]) -> Iterator[tuple[int, bytes]]:
+        """Yields keys with their tickets. `exchange` names the shuffle that they belong to."""
+        for parcel in parcels:
+            _write(sink := pa.BufferOutputStream(), parcel.rows)
+            yield parcel.key, bytes(sink.getvalue())
 
     def receive(self, tickets: Iterable[bytes]) -> Iterator[pa.RecordBatch]:
         return (rows for ticket in tickets for rows in pa.ipc.open_stream(ticket))
 
     def release(self, tickets: Iterable[bytes]) -> None:
         """Frees parcels that have been dealt with."""
+
+
+@dataclass(frozen=True)
+class StoreTransport(Transport):
+    """Keeps large parcels in a folder that every worker reaches, such as one in an object store.
+
+    Flink and Spark copy and sort each byte several times in the JVM, which costs far more than all
+    the rest of a build. Here a worker writes the parcels of a block as one file, and each receiver
+    reads its own stretch of that. A repeated bundle writes a new file, and no file is deleted
+    before the commit, so any step can be retried.
+    """
+
+    folder: str
+    file_bytes: int = 64 * MIB  # What a sender holds before it writes.
+    least_bytes: int = 64 << 10  # Less than this is not worth a request.
+
+    def send(self, exchange: str, parcels: Iterable[Parcel]) -> Iterator[tuple[int, bytes]]:
+        waiting = iter(parcels)
+        for first in waiting:
+            sink, stretches = pa.BufferOutputStream(), []
+            for parcel in itertools.chain([first], waiting):
+                start = sink.tell()
+                _write(sink, parcel.rows)
+                stretches.append((parcel.key, start, sink.tell() - start))
+                if sink.tell() >= self.file_bytes:
+                    break
+            if len(data := sink.getvalue()) < self.least_bytes:
+                yield from ((key, bytes(data[at : at + size])) for key, at, size in stretches)
+                continue
+            name = uuid.uuid4()  # Random names also spread the requests over a store's partitions.
+            storage_of(self.folder).write(join(self.folder, name.hex), memoryview(data))
+            yield from ((key, _STRETCH.pack(name.bytes, *rest)) for key, *rest in stretches)
+
+    def receive(self, tickets: Iterable[bytes]) -> Iterator[pa.RecordBatch]:
+        storage, held = storage_of(self.folder), list(tickets)
+
+        def load(ticket: bytes) -> bytes:
+            if len(ticket) != _STRETCH.size:  # Any Arrow stream is longer.
+                return ticket
+            name, offset, size = _STRETCH.unpack(ticket)
+            return storage.read_range(join(self.folder, name.hex()), offset, size)
+
+        sizes = [_STRETCH.unpack(x)[2] if len(x) == _STRETCH.size else 0 for x in held]
+        for some in slices_within(np.array(sizes), self.file_bytes):
+            yield from super().receive(storage.each(load, held[some]))
 
 
 @dataclass(frozen=True)
@@ -80,12 +136,14 @@ class SpillTransport(Transport):
             os.remove(self._parking(block))
         return loaded
 
-    def send(self, exchange: str, parcel: Parcel) -> bytes | None:
-        path = os.path.join(self.folder, f"{exchange}-{parcel.key}-{threading.get_ident()}.arrows")
-        is_new = not os.path.exists(path)
-        with _appending(path) as file:
-            _write(file, parcel.rows)
-        return os.fsencode(path) if is_new else None
+    def send(self, exchange: str, parcels: Iterable[Parcel]) -> Iterator[tuple[int, bytes]]:
+        for parcel in parcels:
+            name = f"{exchange}-{parcel.key}-{threading.get_ident()}.arrows"
+            is_new = not os.path.exists(path := os.path.join(self.folder, name))
+            with _appending(path) as file:
+                _write(file, parcel.rows)
+            if is_new:
+                yield parcel.key, os.fsencode(path)
 
     def receive(self, tickets: Iterable[bytes]) -> Iterator[pa.RecordBatch]:
         for path in tickets:

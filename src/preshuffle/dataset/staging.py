@@ -37,6 +37,10 @@ class Staging:
     def parts(self) -> str:
         return join(self.folder, "parts")
 
+    @property
+    def parcels(self) -> str:
+        return join(self.folder, "parcels")
+
     def temp(self, temp_dir: str | None) -> str:
         """The folder to spill to. Its path is saved, so that it can be cleared after a kill."""
         if temp_dir is None and storage_of(self.output).local:
