@@ -9,9 +9,11 @@ PACKAGE := $(VENV)/package-installed
 TOOLS := $(VENV)/tools-installed
 CLOUD_VENV := .venv-cloud
 CLOUD := $(CLOUD_VENV)/package-installed
+LOWEST_VENV := .venv-lowest
+SERVERS := .servers
 JARS := .jars/flink/job-server.jar .jars/spark/job-server.jar
 
-.PHONY: install demo test test-slow test-runners test-templates stress lint benchmark jars metadata constraints
+.PHONY: install demo test test-slow test-stores test-lowest test-runners test-templates stress lint benchmark jars metadata constraints
 .DELETE_ON_ERROR:
 
 install: $(PACKAGE) $(TOOLS)
@@ -27,6 +29,22 @@ test: install
 
 test-slow: install
 	$(PYTEST) -m slow
+
+# The tests of storage against real servers for S3 and Azure. Needs Linux, micromamba and npm.
+test-stores: install $(SERVERS)/installed
+	PRESHUFFLE_TEST_SERVERS=1 PATH="$(CURDIR)/$(SERVERS)/seaweedfs/bin:$(CURDIR)/$(SERVERS)/node_modules/.bin:$$PATH" \
+		.ci/loopback-only $(BIN)/pytest tests/storage tests/dataset -k 'seaweedfs or azurite'
+
+# Every format and both object stores, with the lowest versions that pyproject.toml allows.
+test-lowest: $(UV)
+	$(UV) venv --quiet --clear --python $(BIN)/python $(LOWEST_VENV)
+	$(UV) pip install --quiet --python $(LOWEST_VENV)/bin/python --resolution lowest-direct \
+		--requirements pyproject.toml --extra aws --extra gcp
+	$(UV) pip freeze --quiet --python $(LOWEST_VENV)/bin/python > $(LOWEST_VENV)/lowest.txt
+	$(UV) pip install --quiet --python $(LOWEST_VENV)/bin/python --constraints $(LOWEST_VENV)/lowest.txt \
+		--editable . pytest hypothesis 'moto[s3]' flask flask-cors gcp-storage-emulator
+	$(LOWEST_VENV)/bin/pytest tests/test_every_format.py tests/storage/test_storage.py \
+		tests/storage/test_failures.py tests/dataset/test_lock.py
 
 # Needs Linux, Java 17 and Maven.
 test-runners: install $(JARS)
@@ -74,6 +92,11 @@ $(TOOLS): pyproject.toml constraints.txt | $(PACKAGE)
 $(CLOUD): pyproject.toml constraints.txt | $(PACKAGE)
 	$(UV) venv --quiet --allow-existing --python $(BIN)/python $(@D)
 	$(INSTALL) --python $(@D)/bin/python --editable '.[airflow,gcp]' $(EDITABLE) pytest hypothesis
+	touch $@
+
+$(SERVERS)/installed:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D)/seaweedfs --channel conda-forge seaweedfs=4.18
+	npm install --silent --ignore-scripts --no-audit --no-fund --prefix $(@D) azurite@3.35.0
 	touch $@
 
 # A jar that holds only a class path: it runs as Beam's ready-made job servers do.

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 
 from benchmarks.checks import Expected
 from benchmarks.trial import INPUT, OUTPUT, Trial
@@ -32,6 +33,12 @@ def preshuffle(
     ]
     check = Expected(data, batch_size, batching == "pure", shuffled, epochs, resampled)
     return Trial(contender="preshuffle", variant=variant, data=data, command=command, check=check)
+
+
+def unsynced(data: ZipfExamples) -> Trial:
+    """The same build, but like every peer it leaves its output in the page cache."""
+    trial = preshuffle(data, "without syncing")
+    return replace(trial, command=[*_script("unsynced")[:3], *trial.command[3:]])
 
 
 def cp(data: ZipfExamples) -> Trial:

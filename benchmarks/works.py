@@ -21,6 +21,7 @@ PURE_BATCHES = f"pure batches of {BATCH_SIZE}"
 def against_every_peer(full_size: ZipfExamples, scale: float) -> Work:
     contenders = [
         preshuffle,
+        entrants.unsynced,
         entrants.cp,
         entrants.lean_script,
         entrants.tensorflow_script,
@@ -57,7 +58,7 @@ def modes(scale: float) -> Work:
 
 def one_file(scale: float) -> Work:
     data = TEN_GIGABYTES.scaled(scale)
-    trials = [preshuffle(data), entrants.cp(data), entrants.lean_script(data)]
+    trials = [preshuffle(data), entrants.unsynced(data), entrants.cp(data), entrants.lean_script(data)]
     return Work(task=PURE_BATCHES, trials=trials)
 
 

@@ -57,8 +57,9 @@ def _differences(manifest: Manifest, options: Options, output: str) -> Iterator[
         described = tfds.to_text(tfds.read_features(options.features))
         if described != manifest.inputs.tfds_features:
             yield f"{options.features} has changed since it was built"
-    for file in manifest.all_files():
-        found = storage_of(output).stat(join(output, file.name))
+    storage, files = storage_of(output), list(manifest.all_files())
+    stats = storage.each(storage.stat, [join(output, file.name) for file in files])
+    for file, found in zip(files, stats, strict=True):
         if found is None or found.size != file.size:
             yield f"its file {file.name} is missing or damaged"
 

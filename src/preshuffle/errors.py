@@ -22,6 +22,10 @@ class UsageError(PreshuffleError):
     exit_status = 2
 
 
+class JobMayBeRunning(PreshuffleError):
+    """The driver has lost contact with its job, so it must leave the job's files alone."""
+
+
 def listing(names: Collection[str], limit: int = 20, total: int = 0) -> str:
     """Quotes the first few names, and counts the rest. Give `total` if `names` has only some."""
     shown = ", ".join(repr(name) for name in itertools.islice(names, limit))

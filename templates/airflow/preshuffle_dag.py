@@ -5,7 +5,8 @@ Copy this file into the DAGs folder, and set the Variables `preshuffle_input` an
 build, and finds the folder in its event's `extra["path"]`.
 
 The seed and the folder depend on the logical date alone. So from the same input a retry or a
-backfill makes the same bytes, and `reuse` lets it pass at once if they are there already.
+backfill makes the same bytes, and `reuse` lets it pass at once if they are there already. A retry
+that finds the job of an earlier try still running fails, and leaves that job to finish.
 """
 
 import subprocess
@@ -20,6 +21,8 @@ TRAINING_DATA = Asset("training-data")
 PYTHON = "python3"
 # For a cluster, name its runner here and add its flags below, as docs/runners.md shows.
 RUNNER = "DirectRunner"
+# Only for DataflowRunner. The operator starts the job in this region, and looks for it there.
+DATAFLOW_REGION = "us-central1"
 OPTIONS = {"class_by": "label", "batching": "stratified", "batch_size": 32}
 
 # A run that is triggered by hand may have no logical date.
@@ -27,19 +30,27 @@ DAY = "(dag_run.logical_date or dag_run.run_after)"
 FOLDER = "{{ var.value.preshuffle_output }}/{{ " + DAY + " | ds }}"
 SEED = "{{ " + DAY + " | ds_nodash }}"
 
+# Dataflow refuses a job whose name is in use, so a retry cannot run beside the job it replaces.
+DATAFLOW = {
+    "location": DATAFLOW_REGION,
+    "job_name": "{{ dag.dag_id }}-" + SEED,
+    "append_job_name": False,
+}
+
 
 @dag(
     schedule="@daily",
     start_date=datetime(2026, 1, 1, tzinfo=UTC),
     catchup=False,
     max_active_runs=1,
-    default_args={"retries": 2, "retry_delay": timedelta(minutes=5)},
+    default_args={"retries": 6, "retry_delay": timedelta(minutes=10)},
     doc_md=__doc__,
 )
 def preshuffle_nightly() -> None:
     build = BeamRunPythonPipelineOperator(
         task_id="build",
         runner=RUNNER,
+        dataflow_config=DATAFLOW if RUNNER == "DataflowRunner" else None,
         # Together: python3 -m preshuffle build.
         py_interpreter=PYTHON,
         py_options=["-m", "preshuffle"],

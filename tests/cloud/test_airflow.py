@@ -1,10 +1,12 @@
 """The DAG under real Airflow, with its real Beam operator."""
 
 import os
+import runpy
 import shutil
 import subprocess
 import sys
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 
@@ -80,3 +82,18 @@ def test_a_damaged_dataset_is_not_published(run, out):
     shard.write_bytes(shard.read_bytes().replace(b"ant", b"ape", 1))
     states, published = run(2)
     assert (states["verify"], published) == ("failed", [])
+
+
+def test_on_dataflow_every_try_names_the_same_job_in_the_chosen_region(dag, tmp_path):
+    from airflow.providers.google.cloud.hooks.dataflow import DataflowHook
+    from airflow.providers.google.cloud.operators.dataflow import DataflowConfiguration
+
+    source = (TEMPLATES / "airflow" / "preshuffle_dag.py").read_text()
+    source = source.replace('"DirectRunner"', '"DataflowRunner"')
+    (tmp_path / "copy.py").write_text(source.replace("us-central1", "asia-east1"))
+    build = runpy.run_path(str(tmp_path / "copy.py"))["preshuffle_nightly"]().get_task("build")
+    dag_run = SimpleNamespace(logical_date=datetime(2026, 3, 1, tzinfo=UTC))
+    config = build.render_template(build.dataflow_config, {"dag": dag, "dag_run": dag_run})
+    settings = DataflowConfiguration(**config)
+    name = DataflowHook.build_dataflow_job_name(settings.job_name, settings.append_job_name)
+    assert (name, settings.location) == ("preshuffle-nightly-20260301", "asia-east1")

@@ -7,8 +7,8 @@ import os
 import pytest
 
 from preshuffle import DataError, Options, PreshuffleError, UsageError
-from preshuffle.dataset.commit import commit
-from preshuffle.dataset.manifest import read_manifest
+from preshuffle.dataset.commit import begin, commit, finish, place
+from preshuffle.dataset.manifest import decode_manifest, read_manifest
 from preshuffle.dataset.open import open_dataset
 from preshuffle.dataset.staging import Staging
 from preshuffle.options import DestinationOptions
@@ -78,6 +78,8 @@ def before_each_change(root, action):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(kind, "each", Storage.each)  # One at a time, so that steps have numbers.
+        # The commit must hold on a file system that has no locks. test_lock.py tests the locks.
+        patch.setattr(kind, "lock", lambda *_, **__: contextlib.nullcontext())
         for name in ("write", "link", "delete", "delete_tree"):
             patch.setattr(kind, name, watched(getattr(kind, name)))
         yield
@@ -132,8 +134,8 @@ def test_a_kill_at_any_step_is_made_good(root, datasets, then):
             commit(staging, manifest)
         else:
             begin_another(staging.output)
-        # The second step writes the staged manifest, from when on the commit is bound to end.
-        expected = old if then == "the next build" and step < 2 else new
+        # The third step stages the manifest. From then on the commit is bound to end.
+        expected = old if then == "the next build" and step < 3 else new
         assert contents(staging.output) == expected | NOTES
         assert not os.path.exists(join(staging.output, ".preshuffle"))
 
@@ -141,7 +143,7 @@ def test_a_kill_at_any_step_is_made_good(root, datasets, then):
 def test_a_failure_half_way_through_the_copies_is_finished_by_the_next_build(root, datasets):
     old, new, manifest = datasets
     staging = stage(root, old, new)
-    with before_each_change(root, at_step(8, kill)), pytest.raises(Killed):
+    with before_each_change(root, at_step(9, kill)), pytest.raises(Killed):
         commit(staging, manifest)
     assert read_manifest(staging.output) is None
     assert verify(staging.output).faults == []
@@ -208,12 +210,46 @@ def test_a_disk_without_hard_links_will_do(root, datasets, monkeypatch):
     assert contents(staging.output) == new | NOTES
 
 
-def test_a_second_local_build_is_kept_out(out):
-    with claim_of(str(out)):
-        second = claim_of(str(out))
-        with pytest.raises(UsageError, match="Another build"), second:
-            pass
-    assert not out.exists()
+def test_the_steps_of_a_spread_commit_may_be_repeated_at_any_time(root, datasets):
+    old, new, manifest = datasets
+    staging = stage(root, old, new)
+    names = begin(staging, manifest)
+    assert sorted(names) == sorted(new.keys() - {"manifest.json"})
+    for name in reversed(names):
+        place(staging, name)
+    assert begin(staging, manifest) == names
+    assert seen(staging.output) == new
+    for _ in range(2):
+        place(staging, names[0])
+        finish(staging, manifest)
+        assert begin(staging, manifest) == []
+        assert contents(staging.output) == new | NOTES
+
+
+@on_disk
+def test_a_commit_first_finishes_one_that_another_job_has_begun(root, datasets):
+    old, new, manifest = datasets
+    first = stage(root, old, new)
+    second, other = Staging.new(first.output), decode_manifest(old["manifest.json"], "old")
+    for name in old.keys() - {"manifest.json"}:
+        storage_of(root).write(join(second.dataset, name), old[name])
+    names = begin(first, manifest)
+    with pytest.raises(UsageError, match="Another build has put a dataset"):
+        commit(second, other, overwrite=False)
+    for name in names:
+        place(first, name)
+    finish(first, manifest)
+    assert contents(first.output) == new | NOTES
+
+
+@on_disk
+def test_a_file_that_is_lost_while_it_is_placed_fails_the_commit(root, datasets):
+    old, new, manifest = datasets
+    staging = stage(root, old, new)
+    name = begin(staging, manifest)[0]
+    os.remove(join(staging.dataset, name))
+    with pytest.raises(PreshuffleError, match=f"{name} vanished"):
+        place(staging, name)
 
 
 @pytest.mark.parametrize("source", ["out/train-e0000-00000-of-00001.tfrecord", "out/tr*", "links"])

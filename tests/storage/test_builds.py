@@ -1,23 +1,26 @@
 """Builds from and into object stores."""
 
+import os
 import subprocess
 import sys
+from urllib.parse import parse_qs
 
 import pytest
 
-from preshuffle import DataError, Options, UsageError
+from preshuffle import DataError, Options, PreshuffleError, UsageError
 from preshuffle.options.memory import Budget
 from preshuffle.pipelines.runners.launch import run_build
 from preshuffle.storage import join, storage_of
+from preshuffle.transforms._runtime.monitor import LocalMonitor
 from preshuffle.verify.dataset_checks import verify
-from tests.stores import contents, fresh, serve, upload
+from tests.stores import REMOTE, Link, contents, fresh, point_at, serve, upload
 from tests.support import build, shard_bytes, write_classes
 
 OPTIONS = {"class_by": "label", "batching": "pure", "batch_size": 4, "shards": 2}
 SEVERAL_PARTS = Budget(workers=2, range_bytes=8192)
 
 
-@pytest.fixture(scope="module", params=["s3", "gs"])
+@pytest.fixture(scope="module", params=REMOTE)
 def bucket(request):
     with serve(request.param) as path:
         yield path
@@ -45,10 +48,14 @@ def built(bucket, source):
     return output
 
 
+def same_files(output, local):
+    """Only the manifests differ, since they name the input."""
+    ours, theirs = contents(output), contents(str(local / "out"))
+    return ours.pop("manifest.json") != theirs.pop("manifest.json") and ours == theirs
+
+
 def test_the_files_are_those_of_a_local_build(built, local):
-    ours, theirs = contents(built), contents(str(local / "out"))
-    assert ours.keys() == theirs.keys()
-    assert {name for name in ours if ours[name] != theirs[name]} == {"manifest.json"}
+    assert same_files(built, local)
     assert verify(built).faults == []
 
 
@@ -59,6 +66,8 @@ def test_a_glob_in_a_store_is_built_onto_the_disk(source, local, out):
 
 @pytest.mark.slow
 def test_the_reader_reads_a_store_without_beam_or_tensorflow(built, local):
+    if built.startswith("arrow:"):
+        pytest.skip("only this process knows that driver")
     program = """if True:
         import sys, preshuffle
         for epoch in (0, 1):  # Front to back, then in jumps.
@@ -91,14 +100,92 @@ def test_the_temporary_folder_must_be_local(bucket, source):
 
 
 def test_a_missing_bucket_is_named(bucket, out):
+    if not bucket.startswith(("s3:", "gs:")):
+        pytest.skip("other drivers take a missing bucket for an empty folder")
     with pytest.raises(DataError, match="no bucket 'bucket-not'"):
         run_build(Options(input=f"{bucket}-not/data", output=out))
     assert not out.exists()
 
 
-# The emulator of Cloud Storage ignores conditions: test_failures.py checks that one is sent.
-@pytest.mark.parametrize("bucket", ["s3"], indirect=True)
+@pytest.mark.slow
+def test_of_two_builds_the_second_is_refused_and_the_first_ends_whole(bucket, source, local):
+    output, monitor, refused = fresh(bucket), LocalMonitor(), []
+
+    def build_again(_):
+        with pytest.raises(UsageError, match="Another build is writing"):
+            run_build(Options(input=source, output=output, seed=5, overwrite=True))
+        refused.append(True)
+
+    monitor.on_plan.append(build_again)
+    run_build(Options(input=source, output=output, **OPTIONS), monitor=monitor)
+    assert refused and same_files(output, local)
+
+
+@pytest.fixture
+def link(bucket, source, monkeypatch):
+    if not bucket.startswith(("s3:", "gs:")):
+        pytest.skip("other drivers have their own rules for retries")
+    with Link(int(os.environ["AWS_ENDPOINT_URL"].rpartition(":")[2])) as link:
+        point_at(monkeypatch, link.endpoint)
+        yield link
+
+
+@pytest.mark.slow
+def test_a_build_survives_ten_seconds_without_its_store(bucket, source, local, link):
+    output, monitor = fresh(bucket), LocalMonitor()
+    monitor.on_plan.append(lambda _: link.cut(10))
+    run_build(Options(input=source, output=output, **OPTIONS), monitor=monitor)
+    assert link.dropped and same_files(output, local)
+
+
+@pytest.mark.slow
+def test_workers_that_start_in_an_outage_wait_for_its_end(bucket, source, link):
+    storage = storage_of(bucket)
+    link.cut(11)
+    assert all(storage.each(storage.stat, [join(source, "part-0")] * 32))
+    assert link.dropped >= 32
+
+
+@pytest.mark.slow
+def test_an_upload_in_parts_survives_an_outage(bucket, link):
+    storage, path, data = storage_of(bucket), fresh(bucket), os.urandom(9 << 20)
+    with storage.create(path) as file:
+        file.write(data)
+        link.cut(10)
+        file.write(data)
+    assert link.dropped and storage.read(path) == data * 2
+
+
+@pytest.mark.slow
+def test_rights_to_two_prefixes_of_a_bucket_are_enough(bucket, source, monkeypatch, request):
+    if request.node.callspec.params["bucket"] != "s3":
+        pytest.skip("the policy is put in front of moto")
+    from moto.moto_server.werkzeug_app import DomainDispatcherApplication as Moto
+
+    output, answer = fresh(bucket), Moto.__call__
+    allowed = tuple(join(path.removeprefix("s3://bucket/"), "") for path in (source, output))
+
+    def guarded(app, environ, start):
+        prefix = parse_qs(environ["QUERY_STRING"]).get("prefix", [""])[0]
+        key = environ["PATH_INFO"].removeprefix("/bucket").lstrip("/") or prefix
+        is_denied = key.endswith("secret") and not prefix
+        if (key.startswith(allowed) and not is_denied) or environ["QUERY_STRING"] == "delete":
+            return answer(app, environ, start)
+        start("403 Forbidden", [])
+        return []
+
+    storage_of(bucket).write(secret := join(output, ".secret"), b"")
+    monkeypatch.setattr(Moto, "__call__", guarded)
+    run_build(Options(input=source, output=output, **OPTIONS))
+    assert verify(output).faults == []
+    for path in (secret, fresh(bucket)):
+        with pytest.raises(PreshuffleError, match="is denied"):
+            storage_of(bucket).stat(path)
+
+
 def test_a_file_that_is_replaced_is_never_read_as_a_mixture(bucket):
+    if bucket.startswith("gs:"):
+        pytest.skip("the emulator ignores the condition: test_failures.py checks that it is sent")
     storage, path = storage_of(bucket), fresh(bucket)
     storage.write(path, b"a" * 200_000)
     with storage.open(path) as file:

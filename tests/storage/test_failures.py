@@ -11,7 +11,7 @@ from google.oauth2.credentials import Credentials
 
 from preshuffle import PreshuffleError, UsageError
 from preshuffle.pipelines.cli import main
-from preshuffle.storage import remote, storage_of
+from preshuffle.storage import buckets, storage_of
 from tests.stores import free_port, point_at
 
 either_store = pytest.mark.parametrize("scheme", ["s3", "gs"])
@@ -51,7 +51,7 @@ def server(monkeypatch):
 
 @either_store
 def test_an_unreachable_endpoint_is_named(scheme, monkeypatch, capsys):
-    monkeypatch.setattr(remote, "FIRST_ANSWER_SECONDS", 0.2)
+    monkeypatch.setattr(buckets, "FIRST_ANSWER_SECONDS", 0.2)
     endpoint = f"http://127.0.0.1:{free_port()}"
     point_at(monkeypatch, endpoint)
     assert main(["verify", f"{scheme}://bucket/out"]) == 1
@@ -70,9 +70,27 @@ def test_a_missing_extra_is_named(scheme, module, client, extra, monkeypatch, ca
     assert not out.exists()
 
 
-@pytest.mark.parametrize("path", ["gcs://bucket/a", "file://host/a", "s3://", "gs://buck*/a"])
+def test_a_missing_driver_is_named_with_its_package(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "ocifs", None)
+    assert main(["verify", "oci://bucket/out"]) == 2
+    assert "needs the driver for oci://, and ocifs is not installed" in capsys.readouterr().err
+
+
+def test_a_driver_without_its_settings_is_explained(capsys):
+    assert main(["verify", "zip://out"]) == 1  # It needs to be told its archive.
+    assert "The driver for zip://out" in capsys.readouterr().err
+
+
+def test_other_spellings_of_a_scheme_are_the_same_place():
+    paths = [storage_of(path).absolute(path) for path in ("s3a://bucket/a", "gcs://bucket/a")]
+    assert paths == ["s3://bucket/a", "gs://bucket/a"]
+
+
+@pytest.mark.parametrize("path", ["hdsf://host/a", "file://host/a", "s3://", "gs://buck*/a"])
 def test_a_path_that_names_no_place_is_refused(path):
-    with pytest.raises(UsageError, match=r"neither a local path|names no bucket"):
+    with pytest.raises(
+        UsageError, match=r"Did you mean 'hdfs'|not an absolute path|names no bucket"
+    ):
         storage_of(path).absolute(path)
 
 
@@ -91,6 +109,18 @@ def test_without_credentials_public_objects_are_read(server, monkeypatch):
     assert storage_of("s3://").read("s3://bucket/a") == b"public"
     with pytest.raises(PreshuffleError, match="no AWS credentials were found"):
         storage_of("s3://").read("s3://bucket/b")
+
+
+def test_credentials_that_were_not_found_are_looked_for_again(server, monkeypatch, tmp_path):
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "keys"))
+    server.answers = [(403, b""), (200, b"private")]
+    with pytest.raises(PreshuffleError, match="no AWS credentials were found"):
+        storage_of("s3://").read("s3://bucket/a")
+    (tmp_path / "keys").write_text("[default]\naws_access_key_id=late\naws_secret_access_key=x\n")
+    assert storage_of("s3://").read("s3://bucket/a") == b"private"
+    assert "Credential=late/" in server.requests[1]
 
 
 def test_broken_google_credentials_are_not_taken_for_none(monkeypatch, tmp_path):

@@ -1,18 +1,21 @@
-"""One contract for the disk and for each object store, through its real client."""
+"""One contract for the disk and for each remote store, through its real driver."""
 
 import gc
 import glob
 import io
 import multiprocessing
+import os
 import pickle
 import random
 
 import numpy as np
 import pytest
 
-from preshuffle.storage import join, storage_of
+from preshuffle.inputs.files import entries_of, files_from, files_of, stats_under
+from preshuffle.options.source import Source
+from preshuffle.storage import join, local, storage_of
 from preshuffle.storage.streams import PART, Download
-from tests.stores import contents, fresh, upload
+from tests.stores import REMOTE, contents, fresh, serve, upload
 
 NAMES = [
     "a.tfrecord",
@@ -25,6 +28,15 @@ NAMES = [
     "b/é ü+%41&#=.txt",
     "c[1]/x.tfrecord",
 ]
+
+
+@pytest.fixture(scope="module", params=["disk", *REMOTE])
+def root(request, tmp_path_factory):
+    if request.param == "disk":
+        yield str(tmp_path_factory.mktemp("disk"))
+    else:
+        with serve(request.param) as bucket:
+            yield bucket
 
 
 @pytest.fixture(scope="module")
@@ -107,6 +119,26 @@ def test_a_scan_makes_few_requests_and_a_jump_a_small_one():
         assert sizes[-1] < 100_000
         file.read(40 << 20)
         assert max(sizes) <= 2 * PART
+
+
+@pytest.mark.parametrize("pattern", ["", "/*", "/a/*.tfrecord", "/?/**", "/a.tfrecord", "/c[1]"])
+def test_a_listing_that_is_spread_over_workers_finds_the_same_files(tree, original, pattern):
+    source = Source(path=tree + pattern)
+    stats = [stat for entry in reversed(entries_of(source)) for stat in stats_under([entry])]
+    assert files_from(source, stats) == files_of(source)
+    on_disk = files_of(Source(path=f"{original}{pattern}"))
+    assert [(f.name, f.size) for f in files_of(source)] == [(f.name, f.size) for f in on_disk]
+
+
+def test_on_fuse_the_stamp_leaves_out_the_inode(tmp_path, monkeypatch):
+    device = tmp_path.stat().st_dev
+    mounts, stamps = tmp_path / "mountinfo", []
+    monkeypatch.setattr(local, "_MOUNTS", mounts)
+    monkeypatch.setattr(local, "_is_fuse", local._is_fuse.__wrapped__)
+    for kind in ("ext4", "fuse.gcsfuse"):
+        mounts.write_text(f"36 1 {os.major(device)}:{os.minor(device)} / /data rw - {kind} x rw\n")
+        stamps.append(storage_of("/").stat(str(mounts)).stamp.partition(":")[0])
+    assert stamps == [str(mounts.stat().st_ino), "0"]
 
 
 def test_a_range_is_short_at_the_end(storage, tree):

@@ -1,67 +1,154 @@
-"""Puts a finished dataset in its place, all or nothing.
+"""Puts a finished dataset in its place, all or nothing, even if the power fails.
 
 A build stages everything in `DIR/.preshuffle/<id>/`, its manifest last. From then on the commit can
 be finished by anyone, as often as need be: the old manifest goes, then the old files, then the new
-files are linked in (in an object store, copied), then the new manifest. While `DIR` has no
-manifest, readers use the staged dataset.
+files are linked in (in a remote store, copied), then the new manifest. While `DIR` has no manifest,
+readers use the staged dataset. Each of these steps is synced to the disk before the next.
+
+`begin`, `place` and `finish` are the commit in three parts, so that a graph can spread the copying
+over its workers. A runner may repeat each of them, even while it is still going on.
 """
 
+import contextlib
 import errno
+import functools
 import json
 import os
 import posixpath
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import PurePosixPath
 
 from preshuffle.dataset.checksum import measure
-from preshuffle.dataset.filenames import MANIFEST
+from preshuffle.dataset.filenames import MANIFEST, STAGING
 from preshuffle.dataset.manifest import FileInfo, Manifest, decode_manifest, read_manifest
-from preshuffle.dataset.staging import Staging
+from preshuffle.dataset.staging import Staging, stagings
 from preshuffle.errors import DataError, PreshuffleError, UsageError, listing
 from preshuffle.storage import join, storage_of
 
 _OBSOLETE = "obsolete.json"
 
 
-def commit(staging: Staging, manifest: Manifest) -> None:
-    """Publishes the staged files. A runner may repeat this, even while it is still going on."""
-    storage, output = storage_of(staging.output), staging.output
+def commit(staging: Staging, manifest: Manifest, *, overwrite: bool = True) -> None:
+    """Publishes the staged files from one process."""
+    names = begin(staging, manifest, overwrite=overwrite)
+    storage_of(staging.output).each(lambda name: place(staging, name), names)
+    finish(staging, manifest)
+
+
+def begin(staging: Staging, manifest: Manifest, *, overwrite: bool = True) -> list[str]:
+    """Withdraws the old dataset in favour of the staged one. Gives the names to `place`."""
+    with staging.holding("commit", wait=True):
+        finish_others(staging)
+        try:
+            if not staging.is_complete():
+                _stage_manifest(staging, manifest, overwrite)
+            return _withdraw_old(staging, manifest)
+        except FileNotFoundError as error:
+            _check_published(staging, manifest, error)
+            return []
+
+
+def place(staging: Staging, name: str) -> None:
+    """Gives one staged file its name in the output."""
     try:
-        if not staging.is_complete():
-            _check_staged(staging, manifest)
-            obsolete = owned_files(output)
-            check_no_clash(
-                output, obsolete, manifest.splits, [f.name for f in manifest.all_files()]
-            )
-            storage.write(join(staging.folder, _OBSOLETE), json.dumps(sorted(obsolete)).encode())
-            storage.write(join(staging.dataset, MANIFEST), manifest.encode())
-        publish(staging)
+        storage_of(staging.output).link(join(staging.dataset, name), join(staging.output, name))
     except FileNotFoundError as error:
-        # Either another attempt has finished and cleared the staging, or the files are lost.
-        if read_manifest(output) != manifest:
-            if not all(storage.each(lambda file: _holds(output, file), manifest.all_files())):
-                raise PreshuffleError(
-                    f"{error.filename} vanished before it was published.\n"
-                    f"Let only one build at a time write to {output}, and build again."
-                ) from None
-            storage.write(join(output, MANIFEST), manifest.encode())
-    staging.clear()
+        if staging.is_complete():  # Otherwise another attempt has ended, which `finish` checks.
+            raise _vanished(staging, error) from None
 
 
-def publish(staging: Staging) -> None:
-    storage, output, dataset = storage_of(staging.output), staging.output, staging.dataset
-    manifest = decode_manifest(storage.read(join(dataset, MANIFEST)), join(dataset, MANIFEST))
-    names = [file.name for file in manifest.all_files()]
+def finish(staging: Staging, manifest: Manifest) -> None:
+    """Publishes the manifest, once every file has been placed, and clears the staging."""
+    with staging.holding("commit", wait=True):
+        try:
+            _publish_manifest(staging, manifest)
+        except FileNotFoundError as error:
+            _check_published(staging, manifest, error)
+        staging.clear()
+
+
+def finish_others(own: Staging) -> None:
+    """Finishes any commit that another build has begun. The caller holds the commit lock."""
+    for other in stagings(own.output):
+        if other != own and other.is_complete():
+            storage, path = storage_of(other.output), join(other.dataset, MANIFEST)
+            with contextlib.suppress(FileNotFoundError):  # Then it was being cleared.
+                manifest = decode_manifest(storage.read(path), path)
+                storage.each(functools.partial(place, other), _withdraw_old(other, manifest))
+                _publish_manifest(other, manifest)
+            other.clear()
+
+
+def _stage_manifest(staging: Staging, manifest: Manifest, overwrite: bool) -> None:
+    storage, output, names = storage_of(staging.output), staging.output, _names(manifest)
+    _check_staged(staging, manifest)
+    if not overwrite and read_manifest(output) not in (None, manifest):
+        staging.clear()
+        raise UsageError(
+            f"Another build has put a dataset in {output} since this one started.\n"
+            "Choose another folder, or add --overwrite to replace it."
+        )
+    obsolete = owned_files(output)
+    check_no_clash(output, obsolete, manifest.splits, names)
+    note, draft = join(staging.folder, _OBSOLETE), join(staging.folder, MANIFEST)
+    storage.write(note, json.dumps(sorted(obsolete)).encode())
+    storage.write(draft, manifest.encode())
+    files = [note, draft, *(join(staging.dataset, name) for name in names)]
+    above = [staging.folder, join(output, STAGING), output]
+    storage.sync([*files, *_folders(staging.dataset, names), *above])
+    storage.link(draft, join(staging.dataset, MANIFEST))
+
+
+def _withdraw_old(staging: Staging, manifest: Manifest) -> list[str]:
+    storage, output, names = storage_of(staging.output), staging.output, _names(manifest)
     # A name that stays is replaced and not deleted: another attempt may have published it.
     obsolete = set(json.loads(storage.read(join(staging.folder, _OBSOLETE)))) - set(names)
     _check_staged(staging, manifest)
+    storage.sync([staging.dataset])
     storage.delete(join(output, MANIFEST))
+    storage.sync([output])
     storage.each(storage.delete, [join(output, name) for name in sorted(obsolete)])
-    for folder in sorted(
-        {parent for name in obsolete for parent in folders_above(name)}, reverse=True
-    ):
-        storage.prune(join(output, folder))
-    storage.each(lambda name: storage.link(join(dataset, name), join(output, name)), names)
-    storage.link(join(dataset, MANIFEST), join(output, MANIFEST))
+    for folder in reversed(_folders(output, obsolete)[1:]):
+        with contextlib.suppress(FileNotFoundError):
+            storage.sync([folder])
+        storage.prune(folder)
+    return names
+
+
+def _publish_manifest(staging: Staging, manifest: Manifest) -> None:
+    storage, output = storage_of(staging.output), staging.output
+    storage.sync(_folders(output, _names(manifest)))
+    storage.link(join(staging.dataset, MANIFEST), join(output, MANIFEST))
+    storage.sync([output])
+    with contextlib.suppress(OSError):  # The build may have made these. Some may be unreadable.
+        storage.sync(map(str, PurePosixPath(output).parents))
+
+
+def _check_published(staging: Staging, manifest: Manifest, error: FileNotFoundError) -> None:
+    """A staged file is gone. That is no fault if another attempt has finished the commit."""
+    storage, output = storage_of(staging.output), staging.output
+    if read_manifest(output) != manifest:
+        if not all(storage.each(lambda file: _holds(output, file), manifest.all_files())):
+            raise _vanished(staging, error) from None
+        # Where locks do not work, a late attempt may have deleted the new manifest.
+        storage.write(join(output, MANIFEST), manifest.encode())
+        storage.sync([join(output, MANIFEST), output])
+
+
+def _vanished(staging: Staging, error: FileNotFoundError) -> PreshuffleError:
+    return PreshuffleError(
+        f"{error.filename} vanished before it was published.\n"
+        f"Let only one build at a time write to {staging.output}, and build again."
+    )
+
+
+def _names(manifest: Manifest) -> list[str]:
+    return [file.name for file in manifest.all_files()]
+
+
+def _folders(root: str, names: Iterable[str]) -> list[str]:
+    """The root, and then the folders in it that lead to these names, in sorted order."""
+    return [root, *sorted({join(root, above) for name in names for above in folders_above(name)})]
 
 
 def _check_staged(staging: Staging, manifest: Manifest) -> None:

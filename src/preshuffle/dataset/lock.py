@@ -1,13 +1,14 @@
-"""Lets one build at a time change an output folder."""
+"""Lets one build at a time write to an output folder."""
 
 import contextlib
 import os
 from collections.abc import Iterator
 
-from preshuffle.dataset.commit import publish
+from preshuffle.dataset.commit import finish_others
 from preshuffle.dataset.staging import Staging, stagings
 from preshuffle.errors import UsageError
 from preshuffle.storage import storage_of
+from preshuffle.storage.base import LockHeld
 
 
 @contextlib.contextmanager
@@ -16,13 +17,18 @@ def locked(own: Staging) -> Iterator[None]:
     storage = storage_of(own.output)
     check_is_no_file(own.output)
     is_new = storage.local and not os.path.lexists(own.output)
-    with storage.lock(own.output):
-        try:
+    try:
+        with own.holding("build"):
             _recover(own)
             yield
-        finally:
-            if is_new:
-                storage.prune(own.output)
+    except LockHeld:
+        raise UsageError(
+            f"Another build is writing to {own.output}.\n"
+            "Wait for it to end, or choose another --output."
+        ) from None
+    finally:
+        if is_new:
+            storage.prune(own.output)
 
 
 def check_is_no_file(output: str) -> None:
@@ -31,12 +37,12 @@ def check_is_no_file(output: str) -> None:
 
 
 def _recover(own: Staging) -> None:
-    for staging in stagings(own.output):
-        if staging == own:
-            continue
-        if staging.is_complete():
-            with contextlib.suppress(FileNotFoundError):  # Then it was being cleared.
-                publish(staging)
-        elif staging.is_leased():
-            continue
-        staging.clear()
+    others = [staging for staging in stagings(own.output) if staging != own]
+    if any(other.is_active() for other in others):
+        raise LockHeld  # A job without a driver is running.
+    if others:
+        with own.holding("commit", wait=True):
+            finish_others(own)
+            for other in others:
+                if not other.is_leased():
+                    other.clear()

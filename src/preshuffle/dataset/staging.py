@@ -1,17 +1,21 @@
 """The folder inside the output in which a build keeps its files until the commit."""
 
+import contextlib
+import posixpath
 import tempfile
 import time
 import uuid
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from preshuffle.dataset.filenames import MANIFEST, STAGING
 from preshuffle.errors import UsageError
-from preshuffle.storage import join, storage_of
+from preshuffle.storage import join, lease, storage_of
 
 _TEMP_NOTE = "temp-dir.txt"
 _LEASE = "lease.txt"
 _LEASE_SECONDS = 3600
+_DATASET = "dataset"
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,7 @@ class Staging:
 
     @property
     def dataset(self) -> str:
-        return join(self.folder, "dataset")
+        return join(self.folder, _DATASET)
 
     @property
     def parts(self) -> str:
@@ -55,16 +59,47 @@ class Staging:
         return path
 
     def renew(self) -> None:
-        """Extends the lease, which protects a build that has no driver to hold the lock."""
-        expiry = int(time.time()) + _LEASE_SECONDS
-        storage_of(self.output).write(join(self.folder, _LEASE), str(expiry).encode())
+        """Extends the lease, which protects a job that runs without a driver, or has lost it."""
+        self._renew(create=True)
+
+    @contextlib.contextmanager
+    def leased(self) -> Iterator[None]:
+        """Keeps renewing the lease while a worker works. Any number of workers may do so."""
+        self.renew()
+        with lease.renewing(lambda: self._renew(create=False)):  # The job may have ended meanwhile.
+            yield
+
+    def is_active(self) -> bool:
+        """Whether a worker is renewing the lease now. Finding out may take a few seconds."""
+        return self._lease.is_alive(3 * lease.RENEWAL_SECONDS)
 
     def is_leased(self) -> bool:
-        storage, lease = storage_of(self.output), join(self.folder, _LEASE)
-        return storage.stat(lease) is not None and time.time() < int(storage.read(lease))
+        """Whether the job may still be alive. Between two steps, no worker renews the lease."""
+        found = self._lease.read()
+        return found is not None and time.time() < found[0] + _LEASE_SECONDS
+
+    @property
+    def _lease(self) -> lease.Lease:
+        return lease.Lease(storage_of(self.output), join(self.folder, _LEASE))
+
+    def _renew(self, *, create: bool) -> None:
+        # Cloud Storage takes one write a second to an object, so a fresh lease is left as it is.
+        found = self._lease.read()
+        if abs(time.time() - found[0]) > lease.RENEWAL_SECONDS / 2 if found else create:
+            self._lease.storage.write(self._lease.path, self._lease.content(self.id))
 
     def is_complete(self) -> bool:
         return storage_of(self.output).stat(join(self.dataset, MANIFEST)) is not None
+
+    @contextlib.contextmanager
+    def holding(self, lock: str, *, wait: bool = False) -> Iterator[None]:
+        """Holds one of the output's locks, which all the builds into that output share."""
+        storage = storage_of(self.output)
+        try:
+            with storage.lock(join(self.output, STAGING, f"{lock}.lock"), wait=wait):
+                yield
+        finally:
+            storage.prune(join(self.output, STAGING))
 
     def clear(self) -> None:
         storage, note = storage_of(self.output), join(self.folder, _TEMP_NOTE)
@@ -75,6 +110,11 @@ class Staging:
                 storage_of(temp).delete_tree(temp)
         storage.delete_tree(self.folder)
         storage.prune(join(self.output, STAGING))
+
+
+def is_staged_dataset(folder: str) -> bool:
+    """Whether a folder is a `Staging.dataset`, whose files will be published."""
+    return posixpath.basename(folder) == _DATASET
 
 
 def stagings(output: str) -> list[Staging]:

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from preshuffle.dataset.filenames import MANIFEST, REJECTS, TABLES
 from preshuffle.dataset.manifest import Inputs
@@ -43,7 +43,7 @@ def check_apart(options: DestinationOptions) -> None:
     target = resolve(output)
     for source in options.input:
         path = storage_of(source.path).absolute(source.path)
-        matches = _matches(path)
+        matches = [path] if _exists(path) else storage_of(path).glob(path)
         if WILDCARD.search(path) and matches != [path] and re.match(_as_regex(path), output):
             matches.append(output)
         for match in map(resolve, matches):
@@ -58,16 +58,44 @@ def files_of(source: Source) -> list[File]:
     """The files of a source in sorted order, without hidden files and markers."""
     storage = storage_of(source.path)
     path = storage.absolute(source.path)
-    matches = _matches(path)
-    literal = matches == [path]
-    root = path if literal else WILDCARD.split(path)[0]
-    if not literal or storage.stat(path):
-        root = root.rpartition("/")[0]
-    stats: dict[str, FileStat] = {}
-    if not literal:
-        matches = [x for x in matches if not any(map(_is_litter, x.removeprefix(root).split("/")))]
-    for match, stat in zip(matches, storage.each(storage.stat, matches), strict=True):
-        stats |= {s.path: s for s in ([stat] if stat else storage.walk(match, _is_litter))}
+    # One process lists a whole folder with fewer requests than it lists each of its entries.
+    return files_from(source, stats_under([path] if _exists(path) else entries_of(source)))
+
+
+def entries_of(source: Source) -> list[str]:
+    """The file that a source names, its folder's direct children, or the matches of its glob."""
+    storage = storage_of(source.path)
+    path = storage.absolute(source.path)
+    if storage.stat(path):
+        return [path]
+    if children := storage.children(path):
+        return [join(path, name) for name in children if not _is_litter(name)]
+    root = _above_wildcards(path)
+    return [
+        match
+        for match in storage.glob(path)
+        if not any(map(_is_litter, match.removeprefix(root).split("/")))
+    ]
+
+
+def stats_under(entries: Sequence[str]) -> list[FileStat]:
+    """The files at or below some entries of one source. Workers may each take a few entries."""
+    if not entries:
+        return []
+    storage = storage_of(entries[0])
+
+    def below(entry: str) -> list[FileStat]:
+        stat = storage.stat(entry)
+        return [stat] if stat else list(storage.walk(entry, _is_litter))
+
+    return [stat for stats in storage.each(below, entries) for stat in stats]
+
+
+def files_from(source: Source, found: Iterable[FileStat]) -> list[File]:
+    """Sorts and numbers all the files that were found under a source's entries, in any order."""
+    storage = storage_of(source.path)
+    path = storage.absolute(source.path)
+    stats, literal = {stat.path: stat for stat in found}, _exists(path)
     paths = sorted(stats.keys() - set(_bookkeeping(stats)))
     if not paths:
         folder, _, name = path.rpartition("/")
@@ -76,17 +104,25 @@ def files_of(source: Source) -> list[File]:
             f"{'' if literal else suggestion(name, storage.children(folder))}"
             "Check the path. Hidden files and markers such as _SUCCESS do not count."
         )
+    root = path if literal else _above_wildcards(path)
+    if literal and path in stats:
+        root = path.rpartition("/")[0]
     return [File(*stats[p], p.removeprefix(root).lstrip("/"), i) for i, p in enumerate(paths)]
+
+
+def _above_wildcards(pattern: str) -> str:
+    return WILDCARD.split(pattern)[0].rpartition("/")[0]
 
 
 def _is_litter(name: str) -> bool:
     return bool(_LITTER.fullmatch(name))
 
 
-def _matches(path: str) -> list[str]:
-    """Expands a glob. A path that exists is not expanded, even if its name has wildcards."""
+def _exists(path: str) -> bool:
+    """A path that exists is not expanded as a glob, even if its name has wildcards."""
     storage = storage_of(path)
-    return [path] if storage.stat(path) or storage.children(path) else storage.glob(path)
+    is_folder = os.path.isdir(path) if storage.local else storage.children(path)
+    return bool(is_folder or storage.stat(path))
 
 
 def _as_regex(pattern: str) -> str:

@@ -1,4 +1,4 @@
-"""The local disk and the object stores, behind one interface."""
+"""The local disk and the remote stores, behind one interface."""
 
 import importlib
 import re
@@ -9,12 +9,11 @@ from preshuffle.storage.local import LocalStorage
 
 __all__ = ["FileStat", "Storage", "join", "storage_of"]
 
-# For each scheme: its module, its class, and the extra that brings its driver.
-_STORES = {
-    "gs": ("preshuffle.storage.gcs", "GCSStorage", "gcp"),
-    "s3": ("preshuffle.storage.s3", "S3Storage", "aws"),
-}
-
+# For each scheme: its module, its class, and what to install for it.
+_S3 = ("s3", "S3Storage", "'preshuffle[aws]'")
+_GCS = ("gcs", "GCSStorage", "'preshuffle[gcp]'")
+_STORES = {"s3": _S3, "s3a": _S3, "gs": _GCS, "gcs": _GCS}
+_ANY_OTHER = ("generic", "GenericStorage", "fsspec")
 
 _URL = re.compile(r"([A-Za-z][\w+.-]*)://")
 
@@ -24,17 +23,12 @@ def storage_of(path: str) -> Storage:
     url = _URL.match(path)
     if not url or path.startswith("file:///"):
         return LocalStorage()
-    if url[1] not in _STORES:
-        raise UsageError(
-            f"{path} is neither a local path nor in gs:// or s3://.\n"
-            "Write it as one of those, or mount its file system and give the local path."
-        )
-    module, name, extra = _STORES[url[1]]
+    module, name, package = _STORES.get(url[1], _ANY_OTHER)
     try:
-        storage: Storage = getattr(importlib.import_module(module), name)()
+        storage: Storage = getattr(importlib.import_module(f"{__name__}.{module}"), name)()
     except ModuleNotFoundError as error:
         raise UsageError(
             f"{path} needs the driver for {url[0]}, and {error.name} is not installed.\n"
-            f"Run: pip install 'preshuffle[{extra}]'"
+            f"Run: pip install {package}"
         ) from None
     return storage

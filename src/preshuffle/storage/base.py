@@ -9,6 +9,10 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
+class LockHeld(Exception):
+    """Another process that is alive has the lock."""
+
+
 class FileStat(NamedTuple):
     path: str
     size: int
@@ -65,8 +69,12 @@ class Storage(ABC):
         """Deletes a folder if it is empty."""
 
     @abstractmethod
-    def lock(self, folder: str) -> contextlib.AbstractContextManager[None]:
-        """Keeps other builds out of a folder, where the storage can."""
+    def lock(self, path: str, *, wait: bool = False) -> contextlib.AbstractContextManager[None]:
+        """Holds a lock file. If a live process has it, this waits or raises `LockHeld`."""
+
+    @abstractmethod
+    def sync(self, paths: Iterable[str]) -> None:
+        """Makes files, and the lists of names in folders, survive a loss of power."""
 
     def read(self, path: str) -> bytes:
         with self.open(path) as file:

@@ -1,5 +1,6 @@
 """Google Cloud Storage, through gcsfs."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Callable, Iterable
@@ -13,24 +14,26 @@ from gcsfs.core import GCSFileSystem  # The package's own class adds experiments
 
 from preshuffle.errors import PreshuffleError
 from preshuffle.storage import remote
+from preshuffle.storage.buckets import UNCACHED, BucketStorage, Denied
 
 _LOG_IN = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS."
 
 
-class GCSStorage(remote.RemoteStorage):
+class GCSStorage(BucketStorage):
+    scheme = "gs"
     settings = ("GOOGLE_", "STORAGE_EMULATOR_")
-    stamp_field = "generation"
+    stamp_fields = ("generation",)
 
     def _connect(self) -> Any:
         return GCSFileSystem(
             token=_credentials() or "anon",
             # An object with `Content-Encoding: gzip` must be read as stored, to have its size.
             session_kwargs={"auto_decompress": False, "trust_env": True},
-            **remote.UNCACHED,
+            **UNCACHED,
         )
 
-    def _ask_for_bucket(self, driver: Any, path: str, timeout: float | None) -> None:
-        driver.call("GET", "b/{}/o", remote.split(path)[0], maxResults=1, timeout=timeout)
+    def _ask_for_bucket(self, driver: Any, bucket: str, timeout: float | None) -> None:
+        driver.call("GET", "b/{}/o", bucket, maxResults=1, timeout=timeout)
 
     def _find(self, driver: Any, folder: str, prefix: str) -> Iterable[remote.Info]:
         # Not `find`, which stops at ten million objects without a word.
@@ -47,6 +50,13 @@ class GCSStorage(remote.RemoteStorage):
 
         return int(info["size"]), read
 
+    def _write_if(self, path: str, data: bytes, stamp: str | None) -> None:
+        bucket, key = remote.split(path)
+        request = {"uploadType": "media", "name": key, "ifGenerationMatch": stamp or 0}
+        with self._asking(path) as (driver, _), contextlib.suppress(FileExistsError):
+            uploads = driver.base.replace("/storage/v1/", f"/upload/storage/v1/b/{bucket}/o")
+            driver.call("POST", uploads, data=data, **request)
+
     def _explain(self, error: Exception, driver: Any, path: str) -> Exception:
         if driver is None:
             problem = str(error.args[0]).rstrip(".")
@@ -58,11 +68,10 @@ class GCSStorage(remote.RemoteStorage):
             )
         status = 403 if str(error).startswith("Forbidden") else getattr(error, "code", None)
         if status in (401, 403) and driver.credentials.token == "anon":
-            return remote.NoCredentials(
-                f"{path} is not public, and no Google credentials were found.\n{_LOG_IN}"
-            )
+            self._forget_driver()
+            return Denied(f"{path} is not public, and no Google credentials were found.\n{_LOG_IN}")
         if status in (401, 403):
-            return remote.Denied(
+            return Denied(
                 f"Access to {path} is denied.\nUse an account with the role Storage Object Viewer "
                 "there, or Object User in an output."
             )

@@ -3,16 +3,23 @@
 import contextlib
 import errno
 import fcntl
+import functools
 import glob
 import os
+import re
 import shutil
 import stat
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import BinaryIO
 
-from preshuffle.errors import DataError, UsageError
-from preshuffle.storage.base import FileStat, Storage, join
+from preshuffle.errors import DataError
+from preshuffle.storage.base import FileStat, LockHeld, Storage, join
+
+_MOUNTS = Path("/proc/self/mountinfo")
+_SYNCS_AT_ONCE = 8
 
 
 class LocalStorage(Storage):
@@ -30,7 +37,9 @@ class LocalStorage(Storage):
             return None
         if not stat.S_ISREG(info.st_mode):
             raise DataError(f"{path} is a pipe or a device.\nSave its content in a file first.")
-        return FileStat(path, info.st_size, f"{info.st_ino}:{info.st_mtime_ns}:{info.st_ctime_ns}")
+        # On FUSE, a file has another inode number on each host, and after each mounting.
+        inode = 0 if _is_fuse(info.st_dev) else info.st_ino
+        return FileStat(path, info.st_size, f"{inode}:{info.st_mtime_ns}:{info.st_ctime_ns}")
 
     def children(self, folder: str) -> list[str]:
         return sorted(os.listdir(folder)) if os.path.isdir(folder) else []
@@ -80,6 +89,7 @@ class LocalStorage(Storage):
                 os.link(path, spare)
             except OSError:  # Some file systems have no hard links.
                 shutil.copyfile(path, spare)
+                self.sync([spare])
             os.replace(spare, copy)
         finally:
             self.delete(spare)
@@ -97,19 +107,55 @@ class LocalStorage(Storage):
             os.rmdir(folder)
 
     @contextlib.contextmanager
-    def lock(self, folder: str) -> Iterator[None]:
-        # The kernel drops this lock when the process dies, so it is never left behind.
-        os.makedirs(folder, exist_ok=True)
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except OSError as error:  # Any other error: this file system has no such locks.
-                if error.errno in (errno.EAGAIN, errno.EACCES):
-                    raise UsageError(
-                        f"Another build is writing to {folder}.\n"
-                        "Wait for it to end, or choose another --output."
-                    ) from None
-            yield
-        finally:
-            os.close(descriptor)
+    def lock(self, path: str, *, wait: bool = False) -> Iterator[None]:
+        # The kernel frees the lock when the process dies. It is on a file that is open for
+        # writing, because NFS shows no other lock to other hosts.
+        while True:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            with contextlib.ExitStack() as stack:
+                try:
+                    file = stack.enter_context(open(path, "ab"))
+                    _flock(file, wait)
+                    is_current = os.path.samestat(os.fstat(file.fileno()), os.stat(path))
+                except FileNotFoundError:
+                    is_current = False
+                if is_current:  # Otherwise the last holder has deleted the file meanwhile.
+                    stack.callback(self.delete, path)
+                    yield
+                    return
+
+    def sync(self, paths: Iterable[str]) -> None:
+        # The file system serves the syncs that wait at one moment with one write to its journal.
+        with ThreadPoolExecutor(_SYNCS_AT_ONCE) as pool:
+            list(pool.map(_fsync, paths))
+
+
+def start_writeback(descriptor: int, offset: int) -> None:
+    """Has Linux start writing a file to the disk from `offset` on, and does not wait for it."""
+    if hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(descriptor, offset, 0, os.POSIX_FADV_DONTNEED)
+
+
+def _fsync(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some file systems cannot sync.
+            raise OSError(error.errno, error.strerror, path) from None
+    finally:
+        os.close(descriptor)
+
+
+def _flock(file: BinaryIO, wait: bool) -> None:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+    except OSError as error:  # Any other error: this file system has no such locks.
+        if error.errno in (errno.EAGAIN, errno.EACCES):
+            raise LockHeld from None
+
+
+@functools.cache
+def _is_fuse(device: int) -> bool:
+    mount = rf"^\d+ \d+ {os.major(device)}:{os.minor(device)} .* - fuse".encode()
+    return _MOUNTS.exists() and bool(re.search(mount, _MOUNTS.read_bytes(), re.MULTILINE))

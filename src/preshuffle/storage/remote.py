@@ -5,7 +5,8 @@ import errno
 import io
 import os
 import re
-import threading
+import socket
+import uuid
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,8 +14,9 @@ from typing import Any, BinaryIO, ClassVar, TypeVar, cast
 
 from fsspec.utils import glob_translate
 
-from preshuffle.errors import DataError, PreshuffleError, UsageError
-from preshuffle.storage.base import FileStat, Storage, join
+from preshuffle.errors import PreshuffleError
+from preshuffle.storage.base import FileStat, LockHeld, Storage, join
+from preshuffle.storage.lease import Lease, renewing
 from preshuffle.storage.streams import PART, Download, Upload
 
 T = TypeVar("T")
@@ -22,29 +24,20 @@ R = TypeVar("R")
 Info = dict[str, Any]  # How fsspec describes a file or a folder.
 
 REQUESTS_AT_ONCE = 32
-FIRST_ANSWER_SECONDS = 6.0
+LOCK_SECONDS = 30.0  # How long a lock outlasts its last renewal.
 
-# Other processes change the store, so no listing may be cached. `_driver` caches the instances.
-UNCACHED = {"use_listings_cache": False, "skip_instance_cache": True}
-
-_DRIVERS: dict[tuple[object, ...], Any] = {}
-_KNOWN_BUCKETS: set[tuple[object, ...]] = set()
+_LOCK_ATTEMPTS = 20
 
 
 class RemoteStorage(Storage):
     """Holds no state, so it may be pickled, shared among threads, and used after a fork."""
 
     local = False
-    settings: ClassVar[tuple[str, ...]]  # Prefixes of the environment variables of the driver.
-    stamp_field: ClassVar[str]  # The field of an `Info` that changes with the content.
+    stamp_fields: ClassVar[tuple[str, ...]]  # The fields of an `Info` that follow the content.
 
     @abstractmethod
-    def _connect(self) -> Any:
-        """Makes the fsspec driver."""
-
-    @abstractmethod
-    def _ask_for_bucket(self, driver: Any, path: str, timeout: float | None) -> None:
-        """Makes one small request, which raises FileNotFoundError only if there is no bucket."""
+    def _driver(self, path: str) -> Any:
+        """The fsspec driver for a path."""
 
     @abstractmethod
     def _find(self, driver: Any, folder: str, prefix: str) -> Iterable[Info]:
@@ -55,34 +48,33 @@ class RemoteStorage(Storage):
         """A file's size, and a function that reads from start to stop in its present version."""
 
     @abstractmethod
+    def _write_if(self, path: str, data: bytes, stamp: str | None) -> None:
+        """Writes a file only if it has this stamp, or for None, only if it does not exist."""
+
+    @abstractmethod
     def _explain(self, error: Exception, driver: Any, path: str) -> Exception:
         """Turns the driver's own errors into built-in ones, or into ours."""
 
     def absolute(self, path: str) -> str:
-        if not re.fullmatch(r"[\w.-]+", split(path)[0]):
-            raise UsageError(
-                f"{path} names no bucket.\n"
-                f"Write it as {path.partition('://')[0]}://BUCKET/PATH, with no wildcard in BUCKET."
-            )
         return path.rstrip("/")
 
     def stat(self, path: str) -> FileStat | None:
         if split(path)[1] and not path.endswith("/"):
-            with contextlib.suppress(FileNotFoundError), self._asking(path) as driver:
-                if (info := driver.info(path))["type"] == "file":
-                    return FileStat(path, info["size"], str(info[self.stamp_field]))
+            with contextlib.suppress(FileNotFoundError), self._asking(path) as (driver, name):
+                if (info := driver.info(name))["type"] == "file":
+                    return FileStat(path, info["size"], self._stamp(info))
         return None
 
     def children(self, folder: str) -> list[str]:
-        with contextlib.suppress(FileNotFoundError), self._asking(folder) as driver:
-            inside = _names_in(driver, folder, driver.ls(folder, detail=True))
-            return sorted({name.rstrip("/") for name, _ in inside})
+        with contextlib.suppress(FileNotFoundError), self._asking(folder) as (driver, name):
+            inside = _names_in(name, driver.ls(name, detail=True))
+            return sorted({child.rstrip("/") for child, _ in inside})
         return []
 
     def walk(self, folder: str, skip: Callable[[str], bool]) -> Iterator[FileStat]:
         for name, info in self._files(folder):
             if not any(map(skip, name.split("/"))):
-                yield FileStat(join(folder, name), info["size"], str(info[self.stamp_field]))
+                yield FileStat(join(folder, name), info["size"], self._stamp(info))
 
     def glob(self, pattern: str) -> list[str]:
         # Not the driver's own glob, which passes over a folder that it fails to list.
@@ -100,43 +92,44 @@ class RemoteStorage(Storage):
         return sorted(found)
 
     def open(self, path: str) -> BinaryIO:
-        with self._asking(path) as driver:
+        with self._asking(path) as (driver, _):
             size, read = self._download(driver, path)
         return io.BufferedReader(Download(path, size, self._asking(path)(read)))
 
     def read(self, path: str) -> bytes:
-        with self._asking(path) as driver:
-            return bytes(driver.cat_file(path))
+        with self._asking(path) as (driver, name):
+            return bytes(driver.cat_file(name))
 
     def read_range(self, path: str, offset: int, size: int) -> bytes:
-        with contextlib.suppress(EOFError), self._asking(path) as driver:
-            return bytes(driver.cat_file(path, start=offset, end=offset + size)) if size else b""
+        with contextlib.suppress(EOFError), self._asking(path) as (driver, name):
+            return bytes(driver.cat_file(name, start=offset, end=offset + size)) if size else b""
         return b""
 
     @contextlib.contextmanager
     def create(self, path: str) -> Iterator[BinaryIO]:
-        with self._asking(path) as driver:
-            file = driver.open(path, "wb", block_size=PART)
+        with self._asking(path) as (driver, name):
+            file = driver.open(name, "wb", block_size=PART)
         try:
             yield cast(BinaryIO, Upload(file, self._asking(path)(file.write)))
             self._asking(path)(file.close)()
         except BaseException:
             with contextlib.suppress(Exception):
                 file.discard()  # Uploaded parts are invisible, but are charged for.
-            file.closed = True  # Or else the garbage collector would close it, and so publish it.
+            with contextlib.suppress(AttributeError):
+                file.closed = True  # Or else the garbage collector would close it, and publish it.
             raise
 
     def write(self, path: str, data: bytes) -> None:
-        with self._asking(path) as driver:
-            driver.pipe_file(path, data)
+        with self._asking(path) as (driver, name):
+            driver.pipe_file(name, data)
 
     def link(self, path: str, copy: str) -> None:
-        with self._asking(path) as driver:
-            driver.cp_file(path, copy)
+        with self._asking(path) as (driver, name):
+            driver.cp_file(name, copy)
 
     def delete(self, path: str) -> None:
-        with contextlib.suppress(FileNotFoundError), self._asking(path) as driver:
-            driver.rm_file(path)
+        with contextlib.suppress(FileNotFoundError), self._asking(path) as (driver, name):
+            driver.rm_file(name)
 
     def delete_tree(self, folder: str) -> None:
         # Not the driver's `rm`, which takes a path for a pattern, and may ignore refusals.
@@ -145,39 +138,73 @@ class RemoteStorage(Storage):
     def prune(self, folder: str) -> None:
         """In an object store, a folder is gone as soon as it is empty."""
 
-    def lock(self, folder: str) -> contextlib.AbstractContextManager[None]:
-        return contextlib.nullcontext()
+    @contextlib.contextmanager
+    def lock(self, path: str, *, wait: bool = False) -> Iterator[None]:
+        lease, holder = Lease(self, path), f"{socket.gethostname()} {os.getpid()} {uuid.uuid4()}"
+
+        def is_ours() -> bool:
+            return (found := lease.read()) is not None and found[1] == holder
+
+        def renew() -> None:
+            if (found := self.stat(path)) and is_ours():
+                self._write_if(path, lease.content(holder), found.stamp)
+
+        for _ in range(_LOCK_ATTEMPTS):
+            while (found := self.stat(path)) and lease.is_alive(LOCK_SECONDS):
+                if not wait:
+                    raise LockHeld
+            self._write_if(path, lease.content(holder), found.stamp if found else None)
+            # Only the file tells who won: a write whose answer is lost is repeated, and then fails.
+            if is_ours():
+                break
+        else:
+            raise PreshuffleError(
+                f"The store refuses every conditional write to {path}.\n"
+                "If no other build is running, delete that file, and run the command again."
+            )
+        try:
+            with renewing(renew):
+                yield
+        finally:
+            with contextlib.suppress(PreshuffleError):  # A lock that stays behind soon lapses.
+                if is_ours():
+                    self.delete(path)
+
+    def sync(self, paths: Iterable[str]) -> None:
+        """A store has made a file durable by the time that it confirms the write."""
 
     def each(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
         with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
             return list(pool.map(work, items))
 
     def _files(self, folder: str, prefix: str = "") -> list[tuple[str, Info]]:
-        with contextlib.suppress(FileNotFoundError), self._asking(folder) as driver:
-            inside = _names_in(driver, folder, self._find(driver, folder, prefix))
+        with contextlib.suppress(FileNotFoundError), self._asking(folder) as (driver, name):
+            inside = _names_in(name, self._find(driver, name, prefix))
             # Consoles and some tools mark a folder with an empty object whose name ends in `/`.
             return [(n, info) for n, info in inside if info["type"] == "file" and n[-1] != "/"]
         return []
 
+    def _stamp(self, info: Info) -> str:
+        return " ".join(str(info[field]) for field in self.stamp_fields if field in info)
+
     @contextlib.contextmanager
-    def _asking(self, path: str) -> Iterator[Any]:
-        """Gives the driver, and explains its errors. It also serves as a decorator."""
-        given = sorted((k, os.environ[k]) for k in os.environ if k.startswith(self.settings))
-        # A forked process must not share connections, and corrected settings must take effect.
-        key, driver = (os.getpid(), type(self), *given), None
+    def _asking(self, path: str) -> Iterator[tuple[Any, str]]:
+        """Gives the driver and its spelling of the path, and explains the errors of the block."""
+        driver = self._driver(path)
+        # Some drivers would take what follows `?` or `#` for a part of the URL, and drop it.
+        start = re.split(r"(?=[?#])", path)[0]
+        name = driver._strip_protocol(start + "-")[:-1] + path.removeprefix(start)
+        with self._explained(driver, path):
+            yield driver, name
+
+    @contextlib.contextmanager
+    def _explained(self, driver: Any, path: str) -> Iterator[None]:
         try:
-            with _DRIVERS.setdefault((os.getpid(),), threading.Lock()):
-                driver = _DRIVERS[key] = _DRIVERS.get(key) or self._connect()
-            if (bucket := (split(path)[0], *key[1:])) not in _KNOWN_BUCKETS:
-                self._check_bucket(driver, path)
-                _KNOWN_BUCKETS.add(bucket)
-            yield driver
+            yield
         except PreshuffleError:
             raise
         except Exception as error:
             explained = self._explain(error, driver, path)
-            if isinstance(explained, NoCredentials):
-                _DRIVERS.pop(key, None)  # The look-up may have failed by chance, so try it again.
             if isinstance(explained, FileNotFoundError):
                 problem = "No such object, or it has just been replaced"
                 raise FileNotFoundError(errno.ENOENT, problem, path) from None
@@ -189,29 +216,6 @@ class RemoteStorage(Storage):
                 "Check the state of the store, then run the command again."
             ) from error
 
-    def _check_bucket(self, driver: Any, path: str) -> None:
-        # When a program starts, a silent endpoint is more likely wrong than busy. Beam's workers
-        # run on other threads, and wait as usual: one may start in the middle of an outage.
-        is_start = threading.current_thread() is threading.main_thread()
-        try:
-            self._ask_for_bucket(driver, path, FIRST_ANSWER_SECONDS if is_start else None)
-        except FileNotFoundError:
-            raise DataError(
-                f"There is no bucket {split(path)[0]!r}, which {path} names.\n"
-                "Check its name, or create it."
-            ) from None
-        except Exception as error:  # Rights to one prefix of the bucket are enough.
-            if not isinstance(self._explain(error, driver, path), Denied):
-                raise
-
-
-class Denied(PreshuffleError):
-    """The store refuses a request for lack of rights."""
-
-
-class NoCredentials(Denied):
-    """The store refuses a request that was sent without credentials."""
-
 
 def split(path: str) -> tuple[str, str]:
     """A path's bucket and key."""
@@ -219,9 +223,9 @@ def split(path: str) -> tuple[str, str]:
     return bucket, key
 
 
-def _names_in(driver: Any, folder: str, infos: Iterable[Info]) -> Iterator[tuple[str, Info]]:
+def _names_in(folder: str, infos: Iterable[Info]) -> Iterator[tuple[str, Info]]:
     """Names what was listed from the folder down, and leaves out the folder itself."""
-    above = join(driver._strip_protocol(folder), "")
+    above = join(folder, "")
     for info in infos:
         if info["name"].startswith(above) and (name := info["name"].removeprefix(above)):
             yield name, info

@@ -1,5 +1,6 @@
 """Amazon S3, and the stores that speak its protocol, through s3fs."""
 
+import contextlib
 import os
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -11,24 +12,45 @@ from fsspec import asyn
 from fsspec.utils import read_block
 
 from preshuffle.errors import PreshuffleError
-from preshuffle.storage import join, remote
+from preshuffle.storage import FileStat, join, remote
+from preshuffle.storage.buckets import UNCACHED, BucketStorage, Denied
 
 _ATTEMPTS = 20  # With the pauses of `_pause`, they last over a minute.
 
 
-class S3Storage(remote.RemoteStorage):
+class S3Storage(BucketStorage):
+    scheme = "s3"
     settings = ("AWS_",)
-    stamp_field = "ETag"
+    stamp_fields = ("ETag",)
+
+    def stat(self, path: str) -> FileStat | None:
+        try:
+            return super().stat(path)
+        except Denied:
+            # Under a policy for `folder/*`, S3 answers 403 and not 404 for the key `folder`.
+            key, listed = remote.split(path)[1], None
+            with contextlib.suppress(Denied):
+                listed = self._first_key(path)
+            if listed == key:
+                raise
+            self._first_key(join(path, ""))  # This raises unless the rights cover the folder.
+            return None
 
     def delete_tree(self, folder: str) -> None:
         bucket, above = remote.split(join(folder, ""))
         keys = [{"Key": above + name} for name, _ in self._files(folder)]
         for start in range(0, len(keys), 1000):
-            with self._asking(folder) as driver:
+            with self._asking(folder) as (driver, _):
                 some = {"Objects": keys[start : start + 1000], "Quiet": True}
                 answer = driver.call_s3("delete_objects", Bucket=bucket, Delete=some)
                 for error in answer.get("Errors", ()):
                     raise OSError(f"{error['Key']} was not deleted ({error['Code']})")
+
+    def _first_key(self, prefix: str) -> str | None:
+        bucket, key = remote.split(prefix)
+        with self._asking(prefix) as (driver, _):
+            answer = driver.call_s3("list_objects_v2", Bucket=bucket, Prefix=key, MaxKeys=1)
+        return next((item["Key"] for item in answer.get("Contents", ())), None)
 
     def _connect(self) -> Any:
         session = AioSession()
@@ -44,13 +66,13 @@ class S3Storage(remote.RemoteStorage):
                 "read_timeout": 60,
                 "retries": {"mode": "standard"},
             },
-            **remote.UNCACHED,
+            **UNCACHED,
         )
         driver.connect()
         return driver
 
-    def _ask_for_bucket(self, driver: Any, path: str, timeout: float | None) -> None:
-        driver.call_s3("head_bucket", Bucket=remote.split(path)[0], timeout=timeout)
+    def _ask_for_bucket(self, driver: Any, bucket: str, timeout: float | None) -> None:
+        driver.call_s3("head_bucket", Bucket=bucket, timeout=timeout)
 
     def _find(self, driver: Any, folder: str, prefix: str) -> Iterable[remote.Info]:
         return list(driver.find(folder, prefix=prefix, detail=True).values())
@@ -60,6 +82,17 @@ class S3Storage(remote.RemoteStorage):
         if file.details["type"] != "file":
             raise FileNotFoundError(path)
         return file.size, lambda start, stop: read_block(file, start, stop - start)
+
+    def _write_if(self, path: str, data: bytes, stamp: str | None) -> None:
+        with self._asking(path) as (driver, name):
+            try:
+                condition = {"IfMatch": stamp} if stamp else {"IfNoneMatch": "*"}
+                driver.pipe_file(name, data, **condition)
+            except OSError as error:
+                if (status := _refusal(error)[0]) == 501:  # This store has no conditional writes.
+                    driver.pipe_file(name, data)
+                elif status not in (404, 409, 412):
+                    raise
 
     def _explain(self, error: Exception, driver: Any, path: str) -> Exception:
         if driver is None:
@@ -72,24 +105,31 @@ class S3Storage(remote.RemoteStorage):
                 f"{driver.s3.meta.endpoint_url} cannot be reached, for {path}.\n"
                 "Check the network, and AWS_ENDPOINT_URL if the store is not Amazon's."
             )
-        cause: Any = error
-        while cause and not isinstance(cause, exceptions.ClientError):
-            cause = cause.__cause__
-        status = cause and cause.response["ResponseMetadata"]["HTTPStatusCode"]
+        status, detail = _refusal(error)
         if status in (401, 403) and driver.anon:
-            return remote.NoCredentials(
+            self._forget_driver()
+            return Denied(
                 f"{path} is not public, and no AWS credentials were found.\n"
                 "Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
             )
         if status in (401, 403):
-            return remote.Denied(
-                f"Access to {path} is denied ({cause.operation_name}: "
-                f"{cause.response['Error']['Code']}).\nUse credentials that may list and get "
+            return Denied(
+                f"Access to {path} is denied ({detail}).\nUse credentials that may list and get "
                 "objects there, and put and delete them in an output."
             )
         if status == 412:
             return FileNotFoundError()
         return EOFError() if status == 416 else error
+
+
+def _refusal(error: Any) -> tuple[int | None, str]:
+    """The HTTP status behind an error of s3fs, and the request and code that S3 names."""
+    while error and not isinstance(error, exceptions.ClientError):
+        error = error.__cause__
+    if not error:
+        return None, ""
+    detail = f"{error.operation_name}: {error.response['Error'].get('Code')}"
+    return error.response["ResponseMetadata"]["HTTPStatusCode"], detail
 
 
 def _pause(attempts: int, response: Any, caught_exception: object, **_: Any) -> float | None:

@@ -1,8 +1,9 @@
 """Decides whether a build may write to its output, and holds the output while it does.
 
-A driver that waits for its job holds the lock from start to end, with `claim`. A pipeline of the
-user's own, or a job that outlives its launcher, has no such driver. Its workers take the lock twice
-for a moment, in `start_unattended` and `commit_unattended`, and renew a lease in between.
+A driver that waits for its job holds the build lock from start to end, with `claim`. A pipeline of
+the user's own, or a job that outlives its launcher, has no such driver. One of its workers takes
+that lock for a moment, in `start_unattended`. After that, the lease that its workers renew in the
+staging folder keeps other builds out, as it does for a job whose driver has died.
 """
 
 import contextlib
@@ -13,9 +14,9 @@ from collections.abc import Callable, Iterable, Iterator
 from preshuffle.dataset.commit import check_no_clash, commit, folders_above, owned_files
 from preshuffle.dataset.filenames import MANIFEST
 from preshuffle.dataset.lock import check_is_no_file, locked
-from preshuffle.dataset.manifest import Manifest, read_manifest
+from preshuffle.dataset.manifest import Manifest
 from preshuffle.dataset.staging import Staging, stagings
-from preshuffle.errors import PreshuffleError, UsageError, listing
+from preshuffle.errors import JobMayBeRunning, PreshuffleError, UsageError, listing
 from preshuffle.inputs.files import check_apart, files_of
 from preshuffle.options import DestinationOptions
 from preshuffle.options.source import Source
@@ -35,11 +36,18 @@ def check_destination(options: DestinationOptions) -> None:
 
 @contextlib.contextmanager
 def claim(staging: Staging, options: DestinationOptions) -> Iterator[None]:
-    """Holds the output for one build, and leaves nothing of the build behind if it fails."""
+    """Holds the output for one build, and leaves nothing of the build behind if it fails.
+
+    If the block raises `JobMayBeRunning`, nothing is deleted, and the job can still commit.
+    """
     with locked(staging):
         try:
             check_destination(options)
             yield
+        except JobMayBeRunning:
+            with contextlib.suppress(PreshuffleError, OSError):
+                staging.renew()  # So that the next build leaves the job's files alone too.
+            raise
         except BaseException:
             # The first error is the one to report, and the next build clears what stays.
             with contextlib.suppress(PreshuffleError, OSError):
@@ -54,16 +62,8 @@ def start_unattended(staging: Staging, options: DestinationOptions) -> None:
 
 
 def commit_unattended(staging: Staging, manifest: Manifest, options: DestinationOptions) -> None:
-    """Another build may have committed since the start, so the output is checked again."""
-    with locked(staging):
-        is_repeat = staging.is_complete() or read_manifest(staging.output) == manifest
-        try:
-            if not is_repeat:
-                check_destination(options)
-        except UsageError:
-            staging.clear()
-            raise
-        commit(staging, manifest)
+    """Another build may have committed since the start, and only `overwrite` may replace that."""
+    commit(staging, manifest, overwrite=options.overwrite)
 
 
 def _release(staging: Staging) -> None:

@@ -1,0 +1,90 @@
+"""A build from each input format and into each output format. `make test-lowest` runs these."""
+
+import json
+
+import apache_beam as beam
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+
+import preshuffle
+from preshuffle.inputs.registry import INPUT_FORMATS
+from preshuffle.options.choices import OUTPUT_FORMATS
+from preshuffle.transforms import BuildDataset
+from preshuffle.verify.dataset_checks import verify
+from tests.support import example, read_records, values, write_records
+from tests.tfds_support import examples_of, picture, write_files
+
+pytestmark = pytest.mark.slow
+
+ROWS = [{"id": n, "label": "ab"[n % 2]} for n in range(24)]
+OPTIONS = {"class_by": "label", "batching": "pure", "batch_size": 4}
+
+
+def tfrecord(folder):
+    return write_records(folder / "in.tfrecord", [example(**row) for row in ROWS])
+
+
+def text(name, lines):
+    def write(folder):
+        (folder / name).write_text("".join(f"{line}\n" for line in lines))
+        return folder / name
+
+    return write
+
+
+def parquet(folder):
+    pq.write_table(pa.Table.from_pylist(ROWS), folder / "in.parquet")
+    return folder / "in.parquet"
+
+
+def images(folder):
+    return write_files(folder / "in", {f"{r['label']}/{r['id']}.png": picture() for r in ROWS})
+
+
+def tfds(folder):
+    preshuffle.build(input=tfrecord(folder), output=folder / "in", format="tfds")
+    return folder / "in/dataset/1.0.0"
+
+
+WRITERS = {
+    "tfrecord": tfrecord,
+    "csv": text("in.csv", ["id,label", *(f"{row['id']},{row['label']}" for row in ROWS)]),
+    "tsv": text("in.tsv", ["id\tlabel", *(f"{row['id']}\t{row['label']}" for row in ROWS)]),
+    "json": text("in.json", [json.dumps(ROWS)]),
+    "jsonl": text("in.jsonl", map(json.dumps, ROWS)),
+    "parquet": parquet,
+    "images": images,
+    "tfds": tfds,
+}
+
+
+def check(out):
+    assert verify(str(out)).faults == []
+    batches = [batch.records for batch in preshuffle.load(out).batches()]
+    assert [len(set(values(batch, "label"))) for batch in batches] == [1] * 6
+    assert len({record for batch in batches for record in batch}) == len(ROWS)
+
+
+@pytest.mark.parametrize("name", INPUT_FORMATS)
+def test_each_input_format(name, tmp_path, out):
+    preshuffle.build(input=WRITERS[name](tmp_path), output=out, **OPTIONS)
+    check(out)
+
+
+@pytest.mark.parametrize("name", OUTPUT_FORMATS)
+def test_each_output_format(name, tmp_path, out):
+    preshuffle.build(input=tfrecord(tmp_path), output=out, format=name, **OPTIONS)
+    check(out)
+    if name == "tfrecord":
+        found = values(read_records(out), "id")
+    else:
+        found = [one["id"] for one in examples_of(out)]
+    assert sorted(found) == list(range(len(ROWS)))
+
+
+def test_a_pipeline_of_ones_own(out):
+    with beam.Pipeline(FnApiRunner()) as pipeline:
+        pipeline | beam.Create(ROWS) | BuildDataset(preshuffle.Options(output=out, **OPTIONS))
+    check(out)
