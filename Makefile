@@ -13,7 +13,7 @@ LOWEST_VENV := .venv-lowest
 SERVERS := .servers
 JARS := .jars/flink/job-server.jar .jars/spark/job-server.jar
 
-.PHONY: install demo test test-slow test-stores test-lowest test-runners test-templates stress lint benchmark jars metadata constraints
+.PHONY: install demo test test-slow test-stores test-lowest test-runners test-cluster test-templates stress lint benchmark jars metadata constraints
 .DELETE_ON_ERROR:
 
 install: $(PACKAGE) $(TOOLS)
@@ -22,7 +22,7 @@ demo: $(PACKAGE)
 	$(BIN)/preshuffle demo
 
 PYTEST := $(BIN)/pytest --numprocesses auto --dist worksteal \
-	--ignore tests/engines --ignore tests/cloud --ignore tests/stress
+	--ignore tests/engines --ignore tests/cluster --ignore tests/cloud --ignore tests/stress
 
 test: install
 	$(PYTEST) -m 'not slow'
@@ -49,6 +49,10 @@ test-lowest: $(UV)
 # Needs Linux, Java 17 and Maven.
 test-runners: install $(JARS)
 	.ci/loopback-only $(BIN)/pytest tests/engines
+
+# Needs what test-runners needs, and micromamba.
+test-cluster: install cluster-software
+	.ci/loopback-only $(BIN)/pytest tests/cluster
 
 # The DAG under real Airflow, and the launcher with Beam's real Dataflow client.
 test-templates: $(CLOUD)
@@ -99,13 +103,14 @@ $(SERVERS)/installed:
 	npm install --silent --ignore-scripts --no-audit --no-fund --prefix $(@D) azurite@3.35.0
 	touch $@
 
-# A jar that holds only a class path: it runs as Beam's ready-made job servers do.
-SERVER.flink := org.apache.beam.runners.flink.FlinkJobServerDriver
-SERVER.spark := org.apache.beam.runners.spark.SparkJobServerDriver
-.jars/%/job-server.jar: templates/%/pom.xml
+# A jar that holds only a main class and a class path: it runs as Beam's ready-made job servers do.
+.jars/%/job-server.jar: templates/%/pom.xml templates/%/JobServer.java
 	rm -rf $(@D)
 	mvn --quiet --batch-mode --file $< \
 		org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies \
 		-DoutputDirectory="$(CURDIR)/$(@D)/lib"
-	cd $(@D) && { echo 'Class-Path: .'; LC_ALL=C ls lib | sed 's|^|  lib/|'; } > MANIFEST.MF
-	jar --create --file $@ --manifest $(@D)/MANIFEST.MF --main-class $(SERVER.$*)
+	cd $(@D) && LC_ALL=C ls lib | sed 's|^|  lib/|; 1s|^ |Class-Path:|' > MANIFEST.MF
+	javac -proc:none --class-path '$(@D)/lib/*' -d $(@D)/classes templates/$*/JobServer.java
+	jar --create --file $@ --manifest $(@D)/MANIFEST.MF --main-class JobServer -C $(@D)/classes .
+
+include tests/cluster/software.mk

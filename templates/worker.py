@@ -6,12 +6,25 @@ every node, and make its first line name a Python that has preshuffle.
 """
 
 import argparse
+import gc
 import os
+import sys
 
-import grpc
-from apache_beam.portability.api import beam_provision_api_pb2, beam_provision_api_pb2_grpc
-from apache_beam.runners.worker import sdk_worker_main
-from google.protobuf import json_format, text_format
+NO_BEAM = 87  # The engine passes on nothing but this status, and the driver knows what it means.
+
+# Flink starts a new worker for most stages, and collecting garbage is much of the import's time.
+gc.disable()
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+try:
+    import grpc
+    from apache_beam.portability.api import beam_provision_api_pb2, beam_provision_api_pb2_grpc
+    from apache_beam.runners.worker import sdk_worker_main
+    from google.protobuf import json_format, text_format
+except ImportError as error:
+    print(f"{sys.executable} cannot run Beam: {error}.", file=sys.stderr)
+    sys.exit(NO_BEAM)
+gc.freeze()
+gc.enable()
 
 
 def main() -> None:

@@ -9,6 +9,9 @@
 # WORKER          where templates/worker.py lies on each node
 set -euo pipefail
 
+# One Python process for each slot. With 0, Beam would go by the cores of the node.
+slots=$(sed -n 's/^taskmanager.numberOfTaskSlots: *//p' "$(dirname "$0")/config.yaml")
+
 exec preshuffle build --runner FlinkRunner \
   --flink_master "${FLINK_MASTER:?}" \
   --flink_version "${FLINK_VERSION:-1.20}" \
@@ -16,5 +19,5 @@ exec preshuffle build --runner FlinkRunner \
   --parallelism "${PARALLELISM:?}" \
   --environment_type PROCESS \
   --environment_option "process_command=${WORKER:-/opt/preshuffle/worker.py}" \
-  --sdk_worker_parallelism 0 \
+  --sdk_worker_parallelism "$slots" \
   "$@"

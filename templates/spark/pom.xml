@@ -12,6 +12,13 @@
       <groupId>org.apache.beam</groupId>
       <artifactId>beam-runners-spark-3</artifactId>
       <version>2.77.0</version>
+      <exclusions>
+        <!-- Only Python opens the data, and these jars crash an executor, whose Guava is older. -->
+        <exclusion>
+          <groupId>org.apache.beam</groupId>
+          <artifactId>beam-sdks-java-extensions-google-cloud-platform-core</artifactId>
+        </exclusion>
+      </exclusions>
     </dependency>
     <dependency>
       <groupId>org.apache.spark</groupId>
@@ -21,6 +28,17 @@
     <dependency>
       <groupId>org.apache.spark</groupId>
       <artifactId>spark-streaming_2.12</artifactId>
+      <version>3.5.10</version>
+    </dependency>
+    <!-- Beam would bring 3.5.0 of these two. -->
+    <dependency>
+      <groupId>org.apache.spark</groupId>
+      <artifactId>spark-common-utils_2.12</artifactId>
+      <version>3.5.10</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.spark</groupId>
+      <artifactId>spark-sql-api_2.12</artifactId>
       <version>3.5.10</version>
     </dependency>
     <dependency>

@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
 # Builds on a Spark 3 cluster, with spark-defaults.conf. Arguments go to `preshuffle build`.
 #
-#   SPARK_MASTER=spark://master:7077 templates/spark/submit.sh \
+#   SPARK_MASTER=spark://master:7077 PARALLELISM=32 templates/spark/submit.sh \
 #     --input s3://BUCKET/raw --output s3://BUCKET/shuffled --batch-size 64
 #
+# PARALLELISM     the tasks of each stage: the cluster's cores, or a small multiple
 # JOB_SERVER_JAR  Beam's job server; Beam downloads it if none is given
 # WORKER          where templates/worker.py lies on each node
 set -euo pipefail
@@ -12,13 +13,15 @@ set -euo pipefail
 settings=()
 while read -r name value; do
   [[ $name == spark.* ]] && settings+=("--job_server_jvm_property=-D$name=$value")
+  # One Python process for each task. With 0, Beam would go by the cores of the node.
+  [[ $name == spark.executor.cores ]] && settings+=("--sdk_worker_parallelism=$value")
 done < "$(dirname "$0")/spark-defaults.conf"
 
 exec preshuffle build --runner SparkRunner \
   --spark_master_url "${SPARK_MASTER:?}" \
   ${JOB_SERVER_JAR:+--spark_job_server_jar "$JOB_SERVER_JAR"} \
+  ${PARALLELISM:+"--job_server_jvm_property=-Dspark.default.parallelism=$PARALLELISM"} \
   "${settings[@]}" \
   --environment_type PROCESS \
   --environment_option "process_command=${WORKER:-/opt/preshuffle/worker.py}" \
-  --sdk_worker_parallelism 0 \
   "$@"
