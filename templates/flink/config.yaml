@@ -19,5 +19,6 @@ taskmanager.memory.process.size: 8g
 # TaskManager for alive, which it does until two heartbeats have found nobody there.
 restart-strategy.type: exponential-delay
 restart-strategy.exponential-delay.initial-backoff: 5 s
-restart-strategy.exponential-delay.attempts-before-reset-backoff: 5
+restart-strategy.exponential-delay.attempts-before-reset-backoff: 8
+restart-strategy.exponential-delay.reset-backoff-threshold: 12 h
 heartbeat.interval: 2 s

@@ -9,7 +9,7 @@ import json
 import shutil
 import urllib.request
 
-from tests.cluster.network import ROOT, SOFTWARE, wait_until
+from tests.cluster.network import PATIENCE, ROOT, SOFTWARE, wait_until
 from tests.cluster.store import SETTINGS
 
 SLOTS = 4  # Two on each worker.
@@ -30,6 +30,8 @@ class Cluster:
 
     def __enter__(self):
         self._servers["master"] = self._start_master()
+        for name, node in self.workers.items():
+            self._servers[name] = self._start_worker(node)
         self.mend()
         return self
 
@@ -39,13 +41,16 @@ class Cluster:
         for server in self._servers.values():
             server.wait()
 
+    def crash(self, worker):
+        """Kills all that runs on a worker, and then starts it again, as a supervisor would."""
+        worker.halt()
+        self._servers[worker.name].wait()
+        self._servers[worker.name] = self._start_worker(worker)
+
     def mend(self):
-        """Restarts the workers that were killed, and waits until the whole cluster is idle."""
-        for name, node in self.workers.items():
+        """Gives each worker its proper Python, and waits until the whole cluster is idle."""
+        for node in self.workers.values():
             self.install_worker(node)
-            if name not in self._servers or not node.processes(self.name):
-                node.halt()
-                self._servers[name] = self._start_worker(node)
 
         def is_idle():
             for name, server in self._servers.items():
@@ -76,9 +81,10 @@ class Cluster:
         """The command to which the flags of a build are added."""
         return [*self.on_driver(**environment), f"templates/{self.name}/submit.sh"]
 
-    def _ask(self, port, path):
+    def _ask(self, port, path, method="GET"):
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(f"http://{self.master.address}:{port}/{path}", timeout=60) as answer:
+        request = urllib.request.Request(f"http://{self.master.address}:{port}/{path}", method=method)
+        with direct.open(request, timeout=PATIENCE) as answer:
             return json.load(answer)
 
 
@@ -87,7 +93,12 @@ class Flink(Cluster):
     master_variable = {"FLINK_MASTER": "master:8081"}  # noqa: RUF012
 
     def running_jobs(self):
-        return self._ask(8081, "overview")["jobs-running"]
+        jobs = self._ask(8081, "jobs/overview")["jobs"]
+        return [job["jid"] for job in jobs if job["state"] not in ("FINISHED", "FAILED", "CANCELED")]
+
+    def cancel_jobs(self):
+        for job in self.running_jobs():
+            self._ask(8081, f"jobs/{job}?mode=cancel", "PATCH")
 
     def _slots(self):
         overview = self._ask(8081, "overview")
@@ -122,7 +133,10 @@ class Spark(Cluster):
     master_variable = {"SPARK_MASTER": "spark://master:7077"}  # noqa: RUF012
 
     def running_jobs(self):
-        return len(self._ask(8080, "json/")["activeapps"])
+        return [app["id"] for app in self._ask(8080, "json/")["activeapps"]]
+
+    def cancel_jobs(self):
+        """A job ends with its job server, which runs on the driver's machine."""
 
     def _slots(self):
         overview = self._ask(8080, "json/")
@@ -132,8 +146,7 @@ class Spark(Cluster):
         return self._start(self.master, "master.Master")
 
     def _start_worker(self, node):
-        size = f"--cores={SLOTS // 2}", "--memory=4g", "--work-dir=/tmp/logs/executors"
-        flags = [part for flag in size for part in flag.split("=")]
+        flags = "--cores", str(SLOTS // 2), "--memory", "4g", "--work-dir", "/tmp/logs/executors"
         return self._start(node, "worker.Worker", *flags, "spark://master:7077")
 
     def _start(self, node, role, *flags):
