@@ -21,9 +21,6 @@ examples:
   preshuffle build --input a=web/ --input b=books/ --output out --weights a=3,b=1 \\
       --batching stratified --batch-size 64"""
 
-# Flink's job server marks a job as cancelled, and leaves it running.
-_MAY_GO_ON = "The job may go on and finish the dataset. Check on the cluster that it has stopped."
-
 
 def make_parser() -> Parser:
     parser = Parser(
@@ -54,8 +51,9 @@ def run(arguments: list[str]) -> int:
         sys.stderr = sys.stderr if parsed.verbose else _MainThreadOnly(sys.stderr)
         try:
             outcome = run_build(options, beam_flags, on_submit=_announce)
-        except KeyboardInterrupt:
-            print(_MAY_GO_ON, file=sys.stderr)
+        except BaseException as error:
+            for note in getattr(error, "__notes__", ()):  # What has become of the job.
+                print(note, file=sys.stderr)
             raise
     else:
         with watching(options, quiet=bool(parsed.quiet)) as monitor:

@@ -37,9 +37,8 @@ def _start_watcher(driver: int, marked: str) -> None:
     os.posix_spawn(sys.executable, command, os.environ, file_actions=silence, setpgroup=0)
 
 
-def _end_after(driver: int, marked: str) -> None:
-    while os.getppid() == driver:
-        time.sleep(_POLL_SECONDS)
+def end(marked: str) -> None:
+    """Ends the JVMs that have this argument, and the workers that they have started."""
     left = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
@@ -49,6 +48,12 @@ def _end_after(driver: int, marked: str) -> None:
     for process in psutil.wait_procs(left, _GRACE_SECONDS)[1]:
         with contextlib.suppress(psutil.Error):
             process.kill()
+
+
+def _end_after(driver: int, marked: str) -> None:
+    while os.getppid() == driver:
+        time.sleep(_POLL_SECONDS)
+    end(marked)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
 
 from preshuffle.dataset.staging import Staging
-from preshuffle.errors import UsageError
+from preshuffle.errors import JobMayBeRunning, UsageError
 from preshuffle.inputs.files import check_apart
 from preshuffle.options import DestinationOptions, Options
 from preshuffle.options.memory import Budget
@@ -70,9 +70,13 @@ def run_build(
     context = RunContext(budget or runner.budget, staging=held)
     if held and runner.has_job_server:  # Then no parcel of any size has to fit in the JVM.
         context = RunContext(budget or Budget(), StoreTransport(held.parcels), staging=held)
-    with (
-        claim(held, DestinationOptions.of(options)) if held else contextlib.nullcontext(),
-        cluster_pipeline(runner, beam_flags, context, on_submit) as pipeline,
-    ):
-        add_build(pipeline, options)
+    try:
+        with (
+            claim(held, DestinationOptions.of(options)) if held else contextlib.nullcontext(),
+            cluster_pipeline(runner, beam_flags, context, on_submit) as pipeline,
+        ):
+            add_build(pipeline, options)
+    except JobMayBeRunning as error:
+        # It has kept `claim` from deleting. The caller wants the interrupt or error behind it.
+        raise error.__cause__ or error from None
     return Outcome.BUILT if runner.waits() else Outcome.SUBMITTED

@@ -7,6 +7,7 @@ import shutil
 import socket
 import tempfile
 import urllib.parse
+import uuid
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -15,6 +16,7 @@ from typing import Any
 from preshuffle.errors import PreshuffleError, UsageError, suggestion
 from preshuffle.options.memory import MIB, Budget
 from preshuffle.pipelines.runners import jvm_watchdog
+from preshuffle.pipelines.runners.jobs import FlinkJob, HostedJob, Job
 from preshuffle.transforms._runtime.beam_internals import has_dataflow_client
 
 Settings = Mapping[str, Any]
@@ -62,6 +64,9 @@ class Runner:
     def overrides(self) -> dict[str, Any]:
         """Beam's options that a build sets."""
         return {"save_main_session": False}
+
+    def job(self) -> Job:
+        return Job()
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -121,7 +126,15 @@ class Portable(Runner):
     def overrides(self) -> dict[str, Any]:
         # Otherwise each of the graph's stages may start Python anew, and import Beam again.
         linger = int(self.settings["environment_cache_millis"]) or 60_000
-        return super().overrides() | {"environment_cache_millis": linger}
+        # That log runs `pip freeze`, which takes a second, and complains where there is no pip.
+        experiments = [
+            *(self.settings["experiments"] or ()),
+            "disable_logging_submission_environment",
+        ]
+        return super().overrides() | {
+            "environment_cache_millis": linger,
+            "experiments": experiments,
+        }
 
     def _environment(self) -> str:
         return str(self.settings["environment_type"] or "DOCKER").upper()
@@ -144,9 +157,27 @@ class _Engine(Portable):
     jar_option: str
     embedded: str  # Matches the masters that lie inside the job server.
 
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._job_name = f"{settings['job_name'] or 'preshuffle'}-{uuid.uuid4().hex[:12]}"
+        self._server_mark = f"-Dpreshuffle.job={self._job_name}"
+
+    def check(self) -> None:
+        super().check()
+        if self.settings["no_wait_until_finish"] and self._hosts_the_job():
+            raise UsageError(
+                "The job would live in a job server that ends with this process, so it must stay.\n"
+                "Let it wait for the job, or give a running job server with --job_endpoint."
+            )
+
     def overrides(self) -> dict[str, Any]:
-        properties = [*JAVA_OPENS, jvm_watchdog.mark(), *self.settings["job_server_jvm_properties"]]
-        return super().overrides() | {"job_server_jvm_properties": properties}
+        given = self.settings["job_server_jvm_properties"]
+        properties = [*JAVA_OPENS, jvm_watchdog.mark(), self._server_mark, *given]
+        ours = {"job_server_jvm_properties": properties, "job_name": self._job_name}
+        return super().overrides() | ours
+
+    def job(self) -> Job:
+        return HostedJob(self._server_mark) if self._hosts_the_job() else Job()
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -188,11 +219,20 @@ class _Engine(Portable):
     def _starts_java(self) -> bool:
         return True
 
+    def _hosts_the_job(self) -> bool:
+        elsewhere = self.settings["job_endpoint"] or self.settings["output_executable_path"]
+        return self._starts_java() and not elsewhere
+
 
 class Flink(_Engine):
     name = "FlinkRunner"
     master_option, jar_option = "flink_master", "flink_job_server_jar"
     embedded = r"\[(auto|local)\]"
+
+    def job(self) -> Job:
+        if self._is_embedded() or self.settings["output_executable_path"]:
+            return super().job()
+        return FlinkJob(self.settings["flink_master"].strip(), self._job_name, self._server_mark)
 
     @contextlib.contextmanager
     def _configured(self) -> Iterator[None]:
@@ -220,6 +260,9 @@ class Flink(_Engine):
 
     def _starts_java(self) -> bool:
         return self._is_embedded() or not self.settings["flink_submit_uber_jar"]
+
+    def _hosts_the_job(self) -> bool:
+        return self._is_embedded() and super()._hosts_the_job()
 
 
 class Spark(_Engine):

@@ -27,5 +27,6 @@ exec ${COMMAND:-preshuffle build} --runner SparkRunner \
   "${settings[@]}" \
   --environment_type PROCESS \
   --environment_option "process_command=${WORKER:-/opt/preshuffle/worker.py}" \
+  --environment_cache_millis 60000 \
   --storage_level MEMORY_AND_DISK \
   "$@"

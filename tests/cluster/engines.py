@@ -1,8 +1,8 @@
 """Standalone Flink and Spark, set up as docs/runners.md says, with a master and two workers.
 
-    with network(folder) as nodes, serving(nodes["store"]) as store, Flink(nodes) as cluster:
-        subprocess.run([*cluster.submit(), "--input", store.upload(data, "in"), "--output", ...])
-        store.bytes_read("in")
+with network(folder) as nodes, serving(nodes["store"]) as store, Flink(nodes) as cluster:
+    subprocess.run([*cluster.submit(), "--input", store.upload(data, "in"), "--output", ...])
+    store.bytes_read("in")
 """
 
 import json
@@ -83,7 +83,9 @@ class Cluster:
 
     def _ask(self, port, path, method="GET"):
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        request = urllib.request.Request(f"http://{self.master.address}:{port}/{path}", method=method)
+        request = urllib.request.Request(
+            f"http://{self.master.address}:{port}/{path}", method=method
+        )
         with direct.open(request, timeout=PATIENCE) as answer:
             return json.load(answer)
 
@@ -94,7 +96,9 @@ class Flink(Cluster):
 
     def running_jobs(self):
         jobs = self._ask(8081, "jobs/overview")["jobs"]
-        return [job["jid"] for job in jobs if job["state"] not in ("FINISHED", "FAILED", "CANCELED")]
+        return [
+            job["jid"] for job in jobs if job["state"] not in ("FINISHED", "FAILED", "CANCELED")
+        ]
 
     def cancel_jobs(self):
         for job in self.running_jobs():
@@ -151,7 +155,12 @@ class Spark(Cluster):
 
     def _start(self, node, role, *flags):
         home = f"{SOFTWARE}/spark/pyspark"
-        command = [f"{home}/bin/spark-class", f"org.apache.spark.deploy.{role}", "--host", node.name]
+        command = [
+            f"{home}/bin/spark-class",
+            f"org.apache.spark.deploy.{role}",
+            "--host",
+            node.name,
+        ]
         return node.start(self.name, [*command, *flags], SPARK_HOME=home, **self._environment)
 
 

@@ -1,4 +1,4 @@
-"""The front door of the store. It relays every byte unchanged, notes each request, and can hold one.
+"""The front door of the store: it relays every byte, notes each request, and can hold one.
 
 Holding a request stops a job at a known point, so that a fault strikes there on every run.
 """

@@ -110,7 +110,11 @@ class Node:
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error, OSError):
                 is_here = _namespace_of(process.pid) == self._namespace
-                if is_here and process.pid != self._init.pid and word in " ".join(process.cmdline()):
+                if (
+                    is_here
+                    and process.pid != self._init.pid
+                    and word in " ".join(process.cmdline())
+                ):
                     found.append(process)
         return found
 

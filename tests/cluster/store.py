@@ -59,7 +59,9 @@ class Store:
         )
 
     def is_ready(self):
-        with contextlib.suppress(botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError):
+        with contextlib.suppress(
+            botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError
+        ):
             if not self._client.list_buckets()["Buckets"]:
                 self._client.create_bucket(Bucket=BUCKET)
             return self._client.put_object(Bucket=BUCKET, Key="ready", Body=b"ready")

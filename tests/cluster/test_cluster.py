@@ -67,7 +67,11 @@ class Job:
     def start(self, *flags, **environment):
         with (self.folder / "stderr").open("w") as stderr:
             self.driver = subprocess.Popen(
-                [*self.cluster.submit(**environment), f"--output=s3://{BUCKET}/{self.output}", *flags],
+                [
+                    *self.cluster.submit(**environment),
+                    f"--output=s3://{BUCKET}/{self.output}",
+                    *flags,
+                ],
                 stdout=subprocess.DEVNULL,
                 stderr=stderr,
             )
@@ -88,7 +92,11 @@ class Job:
     def is_writing(self, request):
         """A worker stores examples, and not yet under their final name."""
         is_ours = request.node != "driver" and request.path.startswith(f"/{BUCKET}/{self.output}/")
-        return is_ours and request.method == "PUT" and ("/parts/" in request.path or "-e0" in request.path)
+        return (
+            is_ours
+            and request.method == "PUT"
+            and ("/parts/" in request.path or "-e0" in request.path)
+        )
 
     def status(self):
         return self.driver.wait(2 * PATIENCE)
@@ -169,7 +177,7 @@ def test_tfds_outlasts_a_worker_killed_during_the_shuffle(job, cluster, store, r
 def test_a_pipeline_of_ones_own_outlasts_a_worker_killed_during_the_writing(job, cluster, store):
     program = shutil.copy(Path(__file__).with_name("own_pipeline.py"), cluster.driver.disk)
     with store.gateway.trap(job.is_writing) as trap:
-        job.start(ONE_PYTHON, "--environment_cache_millis=60000", COMMAND="python own_pipeline.py")
+        job.start(ONE_PYTHON, COMMAND="python own_pipeline.py")
         cluster.crash(job.held_at(trap))
     assert job.status() == 0, job.stderr
     job.assert_equals_local([sys.executable, program])

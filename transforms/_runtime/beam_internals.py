@@ -84,3 +84,6 @@ RUNNER_LOGGERS = (
     "apache_beam.runners.portability.fn_api_runner.fn_runner",
     "apache_beam.runners.common",
 )
+
+SPARK_SERVER_LOGGER = "SparkJarJobServer"
+"""Gets each line that a Spark job server prints, if Beam has started that server."""

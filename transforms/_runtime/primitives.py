@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from preshuffle.planning.positions import NumberedBlock, Placement
 from preshuffle.records.block import Block, Parcel
+from preshuffle.transforms._runtime import versions
 from preshuffle.transforms._runtime.beam_internals import StatelessDoFn, UnhintedTransform
 from preshuffle.transforms._runtime.context import context_of
 from preshuffle.transforms._runtime.monitor import Monitor
@@ -57,8 +58,11 @@ for _kind in (_Element, Block, NumberedBlock, Placement):
 class _Work(StatelessDoFn):
     def __init__(self, work: Work, monitor: Monitor) -> None:
         self._work, self._monitor = work, monitor
+        self._driver_has = versions.installed()
 
     def process(self, element, *arguments):  # type: ignore[no-untyped-def]  # Beam acts on hints.
+        # Not in `setup`: Flink and Spark would learn of an error there only after three minutes.
+        versions.check_same(self._driver_has)
         return self._monitor.watch(lambda: self._work(element, *arguments))
 
 
