@@ -37,18 +37,19 @@ class Job:
     def wait(self) -> None:
         """Raises what the job failed with, or an error that no retry of the engine's can mend."""
         failures: list[Exception] = []
+        ended = threading.Event()
 
         def follow() -> None:
             try:
                 self.result.wait_until_finish()
             except Exception as error:
                 failures.append(error)
+            finally:
+                ended.set()
 
-        follower = threading.Thread(target=follow, daemon=True)
         with self._listening():
-            follower.start()
-            while follower.is_alive():
-                follower.join(_POLL_SECONDS)
+            threading.Thread(target=follow, daemon=True).start()
+            while not ended.wait(_POLL_SECONDS):
                 for error in known_errors(self._failed_attempts()):
                     if isinstance(error, LASTING):
                         raise error

@@ -6,9 +6,7 @@ CONDA := micromamba create --quiet --yes --override-channels --channel conda-for
 RECIPE := tests/cluster/software.mk
 THIRD_PARTY := $(addprefix $(SOFTWARE)/,$(addsuffix /fetched,flink spark seaweedfs python other-python))
 
-.PHONY: cluster-downloads cluster-software
-
-cluster-downloads: $(THIRD_PARTY)
+.PHONY: cluster-software
 
 # The wheel is built every time, so that the nodes never run yesterday's code.
 cluster-software: $(THIRD_PARTY) $(JARS)

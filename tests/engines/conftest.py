@@ -1,5 +1,6 @@
 import contextlib
 import functools
+import re
 import shlex
 import sys
 from dataclasses import dataclass
@@ -41,7 +42,10 @@ class Engine:
             *("-jar", self.jar, _MASTERS[self.name], f"--artifacts-dir={folder}"),
             *(f"--job-port={port}", "--artifact-port=0", "--expansion-port=0"),
         ]
-        with job_server(command, port, folder, FLINK_CONF_DIR=str(TEMPLATES / "flink")) as endpoint:
+        # Without retries, so that a test sees what a failed job leaves. tests/cluster has them.
+        settings = (TEMPLATES / "flink" / "config.yaml").read_text()
+        (folder / "config.yaml").write_text(re.sub(r"(?m)^restart-strategy.*", "", settings))
+        with job_server(command, port, folder, FLINK_CONF_DIR=str(folder)) as endpoint:
             yield ["--runner=PortableRunner", f"--job_endpoint={endpoint}", "--parallelism=2"]
 
 

@@ -22,10 +22,10 @@ def test_loopback_gives_the_bytes_of_a_local_build(server, data, out, mode):
     build_and_compare(data, out, mode, [*server, LOOPBACK])
 
 
-@pytest.mark.parametrize("mode", MODES)
-def test_so_do_processes_that_share_no_temporary_folder(server, worker, data, out, mode):
+def test_so_do_processes_that_share_no_temporary_folder(server, worker, data, out):
+    """tests/cluster has the other batching modes, on separate machines."""
     flags = ["--environment_type=PROCESS", f"--environment_option=process_command={worker}"]
-    build_and_compare(data, out, mode, [*server, *flags, "--sdk_worker_parallelism=2"])
+    build_and_compare(data, out, "pk", [*server, *flags, "--sdk_worker_parallelism=2"])
     assert len(list(worker.parent.glob("own-*"))) >= 2
 
 

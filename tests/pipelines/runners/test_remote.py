@@ -79,6 +79,14 @@ def test_a_missing_jar_or_java(refused, tmp_path, jar, engine):
     assert "Install Java" in refused(*start, jar, f"--job_server_java_launcher={tmp_path}/java")
 
 
+@pytest.mark.parametrize("engine", ["flink", "spark"])
+def test_not_waiting_for_a_job_that_would_end_with_the_command(refused, jar, engine):
+    own = f"--{engine}_job_server_jar={jar}", f"--job_server_java_launcher={sys.executable}"
+    assert "--job_endpoint" in refused(
+        f"--runner={engine}", *own, PROCESS, "--no_wait_until_finish"
+    )
+
+
 def test_a_missing_extra(refused, monkeypatch):
     monkeypatch.setitem(sys.modules, "apache_beam.runners.dataflow.internal.apiclient", None)
     assert "pip install '.[gcp]'" in refused("--runner=DataflowRunner", IMAGE, scheme="file://")
