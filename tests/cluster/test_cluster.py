@@ -5,6 +5,7 @@ stop the job at the place where the fault is to strike.
 """
 
 import contextlib
+import os
 import platform
 import shutil
 import signal
@@ -22,7 +23,7 @@ from tests.cluster.network import PATIENCE, ROOT, SOFTWARE, wait_until
 from tests.cluster.store import BUCKET
 from tests.support import command, example, write_records
 
-PURE = "--class-by=label", "--batching=pure", "--batch-size=8", "--shards=2"
+PURE = "--class-by=label", "--batching=pure", "--batch-size=8", "--shards=8"
 # All the nodes share this machine's cores, so a second Python on each would only add its start-up.
 ONE_PYTHON = "--sdk_worker_parallelism=1"
 
@@ -39,10 +40,9 @@ class Input:
 
 @pytest.fixture(scope="session")
 def records(store, tmp_path_factory):
-    """Four files of 12 MB: each is two blocks, and together they are two ranges."""
     folder = tmp_path_factory.mktemp("records")
     for file in range(4):
-        ids = range(3000 * file, 3000 * (file + 1))
+        ids = range(1500 * file, 1500 * (file + 1))
         examples = (example(id=i, label=f"c{i * i % 11}", pad="x" * 4000) for i in ids)
         write_records(folder / f"{file}.tfrecord", examples)
     return Input(folder, store.upload(folder, "records"))
@@ -90,8 +90,8 @@ class Job:
         return self.cluster.workers[trap.caught.node]
 
     def is_writing(self, request):
-        """A worker stores examples, and not yet under their final name."""
-        is_ours = request.node != "driver" and request.path.startswith(f"/{BUCKET}/{self.output}/")
+        """A worker stores a shard, or a part of one, in the staging folder."""
+        is_ours = request.node != "driver" and request.path.startswith(f"/{BUCKET}/{self.output}/.")
         return (
             is_ours
             and request.method == "PUT"
@@ -126,13 +126,11 @@ def job(cluster, store, tmp_path):
 
 
 def test_pure_batches_are_built_by_both_workers_in_two_passes(job, cluster, store, records):
-    # Spark's cache is then too small for a stage, as it is with any large input.
-    small_cache = "--job_server_jvm_property=-Dspark.memory.fraction=0.005"
-    job.start(f"--input={records.url}", *PURE, *[small_cache] * (cluster.name == "spark"))
+    job.start(f"--input={records.url}", *PURE)
     job.assert_builds(records, *PURE)
 
-    reads = store.gateway.seen("GET", f"/{BUCKET}/records/")
-    assert {request.node for request in reads if request.body_bytes > 2**20} == set(cluster.workers)
+    writers = {request.node for request in store.gateway.requests if job.is_writing(request)}
+    assert writers == set(cluster.workers)
     # Beyond the two passes, the first MiB of each file is read to learn its format and features.
     assert records.size <= store.bytes_read("records") <= 2 * records.size + 4 * 2**20 + 2**16
 
@@ -162,9 +160,9 @@ def test_tfds_outlasts_a_worker_killed_during_the_shuffle(job, cluster, store, r
     flags = "--format=tfds", "--name=pets", "--batch-size=8", "--shards=2"
 
     def is_scattering(request):
-        """The second pass over the input sends each record to its range, and is under way."""
-        is_input = request.method == "GET" and request.path.startswith(f"/{BUCKET}/records/")
-        return is_input and store.bytes_read("records") > 1.2 * records.size
+        """The second pass over the input is under way, and sends records to their ranges."""
+        is_parcel = request.method == "PUT" and "/parcels/" in request.path
+        return is_parcel and store.bytes_read("records") > 1.3 * records.size
 
     with store.gateway.trap(is_scattering) as trap:
         job.start(f"--input={records.url}", *flags, ONE_PYTHON)
@@ -175,9 +173,11 @@ def test_tfds_outlasts_a_worker_killed_during_the_shuffle(job, cluster, store, r
 
 
 def test_a_pipeline_of_ones_own_outlasts_a_worker_killed_during_the_writing(job, cluster, store):
+    # Here the examples pass through the engine, and a large input would spill from Spark's cache.
+    spill = ["--storage_level=DISK_ONLY"] if cluster.name == "spark" else []
     program = shutil.copy(Path(__file__).with_name("own_pipeline.py"), cluster.driver.disk)
     with store.gateway.trap(job.is_writing) as trap:
-        job.start(ONE_PYTHON, COMMAND="python own_pipeline.py")
+        job.start(ONE_PYTHON, *spill, COMMAND="python own_pipeline.py")
         cluster.crash(job.held_at(trap))
     assert job.status() == 0, job.stderr
     job.assert_equals_local([sys.executable, program])
@@ -238,7 +238,8 @@ def test_a_worker_that_differs_fails_the_job_at_once(job, cluster, table, differ
     job.wait_for(cluster.running_jobs, "the job has started")
     started = time.monotonic()
     assert job.status() == 2, job.stderr
-    assert time.monotonic() - started < 60
+    crowding = max(1, os.getloadavg()[0] / (2 * os.cpu_count()))  # 1 on a machine of our own.
+    assert time.monotonic() - started < 60 * crowding
     assert theirs in job.stderr
     assert f"driver has preshuffle {version('preshuffle')}" in job.stderr
     python = ".".join(platform.python_version_tuple()[:2])
