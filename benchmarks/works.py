@@ -58,7 +58,12 @@ def modes(scale: float) -> Work:
 
 def one_file(scale: float) -> Work:
     data = TEN_GIGABYTES.scaled(scale)
-    trials = [preshuffle(data), entrants.unsynced(data), entrants.cp(data), entrants.lean_script(data)]
+    trials = [
+        preshuffle(data),
+        entrants.unsynced(data),
+        entrants.cp(data),
+        entrants.lean_script(data),
+    ]
     return Work(task=PURE_BATCHES, trials=trials)
 
 

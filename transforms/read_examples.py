@@ -11,11 +11,13 @@ from preshuffle.dataset.manifest import SourceInfo
 from preshuffle.errors import UsageError
 from preshuffle.inputs import reading
 from preshuffle.inputs.chunks import Chunk, list_inputs
+from preshuffle.inputs.files import Found
 from preshuffle.options import Options, OutputOptions, ReadOptions
 from preshuffle.outputs import output_of
 from preshuffle.records.block import Block, sizes_of
 from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
 from preshuffle.transforms._runtime.context import context_of
+from preshuffle.transforms._runtime.list_files import listed_files
 from preshuffle.transforms._runtime.primitives import Each, Gather, Once, Only, Send
 from preshuffle.transforms._runtime.step import Handover, checked, used_in_reading
 
@@ -41,8 +43,8 @@ class ReadExamples(UnhintedTransform):
         budget, monitor = context.budget, context.monitor
         setup = options, budget, output_of(OutputOptions.of(self._options))
 
-        def list_(_: bytes) -> Iterator[list[SourceInfo] | Chunk]:
-            sources, chunks = list_inputs(*setup)
+        def list_(_: bytes, found: Found | None) -> Iterator[list[SourceInfo] | Chunk]:
+            sources, chunks = list_inputs(*setup, found)
             monitor.listed(sources)
             yield sources
             yield from chunks
@@ -61,7 +63,11 @@ class ReadExamples(UnhintedTransform):
                     yield result
                 monitor.consumed(chunk.nbytes)
 
-        listed = begin | beam.Impulse() | "List" >> Each(list_)
+        listed = (
+            begin
+            | beam.Impulse()
+            | "List" >> Each(list_, listed_files(begin.pipeline, options.input))
+        )
         chunks = listed | Only(Chunk) | "Cut" >> Gather(_KEY, cut)
         findings = chunks | "Survey" >> Gather(_KEY, survey)
         settled = begin | "Settle" >> Once(

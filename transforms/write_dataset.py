@@ -1,26 +1,28 @@
 """WriteDataset: moves the examples, writes the shards, and commits the manifest."""
 
+import contextlib
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import apache_beam as beam
 import pyarrow as pa
-from apache_beam.metrics import Metrics
 from apache_beam.pvalue import AsDict, AsList, AsSingleton
 
-from preshuffle.dataset.commit import commit
 from preshuffle.dataset.manifest import Manifest
 from preshuffle.dataset.staging import Staging
 from preshuffle.errors import UsageError
-from preshuffle.inputs.files import check_unchanged
+from preshuffle.inputs.files import Found, check_unchanged
 from preshuffle.options import DestinationOptions, Options, OutputOptions
 from preshuffle.outputs import output_of
+from preshuffle.outputs.base import Progress
 from preshuffle.planning.plan import Plan
 from preshuffle.planning.positions import Placement
 from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
 from preshuffle.transforms._runtime.context import context_of
+from preshuffle.transforms._runtime.list_files import listed_files
 from preshuffle.transforms._runtime.primitives import Each, Gather, Once, Only, Receive, Send
+from preshuffle.transforms._runtime.publish import Publish
 from preshuffle.transforms._runtime.step import checked, handover_to
 from preshuffle.writing import destination, ranges
 from preshuffle.writing.finalize import finalize
@@ -47,55 +49,45 @@ class WriteDataset(UnhintedTransform):
         options, pipeline = before.with_options(self._options, "WriteDataset"), placements.pipeline
         context, output = context_of(pipeline), output_of(OutputOptions.of(options))
         target, stored = DestinationOptions.of(options), options.stored()
-        budget, monitor, attended = context.budget, context.monitor, context.staging is not None
+        budget, monitor = context.budget, context.monitor
         staging = context.staging or Staging.new(target.output)
         writer, plan = ShardWriter(output, staging, budget), AsSingleton(before.facts)
         started = []  # A side input that holds the writing back until the output has been checked.
-        if not attended:
+        if context.staging is None:
             destination.check_destination(target)
             start = Once(destination.start_unattended, staging, target)
             started.append(AsSingleton(pipeline | "Start" >> start))
+        # While the job runs, its lease keeps other builds away, even if the driver has gone.
+        leased = staging.leased if context.outlives_driver else contextlib.nullcontext
 
-        def renew() -> None:
-            if not attended:
-                staging.renew()
-
-        def write(
-            key: int, parcels: Iterable[pa.RecordBatch], plan: Plan, *_: None
-        ) -> Iterator[Any]:
-            renew()
-            return writer.write_range(
-                key, parcels, plan, functools.partial(monitor.advance, "write")
-            )
+        def write(key: int, parcels: Iterable[pa.RecordBatch], plan: Plan, *_: None) -> list[Any]:
+            with leased():
+                return list(writer.write_range(key, parcels, plan, progress("write")))
 
         def set_aside(key: int, parcels: Iterable[pa.RecordBatch], *_: Any) -> list[int]:
-            renew()
-            write_rejects(key, parcels, staging)
+            with leased():
+                write_rejects(key, parcels, staging)
             return [key]
 
         def join(key: int, parts: Iterable[Part], plan: Plan) -> list[WrittenShard]:
-            renew()
-            return [writer.join_parts(key, parts, plan, functools.partial(monitor.advance, "join"))]
+            with leased():
+                return [writer.join_parts(key, parts, plan, progress("join"))]
+
+        def progress(phase: str) -> Progress:
+            return functools.partial(monitor.advance, phase)
 
         def conclude(
             plan: Plan,
+            found: Found | None,
             written: list[WrittenShard],
             tallies: dict[int, Tally],
             before: list[Sample],
             after: list[Sample],
             *_: list[int],
         ) -> Manifest:
-            check_unchanged(plan.inputs, target.input)
-            return finalize(plan, written, tallies, before + after, staging, output, stored)
-
-        def publish(_: int, manifests: Iterable[Manifest]) -> Iterator[Manifest]:
-            for manifest in manifests:
-                if attended:
-                    commit(staging, manifest)
-                else:
-                    destination.commit_unattended(staging, manifest, target)
-                _count(manifest)
-                yield manifest
+            with leased():
+                check_unchanged(plan.inputs, target.input, found)
+                return finalize(plan, written, tallies, before + after, staging, output, stored)
 
         scattered = placements | "Scatter" >> Send(ranges.to_ranges, budget)
         detours = placements | "Detour" >> Send(ranges.to_groups, budget)
@@ -113,17 +105,9 @@ class WriteDataset(UnhintedTransform):
             awaited.append(
                 AsList((before.rejects,) | "Rejects" >> Receive(set_aside, plan, *started))
             )
-        manifest = pipeline | "Conclude" >> Once(conclude, plan, *awaited)
-        # A step of its own, so that a retry of the commit does not write the tables again.
-        return manifest | "Commit" >> Gather(lambda _: 0, publish, gives=Manifest)
-
-
-def _count(manifest: Manifest) -> None:
-    """Sets Beam's counters from the manifest, so that repeated work never inflates them."""
-    for name in ("read", "written", "repeated", "dropped"):
-        total = sum(getattr(epoch, name) for _, _, epoch in manifest.epochs())
-        Metrics.counter("preshuffle", name).inc(total)
-    Metrics.counter("preshuffle", "rejected").inc(manifest.inputs.rejected)
+        files = listed_files(pipeline, target.input, AsList(written))
+        manifest = pipeline | "Conclude" >> Once(conclude, plan, files, *awaited)
+        return manifest | "Commit" >> Publish(staging, target.overwrite)
 
 
 def _entry(placement: Placement) -> list[tuple[int, Tally]]:

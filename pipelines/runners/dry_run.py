@@ -76,7 +76,7 @@ def dry_run(
         monitor.on_plan.append(stop)
         try:
             with threaded_pipeline(
-                RunContext(budget, transport, monitor), monitor, beam_flags
+                RunContext(budget, transport, monitor, is_local=True), monitor, beam_flags
             ) as pipeline:
                 pipeline | ReadExamples(for_steps(options)) | PartitionByClass(for_steps(options))
         except _Planned as planned:

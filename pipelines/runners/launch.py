@@ -1,6 +1,7 @@
 """Chooses the runner for a build, and runs it."""
 
 import contextlib
+import dataclasses
 import enum
 from collections.abc import Callable, Sequence
 
@@ -67,9 +68,11 @@ def run_build(
 
     # Only a driver that outlives the job can hold the output, and clear up after a failure.
     held = staging if runner.waits() else None
-    context = RunContext(budget or runner.budget, staging=held)
+    outlives = not (held and runner.sees_local_files())  # Workers here end with this process.
+    context = RunContext(budget or runner.budget, staging=held, outlives_driver=outlives)
     if held and runner.has_job_server:  # Then no parcel of any size has to fit in the JVM.
-        context = RunContext(budget or Budget(), StoreTransport(held.parcels), staging=held)
+        transport = StoreTransport(held.parcels, held.renew if outlives else lambda: None)
+        context = dataclasses.replace(context, budget=budget or Budget(), transport=transport)
     try:
         with (
             claim(held, DestinationOptions.of(options)) if held else contextlib.nullcontext(),

@@ -39,7 +39,9 @@ def local_pipeline(
         os.makedirs(temp)
         output = output_of(OutputOptions.of(options))
         monitor.on_plan.append(lambda plan: check_room(plan, output, budget, staging.output, temp))
-        context = RunContext(budget, SpillTransport(temp), monitor, staging)
+        context = RunContext(
+            budget, SpillTransport(temp), monitor, staging, is_local=True, outlives_driver=False
+        )
         with threaded_pipeline(context, monitor, beam_flags) as pipeline:
             yield pipeline
 

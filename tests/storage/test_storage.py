@@ -11,7 +11,7 @@ import random
 import numpy as np
 import pytest
 
-from preshuffle.inputs.files import entries_of, files_from, files_of, stats_under
+from preshuffle.inputs.files import files_of, first_level, stats_below
 from preshuffle.options.source import Source
 from preshuffle.storage import join, local, storage_of
 from preshuffle.storage.streams import PART, Download
@@ -124,8 +124,9 @@ def test_a_scan_makes_few_requests_and_a_jump_a_small_one():
 @pytest.mark.parametrize("pattern", ["", "/*", "/a/*.tfrecord", "/?/**", "/a.tfrecord", "/c[1]"])
 def test_a_listing_that_is_spread_over_workers_finds_the_same_files(tree, original, pattern):
     source = Source(path=tree + pattern)
-    stats = [stat for entry in reversed(entries_of(source)) for stat in stats_under([entry])]
-    assert files_from(source, stats) == files_of(source)
+    entries = reversed(first_level(source))
+    stats = [x for at in entries for x in (stats_below(at) if isinstance(at, str) else [at])]
+    assert files_of(source, stats) == files_of(source)
     on_disk = files_of(Source(path=f"{original}{pattern}"))
     assert [(f.name, f.size) for f in files_of(source)] == [(f.name, f.size) for f in on_disk]
 

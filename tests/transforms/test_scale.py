@@ -15,6 +15,7 @@ from apache_beam.testing.util import assert_that, equal_to
 from preshuffle import Options
 from preshuffle.options.memory import Budget
 from preshuffle.pipelines.build import add_build
+from preshuffle.storage import storage_of
 from preshuffle.transforms import BuildDataset, PartitionByClass, ReadExamples
 from preshuffle.transforms._runtime.transport import StoreTransport
 from tests.graphs import finish, new_pipeline
@@ -175,3 +176,24 @@ def test_parcels_may_travel_through_a_store(calm, root, out, least_bytes):
     assert contents(transport.folder)
     (largest,) = (size for step, size in found.elements.items() if "/Detour/" in step)
     assert largest < least_bytes + 100
+
+
+@pytest.mark.parametrize("root", ["s3"], indirect=True)
+def test_many_workers_list_and_commit_in_a_store(root, tmp_path, out):
+    source, output = fresh(root), fresh(root)
+    for number in range(12):
+        name = f"{number % 6}/deep/{number}" if number else "top"
+        file = write_records(tmp_path / "in" / name, [example(id=5 * number + i) for i in range(3)])
+        storage_of(source).write(f"{source}/{name}", file.read_bytes())
+    options, pipeline = Options(input=source, output=output, shards=36), new_pipeline(repeat=1)
+    add_build(pipeline, options)
+    found = measure(pipeline)
+    pipeline.run().wait_until_finish()
+
+    def keys(step):
+        return [len(keys) for name, keys in found.keys.items() if step in name]
+
+    assert keys("/Folders/") == [7, 7]  # Before the reading, and again before the commit.
+    assert keys("/Place/") == [2]
+    build(source, out, shards=36)
+    assert contents(output) == contents(str(out))

@@ -19,6 +19,9 @@ from preshuffle.transforms._runtime.transport import Transport
 
 Work: TypeAlias = Callable[..., Iterable[Any]]
 
+_KEYS, _ODD = 1 << 63, 0x1E3779B97F4A7C15
+_INVERSE = pow(_ODD, -1, _KEYS)
+
 
 def transform(function: Callable[..., Any]) -> Callable[..., beam.PTransform]:
     """Like `beam.ptransform_fn`, which would also print all the arguments into the graph."""
@@ -32,6 +35,15 @@ def transform(function: Callable[..., Any]) -> Callable[..., beam.PTransform]:
             return function(given, *self._arguments, **self._named)
 
     return Composite
+
+
+def _scrambled(key: int) -> int:
+    """Spark's hash would send keys that differ only in their high bits to the same task."""
+    return int(key) * _ODD % _KEYS
+
+
+def _plain(key: int) -> int:
+    return key * _INVERSE % _KEYS
 
 
 class _Element:
@@ -98,9 +110,13 @@ def Gather(
     """Calls `work(key, elements, *arguments)` for the small elements that share each key."""
     return (
         elements
-        | "Key" >> Each(lambda element: [(key(element), element)], gives=tuple[int, _Element])
+        | "Key"
+        >> Each(lambda element: [(_scrambled(key(element)), element)], gives=tuple[int, _Element])
         | beam.GroupByKey()
-        | "Work" >> Each(lambda group, *given: work(*group, *given), *arguments, gives=gives)
+        | "Work"
+        >> Each(
+            lambda group, *given: work(_plain(group[0]), group[1], *given), *arguments, gives=gives
+        )
     )
 
 
@@ -117,7 +133,8 @@ def Send(elements: beam.PCollection, work: Work = _if_parcel, *arguments: Any) -
     transport, name = context_of(elements.pipeline).transport, uuid.uuid4().hex[:8]
 
     def send(element: Any, *arguments: Any) -> Iterator[tuple[int, bytes]]:
-        return transport.send(name, work(element, *arguments))
+        tickets = transport.send(name, work(element, *arguments))
+        return ((_scrambled(key), ticket) for key, ticket in tickets)
 
     return elements | Each(send, *arguments, gives=tuple[int, bytes])
 
@@ -135,7 +152,7 @@ def Receive(
 
     def receive(group: tuple[int, Iterable[bytes]], *arguments: Any) -> Iterator[Any]:
         key, tickets = group
-        yield from work(key, _Received(transport, tickets), *arguments)
+        yield from work(_plain(key), _Received(transport, tickets), *arguments)
         transport.release(tickets)
 
     merged = sent[0] if len(sent) == 1 else sent | beam.Flatten()

@@ -10,7 +10,7 @@ import os
 import struct
 import threading
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -72,6 +72,7 @@ class StoreTransport(Transport):
     """
 
     folder: str
+    renew_lease: Callable[[], None] = lambda: None  # Keeps other builds from clearing the folder.
     file_bytes: int = 64 * MIB  # What a sender holds before it writes.
     least_bytes: int = 64 << 10  # Less than this is not worth a request.
 
@@ -89,7 +90,8 @@ class StoreTransport(Transport):
                 yield from ((key, bytes(data[at : at + size])) for key, at, size in stretches)
                 continue
             name = uuid.uuid4()  # Random names also spread the requests over a store's partitions.
-            storage_of(self.folder).write(join(self.folder, name.hex), memoryview(data))
+            self.renew_lease()
+            storage_of(self.folder).write(join(self.folder, name.hex), data.to_pybytes())
             yield from ((key, _STRETCH.pack(name.bytes, *rest)) for key, *rest in stretches)
 
     def receive(self, tickets: Iterable[bytes]) -> Iterator[pa.RecordBatch]:

@@ -11,7 +11,7 @@ from preshuffle.dataset.demands import Demands
 from preshuffle.dataset.manifest import SourceInfo
 from preshuffle.errors import UsageError, listing, suggestion
 from preshuffle.inputs.base import File, InputFormat, Span
-from preshuffle.inputs.files import WILDCARD, files_of, stamp_of
+from preshuffle.inputs.files import WILDCARD, Found, list_sources, stamp_of
 from preshuffle.inputs.registry import INPUT_FORMATS
 from preshuffle.kernel.arrays import slices_within
 from preshuffle.options import ReadOptions
@@ -55,9 +55,9 @@ class Chunk:
 
 
 def list_inputs(
-    options: ReadOptions, budget: Budget, demands: Demands
+    options: ReadOptions, budget: Budget, demands: Demands, stats: Found | None = None
 ) -> tuple[list[SourceInfo], list[Chunk]]:
-    listed = [files_of(source) for source in options.input]
+    listed = list(list_sources(options.input, stats))
     found = [
         _recognise(*pair, options, budget, demands)
         for pair in zip(options.input, listed, strict=True)

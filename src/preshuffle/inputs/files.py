@@ -3,7 +3,9 @@
 import hashlib
 import os
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeAlias
 
 from preshuffle.dataset.filenames import MANIFEST, REJECTS, TABLES
 from preshuffle.dataset.manifest import Inputs
@@ -24,11 +26,24 @@ _LITTER = re.compile(
 WILDCARD = re.compile(r"[*?\[]")
 
 
-def check_unchanged(inputs: Inputs, sources: Sequence[Source]) -> None:
+Found: TypeAlias = Iterable[tuple[Source, list[FileStat]]]
+"""What workers have listed, each piece with its source."""
+
+
+def list_sources(sources: Sequence[Source], found: Found | None = None) -> Iterator[list[File]]:
+    """The files of each source. Without `found`, this process lists them."""
+    stats = defaultdict[Source, list[FileStat]](list)
+    for source, some in found or ():
+        stats[source] += some
+    return (files_of(source, None if found is None else stats[source]) for source in sources)
+
+
+def check_unchanged(inputs: Inputs, sources: Sequence[Source], found: Found | None = None) -> None:
     """Records are read twice, or in place, so the files must be as they were when listed."""
+    listed = list_sources(sources, found)
     for source, info in zip(sources, inputs.sources, strict=False):
         try:
-            same = stamp_of(files_of(source)) == info.stamp
+            same = stamp_of(next(listed)) == info.stamp
         except DataError:
             same = False
         if not same:
@@ -54,48 +69,17 @@ def check_apart(options: DestinationOptions) -> None:
                 )
 
 
-def files_of(source: Source) -> list[File]:
-    """The files of a source in sorted order, without hidden files and markers."""
+def files_of(source: Source, found: Iterable[FileStat] | None = None) -> list[File]:
+    """The files of a source in sorted order, without hidden files and markers.
+
+    Workers may have `found` them already, in any order, with `first_level` and `stats_below`.
+    """
     storage = storage_of(source.path)
     path = storage.absolute(source.path)
-    # One process lists a whole folder with fewer requests than it lists each of its entries.
-    return files_from(source, stats_under([path] if _exists(path) else entries_of(source)))
-
-
-def entries_of(source: Source) -> list[str]:
-    """The file that a source names, its folder's direct children, or the matches of its glob."""
-    storage = storage_of(source.path)
-    path = storage.absolute(source.path)
-    if storage.stat(path):
-        return [path]
-    if children := storage.children(path):
-        return [join(path, name) for name in children if not _is_litter(name)]
-    root = _above_wildcards(path)
-    return [
-        match
-        for match in storage.glob(path)
-        if not any(map(_is_litter, match.removeprefix(root).split("/")))
-    ]
-
-
-def stats_under(entries: Sequence[str]) -> list[FileStat]:
-    """The files at or below some entries of one source. Workers may each take a few entries."""
-    if not entries:
-        return []
-    storage = storage_of(entries[0])
-
-    def below(entry: str) -> list[FileStat]:
-        stat = storage.stat(entry)
-        return [stat] if stat else list(storage.walk(entry, _is_litter))
-
-    return [stat for stats in storage.each(below, entries) for stat in stats]
-
-
-def files_from(source: Source, found: Iterable[FileStat]) -> list[File]:
-    """Sorts and numbers all the files that were found under a source's entries, in any order."""
-    storage = storage_of(source.path)
-    path = storage.absolute(source.path)
-    stats, literal = {stat.path: stat for stat in found}, _exists(path)
+    literal = _exists(path)
+    if found is None:
+        found = stats_below(path) if literal else _matching(path)
+    stats = {stat.path: stat for stat in found}
     paths = sorted(stats.keys() - set(_bookkeeping(stats)))
     if not paths:
         folder, _, name = path.rpartition("/")
@@ -108,6 +92,36 @@ def files_from(source: Source, found: Iterable[FileStat]) -> list[File]:
     if literal and path in stats:
         root = path.rpartition("/")[0]
     return [File(*stats[p], p.removeprefix(root).lstrip("/"), i) for i, p in enumerate(paths)]
+
+
+def first_level(source: Source) -> list[FileStat | str]:
+    """Some of a source's files, and the folders that hold all the others."""
+    storage = storage_of(source.path)
+    path = storage.absolute(source.path)
+    if stat := storage.stat(path):
+        return [stat]
+    if not (entries := list(storage.scan(path))):
+        return list(_matching(path))
+    paths = (entry if isinstance(entry, str) else entry.path for entry in entries)
+    return [
+        x for x, at in zip(entries, paths, strict=True) if not _is_litter(at.rpartition("/")[2])
+    ]
+
+
+def stats_below(path: str) -> list[FileStat]:
+    """The file at this path, or the files in the folder at any depth."""
+    storage = storage_of(path)
+    return [stat] if (stat := storage.stat(path)) else list(storage.walk(path, _is_litter))
+
+
+def _matching(pattern: str) -> list[FileStat]:
+    storage, root = storage_of(pattern), _above_wildcards(pattern)
+    matches = [
+        x
+        for x in storage.glob(pattern)
+        if not any(map(_is_litter, x.removeprefix(root).split("/")))
+    ]
+    return [stat for stats in storage.each(stats_below, matches) for stat in stats]
 
 
 def _above_wildcards(pattern: str) -> str:

@@ -76,6 +76,11 @@ class Storage(ABC):
     def sync(self, paths: Iterable[str]) -> None:
         """Makes files, and the lists of names in folders, survive a loss of power."""
 
+    def scan(self, folder: str) -> Iterator[FileStat | str]:
+        """The files directly in a folder, and the paths of its subfolders."""
+        paths = (join(folder, name) for name in self.children(folder))
+        return (self.stat(path) or path for path in paths)
+
     def read(self, path: str) -> bytes:
         with self.open(path) as file:
             return file.read()

@@ -71,6 +71,14 @@ class RemoteStorage(Storage):
             return sorted({child.rstrip("/") for child, _ in inside})
         return []
 
+    def scan(self, folder: str) -> Iterator[FileStat | str]:
+        with contextlib.suppress(FileNotFoundError), self._asking(folder) as (driver, name):
+            for child, info in _names_in(name, driver.ls(name, detail=True)):
+                path, is_file = join(folder, child), info["type"] == "file" and child[-1] != "/"
+                yield (
+                    FileStat(path, info["size"], self._stamp(info)) if is_file else path.rstrip("/")
+                )
+
     def walk(self, folder: str, skip: Callable[[str], bool]) -> Iterator[FileStat]:
         for name, info in self._files(folder):
             if not any(map(skip, name.split("/"))):

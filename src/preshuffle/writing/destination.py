@@ -11,10 +11,9 @@ import errno
 import os
 from collections.abc import Callable, Iterable, Iterator
 
-from preshuffle.dataset.commit import check_no_clash, commit, folders_above, owned_files
+from preshuffle.dataset.commit import check_no_clash, folders_above, owned_files
 from preshuffle.dataset.filenames import MANIFEST
 from preshuffle.dataset.lock import check_is_no_file, locked
-from preshuffle.dataset.manifest import Manifest
 from preshuffle.dataset.staging import Staging, stagings
 from preshuffle.errors import JobMayBeRunning, PreshuffleError, UsageError, listing
 from preshuffle.inputs.files import check_apart, files_of
@@ -59,11 +58,6 @@ def claim(staging: Staging, options: DestinationOptions) -> Iterator[None]:
 def start_unattended(staging: Staging, options: DestinationOptions) -> None:
     with locked(staging):
         check_destination(options)
-
-
-def commit_unattended(staging: Staging, manifest: Manifest, options: DestinationOptions) -> None:
-    """Another build may have committed since the start, and only `overwrite` may replace that."""
-    commit(staging, manifest, overwrite=options.overwrite)
 
 
 def _release(staging: Staging) -> None:
