@@ -7,7 +7,7 @@ import time
 from typing import Any, TextIO
 
 from preshuffle.errors import UsageError
-from preshuffle.pipelines.cli.flags import add_options, add_reporting, beam_flags_from, options_from
+from preshuffle.pipelines.cli.flags import add_options, beam_flags_from, options_from
 from preshuffle.pipelines.cli.startup import import_beam
 from preshuffle.pipelines.parser import Parser
 from preshuffle.report.words import printable
@@ -32,8 +32,7 @@ def make_parser() -> Parser:
         description="Shuffles examples, packs them into batches, and writes a dataset.",
         epilog=_EXAMPLES,
     )
-    add_options(parser)
-    add_reporting(parser, "print the summary as JSON")
+    add_options(parser, "print the summary as JSON")
     return parser
 
 
@@ -44,7 +43,7 @@ def run(arguments: list[str]) -> int:
     options = options_from(parsed)
     if not options.input or options.output is None:
         raise UsageError("A build needs --input and --output.\nSee `preshuffle build --help`.")
-    import_beam(verbose=bool(parsed.verbose))
+    import_beam(verbose=parsed.verbose)
     from preshuffle.dataset.open import open_dataset
     from preshuffle.pipelines.cli.progress import watching
     from preshuffle.pipelines.runners.launch import Outcome, run_build, runner_of
@@ -58,7 +57,7 @@ def run(arguments: list[str]) -> int:
             print(_MAY_GO_ON, file=sys.stderr)
             raise
     else:
-        with watching(options, quiet=bool(parsed.quiet)) as monitor:
+        with watching(options, quiet=parsed.quiet) as monitor:
             outcome = run_build(options, beam_flags, monitor=monitor)
     if outcome is Outcome.SUBMITTED:
         if parsed.json:

@@ -5,7 +5,6 @@ import tempfile
 import time
 
 from preshuffle.options import Options
-from preshuffle.pipelines.cli.flags import add_switch
 from preshuffle.pipelines.cli.startup import import_beam
 from preshuffle.pipelines.parser import Parser
 
@@ -20,7 +19,9 @@ def make_parser() -> Parser:
         epilog="examples:\n  preshuffle demo\n  preshuffle demo --output fruit",
     )
     parser.add_argument("--output", metavar="DIR", help="keep the dataset in this folder")
-    add_switch(parser, "--overwrite", "replace the dataset that is there")
+    parser.add_argument(
+        "--overwrite", action="store_true", help="replace the dataset that is there"
+    )
     return parser
 
 
@@ -56,7 +57,7 @@ def run(arguments: list[str]) -> int:
         stored, shown = open_dataset(output), parsed.output or "out"
         report.print_summary(stored, shown, time.monotonic() - started)
         print()
-        order_strip.print_strips(Preview.of(stored), width=sum(_FRUIT.values()) // _BATCH_SIZE)
+        order_strip.print_strips(Preview(stored), width=sum(_FRUIT.values()) // _BATCH_SIZE)
         print()
         verdict = verify(output)
         report.print_verdict(verdict.manifest, verdict.faults, shown)

@@ -9,32 +9,25 @@ from preshuffle.pipelines.cli.startup import import_beam
 from preshuffle.pipelines.parser import Parser
 
 
-def add_options(parser: Parser) -> None:
+def add_options(parser: Parser, json_help: str) -> None:
+    """The flags of `build` and `plan`."""
     groups: dict[str, Any] = {}
     for name, spec in Options.specs().items():
         if spec.group not in groups:
             groups[spec.group] = parser.add_argument_group(spec.group)
-        if spec.placeholder is None:
-            add_switch(groups[spec.group], flag(name), spec.help)
+        add = groups[spec.group].add_argument
+        if spec.placeholder is None:  # A switch that is not given leaves the config's value.
+            add(flag(name), action="store_true", default=None, help=spec.help)
         else:
             action = "append" if spec.repeatable else "store"
-            groups[spec.group].add_argument(
-                flag(name), action=action, metavar=spec.placeholder, help=spec.help
-            )
+            add(flag(name), action=action, metavar=spec.placeholder, help=spec.help)
     groups["input"].add_argument(
         "--config", metavar="FILE", help="a YAML file of options; flags win"
     )
-
-
-def add_reporting(parser: argparse.ArgumentParser, json_help: str) -> None:
-    group = parser.add_argument_group("reporting")
-    add_switch(group, "--json", json_help)
-    add_switch(group, "--quiet", "print only warnings and errors")
-    add_switch(group, "--verbose", "show the logs of Beam and TensorFlow too")
-
-
-def add_switch(group: Any, name: str, help_: str) -> None:
-    group.add_argument(name, action="store_const", const=True, help=help_)
+    add = parser.add_argument_group("reporting").add_argument
+    add("--json", action="store_true", help=json_help)
+    add("--quiet", action="store_true", help="print only warnings and errors")
+    add("--verbose", action="store_true", help="show the logs of Beam and TensorFlow too")
 
 
 def options_from(parsed: argparse.Namespace) -> Options:

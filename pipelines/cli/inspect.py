@@ -2,7 +2,6 @@
 
 import json
 
-from preshuffle.pipelines.cli.flags import add_switch
 from preshuffle.pipelines.parser import Parser
 from preshuffle.report.words import printable
 
@@ -21,8 +20,8 @@ def make_parser() -> Parser:
     parser.add_argument("folder", metavar="DIR", help="the --output of a build")
     parser.add_argument("--html", metavar="FILE", help="also write one self-contained web page")
     parser.add_argument("--split", metavar="NAME", help="the split to show (default: train)")
-    add_switch(parser, "--json", "print the summary as JSON")
-    add_switch(parser, "--quiet", "print only warnings and errors")
+    parser.add_argument("--json", action="store_true", help="print the summary as JSON")
+    parser.add_argument("--quiet", action="store_true", help="print only warnings and errors")
     return parser
 
 
@@ -34,7 +33,7 @@ def run(arguments: list[str]) -> int:
     from preshuffle.report.preview import Preview
 
     stored = open_dataset(parsed.folder)
-    view = Preview.of(stored, parsed.split)
+    view = Preview(stored, parsed.split)
     if parsed.html is not None:
         from preshuffle.report.page.page import write_page
 

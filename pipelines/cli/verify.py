@@ -2,7 +2,6 @@
 
 import json
 
-from preshuffle.pipelines.cli.flags import add_switch
 from preshuffle.pipelines.parser import Parser
 
 
@@ -13,8 +12,8 @@ def make_parser() -> Parser:
         epilog="examples:\n  preshuffle verify out\n  preshuffle verify gs://bucket/out --json",
     )
     parser.add_argument("folder", metavar="DIR", help="the --output of a build")
-    add_switch(parser, "--json", "print the verdict as JSON")
-    add_switch(parser, "--quiet", "print only faults")
+    parser.add_argument("--json", action="store_true", help="print the verdict as JSON")
+    parser.add_argument("--quiet", action="store_true", help="print only faults")
     return parser
 
 

@@ -59,9 +59,8 @@ def joined_bytes(plan: Plan, format_: OutputFormat) -> int:
 def check_room(plan: Plan, format_: OutputFormat, budget: Budget, output: str, temp: str) -> None:
     """Refuses to go on with a build that would fill a disk."""
     waiting = folder_size(temp)
-    for shortage in shortages(
-        space_for(plan, format_, budget, waiting), output, temp, held=waiting
-    ):
+    space = space_for(plan, format_, budget, waiting)
+    for shortage in shortages(space, output, temp, held=waiting):
         raise PreshuffleError(shortage)
 
 

@@ -4,6 +4,7 @@ import os
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from preshuffle.options import Options, OutputOptions
 from preshuffle.options.memory import Budget
@@ -13,11 +14,13 @@ from preshuffle.pipelines.runners.local import threaded_pipeline
 from preshuffle.planning.plan import Plan
 from preshuffle.records.block import Block, sizes_of, with_columns, without
 from preshuffle.records.pointers import POINTERS
+from preshuffle.report.summary import CLASS_COUNTS, totals_of
 from preshuffle.transforms import PartitionByClass, ReadExamples
 from preshuffle.transforms._runtime.context import RunContext
 from preshuffle.transforms._runtime.monitor import LocalMonitor
 from preshuffle.transforms._runtime.step import for_steps
 from preshuffle.transforms._runtime.transport import SpillTransport
+from preshuffle.writing.finalize import counts_of
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,41 @@ class DryRun:
     plan: Plan
     space: Space
     shortages: list[str]  # Why a local build would be refused for lack of space.
+
+    def summary(self) -> dict[str, Any]:
+        """The keys of a build's summary, where a plan knows them."""
+        plan, splits = self.plan, {}
+        for split in plan.counted.splits:
+            epochs = [epoch for epoch in plan.epochs if epoch.split == split]
+            splits[split] = {
+                "steps": sum(int(epoch.batching.steps) for epoch in epochs),
+                "read": int(epochs[0].found.sum()),
+                "written": sum(int(epoch.written.sum()) for epoch in epochs),
+                "repeated": sum(int(epoch.repeated.sum()) for epoch in epochs),
+                "dropped": sum(int(epoch.dropped.sum()) for epoch in epochs),
+                "epochs": len(epochs),
+                "shards": sum(epoch.shards for epoch in epochs),
+                "bytes": sum(epoch.payload_bytes for epoch in epochs),
+            }
+        return {
+            "ok": True,
+            "classes": len(plan.counted.names),
+            **totals_of(splits),
+            "rejected": plan.inputs.rejected,
+            "splits": splits,
+            "temp_bytes": self.space.temp,
+            "peak_bytes": self.space.together,
+            "warnings": [*plan.warnings, *(text.replace("\n", " ") for text in self.shortages)],
+        }
+
+    def class_counts(self) -> dict[str, dict[str, dict[str, int]]]:
+        """The counts of each class in the first epoch of each split."""
+        names, counts = self.plan.counted.names.to_pylist(), {}
+        for epoch in self.plan.epochs:
+            if epoch.number == 0:
+                rows = counts_of(epoch).select(CLASS_COUNTS).to_pylist()
+                counts[epoch.split] = dict(zip(names, rows, strict=True))
+        return counts
 
 
 class _Planned(Exception):
@@ -74,15 +112,13 @@ def dry_run(
             raise _Planned(plan, transport.waiting())
 
         monitor.on_plan.append(stop)
+        context = RunContext(budget, transport, monitor)
         try:
-            with threaded_pipeline(
-                RunContext(budget, transport, monitor), monitor, beam_flags
-            ) as pipeline:
+            with threaded_pipeline(context, monitor, beam_flags) as pipeline:
                 pipeline | ReadExamples(for_steps(options)) | PartitionByClass(for_steps(options))
         except _Planned as planned:
-            space = space_for(
-                planned.plan, output_of(OutputOptions.of(options)), budget, planned.waiting
-            )
+            output = output_of(OutputOptions.of(options))
+            space = space_for(planned.plan, output, budget, planned.waiting)
             return DryRun(planned.plan, space, _shortages(space, options))
     raise AssertionError("The pipeline ended without a plan.")
 

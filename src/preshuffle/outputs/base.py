@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,13 +18,6 @@ from preshuffle.storage import storage_of
 
 Progress = Callable[[int], None]
 """Is called with the number of payload bytes that have just been written."""
-
-
-class StoredPayloads(NamedTuple):
-    """Consecutive payloads of a shard, each with its offset as the index would give it."""
-
-    payloads: pa.Array
-    offsets: Ints
 
 
 class OutputFormat(Demands, ABC):
@@ -74,8 +67,8 @@ class OutputFormat(Demands, ABC):
     # Checking and reading.
 
     @abstractmethod
-    def read(self, path: str, name: str) -> Iterator[StoredPayloads]:
-        """Yields a shard's payloads in blocks, and raises `DataError` where it is damaged."""
+    def read(self, path: str, name: str) -> Iterator[tuple[pa.Array, Ints]]:
+        """Yields payloads in blocks, with their offsets. Raises `DataError` at any damage."""
 
     def strays(self, manifest: Manifest, folder: str) -> list[str]:
         """The files that the manifest does not list, but that a glob would take for shards."""

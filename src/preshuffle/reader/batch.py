@@ -1,9 +1,12 @@
 """`Batch`: what `Dataset.batches` yields."""
 
+from dataclasses import dataclass
+
 from preshuffle.kernel.decode import Array
 from preshuffle.reader.example_parser import ExampleParser
 
 
+@dataclass(eq=False, repr=False, slots=True)
 class Batch:
     """The examples of one step.
 
@@ -14,19 +17,12 @@ class Batch:
         records: The serialized examples.
     """
 
-    __slots__ = ("_features", "_parser", "class_name", "epoch", "records", "step")
-
-    def __init__(
-        self,
-        epoch: int,
-        step: int,
-        class_name: str | None,
-        records: list[bytes],
-        parser: ExampleParser,
-    ) -> None:
-        self.epoch, self.step, self.class_name, self.records = epoch, step, class_name, records
-        self._parser = parser
-        self._features: dict[str, Array] | None = None
+    epoch: int
+    step: int
+    class_name: str | None
+    records: list[bytes]
+    _parser: ExampleParser
+    _features: dict[str, Array] | None = None
 
     @property
     def features(self) -> dict[str, Array]:

@@ -1,14 +1,9 @@
 """The tables and samples of one split that `inspect` draws its pictures from."""
 
-from dataclasses import dataclass
-from functools import cached_property
-
 import numpy as np
-import pyarrow as pa
 
 from preshuffle.dataset import filenames
 from preshuffle.dataset.index import read_index
-from preshuffle.dataset.manifest import EpochInfo
 from preshuffle.dataset.open import StoredDataset
 from preshuffle.kernel.arrays import Ints, ints
 from preshuffle.report.palette import Palette
@@ -16,48 +11,26 @@ from preshuffle.report.palette import Palette
 _PICTURED = (filenames.CLASSES, filenames.COUNTS, filenames.INPUT_SAMPLE, filenames.OUTPUT_SAMPLE)
 
 
-@dataclass(frozen=True)
 class Preview:
-    """The first epoch of a split."""
+    """The first epoch of a split, by default of the first one."""
 
-    stored: StoredDataset
-    split: str
-
-    @classmethod
-    def of(cls, stored: StoredDataset, split: str | None = None) -> "Preview":
-        """Checks the split's name, and the tables that the pictures come from."""
+    def __init__(self, stored: StoredDataset, split: str | None = None) -> None:
         split = next(iter(stored.manifest.splits)) if split is None else split
         stored.check_split(split)
         for file in stored.manifest.files:
             if file.name in _PICTURED:
                 stored.read(file)  # Raises if it is missing or damaged.
-        return cls(stored, split)
-
-    @property
-    def epoch(self) -> EpochInfo:
-        return self.stored.manifest.splits[self.split].epochs[0]
+        self.stored, self.split = stored, split
+        self.epoch = stored.manifest.splits[split].epochs[0]
+        self.counts = stored.counts(split, 0)
+        self.palette = Palette.of(stored.class_names, ints(self.counts["found"]))
+        # Samples of the input and of the epoch, each in its own order.
+        self.before = stored.table(filenames.INPUT_SAMPLE, split=split)
+        self.after = stored.table(filenames.OUTPUT_SAMPLE, split=split)
 
     @property
     def batch_size(self) -> int:
         return self.stored.order_of(self.split).batch_size
-
-    @cached_property
-    def counts(self) -> pa.Table:
-        return self.stored.counts(self.split, 0)
-
-    @cached_property
-    def palette(self) -> Palette:
-        return Palette.of(self.stored.class_names, ints(self.counts["found"]))
-
-    @cached_property
-    def before(self) -> pa.Table:
-        """A sample of the input, in its order."""
-        return self.stored.table(filenames.INPUT_SAMPLE, split=self.split)
-
-    @cached_property
-    def after(self) -> pa.Table:
-        """A sample of the epoch, in its order."""
-        return self.stored.table(filenames.OUTPUT_SAMPLE, split=self.split)
 
     def first_batches(self, steps: int) -> list[Ints]:
         """The classes of the examples in each of the first batches. Huge batches give fewer."""

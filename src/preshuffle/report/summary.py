@@ -67,14 +67,10 @@ def print_summary(stored: StoredDataset, output: str, seconds: float) -> None:
 
 
 def print_contents(stored: StoredDataset, output: str, split: str, title: str) -> None:
-    """A headline, the splits, and the classes of one split."""
     manifest, facts = stored.manifest, summary(stored, output)
     options = stored.order_of(next(iter(manifest.splits)))
     headline = f"{title}: {size(facts['bytes'])}, {shape_of(options, manifest.classes)}"
-    console().print(headline, style="bold")
-    print_splits(facts["splits"])
-    note = f" ({split}, epoch 0)" if len(manifest.splits) > 1 or options.epochs > 1 else ""
-    print_classes(stored.class_names, stored.counts(split, 0), note)
+    print_overview(headline, facts["splits"], split, stored.class_names, stored.counts(split, 0))
     if facts["rejected"]:
         console().print(
             f"\nRejected {count(facts['rejected'], 'bad record')}: "
@@ -101,17 +97,13 @@ def print_reading(stored: StoredDataset, output: str, split: str) -> None:
         out.print(f"  {printable(line)}", style="cyan")
 
 
-def split_rows(splits: Splits) -> list[list[str | int]]:
+def split_rows(splits: Splits) -> list[list[str]]:
     """A row of `SPLIT_HEADINGS` for each split."""
     read = totals_of(splits)["read"]
     return [
-        [name, f"{row['read'] / read:.1%}", *(row[key] for key in SPLIT_HEADINGS[2:])]
+        [name, f"{row['read'] / read:.1%}", *(f"{row[key]:,}" for key in SPLIT_HEADINGS[2:])]
         for name, row in splits.items()
     ]
-
-
-def print_splits(splits: Splits) -> None:
-    print_table(SPLIT_HEADINGS, split_rows(splits))
 
 
 class ClassRow(NamedTuple):
@@ -135,18 +127,25 @@ def class_rows(names: pa.Array, counts: pa.Table, limit: int) -> list[ClassRow]:
     return rows
 
 
-def print_classes(names: pa.Array, counts: pa.Table, note: str = "") -> None:
+def print_overview(
+    headline: str, splits: Splits, split: str, names: pa.Array, counts: pa.Table
+) -> None:
+    """A headline, the splits, and the classes in the first epoch of one split."""
+    console().print(headline, style="bold")
+    _print_table(SPLIT_HEADINGS, split_rows(splits))
+    note = f" ({split}, epoch 0)" if sum(row["epochs"] for row in splits.values()) > 1 else ""
     rows = class_rows(names, counts, _SHOWN)
-    print_table([f"class{note}", *CLASS_COUNTS], ([row.name, *row.counts] for row in rows))
+    cells = ([row.name, *(f"{number:,}" for number in row.counts)] for row in rows)
+    _print_table([f"class{note}", *CLASS_COUNTS], cells)
 
 
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | int]]) -> None:
+def _print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     table = Table(box=None, header_style="dim")
     table.add_column(headings[0], max_width=40, overflow="fold")
     for heading in headings[1:]:
         table.add_column(heading, justify="right", no_wrap=True)
     for row in rows:
-        table.add_row(*(printable(cell) if isinstance(cell, str) else f"{cell:,}" for cell in row))
+        table.add_row(*map(printable, row))
     out = console()
     out.print()
     out.width = max(out.width, 120)  # Wrapping is better than figures that are cut short.

@@ -13,7 +13,7 @@ from preshuffle.dataset.filenames import shard_stem
 from preshuffle.errors import DataError
 from preshuffle.kernel import frames
 from preshuffle.kernel.example import Example, features_of, values_of
-from preshuffle.outputs.base import OutputFormat, StoredPayloads
+from preshuffle.outputs.base import OutputFormat
 from preshuffle.outputs.fetcher import Fetcher, runs_of
 from preshuffle.records.payloads import PayloadKind
 from preshuffle.storage import storage_of
@@ -77,7 +77,7 @@ class ParquetOutput(OutputFormat):
         table = open_shard(path)
         for group in range(table.num_row_groups):
             rows = read_groups(table, [group], name).to_struct_array().combine_chunks()
-            yield StoredPayloads(rows, group * ROW_GROUP + np.arange(len(rows)))
+            yield rows, group * ROW_GROUP + np.arange(len(rows))
 
     def fetcher(self, dataset, shards):
         return RowFetcher(dataset, shards)

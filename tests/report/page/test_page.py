@@ -25,7 +25,7 @@ class Page(HTMLParser):
     def __init__(self, folder, title="out"):
         super().__init__()
         self.tags, self.texts = [], []
-        self.source = render(Preview.of(open_dataset(str(folder))), title)
+        self.source = render(Preview(open_dataset(str(folder))), title)
         self.feed(self.source)
 
     def handle_starttag(self, tag, attributes):

@@ -26,7 +26,7 @@ def test_a_buffer_leaves_100_million_examples_as_they_were():
 def test_the_moves_of_a_split_are_those_in_its_shards(tmp_path, out):
     path = write_classes(tmp_path / "in", {"a": 300, "b": 100})
     build(path, out, class_by="label", batch_size=8, split="train=0.8,test=0.2")
-    points = stored_positions(Preview.of(open_dataset(str(out)), "test"))
+    points = stored_positions(Preview(open_dataset(str(out)), "test"))
     ranks = np.argsort(np.argsort(values(read_records(out, "test-*"), "id")))
     assert np.allclose(points.before * 80, ranks + 0.5)
     assert np.allclose(points.after * 80, np.arange(80) + 0.5)

@@ -13,8 +13,8 @@ from preshuffle.dataset.manifest import FileInfo, Shard
 from preshuffle.dataset.open import StoredDataset
 from preshuffle.formats.array_record import ArrayRecordFile, write_array_record
 from preshuffle.formats.tfrecord import Limits, read_records
-from preshuffle.kernel.arrays import unpack
-from preshuffle.outputs.base import Progress, StoredPayloads
+from preshuffle.kernel.arrays import Ints, unpack
+from preshuffle.outputs.base import Progress
 from preshuffle.outputs.fetcher import Fetcher, runs_of
 from preshuffle.outputs.tfds.output import TfdsFolder
 from preshuffle.storage import join, storage_of
@@ -58,10 +58,10 @@ class ArrayRecordOutput(TfdsFolder):
                     target.write(data)
             return target.info()
 
-    def read(self, path: str, name: str) -> Iterator[StoredPayloads]:
+    def read(self, path: str, name: str) -> Iterator[tuple[pa.Array, Ints]]:
         with ArrayRecordFile(path, name) as file:
             for first, records in file.blocks(Limits()):
-                yield StoredPayloads(records, first + np.arange(len(records)))
+                yield records, first + np.arange(len(records))
 
     def fetcher(self, dataset: StoredDataset, shards: Sequence[Shard]) -> Fetcher:
         return _ArrayRecordFetcher(dataset, shards)

@@ -12,7 +12,7 @@ from preshuffle.dataset.manifest import Inputs
 from preshuffle.errors import DataError, listing, suggestion
 from preshuffle.formats import tfds
 from preshuffle.kernel.feature_stats import ExampleStats, FeatureStats, Seen
-from preshuffle.outputs.tfds.inferred_features import CHANNELS, TfdsLoader, check_examples
+from preshuffle.outputs.tfds.inferred_features import CHANNELS, TfdsLoader
 from preshuffle.records.schema import with_tfds_features
 
 _RAGGED = re.compile(r"/ragged_(flat_values|row_lengths_\d+)$")
@@ -68,7 +68,6 @@ def check_fit(
     features: tfds.Connector, examples: ExampleStats, where: str, loader: TfdsLoader
 ) -> None:
     """Refuses features with which TFDS would fail on any of these records."""
-    check_examples(examples, where)
     leaves = {key: feature for key, _, feature in tfds.leaves(features)}
     for key, spec in _specs(features).items():
         name = f"{key}/ragged_flat_values" if spec.sequence_rank > 1 else key

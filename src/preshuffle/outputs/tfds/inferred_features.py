@@ -38,7 +38,6 @@ def infer(
     inputs: Inputs, examples: ExampleStats, classes: pa.Array, loader: TfdsLoader
 ) -> tuple[tfds.Connector, list[str]]:
     """A FeaturesDict for the whole schema, and warnings on what TFDS will make of it."""
-    check_examples(examples, "in the input")
     by_feature = {name: examples.by_feature.get(name, FeatureStats()) for name in inputs.schema}
     features = {}
     for name, info in inputs.schema.items():

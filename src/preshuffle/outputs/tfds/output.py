@@ -66,9 +66,8 @@ class TfdsFolder(OutputFormat):
         sample, where = stats_of(records), f"at the start of {path}"
         inferred_features.check_examples(sample, where)
         if self.options.features:
-            declared_features.check_fit(
-                tfds.read_features(self.options.features), sample, where, self._loader
-            )
+            features = tfds.read_features(self.options.features)
+            declared_features.check_fit(features, sample, where, self._loader)
 
     def write_part(self, payloads: Iterable[pa.Array], file: SummedFile) -> ExampleStats:
         found = ExampleStats()
@@ -83,11 +82,9 @@ class TfdsFolder(OutputFormat):
     def complete(
         self, manifest: Manifest, examples: ExampleStats, classes: pa.Array, folder: str
     ) -> Manifest:
-        inputs = replace(
-            manifest.inputs,
-            schema=whole_schema(examples, manifest.inputs.schema),
-            schema_is_whole=True,
-        )
+        inferred_features.check_examples(examples, "in the input")
+        schema = whole_schema(examples, manifest.inputs.schema)
+        inputs = replace(manifest.inputs, schema=schema, schema_is_whole=True)
         if inputs.tfds_features:
             features, warnings = declared_features.checked(inputs, examples, self._loader)
         else:

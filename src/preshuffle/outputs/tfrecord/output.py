@@ -16,7 +16,7 @@ from preshuffle.formats.tfrecord import Limits, read_records
 from preshuffle.kernel.arrays import Ints, unpack
 from preshuffle.options import OrderOptions, OutputOptions
 from preshuffle.order.batching import misaligned
-from preshuffle.outputs.base import OutputFormat, Progress, StoredPayloads
+from preshuffle.outputs.base import OutputFormat, Progress
 from preshuffle.outputs.fetcher import Fetcher
 from preshuffle.outputs.tfrecord.fetchers import GZIP_WINDOW, GzipFetcher, PlainFetcher
 from preshuffle.storage import join, storage_of
@@ -58,10 +58,10 @@ class TFRecordOutput(OutputFormat):
             target.write(deflater.finish() if deflater else b"")
         return target.info()
 
-    def read(self, path: str, name: str) -> Iterator[StoredPayloads]:
+    def read(self, path: str, name: str) -> Iterator[tuple[pa.Array, Ints]]:
         with storage_of(path).open(path) as file:
             for at, records in read_records(file, name, Limits()):
-                yield StoredPayloads(records, at.offset + unpack(records)[1][:-1])
+                yield records, at.offset + unpack(records)[1][:-1]
 
     def byte_bounds(self, offsets: Ints, shard: Shard) -> Ints:
         last = int(offsets[-1])

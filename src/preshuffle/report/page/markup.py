@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
-from xml.etree.ElementTree import Element, tostring
+from xml.etree.ElementTree import Element
 
 Content: TypeAlias = "Element | str | Iterable[Content]"
 
@@ -20,10 +20,6 @@ def table(headings: Iterable[str], rows: Iterable[Sequence[Content]], **attribut
     head = tag("thead", tag("tr", (tag("th", heading) for heading in headings)))
     body = (tag("tr", tag("th", row[0]), (tag("td", cell) for cell in row[1:])) for row in rows)
     return tag("div", tag("table", head, tag("tbody", body), **attributes), class_="scroll")
-
-
-def document(root: Element) -> str:
-    return f"<!doctype html>\n{tostring(root, encoding='unicode', method='html')}\n"
 
 
 def _add(parent: Element, content: Content) -> None:

@@ -2,10 +2,11 @@
 
 import posixpath
 from importlib import resources
+from xml.etree.ElementTree import tostring
 
 from preshuffle.errors import UsageError
 from preshuffle.report.page import sections
-from preshuffle.report.page.markup import document, tag
+from preshuffle.report.page.markup import tag
 from preshuffle.report.preview import Preview
 from preshuffle.report.words import printable
 from preshuffle.storage import storage_of
@@ -35,7 +36,8 @@ def render(view: Preview, output: str) -> str:
         sections.classes(view),
         sections.build(view, output),
     )
-    return document(tag("html", head, body, lang="en"))
+    html = tostring(tag("html", head, body, lang="en"), encoding="unicode", method="html")
+    return f"<!doctype html>\n{html}\n"
 
 
 def write_page(view: Preview, output: str, path: str) -> None:

@@ -153,10 +153,7 @@ def build(view: Preview, output: str) -> Element:
     return tag(
         "section",
         tag("h2", "The build"),
-        table(
-            report.SPLIT_HEADINGS,
-            ([x if isinstance(x, str) else f"{x:,}" for x in row] for row in splits),
-        ),
+        table(report.SPLIT_HEADINGS, splits),
         table(["source", "path", "format", "files", "size"], sources),
         [tag("p", f"And {count(hidden, 'more source')}.")] if hidden > 0 else [],
         _figure("Options", "", tag("pre", " ".join(chosen))),
