@@ -23,7 +23,7 @@ _PROTOCOLS = ("__iter__", "__len__")
 _ELEMENTS = {
     "Block": ("examples", "key"),
     "NumberedBlock": ("block",),
-    "Placement": ("batches", "block", "classes", "places", "positions", "rows", "seats"),
+    "Placement": ("batches", "block", "classes", "epoch", "places", "positions", "rows", "seats"),
 }
 
 

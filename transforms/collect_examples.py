@@ -142,6 +142,11 @@ def _check(options: Options, class_by: object, order_by: object) -> None:
                 f"{name} must be a function of an element here, and is {function!r}.\n"
                 "Give a function. To take the class from a feature, use Options(class_by=...)."
             )
+    if FUNCTION in (options.class_by or ()):
+        raise UsageError(
+            f"{FUNCTION} only says in a manifest that a function gave the classes.\n"
+            "Give that function as the transform's own class_by."
+        )
     if class_by and options.class_by:
         raise UsageError("class_by is given as a function and in the options.\nGive one of them.")
     if options.no_shuffle and not order_by:

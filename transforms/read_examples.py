@@ -29,7 +29,7 @@ class ReadExamples(UnhintedTransform):
         super().__init__()
         self._options = checked(options, "ReadExamples")
         if not options.input:
-            raise UsageError("There is nothing to read.\nName a file, folder or glob with --input.")
+            raise UsageError("There is nothing to read.\nGive it Options(input=PATH).")
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
         if not isinstance(begin, beam.pvalue.PBegin):

@@ -17,6 +17,7 @@ class ShuffleExamples(UnhintedTransform):
     """Turns `NumberedBlock`s into `Placement`s with `places`.
 
     In each epoch an example gets one place, none if it is dropped, or several if it is repeated.
+    This step also loads the payloads that blocks have only pointed to so far.
     """
 
     def expand(self, numbered: beam.PCollection) -> beam.PCollection:

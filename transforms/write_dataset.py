@@ -1,7 +1,8 @@
 """WriteDataset: moves the examples, writes the shards, and commits the manifest."""
 
+import dataclasses
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import apache_beam as beam
@@ -18,13 +19,14 @@ from preshuffle.options import DestinationOptions, Options, OutputOptions
 from preshuffle.outputs import output_of
 from preshuffle.planning.plan import Plan
 from preshuffle.planning.positions import Placement
+from preshuffle.storage import storage_of
 from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
 from preshuffle.transforms._runtime.context import context_of
 from preshuffle.transforms._runtime.primitives import Each, Gather, Once, Only, Receive, Send
 from preshuffle.transforms._runtime.step import checked, handover_to
 from preshuffle.writing import destination, ranges
 from preshuffle.writing.finalize import finalize
-from preshuffle.writing.rejects import write_rejects
+from preshuffle.writing.rejects import with_rejects, write_rejects
 from preshuffle.writing.samples import Sample, sample_input
 from preshuffle.writing.shards import Part, ShardWriter, WrittenShard
 from preshuffle.writing.tallies import Tally, add_up, tally_of
@@ -40,13 +42,16 @@ class WriteDataset(UnhintedTransform):
         super().__init__()
         self._options = checked(options, "WriteDataset")
         if options.output is None:
-            raise UsageError("There is nowhere to write.\nName a folder with --output.")
+            raise UsageError("There is nowhere to write.\nGive it Options(output=FOLDER).")
 
     def expand(self, placements: beam.PCollection) -> beam.PCollection:
         before = handover_to("WriteDataset", placements, "OrderBatches")
         options, pipeline = before.with_options(self._options, "WriteDataset"), placements.pipeline
         context, output = context_of(pipeline), output_of(OutputOptions.of(options))
-        target, stored = DestinationOptions.of(options), options.stored()
+        # Leave to overwrite one folder must not be inherited for another.
+        own = dataclasses.replace(options, overwrite=self._options.overwrite)
+        target, stored = DestinationOptions.of(own), options.stored()
+        _reserve(pipeline, target.output)
         budget, monitor, attended = context.budget, context.monitor, context.staging is not None
         staging = context.staging or Staging.new(target.output)
         writer, plan = ShardWriter(output, staging, budget), AsSingleton(before.facts)
@@ -81,12 +86,14 @@ class WriteDataset(UnhintedTransform):
             plan: Plan,
             written: list[WrittenShard],
             tallies: dict[int, Tally],
-            before: list[Sample],
-            after: list[Sample],
-            *_: list[int],
+            input_samples: list[Sample],
+            output_samples: list[Sample],
+            reject_keys: Sequence[int] = (),
         ) -> Manifest:
             check_unchanged(plan.inputs, target.input)
-            return finalize(plan, written, tallies, before + after, staging, output, stored)
+            samples = input_samples + output_samples
+            manifest = finalize(plan, written, tallies, samples, staging, output, stored)
+            return with_rejects(manifest, reject_keys, staging)
 
         def publish(_: int, manifests: Iterable[Manifest]) -> Iterator[Manifest]:
             for manifest in manifests:
@@ -116,6 +123,19 @@ class WriteDataset(UnhintedTransform):
         manifest = pipeline | "Conclude" >> Once(conclude, plan, *awaited)
         # A step of its own, so that a retry of the commit does not write the tables again.
         return manifest | "Commit" >> Gather(lambda _: 0, publish, gives=Manifest)
+
+
+def _reserve(pipeline: beam.Pipeline, output: str) -> None:
+    """Refuses a second dataset in or around the folder of one that this pipeline writes."""
+    taken: list[str] = vars(pipeline).setdefault("preshuffle_outputs", [])
+    folder = storage_of(output).absolute(output) + "/"
+    for other in taken:
+        if folder.startswith(other) or other.startswith(folder):
+            raise UsageError(
+                f"This pipeline writes a dataset to {other} already, so it cannot write one to "
+                f"{folder}.\nGive each build a folder of its own, outside the other's."
+            )
+    taken.append(folder)
 
 
 def _count(manifest: Manifest) -> None:

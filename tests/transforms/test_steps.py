@@ -123,6 +123,45 @@ def test_an_option_that_comes_too_late_is_refused_by_name(source, out, step, lat
         ordered(new_pipeline() | ReadExamples(given[0]), given[1]) | WriteDataset(given[2])
 
 
+def test_a_default_that_is_named_too_late_is_refused(source, out):
+    placed = ordered(new_pipeline() | ReadExamples(Options(input=source)), Options(seed=5))
+    with pytest.raises(UsageError, match="is given seed=0"):
+        placed | WriteDataset(Options(output=out, seed=0))
+
+
+def test_each_step_may_get_a_copy_of_common_options(source, tmp_path, out):
+    common, pipeline = Options(**PURE), new_pipeline()
+    blocks = pipeline | ReadExamples(replace(common, input=source, max_bad_records=1))
+    ordered(blocks, common) | WriteDataset(replace(common, output=out))
+    assert finish(pipeline, out) == build(source, tmp_path / "whole", **PURE, max_bad_records=1)
+
+
+def test_examples_that_were_read_for_tfds_go_to_no_other_format(source):
+    blocks = new_pipeline() | ReadExamples(Options(input=source, format="tfds"))
+    with pytest.raises(UsageError, match="format='tfrecord', but ReadExamples has already"):
+        blocks | PartitionByClass(Options(format="tfrecord"))
+
+
+def test_overwrite_is_not_inherited(source, tmp_path, out):
+    build(source, out)
+    options = Options(input=source, output=tmp_path / "other", overwrite=True)
+    with pytest.raises(UsageError, match="holds a dataset"):
+        ordered(new_pipeline() | ReadExamples(options), options) | WriteDataset(Options(output=out))
+
+
+@pytest.mark.parametrize("second", ["", "inside", ".."])
+def test_two_builds_of_one_pipeline_cannot_share_a_folder(tmp_path, second):
+    rows, first = new_pipeline() | beam.Create([b""]), tmp_path / "a" / "b"
+    rows | "First" >> BuildDataset(Options(output=first))
+    with pytest.raises(UsageError, match="a folder of its own"):
+        rows | "Second" >> BuildDataset(Options(output=first / second))
+
+
+def test_a_class_function_cannot_be_named():
+    with pytest.raises(UsageError, match="only says in a manifest"):
+        CollectExamples(Options(class_by="@function"))
+
+
 def test_an_input_order_cannot_be_kept_where_none_was_given():
     blocks = new_pipeline() | beam.Create([b""]) | CollectExamples(Options())
     with pytest.raises(UsageError, match="no_shuffle=True"):

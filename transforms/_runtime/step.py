@@ -33,27 +33,34 @@ class Handover:
 
     def with_options(self, options: Options, step: str) -> Options:
         """The options so far, with this step's over them. One that comes too late is refused."""
-        changes, defaults = {}, Options()
-        for name, value in options.given().items():
-            before = getattr(self.options, name)
-            if name not in self.used:
-                changes[name] = value
-            elif value not in (before, getattr(defaults, name)):
-                raise UsageError(
-                    f"{step} is given {name}={value!r}, but {self.used[name]} has already acted on "
-                    f"{name}={before!r}.\nGive every step of a build the same options."
-                )
+        given, defaults = options.given(), Options()
+        if len(given) == len(Options.specs()):
+            # `dataclasses.replace` names every option, so there a default asks for no change.
+            given = {
+                k: v for k, v in given.items() if k not in self.used or v != getattr(defaults, k)
+            }
+        for name in filter(self.used.__contains__, given):
+            if given[name] not in (None, before := getattr(self.options, name)):
+                raise _too_late(step, name, given[name], self.used[name], before)
+        changes = {name: value for name, value in given.items() if name not in self.used}
         merged = dataclasses.replace(self.options, **changes)
-        if _payload_kind(merged) is not _payload_kind(self.options):
-            raise UsageError(
-                f"{step} is given format={merged.format!r}, but the examples were read for "
-                f"format={self.options.format!r}.\nGive every step of a build the same options."
-            )
+        if not _can_write(merged, read_for=self.options):
+            raise _too_late(step, "format", merged.format, self.used["input"], self.options.format)
         return merged
 
 
-def _payload_kind(options: Options) -> type:
-    return type(output_of(OutputOptions.of(options)).payloads)
+def _can_write(options: Options, read_for: Options) -> bool:
+    """Any format takes plain records, but not those that were adapted to another format."""
+    new, old = (output_of(OutputOptions.of(each)) for each in (options, read_for))
+    is_adapted = old.typed_features or old.one_image_mode
+    return type(new.payloads) is type(old.payloads) and (type(new) is type(old) or not is_adapted)
+
+
+def _too_late(step: str, name: str, value: object, user: str, before: object) -> UsageError:
+    return UsageError(
+        f"{step} is given {name}={value!r}, but {user} has already acted on {name}={before!r}.\n"
+        "Give every step of a build the same options."
+    )
 
 
 def handover_to(step: str, elements: object, *after: str) -> Handover:
@@ -99,7 +106,7 @@ def checked(options: Options, step: str, refused: Iterable[str] = DRIVER_OPTIONS
     for name in refused:
         if getattr(options, name) != getattr(defaults, name):
             raise UsageError(
-                f"The option {name} has no meaning for {step} in a pipeline of your own.\n"
+                f"The option {name} has no meaning in a pipeline of your own.\n"
                 "Leave it out, or build from files with preshuffle.build."
             )
     return options

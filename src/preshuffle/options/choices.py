@@ -3,6 +3,7 @@
 A line names its class as text, because checking an option must not import that class's libraries.
 """
 
+import functools
 from typing import NamedTuple
 
 
@@ -33,18 +34,17 @@ BATCHING_MODES = {
 }
 
 # In TFDS, `all` stands for every split, and we store the later epochs as train_e1 and so on.
-_TFDS_RULES = (), ("name", "features"), r"(?i:all)|train_e\d+"
+_tfds_choice = functools.partial(
+    FormatChoice, takes=("name", "features"), reserved_splits=r"(?i:all)|train_e\d+"
+)
 
 OUTPUT_FORMATS = {
     "tfrecord": FormatChoice(
         "preshuffle.outputs.tfrecord.output:TFRecordOutput", "TFRecord files (default)", ("gzip",)
     ),
-    "tfds": FormatChoice(
-        "preshuffle.outputs.tfds.output:TfdsOutput", "a folder for tfds.load", *_TFDS_RULES
-    ),
-    "array-record": FormatChoice(
+    "tfds": _tfds_choice("preshuffle.outputs.tfds.output:TfdsOutput", "a folder for tfds.load"),
+    "array-record": _tfds_choice(
         "preshuffle.outputs.array_record.output:ArrayRecordOutput",
         "a TFDS folder of ArrayRecord files",
-        *_TFDS_RULES,
     ),
 }

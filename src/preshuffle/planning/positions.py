@@ -41,7 +41,7 @@ class Placement:
     classes: Ints
     repeats: Bools  # Whether the example has appeared before in this epoch.
     places: Ints  # In the class's shuffled stream.
-    batches: Ints
+    batches: Ints  # What these two count depends on the batching mode.
     seats: Ints
     positions: Ints  # The epoch is sorted by these.
 

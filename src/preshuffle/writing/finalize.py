@@ -19,7 +19,6 @@ from preshuffle.planning.epoch import EpochPlan
 from preshuffle.planning.plan import Plan
 from preshuffle.writing import samples
 from preshuffle.writing.ranges import addressee
-from preshuffle.writing.rejects import with_rejects
 from preshuffle.writing.shards import WrittenShard
 from preshuffle.writing.tallies import Tally
 
@@ -57,9 +56,7 @@ def finalize(
         warnings=plan.warnings,
     )
     notes = output.merge_notes(written.notes for written in shards)
-    return with_rejects(
-        output.complete(manifest, notes, plan.counted.names, staging.dataset), staging
-    )
+    return output.complete(manifest, notes, plan.counted.names, staging.dataset)
 
 
 def counts_of(epoch: EpochPlan) -> pa.Table:

@@ -16,19 +16,17 @@ from preshuffle.storage import join, storage_of
 def write_rejects(key: int, parcels: Iterable[pa.RecordBatch], staging: Staging) -> None:
     """Stages one part of the file. The keys rise in input order."""
     (parcel,) = parcels
-    path = join(_folder(staging), f"{key:016x}.jsonl")
+    path = _path(staging, key)
     storage_of(path).write(path, parcel["lines"][0].as_py())
 
 
-def with_rejects(manifest: Manifest, staging: Staging) -> Manifest:
+def with_rejects(manifest: Manifest, keys: Iterable[int], staging: Staging) -> Manifest:
     """Joins the parts, and adds the file and the counts of each split to the manifest."""
     if not manifest.inputs.rejected:
         return manifest
-    storage, folder = storage_of(staging.output), _folder(staging)
     with create_summed(staging.dataset, REJECTS) as file:
-        for name in sorted(storage.children(folder)):
-            if name.endswith(".jsonl"):
-                file.write(storage.read(join(folder, name)))
+        for key in sorted(set(keys)):
+            file.write(storage_of(staging.output).read(_path(staging, key)))
     counts = sum((Counter(source.rejected) for source in manifest.inputs.sources), Counter[str]())
     splits = {
         name: SplitInfo(epochs=[replace(epoch, rejected=counts[name]) for epoch in split.epochs])
@@ -37,5 +35,5 @@ def with_rejects(manifest: Manifest, staging: Staging) -> Manifest:
     return replace(manifest, splits=splits, files=[*manifest.files, file.info()])
 
 
-def _folder(staging: Staging) -> str:
-    return join(staging.folder, "rejects")
+def _path(staging: Staging, key: int) -> str:
+    return join(staging.parts, f"{key}.rejects")

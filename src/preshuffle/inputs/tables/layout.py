@@ -33,7 +33,7 @@ class TableLayout(SourceLayout):
 
 
 def decide_layout(
-    found: TableFindings, options: ReadOptions, labels: Collection[str], *, for_tfds: bool
+    found: TableFindings, options: ReadOptions, labels: Collection[str], *, typed: bool
 ) -> TableLayout:
     """`labels` are the columns whose text becomes an index into a list of names."""
     spelled = column_names.spellings(_real_columns(found.columns), found.headers, options)
@@ -47,8 +47,8 @@ def decide_layout(
             decimal = "point" if is_text else type_inference.decimal_of(name, stats, marks, given)
         kind = type_inference.kind_of(name, stats, decimal, given)
         # TFDS needs a kind for every feature, and takes only an absent one for a missing value.
-        kind = "bytes" if for_tfds and kind == "none" else kind
-        omit_empty = for_tfds and not stats.has_lists
+        kind = "bytes" if typed and kind == "none" else kind
+        omit_empty = typed and not stats.has_lists
         schema[name] = _describe(name, kind, stats, found.rows, options, name in labels)
         features.append(FeatureRecipe(name, spelled[name], kind, decimal, omit_empty))
     utf8_files = frozenset(path for topic, path in found.caveats if topic == HAS_UTF8)

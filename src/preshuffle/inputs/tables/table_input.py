@@ -103,9 +103,7 @@ class TableInput(InputFormat):
     def settle(self, findings: Sequence[TableFindings]) -> SourceLayout:
         found = join_findings(findings)
         self.check_width(len(found.columns), found.first_file)
-        return decide_layout(
-            found, self.options, self._labels, for_tfds=self.demands.typed_features
-        )
+        return decide_layout(found, self.options, self._labels, typed=self.demands.typed_features)
 
     def read(self, span: Span, layout: SourceLayout) -> Iterator[RecordRun | BadRecord]:
         assert isinstance(layout, TableLayout)
