@@ -43,7 +43,22 @@ def markdown(name: str, work: Work, results: Sequence[Result]) -> str:
         *(_row(result, _ratio(result, work, results)) for result in results),
     ]
     table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
-    return f"### {name}: {work.task}\n\n{inputs}.\n\n{table}\n"
+    return f"### {name}: {work.task}\n\n{inputs}.\n\n{table}\n" + (
+        _further(results) if work.further else ""
+    )
+
+
+def _further(results: Sequence[Result]) -> str:
+    """The cost of a gigabyte without that of starting up, which hides it on small inputs."""
+    costs = {
+        small.trial.contender: (large.median_seconds - small.median_seconds)
+        / ((large.bytes_written - small.bytes_written) / 1e9)
+        for small, large in zip(results[::2], results[1::2], strict=True)
+        if not (small.failure or large.failure)
+    }
+    first = next(iter(costs.values()), 0)
+    rows = [f"| {name} | {cost:.1f} s | {cost / first:.2f} |\n" for name, cost in costs.items()]
+    return "\n| contender | each further GB | as a ratio |\n| --- | ---: | ---: |\n" + "".join(rows)
 
 
 def as_json(work: Work, results: Sequence[Result]) -> list[dict[str, object]]:

@@ -42,8 +42,12 @@ class Trial:
 
 @dataclass(frozen=True, kw_only=True)
 class Work:
-    """Trials to compare, each with the first: by time, or by time per byte written."""
+    """Trials to compare, each with the first: by time, or by time per byte written.
+
+    With `further`, each contender has a smaller and a larger input, and the difference is compared.
+    """
 
     task: str
     trials: Sequence[Trial]
     per_byte: bool = False
+    further: bool = False

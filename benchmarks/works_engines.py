@@ -1,4 +1,7 @@
-"""The small-record work on embedded Flink and Spark. `make jars` gets the job servers."""
+"""What each further gigabyte of small records costs on embedded Flink and Spark, and locally.
+
+`make jars` gets the job servers.
+"""
 
 import os
 import sys
@@ -23,7 +26,7 @@ _FLAGS = {
 
 def on_engine(engine: str, scale: float) -> Work:
     """Both get the same engine and settings, with a worker process for each core."""
-    data = _SMALL.scaled(scale)
+    inputs = _SMALL.scaled(scale), _SMALL.scaled(3 * scale)
     flags = [
         *_FLAGS[engine],
         f"--{engine}_job_server_jar={_ROOT}/.jars/{engine}/job-server.jar",
@@ -41,11 +44,18 @@ def on_engine(engine: str, scale: float) -> Work:
     ]
 
     def enter(trial: Trial) -> Trial:
-        return replace(trial, command=[*surroundings, *trial.command, *flags])
+        return replace(trial, command=[*surroundings, *trial.command, *flags], slow=True)
+
+    def pair(trial_of: Callable[[ZipfExamples], Trial]) -> list[Trial]:
+        return [replace(trial_of(data), variant=f"{data.count:,} examples") for data in inputs]
 
     return Work(
         task=f"pure batches of {entrants.BATCH_SIZE} on embedded {engine.title()}",
-        trials=[enter(entrants.preshuffle(data)), enter(entrants.beam_per_element(data))],
+        trials=[
+            *map(enter, pair(entrants.preshuffle) + pair(entrants.beam_per_element)),
+            *(replace(trial, contender="preshuffle-local") for trial in pair(entrants.preshuffle)),
+        ],
+        further=True,
     )
 
 
