@@ -22,7 +22,9 @@ from preshuffle.planning.positions import Placement
 from preshuffle.storage import storage_of
 from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
 from preshuffle.transforms._runtime.context import context_of
+from preshuffle.transforms._runtime.list_files import listed_files
 from preshuffle.transforms._runtime.primitives import Each, Gather, Once, Only, Receive, Send
+from preshuffle.transforms._runtime.publish import Publish
 from preshuffle.transforms._runtime.step import checked, handover_to
 from preshuffle.writing import destination, ranges
 from preshuffle.writing.finalize import finalize
@@ -110,9 +112,9 @@ class WriteDataset(UnhintedTransform):
             awaited.append(
                 AsList((before.rejects,) | "Rejects" >> Receive(set_aside, plan, *started))
             )
-        manifest = pipeline | "Conclude" >> Once(conclude, plan, *awaited)
-        # A step of its own, so that a retry of the commit does not write the tables again.
-        return manifest | "Commit" >> Gather(lambda _: 0, publish, gives=Manifest)
+        files = listed_files(pipeline, target.input, AsList(written))
+        manifest = pipeline | "Conclude" >> Once(conclude, plan, files, *awaited)
+        return manifest | "Commit" >> Publish(staging, target.overwrite)
 
 
 def _reserve(pipeline: beam.Pipeline, output: str) -> None:
