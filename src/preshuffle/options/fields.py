@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from preshuffle.options import values
 from preshuffle.options.choices import BATCHING_MODES, OUTPUT_FORMATS, BatchingChoice, FormatChoice
@@ -169,6 +169,12 @@ class OptionFields:
         None, "local runs", "DIR", values.text,
         "where temporary files go (default: a hidden folder in the output)", stored=False)
     # fmt: on
+
+    def __new__(cls, *_: Any, **given: Any) -> Self:
+        """Notes which arguments the constructor was given, for `Options.given`."""
+        self = super().__new__(cls)
+        vars(self)["_arguments"] = frozenset(given)
+        return self
 
     @property
     def weighted(self) -> bool:

@@ -1,32 +1,15 @@
 """The public class `Options`. Its fields are declared in fields.py."""
 
 import dataclasses
-import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from preshuffle.errors import UsageError, suggestion
 from preshuffle.options.checks import check_combination
 from preshuffle.options.fields import SOURCE, OptionFields, OptionSpec, flag
 
-T = TypeVar("T")
 
-
-def _noting_arguments(cls: type[T]) -> type[T]:
-    """Records which arguments the constructor was given, for `Options.given`."""
-    construct = cls.__init__
-
-    @functools.wraps(construct)
-    def noting(self: T, **given: Any) -> None:
-        construct(self, **given)
-        object.__setattr__(self, "_arguments", frozenset(given))
-
-    cls.__init__ = noting  # type: ignore[method-assign, assignment]
-    return cls
-
-
-@_noting_arguments
 @dataclass(frozen=True, kw_only=True)
 class Options(OptionFields):
     """What to build. Each value may be given as the text of its flag, and is checked at once."""

@@ -1,7 +1,6 @@
 """How many examples of each class each epoch takes."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,13 +16,6 @@ from preshuffle.order.weights import tempered, whole_numbers
 from preshuffle.records.labels import TEXT
 
 _LONGEST_EPOCH = 1 << 44
-
-
-class Quota(NamedTuple):
-    """For each class: the examples drawn from its ring, and the length of its stream with fill."""
-
-    drawn: Ints
-    lengths: Ints
 
 
 def class_weights(options: OrderOptions, names: pa.Array, sizes: Ints) -> Ints:
@@ -57,15 +49,15 @@ def class_cycle(options: OrderOptions, names: pa.Array, weights: Ints) -> Ints |
 
 def quotas(
     options: OrderOptions, names: pa.Array, sizes: Ints, weights: Ints, key: int
-) -> Iterator[Quota]:
-    """The quota of each epoch of one split."""
+) -> Iterator[tuple[Ints, Ints]]:
+    """For each epoch: the examples drawn from each ring, and the streams' lengths with fill."""
     batching, rounder = batching_named(options.batching), Rounder(len(sizes), key)
     unit, remainder = batching.unit(options), options.remainder
     batching.check(options, names, weights)
     for epoch in range(options.epochs):
         if options.natural:
             lengths = batching.natural_lengths(options, sizes, rounder)
-            yield Quota(sizes if np.all(lengths >= sizes) else np.minimum(sizes, lengths), lengths)
+            yield (sizes if np.all(lengths >= sizes) else np.minimum(sizes, lengths)), lengths
             continue
         if options.steps:
             units = options.steps[epoch % len(options.steps)] * (options.batch_size // unit)
@@ -74,7 +66,7 @@ def quotas(
         lengths = batching.share(options, units, weights, rounder) * unit
         # Examples that only complete a class's last unit count as fill, so `keep` leaves them out.
         drawn = np.where((sizes < lengths) & (lengths < sizes + unit), sizes, lengths)
-        yield Quota(drawn, drawn if remainder == "keep" else lengths)
+        yield drawn, (drawn if remainder == "keep" else lengths)
 
 
 def _units_until_stop(options: OrderOptions, names: pa.Array, sizes: Ints, weights: Ints) -> int:
