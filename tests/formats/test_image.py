@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from preshuffle.formats.image import BadImage, prepare
+from preshuffle.formats.defects import Defect
+from preshuffle.formats.image import prepare
 from tests.tfds_support import picture
 
 KEPT = [("JPEG", mode) for mode in ("RGB", "L", "CMYK")] + [("BMP", "RGB")]
@@ -106,7 +107,7 @@ BAD = {
 
 @pytest.mark.parametrize(("reason", "data"), BAD.items(), ids=BAD)
 def test_a_bad_image_is_refused_with_its_reason(reason, data):
-    with pytest.raises(BadImage, match=reason):
+    with pytest.raises(Defect, match=reason):
         prepare(data, None, None)
 
 
@@ -117,7 +118,7 @@ def test_whatever_damage_passes_decodes_in_tensorflow(kind, place, byte, cut):
     data[place : None if cut else place + 1] = [byte]
     try:
         result = prepare(bytes(data), None, None)
-    except BadImage as bad:
+    except Defect as bad:
         assert bad.reason and bad.cure
     else:
         assert decoded(result).shape == (*opened(result).size[::-1], 3)

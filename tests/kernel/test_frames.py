@@ -1,5 +1,6 @@
 """Frames and features, compiled and in Python, against TensorFlow and protobuf."""
 
+import gzip
 import io
 import itertools
 
@@ -13,13 +14,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from preshuffle import DataError
-from preshuffle.formats.tfrecord import (
-    CorruptRecord,
-    Limits,
-    boundaries,
-    read_records,
-    salvage_records,
-)
+from preshuffle.formats.tfrecord import Limits, boundaries, read_records, salvage_records
 from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import unpack
 from preshuffle.kernel.example import find_feature
@@ -63,6 +58,17 @@ def test_blocks_may_end_anywhere(tmp_path, either_path, compression):
         assert read(data, Limits(block_bytes, block_rows)) == PAYLOADS
 
 
+def test_gzip_may_be_padded_with_zeros():
+    padded = gzip.compress(content(PAYLOADS)) + bytes(999)
+    assert read(padded * 2, Limits()) == PAYLOADS * 2
+
+
+def test_damaged_gzip_names_the_record_at_which_reading_stops():
+    stored = gzip.compress(content([bytes(984)] * 50), compresslevel=0)
+    with pytest.raises(DataError, match=r"file, record 31 at offset 30000 .* cut off"):
+        read(stored[:30_500], Limits())
+
+
 def test_no_flipped_bit_goes_unnoticed(either_path):
     data = content(PAYLOADS[:4])
     for bit in range(8 * len(data)):
@@ -82,7 +88,8 @@ def test_a_file_cut_anywhere_but_between_records_is_refused(either_path):
 def test_reading_can_go_on_after_a_corrupt_payload(either_path):
     data = content([b"first", b"second", b"third"]).replace(b"second", b"SECOND")
     (_, first), (at, second), (_, third) = salvage_records(io.BytesIO(data), "file", Limits())
-    assert second == CorruptRecord(b"SECOND", "file, record 2 at offset 21")
+    assert (second.content, second.place) == (b"SECOND", "file, record 2 at offset 21")
+    assert second.reason == "the record is corrupt (the checksum of its data is wrong)"
     assert at == (1, 21)
     assert [*first.to_pylist(), *third.to_pylist()] == framed([b"first", b"third"]).to_pylist()
 

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from preshuffle.errors import DataError, PreshuffleError
+from preshuffle.formats.defects import RESTORE, too_large
 from preshuffle.formats.tfrecord import Limits
 from preshuffle.kernel import frames
 from preshuffle.storage import storage_of
@@ -90,10 +91,8 @@ class ArrayRecordFile(contextlib.AbstractContextManager["ArrayRecordFile"]):
                 for number in range(start, min(stop, start + limits.block_rows)):
                     payloads.append(payload := self._reader.read())
                     if len(payload) > limits.max_length:
-                        raise DataError(
-                            f"{self._name}, record {number + 1:,}: it has {len(payload):,} bytes, "
-                            f"over the limit of {limits.max_length:,}.\nRaise --max-record-size."
-                        )
+                        place = f"{self._name}, record {number + 1:,}"
+                        raise too_large(len(payload), limits.max_length).error(place)
                     if (size := size + len(payload) + frames.FRAMING) >= limits.block_bytes:
                         break
             yield start, _framed(payloads)
@@ -106,7 +105,7 @@ class ArrayRecordFile(contextlib.AbstractContextManager["ArrayRecordFile"]):
         except (RuntimeError, IndexError, ValueError) as error:
             raise DataError(
                 f"{self._name} is damaged, or is not an ArrayRecord file: {_first_line(error)}.\n"
-                "Restore the file from its source, or write it again."
+                + RESTORE
             ) from None
 
 

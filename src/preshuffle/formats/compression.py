@@ -3,6 +3,7 @@
 import bz2
 import contextlib
 import functools
+import gzip
 import io
 import lzma
 import re
@@ -12,24 +13,16 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
+from preshuffle.formats.defects import Defect
 from preshuffle.kernel.arrays import Bytes
 
 _MAGIC = re.compile(
     rb"(?P<gzip>\x1f\x8b\x08)|(?P<bz2>BZh[1-9](1AY|\x17rE))|(?P<xz>\xfd7zXZ\0)"
     rb"|(?P<zstd>\x28\xb5\x2f\xfd)|(?P<lz4>\x04\x22\x4d\x18)|(?P<zip>PK\x03\x04)"
 )
-RECOMPRESS = "Restore the file from its source, or decompress it and give the result as input."
 
 _STEP = 1 << 20
 _LEVEL = 4  # Twice the speed of the default 6, for a few percent of size.
-
-
-class DamagedStream(Exception):
-    """The compressed data is corrupt or ends early. The message is a clause without a full stop."""
-
-
-class NotOneFile(Exception):
-    """A zip archive does not hold exactly one file that can be read."""
 
 
 def compression_of(head: bytes) -> str | None:
@@ -39,19 +32,24 @@ def compression_of(head: bytes) -> str | None:
 
 
 class Decompressed(io.RawIOBase):
-    """A compressed file's content as a stream. "gzip" also reads zlib."""
+    """A compressed file's content as a stream. Reading raises a `Defect` if it is damaged."""
 
     def __init__(self, file: BinaryIO, compression: str) -> None:
         self._file, self._compression = file, compression
 
     @functools.cached_property
     def _stream(self) -> Any:
-        if self._compression == "bz2":
-            return bz2.open(self._file)  # Arrow's fails on some files of several streams.
-        if self._compression == "xz":
-            return lzma.open(self._file)
-        if self._compression == "zip":
-            return _only_member(zipfile.ZipFile(self._file))
+        match self._compression:
+            case "gzip":
+                return gzip.open(self._file)  # Arrow's fails on zero padding after the stream.
+            case "zlib":
+                return pa.CompressedInputStream(self._file, "gzip")  # It reads both.
+            case "bz2":
+                return bz2.open(self._file)  # Arrow's fails on some files of several streams.
+            case "xz":
+                return lzma.open(self._file)
+            case "zip":
+                return _only_member(zipfile.ZipFile(self._file))
         return pa.CompressedInputStream(self._file, self._compression)
 
     def readable(self) -> bool:
@@ -59,11 +57,13 @@ class Decompressed(io.RawIOBase):
 
     def readinto(self, buffer: Any, /) -> int:
         try:
+            if self._compression == "gzip":  # In steps, so that all before any damage is given.
+                return int(self._stream.readinto1(memoryview(buffer)[: 1 << 16]))
             return int(self._stream.readinto(buffer))
         except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
             if isinstance(error, OSError) and error.errno:
                 raise  # The disk or the store failed, which says nothing about the data.
-            raise DamagedStream(f"the compressed data is corrupt or cut off ({error})") from None
+            raise Defect(f"the compressed data is corrupt or cut off ({error})") from None
 
 
 def _only_member(archive: zipfile.ZipFile) -> Any:
@@ -72,7 +72,10 @@ def _only_member(archive: zipfile.ZipFile) -> Any:
     if len(members) == 1:
         with contextlib.suppress(RuntimeError):  # A password, or a method that Python lacks.
             return archive.open(members[0])
-    raise NotOneFile
+    raise Defect(
+        "it is a workbook, or an archive that is not one plain table",
+        "Save the sheet as CSV, or unpack the archive.",
+    )
 
 
 class Deflater:

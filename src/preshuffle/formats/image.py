@@ -9,6 +9,7 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from preshuffle.formats.defects import Defect
 from preshuffle.kernel.image_header import JPEG, Pixels, header_of
 
 MAX_PIXELS = 175_000_000  # Just under the size at which Pillow itself refuses.
@@ -22,12 +23,6 @@ _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 _ORIENTATION = 0x0112
 _LARGE = 1 << 24  # Only one thread at a time decodes an image of more pixels, to save memory.
 _DECODING_LARGE = threading.Lock()
-
-
-class BadImage(Exception):
-    def __init__(self, reason: str, cure: str = "Replace the file, or remove it.") -> None:
-        super().__init__(reason)
-        self.reason, self.cure = reason, cure
 
 
 def mode_of(file: BinaryIO) -> str | None:
@@ -44,7 +39,7 @@ def prepare(data: bytes, size: tuple[int, int] | None, mode: str | None) -> byte
     """The image so that TensorFlow can decode. If nothing must change, it is `data` itself.
 
     `size` is the width and height that it must have, and `mode` the plain mode. None leaves each
-    free.
+    free. Raises a `Defect` if the image cannot be used.
     """
     try:
         image = _open(io.BytesIO(data))
@@ -63,18 +58,19 @@ def prepare(data: bytes, size: tuple[int, int] | None, mode: str | None) -> byte
             image.load()
         return data
     except Image.DecompressionBombError:
-        raise BadImage(
+        raise Defect(
             f"the image has more than {MAX_PIXELS:,} pixels", "Scale it down, or remove it."
         ) from None
     except UnidentifiedImageError:
-        raise BadImage(
+        raise Defect(
             "the file is not an image in a known format" if data else "the file is empty",
             "Save it as JPEG or PNG, or remove it.",
         ) from None
     except MemoryError:
         raise
     except Exception as error:  # Each of Pillow's readers has its own ways to fail.
-        raise BadImage(f"the image does not decode ({error})") from None
+        cure = "Replace the file, or remove it."
+        raise Defect(f"the image does not decode ({error})", cure) from None
 
 
 def _open(file: BinaryIO) -> Image.Image:
@@ -107,9 +103,7 @@ def _needs_no_change(
 ) -> bool:
     if not (header := header_of(data)) or (mode and header.pixels != _PLAIN[mode]):
         return False
-    if (
-        image.format == "PNG" and _PNG_END not in data
-    ):  # Pillow needs no end chunk, but libpng does.
+    if image.format == "PNG" and _PNG_END not in data:  # Pillow needs no end, but libpng does.
         return False
     return not size or (image.size == size and _orientation(data) == 1)
 

@@ -7,12 +7,14 @@ import numpy as np
 import pyarrow as pa
 
 from preshuffle.errors import DataError
-from preshuffle.formats.compression import RECOMPRESS, DamagedStream, Decompressed, compression_of
+from preshuffle.formats.compression import Decompressed, compression_of
+from preshuffle.formats.defects import BadRecord, Defect, too_large
 from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import Bytes, allocate, binary
 from preshuffle.kernel.frames import FRAMING, HEADER, FrameFault
 
-_RESTORE = "Restore the file from its source, or write it again."
+_BAD_LENGTH = Defect("the record is corrupt (the checksum of its length is wrong)")
+_BAD_PAYLOAD = Defect("the record is corrupt (the checksum of its data is wrong)")
 
 
 class Cursor(NamedTuple):
@@ -33,23 +35,16 @@ class Limits(NamedTuple):
     max_length: int = 1 << 62
 
 
-def is_compressed(file: BinaryIO) -> bool:
-    """Whether a TFRecord file is gzip or zlib."""
+def compression_in(file: BinaryIO) -> str | None:
+    """A TFRecord file's compression: "gzip", "zlib" or None."""
     head = file.read(HEADER)
     file.seek(0)
     if frames.declared_length(head) is not None:
-        return False  # The length of a plain file's first record may look like gzip's magic.
+        return None  # The length of a plain file's first record may look like gzip's magic.
+    if compression_of(head) == "gzip":
+        return "gzip"
     is_zlib = len(head) > 1 and head[0] & 0x8F == 0x08 and int.from_bytes(head[:2]) % 31 == 0
-    return compression_of(head) == "gzip" or (is_zlib and not head[1] & 0x20)
-
-
-class CorruptRecord(NamedTuple):
-    """A payload that does not match its checksum. Its length is sound, so reading can go on."""
-
-    payload: bytes
-    place: str
-    reason: str = "the record is corrupt (the checksum of its data is wrong)"
-    cure: str = _RESTORE
+    return "zlib" if is_zlib and not head[1] & 0x20 else None
 
 
 def read_records(
@@ -57,36 +52,32 @@ def read_records(
 ) -> Iterator[tuple[Cursor, pa.LargeBinaryArray]]:
     """Yields blocks of framed records from `start` to the offset `stop`, each with its start."""
     for at, found in salvage_records(file, name, limits, start, stop):
-        if isinstance(found, CorruptRecord):
-            raise DataError(f"{found.place}: {found.reason}.\n{found.cure}")
+        if isinstance(found, BadRecord):
+            raise DataError(str(found))
         yield at, found
 
 
 def salvage_records(
     file: BinaryIO, name: str, limits: Limits, start: Cursor = START, stop: int | None = None
-) -> Iterator[tuple[Cursor, pa.LargeBinaryArray | CorruptRecord]]:
+) -> Iterator[tuple[Cursor, pa.LargeBinaryArray | BadRecord]]:
     """Like `read_records`, but yields a record whose payload is corrupt, and goes on after it."""
-    compressed = is_compressed(file)
-    size = None if compressed else file.seek(0, 2) if stop is None else stop
+    compression = compression_in(file)
+    size = None if compression else file.seek(0, 2) if stop is None else stop
     file.seek(start.offset)
-    stream = Decompressed(file, "gzip") if compressed else file
+    stream = Decompressed(file, compression) if compression else file
     at, rest = start, np.empty(0, np.uint8)
 
     def place() -> str:
-        unit = " of the uncompressed data" if compressed else ""
+        unit = " of the uncompressed data" if compression else ""
         return f"{name}, record {at.record + 1:,} at offset {at.offset}{unit}"
-
-    def fail(problem: str, cure: str = _RESTORE) -> DataError:
-        return DataError(f"{place()}: {problem}.\n{cure}")
 
     while True:
         # A compressed file's first buffer is small, because most such files are small.
-        usual = 1 << 20 if compressed and at == start else limits.block_bytes
+        usual = 1 << 20 if compression and at == start else limits.block_bytes
         wanted = max(_frame_size(rest), min(limits.block_bytes, usual))
-        try:
-            data = _fill(stream, rest, wanted if size is None else min(wanted, size - at.offset))
-        except DamagedStream as damage:
-            raise DataError(f"{name}: {damage}.\n{RECOMPRESS}") from None
+        if size is not None:
+            wanted = min(wanted, size - at.offset)
+        data, damage = _fill(stream, rest, wanted)
         grew = len(data) > len(rest)
         while True:
             offsets, fault = frames.scan(
@@ -97,29 +88,26 @@ def salvage_records(
                 yield at, binary(data[:used], offsets)
             elif fault == FrameFault.BAD_PAYLOAD:
                 count, used = 1, _frame_size(data)
-                yield at, CorruptRecord(data[HEADER : used - 4].tobytes(), place())
+                yield at, _BAD_PAYLOAD.record(place(), data[HEADER : used - 4].tobytes())
             else:
                 break
             at, data = Cursor(at.record + count, at.offset + used), data[used:]
         rest = data
-        if at == START and (
-            fault == FrameFault.BAD_HEADER or (not grew and 0 < len(rest) < HEADER)
-        ):
+        is_stub = not (grew or damage) and 0 < len(rest) < HEADER
+        if at == START and (fault == FrameFault.BAD_HEADER or is_stub):
             raise DataError(
                 f"{name} is not a TFRecord file, or record 1 at offset 0 has a corrupt header.\n"
                 "Move it out of the input, or select the data with a glob such as 'DIR/*.tfrecord'."
             )
         if fault == FrameFault.TOO_LARGE:
-            length = _frame_size(rest) - FRAMING
-            raise fail(
-                f"it declares {length:,} bytes, over the limit of {limits.max_length:,}",
-                "If the record is real, raise --max-record-size.",
-            )
+            raise too_large(_frame_size(rest) - FRAMING, limits.max_length).error(place())
         if fault:
-            raise fail("the record is corrupt (the checksum of its length is wrong)")
+            raise _BAD_LENGTH.error(place())
+        if damage:
+            raise Defect(f"reading stops here, because {damage}").error(place())
         if not grew:
             if len(rest):
-                raise fail("the record is cut off")
+                raise Defect("the record is cut off").error(place())
             return
 
 
@@ -128,14 +116,17 @@ def _frame_size(data: Bytes) -> int:
     return FRAMING + (frames.declared_length(data[:HEADER].tobytes()) or 0)
 
 
-def _fill(stream: Any, rest: Bytes, size: int) -> Bytes:
-    """`rest`, followed by the stream's next bytes, up to `size` bytes in all."""
+def _fill(stream: Any, rest: Bytes, size: int) -> tuple[Bytes, str | None]:
+    """`rest` and the stream's next bytes, up to `size` in all, and any damage that ended them."""
     buffer, filled = allocate(max(size, len(rest))), len(rest)
     buffer[:filled] = rest
-    while filled < size and (count := stream.readinto(buffer[filled:])):
-        filled += count
+    try:
+        while filled < size and (count := stream.readinto(buffer[filled:])):
+            filled += count
+    except Defect as damage:
+        return buffer[:filled], damage.reason
     # A short file's records may be held for a while, and should not pin a whole buffer.
-    return buffer[:filled] if 2 * filled > size else buffer[:filled].copy()
+    return buffer[:filled] if 2 * filled > size else buffer[:filled].copy(), None
 
 
 def boundaries(file: BinaryIO, spacing: int) -> Iterator[Cursor]:

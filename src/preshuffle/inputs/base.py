@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from preshuffle.dataset.demands import Demands
+from preshuffle.formats.defects import BadRecord
 from preshuffle.formats.tfrecord import Limits
 from preshuffle.options import SOURCE, ReadOptions
 from preshuffle.options.memory import Budget
@@ -63,16 +64,6 @@ class RecordRun(NamedTuple):
     offset: int | None = None  # Where they start in the file, if it holds these very bytes.
     split: str | None = None  # Their split, if the input says so.
     content: Callable[[int], bytes] | None = None  # A record's original, for the rejects file.
-
-
-class BadRecord(NamedTuple):
-    """A record that cannot become an example, but after which reading can go on."""
-
-    place: str  # The file, and the line or the record there.
-    reason: str  # A clause without a full stop.
-    cure: str  # A sentence.
-    content: bytes
-    split: str | None = None  # Its split, if the input says so.
 
 
 class InputFormat(ABC):

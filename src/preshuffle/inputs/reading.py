@@ -14,13 +14,14 @@ from preshuffle.dataset.demands import Demands
 from preshuffle.dataset.filenames import REJECTS
 from preshuffle.dataset.manifest import Inputs, SourceInfo
 from preshuffle.errors import DataError
+from preshuffle.formats.defects import BadRecord
 from preshuffle.inputs.agreement import (
     SurveyedSource,
     check_features,
     check_table_flags,
     unite_names,
 )
-from preshuffle.inputs.base import BadRecord, File, InputFormat, RecordRun, SourceLayout
+from preshuffle.inputs.base import File, InputFormat, RecordRun, SourceLayout
 from preshuffle.inputs.chunks import Chunk
 from preshuffle.inputs.coalescing import coalesce
 from preshuffle.inputs.registry import INPUT_FORMATS
@@ -162,10 +163,7 @@ def account(settled: Settled, chunks: Iterable[ChunkCounts], max_bad_records: in
     ]
     for index, source in enumerate(sources):
         if not source.examples and (first := first_bad.get(index)):
-            raise DataError(
-                f"Every record of the source {source.name!r} is bad. "
-                f"{first.place}: {first.reason}.\n{first.cure}"
-            )
+            raise DataError(f"Every record of the source {source.name!r} is bad. {first}")
         if not source.examples:
             raise DataError(
                 f"The source {source.name!r} is empty: there are no examples in {source.path}.\n"

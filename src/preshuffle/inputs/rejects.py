@@ -5,7 +5,7 @@ import json
 from collections import Counter
 
 from preshuffle.errors import DataError
-from preshuffle.inputs.base import BadRecord
+from preshuffle.formats.defects import BadRecord
 
 MAX_CONTENT = 1 << 20
 
@@ -31,7 +31,7 @@ def check_limit(count: int, limit: int, first: BadRecord) -> None:
             if limit
             else "--max-bad-records N sets up to N such records aside."
         )
-        raise DataError(f"{first.place}: {first.reason}.\n{first.cure}\n{more}")
+        raise DataError(f"{first}\n{more}")
 
 
 def line_of(bad: BadRecord) -> bytes:

@@ -7,24 +7,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from preshuffle.formats.tfrecord import (
-    START,
-    CorruptRecord,
-    Cursor,
-    Limits,
-    boundaries,
-    is_compressed,
-    salvage_records,
-)
-from preshuffle.inputs.base import (
-    BadRecord,
-    File,
-    InputFormat,
-    RecordRun,
-    SourceLayout,
-    Span,
-    spans_from,
-)
+from preshuffle.formats.defects import BadRecord
+from preshuffle.formats.tfrecord import Cursor, Limits, boundaries, compression_in, salvage_records
+from preshuffle.inputs.base import File, InputFormat, RecordRun, SourceLayout, Span, spans_from
 from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import unpack
 from preshuffle.records import schema
@@ -42,7 +27,7 @@ class TFRecordInput(InputFormat):
         return True
 
     def cut(self, file: File, spacing: int) -> Iterable[Span]:
-        storage, cuts = storage_of(file.path), [START]
+        storage, cuts = storage_of(file.path), [Cursor()]
         # Finding boundaries in a remote file would cost as much as reading it.
         if storage.local:
             with storage.open(file.path) as stream:
@@ -74,13 +59,13 @@ class TFRecordInput(InputFormat):
     def read(self, span: Span, layout: SourceLayout) -> Iterator[RecordRun | BadRecord]:
         path, limits = span.file.path, self.limits
         with storage_of(path).open(path) as stream:
-            plain = not is_compressed(stream)
+            plain = not compression_in(stream)
             if plain and self.budget.in_place and storage_of(path).local:
                 limits = limits._replace(block_bytes=min(limits.block_bytes, _IN_PLACE_BYTES))
             start = Cursor(span.first, span.start)
             for at, found in salvage_records(stream, path, limits, start, span.stop):
-                if isinstance(found, CorruptRecord):
-                    yield BadRecord(found.place, found.reason, found.cure, found.payload)
+                if isinstance(found, BadRecord):
+                    yield found
                 else:
                     where = functools.partial(_where, path, at, found)
                     yield RecordRun(found, where, at.offset if plain else None)

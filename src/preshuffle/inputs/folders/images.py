@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from preshuffle.errors import listing
-from preshuffle.inputs.base import BadRecord, File, InputFormat, RecordRun, SourceLayout, Span
+from preshuffle.formats.defects import BadRecord, Defect, too_large
+from preshuffle.inputs.base import File, InputFormat, RecordRun, SourceLayout, Span
 from preshuffle.inputs.folders.image_folders import (
     FolderLevels,
     ImageFolder,
@@ -145,27 +146,23 @@ class ImageInput(InputFormat):
     def _prepare(
         self, file: File, data: bytes | None, layout: _ImageLayout, labels: dict[str, int]
     ) -> _Image | BadRecord:
-        from preshuffle.formats.image import BadImage, prepare
+        from preshuffle.formats.image import prepare
 
         folder = folder_of(file)
         split, name = layout.levels.split_of(folder), layout.levels.class_of(folder)
         try:
             if name is None and (labels or not folder.names):
                 pattern = "DIR/*" + "/*" * (layout.levels.has_splits + layout.levels.has_classes)
-                raise BadImage(
+                raise Defect(
                     "the image lies outside the folders that give the others their class or split",
                     f"Move it into one, or select the others with a glob such as '{pattern}'.",
                 )
             if data is None:
-                limit = self.options.max_record_size
-                raise BadImage(
-                    f"it has {file.size:,} bytes, over the limit of {limit:,}",
-                    "If the image is real, raise --max-record-size.",
-                )
+                raise too_large(file.size, self.options.max_record_size)
             image = prepare(data, self.options.resize, layout.mode)
-        except BadImage as bad:
+        except Defect as bad:
             # The file stays where it is, so the rejects need no copy of it.
-            return BadRecord(file.path, bad.reason, bad.cure, b"", split)
+            return bad.record(file.path, split=split)
         label = None if name is None else labels[name]
         return _Image(file, split, label, image)
 

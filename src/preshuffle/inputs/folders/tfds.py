@@ -12,8 +12,9 @@ import pyarrow as pa
 from preshuffle.errors import DataError, listing
 from preshuffle.formats import tfds
 from preshuffle.formats.array_record import MAGIC, ArrayRecordFile
+from preshuffle.formats.defects import BadRecord
 from preshuffle.formats.tfrecord import Limits
-from preshuffle.inputs.base import BadRecord, File, RecordRun, SourceLayout, Span
+from preshuffle.inputs.base import File, RecordRun, SourceLayout, Span
 from preshuffle.inputs.folders.tfds_info import ShardInfo, shards_in
 from preshuffle.inputs.tfrecord import TFRecordInput
 from preshuffle.records import schema

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from preshuffle.errors import DataError
-from preshuffle.inputs.base import BadRecord
+from preshuffle.formats.defects import BadRecord
 from preshuffle.kernel.arrays import Ints, bounds_of, ints
 
 MAX_COLUMNS = 100_000
@@ -64,13 +64,6 @@ class Caveat(NamedTuple):
 
 # The topics for a file that has non-ASCII rows in UTF-8, and for one that has rows in other bytes.
 HAS_UTF8, NOT_UTF8 = "utf-8", "not utf-8"
-
-
-class Defect(NamedTuple):
-    """What makes a row a bad record."""
-
-    reason: str
-    cure: str
 
 
 def check_width(columns: int, limit: int, path: str) -> None:

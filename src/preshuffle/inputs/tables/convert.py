@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from preshuffle.formats.defects import Defect
 from preshuffle.inputs.tables import cells
 from preshuffle.inputs.tables.cells import INTEGERS, NUMBERS, among
 from preshuffle.inputs.tables.column_names import types_flag
-from preshuffle.inputs.tables.columns import Column, Defect
+from preshuffle.inputs.tables.columns import Column
 from preshuffle.kernel.arrays import Bools, Ints, bounds_of
 from preshuffle.kernel.encode import FeatureValues
 from preshuffle.kernel.text import Kind, trim

@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from preshuffle.formats.defects import Defect
 from preshuffle.inputs.base import File, Span
-from preshuffle.inputs.tables.columns import Caveat, Column, Defect, RowBlock
+from preshuffle.inputs.tables.columns import Caveat, Column, RowBlock
 from preshuffle.inputs.tables.csv_dialect import Dialect, sniff
 from preshuffle.inputs.tables.decoding import Utf8Stream, open_text
 from preshuffle.inputs.tables.text_blocks import TextBlock, read_blocks, too_long

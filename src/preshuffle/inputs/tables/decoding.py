@@ -8,13 +8,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from preshuffle.errors import DataError
-from preshuffle.formats.compression import (
-    RECOMPRESS,
-    DamagedStream,
-    Decompressed,
-    NotOneFile,
-    compression_of,
-)
+from preshuffle.formats.compression import Decompressed, compression_of
+from preshuffle.formats.defects import Defect
 from preshuffle.storage import storage_of
 
 
@@ -33,13 +28,8 @@ def open_bytes(path: str) -> Iterator[io.BufferedReader]:
         raw: Any = Decompressed(file, compression) if compression else file
         try:
             yield io.BufferedReader(raw)
-        except DamagedStream as damage:
-            raise DataError(f"{path}: {damage}.\n{RECOMPRESS}") from None
-        except NotOneFile:
-            raise DataError(
-                f"{path} is a workbook, or an archive that is not one plain table.\n"
-                "Save the sheet as CSV, or unpack the archive."
-            ) from None
+        except Defect as defect:
+            raise defect.error(path) from None
 
 
 @contextlib.contextmanager

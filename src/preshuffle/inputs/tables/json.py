@@ -11,8 +11,9 @@ import msgspec
 import numpy as np
 
 from preshuffle.errors import DataError
+from preshuffle.formats.defects import RESTORE, Defect
 from preshuffle.inputs.base import File, SourceLayout, Span
-from preshuffle.inputs.tables.columns import TOO_DEEP, Caveat, Column, Defect, RowBlock
+from preshuffle.inputs.tables.columns import TOO_DEEP, Caveat, Column, RowBlock
 from preshuffle.inputs.tables.convert import shown
 from preshuffle.inputs.tables.decoding import open_text
 from preshuffle.inputs.tables.json_columns import columns_of
@@ -137,7 +138,7 @@ def _item_place(block: TextBlock, before: int) -> Callable[[int], str]:
 def _cut_off(path: str) -> DataError:
     return DataError(
         f"{path}: the JSON array is cut off, or has a bracket or a quote that is not closed.\n"
-        "Restore the file from its source, or write it again."
+        + RESTORE
     )
 
 

@@ -11,7 +11,8 @@ from typing import ClassVar
 import pyarrow as pa
 
 from preshuffle.errors import DataError
-from preshuffle.inputs.base import BadRecord, File, InputFormat, RecordRun, SourceLayout, Span
+from preshuffle.formats.defects import BadRecord, Defect
+from preshuffle.inputs.base import File, InputFormat, RecordRun, SourceLayout, Span
 from preshuffle.inputs.rejects import Rejects
 from preshuffle.inputs.tables import column_names
 from preshuffle.inputs.tables.column_stats import ColumnStats
@@ -19,7 +20,6 @@ from preshuffle.inputs.tables.columns import (
     MAX_COLUMNS,
     Caveat,
     Column,
-    Defect,
     RowBlock,
     caseless,
     check_width,
@@ -196,8 +196,7 @@ def _interleave(
 ) -> Iterator[RecordRun | BadRecord]:
     """Yields the runs of good records and the bad records between them, in the file's order."""
     unfit = [
-        (row, 1, BadRecord(rows.where(row), *why, rows.content(row)))
-        for row, why in defects.items()
+        (row, 1, why.record(rows.where(row), rows.content(row))) for row, why in defects.items()
     ]
     # Each break is a row number, how many encoded rows it replaces, and the bad record.
     breaks = sorted([*((row, 0, bad) for row, bad in rows.bad), *unfit], key=lambda x: x[:2])[::-1]

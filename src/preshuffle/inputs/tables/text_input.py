@@ -7,9 +7,10 @@ from collections.abc import Callable, Generator, Iterable
 import numpy as np
 import pyarrow as pa
 
+from preshuffle.formats.defects import Defect
 from preshuffle.formats.tfrecord import Limits
-from preshuffle.inputs.base import BadRecord, File, Span, spans_from
-from preshuffle.inputs.tables.columns import HAS_UTF8, NOT_UTF8, Caveat, Column, Defect, RowBlock
+from preshuffle.inputs.base import File, Span, spans_from
+from preshuffle.inputs.tables.columns import HAS_UTF8, NOT_UTF8, Caveat, Column, RowBlock
 from preshuffle.inputs.tables.decoding import open_text
 from preshuffle.inputs.tables.table_input import TableInput
 from preshuffle.inputs.tables.text_blocks import TextBlock, read_blocks
@@ -103,7 +104,7 @@ def rows_of(
     """The block's good records as rows with these columns, and its bad records among them."""
     indices = np.flatnonzero(good_records(block, defects))
     bad = [
-        (int(np.searchsorted(indices, at)), BadRecord(place(at), *defect, block.content(at)))
+        (int(np.searchsorted(indices, at)), defect.record(place(at), block.content(at)))
         for at, defect in sorted(defects.items())
     ]
     return RowBlock(

@@ -5,7 +5,8 @@ import os
 import numpy as np
 
 from preshuffle.dataset.index import BatchLocations
-from preshuffle.formats.compression import DamagedStream, Decompressed
+from preshuffle.formats.compression import Decompressed
+from preshuffle.formats.defects import Defect
 from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import Ints, bounds_of
 from preshuffle.kernel.decode import list_payloads
@@ -94,7 +95,8 @@ class GzipFetcher(_FrameFetcher):
         """The inflated bytes at an offset. Without a size, reads to the end of the shard."""
         if shard != self._shard or offset < self._base:
             self.close()
-            self._stream = Decompressed(self._file(shard, self._storage.open), "gzip")
+            # The reader of zlib is the faster one, and it takes gzip that has no padding.
+            self._stream = Decompressed(self._file(shard, self._storage.open), "zlib")
             self._shard, self._base, self._window = shard, 0, bytearray()
         while True:
             passed = min(offset - offset % GZIP_WINDOW - self._base, len(self._window))
@@ -108,7 +110,7 @@ class GzipFetcher(_FrameFetcher):
     def _inflate(self) -> bool:
         try:
             more = self._stream.read(1 << 18) or b""
-        except DamagedStream as damage:
+        except Defect as damage:
             raise self._dataset.damaged(self._shards[self._shard], str(damage)) from None
         self._window += more
         return bool(more)
