@@ -5,13 +5,13 @@ from typing import ClassVar
 import pyarrow as pa
 
 from preshuffle.dataset.manifest import Inputs
-from preshuffle.records.payloads import FramedRecords, PayloadKind
+from preshuffle.records.payloads import PayloadKind
 
 
 class Demands:
     """The part of an output format that the inputs see. By default it takes any record as it is."""
 
-    payloads: ClassVar[PayloadKind] = FramedRecords()
+    payloads: ClassVar[PayloadKind] = PayloadKind()
     # Whether each feature must have a declared type. A table's text classes then become numbers
     # with names, and a missing value is left out instead of being an empty feature.
     typed_features: ClassVar[bool] = False

@@ -15,12 +15,7 @@ from preshuffle.dataset.filenames import REJECTS
 from preshuffle.dataset.manifest import Inputs, SourceInfo
 from preshuffle.errors import DataError
 from preshuffle.formats.defects import BadRecord
-from preshuffle.inputs.agreement import (
-    SurveyedSource,
-    check_features,
-    check_table_flags,
-    unite_names,
-)
+from preshuffle.inputs import agreement
 from preshuffle.inputs.base import File, InputFormat, RecordRun, SourceLayout
 from preshuffle.inputs.chunks import Chunk
 from preshuffle.inputs.coalescing import coalesce
@@ -30,16 +25,8 @@ from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import unpack
 from preshuffle.options import ReadOptions
 from preshuffle.options.memory import MIB, Budget
-from preshuffle.records import schema
+from preshuffle.records import labels, schema
 from preshuffle.records.block import Block, Parcel
-from preshuffle.records.labels import (
-    Unlabelled,
-    complaint,
-    constant,
-    hash_labels,
-    labels_of,
-    splits_of,
-)
 from preshuffle.records.pointers import pointers
 
 
@@ -81,23 +68,16 @@ def settle(
     budget: Budget,
     demands: Demands,
 ) -> Settled:
-    by_source: list[list[ChunkFindings]] = [[] for _ in sources]
-    for found in sorted(surveys, key=lambda found: found.key):
-        by_source[found.source].append(found)
-    described = [
-        SurveyedSource(
-            source.format,
-            own[0].first_file if own else source.path,
-            INPUT_FORMATS[source.format](options, budget, demands).settle(
-                [x.findings for x in own]
-            ),
-        )
-        for source, own in zip(sources, by_source, strict=True)
-    ]
-    check_table_flags(described, options)
+    in_order, described = sorted(surveys, key=lambda chunk: chunk.key), []
+    for index, chunks in itertools.groupby(in_order, key=lambda chunk: chunk.source):
+        source, own = sources[index], list(chunks)
+        reader = INPUT_FORMATS[source.format](options, budget, demands)
+        layout = reader.settle([chunk.findings for chunk in own])
+        described.append(agreement.SurveyedSource(source.format, own[0].first_file, layout))
+    agreement.check_table_flags(described, options)
     warnings = [warning for source in described for warning in source.layout.warnings]
-    warnings += check_features(described)
-    layouts = unite_names(described)
+    warnings += agreement.check_features(described)
+    layouts = agreement.unite_names(described)
     inputs = Inputs(
         sources=sources,
         class_by=options.class_by or layouts[0].class_by,
@@ -189,7 +169,7 @@ def _label_or_reject(
         try:
             yield _label(run, file, source, split, inputs, reader)
             break
-        except Unlabelled as error:
+        except labels.Unlabelled as error:
             lacking |= dict.fromkeys(rows[error.rows].tolist(), error.feature)
             rows = np.delete(rows, error.rows)
             run = found._replace(records=found.records.take(rows), offset=None)
@@ -197,7 +177,7 @@ def _label_or_reject(
         payload = frames.payloads(found.records.slice(row, 1))[0].as_py()
         content = found.content(row) if found.content else payload
         is_column = found.content is not None and feature in inputs.schema
-        why = complaint(payload, feature, is_column=is_column)
+        why = labels.complaint(payload, feature, is_column=is_column)
         yield BadRecord(found.where(row), *why, content)
 
 
@@ -205,12 +185,12 @@ def _label(
     run: RecordRun, file: File, source: str, split: str, inputs: Inputs, reader: InputFormat
 ) -> pa.RecordBatch:
     records, names = run.records, schema.value_names(inputs.schema)
-    classes = labels_of(records, inputs.class_by, source, names)
+    classes = labels.labels_of(records, inputs.class_by, source, names)
     if split == "train":
-        splits = splits_of(records, reader.options.splits, source, names)
+        splits = labels.splits_of(records, reader.options.splits, source, names)
     else:
-        splits = constant(split, len(records))
-    columns = reader.demands.payloads.columns(records, hash_labels(classes))
+        splits = labels.constant(split, len(records))
+    columns = reader.demands.payloads.columns(records, labels.hash_labels(classes))
     columns |= {"class": classes, "split": splits}
     if run.offset is not None and columns["payload"] is records:
         columns |= pointers(file.path, run.offset, np.diff(unpack(records)[1]))

@@ -8,13 +8,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from preshuffle.kernel.arrays import (
-    Bytes,
-    Ints,
-    ints,
-    slices_within,
-)
-from preshuffle.kernel.gather import Scattered, as_one
+from preshuffle import kernel
+from preshuffle.kernel.arrays import Bytes, Ints, ints, slices_within, unpack
+from preshuffle.kernel.gather import copy_from
 from preshuffle.records.block import concat, sizes_of, with_columns, without
 from preshuffle.records.pointers import POINTERS, changed, paths_of
 
@@ -27,38 +23,43 @@ class Gatherer:
     """Copies each payload once, from where it lies to its place in the new order.
 
     `rows` has the columns of all the batches, except payloads that are held apart from them.
-    If `mapped`, which needs the compiled kernel, payloads that the rows only point to are copied
-    from their files, which are mapped into memory.
+    If `mapped`, payloads that the rows only point to are copied from their files, which are mapped
+    into memory. That needs the compiled kernel. Without it, payloads are joined like any column.
     """
 
     def __init__(self, batches: Sequence[pa.RecordBatch], *, mapped: bool = False) -> None:
         self._sizes = np.concatenate([sizes_of(batch) for batch in batches])
         self._files: dict[str, Bytes] = {}
-        inline = all(map(_holds_bytes, batches))
-        self._payloads = as_one([batch["payload"] for batch in batches]) if inline else None
-        if not inline and mapped and "file" in batches[0].column_names:
-            addresses = np.concatenate([self._addresses(batch) for batch in batches])
-            self._payloads = Scattered(list(self._files.values()), addresses)
-        if self._payloads:
+        self._addresses: Ints | None = None
+        if all(map(_holds_bytes, batches)):
+            batches = [without(batch, *POINTERS) for batch in batches]
+            if kernel.compiled is not None:
+                self._held = [unpack(batch["payload"]) for batch in batches]  # Keeps them in place.
+                starts = [offsets[:-1] + data.ctypes.data for data, offsets in self._held]
+                self._addresses = np.concatenate(starts)
+        elif mapped and "file" in batches[0].column_names:
+            self._addresses = np.concatenate([self._map_files(batch) for batch in batches])
+        if self._addresses is not None:
             batches = [without(batch, "payload", *POINTERS) for batch in batches]
         self.rows = concat(list(batches))
 
     def take(self, indices: Ints, limit: int) -> Iterator[tuple[slice, pa.RecordBatch]]:
         """Yields parts of `indices` with their rows, of at most `limit` bytes of payloads each."""
         sizes = self._sizes[indices]
-        parts = list(slices_within(sizes, limit))
-        if not self._payloads:
+        parts = slices_within(sizes, limit)
+        if self._addresses is None:
             yield from ((part, self.rows.take(indices[part])) for part in parts)
             return
         # All at once, because each part's payloads would push these columns out of the cache.
-        rows, payloads = self.rows.take(indices), self._payloads.take(indices, sizes, parts)
+        rows, starts = self.rows.take(indices), self._addresses[indices]
         try:
             for part in parts:
-                yield part, with_columns(rows[part], payload=next(payloads))
+                yield part, with_columns(rows[part], payload=copy_from(starts[part], sizes[part]))
         except EOFError:
             raise changed(os.path.commonpath(self._files)) from None
 
-    def _addresses(self, batch: pa.RecordBatch) -> Ints:
+    def _map_files(self, batch: pa.RecordBatch) -> Ints:
+        """Returns the address of each row's payload."""
         paths, files = paths_of(batch), ints(batch["file"].indices)
         self._files |= {path: _map(path) for path in paths if path not in self._files}
         starts = np.array([self._files[path].ctypes.data for path in paths])

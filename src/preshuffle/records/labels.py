@@ -70,27 +70,16 @@ def splits_of(
     """The split that `--split-by` gives each record. Without that option, it is `train`."""
     if not (options.split and options.split_by):
         return constant("train", len(records))
-    groups = _hash_groups(records, options.split_by, source, value_names)
+    (name, *others), texts = options.split_by, None
+    if not others and name != SOURCE and name not in value_names:
+        # Groups such as user ids seldom repeat, so this skips the dictionary of `labels_of`.
+        texts = _decode(find_feature(records, name).fill_null(b""))
+    if texts is None or texts.null_count:
+        groups = hash_labels(labels_of(records, options.split_by, source, value_names))
+    else:
+        groups = hash_texts(texts)
     chosen = split_of_groups(groups, list(options.split.values()), options.seed)
     return pa.DictionaryArray.from_arrays(chosen, pa.array(list(options.split), TEXT))
-
-
-def _hash_groups(
-    records: pa.Array,
-    features: Sequence[str],
-    source: str | pa.DictionaryArray,
-    value_names: Mapping[str, Sequence[str]],
-) -> Hashes:
-    """The hash of each record's label, as `labels_of` would give it.
-
-    Groups such as user ids seldom repeat, so for a single feature this skips the dictionary.
-    """
-    name = features[0]
-    if len(features) == 1 and name != SOURCE and name not in value_names:
-        texts = _decode(find_feature(records, name).fill_null(b""))
-        if not texts.null_count:
-            return hash_texts(texts)
-    return hash_labels(labels_of(records, features, source, value_names))
 
 
 def _escape(texts: pa.Array) -> pa.Array:

@@ -1,7 +1,5 @@
 """The form in which examples travel from the inputs to an output format."""
 
-from abc import ABC, abstractmethod
-
 import numpy as np
 import pyarrow as pa
 
@@ -9,16 +7,19 @@ from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import Hashes, Ints, unpack
 
 
-class PayloadKind(ABC):
-    """All that is ever asked about the content of a payload. Only reading and checking ask."""
+class PayloadKind:
+    """All that is ever asked about the content of a payload. Only reading and checking ask.
 
-    @abstractmethod
+    By default a payload is a TFRecord frame, so its checksums are computed once and never again.
+    """
+
     def from_records(self, records: pa.LargeBinaryArray) -> pa.Array:
         """The payloads for the TFRecord frames that an input gives. Any Arrow type will do."""
+        return records
 
-    @abstractmethod
     def to_records(self, payloads: pa.Array) -> pa.LargeBinaryArray:
         """The way back, for those who look for a feature."""
+        return payloads
 
     def sizes(self, payloads: pa.Array) -> Ints:
         """The bytes that each payload takes. They must not depend on its neighbours."""
@@ -33,13 +34,3 @@ class PayloadKind(ABC):
         payloads = self.from_records(records)
         sized = {} if payloads.type == pa.large_binary() else {"size": self.sizes(payloads)}
         return {"payload": payloads, "hash": self.hashes(payloads, salts), **sized}
-
-
-class FramedRecords(PayloadKind):
-    """A payload is a TFRecord frame, so its checksums are computed once and never again."""
-
-    def from_records(self, records: pa.LargeBinaryArray) -> pa.Array:
-        return records
-
-    def to_records(self, payloads: pa.Array) -> pa.LargeBinaryArray:
-        return payloads

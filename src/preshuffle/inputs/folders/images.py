@@ -94,9 +94,8 @@ class ImageInput(InputFormat):
             schema["label"] = FeatureInfo("int64", 1, 1, names=tuple(names))
         warnings = list(layout_warnings(levels, folders))
         if others := sum(found.others for found in findings):
-            some = [name for found in findings for name in found.first_others][:3]
-            more = f" and {others - len(some):,} more" if others > len(some) else ""
-            warnings.append(f"Files that are not images are left out: {listing(some)}{more}.")
+            some = [name for found in findings for name in found.first_others]
+            warnings.append(f"Files that are not images are left out: {listing(some, 3, others)}.")
         modes = {mode for found in findings for mode in found.modes}
         return _ImageLayout(
             schema=schema,

@@ -1,13 +1,15 @@
 """A prepared TFDS dataset as input, with its features, label names and splits."""
 
+import codecs
 import itertools
 import posixpath
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import pyarrow as pa
+from google.protobuf import json_format
 
 from preshuffle.errors import DataError, listing
 from preshuffle.formats import tfds
@@ -15,13 +17,19 @@ from preshuffle.formats.array_record import MAGIC, ArrayRecordFile
 from preshuffle.formats.defects import BadRecord
 from preshuffle.formats.tfrecord import Limits
 from preshuffle.inputs.base import File, RecordRun, SourceLayout, Span
-from preshuffle.inputs.folders.tfds_info import ShardInfo, shards_in
 from preshuffle.inputs.tfrecord import TFRecordInput
+from preshuffle.options import values
 from preshuffle.records import schema
-from preshuffle.records.schema import with_tfds_features
 from preshuffle.storage import join, storage_of
 
 _SHARD = re.compile(r"\.(tfrecord|array_record)|-\d{5,}-of-\d{5,}$")
+_FILE_FORMATS = "tfrecord", "array_record"
+
+
+class _ShardInfo(NamedTuple):
+    split: str
+    records: int
+    file_format: str
 
 
 class _TfdsFindings(NamedTuple):
@@ -31,7 +39,7 @@ class _TfdsFindings(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class _TfdsLayout(SourceLayout):
-    shards: dict[str, ShardInfo]
+    shards: dict[str, _ShardInfo]
 
 
 class TfdsInput(TFRecordInput):
@@ -50,7 +58,7 @@ class TfdsInput(TFRecordInput):
                 f"A source must hold one TFDS dataset, but that of {files[0].path} holds {found}.\n"
                 "Give the folder of one version, such as DATA_DIR/NAME/1.0.0."
             )
-        by_path, shards = {file.path: file for file in files}, shards_in(infos[0].path)
+        by_path, shards = {file.path: file for file in files}, _shards_in(infos[0].path)
         if missing := [posixpath.basename(path) for path in shards if path not in by_path]:
             raise DataError(
                 f"{infos[0].path} names shards that are missing: {listing(missing, 3)}.\n"
@@ -80,20 +88,15 @@ class TfdsInput(TFRecordInput):
 
     def settle(self, findings: Sequence[_TfdsFindings]) -> SourceLayout:
         info = next(found.info for found in findings if found.info)
-        shards, path = shards_in(info), join(posixpath.dirname(info), tfds.FEATURES)
-        layout = super().settle([found.schemas for found in findings])
-        sampled, warnings = layout.schema, layout.warnings
+        path = join(posixpath.dirname(info), tfds.FEATURES)
+        sampled = super().settle([found.schemas for found in findings])
+        layout = _TfdsLayout(**vars(sampled), shards=_shards_in(info))
         if not storage_of(path).stat(path):  # TFDS has written it since version 4.
-            warnings += (f"There is no {path}, so feature types and label names are unknown.",)
-            return _TfdsLayout(schema=sampled, whole=False, warnings=warnings, shards=shards)
+            warning = f"There is no {path}, so feature types and label names are unknown."
+            return replace(layout, warnings=(*layout.warnings, warning))
         features = tfds.read_features(path)
-        return _TfdsLayout(
-            schema=with_tfds_features(sampled, features),
-            whole=False,
-            tfds_features=tfds.to_text(features),
-            warnings=warnings,
-            shards=shards,
-        )
+        known = schema.with_tfds_features(layout.schema, features)
+        return replace(layout, schema=known, tfds_features=tfds.to_text(features))
 
     def read(self, span: Span, layout: SourceLayout) -> Iterator[RecordRun | BadRecord]:
         assert isinstance(layout, _TfdsLayout)
@@ -109,7 +112,7 @@ class TfdsInput(TFRecordInput):
         if span.stop == span.file.size:
             _check_count(span.file, count, shard)
 
-    def _read_array_record(self, span: Span, shard: ShardInfo) -> Iterator[RecordRun]:
+    def _read_array_record(self, span: Span, shard: _ShardInfo) -> Iterator[RecordRun]:
         path, size = span.file.path, span.file.size
         with ArrayRecordFile(path) as file:
             _check_count(span.file, len(file), shard)
@@ -122,6 +125,54 @@ class TfdsInput(TFRecordInput):
                 yield RecordRun(records, where, split=shard.split)
 
 
+def _shards_in(path: str) -> dict[str, _ShardInfo]:
+    """The shards that a dataset_info.json names, by path, in the order of its splits."""
+    data = storage_of(path).read(path).removeprefix(codecs.BOM_UTF8)
+    try:
+        info = tfds.api().core.proto.DatasetInfo()
+        json_format.Parse(data, info, ignore_unknown_fields=True)
+        offered = [info.file_format or "tfrecord", *info.alternative_file_formats]
+        file_format = next((name for name in offered if name in _FILE_FORMATS), None)
+        if file_format is None:
+            raise DataError(
+                f"{path} describes {info.file_format} files, and not TFRecord or ArrayRecord.\n"
+                "Prepare the dataset in one of these, or give its files with a glob."
+            )
+        splits = {_split_name(split.name): split for split in info.splits}
+        if len(splits) < len(info.splits):
+            raise ValueError("two splits differ only in their punctuation")
+        return {
+            join(posixpath.dirname(path), file): _ShardInfo(name, records, file_format)
+            for name, split in splits.items()
+            for file, records in _files(info.name, split, file_format)
+        }
+    except (json_format.ParseError, ValueError, KeyError, IndexError) as error:
+        raise DataError(
+            f"{path} cannot be used: {str(error).rstrip('.')}.\n"
+            "Prepare the dataset again, or give the shards of one split with a glob."
+        ) from None
+
+
+def _files(dataset: str, split: Any, file_format: str) -> Iterator[tuple[str, int]]:
+    """The name of each shard of a split, and its number of records."""
+    template = tfds.api().core.ShardedFileTemplate(
+        data_dir=".",
+        template=split.filepath_template,
+        dataset_name=dataset,
+        split=split.name,
+        filetype_suffix=file_format,
+    )
+    count = len(split.shard_lengths)
+    for index, records in enumerate(split.shard_lengths):
+        yield template.relative_filepath(shard_index=index, num_shards=count), records
+
+
+def _split_name(name: str) -> str:
+    """A split name that is valid in our file names: TFDS also allows `test-dev` and `2019`."""
+    name = re.sub(r"[^A-Za-z0-9_]", "_", name)
+    return values.split_name(name if name[:1].isalpha() else f"split_{name}")
+
+
 def _is_info(file: File) -> bool:
     return posixpath.basename(file.path) == tfds.INFO
 
@@ -131,7 +182,7 @@ def _is_array_record(file: File) -> bool:
         return stream.read(8) == MAGIC
 
 
-def _check_count(file: File, count: int, shard: ShardInfo) -> None:
+def _check_count(file: File, count: int, shard: _ShardInfo) -> None:
     if count != shard.records:
         raise DataError(
             f"{file.path} has {count:,} records, but {tfds.INFO} says {shard.records:,}.\n"

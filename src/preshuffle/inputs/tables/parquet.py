@@ -46,10 +46,7 @@ class ParquetInput(TableInput):
             size = self._batch_rows(parquet, groups, names, file.path)
             for batch in parquet.iter_batches(size, groups, names, use_threads=False):
                 batch.validate(full=True)
-                columns = dict.fromkeys(header, Column())
-                for name in names:
-                    columns |= flatten(name, batch[name])
-                yield _rows(batch, columns, header, file.path, first)
+                yield _rows(batch, header, file.path, first)
                 first += len(batch)
             if first != firsts[groups[-1] + 1]:
                 raise pa.ArrowInvalid("it has other rows than its footer counts")
@@ -129,21 +126,17 @@ def _header(schema: pa.Schema, path: str) -> tuple[str, ...]:
     return tuple(name for name in names if not name.startswith("__index_level_"))
 
 
-def _rows(
-    batch: pa.RecordBatch,
-    columns: dict[str, Column],
-    header: tuple[str, ...],
-    path: str,
-    first: int,
-) -> RowBlock:
+def _rows(batch: pa.RecordBatch, header: tuple[str, ...], path: str, first: int) -> RowBlock:
     def content(row: int) -> bytes:
         values = {name: _plain(batch[name][row]) for name in batch.column_names}
         return json.dumps(values, default=str, ensure_ascii=False).encode()
 
-    kept = {name: columns[name] for name in header}
-    return RowBlock(
-        len(batch), kept, lambda row: f"{path}, row {first + row + 1}", content, (), header
-    )
+    def where(row: int) -> str:
+        return f"{path}, row {first + row + 1}"
+
+    found = dict(pair for name in batch.column_names for pair in flatten(name, batch[name]))
+    columns = {name: found.get(name, Column()) for name in header}
+    return RowBlock(len(batch), columns, where, content, header=header)
 
 
 def _plain(value: pa.Scalar) -> object:

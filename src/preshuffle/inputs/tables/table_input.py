@@ -1,6 +1,5 @@
 """The base class of the table formats, which turns their rows into records."""
 
-import functools
 import re
 import sys
 import urllib.parse
@@ -10,11 +9,12 @@ from typing import ClassVar
 
 import pyarrow as pa
 
+from preshuffle.dataset.demands import Demands
 from preshuffle.errors import DataError
 from preshuffle.formats.defects import BadRecord, Defect
 from preshuffle.inputs.base import File, InputFormat, RecordRun, SourceLayout, Span
 from preshuffle.inputs.rejects import Rejects
-from preshuffle.inputs.tables import column_names
+from preshuffle.inputs.tables.column_names import class_columns, given_type, with_parents
 from preshuffle.inputs.tables.column_stats import ColumnStats
 from preshuffle.inputs.tables.columns import (
     MAX_COLUMNS,
@@ -30,6 +30,8 @@ from preshuffle.inputs.tables.layout import TableFindings, TableLayout, decide_l
 from preshuffle.inputs.tables.type_inference import MAX_CLASSES_COMPARED
 from preshuffle.kernel import frames
 from preshuffle.kernel.encode import encode
+from preshuffle.options import ReadOptions
+from preshuffle.options.memory import Budget
 
 _DOCUMENT = re.compile(r"(readme|licen[cs]e|copying|citation)(\.(txt|rst|cff))?|.*\.md|~\$.*", re.I)
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -38,6 +40,15 @@ _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 class TableInput(InputFormat):
     name: ClassVar[str]  # What `format_of` calls it. A format that it lacks overrides `claims`.
     max_columns: ClassVar[int] = MAX_COLUMNS
+
+    def __init__(self, options: ReadOptions, budget: Budget, demands: Demands) -> None:
+        super().__init__(options, budget, demands)
+        self._na_words = options.tables.na_values is None
+        self._selected = {caseless(name) for name in options.tables.columns or ()}
+        self._parents = {each for name in self._selected for each in with_parents(name)}
+        # The columns whose text becomes a ClassLabel.
+        classes = options.class_by or () if demands.typed_features else ()
+        self._labels = {name for name in classes if not given_type(name, options)}
 
     @abstractmethod
     def rows(self, span: Span, *, is_utf8: bool) -> Iterator[RowBlock | Caveat]:
@@ -66,10 +77,9 @@ class TableInput(InputFormat):
         """False if the flags leave out this column or object, so that it need not be parsed."""
         if (self.options.tables.types or {}).get(name) == "skip":
             return False
-        return self._selected is None or not (
-            self._selected.isdisjoint(column_names.with_parents(caseless(name)))
-            and caseless(name) not in self._parents_of_selected
-        )
+        if not self._selected or caseless(name) in self._parents:
+            return True
+        return not self._selected.isdisjoint(with_parents(caseless(name)))
 
     def survey(self, spans: Sequence[Span]) -> TableFindings:
         found, rejects = TableFindings(spans[0].file.path), Rejects(self.options.max_bad_records)
@@ -136,27 +146,9 @@ class TableInput(InputFormat):
     def check_width(self, columns: int, path: str) -> None:
         check_width(columns, self.max_columns, path)
 
-    @property
-    def _na_words(self) -> bool:
-        return self.options.tables.na_values is None
-
-    @functools.cached_property
-    def _selected(self) -> set[str] | None:
-        return {caseless(name) for name in self.options.tables.columns or ()} or None
-
-    @functools.cached_property
-    def _parents_of_selected(self) -> set[str]:
-        return {each for name in self._selected or () for each in column_names.with_parents(name)}
-
-    @functools.cached_property
-    def _labels(self) -> set[str]:
-        """The columns whose text becomes a ClassLabel."""
-        classes = self.options.class_by or () if self.demands.typed_features else ()
-        return {name for name in classes if not column_names.given_type(name, self.options)}
-
     def _cleaned(self, span: Span, *, is_utf8: bool) -> Iterator[RowBlock | Caveat]:
         """The span's rows with their partition columns, and with nulls for missing values."""
-        classes = {caseless(name) for name in column_names.class_columns(self.options)}
+        classes = {caseless(name) for name in class_columns(self.options)}
         na_values = self.options.tables.na_values
         for rows in self.rows(span, is_utf8=is_utf8):
             if isinstance(rows, RowBlock):
