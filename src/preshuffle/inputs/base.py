@@ -61,7 +61,7 @@ class RecordRun(NamedTuple):
 
     records: pa.LargeBinaryArray
     where: Callable[[int], str]  # Names the file and the place of one of them, for a message.
-    offset: int | None = None  # Where they start in the file, if it holds these very bytes.
+    origin: tuple[str, int] | None = None  # Their path and offset, if a file has these very bytes.
     split: str | None = None  # Their split, if the input says so.
     content: Callable[[int], bytes] | None = None  # A record's original, for the rejects file.
 
@@ -102,6 +102,6 @@ class InputFormat(ABC):
 
     def read_all(
         self, spans: Sequence[Span], layout: SourceLayout
-    ) -> Iterator[tuple[File, RecordRun | BadRecord]]:
+    ) -> Iterator[RecordRun | BadRecord]:
         """Reads several spans. A format of tiny files overrides this to join them in one run."""
-        return ((span.file, found) for span in spans for found in self.read(span, layout))
+        return (found for span in spans for found in self.read(span, layout))

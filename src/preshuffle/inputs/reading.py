@@ -16,7 +16,7 @@ from preshuffle.dataset.manifest import Inputs, SourceInfo
 from preshuffle.errors import DataError
 from preshuffle.formats.defects import BadRecord
 from preshuffle.inputs import agreement
-from preshuffle.inputs.base import File, InputFormat, RecordRun, SourceLayout
+from preshuffle.inputs.base import InputFormat, RecordRun, SourceLayout
 from preshuffle.inputs.chunks import Chunk
 from preshuffle.inputs.coalescing import coalesce
 from preshuffle.inputs.registry import INPUT_FORMATS
@@ -97,9 +97,9 @@ def read_chunk(
     rejects = Rejects(reader.options.max_bad_records)
 
     def batches() -> Iterator[pa.RecordBatch | bytes]:
-        for file, found in reader.read_all(chunk.spans, settled.layouts[chunk.source]):
+        for found in reader.read_all(chunk.spans, settled.layouts[chunk.source]):
             split = source.split or found.split or "train"
-            for item in _label_or_reject(found, file, source.label, split, settled.inputs, reader):
+            for item in _label_or_reject(found, source.label, split, settled.inputs, reader):
                 if isinstance(item, BadRecord):
                     rejects.add(item, split)
                     yield line_of(item)
@@ -137,28 +137,22 @@ def account(settled: Settled, chunks: Iterable[ChunkCounts], max_bad_records: in
         check_limit(total, max_bad_records, first)
         counted = f"{total:,} bad records are" if total > 1 else "1 bad record is"
         warnings.append(f"{counted} set aside in {REJECTS}. {first.place}: {first.reason}.")
-    sources = [
-        replace(source, examples=dict(sorted(good.items())), rejected=dict(sorted(bad.items())))
-        for source, good, bad in zip(inputs.sources, examples, rejected, strict=True)
-    ]
-    for index, source in enumerate(sources):
-        if not source.examples and (first := first_bad.get(index)):
+    sources = []
+    for index, source in enumerate(inputs.sources):
+        good, bad = (dict(sorted(counts[index].items())) for counts in (examples, rejected))
+        if not good and (first := first_bad.get(index)):
             raise DataError(f"Every record of the source {source.name!r} is bad. {first}")
-        if not source.examples:
+        if not good:
             raise DataError(
                 f"The source {source.name!r} is empty: there are no examples in {source.path}.\n"
                 "Check the job that wrote it, or leave it out."
             )
+        sources.append(replace(source, examples=good, rejected=bad))
     return replace(inputs, sources=sources, rejected=total, warnings=warnings)
 
 
 def _label_or_reject(
-    found: RecordRun | BadRecord,
-    file: File,
-    source: str,
-    split: str,
-    inputs: Inputs,
-    reader: InputFormat,
+    found: RecordRun | BadRecord, source: str, split: str, inputs: Inputs, reader: InputFormat
 ) -> Iterator[pa.RecordBatch | BadRecord]:
     """Labels the records. One that lacks the feature for its class or split is a bad record."""
     if isinstance(found, BadRecord):
@@ -167,12 +161,12 @@ def _label_or_reject(
     rows, run, lacking = np.arange(len(found.records)), found, dict[int, str]()
     while len(rows):
         try:
-            yield _label(run, file, source, split, inputs, reader)
+            yield _label(run, source, split, inputs, reader)
             break
         except labels.Unlabelled as error:
             lacking |= dict.fromkeys(rows[error.rows].tolist(), error.feature)
             rows = np.delete(rows, error.rows)
-            run = found._replace(records=found.records.take(rows), offset=None)
+            run = found._replace(records=found.records.take(rows), origin=None)
     for row, feature in sorted(lacking.items()):
         payload = frames.payloads(found.records.slice(row, 1))[0].as_py()
         content = found.content(row) if found.content else payload
@@ -182,7 +176,7 @@ def _label_or_reject(
 
 
 def _label(
-    run: RecordRun, file: File, source: str, split: str, inputs: Inputs, reader: InputFormat
+    run: RecordRun, source: str, split: str, inputs: Inputs, reader: InputFormat
 ) -> pa.RecordBatch:
     records, names = run.records, schema.value_names(inputs.schema)
     classes = labels.labels_of(records, inputs.class_by, source, names)
@@ -192,6 +186,6 @@ def _label(
         splits = labels.constant(split, len(records))
     columns = reader.demands.payloads.columns(records, labels.hash_labels(classes))
     columns |= {"class": classes, "split": splits}
-    if run.offset is not None and columns["payload"] is records:
-        columns |= pointers(file.path, run.offset, np.diff(unpack(records)[1]))
+    if run.origin and columns["payload"] is records:
+        columns |= pointers(*run.origin, np.diff(unpack(records)[1]))
     return pa.record_batch(columns)

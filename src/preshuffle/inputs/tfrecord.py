@@ -68,7 +68,7 @@ class TFRecordInput(InputFormat):
                     yield found
                 else:
                     where = functools.partial(_where, path, at, found)
-                    yield RecordRun(found, where, at.offset if plain else None)
+                    yield RecordRun(found, where, (path, at.offset) if plain else None)
 
 
 def _where(path: str, at: Cursor, records: pa.Array, row: int) -> str:

@@ -1,4 +1,4 @@
-/* Copies byte strings that lie scattered in memory. Its twin is in gather.py. */
+/* Copies byte strings that lie scattered in memory. Without it, Arrow's `take` does so. */
 #include "kernel.h"
 
 #include <setjmp.h>

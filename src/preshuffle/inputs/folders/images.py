@@ -108,11 +108,11 @@ class ImageInput(InputFormat):
         )
 
     def read(self, span: Span, layout: SourceLayout) -> Iterator[RecordRun | BadRecord]:
-        return (found for _, found in self.read_all([span], layout))
+        return self.read_all([span], layout)
 
     def read_all(
         self, spans: Sequence[Span], layout: SourceLayout
-    ) -> Iterator[tuple[File, RecordRun | BadRecord]]:
+    ) -> Iterator[RecordRun | BadRecord]:
         assert isinstance(layout, _ImageLayout)
         names = layout.schema["label"].names if "label" in layout.schema else ()
         labels = {name: number for number, name in enumerate(names)}
@@ -121,15 +121,15 @@ class ImageInput(InputFormat):
             found = self._prepare(file, data, layout, labels)
             full = size >= self.budget.block_bytes // 2 or len(held) >= self.budget.block_rows
             if held and (full or isinstance(found, BadRecord) or found.split != held[0].split):
-                yield held[0].file, _as_records(held)
+                yield _as_records(held)
                 held, size = [], 0
             if isinstance(found, BadRecord):
-                yield file, found
+                yield found
             else:
                 held.append(found)
                 size += len(found.data)
         if held:
-            yield held[0].file, _as_records(held)
+            yield _as_records(held)
 
     def _fetch(self, files: list[File]) -> Iterator[tuple[File, bytes | None]]:
         """Each file's content, unless it is too large. An object store sends several at once."""

@@ -129,7 +129,7 @@ def _shards_in(path: str) -> dict[str, _ShardInfo]:
     """The shards that a dataset_info.json names, by path, in the order of its splits."""
     data = storage_of(path).read(path).removeprefix(codecs.BOM_UTF8)
     try:
-        info = tfds.api().core.proto.DatasetInfo()
+        info = tfds.api().core.proto.dataset_info_pb2.DatasetInfo()
         json_format.Parse(data, info, ignore_unknown_fields=True)
         offered = [info.file_format or "tfrecord", *info.alternative_file_formats]
         file_format = next((name for name in offered if name in _FILE_FORMATS), None)
