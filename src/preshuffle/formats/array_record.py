@@ -75,9 +75,6 @@ class ArrayRecordFile(contextlib.AbstractContextManager["ArrayRecordFile"]):
         with self._checked():
             return list(self._reader.read(start, stop)) if start < stop else []
 
-    def records(self, start: int, stop: int) -> pa.LargeBinaryArray:
-        return _framed(self.payloads(start, stop))
-
     def blocks(
         self, limits: Limits, start: int = 0, stop: int | None = None
     ) -> Iterator[tuple[int, pa.LargeBinaryArray]]:
@@ -95,7 +92,7 @@ class ArrayRecordFile(contextlib.AbstractContextManager["ArrayRecordFile"]):
                         raise too_large(len(payload), limits.max_length).error(place)
                     if (size := size + len(payload) + frames.FRAMING) >= limits.block_bytes:
                         break
-            yield start, _framed(payloads)
+            yield start, frames.frame(pa.array(payloads, pa.large_binary()))
             start += len(payloads)
 
     @contextlib.contextmanager
@@ -107,10 +104,6 @@ class ArrayRecordFile(contextlib.AbstractContextManager["ArrayRecordFile"]):
                 f"{self._name} is damaged, or is not an ArrayRecord file: {_first_line(error)}.\n"
                 + RESTORE
             ) from None
-
-
-def _framed(payloads: list[bytes]) -> pa.LargeBinaryArray:
-    return frames.frame(pa.array(payloads, pa.large_binary()))
 
 
 def _first_line(error: Exception) -> str:
