@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from preshuffle.errors import DataError, PreshuffleError
+from preshuffle.formats.defects import RESTORE, too_large
 from preshuffle.formats.tfrecord import Limits
 from preshuffle.kernel import frames
 from preshuffle.storage import storage_of
@@ -74,9 +75,6 @@ class ArrayRecordFile(contextlib.AbstractContextManager["ArrayRecordFile"]):
         with self._checked():
             return list(self._reader.read(start, stop)) if start < stop else []
 
-    def records(self, start: int, stop: int) -> pa.LargeBinaryArray:
-        return _framed(self.payloads(start, stop))
-
     def blocks(
         self, limits: Limits, start: int = 0, stop: int | None = None
     ) -> Iterator[tuple[int, pa.LargeBinaryArray]]:
@@ -90,13 +88,11 @@ class ArrayRecordFile(contextlib.AbstractContextManager["ArrayRecordFile"]):
                 for number in range(start, min(stop, start + limits.block_rows)):
                     payloads.append(payload := self._reader.read())
                     if len(payload) > limits.max_length:
-                        raise DataError(
-                            f"{self._name}, record {number + 1:,}: it has {len(payload):,} bytes, "
-                            f"over the limit of {limits.max_length:,}.\nRaise --max-record-size."
-                        )
+                        place = f"{self._name}, record {number + 1:,}"
+                        raise too_large(len(payload), limits.max_length).error(place)
                     if (size := size + len(payload) + frames.FRAMING) >= limits.block_bytes:
                         break
-            yield start, _framed(payloads)
+            yield start, frames.frame(pa.array(payloads, pa.large_binary()))
             start += len(payloads)
 
     @contextlib.contextmanager
@@ -106,12 +102,8 @@ class ArrayRecordFile(contextlib.AbstractContextManager["ArrayRecordFile"]):
         except (RuntimeError, IndexError, ValueError) as error:
             raise DataError(
                 f"{self._name} is damaged, or is not an ArrayRecord file: {_first_line(error)}.\n"
-                "Restore the file from its source, or write it again."
+                + RESTORE
             ) from None
-
-
-def _framed(payloads: list[bytes]) -> pa.LargeBinaryArray:
-    return frames.frame(pa.array(payloads, pa.large_binary()))
 
 
 def _first_line(error: Exception) -> str:

@@ -14,13 +14,9 @@ from preshuffle.dataset.demands import Demands
 from preshuffle.dataset.filenames import REJECTS
 from preshuffle.dataset.manifest import Inputs, SourceInfo
 from preshuffle.errors import DataError
-from preshuffle.inputs.agreement import (
-    SurveyedSource,
-    check_features,
-    check_table_flags,
-    unite_names,
-)
-from preshuffle.inputs.base import BadRecord, File, InputFormat, RecordRun, SourceLayout
+from preshuffle.formats.defects import BadRecord
+from preshuffle.inputs import agreement
+from preshuffle.inputs.base import InputFormat, RecordRun, SourceLayout
 from preshuffle.inputs.chunks import Chunk
 from preshuffle.inputs.coalescing import coalesce
 from preshuffle.inputs.registry import INPUT_FORMATS
@@ -29,16 +25,8 @@ from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import unpack
 from preshuffle.options import ReadOptions
 from preshuffle.options.memory import MIB, Budget
-from preshuffle.records import schema
+from preshuffle.records import labels, schema
 from preshuffle.records.block import Block, Parcel
-from preshuffle.records.labels import (
-    Unlabelled,
-    complaint,
-    constant,
-    hash_labels,
-    labels_of,
-    splits_of,
-)
 from preshuffle.records.pointers import pointers
 
 
@@ -80,23 +68,16 @@ def settle(
     budget: Budget,
     demands: Demands,
 ) -> Settled:
-    by_source: list[list[ChunkFindings]] = [[] for _ in sources]
-    for found in sorted(surveys, key=lambda found: found.key):
-        by_source[found.source].append(found)
-    described = [
-        SurveyedSource(
-            source.format,
-            own[0].first_file if own else source.path,
-            INPUT_FORMATS[source.format](options, budget, demands).settle(
-                [x.findings for x in own]
-            ),
-        )
-        for source, own in zip(sources, by_source, strict=True)
-    ]
-    check_table_flags(described, options)
+    in_order, described = sorted(surveys, key=lambda chunk: chunk.key), []
+    for index, chunks in itertools.groupby(in_order, key=lambda chunk: chunk.source):
+        source, own = sources[index], list(chunks)
+        reader = INPUT_FORMATS[source.format](options, budget, demands)
+        layout = reader.settle([chunk.findings for chunk in own])
+        described.append(agreement.SurveyedSource(source.format, own[0].first_file, layout))
+    agreement.check_table_flags(described, options)
     warnings = [warning for source in described for warning in source.layout.warnings]
-    warnings += check_features(described)
-    layouts = unite_names(described)
+    warnings += agreement.check_features(described)
+    layouts = agreement.unite_names(described)
     inputs = Inputs(
         sources=sources,
         class_by=options.class_by or layouts[0].class_by,
@@ -116,9 +97,9 @@ def read_chunk(
     rejects = Rejects(reader.options.max_bad_records)
 
     def batches() -> Iterator[pa.RecordBatch | bytes]:
-        for file, found in reader.read_all(chunk.spans, settled.layouts[chunk.source]):
+        for found in reader.read_all(chunk.spans, settled.layouts[chunk.source]):
             split = source.split or found.split or "train"
-            for item in _label_or_reject(found, file, source.label, split, settled.inputs, reader):
+            for item in _label_or_reject(found, source.label, split, settled.inputs, reader):
                 if isinstance(item, BadRecord):
                     rejects.add(item, split)
                     yield line_of(item)
@@ -156,31 +137,22 @@ def account(settled: Settled, chunks: Iterable[ChunkCounts], max_bad_records: in
         check_limit(total, max_bad_records, first)
         counted = f"{total:,} bad records are" if total > 1 else "1 bad record is"
         warnings.append(f"{counted} set aside in {REJECTS}. {first.place}: {first.reason}.")
-    sources = [
-        replace(source, examples=dict(sorted(good.items())), rejected=dict(sorted(bad.items())))
-        for source, good, bad in zip(inputs.sources, examples, rejected, strict=True)
-    ]
-    for index, source in enumerate(sources):
-        if not source.examples and (first := first_bad.get(index)):
-            raise DataError(
-                f"Every record of the source {source.name!r} is bad. "
-                f"{first.place}: {first.reason}.\n{first.cure}"
-            )
-        if not source.examples:
+    sources = []
+    for index, source in enumerate(inputs.sources):
+        good, bad = (dict(sorted(counts[index].items())) for counts in (examples, rejected))
+        if not good and (first := first_bad.get(index)):
+            raise DataError(f"Every record of the source {source.name!r} is bad. {first}")
+        if not good:
             raise DataError(
                 f"The source {source.name!r} is empty: there are no examples in {source.path}.\n"
                 "Check the job that wrote it, or leave it out."
             )
+        sources.append(replace(source, examples=good, rejected=bad))
     return replace(inputs, sources=sources, rejected=total, warnings=warnings)
 
 
 def _label_or_reject(
-    found: RecordRun | BadRecord,
-    file: File,
-    source: str,
-    split: str,
-    inputs: Inputs,
-    reader: InputFormat,
+    found: RecordRun | BadRecord, source: str, split: str, inputs: Inputs, reader: InputFormat
 ) -> Iterator[pa.RecordBatch | BadRecord]:
     """Labels the records. One that lacks the feature for its class or split is a bad record."""
     if isinstance(found, BadRecord):
@@ -189,31 +161,31 @@ def _label_or_reject(
     rows, run, lacking = np.arange(len(found.records)), found, dict[int, str]()
     while len(rows):
         try:
-            yield _label(run, file, source, split, inputs, reader)
+            yield _label(run, source, split, inputs, reader)
             break
-        except Unlabelled as error:
+        except labels.Unlabelled as error:
             lacking |= dict.fromkeys(rows[error.rows].tolist(), error.feature)
             rows = np.delete(rows, error.rows)
-            run = found._replace(records=found.records.take(rows), offset=None)
+            run = found._replace(records=found.records.take(rows), origin=None)
     for row, feature in sorted(lacking.items()):
         payload = frames.payloads(found.records.slice(row, 1))[0].as_py()
         content = found.content(row) if found.content else payload
         is_column = found.content is not None and feature in inputs.schema
-        why = complaint(payload, feature, is_column=is_column)
+        why = labels.complaint(payload, feature, is_column=is_column)
         yield BadRecord(found.where(row), *why, content)
 
 
 def _label(
-    run: RecordRun, file: File, source: str, split: str, inputs: Inputs, reader: InputFormat
+    run: RecordRun, source: str, split: str, inputs: Inputs, reader: InputFormat
 ) -> pa.RecordBatch:
     records, names = run.records, schema.value_names(inputs.schema)
-    classes = labels_of(records, inputs.class_by, source, names)
+    classes = labels.labels_of(records, inputs.class_by, source, names)
     if split == "train":
-        splits = splits_of(records, reader.options.splits, source, names)
+        splits = labels.splits_of(records, reader.options.splits, source, names)
     else:
-        splits = constant(split, len(records))
-    columns = reader.demands.payloads.columns(records, hash_labels(classes))
+        splits = labels.constant(split, len(records))
+    columns = reader.demands.payloads.columns(records, labels.hash_labels(classes))
     columns |= {"class": classes, "split": splits}
-    if run.offset is not None and columns["payload"] is records:
-        columns |= pointers(file.path, run.offset, np.diff(unpack(records)[1]))
+    if run.origin and columns["payload"] is records:
+        columns |= pointers(*run.origin, np.diff(unpack(records)[1]))
     return pa.record_batch(columns)

@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from preshuffle.errors import listing
-from preshuffle.inputs.base import BadRecord, File, InputFormat, RecordRun, SourceLayout, Span
+from preshuffle.formats.defects import BadRecord, Defect, too_large
+from preshuffle.inputs.base import File, InputFormat, RecordRun, SourceLayout, Span
 from preshuffle.inputs.folders.image_folders import (
     FolderLevels,
     ImageFolder,
@@ -93,9 +94,8 @@ class ImageInput(InputFormat):
             schema["label"] = FeatureInfo("int64", 1, 1, names=tuple(names))
         warnings = list(layout_warnings(levels, folders))
         if others := sum(found.others for found in findings):
-            some = [name for found in findings for name in found.first_others][:3]
-            more = f" and {others - len(some):,} more" if others > len(some) else ""
-            warnings.append(f"Files that are not images are left out: {listing(some)}{more}.")
+            some = [name for found in findings for name in found.first_others]
+            warnings.append(f"Files that are not images are left out: {listing(some, 3, others)}.")
         modes = {mode for found in findings for mode in found.modes}
         return _ImageLayout(
             schema=schema,
@@ -108,11 +108,11 @@ class ImageInput(InputFormat):
         )
 
     def read(self, span: Span, layout: SourceLayout) -> Iterator[RecordRun | BadRecord]:
-        return (found for _, found in self.read_all([span], layout))
+        return self.read_all([span], layout)
 
     def read_all(
         self, spans: Sequence[Span], layout: SourceLayout
-    ) -> Iterator[tuple[File, RecordRun | BadRecord]]:
+    ) -> Iterator[RecordRun | BadRecord]:
         assert isinstance(layout, _ImageLayout)
         names = layout.schema["label"].names if "label" in layout.schema else ()
         labels = {name: number for number, name in enumerate(names)}
@@ -121,15 +121,15 @@ class ImageInput(InputFormat):
             found = self._prepare(file, data, layout, labels)
             full = size >= self.budget.block_bytes // 2 or len(held) >= self.budget.block_rows
             if held and (full or isinstance(found, BadRecord) or found.split != held[0].split):
-                yield held[0].file, _as_records(held)
+                yield _as_records(held)
                 held, size = [], 0
             if isinstance(found, BadRecord):
-                yield file, found
+                yield found
             else:
                 held.append(found)
                 size += len(found.data)
         if held:
-            yield held[0].file, _as_records(held)
+            yield _as_records(held)
 
     def _fetch(self, files: list[File]) -> Iterator[tuple[File, bytes | None]]:
         """Each file's content, unless it is too large. An object store sends several at once."""
@@ -145,27 +145,23 @@ class ImageInput(InputFormat):
     def _prepare(
         self, file: File, data: bytes | None, layout: _ImageLayout, labels: dict[str, int]
     ) -> _Image | BadRecord:
-        from preshuffle.formats.image import BadImage, prepare
+        from preshuffle.formats.image import prepare
 
         folder = folder_of(file)
         split, name = layout.levels.split_of(folder), layout.levels.class_of(folder)
         try:
             if name is None and (labels or not folder.names):
                 pattern = "DIR/*" + "/*" * (layout.levels.has_splits + layout.levels.has_classes)
-                raise BadImage(
+                raise Defect(
                     "the image lies outside the folders that give the others their class or split",
                     f"Move it into one, or select the others with a glob such as '{pattern}'.",
                 )
             if data is None:
-                limit = self.options.max_record_size
-                raise BadImage(
-                    f"it has {file.size:,} bytes, over the limit of {limit:,}",
-                    "If the image is real, raise --max-record-size.",
-                )
+                raise too_large(file.size, self.options.max_record_size)
             image = prepare(data, self.options.resize, layout.mode)
-        except BadImage as bad:
+        except Defect as bad:
             # The file stays where it is, so the rejects need no copy of it.
-            return BadRecord(file.path, bad.reason, bad.cure, b"", split)
+            return bad.record(file.path, split=split)
         label = None if name is None else labels[name]
         return _Image(file, split, label, image)
 
