@@ -75,7 +75,8 @@ def test_the_lock_of_a_killed_driver_lapses(output, monkeypatch):
 
     driver = multiprocessing.get_context("fork").Process(target=die)
     driver.start()
-    driver.join()
+    driver.join(60)
+    driver.kill()
     assert len(contents(output)) >= 2
     monkeypatch.setattr(remote, "LOCK_SECONDS", 0.3)
     start_with_driver(output)

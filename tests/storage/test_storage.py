@@ -102,7 +102,8 @@ def test_a_forked_process_reads_and_its_parent_sees_what_it_writes(storage, root
         target=lambda: storage.write(join(folder, "b"), storage.read(join(folder, "a")))
     )
     child.start()
-    child.join()
+    child.join(60)
+    child.kill()
     assert storage.children(folder) == ["a", "b"]
     assert storage.read(join(folder, "b")) == b"a"
 

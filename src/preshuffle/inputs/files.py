@@ -135,8 +135,8 @@ def _is_litter(name: str) -> bool:
 def _exists(path: str) -> bool:
     """A path that exists is not expanded as a glob, even if its name has wildcards."""
     storage = storage_of(path)
-    is_folder = os.path.isdir(path) if storage.local else storage.children(path)
-    return bool(is_folder or storage.stat(path))
+    is_folder = os.path.isdir if storage.local else storage.children
+    return bool(storage.stat(path) or is_folder(path))
 
 
 def _as_regex(pattern: str) -> str:

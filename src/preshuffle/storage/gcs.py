@@ -27,6 +27,7 @@ class GCSStorage(BucketStorage):
     def _connect(self) -> Any:
         return GCSFileSystem(
             token=_credentials() or "anon",
+            requests_timeout=aiohttp.ClientTimeout(sock_connect=10, sock_read=60),
             # An object with `Content-Encoding: gzip` must be read as stored, to have its size.
             session_kwargs={"auto_decompress": False, "trust_env": True},
             **UNCACHED,

@@ -120,7 +120,7 @@ class GenericStorage(RemoteStorage):
             self.write(path, data)
 
     def _explain(self, error: Exception, driver: Any, path: str) -> Exception:
-        return error
+        return FileNotFoundError() if isinstance(error, NotADirectoryError) else error
 
 
 def _driver_class(path: str) -> Any:
