@@ -68,6 +68,7 @@ def test_making_a_graph_changes_nothing(tmp_path, out):
 
 
 def test_a_run_clears_what_dead_builds_left_and_spares_the_living(out, monkeypatch):
+    monkeypatch.setattr("preshuffle.storage.lease.RENEWAL_SECONDS", 0.1)
     killed, failed, living = (Staging.new(str(out)) for _ in range(3))
     for staging in (killed, failed, living):
         write_records(f"{staging.parts}/0", [b"half done"])

@@ -68,12 +68,12 @@ def test_a_dataset_that_has_lost_a_shard_is_not_reused(again, out):
 
 
 def test_a_retry_finishes_the_commit_that_was_cut_short(again, cli, out, monkeypatch):
-    def fail(_):
+    def fail(*_):
         raise OSError("cut short")
 
     shutil.rmtree(out)
     with monkeypatch.context() as patch:
-        patch.setattr(commit, "publish", fail)
+        patch.setattr(commit, "_withdraw_old", fail)
         assert again("--reuse").returncode == 1
     assert not (out / "manifest.json").exists()
     assert json.loads(again("--reuse").stdout)["reused"] is True
