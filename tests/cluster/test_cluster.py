@@ -203,7 +203,7 @@ def test_a_driver_that_has_lost_contact_deletes_nothing(job, cluster, store, tab
     with store.gateway.trap(is_concluding) as trap:
         job.start(f"--input={table.url}", ONE_PYTHON)
         job.held_at(trap)
-        staged = job.files()
+        staged = {name for name in job.files() if "/dataset/" in name}
         assert any("-of-" in name for name in staged)
         # The job server would look for the master for minutes. The store stays within reach.
         with cluster.driver.cut_off_from("master"):
