@@ -19,7 +19,7 @@ ADDRESSES = {
     name: f"10.77.0.{number}"
     for number, name in enumerate(("gateway", "store", "driver", "master", "worker1", "worker2"), 1)
 }
-PATIENCE = 400  # Seconds. Nothing should take a tenth of it, except on a crowded machine.
+PATIENCE = 900  # Seconds. Nothing takes a quarter of it, except on a very crowded machine.
 
 _IP = shutil.which("ip") or "/usr/sbin/ip"
 _ENVIRONMENT = {

@@ -99,7 +99,7 @@ class Job:
         )
 
     def status(self):
-        return self.driver.wait(2 * PATIENCE)
+        return self.driver.wait(PATIENCE)
 
     def files(self):
         return self.store.names(self.output)
