@@ -30,6 +30,8 @@ ONE_PYTHON = "--sdk_worker_parallelism=1"
 
 @dataclass
 class Input:
+    """The same files here and in the store. Both folders have one name, which names the source."""
+
     folder: Path
     url: str
 
@@ -40,7 +42,7 @@ class Input:
 
 @pytest.fixture(scope="session")
 def records(store, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("records")
+    folder = tmp_path_factory.mktemp("records", numbered=False)
     for file in range(4):
         ids = range(1500 * file, 1500 * (file + 1))
         examples = (example(id=i, label=f"c{i * i % 11}", pad="x" * 4000) for i in ids)
@@ -50,7 +52,7 @@ def records(store, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def table(store, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("table")
+    folder = tmp_path_factory.mktemp("table", numbered=False)
     for file in range(4):
         rows = (f"{i},{'abbbcc'[i % 6]},{i / 7}\n" for i in range(600 * file, 600 * (file + 1)))
         (folder / f"{file}.csv").write_text("id,kind,score\n" + "".join(rows))
