@@ -16,7 +16,7 @@ FLAGS = [f"--{name}={value}" for name, value in OPTIONS.items()]
 # The first operation of each phase.
 READING = r"read in/b.*"
 SPILLING = r"write .*(/temp|/preshuffle-\w+)/.*"
-SCATTERING = r"remove .*/block-\d+.tfrecord"  # Only where the records are `spilled`.
+SCATTERING = r"remove .*/block-\d+.payloads"  # Only where the records are `spilled`.
 WRITING = r"write .*/parts/.*"
 JOINING = r"read .*/parts/.*"
 CONCLUDING = r"rename .*/dataset/_tables/classes.parquet"
