@@ -11,6 +11,8 @@ from collections.abc import Iterator
 # Beam and Arrow import these if they can, which may double the time. A local build needs none of
 # them from Beam: object stores go through our own clients.
 _OPTIONAL = ("pandas", "boto3", "bson", "google.cloud", "google.api_core")
+# No runner needs this one from Beam, and importing it starts a process.
+_NEVER_NEEDED = ("azure",)
 
 
 def import_beam(*, verbose: bool = False, local: bool = True) -> None:
@@ -23,9 +25,10 @@ def import_beam(*, verbose: bool = False, local: bool = True) -> None:
     if verbose:
         logging.basicConfig(level=logging.INFO, force=True)
         os.environ["TF_CPP_MIN_LOG_LEVEL"] = "0"
+    unneeded = _NEVER_NEEDED + (_OPTIONAL if local else ())
     gc.disable()
     try:
-        with _hidden(_OPTIONAL if local and "apache_beam" not in sys.modules else ()):
+        with _hidden(() if "apache_beam" in sys.modules else unneeded):
             importlib.import_module("apache_beam")
             importlib.import_module("pyarrow").array([0])  # It looks for pandas once, here.
     finally:

@@ -128,7 +128,7 @@ def job(cluster, store, tmp_path):
 
 
 def test_pure_batches_are_built_by_both_workers_in_two_passes(job, cluster, store, records):
-    job.start(f"--input={records.url}", *PURE)
+    job.start(f"--input={records.url}", *PURE, ONE_PYTHON)
     job.assert_builds(records, *PURE)
 
     writers = {request.node for request in store.gateway.requests if job.is_writing(request)}
