@@ -310,6 +310,7 @@ def test_given_names_cannot_renumber_the_classes_of_the_input(tmp_path, out):
         build(source, out, format="tfds", features=features)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("content", [None, "", "[]", "{}", json.dumps({"x": "int64"}), "\0\xff"])
 def test_a_features_file_that_is_none_is_explained(built, tmp_path, out, content):
     if content is not None:

@@ -54,11 +54,13 @@ def same_files(output, local):
     return ours.pop("manifest.json") != theirs.pop("manifest.json") and ours == theirs
 
 
+@pytest.mark.slow
 def test_the_files_are_those_of_a_local_build(built, local):
     assert same_files(built, local)
     assert verify(built).faults == []
 
 
+@pytest.mark.slow
 def test_a_glob_in_a_store_is_built_onto_the_disk(source, local, out):
     build(join(source, "part-*"), out, **OPTIONS)
     assert shard_bytes(out) == shard_bytes(local / "out")

@@ -122,6 +122,7 @@ def test_a_scan_makes_few_requests_and_a_jump_a_small_one():
         assert max(sizes) <= 2 * PART
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pattern", ["", "/*", "/a/*.tfrecord", "/?/**", "/a.tfrecord", "/c[1]"])
 def test_a_listing_that_is_spread_over_workers_finds_the_same_files(tree, original, pattern):
     source = Source(path=tree + pattern)
