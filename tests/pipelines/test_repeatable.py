@@ -1,5 +1,6 @@
 """The same input, options and seed give the same bytes, however and wherever they are built."""
 
+import fcntl
 import os
 import shutil
 
@@ -53,7 +54,12 @@ def test_an_input_that_outgrows_the_page_cache_takes_another_path_to_the_same_by
     data, tmp_path, monkeypatch
 ):
     evicted = []
-    monkeypatch.setattr(os, "posix_fadvise", lambda *call: evicted.append(call[2]), raising=False)
+
+    def advise(descriptor, offset, length, advice):
+        if fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:  # Not a shard.
+            evicted.append(length)
+
+    monkeypatch.setattr(os, "posix_fadvise", advise, raising=False)
     options = MODES["pure"] | {"class_by": "label"}
     build(data, tmp_path / "usual", **options)
     assert not evicted

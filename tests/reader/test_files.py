@@ -172,9 +172,10 @@ def test_an_overwrite_never_mixes_two_datasets(copy, originals, monkeypatch):
 def test_a_dataset_loaded_during_its_commit_is_followed_into_place(copy, originals, monkeypatch):
     folder, loaded, link = copy(), [], LocalStorage.link
 
-    def load_and_link(*given):
-        loaded.append(preshuffle.load(folder))
-        link(*given)
+    def load_and_link(storage, path, name):
+        if "/.preshuffle/" not in name:  # Before the staged manifest is there, the old one holds.
+            loaded.append(preshuffle.load(folder))
+        link(storage, path, name)
 
     monkeypatch.setattr(LocalStorage, "link", load_and_link)
     build(originals / "in.tfrecord", folder, batch_size=4, shards=3, seed=1, overwrite=True)

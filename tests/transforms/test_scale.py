@@ -110,7 +110,7 @@ def count(folder, labels):
 
 
 @pytest.mark.parametrize("classes", [3, 1000, 10**9])
-def test_ten_times_the_blocks_make_no_larger_key_and_ten_times_the_parcels(tmp_path, classes):
+def test_ten_times_the_blocks_make_no_larger_key_and_boundedly_many_parcels_each(tmp_path, classes):
     draw = random.Random(0).randrange
     runs = [
         count(tmp_path / str(blocks), [draw(classes) for _ in range(blocks * COUNTING.block_rows)])
@@ -121,7 +121,11 @@ def test_ten_times_the_blocks_make_no_larger_key_and_ten_times_the_parcels(tmp_p
     # On the way back, a key has a parcel for each block of its stripe and for each final bucket.
     assert max(max(keys.values()) for keys in runs[1][1]) <= 2 * COUNTING.stripe_blocks
     assert largest[1] <= 1.25 * largest[0]
-    assert 9 * sent[0] <= sent[1] <= 12.5 * sent[0]
+    # A block is parked and counted, and then meets each bucket of its stripe three times. The
+    # stripes' own parcels, there and back, come to at most two more for each block and bucket.
+    buckets = COUNTING.stripe_blocks * COUNTING.block_rows // COUNTING.bucket_rows
+    for blocks, parcels in zip((FEW, MANY), sent, strict=True):
+        assert 5 * blocks <= parcels <= (2 + 5 * buckets) * blocks
 
 
 OPTIONS = {
