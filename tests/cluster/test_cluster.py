@@ -133,8 +133,7 @@ def test_pure_batches_are_built_by_both_workers_in_two_passes(job, cluster, stor
 
     writers = {request.node for request in store.gateway.requests if job.is_writing(request)}
     assert writers == set(cluster.workers)
-    # Beyond the two passes, the start of each of the four files is read to learn its features.
-    assert records.size <= store.bytes_read("records") <= 2 * records.size + 4 * 1.5 * 2**20
+    assert records.size <= store.bytes_read("records") <= 2 * records.size
 
 
 def test_a_weighted_split_table_outlasts_a_dead_python_and_a_lost_store(job, cluster, store, table):

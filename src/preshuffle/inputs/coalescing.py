@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from preshuffle.options.memory import LARGE_RECORD, Budget
 from preshuffle.records.block import concat, sizes_of, without
-from preshuffle.records.pointers import POINTERS, paths_of
+from preshuffle.records.pointers import paths_of
 from preshuffle.storage import storage_of
 
 _BLOCKS_A_WORKER = 16
@@ -46,9 +46,9 @@ def coalesce(
         inline = "payload" in batch.column_names
         own = _Load(len(batch), batch.nbytes, 0 if inline else int(sizes_of(batch).sum()))
         alone = inline and own.share(budget) > 0.25  # Not worth a copy of its records.
-        unlike = held and ("payload" in held[0].column_names) != inline
+        unlike = held and held[0].column_names != batch.column_names
         if held and (alone or unlike or load.plus(own).share(budget) > (1 if inline else width)):
-            yield _join(held)
+            yield concat(held)
             held, load = [], _Load()
         if alone:
             yield batch
@@ -56,15 +56,10 @@ def coalesce(
             held.append(batch)
             load = load.plus(own)
     if held:
-        yield _join(held)
+        yield concat(held)
 
 
 def _lighten(batch: pa.RecordBatch, budget: Budget) -> pa.RecordBatch:
     """Keeps only the pointers to records that lie in a local file."""
     in_place = budget.in_place and "file" in batch.column_names
     return without(batch, "payload") if in_place and storage_of(paths_of(batch)[0]).local else batch
-
-
-def _join(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
-    in_place = all("file" in batch.column_names for batch in batches)
-    return concat(batches if in_place else [without(batch, *POINTERS) for batch in batches])

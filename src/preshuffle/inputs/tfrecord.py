@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from preshuffle.formats.defects import BadRecord
@@ -66,9 +67,20 @@ class TFRecordInput(InputFormat):
             for at, found in salvage_records(stream, path, limits, start, span.stop):
                 if isinstance(found, BadRecord):
                     yield found
-                else:
+                    continue
+                where = functools.partial(_where, path, at, found)
+                if plain and not at.offset and _is_sampled_remotely(span.file):
+                    # The survey has fetched these too, so they are kept, and not fetched again.
+                    offsets = unpack(found)[1]
+                    count = min(int(np.searchsorted(offsets, 2 * _SAMPLE_BYTES)), len(found))
+                    yield RecordRun(found[:count], where)
+                    at, found = Cursor(count, int(offsets[count])), found[count:]
                     where = functools.partial(_where, path, at, found)
-                    yield RecordRun(found, where, (path, at.offset) if plain else None)
+                yield RecordRun(found, where, (path, at.offset) if plain else None)
+
+
+def _is_sampled_remotely(file: File) -> bool:
+    return file.number < _SAMPLE_FILES and not storage_of(file.path).local
 
 
 def _where(path: str, at: Cursor, records: pa.Array, row: int) -> str:
