@@ -26,7 +26,6 @@ _FLAGS = {
 
 def on_engine(engine: str, scale: float) -> Work:
     """Both get the same engine and settings, with a worker process for each core."""
-    inputs = _SMALL.scaled(scale), _SMALL.scaled(3 * scale)
     flags = [
         *_FLAGS[engine],
         f"--{engine}_job_server_jar={_ROOT}/.jars/{engine}/job-server.jar",
@@ -46,14 +45,18 @@ def on_engine(engine: str, scale: float) -> Work:
     def enter(trial: Trial) -> Trial:
         return replace(trial, command=[*surroundings, *trial.command, *flags], slow=True)
 
-    def pair(trial_of: Callable[[ZipfExamples], Trial]) -> list[Trial]:
+    def pair(trial_of: Callable[[ZipfExamples], Trial], *sizes: float) -> list[Trial]:
+        inputs = [_SMALL.scaled(size * scale) for size in sizes]
         return [replace(trial_of(data), variant=f"{data.count:,} examples") for data in inputs]
 
+    ours = pair(entrants.preshuffle, 1, 3)
+    # With 3 GB, the peer hangs: Beam's job server cannot take over a gigabyte from one task.
+    theirs = pair(entrants.beam_per_element, 1 / 4, 1)
     return Work(
         task=f"pure batches of {entrants.BATCH_SIZE} on embedded {engine.title()}",
         trials=[
-            *map(enter, pair(entrants.preshuffle) + pair(entrants.beam_per_element)),
-            *(replace(trial, contender="preshuffle-local") for trial in pair(entrants.preshuffle)),
+            *map(enter, ours + theirs),
+            *(replace(trial, contender="preshuffle-local") for trial in ours),
         ],
         further=True,
     )

@@ -46,7 +46,9 @@ def main(source: Path, output: Path, batch_size: int, flags: list[str]) -> None:
     with beam.Pipeline(None if flags else FnApiRunner(), options) as pipeline:
         (
             pipeline
-            | beam.io.ReadFromTFRecord(str(source / "*.tfrecord"))
+            | beam.Create([str(source / "*.tfrecord")])
+            # On Flink, `ReadFromTFRecord` would leave all the files to one task.
+            | beam.io.ReadAllFromTFRecord()
             | beam.Map(key_by_class)
             | "GroupByClass" >> beam.GroupByKey()
             | beam.FlatMap(pack_under_random_keys, batch_size)
