@@ -4,6 +4,7 @@ import apache_beam as beam
 
 from preshuffle.options import Options
 from preshuffle.transforms import (
+    MapExamples,
     OrderBatches,
     PackBatches,
     PartitionByClass,
@@ -20,6 +21,7 @@ def add_build(pipeline: beam.Pipeline, options: Options) -> beam.PCollection:
     return (
         pipeline
         | ReadExamples(options)  # Blocks of examples, each with its class.
+        | MapExamples(options)  # The same after --map, if that is given.
         | PartitionByClass(options)  # Each example's ordinal in its class; the plan.
         | ShuffleExamples()  # Its place in the class's shuffled stream.
         | PackBatches()  # Its batch, and its seat there.

@@ -10,6 +10,7 @@ from hypothesis import settings
 # No library may ask a metadata server where it runs.
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -21,6 +21,7 @@ MODES = {
     "pure": {"batching": "pure", "batch_size": 7, "epochs": 2},
     "stratified": {"batching": "stratified", "batch_size": 8, "temperature": 3},
     "pk": {"batching": "pk", "batch_size": 6, "classes_per_batch": 3, "compression": "gzip"},
+    "lines": {"batch_size": 5, "weights": "uniform", "format": "jsonl", "compression": "zstd"},
 }
 
 

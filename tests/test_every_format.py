@@ -13,6 +13,7 @@ from preshuffle.inputs.registry import INPUT_FORMATS
 from preshuffle.options.choices import OUTPUT_FORMATS
 from preshuffle.transforms import BuildDataset
 from preshuffle.verify.dataset_checks import verify
+from tests.rows import read_rows
 from tests.support import example, read_records, values, write_records
 from tests.tfds_support import examples_of, picture, write_files
 
@@ -53,7 +54,7 @@ WRITERS = {
     "csv": text("in.csv", ["id,label", *(f"{row['id']},{row['label']}" for row in ROWS)]),
     "tsv": text("in.tsv", ["id\tlabel", *(f"{row['id']}\t{row['label']}" for row in ROWS)]),
     "json": text("in.json", [json.dumps(ROWS)]),
-    "jsonl": text("in.jsonl", map(json.dumps, ROWS)),
+    "jsonl": text("in.jsonl", [json.dumps(row) for row in ROWS]),
     "parquet": parquet,
     "images": images,
     "tfds": tfds,
@@ -62,12 +63,12 @@ WRITERS = {
 
 def check(out):
     assert verify(str(out)).faults == []
-    batches = [batch.records for batch in preshuffle.load(out).batches()]
-    assert [len(set(values(batch, "label"))) for batch in batches] == [1] * 6
-    assert len({record for batch in batches for record in batch}) == len(ROWS)
+    batches = list(preshuffle.load(out))
+    assert [len(batch.table["label"].unique()) for batch in batches] == [1] * 6
+    assert len({record for batch in batches for record in batch.records}) == len(ROWS)
 
 
-@pytest.mark.parametrize("name", INPUT_FORMATS)
+@pytest.mark.parametrize("name", sorted(INPUT_FORMATS.keys() - {"text"}))
 def test_each_input_format(name, tmp_path, out):
     preshuffle.build(input=WRITERS[name](tmp_path), output=out, **OPTIONS)
     check(out)
@@ -79,9 +80,21 @@ def test_each_output_format(name, tmp_path, out):
     check(out)
     if name == "tfrecord":
         found = values(read_records(out), "id")
+    elif name in ("parquet", "jsonl"):
+        found = [row["id"] for row in read_rows(out)]
     else:
         found = [one["id"] for one in examples_of(out)]
     assert sorted(found) == list(range(len(ROWS)))
+
+
+@pytest.mark.parametrize("name", ["parquet", "jsonl"])
+def test_text_through_a_function(name, tmp_path, out):
+    def parse(table):
+        return pa.Table.from_pylist(list(map(json.loads, table["text"].to_pylist())))
+
+    source = WRITERS["jsonl"](tmp_path)
+    preshuffle.build(source, out, input_format="text", map=parse, format=name, **OPTIONS)
+    check(out)
 
 
 def test_a_pipeline_of_ones_own(out):

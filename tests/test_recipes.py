@@ -6,8 +6,10 @@ import shlex
 from collections import Counter
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
+from tests.rows import read_lines, read_rows, read_table, shards, write_json, write_parquet
 from tests.support import example, read_batches, read_records, values, write_classes, write_records
 
 ROOT = Path(__file__).parents[1]
@@ -17,6 +19,22 @@ RECIPES = {
     if (found := re.search(r"```sh\n(.*?)```", section, re.DOTALL))
 }
 
+REVIEWS = pa.table({"id": range(160), "text": ["é" * n for n in range(160)], "stars": [0.1] * 160})
+CHATS = [{"id": n if n % 2 else str(n), "turns": [{"text": "é"}] * (n % 3)} for n in range(90)]
+WORDS = ["[UNK]", "the", "cat", "dog", "sat"]
+SENTENCES = [list(ids) for ids in itertools.product(range(len(WORDS)), repeat=3)]
+
+
+def write_corpus(folder):
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    tokenizer = Tokenizer(models.WordLevel({word: n for n, word in enumerate(WORDS)}, "[UNK]"))
+    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "corpus").mkdir()
+    lines = (" ".join(WORDS[n] for n in ids) for ids in SENTENCES)
+    (folder / "corpus/all.txt").write_text("\n\n".join(lines))
+
 
 @pytest.fixture(scope="module")
 def inputs(tmp_path_factory):
@@ -25,12 +43,15 @@ def inputs(tmp_path_factory):
     for name, count in {"web": 200, "books": 100, "heldout": 30}.items():
         write_classes(folder / name / "all.tfrecord", {name: count})
     write_records(folder / "faces/all.tfrecord", (example(person=i // 6, id=i) for i in range(360)))
+    write_parquet(folder / "reviews/all.parquet", REVIEWS)
+    write_json(folder / "chats/all.jsonl", CHATS)
+    write_corpus(folder)
     return folder
 
 
 @pytest.fixture
 def follow(inputs, tmp_path, monkeypatch, cli):
-    for folder in (*inputs.iterdir(), ROOT / "templates"):
+    for folder in (*inputs.iterdir(), ROOT / "templates", ROOT / "examples"):
         (tmp_path / folder.name).symlink_to(folder)
     monkeypatch.chdir(tmp_path)
 
@@ -71,8 +92,31 @@ def people_stay_apart():
     return len(train) + len(test) == len(train | test) == 60
 
 
+def is_shuffled(found, given):
+    return sorted(found) == sorted(given) and found != given
+
+
+def lines_stay():
+    given = Path("chats/all.jsonl").read_bytes().splitlines()
+    return shards(Path("out"))[0].suffix == ".zst" and is_shuffled(read_lines(Path("out")), given)
+
+
+def table_column(name):
+    return [row[name] for row in read_rows(Path("out"))]
+
+
+def sizes_stay_apart():
+    is_long = [len(text) >= 100 for text in table_column("text")]
+    batches = {tuple(is_long[at : at + 16]) for at in range(0, len(is_long), 16)}
+    return batches == {(False,) * 16, (True,) * 16}
+
+
 PROMISES = {
     "Shuffle one dataset": lambda: sorted(column("id")) == list(range(400)) != column("id"),
+    "Shuffle Parquet": lambda: (
+        read_table(Path("out")).sort_by("id") == REVIEWS != read_table(Path("out"))
+    ),
+    "Shuffle JSON Lines": lines_stay,
     "Shuffle two concatenated datasets": lambda: {len(mix) for mix in mixes(32)} == {2},
     "Shuffle then batch, or batch then shuffle": moves_whole_batches,
     "The same order each epoch, or a new one": lambda: (
@@ -95,6 +139,9 @@ PROMISES = {
         mixes(80, pattern="test-*") == {(64, 12, 4)}
     ),
     "Keep each person in one split": people_stay_apart,
+    "Filter the rows": lambda: is_shuffled(table_column("id"), list(range(20, 160))),
+    "Derive a class": sizes_stay_apart,
+    "Tokenise text": lambda: is_shuffled(table_column("tokens"), SENTENCES),
     "Keep the options in a file": mixture_holds,
 }
 CONFIGS = {

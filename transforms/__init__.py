@@ -2,16 +2,17 @@
 
 `BuildDataset` is the whole build of a PCollection. Its steps can also be applied one by one:
 
-    ReadExamples (files) or CollectExamples (a PCollection)
+    ReadExamples | MapExamples (files), or CollectExamples (a PCollection)
     | PartitionByClass | ShuffleExamples | PackBatches | OrderBatches | WriteDataset
 
 Each step gives an ordinary PCollection: of `Block`s, then `NumberedBlock`s, then `Placement`s.
 """
 
 from preshuffle.planning.positions import NumberedBlock, Placement
-from preshuffle.records.block import Block
+from preshuffle.records.block import Block, TableBlock
 from preshuffle.transforms.build_dataset import BuildDataset
 from preshuffle.transforms.collect_examples import CollectExamples
+from preshuffle.transforms.map_examples import MapExamples
 from preshuffle.transforms.order_batches import OrderBatches
 from preshuffle.transforms.pack_batches import PackBatches
 from preshuffle.transforms.partition_by_class import PartitionByClass
@@ -23,6 +24,7 @@ __all__ = [
     "Block",
     "BuildDataset",
     "CollectExamples",
+    "MapExamples",
     "NumberedBlock",
     "OrderBatches",
     "PackBatches",
@@ -30,5 +32,6 @@ __all__ = [
     "Placement",
     "ReadExamples",
     "ShuffleExamples",
+    "TableBlock",
     "WriteDataset",
 ]

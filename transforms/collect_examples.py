@@ -10,12 +10,20 @@ from apache_beam.transforms.window import GlobalWindows
 
 from preshuffle.errors import UsageError
 from preshuffle.inputs.elements import sorting
-from preshuffle.inputs.elements.labelling import ElementCounts, Labelling, account, label_bucket
+from preshuffle.inputs.elements.labelling import (
+    ElementCounts,
+    Labelling,
+    account,
+    columns_of,
+    label_bucket,
+    stats_in,
+)
 from preshuffle.options import FUNCTION, SOURCE, Options, OutputOptions, SplitOptions
 from preshuffle.options.memory import Budget
 from preshuffle.outputs import output_of
 from preshuffle.planning.positions import NumberedBlock, Placement
 from preshuffle.records.block import Block, Parcel
+from preshuffle.records.schema import Schema
 from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
 from preshuffle.transforms._runtime.context import context_of
 from preshuffle.transforms._runtime.primitives import Each, Once, Only, Receive, Send
@@ -75,9 +83,9 @@ class CollectExamples(UnhintedTransform):
             return sorting.to_buckets(parcels, cuts, budget)
 
         def label(
-            bucket: int, parcels: Iterable[pa.RecordBatch]
+            bucket: int, parcels: Iterable[pa.RecordBatch], columns: Schema | None
         ) -> Iterator[Block | ElementCounts]:
-            return label_bucket(bucket, sorting.in_order(parcels, budget), labelling)
+            return label_bucket(bucket, sorting.in_order(parcels, budget), labelling, columns)
 
         collected = [collect(*pair) for pair in enumerate(sources.values())]
         rows = collected[0] if len(collected) == 1 else collected | beam.Flatten()
@@ -85,9 +93,13 @@ class CollectExamples(UnhintedTransform):
         cuts = AsSingleton(pipeline | "Cut" >> Once(sorting.choose_cuts, AsIter(samples)))
         groups = rows | "Scatter" >> Send(sorting.to_groups, cuts)
         buckets = (groups,) | "Forward" >> Receive(forward, cuts) | Send()
-        results = (buckets,) | "Sort" >> Receive(label)
+        columns = None
+        if not output.wants_records:  # A column's type depends on all the elements.
+            stats = AsIter(rows | "Survey" >> Each(stats_in))
+            columns = AsSingleton(pipeline | "Settle" >> Once(columns_of, stats, labelling))
+        results = (buckets,) | "Sort" >> Receive(label, columns)
         inputs = pipeline | "Account" >> Once(
-            account, AsIter(results | Only(ElementCounts)), labelling
+            account, AsIter(results | Only(ElementCounts)), labelling, columns
         )
         used = used_in_reading(options, "CollectExamples")
         if not self._order_by:  # Then there is no input order to keep.

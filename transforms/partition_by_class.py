@@ -39,7 +39,7 @@ class PartitionByClass(UnhintedTransform):
 
     def expand(self, blocks: beam.PCollection) -> beam.PCollection:
         step = "PartitionByClass"
-        before = handover_to(step, blocks, "ReadExamples", "CollectExamples")
+        before = handover_to(step, blocks, "ReadExamples", "CollectExamples", "MapExamples")
         merged, context = before.with_options(self._options, step), context_of(blocks.pipeline)
         check_source_names(merged)
         options, output = PlanOptions.of(merged), output_of(OutputOptions.of(merged))
@@ -52,7 +52,9 @@ class PartitionByClass(UnhintedTransform):
             )
 
         def plan(counted: ClassCounts, inputs: Inputs) -> Plan:
-            made = make_plan(counted, inputs, options, context.budget)
+            made = make_plan(
+                counted, inputs, options, context.budget, output.payloads.name == "rows"
+            )
             output.check_splits(made.epochs_by_split)
             context.monitor.planned(made)
             return made

@@ -7,25 +7,30 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.pvalue import AsIter, AsList, AsSingleton
 
+from preshuffle.dataset.demands import Demands
 from preshuffle.dataset.manifest import SourceInfo
 from preshuffle.errors import UsageError
 from preshuffle.inputs import reading
 from preshuffle.inputs.chunks import Chunk, list_inputs
 from preshuffle.inputs.files import Found
+from preshuffle.inputs.mapping import MapDemands
 from preshuffle.options import Options, OutputOptions, ReadOptions
 from preshuffle.outputs import output_of
-from preshuffle.records.block import Block, sizes_of
+from preshuffle.records.block import Block, TableBlock, sizes_of
 from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
 from preshuffle.transforms._runtime.context import context_of
 from preshuffle.transforms._runtime.list_files import listed_files
 from preshuffle.transforms._runtime.primitives import Each, Gather, Once, Only, Send
-from preshuffle.transforms._runtime.step import Handover, checked, used_in_reading
+from preshuffle.transforms._runtime.step import UNMAPPED, Handover, checked, used_in_reading
 
 _KEY = operator.attrgetter("key")
 
 
 class ReadExamples(UnhintedTransform):
-    """Reads `options.input` as `Block`s of checked examples. Apply it to the pipeline."""
+    """Reads `options.input` as `Block`s of checked examples. Apply it to the pipeline.
+
+    With `options.map`, it gives `TableBlock`s, which `MapExamples` turns into `Block`s.
+    """
 
     def __init__(self, options: Options) -> None:
         super().__init__()
@@ -41,7 +46,8 @@ class ReadExamples(UnhintedTransform):
             )
         options, context = ReadOptions.of(self._options), context_of(begin.pipeline)
         budget, monitor = context.budget, context.monitor
-        setup = options, budget, output_of(OutputOptions.of(self._options))
+        demands: Demands = output_of(OutputOptions.of(self._options))
+        setup = options, budget, MapDemands(demands) if self._options.map else demands
 
         def list_(_: bytes, found: Found | None) -> Iterator[list[SourceInfo] | Chunk]:
             sources, chunks = list_inputs(*setup, found)
@@ -75,11 +81,14 @@ class ReadExamples(UnhintedTransform):
         )
         results = chunks | "Read" >> Gather(_KEY, read, AsSingleton(settled))
         counts = results | Only(reading.ChunkCounts)
+        rejects = results | "Rejects" >> Send() if options.max_bad_records else None
+        used = used_in_reading(self._options, "ReadExamples")
+        if self._options.map:
+            handover = Handover(UNMAPPED, self._options, used, settled, rejects, counts)
+            return handover.leave_on(results | Only(TableBlock))
         inputs = begin | "Account" >> Once(
             reading.account, AsSingleton(settled), AsIter(counts), options.max_bad_records
         )
-        rejects = results | "Rejects" >> Send() if options.max_bad_records else None
-        used = used_in_reading(self._options, "ReadExamples")
         return Handover("ReadExamples", self._options, used, inputs, rejects).leave_on(
             results | Only(Block)
         )

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import apache_beam as beam
 
+from preshuffle.inputs.mapping import with_final_types
 from preshuffle.planning import positions
 from preshuffle.planning.positions import NumberedBlock, Placement
 from preshuffle.records.block import sizes_of
@@ -25,8 +26,8 @@ class ShuffleExamples(UnhintedTransform):
         context = context_of(numbered.pipeline)
 
         def shuffle(numbered: NumberedBlock) -> Iterator[Placement]:
-            block, plan = numbered.block, numbered.plan
-            if not plan.mapped:
+            block, plan = with_final_types(numbered.block, numbered.plan.inputs), numbered.plan
+            if not plan.pointed:
                 evicting = bool(plan.counted.bytes.sum() > context.budget.cached_bytes)
                 block = context.transport.fetch(block, evicting=evicting)
             limit = max(context.budget.block_rows, len(block.examples))

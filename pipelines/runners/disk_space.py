@@ -35,7 +35,7 @@ def space_for(plan: Plan, format_: OutputFormat, budget: Budget, waiting: int) -
     examples = sum(int(epoch.written.sum()) for epoch in plan.epochs)
     # Nothing tells how well the records compress, and a build that may fit must not be refused.
     output = dataset + (joined_bytes(plan, format_) if format_.options.compression == "none" else 0)
-    if plan.mapped or plan.counted.bytes.sum() >= LARGE_RECORD * plan.counted.sizes.sum():
+    if plan.pointed or plan.counted.bytes.sum() >= LARGE_RECORD * plan.counted.sizes.sum():
         temp = waiting + _BESIDE_A_POINTER * examples
         return Space(dataset, output, temp, temp + output)
     moving = dataset + _BESIDE_A_RECORD * examples

@@ -15,7 +15,7 @@ from preshuffle.planning.plan import Plan
 from preshuffle.records.block import Block, sizes_of, with_columns, without
 from preshuffle.records.pointers import POINTERS
 from preshuffle.report.summary import CLASS_COUNTS, totals_of
-from preshuffle.transforms import PartitionByClass, ReadExamples
+from preshuffle.transforms import MapExamples, PartitionByClass, ReadExamples
 from preshuffle.transforms._runtime.context import RunContext
 from preshuffle.transforms._runtime.monitor import LocalMonitor
 from preshuffle.transforms._runtime.step import for_steps
@@ -115,7 +115,8 @@ def dry_run(
         context = RunContext(budget, transport, monitor, is_local=True)
         try:
             with threaded_pipeline(context, monitor, beam_flags) as pipeline:
-                pipeline | ReadExamples(for_steps(options)) | PartitionByClass(for_steps(options))
+                own = for_steps(options)
+                pipeline | ReadExamples(own) | MapExamples(own) | PartitionByClass(own)
         except _Planned as planned:
             output = output_of(OutputOptions.of(options))
             space = space_for(planned.plan, output, budget, planned.waiting)

@@ -21,6 +21,7 @@ from preshuffle.pipelines.runners.disk_space import check_room
 from preshuffle.transforms._runtime.beam_internals import RUNNER_LOGGERS, CachedOptions
 from preshuffle.transforms._runtime.context import DrivenPipeline, RunContext
 from preshuffle.transforms._runtime.monitor import LocalMonitor, Stopped
+from preshuffle.transforms._runtime.shelf import Shelf
 from preshuffle.transforms._runtime.transport import SpillTransport
 from preshuffle.writing.destination import claim
 
@@ -39,8 +40,9 @@ def local_pipeline(
         os.makedirs(temp)
         output = output_of(OutputOptions.of(options))
         monitor.on_plan.append(lambda plan: check_room(plan, output, budget, staging.output, temp))
+        transport = SpillTransport(temp, Shelf(budget.held_bytes))
         context = RunContext(
-            budget, SpillTransport(temp), monitor, staging, is_local=True, outlives_driver=False
+            budget, transport, monitor, staging, is_local=True, outlives_driver=False
         )
         with threaded_pipeline(context, monitor, beam_flags) as pipeline:
             yield pipeline

@@ -10,6 +10,7 @@ from preshuffle.dataset.staging import Staging, stagings
 from preshuffle.errors import UsageError
 from preshuffle.formats import tfds
 from preshuffle.inputs.chunks import list_inputs
+from preshuffle.inputs.map_function import find_function
 from preshuffle.options import Options, OutputOptions, ReadOptions, flag
 from preshuffle.options.memory import Budget
 from preshuffle.outputs import output_of
@@ -37,12 +38,17 @@ def can_reuse(options: Options, staging: Staging) -> bool:
 
 def _differences(manifest: Manifest, options: Options, output: str) -> Iterator[str]:
     """Yields how the dataset differs from this build, cheapest test first. It reads no example."""
-    defaults = Options().stored()
-    for name, value in options.stored().items():
+    defaults = {"map": None} | Options().stored()
+    for name, value in (defaults | options.stored()).items():
         # As JSON, since the order of a mapping such as --split has a meaning.
         before, now = _json(manifest.options.get(name, defaults[name])), _json(value)
         if before != now:
             yield f"its {flag(name)} is {before}, not {now}"
+    if options.map and manifest.inputs.map:
+        if (fingerprint := find_function(options.map).fingerprint) is None:
+            yield "only a function at the top of a source file can be known to be the same --map"
+        if fingerprint != manifest.inputs.map.fingerprint:
+            yield "the source file of --map has changed since it was built"
     built = manifest.inputs.sources
     if len(built) != len(options.input):
         yield "it has another number of sources"

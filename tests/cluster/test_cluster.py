@@ -157,6 +157,16 @@ def test_a_weighted_split_table_outlasts_a_dead_python_and_a_lost_store(job, clu
     job.assert_builds(table, *flags)
 
 
+def test_parquet_is_mapped_by_a_file_that_only_the_driver_has(job, cluster, table):
+    script = cluster.driver.disk / "keep.py"
+    script.write_text(
+        "def cheap(table):\n    return table.filter(table['score'].to_numpy() < 200)\n"
+    )
+    flags = "--format=parquet", "--class-by=kind", "--batching=pure", "--batch-size=8", "--shards=2"
+    job.start(f"--input={table.url}", "--map=keep.py:cheap", *flags, ONE_PYTHON)
+    job.assert_builds(table, f"--map={script}:cheap", *flags)
+
+
 def test_tfds_outlasts_a_worker_killed_during_the_shuffle(job, cluster, store, records):
     flags = "--format=tfds", "--name=pets", "--batch-size=8", "--shards=2"
 

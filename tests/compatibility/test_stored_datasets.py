@@ -1,8 +1,8 @@
-"""Datasets that format version 1 stored. They are never made again: every release must open them.
+"""Datasets of each format version. They are never made again: every release must open them.
 
 Each was built in this folder by
 
-    preshuffle build --input pets.csv --output v1/NAME --class-by pet --batching pure \\
+    preshuffle build --input pets.csv --output VERSION/NAME --class-by pet --batching pure \\
         --batch-size 2 --epochs 2 --split train=0.75,test=0.25
 
 with `--compression gzip` or `--format NAME` added as its name says.
@@ -16,7 +16,7 @@ import preshuffle
 from tests.support import build, shard_bytes
 
 HERE = Path(__file__).parent
-NAMES = ["tfrecord", "gzip", "tfds", "array-record"]
+NAMES = ["v1/tfrecord", "v1/gzip", "v1/tfds", "v1/array-record", "v2/parquet", "v2/jsonl"]
 BATCHES = {
     ("train", 0): [
         ("cat", [5, 3]),
@@ -38,14 +38,14 @@ BATCHES = {
 
 @pytest.mark.parametrize("name", NAMES)
 def test_it_verifies_and_can_be_inspected(name, cli, tmp_path):
-    assert cli("verify", HERE / "v1" / name).returncode == 0
-    assert cli("inspect", HERE / "v1" / name, "--html", tmp_path / "page.html").returncode == 0
+    assert cli("verify", HERE / name).returncode == 0
+    assert cli("inspect", HERE / name, "--html", tmp_path / "page.html").returncode == 0
 
 
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize(("split", "epoch"), BATCHES)
 def test_it_gives_the_batches_that_it_always_gave(name, split, epoch):
-    batches = preshuffle.load(HERE / "v1" / name, split).batches(epoch)
+    batches = preshuffle.load(HERE / name, split).batches(epoch)
     found = [(batch.class_name, batch.features["id"].tolist()) for batch in batches]
     assert found == BATCHES[split, epoch]
 

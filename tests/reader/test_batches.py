@@ -11,7 +11,7 @@ import pytest
 
 import preshuffle
 from preshuffle import UsageError
-from preshuffle.outputs.tfrecord import fetchers, output
+from preshuffle.outputs.streams import fetchers
 from preshuffle.reader import batch_reader, reshuffle
 from tests.support import build, read_batches, read_records, values, write_classes
 
@@ -50,8 +50,7 @@ def limits(request, monkeypatch):
     if request.param == "tight":
         monkeypatch.setattr(batch_reader, "LOCAL_GROUP_BYTES", 1500)
         monkeypatch.setattr(reshuffle, "SECTION_STEPS", 35)
-        for module in (output, fetchers):
-            monkeypatch.setattr(module, "GZIP_WINDOW", 1200)
+        monkeypatch.setattr(fetchers, "WINDOW", 1200)
 
 
 def records(data, **arguments):

@@ -10,7 +10,7 @@ import apache_beam as beam
 import pyarrow as pa
 
 from preshuffle.planning.positions import NumberedBlock, Placement
-from preshuffle.records.block import Block, Parcel
+from preshuffle.records.block import Block, Parcel, TableBlock
 from preshuffle.transforms._runtime import versions
 from preshuffle.transforms._runtime.beam_internals import StatelessDoFn, UnhintedTransform
 from preshuffle.transforms._runtime.context import context_of
@@ -63,7 +63,7 @@ class _ElementCoder(beam.coders.Coder):
         return min(int(getattr(value, "nbytes", 0)), 1 << 30)  # Beam keeps it in 32 bits.
 
 
-for _kind in (_Element, Block, NumberedBlock, Placement):
+for _kind in (_Element, Block, TableBlock, NumberedBlock, Placement):
     beam.coders.registry.register_coder(_kind, _ElementCoder)
 
 
@@ -94,7 +94,8 @@ def Once(begin: beam.pvalue.PBegin, work: Callable[..., Any], *arguments: Any) -
 def Only(kind: type) -> beam.PTransform:
     """The elements of one type."""
     only = Each(
-        lambda x: [x] if isinstance(x, kind) else [], gives=Block if kind is Block else _Element
+        lambda x: [x] if isinstance(x, kind) else [],
+        gives=kind if kind in (Block, TableBlock) else _Element,
     )
     return f"Only{kind.__name__}" >> only
 

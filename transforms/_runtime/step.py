@@ -18,6 +18,8 @@ from preshuffle.transforms._runtime.beam_internals import made_from
 
 _ATTRIBUTE = "preshuffle_handover"
 
+UNMAPPED = "ReadExamples with a function to map"
+
 
 @dataclass(frozen=True)
 class Handover:
@@ -26,6 +28,7 @@ class Handover:
     used: Mapping[str, str]  # The options that can no longer change, and the step that used each.
     facts: beam.PCollection  # One element: the `Inputs` after reading, and later the `Plan`.
     rejects: beam.PCollection | None = None  # The lines of bad records, as `Send` gives them.
+    counts: beam.PCollection | None = None  # Until MapExamples: what each chunk held.
 
     def leave_on(self, elements: beam.PCollection, **changes: Any) -> beam.PCollection:
         setattr(elements, _ATTRIBUTE, dataclasses.replace(self, **changes))
@@ -70,9 +73,10 @@ def handover_to(step: str, elements: object, *after: str) -> Handover:
         return found[0]
     given = " and ".join(f"the result of {x.step}" for x in found) or "something else"
     raise UsageError(
-        f"{step} expects the result of {' or '.join(after)}, and is applied to {given}.\n"
-        "The order is ReadExamples or CollectExamples, PartitionByClass, ShuffleExamples, "
-        "PackBatches, OrderBatches, WriteDataset. BuildDataset is all of them in one."
+        f"{step} expects the result of {' or '.join(after[:2])}, and is applied to {given}.\n"
+        "The order is ReadExamples and MapExamples, or else CollectExamples; then "
+        "PartitionByClass, ShuffleExamples, PackBatches, OrderBatches, WriteDataset. "
+        "BuildDataset is all of them in one."
     )
 
 

@@ -11,7 +11,7 @@ import struct
 import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -22,6 +22,7 @@ from preshuffle.options.memory import LARGE_RECORD, MIB
 from preshuffle.records.block import Block, Parcel, sizes_of, with_columns, without
 from preshuffle.records.pointers import POINTERS, evict, paths_of, payloads_of, pointers
 from preshuffle.storage import join, storage_of
+from preshuffle.transforms._runtime.shelf import Shelf
 
 _STRETCH = struct.Struct("<16sQQ")  # A file's name, an offset and a size.
 
@@ -113,10 +114,12 @@ class SpillTransport(Transport):
     """Keeps blocks in files, because Beam's local runner holds in memory all that it is given.
 
     Each worker appends a key's parcels to one file, and only that file's name passes through Beam.
-    This relies on the local runner never repeating a bundle.
+    This relies on the local runner never repeating a bundle. Rows, which no pointer can stand for,
+    stay on the shelf while it has room.
     """
 
     folder: str
+    shelf: Shelf = field(default_factory=Shelf)
 
     def park(self, block: Block) -> Block:
         examples = block.examples
@@ -141,21 +144,28 @@ class SpillTransport(Transport):
     def send(self, exchange: str, parcels: Iterable[Parcel]) -> Iterator[tuple[int, bytes]]:
         for parcel in parcels:
             name = f"{exchange}-{parcel.key}-{threading.get_ident()}.arrows"
-            is_new = not os.path.exists(path := os.path.join(self.folder, name))
-            with _appending(path) as file:
-                _write(file, parcel.rows)
+            ticket = os.fsencode(path := os.path.join(self.folder, name))
+            is_new = ticket not in self.shelf and not os.path.exists(path)
+            if not ("size" in parcel.rows.column_names and self.shelf.put(ticket, parcel.rows)):
+                with _appending(path) as file:
+                    _write(file, parcel.rows)
             if is_new:
-                yield parcel.key, os.fsencode(path)
+                yield parcel.key, ticket
 
     def receive(self, tickets: Iterable[bytes]) -> Iterator[pa.RecordBatch]:
         for path in tickets:
+            yield from self.shelf.get(path)
+            if path in self.shelf and not os.path.exists(path):
+                continue
             with pa.OSFile(path) as file:
                 while file.tell() < file.size():
                     yield from pa.ipc.open_stream(file)
 
     def release(self, tickets: Iterable[bytes]) -> None:
         for path in tickets:
-            os.remove(path)
+            if path not in self.shelf or os.path.exists(path):
+                os.remove(path)
+            self.shelf.free(path)
 
     def _parking(self, block: Block) -> str:
         return os.path.join(self.folder, f"block-{block.key}.payloads")

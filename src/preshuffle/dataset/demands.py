@@ -1,7 +1,5 @@
 """What an output format needs from the input formats, which never import one another."""
 
-from typing import ClassVar
-
 import pyarrow as pa
 
 from preshuffle.dataset.manifest import Inputs
@@ -11,11 +9,16 @@ from preshuffle.records.payloads import PayloadKind
 class Demands:
     """The part of an output format that the inputs see. By default it takes any record as it is."""
 
-    payloads: ClassVar[PayloadKind] = PayloadKind()
+    payloads: PayloadKind = PayloadKind()
     # Whether each feature must have a declared type. A table's text classes then become numbers
     # with names, and a missing value is left out instead of being an empty feature.
-    typed_features: ClassVar[bool] = False
-    one_image_mode: ClassVar[bool] = False  # Whether all images must have the same channels.
+    typed_features: bool = False
+    one_image_mode: bool = False  # Whether all images must have the same channels.
+    wants_tables: bool = False  # Whether the rows go to --map, and are labelled only after it.
+
+    @property
+    def wants_records(self) -> bool:
+        return self.payloads.name == "records"
 
     def check_sample(self, records: pa.Array, path: str) -> None:
         """Checks a file's first records, to refuse early what the format could not write."""

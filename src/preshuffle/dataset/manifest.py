@@ -7,10 +7,12 @@ import msgspec
 
 from preshuffle.dataset.filenames import MANIFEST
 from preshuffle.errors import DataError
+from preshuffle.records.rows.row_schema import RowSchema
 from preshuffle.records.schema import FeatureInfo
 from preshuffle.storage import join, storage_of
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""The latest. A dataset has the lowest version that knows all that it uses."""
 
 _Count = Annotated[int, msgspec.Meta(ge=0)]
 _Hex = Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{1,64}$")]
@@ -31,6 +33,12 @@ class SourceInfo(msgspec.Struct, frozen=True, kw_only=True):
     rejected: dict[str, int] = {}  # The count of its bad records, by split likewise.
 
 
+class MapInfo(msgspec.Struct, frozen=True, kw_only=True):
+    rows_in: _Count
+    rows_out: _Count
+    fingerprint: _Hex | None  # Of the function's source file, if nothing else decides its results.
+
+
 class Inputs(msgspec.Struct, frozen=True, kw_only=True):
     sources: list[SourceInfo]
     class_by: tuple[str, ...]
@@ -39,6 +47,13 @@ class Inputs(msgspec.Struct, frozen=True, kw_only=True):
     tfds_features: str | None = None  # The input's own features.json.
     rejected: _Count = 0
     warnings: list[str] = []
+    row_schema: bytes | msgspec.UnsetType = msgspec.UNSET  # An encoded `RowSchema`.
+    map: MapInfo | msgspec.UnsetType = msgspec.UNSET
+
+    @property
+    def rows(self) -> RowSchema:
+        """The columns of Parquet or JSON Lines. Other formats have none."""
+        return RowSchema.decode(self.row_schema) if self.row_schema else RowSchema()
 
 
 class FileInfo(msgspec.Struct, frozen=True, kw_only=True):
@@ -51,6 +66,7 @@ class Shard(FileInfo, frozen=True, kw_only=True):
     steps: _Count
     examples: _Count
     index: FileInfo  # The Parquet table that lists its batches.
+    order: _Hex | msgspec.UnsetType = msgspec.UNSET  # The `ordered_total` of its rows or lines.
 
 
 class HashSums(msgspec.Struct, frozen=True, kw_only=True):
@@ -84,7 +100,7 @@ class SplitInfo(msgspec.Struct, frozen=True, kw_only=True):
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """The content of manifest.json."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     options: dict[str, Any]
     inputs: Inputs
     classes: _Count

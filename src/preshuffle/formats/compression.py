@@ -1,4 +1,4 @@
-"""Reads compressed files, which are recognised by their first bytes, and writes gzip."""
+"""Reads compressed files, which are recognised by their first bytes, and writes them."""
 
 import bz2
 import contextlib
@@ -12,6 +12,7 @@ import zlib
 from typing import Any, BinaryIO
 
 import pyarrow as pa
+import zstandard
 
 from preshuffle.formats.defects import Defect
 from preshuffle.kernel.arrays import Bytes
@@ -78,11 +79,15 @@ def _only_member(archive: zipfile.ZipFile) -> Any:
     )
 
 
-class Deflater:
-    """Writes gzip whose bytes depend neither on the time nor on the sizes of the pieces fed in."""
+class Compressor:
+    """Writes gzip or zstd whose bytes depend neither on the time nor on the pieces fed in."""
 
-    def __init__(self) -> None:
-        self._stream = zlib.compressobj(_LEVEL, wbits=31)
+    def __init__(self, compression: str) -> None:
+        self._stream: Any = (
+            zlib.compressobj(_LEVEL, wbits=31)
+            if compression == "gzip"
+            else zstandard.ZstdCompressor(write_checksum=True).compressobj()
+        )
         self._pending = bytearray()
 
     def feed(self, data: bytes | Bytes) -> bytes:
@@ -93,4 +98,4 @@ class Deflater:
         return output
 
     def finish(self) -> bytes:
-        return self._stream.compress(self._pending) + self._stream.flush()
+        return bytes(self._stream.compress(self._pending) + self._stream.flush())

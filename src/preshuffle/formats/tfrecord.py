@@ -1,5 +1,6 @@
 """Reads a TFRecord file as blocks of checked records."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
 
@@ -15,6 +16,8 @@ from preshuffle.kernel.frames import FRAMING, HEADER, FrameFault
 
 _BAD_LENGTH = Defect("the record is corrupt (the checksum of its length is wrong)")
 _BAD_PAYLOAD = Defect("the record is corrupt (the checksum of its data is wrong)")
+_TEXT_NAME = re.compile(r"\.(txt|text)(\.\w+)?$", re.IGNORECASE)
+_NOT_TEXT = re.compile(rb"[\0-\x08\x0e-\x1f]")
 
 
 class Cursor(NamedTuple):
@@ -94,11 +97,9 @@ def salvage_records(
             at, data = Cursor(at.record + count, at.offset + used), data[used:]
         rest = data
         is_stub = not (grew or damage) and 0 < len(rest) < HEADER
-        if at == START and (fault == FrameFault.BAD_HEADER or is_stub):
-            raise DataError(
-                f"{name} is not a TFRecord file, or record 1 at offset 0 has a corrupt header.\n"
-                "Move it out of the input, or select the data with a glob such as 'DIR/*.tfrecord'."
-            )
+        is_no_zlib = compression == "zlib" and _TEXT_NAME.search(name)  # Text can look like it.
+        if at == START and (fault == FrameFault.BAD_HEADER or is_stub or is_no_zlib):
+            raise _not_tfrecord(name, rest[:256].tobytes())
         if fault == FrameFault.TOO_LARGE:
             raise too_large(_frame_size(rest) - FRAMING, limits.max_length).error(place())
         if fault:
@@ -109,6 +110,24 @@ def salvage_records(
             if len(rest):
                 raise Defect("the record is cut off").error(place())
             return
+
+
+def _not_tfrecord(name: str, head: bytes) -> DataError:
+    otherwise = "it out of the input, or select the data with a glob such as 'DIR/*.tfrecord'."
+    if head.startswith(b"\x93NUMPY") or name.lower().endswith(".npz"):
+        return DataError(
+            f"{name} is a NumPy array, which preshuffle does not read.\nSave it as Parquet, with "
+            f"pq.write_table(pa.table({{'x': list(array)}}), PATH). Or move {otherwise}"
+        )
+    if _TEXT_NAME.search(name) or (len(head) > FRAMING and not _NOT_TEXT.search(head)):
+        return DataError(
+            f"{name} is a text file, and not TFRecord.\nAdd --input-format text to take each line "
+            f"as an example. Or move {otherwise}"
+        )
+    return DataError(
+        f"{name} is not a TFRecord file, or record 1 at offset 0 has a corrupt header.\n"
+        f"Move {otherwise}"
+    )
 
 
 def _frame_size(data: Bytes) -> int:

@@ -8,9 +8,15 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from preshuffle.errors import DataError, UsageError, listing, suggestion
+from preshuffle.formats.defects import Defect
 from preshuffle.inputs.base import SourceLayout
 from preshuffle.inputs.tables.column_names import with_parents
+from preshuffle.inputs.tables.row_input import gap_warnings
 from preshuffle.options import ReadOptions, flag
+from preshuffle.records import schema
+from preshuffle.records.payloads import PayloadKind
+from preshuffle.records.rows.examples import row_schema_of
+from preshuffle.records.rows.row_schema import RowSchema, unite
 
 
 class SurveyedSource(NamedTuple):
@@ -93,11 +99,11 @@ def unite_names(sources: Sequence[SurveyedSource]) -> list[SourceLayout]:
     united = {name: _names_of(name, sources) for name in sorted(features)}
 
     def renamed(layout: SourceLayout) -> SourceLayout:
-        schema = {
+        named = {
             name: replace(info, names=united[name]) if info.names else info
             for name, info in layout.schema.items()
         }
-        return dataclasses.replace(layout, schema=schema)
+        return dataclasses.replace(layout, schema=named)
 
     return [renamed(source.layout) for source in sources]
 
@@ -123,3 +129,31 @@ def _names_of(feature: str, sources: Sequence[SurveyedSource]) -> tuple[str, ...
                 "The same number would mean two things: build these sources apart."
             )
     return (*head, *sorted(everything - set(head)))
+
+
+def unite_rows(
+    sources: Sequence[SurveyedSource], layouts: list[SourceLayout], payloads: PayloadKind, pad: bool
+) -> tuple[list[SourceLayout], RowSchema, list[str]]:
+    """The layouts, the columns that all their rows get, and warnings. Lines of JSON have no say."""
+    # A feature is a list in every source of records if it is one in any.
+    of_records = [x.rows is None and x.sample is None for x in layouts]
+    merged = schema.merge(x.schema for x, own in zip(layouts, of_records, strict=True) if own)
+    united, schemas = [], {}
+    for source, layout, is_records in zip(sources, layouts, of_records, strict=True):
+        if is_records:
+            own = {
+                k: v if merged[k].kind == "mixed" else merged[k] for k, v in layout.schema.items()
+            }
+            layout = dataclasses.replace(layout, schema=own)
+            schemas[source.first_file] = row_schema_of(own, source.first_file)
+        elif layout.rows is not None:
+            schemas[source.first_file] = layout.rows
+        united.append(layout)
+    rows = unite(schemas.values())
+    for column in rows.arrow:
+        try:
+            payloads.check_column(column)
+        except Defect as defect:
+            raise defect.error(rows.origins.get(column.name, sources[0].first_file)) from None
+    headers = {frozenset(found.arrow.names): file for file, found in schemas.items()}
+    return united, rows, list(gap_warnings(headers, pad=pad))

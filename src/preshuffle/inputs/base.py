@@ -16,6 +16,7 @@ from preshuffle.formats.defects import BadRecord
 from preshuffle.formats.tfrecord import Limits
 from preshuffle.options import SOURCE, ReadOptions
 from preshuffle.options.memory import Budget
+from preshuffle.records.rows.row_schema import RowSchema
 from preshuffle.records.schema import Schema
 
 
@@ -54,12 +55,14 @@ class SourceLayout:
     origins: Mapping[str, str] = field(default_factory=dict)  # The file that set a feature's kind.
     tfds_features: str | None = None  # The source's own features.json.
     warnings: tuple[str, ...] = ()
+    rows: RowSchema | None = None  # The columns, if `read` gives rows.
+    sample: list[Any] | None = None  # Some of the objects, if `read` gives lines of JSON.
 
 
 class RecordRun(NamedTuple):
-    """Framed records that follow each other in a file."""
+    """Examples that follow each other in a file: TFRecord frames, rows, or lines of JSON."""
 
-    records: pa.LargeBinaryArray
+    records: pa.Array
     where: Callable[[int], str]  # Names the file and the place of one of them, for a message.
     origin: tuple[str, int] | None = None  # Their path and offset, if a file has these very bytes.
     split: str | None = None  # Their split, if the input says so.

@@ -12,14 +12,14 @@ from preshuffle.dataset.manifest import SourceInfo
 from preshuffle.errors import UsageError, listing, suggestion
 from preshuffle.inputs.base import File, InputFormat, Span
 from preshuffle.inputs.files import WILDCARD, Found, list_sources, stamp_of
-from preshuffle.inputs.registry import INPUT_FORMATS
+from preshuffle.inputs.registry import INPUT_FORMATS, input_of
 from preshuffle.kernel.arrays import slices_within
 from preshuffle.options import ReadOptions
 from preshuffle.options.memory import MIB, Budget
 from preshuffle.options.source import Source, as_text
 from preshuffle.storage import join
 
-_SHARD = re.compile(r"/(\w+-e\d{4})-\d+-of-\d+\.tfrecord(\.gz)?$")
+_SHARD = re.compile(r"/(\w+-e\d{4})-\d+-of-\d+\.(tfrecord|parquet|jsonl)(\.gz|\.zst)?$")
 
 
 _FILE_COST = 32 << 10  # Opening a file takes about as long as reading this many bytes.
@@ -40,7 +40,7 @@ class Chunk:
         return sum(span.stop - span.start for span in self.spans)
 
     def reader(self, options: ReadOptions, budget: Budget, demands: Demands) -> InputFormat:
-        return INPUT_FORMATS[self.format](options, budget, demands)
+        return input_of(self.format, options, budget, demands)
 
     def cut(self, options: ReadOptions, budget: Budget, demands: Demands) -> list["Chunk"]:
         """Divides a chunk that is one file, too large for one worker."""
@@ -88,9 +88,9 @@ def _recognise(
             f"There is no input format {name!r}.\n"
             f"{suggestion(name, INPUT_FORMATS)}The formats are {listing(INPUT_FORMATS)}."
         )
-    if name == "tfrecord" and not WILDCARD.search(source.path):
+    if not WILDCARD.search(source.path):
         _check_one_epoch(source, files)
-    return name, INPUT_FORMATS[name](options, budget, demands).select(files)
+    return name, input_of(name, options, budget, demands).select(files)
 
 
 def _check_one_epoch(source: Source, files: Sequence[File]) -> None:

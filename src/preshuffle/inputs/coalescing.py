@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
 
@@ -10,6 +10,8 @@ from preshuffle.options.memory import LARGE_RECORD, Budget
 from preshuffle.records.block import concat, sizes_of, without
 from preshuffle.records.pointers import paths_of
 from preshuffle.storage import storage_of
+
+T = TypeVar("T")
 
 _BLOCKS_A_WORKER = 16
 
@@ -29,18 +31,20 @@ class _Load(NamedTuple):
 
 
 def coalesce(
-    batches: Iterable[pa.RecordBatch | bytes], budget: Budget, input_bytes: int
-) -> Iterator[pa.RecordBatch | bytes]:
+    batches: Iterable[pa.RecordBatch | T], budget: Budget, input_bytes: int
+) -> Iterator[pa.RecordBatch | T]:
     """Yields the same rows in the same order. `input_bytes` is the size of all the sources.
 
-    Bytes among the batches, which are the lines of bad records, pass through at once.
+    Anything else among the batches, such as the line of a bad record, passes through at once.
     """
     # Each block sends a parcel to each range, so a large input is better off with wider blocks.
     plenty = input_bytes // (_BLOCKS_A_WORKER * budget.workers * budget.block_bytes)
     held, load, width = list[pa.RecordBatch](), _Load(), min(max(plenty, 1), budget.widest)
-    for batch in filter(len, batches):
-        if isinstance(batch, bytes):
+    for batch in batches:
+        if not isinstance(batch, pa.RecordBatch):
             yield batch
+            continue
+        if not len(batch):
             continue
         batch = _lighten(batch, budget)
         inline = "payload" in batch.column_names

@@ -2,11 +2,10 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
@@ -19,15 +18,18 @@ from preshuffle.inputs import agreement
 from preshuffle.inputs.base import InputFormat, RecordRun, SourceLayout
 from preshuffle.inputs.chunks import Chunk
 from preshuffle.inputs.coalescing import coalesce
-from preshuffle.inputs.registry import INPUT_FORMATS
-from preshuffle.inputs.rejects import Rejects, check_limit, line_of
-from preshuffle.kernel import frames
-from preshuffle.kernel.arrays import unpack
+from preshuffle.inputs.labelling import Labeller
+from preshuffle.inputs.registry import input_of
+from preshuffle.inputs.rejects import Rejects, check_limit, line_of, lines_parcel
 from preshuffle.options import ReadOptions
 from preshuffle.options.memory import MIB, Budget
-from preshuffle.records import labels, schema
-from preshuffle.records.block import Block, Parcel
-from preshuffle.records.pointers import pointers
+from preshuffle.records import schema
+from preshuffle.records.block import Block, Parcel, TableBlock
+from preshuffle.records.labels import is_rows
+from preshuffle.records.rows import from_json
+from preshuffle.records.rows.examples import features_of_rows, parse_records
+from preshuffle.records.rows.row_schema import RowSchema, TypeConflict, conflict_error
+from preshuffle.records.rows.types import conform
 
 
 class ChunkFindings(NamedTuple):
@@ -43,6 +45,7 @@ class Settled:
 
     layouts: list[SourceLayout]
     inputs: Inputs
+    rows: RowSchema  # Without columns, unless some source gives rows.
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,7 @@ class ChunkCounts:
     examples: Counter[str]
     rejected: Counter[str]
     first_bad: BadRecord | None
+    features: Sequence[schema.Schema] = ()  # One schema, if it gave any rows.
 
 
 def survey(chunk: Chunk, options: ReadOptions, budget: Budget, demands: Demands) -> ChunkFindings:
@@ -71,13 +75,19 @@ def settle(
     in_order, described = sorted(surveys, key=lambda chunk: chunk.key), []
     for index, chunks in itertools.groupby(in_order, key=lambda chunk: chunk.source):
         source, own = sources[index], list(chunks)
-        reader = INPUT_FORMATS[source.format](options, budget, demands)
+        reader = input_of(source.format, options, budget, demands)
         layout = reader.settle([chunk.findings for chunk in own])
         described.append(agreement.SurveyedSource(source.format, own[0].first_file, layout))
     agreement.check_table_flags(described, options)
     warnings = [warning for source in described for warning in source.layout.warnings]
-    warnings += agreement.check_features(described)
-    layouts = agreement.unite_names(described)
+    if demands.wants_records:
+        warnings += agreement.check_features(described)
+    layouts, rows = agreement.unite_names(described), RowSchema()
+    if not demands.wants_records:
+        layouts, rows, gaps = agreement.unite_rows(
+            described, layouts, demands.payloads, options.tables.pad
+        )
+        warnings += gaps
     inputs = Inputs(
         sources=sources,
         class_by=options.class_by or layouts[0].class_by,
@@ -86,50 +96,92 @@ def settle(
         tfds_features=next((x.tfds_features for x in layouts if x.tfds_features), None),
         warnings=list(dict.fromkeys(warnings)),
     )
-    return Settled(layouts, demands.annotate(inputs))
+    if not demands.wants_records:
+        inputs = _with_columns(inputs, rows, [x for each in layouts for x in each.sample or ()])
+    return Settled(layouts, demands.annotate(inputs), rows)
+
+
+def _with_columns(inputs: Inputs, rows: RowSchema, sample: list[Any]) -> Inputs:
+    """Adds the rows' schema. Of lines that are kept as they are, only a sample is known."""
+    some = pa.nulls(1, rows.row_type)
+    if sample:
+        some = from_json.loose_rows(sample, rows.row_type)[0]
+        known = {x.name: x for x in some.type} | {x.name: x for x in rows.arrow}
+        rows = RowSchema(pa.schema(known.values()))
+    features = schema.with_names(features_of_rows(some), inputs.schema)
+    return replace(inputs, schema=features, row_schema=rows.encode())
 
 
 def read_chunk(
     chunk: Chunk, settled: Settled, reader: InputFormat
-) -> Iterator[Block | Parcel | ChunkCounts]:
+) -> Iterator[Block | TableBlock | Parcel | ChunkCounts]:
     """Yields the chunk's blocks, the lines of its bad records in parcels, and last its counts."""
-    source, counts = reader.options.input[chunk.source], Counter[str]()
-    rejects = Rejects(reader.options.max_bad_records)
+    source, demands = reader.options.input[chunk.source], reader.demands
+    layout, rejects = settled.layouts[chunk.source], Rejects(reader.options.max_bad_records)
+    labeller = Labeller(source.label, settled.inputs, reader.options.splits, demands.payloads)
+    counts, features, keys = Counter[str](), list[schema.Schema](), itertools.count(chunk.key)
 
-    def batches() -> Iterator[pa.RecordBatch | bytes]:
-        for found in reader.read_all(chunk.spans, settled.layouts[chunk.source]):
+    def batches() -> Iterator[pa.RecordBatch | TableBlock | bytes]:
+        for found in reader.read_all(chunk.spans, layout):
             split = source.split or found.split or "train"
-            for item in _label_or_reject(found, source.label, split, settled.inputs, reader):
+            if isinstance(found, RecordRun) and not len(found.records):
+                continue
+            if isinstance(found, RecordRun) and not demands.wants_records and layout.sample is None:
+                found = _as_rows(found, layout, settled.rows)
+            if isinstance(found, RecordRun) and demands.wants_tables:
+                counts[split] += len(found.records)
+                table, places = settled.rows.table(found.records), (0, len(found.records) - 1)
+                yield TableBlock(next(keys), chunk.source, split, table, *map(found.where, places))
+                continue
+            for item in [found] if isinstance(found, BadRecord) else labeller.label(found, split):
                 if isinstance(item, BadRecord):
                     rejects.add(item, split)
                     yield line_of(item)
-                else:
-                    counts[split] += len(item)
-                    yield item
+                    continue
+                counts[split] += len(item[0])
+                if is_rows(item[0]):
+                    features[:] = [schema.merge([*features, features_of_rows(item[0])])]
+                yield item[1]
 
-    input_bytes = sum(info.bytes for info in settled.inputs.sources)
-    keys, lines = itertools.count(chunk.key), bytearray()
+    input_bytes, lines = sum(info.bytes for info in settled.inputs.sources), bytearray()
     for found in coalesce(batches(), reader.budget, input_bytes):
         if not isinstance(found, bytes):
-            yield Block(next(keys), found)
+            yield found if isinstance(found, TableBlock) else Block(next(keys), found)
             continue
         lines += found
         if len(lines) >= MIB:
-            yield Parcel(next(keys), pa.record_batch({"lines": [bytes(lines)]}))
+            yield lines_parcel(next(keys), lines)
             lines.clear()
     if lines:
-        yield Parcel(next(keys), pa.record_batch({"lines": [bytes(lines)]}))
-    yield ChunkCounts(chunk.key, chunk.source, counts, rejects.counts, rejects.first)
+        yield lines_parcel(next(keys), lines)
+    yield ChunkCounts(chunk.key, chunk.source, counts, rejects.counts, rejects.first, features)
+
+
+def _as_rows(run: RecordRun, layout: SourceLayout, united: RowSchema) -> RecordRun:
+    """The run with the plain types that the rows of all the sources share."""
+    rows = run.records if is_rows(run.records) else parse_records(run.records, layout.schema)
+    try:
+        return run._replace(records=conform(rows, united.row_type), origin=None)
+    except pa.ArrowInvalid:
+        for name, column in zip(rows.type.names, rows.flatten(), strict=True):
+            kind = united.row_type.field(name).type
+            try:
+                conform(column, kind)
+            except pa.ArrowInvalid as error:
+                conflict = TypeConflict(name, kind, f"{column.type} that does not fit it ({error})")
+                raise conflict_error(conflict, united.origins[name], run.where(0)) from None
+        raise
 
 
 def account(settled: Settled, chunks: Iterable[ChunkCounts], max_bad_records: int) -> Inputs:
     """Adds what reading found to the description of the input."""
     inputs = settled.inputs
     examples, rejected = ([Counter[str]() for _ in inputs.sources] for _ in range(2))
-    first_bad: dict[int, BadRecord] = {}
+    first_bad, features = dict[int, BadRecord](), list[schema.Schema]()
     for chunk in sorted(chunks, key=lambda chunk: chunk.key):
         examples[chunk.source] += chunk.examples
         rejected[chunk.source] += chunk.rejected
+        features += chunk.features
         if chunk.first_bad:
             first_bad.setdefault(chunk.source, chunk.first_bad)
     total, warnings = sum(counts.total() for counts in rejected), list(inputs.warnings)
@@ -148,44 +200,8 @@ def account(settled: Settled, chunks: Iterable[ChunkCounts], max_bad_records: in
                 "Check the job that wrote it, or leave it out."
             )
         sources.append(replace(source, examples=good, rejected=bad))
+    if features:
+        sampled = [] if inputs.schema_is_whole else [inputs.schema]
+        counted_features = schema.merge([*sampled, *features])
+        inputs = replace(inputs, schema=schema.with_names(counted_features, inputs.schema))
     return replace(inputs, sources=sources, rejected=total, warnings=warnings)
-
-
-def _label_or_reject(
-    found: RecordRun | BadRecord, source: str, split: str, inputs: Inputs, reader: InputFormat
-) -> Iterator[pa.RecordBatch | BadRecord]:
-    """Labels the records. One that lacks the feature for its class or split is a bad record."""
-    if isinstance(found, BadRecord):
-        yield found
-        return
-    rows, run, lacking = np.arange(len(found.records)), found, dict[int, str]()
-    while len(rows):
-        try:
-            yield _label(run, source, split, inputs, reader)
-            break
-        except labels.Unlabelled as error:
-            lacking |= dict.fromkeys(rows[error.rows].tolist(), error.feature)
-            rows = np.delete(rows, error.rows)
-            run = found._replace(records=found.records.take(rows), origin=None)
-    for row, feature in sorted(lacking.items()):
-        payload = frames.payloads(found.records.slice(row, 1))[0].as_py()
-        content = found.content(row) if found.content else payload
-        is_column = found.content is not None and feature in inputs.schema
-        why = labels.complaint(payload, feature, is_column=is_column)
-        yield BadRecord(found.where(row), *why, content)
-
-
-def _label(
-    run: RecordRun, source: str, split: str, inputs: Inputs, reader: InputFormat
-) -> pa.RecordBatch:
-    records, names = run.records, schema.value_names(inputs.schema)
-    classes = labels.labels_of(records, inputs.class_by, source, names)
-    if split == "train":
-        splits = labels.splits_of(records, reader.options.splits, source, names)
-    else:
-        splits = labels.constant(split, len(records))
-    columns = reader.demands.payloads.columns(records, labels.hash_labels(classes))
-    columns |= {"class": classes, "split": splits}
-    if run.origin and columns["payload"] is records:
-        columns |= pointers(*run.origin, np.diff(unpack(records)[1]))
-    return pa.record_batch(columns)

@@ -4,13 +4,20 @@ A source without a given format goes to the first one here that `claims` it. TFR
 source, so it stays last.
 """
 
+from preshuffle.dataset.demands import Demands
 from preshuffle.inputs.base import InputFormat
 from preshuffle.inputs.folders.images import ImageInput
 from preshuffle.inputs.folders.tfds import TfdsInput
 from preshuffle.inputs.tables.csv import CSVInput, TSVInput
 from preshuffle.inputs.tables.json import JSONInput
+from preshuffle.inputs.tables.json_lines import JSONLineInput
+from preshuffle.inputs.tables.json_rows import JSONRowInput
 from preshuffle.inputs.tables.parquet import ParquetInput
+from preshuffle.inputs.tables.parquet_rows import ParquetRowInput
+from preshuffle.inputs.tables.plain_text import PlainTextInput
 from preshuffle.inputs.tfrecord import TFRecordInput
+from preshuffle.options import ReadOptions
+from preshuffle.options.memory import Budget
 
 INPUT_FORMATS: dict[str, type[InputFormat]] = {
     "tfds": TfdsInput,
@@ -20,5 +27,22 @@ INPUT_FORMATS: dict[str, type[InputFormat]] = {
     "json": JSONInput,
     "jsonl": JSONInput,
     "parquet": ParquetInput,
+    "text": PlainTextInput,
     "tfrecord": TFRecordInput,
 }
+
+# These formats hold more than an Example can, and are read without loss where the output allows.
+_WITHOUT_LOSS: dict[type[InputFormat], type[InputFormat]] = {
+    JSONInput: JSONRowInput,
+    ParquetInput: ParquetRowInput,
+}
+
+
+def input_of(name: str, options: ReadOptions, budget: Budget, demands: Demands) -> InputFormat:
+    kind, tables = INPUT_FORMATS[name], options.tables
+    changes_values = tables.columns or tables.types or tables.na_values
+    if kind is JSONInput and demands.payloads.name == "lines" and not changes_values:
+        kind = JSONLineInput
+    elif not demands.wants_records:
+        kind = _WITHOUT_LOSS.get(kind, kind)
+    return kind(options, budget, demands)

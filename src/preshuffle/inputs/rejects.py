@@ -4,8 +4,11 @@ import base64
 import json
 from collections import Counter
 
+import pyarrow as pa
+
 from preshuffle.errors import DataError
 from preshuffle.formats.defects import BadRecord
+from preshuffle.records.block import Parcel
 
 MAX_CONTENT = 1 << 20
 
@@ -44,3 +47,7 @@ def line_of(bad: BadRecord) -> bytes:
     if len(bad.content) > MAX_CONTENT:
         entry["truncated"] = True
     return json.dumps(entry).encode() + b"\n"
+
+
+def lines_parcel(key: int, lines: bytes | bytearray) -> Parcel:
+    return Parcel(key, pa.record_batch({"lines": [bytes(lines)]}))

@@ -13,7 +13,9 @@ from preshuffle.formats.tfrecord import Cursor, Limits, boundaries, compression_
 from preshuffle.inputs.base import File, InputFormat, RecordRun, SourceLayout, Span, spans_from
 from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import unpack
+from preshuffle.kernel.feature_stats import ExampleStats, join_stats, stats_of
 from preshuffle.records import schema
+from preshuffle.records.rows.examples import schema_for_rows
 from preshuffle.storage import storage_of
 
 _SAMPLE_FILES, _SAMPLE_RECORDS, _SAMPLE_BYTES = 8, 128, 1 << 20
@@ -36,24 +38,35 @@ class TFRecordInput(InputFormat):
         return spans_from(file, cuts)
 
     def survey(self, spans: Sequence[Span]) -> Any:
-        """The schema of the first records of each of the first files."""
+        """The schema of the first records of each of the first files. Rows need that of all."""
+        if not self.demands.wants_records:
+            found = join_stats(
+                stats_of(x) for span in spans for x in self.blocks(span, self.limits)
+            )
+            return [(spans[0].file.path, found)] if found.records else []
         schemas, limits = [], Limits(_SAMPLE_BYTES, _SAMPLE_RECORDS, self.limits.max_length)
         for file in (s.file for s in spans if s.file.number < _SAMPLE_FILES and not s.start):
-            if (records := self.first_block(file, limits)) is not None:
+            for records in itertools.islice(self.blocks(Span(file, 0, file.size), limits), 1):
                 self.demands.check_sample(records, file.path)
                 schemas.append(schema.infer(frames.payloads(records).to_pylist()))
         return schemas
 
-    def first_block(self, file: File, limits: Limits) -> pa.Array | None:
-        with storage_of(file.path).open(file.path) as stream:
-            blocks = salvage_records(stream, file.path, limits)
-            return next((found for _, found in blocks if isinstance(found, pa.Array)), None)
+    def blocks(self, span: Span, limits: Limits) -> Iterator[pa.Array]:
+        """The sound records of a span."""
+        path, start = span.file.path, Cursor(span.first, span.start)
+        with storage_of(path).open(path) as stream:
+            blocks = salvage_records(stream, path, limits, start, span.stop)
+            yield from (found for _, found in blocks if isinstance(found, pa.Array))
 
     def settle(self, findings: Sequence[Any]) -> SourceLayout:
         warning = "--resize applies only to image folders: images inside records keep their size."
+        found, stats, whole = list(itertools.chain(*findings)), ExampleStats(), {}
+        for path, some in () if self.demands.wants_records else found:
+            stats.add(some)
+            whole = schema_for_rows(stats, f"of {path} or of the files beside it")
         return SourceLayout(
-            schema=schema.merge(itertools.chain(*findings)),
-            whole=False,
+            schema=schema.merge(found) if self.demands.wants_records else whole,
+            whole=not self.demands.wants_records,
             warnings=(warning,) if self.options.resize else (),
         )
 

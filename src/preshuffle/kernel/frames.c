@@ -5,11 +5,13 @@
 #include <nmmintrin.h>
 #define WITH_CRC __attribute__((target("sse4.2")))
 #define CRC_WORD _mm_crc32_u64
+#define CRC_HALF _mm_crc32_u32
 #define CRC_BYTE _mm_crc32_u8
 #elif defined(__AARCH64EL__)
 #include <arm_acle.h>
 #define WITH_CRC __attribute__((target("+crc")))
 #define CRC_WORD __crc32cd
+#define CRC_HALF __crc32cw
 #define CRC_BYTE __crc32cb
 #else
 #error "No CRC32C instruction here: preshuffle will use its Python path."
@@ -40,7 +42,7 @@ static uint32_t carry(uint32_t state) {
            past_a_lane[2][state >> 16 & 255] ^ past_a_lane[3][state >> 24];
 }
 
-WITH_CRC static uint32_t extend_crc(uint32_t crc, const uint8_t *p, size_t n) {
+INTERNAL WITH_CRC uint32_t extend_crc(uint32_t crc, const uint8_t *p, size_t n) {
     uint64_t state = (uint32_t)~crc;
     for (; n >= 3 * LANE; p += 3 * LANE, n -= 3 * LANE) {
         uint64_t second = 0, third = 0;
@@ -52,7 +54,8 @@ WITH_CRC static uint32_t extend_crc(uint32_t crc, const uint8_t *p, size_t n) {
         state = carry(carry(state) ^ second) ^ third;
     }
     for (; n >= 8; p += 8, n -= 8) state = CRC_WORD(state, load64(p));
-    for (; n; p++, n--) state = CRC_BYTE(state, *p);
+    if (n & 4) state = CRC_HALF(state, load32(p)), p += 4;
+    for (n &= 3; n; p++, n--) state = CRC_BYTE(state, *p);
     return ~(uint32_t)state;
 }
 

@@ -3,6 +3,7 @@
 
 #include <setjmp.h>
 #include <signal.h>
+#include <unistd.h>
 
 enum { LINE = 64, LINES = 6 };
 
@@ -47,4 +48,19 @@ INTERNAL PyObject *gather(PyObject *self, PyObject *args) {
     Py_END_ALLOW_THREADS
     if (!--copying) sigaction(SIGBUS, &previous, NULL);
     return PyBool_FromLong(whole);
+}
+
+INTERNAL PyObject *read_runs(PyObject *self, PyObject *args) {
+    BUFFER runs = {0}, out = {0};
+    int descriptor;
+    if (!PyArg_ParseTuple(args, "iy*w*", &descriptor, &runs, &out)) return NULL;
+    const struct { int64_t offset, start, stop; } *run = runs.buf;
+    Py_ssize_t done = 0;
+    Py_BEGIN_ALLOW_THREADS
+    for (; done < runs.len / (Py_ssize_t)sizeof *run; done++, run++) {
+        int64_t length = run->stop - run->start;
+        if (pread(descriptor, (char *)out.buf + run->start, length, run->offset) != length) break;
+    }
+    Py_END_ALLOW_THREADS
+    return PyLong_FromSsize_t(done);
 }

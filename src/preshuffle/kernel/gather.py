@@ -1,4 +1,6 @@
-"""Copies byte strings that lie scattered in memory into one Arrow array."""
+"""Copies byte strings that lie scattered in memory or in a file into one Arrow array."""
+
+import os
 
 import numpy as np
 import pyarrow as pa
@@ -26,3 +28,14 @@ def copy_from(addresses: Ints, lengths: Ints) -> pa.LargeBinaryArray:
     if not kernel.compiled.gather(addresses, offsets, data):
         raise EOFError("a mapped file was cut short")
     return binary(data, offsets)
+
+
+def read_runs(descriptor: int, runs: Ints, data: Bytes) -> None:
+    """Each run is an offset in a file, and the start and the stop of its bytes in `data`."""
+    done = 0 if kernel.compiled is None else kernel.compiled.read_runs(descriptor, runs, data)
+    # The C code leaves a short read and any error to this loop.
+    for offset, start, stop in runs[done:].tolist():
+        while start < stop:
+            if not (count := os.preadv(descriptor, [data[start:stop].data], offset)):
+                raise EOFError
+            offset, start = offset + count, start + count

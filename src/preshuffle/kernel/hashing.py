@@ -1,12 +1,16 @@
 """Keys and hashes that are the same on every machine and in every release."""
 
 import hashlib
+import itertools
+from typing import Any
 
+import google_crc32c
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 
 from preshuffle import kernel
-from preshuffle.kernel.arrays import Hashes, Ints, slices_within, unpack
+from preshuffle.kernel.arrays import Bytes, Hashes, Ints, slices_within, unpack
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
@@ -42,6 +46,29 @@ def hash_texts(texts: pa.Array) -> Hashes:
         terms = keyed(0, places << 8 | data[offsets[some.start] : offsets[some.stop]])
         sums[some] = np.diff(np.append(np.uint64(0), np.cumsum(terms))[bounds])
     return keyed(sums, lengths)
+
+
+def add_number_hashes(numbers: npt.NDArray[Any], key: int, sums: Hashes) -> None:
+    """Adds a hash of each unsigned integer to its sum."""
+    if kernel.compiled is None:
+        sums += keyed(key, numbers)
+    else:
+        kernel.compiled.add_number_hashes(numbers, key, sums)
+
+
+def add_byte_hashes(data: Bytes, offsets: Ints, key: int, sums: Hashes) -> None:
+    """Adds a hash of the length and the CRC-32C of each stretch of `data` to its sum."""
+    if kernel.compiled is None:
+        whole, pairs = data.tobytes(), itertools.pairwise(offsets.tolist())
+        crcs = np.array([google_crc32c.value(whole[a:b]) for a, b in pairs], np.int64)
+        sums += keyed(key, np.diff(offsets) << 32 | crcs)
+    else:
+        kernel.compiled.add_byte_hashes(data, offsets, key, sums)
+
+
+def ordered_total(hashes: Hashes, first: int = 0) -> int:
+    """Like `total`, but the n-th hash counts 2n + 1 times, so that it matters where each lies."""
+    return total(hashes * (2 * np.arange(first, first + len(hashes), dtype=np.uint64) + 1))
 
 
 def total(hashes: Hashes) -> int:

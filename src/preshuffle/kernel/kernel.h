@@ -31,3 +31,6 @@ static inline uint64_t keyed(uint64_t key, uint64_t value) {
 }
 
 typedef struct { const uint8_t *at, *end; } Bytes;
+
+/* The CRC-32C of `n` bytes, continued from that of the bytes before them. */
+INTERNAL uint32_t extend_crc(uint32_t crc, const uint8_t *p, size_t n);

@@ -4,7 +4,7 @@
 typedef PyObject *Method(PyObject *self, PyObject *args);
 INTERNAL Method outline, gather_values, list_payloads, put_feature, find_feature, survey,
     hash_frames, crc32c, scan, frame, gather, hash_texts, permute, split_rows, count_lines,
-    classify_cells;
+    classify_cells, add_number_hashes, add_byte_hashes, find_objects, read_runs;
 INTERNAL void prepare_crc(void);
 
 #define METHOD(name, signature) {#name, name, METH_VARARGS, #name signature}
@@ -21,7 +21,11 @@ static PyMethodDef methods[] = {
     METHOD(scan, "(data, ends, limit) -> (count, fault)"),
     METHOD(frame, "(data, offsets, out)"),
     METHOD(gather, "(addresses, offsets, out) -> false on SIGBUS"),
+    METHOD(read_runs, "(descriptor, runs, out) -> how many were read"),
     METHOD(hash_texts, "(data, offsets, out)"),
+    METHOD(add_number_hashes, "(numbers, key, sums)"),
+    METHOD(add_byte_hashes, "(data, offsets, key, sums)"),
+    METHOD(find_objects, "(data, offsets, found)"),
     METHOD(permute, "(indices, sizes, keys), in place"),
     METHOD(split_rows, "(data, ends, widths, delimiter, quote, padded, final) -> count"),
     METHOD(count_lines, "(data) -> how many end in it"),

@@ -35,9 +35,19 @@ static inline int32_t skip_plain(const uint8_t **at, const uint8_t *end, int del
     return cells;
 }
 
+/* Looks at a stretch at a time, since a file may have no line feed at all. */
+static const uint8_t *find_line_end(const uint8_t *p, const uint8_t *end) {
+    for (size_t n; (n = end - p < FAR ? end - p : FAR); p += n) {
+        const uint8_t *feed = memchr(p, '\n', n), *back = memchr(p, '\r', feed ? feed - p : n);
+        if (back || feed) return back ? back : feed;
+    }
+    return end;
+}
+
 /* Moves to the line end of a row and gives its number of cells, or STRAY. */
 static int32_t skip_row(const uint8_t **at, const uint8_t *end, int delimiter, int quote, int padded) {
     const uint8_t *p = *at;
+    if (delimiter > 0xFF && quote > 0xFF) return *at = find_line_end(p, end), 1;
     int32_t cells = 1;
     for (;; p++, cells++) {
         if (!padded) cells += skip_plain(&p, end, delimiter, quote);

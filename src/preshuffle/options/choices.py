@@ -22,6 +22,9 @@ class FormatChoice(NamedTuple):
     compressions: tuple[str, ...] = ()  # The values of --compression, apart from none.
     takes: tuple[str, ...] = ()  # The options that only some formats have.
     reserved_splits: str = ""  # A regular expression for the names that no split may have.
+    default_compression: str = "none"
+    files: tuple[str, ...] = ()  # What it writes under a name that a user's own file may have.
+    format_version: int = 1  # The first that has this format.
 
 
 BATCHING_MODES = {
@@ -37,6 +40,10 @@ BATCHING_MODES = {
 _tfds_choice = functools.partial(
     FormatChoice, takes=("name", "features"), reserved_splits=r"(?i:all)|train_e\d+"
 )
+# Hugging Face's `datasets` has the same meaning for `all`.
+_rows_choice = functools.partial(
+    FormatChoice, reserved_splits="all", files=("README.md",), format_version=2
+)
 
 OUTPUT_FORMATS = {
     "tfrecord": FormatChoice(
@@ -46,5 +53,14 @@ OUTPUT_FORMATS = {
     "array-record": _tfds_choice(
         "preshuffle.outputs.array_record.output:ArrayRecordOutput",
         "a TFDS folder of ArrayRecord files",
+    ),
+    "parquet": _rows_choice(
+        "preshuffle.outputs.parquet.output:ParquetOutput",
+        "Parquet files, with every type kept",
+        ("gzip", "snappy", "zstd"),
+        default_compression="snappy",
+    ),
+    "jsonl": _rows_choice(
+        "preshuffle.outputs.jsonl.output:JSONLinesOutput", "JSON Lines", ("gzip", "zstd")
     ),
 }

@@ -19,6 +19,10 @@ FUNCTION = "@function"
 _COMPRESSIONS = "none", *sorted({x for f in OUTPUT_FORMATS.values() for x in f.compressions})
 
 
+class Implied(str):
+    """A default that follows from another option, and changes when that one is replaced."""
+
+
 class OptionSpec(NamedTuple):
     """How an option is read and described. A switch has no placeholder."""
 
@@ -60,6 +64,9 @@ class OptionFields:
     max_record_size: int = _option(
         256 << 20, "input", "SIZE", values.size,
         "refuse a larger record or row (default: 256MiB)", stored=False)
+    map: str | Callable[[Any], Any] | None = _option(
+        None, "input", "MODULE:FUNCTION", values.function,
+        "a function from a pyarrow.Table to another; MODULE may be the path of a .py file")
 
     columns: tuple[str, ...] | None = _option(
         None, "tables", "A,B", values.names, "the columns to keep (default: all)")
@@ -148,8 +155,8 @@ class OptionFields:
         None, "output", "FILE", values.text,
         "a TFDS features.json for the output (default: inferred from all the examples)")
     compression: str = _option(
-        "none", "output", "|".join(_COMPRESSIONS), values.choice(_COMPRESSIONS),
-        "compress the shards (default: none)")
+        Implied("none"), "output", "|".join(_COMPRESSIONS), values.choice(_COMPRESSIONS),
+        "compress the shards (default: snappy for Parquet, and else none)")
     shards: int | None = _option(
         None, "output", "N", values.whole(1, 99_999),
         "shards in an epoch (default: about 128 MiB each)")

@@ -15,6 +15,7 @@ LARGE_RECORD = 16 << 10
 """From this mean size on, a disk reads records in random order at nearly full speed."""
 
 _LIBRARIES = 256 * MIB  # Python, Beam and Arrow themselves.
+_ROW_GROUP = 64 * MIB  # What writing one takes.
 _LEAST_FOR_A_WORKER = 64 * MIB
 _ROOMY = 256 * MIB  # A worker with this much memory can spend some of it on speed.
 
@@ -31,6 +32,7 @@ class Budget:
     stripe_blocks: int | None = 4096  # How many blocks' counts meet at one key; None for all.
     fan_out: int = 256  # With more ranges than this in an epoch, examples move in two hops.
     mapped_bytes: int = 0  # A local input up to this size is mapped into memory, and not spilled.
+    held_bytes: int = 0  # How much of the rows in transit may stay in memory.
     widest: int = 1  # A block that holds only pointers may stand for this many full blocks.
     direct: bool = False  # Whether there is memory to write local shards past the page cache.
     cached_bytes: int = 1 << 62  # A larger input is evicted from the page cache as it is spilled.
@@ -57,6 +59,7 @@ class Budget:
             bucket_rows=min(each // 512, 1 << 20),
             stripe_blocks=None,  # One machine has few blocks, and saves two shuffles.
             mapped_bytes=workers * (each - range_bytes - 2 * block_bytes),
+            held_bytes=workers * max(each - 2 * range_bytes - 2 * block_bytes - _ROW_GROUP, 0),
             widest=min(max(each // _ROOMY, 1), 3),
             direct=each >= _ROOMY,
             cached_bytes=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4,

@@ -135,5 +135,6 @@ class DestinationOptions(_OptionsPart):
 
     output: str
     overwrite: bool
+    format: str
     input: tuple[Source, ...]
     split: dict[str, float] | None

@@ -7,7 +7,8 @@ from typing import Any, Self
 
 from preshuffle.errors import UsageError, suggestion
 from preshuffle.options.checks import check_combination
-from preshuffle.options.fields import SOURCE, OptionFields, OptionSpec, flag
+from preshuffle.options.choices import OUTPUT_FORMATS
+from preshuffle.options.fields import SOURCE, Implied, OptionFields, OptionSpec, flag
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +22,10 @@ class Options(OptionFields):
                 parsed = field.default if value is None else field.metadata["spec"].parse(value)
             except ValueError as error:
                 raise UsageError(f"{flag(field.name)} cannot be {value!r}.\n{error}") from None
-            object.__setattr__(self, field.name, parsed)
+            object.__setattr__(self, field.name, value if isinstance(value, Implied) else parsed)
+        if isinstance(self.compression, Implied):
+            implied = Implied(OUTPUT_FORMATS[self.format].default_compression)
+            object.__setattr__(self, "compression", implied)
         self._take_weights_from_sources()
         check_combination(self)
 
@@ -42,7 +46,13 @@ class Options(OptionFields):
 
     def stored(self) -> dict[str, Any]:
         """The options that decide the dataset's content."""
-        return {name: getattr(self, name) for name, spec in self.specs().items() if spec.stored}
+        stored = {name: getattr(self, name) for name, spec in self.specs().items() if spec.stored}
+        stored["compression"] = str(self.compression)
+        if callable(self.map):
+            named = self.map if hasattr(self.map, "__qualname__") else type(self.map)
+            stored["map"] = f"{named.__module__}:{named.__qualname__}"
+        # A release that has no --map would refuse even its name.
+        return {name: value for name, value in stored.items() if name != "map" or value}
 
     def given(self) -> dict[str, Any]:
         """The options that were named when this was made, or that differ from their defaults."""

@@ -57,6 +57,12 @@ def text(value: Any) -> str:
     return parsed
 
 
+def function(value: Any) -> str | Callable[[Any], Any]:
+    if not callable(value) and not re.fullmatch(r"(?s).+:[^:/\\]+", text(value)):
+        raise ValueError("Give MODULE:FUNCTION, such as clean.py:drop_short.")
+    return value if callable(value) else text(value)
+
+
 def size(value: Any) -> int:
     """Bytes. "2GB" counts in powers of 1000, while "2GiB" and "2G" count in powers of 1024."""
     match = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmgt]?)(i?)(b?)", str(value).strip().lower())

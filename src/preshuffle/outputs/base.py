@@ -2,14 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from preshuffle.dataset.checksum import SummedFile
 from preshuffle.dataset.demands import Demands
-from preshuffle.dataset.manifest import FileInfo, Manifest, Shard, SplitInfo
+from preshuffle.dataset.manifest import FileInfo, Inputs, Manifest, Shard, SplitInfo
 from preshuffle.dataset.open import StoredDataset
 from preshuffle.kernel.arrays import Ints
 from preshuffle.options import OrderOptions, OutputOptions
@@ -20,6 +20,13 @@ Progress = Callable[[int], None]
 """Is called with the number of payload bytes that have just been written."""
 
 
+class ShardFacts(NamedTuple):
+    """What a format may need to know of a shard before it writes the first payload."""
+
+    inputs: Inputs
+    batches: Iterable[tuple[Ints, Ints]]  # Runs of batches: the offset and the size of each.
+
+
 class OutputFormat(Demands, ABC):
     """Owns a dataset's shards: their names, how they are written, and how they are read.
 
@@ -27,11 +34,12 @@ class OutputFormat(Demands, ABC):
     The number of parts depends on the memory limit, but the shard's bytes must not.
     """
 
-    part_is_shard = False  # Whether a shard of one part is that part's file, without `join`.
+    part_is_shard = False  # Whether a shard of one range is written at once, without `join`.
 
     # Limits on the reader's reshuffle of a later epoch. Changing one changes that epoch's order.
     shards_at_once: int | None = None  # How many shards it may mix.
     seek_window: int | None = None  # A batch stays within a window of this many bytes.
+    windows_move = False  # Whether the windows of a shard can be read in any order.
 
     def __init__(self, options: OutputOptions) -> None:
         self.options = options
@@ -49,6 +57,10 @@ class OutputFormat(Demands, ABC):
     def write_part(self, payloads: Iterable[pa.Array], file: SummedFile) -> Any:
         """Writes payloads in the order given. Returns *notes* for `complete`, or None."""
 
+    def write_shard(self, payloads: Iterable[pa.Array], facts: ShardFacts, file: SummedFile) -> Any:
+        """Like `write_part`, for a range that is a whole shard, if `part_is_shard`."""
+        return self.write_part(payloads, file)
+
     def merge_notes(self, notes: Iterable[Any]) -> Any:
         """Combines the notes of several parts, or of several shards, into one."""
 
@@ -57,7 +69,9 @@ class OutputFormat(Demands, ABC):
         return np.ones_like(sizes)
 
     @abstractmethod
-    def join(self, parts: Sequence[str], folder: str, name: str, progress: Progress) -> FileInfo:
+    def join(
+        self, parts: Sequence[str], facts: ShardFacts, folder: str, name: str, progress: Progress
+    ) -> FileInfo:
         """Writes a shard from the parts at these paths, in bounded memory."""
 
     def complete(self, manifest: Manifest, notes: Any, classes: pa.Array, folder: str) -> Manifest:
@@ -67,7 +81,7 @@ class OutputFormat(Demands, ABC):
     # Checking and reading.
 
     @abstractmethod
-    def read(self, path: str, name: str) -> Iterator[tuple[pa.Array, Ints]]:
+    def read(self, path: str, name: str, inputs: Inputs) -> Iterator[tuple[pa.Array, Ints]]:
         """Yields payloads in blocks, with their offsets. Raises `DataError` at any damage."""
 
     def strays(self, manifest: Manifest, folder: str) -> list[str]:
@@ -94,3 +108,9 @@ class OutputFormat(Demands, ABC):
     ) -> list[str] | None:
         """Lines of Python that read a split's batches without preshuffle, or None if none can."""
         return None
+
+
+def estimated_bounds(offsets: Ints, shard: Shard) -> Ints:
+    """`byte_bounds` for offsets before compression, where the last batch's end is unknown."""
+    last = int(offsets[-1])
+    return np.append(offsets, last + max(last, shard.size) // len(offsets))

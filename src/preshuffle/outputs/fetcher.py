@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from preshuffle.dataset.index import BatchLocations
 from preshuffle.dataset.manifest import Shard
@@ -22,8 +23,8 @@ class Fetcher(ABC):
         self._files: dict[int, Any] = {}  # By shard, the one last used at the end.
 
     @abstractmethod
-    def fetch(self, batches: BatchLocations) -> list[bytes]:
-        """The batches' serialized examples, in order. Raises `DataError` if one is damaged."""
+    def fetch(self, batches: BatchLocations) -> list[bytes] | pa.Table:
+        """The batches' Examples, lines or rows, in order. Raises `DataError` at any damage."""
 
     def close(self) -> None:
         while self._files:

@@ -25,6 +25,7 @@ from preshuffle.planning.warnings import warnings_about
 
 SHARD_BYTES = 128 * MIB
 _MOST_MAPPED_FILES = 2048
+_CACHED_RECORD, _MOST_CACHED_FILES = 1024, 256
 _CLASS_BYTES = 512  # Roughly the memory that each class takes, in all copies of the plan.
 
 
@@ -38,6 +39,7 @@ class Plan:
     epochs: list[EpochPlan]  # Of all the splits.
     warnings: list[str]
     mapped: bool  # Whether only pointers are shuffled, and records are copied from mapped files.
+    pointed: bool  # Whether only pointers are shuffled, because the files are mapped or cached.
 
     @property
     def payload_bytes(self) -> int:
@@ -48,7 +50,14 @@ class Plan:
         return Counter(epoch.split for epoch in self.epochs)
 
 
-def make_plan(counted: ClassCounts, inputs: Inputs, options: PlanOptions, budget: Budget) -> Plan:
+def make_plan(
+    counted: ClassCounts,
+    inputs: Inputs,
+    options: PlanOptions,
+    budget: Budget,
+    as_rows: bool = False,
+) -> Plan:
+    """`as_rows` says that the payloads are rows, which no pointer can stand for."""
     _check_splits(counted, options)
     epochs: list[EpochPlan] = []
     for row, split in enumerate(counted.splits):
@@ -56,9 +65,12 @@ def make_plan(counted: ClassCounts, inputs: Inputs, options: PlanOptions, budget
         for number, (rings, batching) in enumerate(_arrange(order, split, counted.names, sizes)):
             written = batching.written()
             nbytes = int(mul_div(written, counted.bytes[row], np.maximum(sizes, 1))[0].sum())
-            shards = min(options.shards or max(round(nbytes / SHARD_BYTES), 1), batching.steps)
+            weight = nbytes + ROW_BYTES * int(written.sum())
+            # Parts of rows are costly to join, so by default a shard of them is one range.
+            usual = ceil_div(weight, SHARD_BYTES) if as_rows else round(nbytes / SHARD_BYTES)
+            shards = min(options.shards or max(usual, 1), batching.steps)
             shard_steps = np.arange(shards + 1) * batching.steps // shards
-            range_steps = _ranges(shard_steps, nbytes + ROW_BYTES * int(written.sum()), budget)
+            range_steps = _ranges(shard_steps, weight, budget)
             epoch = EpochPlan(
                 index=len(epochs),
                 split=split,
@@ -74,8 +86,9 @@ def make_plan(counted: ClassCounts, inputs: Inputs, options: PlanOptions, budget
             )
             epochs.append(epoch)
     warnings = [*inputs.warnings, *warnings_about(options, counted, epochs)]
-    mapped = _fits_mapped(counted, inputs, budget)
-    return Plan(inputs, counted, hash_texts(counted.names), epochs, warnings, mapped)
+    mapped = not as_rows and _fits_mapped(counted, inputs, budget)
+    pointed = mapped or (not as_rows and _stays_cached(counted, inputs, budget))
+    return Plan(inputs, counted, hash_texts(counted.names), epochs, warnings, mapped, pointed)
 
 
 def _fits_mapped(counted: ClassCounts, inputs: Inputs, budget: Budget) -> bool:
@@ -85,6 +98,14 @@ def _fits_mapped(counted: ClassCounts, inputs: Inputs, budget: Budget) -> bool:
     needed = nbytes + _CLASS_BYTES * len(counted.names)
     fits = needed <= budget.mapped_bytes and files <= _MOST_MAPPED_FILES
     return bool(small and fits and kernel.compiled is not None)
+
+
+def _stays_cached(counted: ClassCounts, inputs: Inputs, budget: Budget) -> bool:
+    """Whether the page cache holds the input, and a system call for each record beats spilling."""
+    nbytes, files = counted.bytes.sum(), sum(source.files for source in inputs.sources)
+    is_worth_it = nbytes >= _CACHED_RECORD * counted.sizes.sum() and kernel.compiled is not None
+    fits = nbytes <= budget.cached_bytes and files <= _MOST_CACHED_FILES
+    return bool(budget.in_place and is_worth_it and fits)
 
 
 def _arrange(

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
+import pyarrow as pa
+
 from preshuffle.kernel.decode import Array
-from preshuffle.reader.example_parser import ExampleParser
+from preshuffle.reader.contents import Contents
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -14,15 +16,31 @@ class Batch:
         epoch: The epoch that was asked for.
         step: Its place in that epoch, counted over all ranks.
         class_name: The class of its examples if batches are pure, and else None.
-        records: The serialized examples.
     """
 
     epoch: int
     step: int
     class_name: str | None
-    records: list[bytes]
-    _parser: ExampleParser
+    _contents: Contents
+    _rows: slice
+    _records: list[bytes] | None = None
     _features: dict[str, Array] | None = None
+
+    @property
+    def records(self) -> list[bytes]:
+        """The serialized Examples or, of JSON Lines, the lines without their line feeds."""
+        if self._records is None:
+            self._records = self._contents.records(self._rows)
+        return self._records
+
+    @records.setter
+    def records(self, records: list[bytes]) -> None:
+        self._records = records
+
+    @property
+    def table(self) -> pa.Table:
+        """A row for each example. Of Parquet, it has every column with its own type."""
+        return self._contents.table(self._rows, lambda row: place(self.step, row))
 
     @property
     def features(self) -> dict[str, Array]:
@@ -31,15 +49,22 @@ class Batch:
         They are parsed on first use. An example that contradicts the schema raises DataError.
         """
         if self._features is None:
-            self._features = self._parser.parse(self.records, lambda row: place(self.step, row))
+            self._features = self._contents.parser.parse(
+                examples_in(self), lambda row: place(self.step, row)
+            )
         return self._features
 
     def __len__(self) -> int:
-        return len(self.records)
+        return int(self._rows.stop - self._rows.start)
 
     def __repr__(self) -> str:
         named = "" if self.class_name is None else f" of class {self.class_name!r}"
         return f"<Batch: epoch {self.epoch}, step {self.step}, {len(self)} examples{named}>"
+
+
+def examples_in(batch: Batch) -> list[bytes]:
+    """The batch as serialized Examples, whatever the format."""
+    return batch._contents.examples(batch._rows)
 
 
 def place(step: int, row: int) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 from preshuffle.dataset.open import StoredDataset
 from preshuffle.kernel.arrays import Ints, bounds_of, slices_within
 from preshuffle.reader.batch import Batch, place
+from preshuffle.reader.contents import CONTENTS, Contents
 from preshuffle.reader.epoch_order import EpochOrder
 from preshuffle.reader.example_parser import ExampleParser
 from preshuffle.reader.features import CLASS
@@ -21,13 +22,13 @@ _RECORD_OVERHEAD = 64  # The bytes that Python adds to each record.
 
 
 class BatchGroup(NamedTuple):
-    """Batches that were read together. Batch i is `records[bounds[i] : bounds[i + 1]]`."""
+    """Batches that were read together. Batch i runs from `bounds[i]` to `bounds[i + 1]`."""
 
     epoch: int
     steps: Ints
     classes: Ints  # Of each batch, if they are pure.
     bounds: Ints
-    records: list[bytes]
+    contents: Contents
     labels: Ints  # The class of each record, if the label is "@class".
 
     def where(self, row: int) -> str:
@@ -61,8 +62,7 @@ class BatchReader:
         bounds, classes = group.bounds.tolist(), group.classes.tolist()
         for i, step in enumerate(group.steps.tolist()):
             name = None if names is None else names[classes[i]].as_py()
-            records = group.records[bounds[i] : bounds[i + 1]]
-            yield Batch(group.epoch, step, name, records, self.parser)
+            yield Batch(group.epoch, step, name, group.contents, slice(bounds[i], bounds[i + 1]))
 
     def _read(self, worker: int, workers: int, skip: int) -> Iterator[BatchGroup]:
         for epoch, steps in self.request.steps_by_epoch(worker, workers):
@@ -74,6 +74,7 @@ class BatchReader:
         size = LOCAL_GROUP_BYTES if self._dataset.storage.local else REMOTE_GROUP_BYTES
         order = EpochOrder(self._dataset, self._split, epoch, reshuffle=self.request.reshuffle)
         fetcher = order.output.fetcher(self._dataset, order.stored.shards)
+        wrap, inputs = CONTENTS[order.output.payloads.name], self._dataset.manifest.inputs
         with_labels = self.request.label == CLASS
         with contextlib.closing(fetcher):
             for steps, batches in order.locate(wanted):
@@ -81,10 +82,10 @@ class BatchReader:
                 for part in slices_within(weights, size):
                     some = batches[part]
                     with self._dataset.unchanged():
-                        records = fetcher.fetch(some)
+                        contents = wrap(fetcher.fetch(some), inputs, self.parser)
                     labels = order.classes_in(some) if with_labels else np.arange(0)
                     bounds = bounds_of(some["examples"])
-                    yield BatchGroup(epoch, steps[part], some["classes"], bounds, records, labels)
+                    yield BatchGroup(epoch, steps[part], some["classes"], bounds, contents, labels)
 
 
 def _keep_freed_memory() -> None:

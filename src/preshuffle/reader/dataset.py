@@ -188,4 +188,6 @@ def _parser(dataset: StoredDataset, schema: Mapping[str, Feature] | str | None) 
         found = scan_schema(dataset)
     elif not inputs.schema_is_whole:
         cure = f"The schema comes from a sample. Pass schema='scan' to load, or {choose}"
-    return ExampleParser(features_in(found), cure, complete=True)
+    # Rows keep in `batch.table` the columns that cannot be arrays.
+    is_table = bool(inputs.row_schema) and inputs.schema_is_whole
+    return ExampleParser(features_in(found), cure, complete=not is_table)

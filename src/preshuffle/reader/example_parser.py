@@ -9,7 +9,8 @@ from preshuffle.errors import DataError
 from preshuffle.kernel.arrays import Ints, bounds_of
 from preshuffle.kernel.decode import KINDS, Array, FeatureColumns, NotAnExample, columns_of
 from preshuffle.kernel.example import features_of, values_of
-from preshuffle.reader.features import ANY_LENGTH, Feature, counts_allowed
+from preshuffle.reader.features import ANY_LENGTH, DTYPES, Feature, counts_allowed, features_in
+from preshuffle.records.schema import FeatureInfo, Schema
 
 UNPARSED = "Use batch.records, or parse=False, to get the records as they are."
 
@@ -28,6 +29,16 @@ class ExampleParser:
         self._kinds, self._fewest, self._most = (
             np.array(rules, np.int64).reshape(-1, 3, 1).swapaxes(0, 1)
         )
+
+    def described(self, known: Schema) -> Schema:
+        """The features that are parsed, as a manifest would describe them."""
+        kinds, usual = {dtype: kind for kind, dtype in DTYPES.items()}, features_in(known)
+        return {
+            name: known[name]
+            if usual.get(name) == feature
+            else FeatureInfo(kinds[feature.dtype], *counts_allowed(feature))
+            for name, feature in self.schema.items()
+        }
 
     def parse(self, records: Sequence[bytes], where: Callable[[int], str]) -> dict[str, Array]:
         columns = self.check(records, where)

@@ -68,12 +68,14 @@ class _GroupServer:
         if (group := next(groups, None)) is None:
             return np.arange(1), np.empty(0, object), np.arange(0)
         if self._reader.request.parse:  # The graph would overlook a feature that the schema lacks.
-            self._reader.parser.check(group.records, group.where)
+            self._reader.parser.check(records := group.contents.examples(slice(None)), group.where)
+        else:
+            records = group.contents.records(slice(None))
         with self._lock:
             self._paused[int(taken) + len(group.steps)] = groups
             if len(self._paused) > _MOST_PAUSED:  # Nothing tells when an iterator is abandoned.
                 del self._paused[next(iter(self._paused))]
-        return group.bounds, np.fromiter(group.records, object, len(group.records)), group.labels
+        return group.bounds, np.fromiter(records, object, len(records)), group.labels
 
 
 def _spec(feature: Feature) -> Any:

@@ -61,6 +61,11 @@ class Reshuffle:
             traits += [batches["examples"]]
         order = np.empty_like(mixed)
         order[np.lexsort(traits)] = mixed[np.lexsort([trait[mixed] for trait in traits])]
+        if self.output.windows_move and options.order == "random" and not options.no_shuffle:
+            ranks = _permutation(int(windows[-1]) + 1, derive(self.key, section, "windows"))
+            if self._ends_short:
+                ranks[-1] = len(ranks)
+            order = order[np.argsort(ranks[windows], kind="stable")]
         if options.no_shuffle:  # Each class fills its new places in its stored order.
             places = np.argsort(batches["classes"][order], kind="stable")
             order[places] = np.argsort(batches["classes"], kind="stable")

@@ -30,6 +30,22 @@ class Block:
 
 
 @dataclass(frozen=True)
+class TableBlock:
+    """Consecutive rows of one source, on their way to the function of `--map`."""
+
+    key: int
+    source: int  # Its index among the inputs.
+    split: str  # As the input gives it, before --split.
+    table: pa.Table
+    first: str  # The file and the place of its first row, for a message.
+    last: str
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.table.nbytes)
+
+
+@dataclass(frozen=True)
 class Parcel:
     """Rows on their way to the worker that receives all the parcels with this key."""
 

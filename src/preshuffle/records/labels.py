@@ -1,4 +1,7 @@
-"""Reads the label of each record from its features, for `--class-by` and `--split-by`."""
+"""Reads each example's label, for `--class-by` and `--split-by`, from a record or from a row.
+
+A row has the label that its record would have, so that every output format has the same order.
+"""
 
 import contextlib
 from collections.abc import Mapping, Sequence
@@ -17,6 +20,8 @@ from preshuffle.kernel.gather import gather
 from preshuffle.kernel.hashing import hash_texts
 from preshuffle.options import SOURCE, SplitOptions
 from preshuffle.order.splits import split_of_groups
+from preshuffle.records.rows.examples import flat_columns, serialize
+from preshuffle.records.rows.flat import as_float
 
 TEXT = pa.large_string()
 
@@ -71,7 +76,7 @@ def splits_of(
     if not (options.split and options.split_by):
         return constant("train", len(records))
     (name, *others), texts = options.split_by, None
-    if not others and name != SOURCE and name not in value_names:
+    if not others and name != SOURCE and name not in value_names and not is_rows(records):
         # Groups such as user ids seldom repeat, so this skips the dictionary of `labels_of`.
         texts = _decode(find_feature(records, name).fill_null(b""))
     if texts is None or texts.null_count:
@@ -95,17 +100,49 @@ def part_of(labels: pa.Array, index: int) -> pa.Array:
 
 
 def _values(records: pa.Array, name: str, value_names: Sequence[str] | None) -> pa.DictionaryArray:
-    # Labels repeat, so only the distinct features are decoded.
-    found = find_feature(records, name).fill_null(b"").dictionary_encode()
-    texts = _decode(found.dictionary)
+    # Labels repeat, so only the distinct ones are decoded.
+    if is_rows(records):
+        found = _single_values(records, name).dictionary_encode("encode")
+        texts = _as_texts(found.dictionary)
+    else:
+        found = find_feature(records, name).fill_null(b"").dictionary_encode()
+        texts = _decode(found.dictionary)
     if texts.null_count:
         rows = np.flatnonzero(np.asarray(texts.is_null())[ints(found.indices)])
-        raise Unlabelled(rows, name, frames.payloads(records.take(rows[:1]))[0].as_py())
+        raise Unlabelled(rows, name, example_at(records, int(rows[0])))
     if value_names:
         numbers = pa.array(np.arange(len(value_names))).cast(TEXT)
         texts = pc.coalesce(pa.array(value_names, TEXT).take(pc.index_in(texts, numbers)), texts)
     distinct = texts.dictionary_encode()
     return pa.DictionaryArray.from_arrays(distinct.indices.take(found.indices), distinct.dictionary)
+
+
+def is_rows(examples: pa.Array) -> bool:
+    return bool(pa.types.is_struct(examples.type))
+
+
+def example_at(records: pa.Array, row: int) -> bytes:
+    """One record or row as a serialized Example."""
+    one = records.slice(row, 1)
+    return bytes((serialize(one) if is_rows(one) else frames.payloads(one))[0].as_py())
+
+
+def _single_values(rows: pa.StructArray, name: str) -> pa.Array:
+    """A column's values, with a null for each row that has none or several."""
+    column = next(flat_columns(rows, only=name), None)
+    if column is None:
+        return pa.nulls(len(rows), TEXT)
+    values = as_float(column.values) if column.kind == "float" else column.values
+    if column.bounds is None:
+        return values
+    return values.take(pa.array(column.bounds[:-1], mask=np.diff(column.bounds) != 1))
+
+
+def _as_texts(values: pa.Array) -> pa.Array:
+    if not pa.types.is_floating(values.type):
+        with contextlib.suppress(pa.ArrowInvalid):
+            return values.cast(TEXT)
+    return pa.array([None if x is None else _as_text(x) for x in values.to_pylist()], TEXT)
 
 
 def _decode(features: pa.Array) -> pa.Array:
@@ -152,6 +189,10 @@ def _decode_one(feature: bytes) -> str | None:
         (value,) = values_of(Feature.FromString(feature))
     except (DecodeError, ValueError):
         return None
+    return _as_text(value)
+
+
+def _as_text(value: bytes | float) -> str:
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     # A float that is whole gets the name of that integer, as in `--weights 0=1,1=3`.

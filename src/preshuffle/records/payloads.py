@@ -1,10 +1,16 @@
-"""The form in which examples travel from the inputs to an output format."""
+"""The forms in which examples travel from the inputs to an output format."""
+
+from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
 
+from preshuffle.formats.defects import Defect
 from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import Hashes, Ints, unpack
+from preshuffle.kernel.hashing import add_byte_hashes, keyed
+from preshuffle.records.rows import digests, examples, from_json, to_json
 
 
 class PayloadKind:
@@ -13,24 +19,96 @@ class PayloadKind:
     By default a payload is a TFRecord frame, so its checksums are computed once and never again.
     """
 
-    def from_records(self, records: pa.LargeBinaryArray) -> pa.Array:
-        """The payloads for the TFRecord frames that an input gives. Any Arrow type will do."""
-        return records
+    name: ClassVar[str] = "records"  # Inputs give this form where they can, and else rows.
 
-    def to_records(self, payloads: pa.Array) -> pa.LargeBinaryArray:
-        """The way back, for those who look for a feature."""
+    def check_column(self, field: pa.Field) -> None:
+        """Raises a `Defect` if no payload can hold a column of this type."""
+        rows = pa.nulls(0, pa.struct([field]))
+        _refuse_unfit(list(examples.flat_columns(rows)))
+
+    def from_rows(self, rows: pa.StructArray) -> pa.Array:
+        """Raises `Unwritable` for rows with a value that no payload can hold."""
+        _refuse_unfit(list(examples.flat_columns(rows)))
+        return frames.frame(examples.serialize(rows))
+
+    def with_keys(self, payloads: pa.Array, names: Sequence[str], kind: pa.DataType) -> pa.Array:
+        """Records or rows in which `labels` finds these features. `kind` is the rows' type."""
+        return payloads
+
+    def with_all_keys(self, payloads: pa.Array) -> pa.Array:
+        """The same with every feature, for a message that lists them."""
         return payloads
 
     def sizes(self, payloads: pa.Array) -> Ints:
         """The bytes that each payload takes. They must not depend on its neighbours."""
-        return np.diff(unpack(self.to_records(payloads))[1])
+        return np.diff(unpack(payloads)[1])
 
     def hashes(self, payloads: pa.Array, salts: Hashes) -> Hashes:
         """A hash of each payload together with its salt, which stands for its class."""
-        return frames.hashes(self.to_records(payloads), salts)
+        return frames.hashes(payloads, salts)
 
-    def columns(self, records: pa.LargeBinaryArray, salts: Hashes) -> dict[str, pa.Array]:
+    def columns(self, payloads: pa.Array, salts: Hashes) -> dict[str, pa.Array]:
         """The columns `payload`, `hash` and, where a block needs it, `size`."""
-        payloads = self.from_records(records)
         sized = {} if payloads.type == pa.large_binary() else {"size": self.sizes(payloads)}
         return {"payload": payloads, "hash": self.hashes(payloads, salts), **sized}
+
+
+def _refuse_unfit(columns: list[examples.FlatColumn]) -> None:
+    for column in columns:
+        if column.refusal:
+            raise Defect(
+                f"the column {column.name!r} has {column.refusal}, which an Example cannot hold",
+                "Change it or drop it in the function, or use --format parquet.",
+            )
+
+
+class RowPayloads(PayloadKind):
+    """A payload is an item of an Arrow struct array."""
+
+    name = "rows"
+
+    def check_column(self, field: pa.Field) -> None:
+        import pyarrow.parquet as pq
+
+        try:
+            pq.ParquetWriter(pa.MockOutputStream(), pa.schema([field])).close()
+        except pa.ArrowException:
+            raise Defect(
+                f"the column {field.name!r} has the type {field.type}, which Parquet cannot hold",
+                "Leave it out with --columns. From JSON Lines, --format jsonl keeps it.",
+            ) from None
+
+    def from_rows(self, rows: pa.StructArray) -> pa.Array:
+        return rows
+
+    def sizes(self, payloads: pa.Array) -> Ints:
+        return digests.sizes(payloads)
+
+    def hashes(self, payloads: pa.Array, salts: Hashes) -> Hashes:
+        return keyed(salts, digests.hashes(payloads))
+
+
+class LinePayloads(PayloadKind):
+    """A payload is a JSON object and a line feed."""
+
+    name = "lines"
+
+    def check_column(self, field: pa.Field) -> None:
+        if found := to_json.refusal(field):
+            raise Defect(
+                f"the column {found[0]!r} has the type {found[1]}, which JSON cannot hold",
+                "Use --format parquet, or leave the column out with --columns or --map.",
+            )
+
+    def from_rows(self, rows: pa.StructArray) -> pa.Array:
+        return to_json.lines_of(rows)
+
+    def with_keys(self, payloads: pa.Array, names: Sequence[str], kind: pa.DataType) -> pa.Array:
+        return from_json.key_rows(payloads.to_pylist(), names, kind) if names else payloads
+
+    def with_all_keys(self, payloads: pa.Array) -> pa.Array:
+        return from_json.loose_rows(from_json.decode_lines(payloads.to_pylist()), pa.struct([]))[0]
+
+    def hashes(self, payloads: pa.Array, salts: Hashes) -> Hashes:
+        add_byte_hashes(*unpack(payloads), 0, sums := np.zeros(len(payloads), np.uint64))
+        return keyed(salts, sums)

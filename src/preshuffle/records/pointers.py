@@ -6,14 +6,14 @@ A pointer is the columns `file`, `offset` and `length`. Only a payload that is b
 import contextlib
 import itertools
 import os
-from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from preshuffle.errors import DataError
-from preshuffle.kernel.arrays import Bytes, Ints, allocate, binary, bounds_of, ints
+from preshuffle.kernel.arrays import Bytes, Ints, allocate, binary, bounds_of, ints, members
+from preshuffle.kernel.gather import read_runs
 from preshuffle.records.block import with_columns
 from preshuffle.storage import storage_of
 
@@ -77,32 +77,27 @@ def _read(rows: pa.RecordBatch) -> pa.LargeBinaryArray:
     apart = (np.diff(files) != 0) | (offsets[1:] != (offsets + sizes)[:-1])
     edges = np.flatnonzero(np.concatenate([[len(rows) > 0], apart, [True]]))
     firsts = edges[:-1]
-    columns = (files[firsts], offsets[firsts], bounds[firsts], bounds[edges[1:]])
-    runs = sorted(zip(*(column.tolist() for column in columns), strict=True))
-    paths = paths_of(rows)
-    for index, group in itertools.groupby(runs, key=lambda run: run[0]):
+    order, paths = np.lexsort((offsets[firsts], files[firsts])), paths_of(rows)
+    runs = np.stack([offsets[firsts], bounds[firsts], bounds[edges[1:]]], axis=1)[order]
+    for index, some in members(files[firsts][order]):
         try:
-            _fill(paths[index], ((at, data[start:stop]) for _, at, start, stop in group))
+            _fill(paths[index], runs[some], data)
         except (FileNotFoundError, EOFError):
             raise changed(paths[index]) from None
     return binary(data, bounds)
 
 
-def _fill(path: str, wanted: Iterable[tuple[int, Bytes]]) -> None:
-    """Fills each buffer with the bytes at its offset in a file."""
+def _fill(path: str, runs: Ints, data: Bytes) -> None:
+    """Each run is an offset in the file, and the start and the stop of its bytes in `data`."""
     storage = storage_of(path)
-    if not storage.local:
-        for offset, buffer in wanted:
-            if len(found := storage.read_range(path, offset, len(buffer))) < len(buffer):
-                raise EOFError
-            buffer[:] = np.frombuffer(found, np.uint8)
+    if storage.local:
+        with open(path, "rb", buffering=0) as file:
+            read_runs(file.fileno(), runs, data)
         return
-    with open(path, "rb", buffering=0) as file:
-        for offset, buffer in wanted:
-            while len(buffer):
-                if not (count := os.preadv(file.fileno(), [buffer.data], offset)):
-                    raise EOFError
-                offset, buffer = offset + count, buffer[count:]
+    for offset, start, stop in runs.tolist():
+        if len(found := storage.read_range(path, offset, stop - start)) < stop - start:
+            raise EOFError
+        data[start:stop] = np.frombuffer(found, np.uint8)
 
 
 def changed(path: str) -> DataError:

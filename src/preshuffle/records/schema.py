@@ -66,6 +66,16 @@ def value_names(schema: Schema) -> dict[str, tuple[str, ...]]:
     return {name: info.names for name, info in schema.items() if info.names}
 
 
+def with_names(schema: Schema, known: Schema) -> Schema:
+    """The schema, with the names that `known` has for those of its labels that are numbers."""
+    named = {
+        name: msgspec.structs.replace(schema[name], names=names)
+        for name, names in value_names(known).items()
+        if name in schema and schema[name].kind == "int64"
+    }
+    return dict(sorted((schema | named).items()))
+
+
 def whole_schema(examples: ExampleStats, known: Schema) -> Schema:
     """The schema from the statistics of all the examples, with the names and roles in `known`."""
 

@@ -14,8 +14,8 @@ from preshuffle.dataset.index import read_index
 from preshuffle.dataset.manifest import EpochInfo, FileInfo, Manifest, Shard
 from preshuffle.dataset.open import StoredDataset, open_dataset
 from preshuffle.errors import DataError, UsageError
-from preshuffle.kernel.arrays import Ints, ints, ranks_in_groups, starts_of
-from preshuffle.kernel.hashing import hash_texts, keyed, total
+from preshuffle.kernel.arrays import Hashes, Ints, ints, ranks_in_groups, starts_of
+from preshuffle.kernel.hashing import hash_texts, keyed, ordered_total, total
 from preshuffle.options import FUNCTION, SOURCE
 from preshuffle.outputs import OutputFormat, output_of
 from preshuffle.records import schema
@@ -152,8 +152,8 @@ class _EpochCheck:
 
     def _check_shard(self, shard: Shard) -> None:
         path, claims = self._stored.path(shard.name), self._claims(shard)
-        pending, count = np.empty((2, 0), np.int64), 0
-        for records, actual in self._output.read(path, shard.name):
+        pending, count, order = np.empty((2, 0), np.int64), 0, 0
+        for records, actual in self._output.read(path, shard.name, self._stored.manifest.inputs):
             while pending.shape[1] < len(records):
                 if (more := next(claims, None)) is None:
                     raise CheckFailed(f"{shard.name} has more records than its index")
@@ -161,12 +161,15 @@ class _EpochCheck:
             (classes, offsets), pending = pending[:, : len(records)], pending[:, len(records) :]
             if np.any((offsets >= 0) & (offsets != actual)):
                 raise CheckFailed(f"the batches of {shard.name} do not start where its index says")
-            self._check_records(records, classes, f"{shard.name}, record", count + 1)
+            hashes = self._check_records(records, classes, f"{shard.name}, record", count + 1)
+            order += ordered_total(hashes, count) if shard.order else 0
             count += len(records)
         if pending.size or next(claims, None) is not None or count != shard.examples:
             raise CheckFailed(
                 f"{shard.name} has {count:,} records, unlike its index or the manifest"
             )
+        if shard.order and f"{order % (1 << 64):016x}" != shard.order:
+            raise CheckFailed(f"rows of {shard.name} are altered or moved: the hashes differ")
 
     def _claims(self, shard: Shard) -> Iterator[Ints]:
         """What the index says of each record: its class, and its offset if it starts a batch."""
@@ -185,8 +188,10 @@ class _EpochCheck:
                 f"{shard.name} has {steps:,} batches, but the manifest says {shard.steps:,}"
             )
 
-    def _check_records(self, payloads: pa.Array, classes: Ints, where: str, first: int) -> None:
-        records = self._output.payloads.to_records(payloads)
+    def _check_records(self, payloads: pa.Array, classes: Ints, where: str, first: int) -> Hashes:
+        inputs, split_by = self._stored.manifest.inputs, self._stored.split_options.split_by or ()
+        names = sorted({*inputs.class_by, *split_by} - {SOURCE, FUNCTION})
+        records = self._output.payloads.with_keys(payloads, names, inputs.rows.row_type)
         try:
             if (wrong := self._misplaced(records, classes)) is not None:
                 raise CheckFailed(f"{where} {first + wrong[0]:,}: {wrong[1]}")
@@ -198,6 +203,7 @@ class _EpochCheck:
             places = self._seen[classes] + ranks_in_groups(classes, len(self._names))
             self._sequence += total(keyed(hashes, places))
         np.add.at(self._seen, classes, 1)
+        return hashes
 
     def _misplaced(self, records: pa.Array, classes: Ints) -> tuple[int, str] | None:
         """The first record whose own features put it in another class or split."""

@@ -18,6 +18,7 @@ from preshuffle.dataset.staging import Staging, stagings
 from preshuffle.errors import JobMayBeRunning, PreshuffleError, UsageError, listing
 from preshuffle.inputs.files import check_apart, files_of
 from preshuffle.options import DestinationOptions
+from preshuffle.options.choices import OUTPUT_FORMATS
 from preshuffle.options.source import Source
 from preshuffle.storage import join, storage_of
 
@@ -81,7 +82,7 @@ def _check_contents(output: str, options: DestinationOptions) -> None:
         )
     splits = {"train", *(options.split or ()), *(s.split for s in options.input if s.split)}
     owned = owned_files(output)
-    check_no_clash(output, owned, splits, files=())
+    check_no_clash(output, owned, splits, OUTPUT_FORMATS[options.format].files)
     if owned:
         _spare_inputs(output, owned, options.input)
     if storage.local:  # Find out now, and not after the commit has deleted the old manifest.

@@ -64,7 +64,10 @@ def _scatter(placement: Placement, budget: Budget, width: int) -> Iterator[Parce
     load = Gatherer(
         [examples.select([*(c for c in carried if c in examples.column_names), "origin"])]
     )
-    order = stable_order(targets, len(epoch.cuts))
+    # Rows are taken column by column, which misses the cache for every value unless each parcel is
+    # sorted already. Then the range only merges them.
+    is_rows = "size" in examples.column_names
+    order = np.argsort(placement.positions) if is_rows else stable_order(targets, len(epoch.cuts))
     limit = min(budget.block_bytes, _SLICE_BYTES) if inline else 1 << 62
     for part, taken in load.take(placement.rows[order], limit):
         some = order[part]
@@ -92,32 +95,40 @@ def forward(
             yield Parcel(address(epoch, number), forget_other_files(rows.take(some)))
 
 
-def in_order(
-    parcels: Iterable[pa.RecordBatch], budget: Budget, *, mapped: bool
-) -> Iterator[pa.RecordBatch]:
-    """Yields the rows of a range in order, in small slices.
+class SortedRange:
+    """Iterating over it gives the rows of a range in order, in small slices, once.
 
     Ranges are planned from the mean size of a record. One that turns out too heavy, because sizes
     follow the order or one batch is huge, is sorted in several passes over its parcels.
     """
-    held: list[pa.RecordBatch] = []
-    positions, weights, load = [], [], 0
-    for rows in parcels:
-        positions.append(ints(rows["position"]).copy())
-        weights.append(_weights(rows))
-        load += int(weights[-1].sum())
-        held.append(rows)
-        if load > 1.25 * budget.range_bytes:
-            held.clear()
-    if held:
-        yield from _sorted(held, mapped)
-        return
-    everywhere = np.concatenate(positions)
-    order = np.argsort(everywhere)
-    for part in slices_within(np.concatenate(weights)[order], budget.range_bytes):
-        low, high = everywhere[order[part.start]], everywhere[order[part.stop - 1]]
-        held = [some for rows in parcels if len(some := _between(rows, low, high))]
-        yield from _sorted(held, mapped)
+
+    def __init__(self, parcels: Iterable[pa.RecordBatch], budget: Budget, *, mapped: bool) -> None:
+        self._parcels, self._budget, self._mapped = parcels, budget, mapped
+        self._held: list[pa.RecordBatch] = []
+        self._positions, self._weights, load = list[Ints](), list[Ints](), 0
+        for rows in parcels:
+            self._positions.append(ints(rows["position"]).copy())
+            self._weights.append(_weights(rows))
+            load += int(self._weights[-1].sum())
+            self._held.append(rows)
+            if load > 1.25 * budget.range_bytes:
+                self._held.clear()
+
+    def outline(self) -> tuple[Ints, Ints]:
+        """The positions in order, and the bytes of the payload that is held for each."""
+        positions = np.concatenate(self._positions)
+        order = order_of_distinct(positions)
+        return positions[order], np.concatenate(self._weights)[order] - ROW_BYTES
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        if self._held:
+            yield from _sorted(self._held, self._mapped)
+            return
+        positions, sizes = self.outline()
+        for part in slices_within(sizes + ROW_BYTES, self._budget.range_bytes):
+            low, high = positions[part.start], positions[part.stop - 1]
+            held = [some for rows in self._parcels if len(some := _between(rows, low, high))]
+            yield from _sorted(held, self._mapped)
 
 
 def _between(rows: pa.RecordBatch, low: int, high: int) -> pa.RecordBatch:

@@ -1,27 +1,29 @@
 """Writes sorted ranges as parts, and joins the parts of each shard. Both are safe to repeat."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 
 from preshuffle.dataset import filenames, index
 from preshuffle.dataset.checksum import create_summed
 from preshuffle.dataset.manifest import FileInfo, Shard
 from preshuffle.dataset.staging import Staging
-from preshuffle.kernel.arrays import ints
-from preshuffle.kernel.hashing import total
+from preshuffle.kernel.arrays import Ints, ints, starts_of
+from preshuffle.kernel.hashing import ordered_total, total
 from preshuffle.options.memory import Budget
 from preshuffle.outputs import OutputFormat
-from preshuffle.outputs.base import Progress
+from preshuffle.outputs.base import Progress, ShardFacts
 from preshuffle.planning.epoch import EpochPlan
 from preshuffle.planning.plan import Plan
 from preshuffle.records.block import sizes_of
 from preshuffle.records.pointers import payloads_of
 from preshuffle.storage import join, storage_of
-from preshuffle.writing.ranges import address, addressee, in_order
+from preshuffle.writing.ranges import SortedRange, address, addressee
 from preshuffle.writing.samples import Sample, sample_output
 
 
@@ -34,6 +36,7 @@ class Part:
     examples: int
     extent: int  # How far it advances the offsets in its shard.
     hash: int
+    order: int
     notes: Any  # What the output format has noted of the payloads.
 
 
@@ -56,12 +59,18 @@ class ShardWriter:
     ) -> Iterator[Part | Sample]:
         epoch, number = addressee(plan, key)
         shard, staging, slices, hashes = epoch.shard_of(number), self.staging, [], []
+        in_order = SortedRange(parcels, self.budget, mapped=plan.mapped)
+
+        def batches() -> Iterator[tuple[Ints, Ints]]:
+            positions, sizes = in_order.outline()
+            counts = epoch.batching.batch_sizes(positions)
+            yield starts_of(self.output.extents(sizes))[starts_of(counts)], counts
 
         def payloads() -> Iterator[pa.Array]:
-            for rows in in_order(parcels, self.budget, mapped=plan.mapped):
+            for rows in in_order:
                 yield (found := payloads_of(rows))
                 salts, sizes = plan.salts[ints(rows["class_index"])], sizes_of(rows)
-                hashes.append(total(self.output.payloads.hashes(found, salts)))
+                hashes.append(self.output.payloads.hashes(found, salts))
                 facts = rows.select(["position", "class_index", "origin"])
                 slices.append(facts.append_column("size", pa.array(sizes)))
                 progress(int(sizes.sum()))
@@ -71,7 +80,12 @@ class ShardWriter:
             (staging.dataset, self._name(epoch, shard)) if is_shard else (staging.parts, str(key))
         )
         with create_summed(*target, direct=is_shard and self.budget.direct) as file:
-            notes = self.output.write_part(payloads(), file)
+            if is_shard:
+                notes = self.output.write_shard(
+                    payloads(), ShardFacts(plan.inputs, batches()), file
+                )
+            else:
+                notes = self.output.write_part(payloads(), file)
         facts = pa.Table.from_batches(slices)
         sizes = epoch.batching.batch_sizes(ints(facts["position"]))
         extents = self.output.extents(ints(facts["size"]))
@@ -87,7 +101,8 @@ class ShardWriter:
             len(sizes),
             len(facts),
             int(extents.sum()),
-            sum(hashes),
+            total(joined := np.concatenate(hashes)),
+            ordered_total(joined),
             notes,
         )
         yield from sample_output(epoch, int(epoch.range_steps[number]), sizes, facts)
@@ -97,11 +112,6 @@ class ShardWriter:
     ) -> WrittenShard:
         (epoch, shard), staging = addressee(plan, key), self.staging
         parts = sorted(found, key=lambda part: part.number)
-        if self._is_one_part(epoch, shard):
-            file = parts[0].file
-        else:
-            paths = [join(staging.parts, part.file.name) for part in parts]
-            file = self.output.join(paths, staging.dataset, self._name(epoch, shard), progress)
 
         def batches() -> Iterator[tuple[int, pa.Table]]:
             offset = 0
@@ -110,12 +120,22 @@ class ShardWriter:
                 yield offset, pa.ipc.open_stream(storage_of(path).read(path)).read_all()
                 offset += part.extent
 
+        if self._is_one_part(epoch, shard):
+            file = parts[0].file
+        else:
+            paths = [join(staging.parts, part.file.name) for part in parts]
+            listed = ((at + ints(x["offset"]), ints(x["examples"])) for at, x in batches())
+            facts, name = ShardFacts(plan.inputs, listed), self._name(epoch, shard)
+            file = self.output.join(paths, facts, staging.dataset, name, progress)
         name = filenames.index_name(epoch.split, epoch.number, shard, epoch.shards)
+        firsts = itertools.accumulate((part.examples for part in parts), initial=0)
+        order = sum(x.order + 2 * first * x.hash for x, first in zip(parts, firsts, strict=False))
         described = Shard(
             **msgspec.structs.asdict(file),
             steps=sum(part.steps for part in parts),
             examples=sum(part.examples for part in parts),
             index=index.write_index(staging.dataset, name, batches(), epoch.options.batch_size),
+            order=f"{order % (1 << 64):016x}" if plan.inputs.row_schema else msgspec.UNSET,
         )
         notes = self.output.merge_notes(part.notes for part in parts)
         return WrittenShard(key, described, sum(part.hash for part in parts), notes)

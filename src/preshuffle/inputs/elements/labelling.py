@@ -12,12 +12,15 @@ from msgspec.structs import replace
 from preshuffle.dataset.demands import Demands
 from preshuffle.dataset.manifest import Inputs, SourceInfo
 from preshuffle.errors import DataError
+from preshuffle.formats.defects import Defect
 from preshuffle.kernel import frames, hashing
 from preshuffle.kernel.arrays import ints, members
-from preshuffle.kernel.feature_stats import ExampleStats, stats_of
+from preshuffle.kernel.feature_stats import ExampleStats, join_stats, stats_of
 from preshuffle.options import FUNCTION, SplitOptions
 from preshuffle.records.block import Block, sizes_of
 from preshuffle.records.labels import TEXT, Unlabelled, hash_labels, labels_of, splits_of
+from preshuffle.records.rows.examples import parse_records, row_schema_of, schema_for_rows
+from preshuffle.records.rows.to_json import Unwritable
 from preshuffle.records.schema import Schema, value_names, whole_schema
 
 
@@ -53,13 +56,18 @@ class ElementCounts:
         self.encoded |= other.encoded
 
 
+def stats_in(rows: pa.RecordBatch) -> list[ExampleStats]:
+    return [stats_of(frames.frame(rows["payload"]))]
+
+
 def label_bucket(
-    bucket: int, blocks: Iterable[pa.RecordBatch], labelling: Labelling
+    bucket: int, blocks: Iterable[pa.RecordBatch], labelling: Labelling, columns: Schema | None
 ) -> Iterator[Block | ElementCounts]:
+    """`columns` are the features of all the elements, if the output takes no records."""
     counts = ElementCounts()
     for number, rows in enumerate(blocks):
         records = frames.frame(rows["payload"])
-        examples = _label(rows, records, labelling)
+        examples = _label(rows, records, labelling, columns)
         sizes, hashes = sizes_of(examples), np.asarray(examples["hash"])
         for source, own in members(ints(rows["source"])):
             counts.examples[source] += len(own)
@@ -71,7 +79,9 @@ def label_bucket(
     yield counts
 
 
-def _label(rows: pa.RecordBatch, records: pa.Array, labelling: Labelling) -> pa.RecordBatch:
+def _label(
+    rows: pa.RecordBatch, records: pa.Array, labelling: Labelling, features: Schema | None
+) -> pa.RecordBatch:
     sources = pa.array(labelling.sources, TEXT).take(rows["source"]).dictionary_encode()
     try:
         if labelling.class_by == (FUNCTION,):
@@ -81,11 +91,30 @@ def _label(rows: pa.RecordBatch, records: pa.Array, labelling: Labelling) -> pa.
         splits = splits_of(records, labelling.options, sources, labelling.label_names)
     except Unlabelled as error:
         raise DataError(f"An element of {sources[error.rows[0]].as_py()!r}: {error}") from None
-    columns = labelling.demands.payloads.columns(records, hash_labels(classes))
+    kind, payloads = labelling.demands.payloads, records
+    try:
+        if features is not None:
+            payloads = kind.from_rows(parse_records(records, features))
+    except Unwritable as error:
+        raise error.defect.error(f"An element of {sources[error.rows[0]].as_py()!r}") from None
+    columns = kind.columns(payloads, hash_labels(classes))
     return pa.record_batch(columns | {"class": classes, "split": splits})
 
 
-def account(found_counts: Iterable[ElementCounts], labelling: Labelling) -> Inputs:
+def columns_of(stats: Iterable[ExampleStats], labelling: Labelling) -> Schema:
+    """The features that become the columns of rows. Refuses those that the output cannot hold."""
+    features = schema_for_rows(join_stats(stats), "of the PCollection")
+    try:
+        for column in row_schema_of(features, "").arrow:
+            labelling.demands.payloads.check_column(column)
+    except Defect as defect:
+        raise defect.error("The PCollection") from None
+    return features
+
+
+def account(
+    found_counts: Iterable[ElementCounts], labelling: Labelling, columns: Schema | None
+) -> Inputs:
     total = ElementCounts()
     for counts in found_counts:
         total.add(counts)
@@ -95,6 +124,8 @@ def account(found_counts: Iterable[ElementCounts], labelling: Labelling) -> Inpu
         schema=_schema_of(total),
         schema_is_whole=True,
     )
+    if columns is not None:
+        inputs = replace(inputs, schema=columns, row_schema=row_schema_of(columns, "").encode())
     return labelling.demands.annotate(inputs)
 
 

@@ -24,6 +24,7 @@ from preshuffle.kernel.arrays import slices_within
 from preshuffle.kernel.encode import FeatureValues, encode
 from preshuffle.kernel.image_header import JPEG, PNG
 from preshuffle.options import SOURCE
+from preshuffle.options.source import as_text
 from preshuffle.records.schema import FeatureInfo
 from preshuffle.storage import storage_of
 
@@ -163,6 +164,8 @@ class ImageInput(InputFormat):
             # The file stays where it is, so the rejects need no copy of it.
             return bad.record(file.path, split=split)
         label = None if name is None else labels[name]
+        if not self.demands.wants_records:  # A column of text takes only UTF-8.
+            file = file._replace(name=as_text(file.name))
         return _Image(file, split, label, image)
 
 

@@ -34,7 +34,7 @@ class _ShardInfo(NamedTuple):
 
 class _TfdsFindings(NamedTuple):
     info: str | None  # The path of dataset_info.json, if it was among the spans.
-    schemas: list[schema.Schema]
+    schemas: list[Any]  # What `TFRecordInput` has found in the shards.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,11 +80,12 @@ class TfdsInput(TFRecordInput):
         shards = [span for span in spans if not _is_info(span.file)]
         return _TfdsFindings(info, super().survey(shards))
 
-    def first_block(self, file: File, limits: Limits) -> pa.Array | None:
-        if not _is_array_record(file):
-            return super().first_block(file, limits)
-        with ArrayRecordFile(file.path) as opened:
-            return next((records for _, records in opened.blocks(limits)), None)
+    def blocks(self, span: Span, limits: Limits) -> Iterator[pa.Array]:
+        if not _is_array_record(span.file):
+            yield from super().blocks(span, limits)
+            return
+        with ArrayRecordFile(span.file.path) as file:
+            yield from (records for _, records in file.blocks(limits, *_share(span, len(file))))
 
     def settle(self, findings: Sequence[_TfdsFindings]) -> SourceLayout:
         info = next(found.info for found in findings if found.info)
@@ -113,16 +114,19 @@ class TfdsInput(TFRecordInput):
             _check_count(span.file, count, shard)
 
     def _read_array_record(self, span: Span, shard: _ShardInfo) -> Iterator[RecordRun]:
-        path, size = span.file.path, span.file.size
+        path = span.file.path
         with ArrayRecordFile(path) as file:
             _check_count(span.file, len(file), shard)
-            start, stop = (len(file) * byte // size for byte in (span.start, span.stop))
-            for first, records in file.blocks(self.limits, start, stop):
+            for first, records in file.blocks(self.limits, *_share(span, len(file))):
 
                 def where(row: int, first: int = first) -> str:
                     return f"{path}, record {first + row + 1:,}"
 
                 yield RecordRun(records, where, split=shard.split)
+
+
+def _share(span: Span, records: int) -> tuple[int, int]:
+    return records * span.start // span.file.size, records * span.stop // span.file.size
 
 
 def _shards_in(path: str) -> dict[str, _ShardInfo]:

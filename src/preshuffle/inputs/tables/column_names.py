@@ -4,6 +4,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+from preshuffle.dataset.demands import Demands
 from preshuffle.errors import DataError, listing, suggestion
 from preshuffle.inputs.tables.columns import caseless
 from preshuffle.options import SOURCE, ReadOptions
@@ -66,11 +67,12 @@ def spellings(
     return features
 
 
-def check_flags(known: Collection[str], options: ReadOptions, file: str) -> None:
+def check_flags(known: Collection[str], options: ReadOptions, demands: Demands, file: str) -> None:
+    classes = [] if demands.wants_tables else class_columns(options)  # --map may make those.
     objects = {each for name in known for each in with_parents(name)}
     for flag, names, present in (
         ("--columns", options.tables.columns or (), objects),
-        ("--class-by or --split-by", class_columns(options), known),
+        ("--class-by or --split-by", classes, known),
     ):
         for name in names:
             if name not in present:
@@ -78,7 +80,7 @@ def check_flags(known: Collection[str], options: ReadOptions, file: str) -> None
                     f"{flag} names {name!r}, but {file} has no such column.\n"
                     f"{suggestion(name, known)}Its columns are {listing(known, 50)}."
                 )
-    for name in class_columns(options):
+    for name in classes:
         if not is_kept(name, options):
             raise DataError(
                 f"--class-by or --split-by names {name!r}, which is left out of the examples.\n"

@@ -11,10 +11,11 @@ import pyarrow.compute as pc
 
 from preshuffle.inputs.tables import cells
 from preshuffle.inputs.tables.cells import NUMBERS, among
-from preshuffle.inputs.tables.columns import Column, RowBlock
-from preshuffle.inputs.tables.convert import as_float, as_integer, as_text, is_text, present, shown
+from preshuffle.inputs.tables.columns import RowBlock
+from preshuffle.inputs.tables.convert import present, shown
 from preshuffle.kernel.arrays import Bools, Bytes, Ints, unpack
 from preshuffle.kernel.text import ZERO_LED, Kind
+from preshuffle.records.rows.flat import Column, as_float, as_integer, as_text, is_text
 
 _SURE_DIGITS = 6  # Float32 keeps any number of this many digits.
 

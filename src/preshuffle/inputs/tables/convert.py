@@ -13,13 +13,12 @@ from preshuffle.formats.defects import Defect
 from preshuffle.inputs.tables import cells
 from preshuffle.inputs.tables.cells import INTEGERS, NUMBERS, among
 from preshuffle.inputs.tables.column_names import types_flag
-from preshuffle.inputs.tables.columns import Column
 from preshuffle.kernel.arrays import Bools, Ints, bounds_of
 from preshuffle.kernel.encode import FeatureValues
 from preshuffle.kernel.text import Kind, trim
+from preshuffle.records.rows.flat import Column, as_float, as_integer, as_text, is_text
 
 _TYPES = {"int64": pa.int64(), "float": pa.float32()}
-_MICROSECONDS = {"s": 10**6, "ms": 10**3, "us": 1}
 
 
 class FeatureRecipe(NamedTuple):
@@ -30,6 +29,7 @@ class FeatureRecipe(NamedTuple):
     kind: str
     decimal: str = "point"
     omit_empty: bool = False  # Whether a row without values leaves the feature out.
+    wide: bool = False  # Whether floats are float64.
 
 
 def clean(column: Column, na_values: Collection[str] | None, *, is_class: bool) -> Column:
@@ -64,11 +64,12 @@ def _without(part: pa.Array, words: Collection[str]) -> pa.Array:
     return pc.if_else(pc.is_in(as_float(part), pa.array(numbers, pa.float64())), None, part)
 
 
-def convert(
+def convert_values(
     column: Column, length: int, feature: FeatureRecipe, names: pa.Array | None, *, na_words: bool
-) -> tuple[FeatureValues, dict[int, Defect]]:
-    """The feature's values, and the defects by row. With `names`, a text becomes its index."""
-    to = _TYPES.get(feature.kind, pa.large_binary())
+) -> tuple[pa.Array, dict[int, Defect]]:
+    """Each value in the feature's type or null, and the defects by the index of the value."""
+    to = pa.float64() if feature.kind == "float" and feature.wide else _TYPES.get(feature.kind)
+    to = to or pa.large_binary()
     if column.decimal_comma:
         feature = feature._replace(decimal="comma" if feature.decimal == "point" else "point")
     converted, wrong = [], dict[int, Defect]()
@@ -87,8 +88,15 @@ def convert(
             texts = as_text(part.take(lost)).to_pylist()
             for index, text in zip(lost.tolist(), texts, strict=True):
                 wrong[index] = _misfit(feature, text, is_label=names is not None)
-    values = functools.reduce(pc.coalesce, converted) if converted else pa.nulls(length, to)
-    bounds = column.bounds if converted else None
+    return functools.reduce(pc.coalesce, converted) if converted else pa.nulls(length, to), wrong
+
+
+def convert(
+    column: Column, length: int, feature: FeatureRecipe, names: pa.Array | None, *, na_words: bool
+) -> tuple[FeatureValues, dict[int, Defect]]:
+    """The feature's values, and the defects by row. With `names`, a text becomes its index."""
+    values, wrong = convert_values(column, length, feature, names, na_words=na_words)
+    bounds = column.bounds if column.parts else None
     if not values.null_count:
         bounds = np.arange(length + 1) if bounds is None else bounds
         return FeatureValues(feature.name, feature.kind, values, bounds, feature.omit_empty), {}
@@ -139,54 +147,3 @@ def _parse_text(
     if (truths := among(kinds, (Kind.TRUE, Kind.FALSE))).any():
         result = pc.coalesce(result, pa.array(kinds == Kind.TRUE, mask=~truths).cast(result.type))
     return result, pc.if_else(among(kinds, (Kind.BLANK, Kind.NA)), None, part)
-
-
-def is_text(part: pa.Array) -> bool:
-    return bool(pa.types.is_large_string(part.type))
-
-
-def as_text(part: pa.Array) -> pa.LargeBinaryArray:
-    if pa.types.is_timestamp(part.type):
-        part = part.cast(pa.timestamp(part.type.unit))  # UTC, whatever the zone.
-    if not (is_text(part) or pa.types.is_large_binary(part.type)):
-        part = part.cast(pa.large_string())
-    return part.cast(pa.large_binary())
-
-
-def as_float(part: pa.Array) -> pa.DoubleArray:
-    if pa.types.is_decimal(part.type):
-        part = part.cast(pa.large_string())  # Arrow's own cast is off in the last digit.
-    elif pa.types.is_temporal(part.type):
-        part = as_integer(part)
-    return part.cast(pa.float64(), safe=False)
-
-
-def as_integer(part: pa.Array) -> pa.Int64Array:
-    """A value that is not a 64-bit integer becomes a null."""
-    kind = part.type
-    if pa.types.is_temporal(kind):
-        return _microseconds(part)
-    if pa.types.is_floating(kind):
-        part = as_float(part)
-        # From 2**53 on, a double no longer tells which integer was meant.
-        fits = pc.and_(pc.equal(pc.floor(part), part), pc.less(pc.abs(part), 2.0**53))
-        return pc.if_else(fits, part, None).cast(pa.int64())
-    if pa.types.is_decimal(kind) or pa.types.is_uint64(kind):
-        digits = pc.replace_substring_regex(
-            part.cast(pa.large_string()), r"\.0+$|^(0)E-\d+$", r"\1"
-        )
-        return cells.parse(digits, cells.classify(digits) == Kind.INTEGER, "point", pa.int64())
-    return part.cast(pa.int64())
-
-
-def _microseconds(part: pa.Array) -> pa.Int64Array:
-    """Times since 1970 in UTC, times of day and durations, all in one unit."""
-    ticks = part.view(pa.int32() if part.type.bit_width == 32 else pa.int64()).cast(pa.int64())
-    if pa.types.is_date(part.type):
-        factor = 86_400 * 10**6 if part.type.bit_width == 32 else 10**3
-    elif part.type.unit == "ns":
-        return pa.array(np.asarray(ticks.fill_null(0)) // 1000, mask=np.asarray(ticks.is_null()))
-    else:
-        factor = _MICROSECONDS[part.type.unit]
-    fits = pc.less_equal(pc.abs(ticks), ((1 << 63) - 1) // factor)
-    return pc.multiply(pc.if_else(fits, ticks, None), factor)

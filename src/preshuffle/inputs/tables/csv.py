@@ -11,13 +11,14 @@ import pyarrow.compute as pc
 
 from preshuffle.formats.defects import Defect
 from preshuffle.inputs.base import File, Span
-from preshuffle.inputs.tables.columns import Caveat, Column, RowBlock
+from preshuffle.inputs.tables.columns import Caveat, RowBlock
 from preshuffle.inputs.tables.csv_dialect import Dialect, sniff
 from preshuffle.inputs.tables.decoding import Utf8Stream, open_text
 from preshuffle.inputs.tables.text_blocks import TextBlock, read_blocks, too_long
 from preshuffle.inputs.tables.text_input import TextInput, as_utf8, good_records, rows_of
 from preshuffle.kernel.arrays import Bools, Ints, ints, unpack
 from preshuffle.kernel.text import STRAY, RowSyntax
+from preshuffle.records.rows.flat import Column
 
 _SAMPLE_BYTES = 1 << 16
 _SAMPLE_LINES = 10

@@ -5,7 +5,7 @@ import dataclasses
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import msgspec
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from preshuffle.errors import DataError
 from preshuffle.formats.defects import RESTORE, Defect
 from preshuffle.inputs.base import File, SourceLayout, Span
-from preshuffle.inputs.tables.columns import TOO_DEEP, Caveat, Column, RowBlock
+from preshuffle.inputs.tables.columns import Caveat, RowBlock
 from preshuffle.inputs.tables.convert import shown
 from preshuffle.inputs.tables.decoding import open_text
 from preshuffle.inputs.tables.json_columns import columns_of
@@ -22,6 +22,9 @@ from preshuffle.inputs.tables.text_blocks import TextBlock, read_blocks
 from preshuffle.inputs.tables.text_input import TextInput, as_utf8, good_records, rows_of
 from preshuffle.kernel.arrays import Bytes, Ints
 from preshuffle.kernel.text import RowSyntax, Widths
+from preshuffle.records.rows.flat import TOO_DEEP, Column
+
+Objects: TypeAlias = list[dict[str, Any]]
 
 _CURE = "Correct it. Each line, or each item of one array, must be a JSON object."
 _STEPS = np.zeros(256, np.int8)
@@ -35,10 +38,18 @@ class JSONInput(TextInput):
     growth = 16  # Python's objects take far more memory than their text.
 
     def syntax_for_cuts(self, file: File) -> tuple[RowSyntax, int] | None:
-        return None if self._is_array(file) else (RowSyntax(), 0)
+        return None if self.is_array(file) else (RowSyntax(), 0)
 
     def rows(self, span: Span, *, is_utf8: bool) -> Iterator[RowBlock | Caveat]:
-        path, is_array = span.file.path, self._is_array(span.file)
+        for found in self.objects(span, is_utf8=is_utf8):
+            if isinstance(found, Caveat):
+                yield found
+            else:
+                yield from self._tabulate(*found, span.file.path)
+
+    def objects(self, span: Span, *, is_utf8: bool) -> Iterator[tuple[RowBlock, Objects] | Caveat]:
+        """Blocks without `columns`, each with its decoded objects."""
+        path, is_array = span.file.path, self.is_array(span.file)
         split, items = _ArraySplitter(path) if is_array else RowSyntax(), 0
         with open_text(path, self.options.tables.encoding, span.start, span.stop) as text:
             is_known = is_utf8 or text.has_known_encoding
@@ -47,14 +58,14 @@ class JSONInput(TextInput):
                 array = yield from as_utf8(block, defects, is_utf8=is_known)
                 texts, objects = array.to_pylist(), []
                 for index in np.flatnonzero(good_records(block, defects)).tolist():
-                    found = _decode(texts[index][:-1] if is_array else texts[index])
+                    found = decode_object(texts[index][:-1] if is_array else texts[index])
                     if isinstance(found, Defect):
                         defects[index] = found
                     else:
                         objects.append(found)
                 place = _item_place(block, items) if is_array else block.place
                 items += int(np.count_nonzero(block.widths))
-                yield from self._tabulate(rows_of(block, {}, defects, place), objects, path)
+                yield rows_of(block, {}, defects, place), objects
         if isinstance(split, _ArraySplitter) and not split.is_closed:
             raise _cut_off(path)
 
@@ -69,7 +80,7 @@ class JSONInput(TextInput):
             return dataclasses.replace(layout, warnings=(*layout.warnings, warning))
         return layout
 
-    def _is_array(self, file: File) -> bool:
+    def is_array(self, file: File) -> bool:
         with open_text(file.path, self.options.tables.encoding) as text:
             head = b""
             while not head and (more := text.read(1 << 12)):
@@ -81,9 +92,7 @@ class JSONInput(TextInput):
             )
         return head.startswith(b"[")
 
-    def _tabulate(
-        self, rows: RowBlock, objects: list[dict[str, Any]], path: str
-    ) -> Iterator[RowBlock]:
+    def _tabulate(self, rows: RowBlock, objects: Objects, path: str) -> Iterator[RowBlock]:
         """Gives the rows their columns. Halves a block whose many keys would take too much memory.
 
         It also halves a block in which two keys give one name, to see if one row has both.
@@ -106,7 +115,7 @@ class JSONInput(TextInput):
         yield rows._replace(columns=columns)
 
 
-def _decode(text: bytes) -> dict[str, Any] | Defect:
+def decode_object(text: bytes) -> dict[str, Any] | Defect:
     try:
         try:
             found = msgspec.json.decode(text)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from preshuffle.inputs.tables.columns import MAX_NESTING, NESTED_LISTS, TOO_DEEP, Column
 from preshuffle.kernel.arrays import Ints, bounds_of
+from preshuffle.records.rows.flat import MAX_NESTING, NESTED_LISTS, TOO_DEEP, Column
 
 _TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.large_string()}
 _NO_OBJECT: dict[str, Any] = {}

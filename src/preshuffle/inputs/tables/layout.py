@@ -1,8 +1,12 @@
 """Decides the features of a table from what the surveys of all its files found."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
 
+import pyarrow as pa
+
+from preshuffle.dataset.demands import Demands
 from preshuffle.errors import DataError, listing
 from preshuffle.inputs.base import SourceLayout
 from preshuffle.inputs.tables import column_names, type_inference
@@ -12,7 +16,10 @@ from preshuffle.inputs.tables.columns import HAS_UTF8, NOT_UTF8
 from preshuffle.inputs.tables.convert import FeatureRecipe
 from preshuffle.kernel.text import Kind
 from preshuffle.options import ReadOptions
+from preshuffle.records.rows.examples import row_schema_of
 from preshuffle.records.schema import FeatureInfo
+
+Caveats: TypeAlias = dict[tuple[str, str], str]  # By topic and file.
 
 
 @dataclass
@@ -23,23 +30,25 @@ class TableFindings:
     rows: int = 0
     columns: dict[str, ColumnStats] = field(default_factory=dict)
     headers: dict[tuple[str, ...], str] = field(default_factory=dict)  # The first file with each.
-    caveats: dict[tuple[str, str], str] = field(default_factory=dict)  # By topic and file.
+    caveats: Caveats = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
 class TableLayout(SourceLayout):
-    features: tuple[FeatureRecipe, ...]
+    features: tuple[FeatureRecipe, ...] = ()
     utf8_files: frozenset[str]  # UTF-8 files with damaged rows, which are not Windows-1252.
 
 
 def decide_layout(
-    found: TableFindings, options: ReadOptions, labels: Collection[str], *, typed: bool
+    found: TableFindings, options: ReadOptions, labels: Collection[str], demands: Demands
 ) -> TableLayout:
     """`labels` are the columns whose text becomes an index into a list of names."""
     spelled = column_names.spellings(_real_columns(found.columns), found.headers, options)
+    if found.rows:
+        column_names.check_flags(spelled, options, demands, found.first_file)
     columns = _kept_columns(found, spelled, options)
     marks = type_inference.decimals_of(columns.values())
-    features, schema = [], {}
+    features, schema, typed, wide = [], {}, demands.typed_features, not demands.wants_records
     for name, stats in sorted(columns.items()):
         given, decimal = given_type(name, options), options.tables.decimal
         if not decimal:
@@ -50,17 +59,19 @@ def decide_layout(
         kind = "bytes" if typed and kind == "none" else kind
         omit_empty = typed and not stats.has_lists
         schema[name] = _describe(name, kind, stats, found.rows, options, name in labels)
-        features.append(FeatureRecipe(name, spelled[name], kind, decimal, omit_empty))
-    utf8_files = frozenset(path for topic, path in found.caveats if topic == HAS_UTF8)
+        features.append(FeatureRecipe(name, spelled[name], kind, decimal, omit_empty, wide))
+    origins = {name: _origin(columns[name]) or found.first_file for name in schema}
+    rows = row_schema_of({name: schema[name] for name in columns}, "", pa.float64())
     return TableLayout(
         schema=schema,
         whole=True,
         relabel=True,
         columns=tuple(spelled),
-        origins={name: file for name in schema if (file := _origin(columns[name]))},
-        warnings=(*_file_warnings(found, utf8_files), *_type_warnings(features, columns, options)),
+        origins=origins,
+        rows=replace(rows, origins=origins) if wide else None,
+        warnings=(*file_warnings(found.caveats), *_type_warnings(features, columns, options)),
         features=tuple(x._replace(kind=schema[x.name].kind) for x in features),
-        utf8_files=utf8_files & {path for topic, path in found.caveats if topic == NOT_UTF8},
+        utf8_files=damaged_utf8_files(found.caveats),
     )
 
 
@@ -69,8 +80,6 @@ def _kept_columns(
 ) -> dict[str, ColumnStats]:
     """The statistics of each column that the flags keep, over all the spellings of its name."""
     kept = {name: spelled[name] for name in spelled if column_names.is_kept(name, options)}
-    if found.rows:
-        column_names.check_flags(spelled, options, found.first_file)
     if found.rows and not kept:
         raise DataError(
             f"The rows of {found.first_file} have no columns to keep.\n"
@@ -117,7 +126,7 @@ def _type_warnings(
         yield f"{len(found) - 10:,} more columns have such doubtful types."
     for feature in features:
         yield from type_inference.similar_class_warnings(feature.name, columns[feature.name])
-    floats = {x.name: columns[x.name] for x in inferred if x.kind == "float"}
+    floats = {x.name: columns[x.name] for x in inferred if x.kind == "float" and not x.wide}
     yield from type_inference.rounding_warnings(floats)
 
 
@@ -160,9 +169,14 @@ def _origin(stats: ColumnStats) -> str | None:
     return stats.first[min(telling)].file if telling else None
 
 
-def _file_warnings(found: TableFindings, utf8_files: frozenset[str]) -> Iterator[str]:
+def damaged_utf8_files(caveats: Caveats) -> frozenset[str]:
+    return frozenset(x for topic, x in caveats if topic == NOT_UTF8 and (HAS_UTF8, x) in caveats)
+
+
+def file_warnings(caveats: Caveats) -> Iterator[str]:
     by_topic: dict[str, list[str]] = {}
-    for (topic, path), text in found.caveats.items():
+    utf8_files = damaged_utf8_files(caveats)
+    for (topic, path), text in caveats.items():
         if topic != HAS_UTF8 and not (topic == NOT_UTF8 and path in utf8_files):
             by_topic.setdefault(topic, []).append(text)
     for _, (first, *rest) in sorted(by_topic.items()):

@@ -11,9 +11,10 @@ import pyarrow.compute as pc
 
 from preshuffle.errors import DataError
 from preshuffle.inputs.base import File, Span, spans_from
-from preshuffle.inputs.tables.columns import Caveat, Column, RowBlock, flatten
+from preshuffle.inputs.tables.columns import Caveat, RowBlock
 from preshuffle.inputs.tables.table_input import TableInput
 from preshuffle.kernel.arrays import Ints, bounds_of, slices_within
+from preshuffle.records.rows.flat import Column, flatten
 from preshuffle.storage import join, storage_of
 
 _BUFFER = 1 << 18  # Bytes read at a time for each column: a whole row group might not fit.
@@ -21,55 +22,69 @@ _BUFFER = 1 << 18  # Bytes read at a time for each column: a whole row group mig
 
 class ParquetInput(TableInput):
     name = "parquet"
+    growth = 4  # About how many times its size a block takes on its way to examples.
 
     def cut(self, file: File, spacing: int) -> Iterable[Span]:
-        with _open(file.path) as parquet:
+        with open_parquet(file.path) as parquet:
             offsets, firsts = _row_groups(parquet.metadata, file)
         starts = [some.start for some in slices_within(np.diff(offsets), spacing)] or [0]
         spans = spans_from(file, [(int(firsts[group]), int(offsets[group])) for group in starts])
         return [span for span in spans if span.start < span.stop]
 
     def rows(self, span: Span, *, is_utf8: bool) -> Iterator[RowBlock | Caveat]:
-        file, first = span.file, span.first
-        yield from _delta_warning(file)
-        with _open(file.path) as parquet:
-            offsets, firsts = _row_groups(parquet.metadata, file)
-            inside = (offsets[:-1] >= span.start) & (offsets[:-1] < span.stop)
-            groups = np.flatnonzero(inside & (np.diff(firsts) > 0)).tolist()
-            if firsts[-1] != parquet.metadata.num_rows:
-                raise pa.ArrowInvalid("its row groups do not add up to its rows")
-            self.check_width(parquet.metadata.num_columns, file.path)
-            header = _header(parquet.schema_arrow, file.path)
-            names = [name for name in parquet.schema_arrow.names if self.wants(name)]
-            if not groups:
-                return
-            size = self._batch_rows(parquet, groups, names, file.path)
-            for batch in parquet.iter_batches(size, groups, names, use_threads=False):
-                batch.validate(full=True)
-                yield _rows(batch, header, file.path, first)
-                first += len(batch)
-            if first != firsts[groups[-1] + 1]:
-                raise pa.ArrowInvalid("it has other rows than its footer counts")
+        path = span.file.path
+        yield from delta_warning(span.file)
+        with open_parquet(path) as parquet:
+            header = _header(parquet.schema_arrow, path)
+            for block, batch in self.batches(parquet, span):
+                found = dict(x for name in batch.column_names for x in flatten(name, batch[name]))
+                columns = {name: found.get(name, Column()) for name in header}
+                yield block._replace(columns=columns, header=header)
+
+    def batches(self, parquet: Any, span: Span) -> Iterator[tuple[RowBlock, pa.RecordBatch]]:
+        """The wanted columns of a span, each time with a block that can name their rows."""
+        path, first, groups = span.file.path, span.first, groups_in(parquet, span)
+        self.check_width(parquet.metadata.num_columns, path)
+        names = [name for name in parquet.schema_arrow.names if self.wants(name)]
+        if not groups:
+            return
+        size = self._batch_rows(parquet, groups, names, path)
+        for batch in parquet.iter_batches(size, groups, names, use_threads=False):
+            batch.validate(full=True)
+            yield _rows(batch, path, first), batch
+            first += len(batch)
+        if first != span.first + sum(parquet.metadata.row_group(x).num_rows for x in groups):
+            raise pa.ArrowInvalid("it has other rows than its footer counts")
 
     def _batch_rows(self, parquet: Any, groups: list[int], names: list[str], path: str) -> int:
         """How many rows fit in a block. Decoded text can be far larger than the footer says."""
         room, rows = self.budget.block_bytes, self.budget.block_rows
-        texts = [i for i, leaf in enumerate(parquet.schema) if leaf.physical_type == "BYTE_ARRAY"]
-        wanted = set(names)
-        leaves = [i for i, parts in enumerate(parquet.reader.column_paths) if parts[0] in wanted]
-        with _open(path, metadata=parquet.metadata, read_dictionary=texts) as encoded:
+        schema, paths, wanted = list(parquet.schema), parquet.reader.column_paths, set(names)
+        texts = [i for i, leaf in enumerate(schema) if leaf.physical_type == "BYTE_ARRAY"]
+        lists = [i for i, leaf in enumerate(schema) if leaf.max_repetition_level]
+        # Only the columns whose rows differ in size need a look.
+        uneven = {paths[leaf][0] for leaf in (*texts, *lists)} & wanted
+        leaves = [i for i, parts in enumerate(paths) if parts[0] in uneven]
+        even = wanted - uneven
+        width = sum(max(x.length, 8) for x, at in zip(schema, paths, strict=True) if at[0] in even)
+        with open_parquet(path, metadata=parquet.metadata, read_dictionary=texts) as encoded:
             for index in groups:
                 # Reading comes first: it raises on a damaged footer, where `column` would abort.
-                first = next(encoded.iter_batches(1, [index], names, use_threads=False), None)
+                first = next(
+                    encoded.iter_batches(1, [index], list(uneven), use_threads=False), None
+                )
                 group = parquet.metadata.row_group(index)
                 chunks = [group.column(leaf) for leaf in leaves]
                 size = sum(max(x.total_uncompressed_size, 8 * x.num_values) for x in chunks)
+                size += width * group.num_rows
                 # At worst, every value is the longest text in its dictionary.
                 longest = sum(map(_longest_entry, first.columns)) if first else 0
                 most = max(
                     (x.num_values for x in chunks if x.physical_type == "BYTE_ARRAY"), default=0
                 )
-                rows = min(rows, room * group.num_rows // max(4 * size, longest * most // 2, 1))
+                rows = min(
+                    rows, room * group.num_rows // max(self.growth * size, longest * most // 2, 1)
+                )
         return max(rows, 1)
 
 
@@ -84,7 +99,7 @@ def _longest_entry(array: pa.Array) -> int:
 
 
 @contextlib.contextmanager
-def _open(path: str, **settings: Any) -> Iterator[Any]:
+def open_parquet(path: str, int96: str = "us", **settings: Any) -> Iterator[Any]:
     import pyarrow.parquet as pq
 
     with storage_of(path).open(path) as file:
@@ -93,7 +108,7 @@ def _open(path: str, **settings: Any) -> Iterator[Any]:
                 file,
                 buffer_size=_BUFFER,
                 pre_buffer=False,
-                coerce_int96_timestamp_unit="us",
+                coerce_int96_timestamp_unit=int96,
                 page_checksum_verification=True,
                 **settings,
             )
@@ -107,6 +122,15 @@ def _open(path: str, **settings: Any) -> Iterator[Any]:
             ) from None
 
 
+def groups_in(parquet: Any, span: Span) -> list[int]:
+    """The numbers of the span's row groups, without the empty ones."""
+    offsets, firsts = _row_groups(parquet.metadata, span.file)
+    if firsts[-1] != parquet.metadata.num_rows:
+        raise pa.ArrowInvalid("its row groups do not add up to its rows")
+    inside = (offsets[:-1] >= span.start) & (offsets[:-1] < span.stop)
+    return list(np.flatnonzero(inside & (np.diff(firsts) > 0)).tolist())
+
+
 def _row_groups(metadata: Any, file: File) -> tuple[Ints, Ints]:
     """For each row group, a nominal offset that spans refer to, and its first row's number."""
     counts = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
@@ -116,17 +140,21 @@ def _row_groups(metadata: Any, file: File) -> tuple[Ints, Ints]:
     return offsets, firsts
 
 
+def check_distinct(names: list[str], path: str) -> None:
+    if len(set(names)) < len(names):
+        name = next(name for name in names if names.count(name) > 1)
+        raise DataError(f"{path}: the column name {name!r} is a duplicate.\nRename one.")
+
+
 def _header(schema: pa.Schema, path: str) -> tuple[str, ...]:
     names = [name for x in schema for name, _ in flatten(x.name, pa.nulls(0, x.type))]
-    for some in (schema.names, names):
-        if len(set(some)) < len(some):
-            name = next(name for name in some if some.count(name) > 1)
-            raise DataError(f"{path}: the column name {name!r} is a duplicate.\nRename one.")
+    check_distinct(schema.names, path)
+    check_distinct(names, path)
     # pandas keeps an index without a name as a column, which nobody meant as a feature.
     return tuple(name for name in names if not name.startswith("__index_level_"))
 
 
-def _rows(batch: pa.RecordBatch, header: tuple[str, ...], path: str, first: int) -> RowBlock:
+def _rows(batch: pa.RecordBatch, path: str, first: int) -> RowBlock:
     def content(row: int) -> bytes:
         values = {name: _plain(batch[name][row]) for name in batch.column_names}
         return json.dumps(values, default=str, ensure_ascii=False).encode()
@@ -134,9 +162,7 @@ def _rows(batch: pa.RecordBatch, header: tuple[str, ...], path: str, first: int)
     def where(row: int) -> str:
         return f"{path}, row {first + row + 1}"
 
-    found = dict(pair for name in batch.column_names for pair in flatten(name, batch[name]))
-    columns = {name: found.get(name, Column()) for name in header}
-    return RowBlock(len(batch), columns, where, content, header=header)
+    return RowBlock(len(batch), {}, where, content)
 
 
 def _plain(value: pa.Scalar) -> object:
@@ -146,7 +172,7 @@ def _plain(value: pa.Scalar) -> object:
         return f"<{value.type}>"
 
 
-def _delta_warning(file: File) -> Iterator[Caveat]:
+def delta_warning(file: File) -> Iterator[Caveat]:
     """A Delta table also holds the files of earlier versions, and only its log says which."""
     root = file.path.removesuffix(file.name)
     if file.number == 0 and storage_of(root).children(join(root, "_delta_log")):

@@ -4,8 +4,8 @@ import re
 import sys
 import urllib.parse
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from typing import ClassVar
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, ClassVar
 
 import pyarrow as pa
 
@@ -16,22 +16,17 @@ from preshuffle.inputs.base import File, InputFormat, RecordRun, SourceLayout, S
 from preshuffle.inputs.rejects import Rejects
 from preshuffle.inputs.tables.column_names import class_columns, given_type, with_parents
 from preshuffle.inputs.tables.column_stats import ColumnStats
-from preshuffle.inputs.tables.columns import (
-    MAX_COLUMNS,
-    Caveat,
-    Column,
-    RowBlock,
-    caseless,
-    check_width,
-)
+from preshuffle.inputs.tables.columns import MAX_COLUMNS, Caveat, RowBlock, caseless, check_width
 from preshuffle.inputs.tables.convert import clean, convert
 from preshuffle.inputs.tables.format_detection import format_by_suffix, format_of
 from preshuffle.inputs.tables.layout import TableFindings, TableLayout, decide_layout, join_findings
 from preshuffle.inputs.tables.type_inference import MAX_CLASSES_COMPARED
 from preshuffle.kernel import frames
-from preshuffle.kernel.encode import encode
+from preshuffle.kernel.encode import FeatureValues, encode
 from preshuffle.options import ReadOptions
 from preshuffle.options.memory import Budget
+from preshuffle.records.rows.examples import column_of
+from preshuffle.records.rows.flat import Column
 
 _DOCUMENT = re.compile(r"(readme|licen[cs]e|copying|citation)(\.(txt|rst|cff))?|.*\.md|~\$.*", re.I)
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -81,7 +76,7 @@ class TableInput(InputFormat):
             return True
         return not self._selected.isdisjoint(with_parents(caseless(name)))
 
-    def survey(self, spans: Sequence[Span]) -> TableFindings:
+    def survey(self, spans: Sequence[Span]) -> Any:
         found, rejects = TableFindings(spans[0].file.path), Rejects(self.options.max_bad_records)
         # A label needs all its distinct values. Other classes are only checked for misspellings.
         max_texts = {caseless(name): MAX_CLASSES_COMPARED for name in self.options.class_by or ()}
@@ -110,10 +105,10 @@ class TableInput(InputFormat):
                 self.check_width(len(found.columns), path)
         return found
 
-    def settle(self, findings: Sequence[TableFindings]) -> SourceLayout:
+    def settle(self, findings: Sequence[Any]) -> SourceLayout:
         found = join_findings(findings)
         self.check_width(len(found.columns), found.first_file)
-        return decide_layout(found, self.options, self._labels, typed=self.demands.typed_features)
+        return decide_layout(found, self.options, self._labels, self.demands)
 
     def read(self, span: Span, layout: SourceLayout) -> Iterator[RecordRun | BadRecord]:
         assert isinstance(layout, TableLayout)
@@ -140,8 +135,16 @@ class TableInput(InputFormat):
                 )
                 features.append(values)
                 defects = wrong | defects
-            payloads = encode(features, self.budget.block_bytes)
-            yield from _interleave(rows, map(frames.frame, payloads), defects)
+            yield from interleave(rows, self._examples(features, layout), defects)
+
+    def _examples(self, features: list[FeatureValues], layout: TableLayout) -> Iterable[pa.Array]:
+        if layout.rows is None:
+            return map(frames.frame, encode(features, self.budget.block_bytes))
+        by_name, schema = {feature.name: feature for feature in features}, layout.rows.arrow
+        columns = [
+            column_of(by_name[x.name].values, by_name[x.name].bounds, x.type) for x in schema
+        ]
+        return [pa.StructArray.from_arrays(columns, schema.names)]
 
     def check_width(self, columns: int, path: str) -> None:
         check_width(columns, self.max_columns, path)
@@ -167,24 +170,30 @@ def _largest(files: Sequence[File]) -> File:
     return max(_without_documents(files), key=lambda file: file.size)
 
 
-def _with_partitions(rows: RowBlock, file: File) -> RowBlock:
-    """Adds a column for each Hive partition in the path, as in `year=2024/part-0.parquet`."""
+def partitions_of(file: File) -> dict[str, str | None]:
+    """The Hive partitions in a file's path, as in `year=2024/part-0.parquet`."""
     pairs = [folder.partition("=") for folder in file.name.split("/")[:-1]]
-    values = {
-        urllib.parse.unquote(k): urllib.parse.unquote(v) for k, sign, v in pairs if k and sign
+    return {
+        urllib.parse.unquote(key): None
+        if value in ("", _HIVE_NULL)
+        else urllib.parse.unquote(value)
+        for key, sign, value in pairs
+        if key and sign
     }
+
+
+def _with_partitions(rows: RowBlock, file: File) -> RowBlock:
     added = {
         name: Column((pa.repeat(pa.scalar(text, pa.large_string()), rows.length),), untyped=True)
-        for name, value in values.items()
+        for name, text in partitions_of(file).items()
         if name not in (rows.header or ())
-        for text in [None if value in ("", _HIVE_NULL) else value]
     }
     header = None if rows.header is None else (*rows.header, *added)
     return rows._replace(columns=rows.columns | added, header=header)
 
 
-def _interleave(
-    rows: RowBlock, encoded: Iterator[pa.Array], defects: dict[int, Defect]
+def interleave(
+    rows: RowBlock, encoded: Iterable[pa.Array], defects: dict[int, Defect]
 ) -> Iterator[RecordRun | BadRecord]:
     """Yields the runs of good records and the bad records between them, in the file's order."""
     unfit = [

@@ -10,12 +10,13 @@ import pyarrow as pa
 from preshuffle.formats.defects import Defect
 from preshuffle.formats.tfrecord import Limits
 from preshuffle.inputs.base import File, Span, spans_from
-from preshuffle.inputs.tables.columns import HAS_UTF8, NOT_UTF8, Caveat, Column, RowBlock
+from preshuffle.inputs.tables.columns import HAS_UTF8, NOT_UTF8, Caveat, RowBlock
 from preshuffle.inputs.tables.decoding import open_text
 from preshuffle.inputs.tables.table_input import TableInput
 from preshuffle.inputs.tables.text_blocks import TextBlock, read_blocks
 from preshuffle.kernel.arrays import Bools
 from preshuffle.kernel.text import STRAY, RowSyntax
+from preshuffle.records.rows.flat import Column
 from preshuffle.storage import storage_of
 
 _UNDECODABLE = Defect(

@@ -9,12 +9,12 @@ import pyarrow as pa
 
 from preshuffle.dataset.checksum import chunks_of, create_summed, measure
 from preshuffle.dataset.index import BatchLocations
-from preshuffle.dataset.manifest import FileInfo, Shard
+from preshuffle.dataset.manifest import FileInfo, Inputs, Shard
 from preshuffle.dataset.open import StoredDataset
 from preshuffle.formats.array_record import ArrayRecordFile, write_array_record
 from preshuffle.formats.tfrecord import Limits, read_records
 from preshuffle.kernel.arrays import Ints, unpack
-from preshuffle.outputs.base import Progress
+from preshuffle.outputs.base import Progress, ShardFacts
 from preshuffle.outputs.fetcher import Fetcher, runs_of
 from preshuffle.outputs.tfds.output import TfdsFolder
 from preshuffle.storage import join, storage_of
@@ -37,7 +37,9 @@ class ArrayRecordOutput(TfdsFolder):
     one_image_mode = True  # TensorFlow converts channels, and tfds.data_source does not.
     shards_at_once = _OPEN_SHARDS
 
-    def join(self, parts: Sequence[str], folder: str, name: str, progress: Progress) -> FileInfo:
+    def join(
+        self, parts: Sequence[str], facts: ShardFacts, folder: str, name: str, progress: Progress
+    ) -> FileInfo:
         def blocks() -> Iterator[pa.Array]:
             for part in parts:
                 with storage_of(part).open(part) as file:
@@ -58,7 +60,7 @@ class ArrayRecordOutput(TfdsFolder):
                     target.write(data)
             return target.info()
 
-    def read(self, path: str, name: str) -> Iterator[tuple[pa.Array, Ints]]:
+    def read(self, path: str, name: str, inputs: Inputs) -> Iterator[tuple[pa.Array, Ints]]:
         with ArrayRecordFile(path, name) as file:
             for first, records in file.blocks(Limits()):
                 yield records, first + np.arange(len(records))

@@ -9,6 +9,7 @@ import numpy as np
 from preshuffle.kernel.arrays import ints
 from preshuffle.options import Options, flag
 from preshuffle.reader import load
+from preshuffle.reader.batch import examples_in
 from preshuffle.report import summary as report
 from preshuffle.report.order_strip import composition
 from preshuffle.report.page import charts, examples
@@ -147,7 +148,7 @@ def build(view: Preview, output: str) -> Element:
     chosen = [
         f"{flag(name)} {shorten(_spell(name, value), 200)}".removesuffix(" True")
         for name, value in stored.options.stored().items()
-        if value != defaults[name] or name == "seed"
+        if value != defaults.get(name) or name == "seed"
     ]
     lines = map(printable, report.reading_lines(stored, output, view.split))
     return tag(
@@ -164,13 +165,15 @@ def build(view: Preview, output: str) -> Element:
 def _first_batches(view: Preview, steps: int) -> Iterator[tuple[str, list[examples.ExampleView]]]:
     palette, schema = view.palette, view.stored.manifest.inputs.schema
     planned = view.first_batches(steps)
-    loaded = itertools.islice(load(view.stored.folder, split=view.split).batches(), len(planned))
+    loaded = itertools.islice(
+        load(view.stored.folder, view.split, schema={}).batches(), len(planned)
+    )
     for numbers, batch in zip(planned, loaded, strict=True):
         some = numbers[:_SAMPLE_SEATS]
         shown = [
             examples.view_of(record, palette.name(number, 40), colour, schema)
             for record, number, colour in zip(
-                batch.records, some.tolist(), palette.colours_of(some).tolist(), strict=False
+                examples_in(batch), some.tolist(), palette.colours_of(some).tolist(), strict=False
             )
         ]
         cut = f"; the first {len(some)} are shown" if len(some) < len(numbers) else ""

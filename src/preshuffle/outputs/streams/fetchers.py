@@ -1,30 +1,46 @@
-"""Reads the records of given batches from TFRecord files, plain or gzip."""
+"""Reads the payloads of given batches from plain or compressed files."""
 
 import os
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from preshuffle.dataset.index import BatchLocations
+from preshuffle.dataset.manifest import Shard
+from preshuffle.dataset.open import StoredDataset
 from preshuffle.formats.compression import Decompressed
 from preshuffle.formats.defects import Defect
 from preshuffle.kernel import frames
-from preshuffle.kernel.arrays import Ints, bounds_of
-from preshuffle.kernel.decode import list_payloads
+from preshuffle.kernel.arrays import Bytes, Ints, bounds_of
 from preshuffle.outputs.fetcher import Fetcher, runs_of
 
-# Gzip cannot seek, so a reshuffled batch moves only within this many uncompressed bytes.
-# Never change it: a saved run would resume in another order.
-GZIP_WINDOW = 16 << 20
+# A compressed file cannot seek, so a reshuffled batch moves only within this many uncompressed
+# bytes. Never change it: a saved run would resume in another order.
+WINDOW = 16 << 20
 
 _LONGEST_PREAD = 1 << 30  # One system call may return less than a longer one asks for.
 
 
-class _FrameFetcher(Fetcher):
+class Framing(NamedTuple):
+    """How a format tells its payloads apart."""
+
+    # The offsets of at most this many sound payloads, and whether a damaged one follows them.
+    scan: Callable[[Bytes, int], tuple[Ints, bool]]
+    records: Callable[[Bytes, Ints], list[bytes]]  # What the reader gives for those payloads.
+    has_checksums: bool
+
+
+class _StreamFetcher(Fetcher):
+    def __init__(self, dataset: StoredDataset, shards: Sequence[Shard], framing: Framing) -> None:
+        super().__init__(dataset, shards)
+        self._framing = framing
+
     def _unframe(self, pieces: list[bytes], batches: BatchLocations, lengths: Ints) -> list[bytes]:
-        """The payloads of TFRecord frames, which must fill batches of these lengths exactly."""
+        """The records in these pieces, which must fill batches of these lengths exactly."""
         data = np.frombuffer(b"".join(pieces), np.uint8)
         rows, bounds = bounds_of(batches["examples"]), bounds_of(lengths)
-        offsets, fault = frames.scan(data, max_count=int(rows[-1]), max_length=len(data))
+        offsets, fault = self._framing.scan(data, int(rows[-1]))
         sound = len(offsets) - 1
         wrong = (rows > sound) | (offsets[np.minimum(rows, sound)] != bounds)
         if wrong.any():
@@ -36,10 +52,10 @@ class _FrameFetcher(Fetcher):
                 offset = batch["offset"] + offsets[-1] - bounds[number]
                 problem = f"record {record:,} at offset {offset} does not match its checksum"
             raise self._dataset.damaged(self._shards[batch["shard"]], problem)
-        return list_payloads(data, offsets)
+        return self._framing.records(data, offsets)
 
 
-class PlainFetcher(_FrameFetcher):
+class PlainFetcher(_StreamFetcher):
     """Reads only the batches' bytes. Neighbouring batches share one request."""
 
     _summed, _crc = (-1, 0), 0
@@ -53,13 +69,13 @@ class PlainFetcher(_FrameFetcher):
         return records
 
     def _sum(self, shard: int, offset: int, piece: bytes) -> None:
-        """Checks a shard's own checksum, if its records may all have one size and it is read whole.
+        """Checks a shard's own checksum, if it is read whole and its records could not tell.
 
         A shard from another build has sound records too. We usually notice it because its batches
         do not end where the index says, but records of one size always fit the index.
         """
         file = self._shards[shard]
-        if offset == 0 and file.size % file.examples == 0:
+        if offset == 0 and (file.size % file.examples == 0 or not self._framing.has_checksums):
             self._summed, self._crc = (shard, 0), 0
         if self._summed == (shard, offset):
             self._crc = frames.crc32c(piece, self._crc)
@@ -76,7 +92,7 @@ class PlainFetcher(_FrameFetcher):
         )
 
 
-class GzipFetcher(_FrameFetcher):
+class CompressedFetcher(_StreamFetcher):
     """Inflates a shard from its start, and keeps the window in which batches may come."""
 
     _shard, _base = -1, 0
@@ -96,10 +112,11 @@ class GzipFetcher(_FrameFetcher):
         if shard != self._shard or offset < self._base:
             self.close()
             # The reader of zlib is the faster one, and it takes gzip that has no padding.
-            self._stream = Decompressed(self._file(shard, self._storage.open), "zlib")
+            codec = self._dataset.output_options.compression.replace("gzip", "zlib")
+            self._stream = Decompressed(self._file(shard, self._storage.open), codec)
             self._shard, self._base, self._window = shard, 0, bytearray()
         while True:
-            passed = min(offset - offset % GZIP_WINDOW - self._base, len(self._window))
+            passed = min(offset - offset % WINDOW - self._base, len(self._window))
             del self._window[:passed]
             self._base += passed
             start = offset - self._base

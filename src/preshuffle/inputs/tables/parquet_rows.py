@@ -1,0 +1,92 @@
+"""Parquet as input to an output that keeps its types."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from preshuffle.errors import DataError
+from preshuffle.inputs.base import Span
+from preshuffle.inputs.tables.columns import Caveat, RowBlock
+from preshuffle.inputs.tables.parquet import (
+    ParquetInput,
+    check_distinct,
+    delta_warning,
+    groups_in,
+    open_parquet,
+)
+from preshuffle.inputs.tables.row_input import RowFindings, RowInput
+from preshuffle.records.rows.row_schema import unite
+from preshuffle.records.rows.types import leaves_of, plain_type, types_within
+
+
+class ParquetRowInput(RowInput, ParquetInput):
+    growth = 1
+
+    def survey_file(self, span: Span, found: RowFindings) -> None:
+        """Reads the footer, and no column but those of categories."""
+        path = span.file.path
+        found.caveats |= {(x.topic, path): x.text for x in delta_warning(span.file)}
+        with open_parquet(path, _int96_unit(span)) as parquet:
+            arrow = parquet.schema_arrow
+            inside = [x for each in arrow for x in types_within(each.name, plain_type(each.type))]
+            for kind in (pa.struct(arrow), *(kind for _, kind in inside)):
+                check_distinct([kind.field(n).name for n in range(kind.num_fields)], path)
+            schema = self.schema_with_flags(arrow, path)
+            categories = {
+                x.name: _categories(parquet, x, span)
+                for x in schema.arrow
+                if _has_categories(x.type)
+            }
+        found.names |= {name: None for name, _ in inside}
+        found.headers.setdefault(frozenset(schema.arrow.names), path)
+        # Twice, so that an index is widened even if one file has too many categories for it.
+        found.schema = unite([found.schema, *[replace(schema, categories=categories)] * 2])
+
+    def tables(self, span: Span, *, is_utf8: bool) -> Iterator[tuple[RowBlock, pa.Array] | Caveat]:
+        with open_parquet(span.file.path, _int96_unit(span)) as parquet:
+            yield from ((x, batch.to_struct_array()) for x, batch in self.batches(parquet, span))
+
+
+def _has_categories(kind: pa.DataType) -> bool:
+    """pandas stores categories with narrow indices. A wide dictionary is only an encoding."""
+    return bool(pa.types.is_dictionary(kind) and (kind.ordered or kind.index_type.bit_width <= 16))
+
+
+def _categories(parquet: Any, column: pa.Field, span: Span) -> pa.Array:
+    found = pa.nulls(0, column.type.value_type)
+    for group in groups_in(parquet, span):
+        chunks = parquet.read_row_group(group, [column.name], use_threads=False)[0].chunks
+        found = pa.concat_arrays([found, *(chunk.dictionary for chunk in chunks)]).unique()
+    return found
+
+
+def _int96_unit(span: Span) -> str:
+    """INT96 times are microseconds in Spark, with any year, but some writers put nanoseconds."""
+    path, is_fine, is_far = span.file.path, False, False
+    with open_parquet(path) as coarse:
+        paths = zip(coarse.schema, coarse.reader.column_paths, strict=True)
+        if not (names := sorted({x[0] for leaf, x in paths if leaf.physical_type == "INT96"})):
+            return "us"
+        with open_parquet(path, "ns") as fine:
+            both = (
+                x.iter_batches(1 << 16, groups_in(x, span), names, use_threads=False)
+                for x in (coarse, fine)
+            )
+            for pair in zip(*both, strict=True):
+                for us, ns in zip(*(leaves_of(x.to_struct_array()) for x in pair), strict=True):
+                    if us.type != ns.type:
+                        us, ns = (np.asarray(x.drop_null().cast(pa.int64())) for x in (us, ns))
+                        fits = ns // 1000 == us
+                        is_fine, is_far = (
+                            is_fine or bool((ns[fits] % 1000).any()),
+                            is_far or not fits.all(),
+                        )
+    if is_fine and is_far:
+        raise DataError(
+            f"{path} has times with nanoseconds, and others beyond the year 2262 or before 1678.\n"
+            "No type holds both: write the file again with microseconds."
+        )
+    return "ns" if is_fine else "us"

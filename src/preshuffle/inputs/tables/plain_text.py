@@ -1,0 +1,41 @@
+"""`--input-format text`: each line is an example with the feature `text`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from preshuffle.formats.defects import Defect
+from preshuffle.inputs.base import File, Span
+from preshuffle.inputs.tables.columns import Caveat, RowBlock
+from preshuffle.inputs.tables.decoding import open_text
+from preshuffle.inputs.tables.text_blocks import read_blocks
+from preshuffle.inputs.tables.text_input import TextInput, as_utf8, good_records, rows_of
+from preshuffle.kernel.text import RowSyntax
+from preshuffle.records.rows.flat import Column
+
+
+class PlainTextInput(TextInput):
+    name = "text"
+    growth = 4
+
+    @classmethod
+    def claims(cls, files: Sequence[File]) -> bool:
+        return False  # Nothing tells lines of prose from a table of one column.
+
+    def syntax_for_cuts(self, file: File) -> tuple[RowSyntax, int]:
+        return RowSyntax(), 0
+
+    def rows(self, span: Span, *, is_utf8: bool) -> Iterator[RowBlock | Caveat]:
+        path = span.file.path
+        with open_text(path, self.options.tables.encoding, span.start, span.stop) as text:
+            for block in read_blocks(text.read, RowSyntax(), path, self.text_limits, span.first):
+                block = replace(block, widths=np.ones_like(block.widths))  # A blank line counts.
+                defects: dict[int, Defect] = {}
+                is_known = is_utf8 or text.has_known_encoding
+                lines = yield from as_utf8(block, defects, is_utf8=is_known)
+                lines = lines.filter(good_records(block, defects)).view(pa.large_string())
+                columns = {"text": Column((pc.ascii_rtrim(lines, "\r\n"),))}
+                yield rows_of(block, columns, defects, block.place)._replace(header=("text",))

@@ -1,0 +1,1 @@
+"""`--format jsonl`: JSON Lines, with one example on each line."""

@@ -1,0 +1,1 @@
+"""`--format parquet`: Parquet files whose row groups hold whole batches."""

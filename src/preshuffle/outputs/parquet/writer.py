@@ -1,0 +1,113 @@
+"""Writes rows as a Parquet file whose bytes do not depend on how the rows were cut up."""
+
+import base64
+import dataclasses
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from preshuffle.errors import DataError
+from preshuffle.kernel.arrays import Ints
+from preshuffle.records.rows.row_schema import RowSchema
+from preshuffle.records.rows.types import leaves_of, plain_type, with_children
+
+# A row group is the batches that start within one window of this many bytes, as the rows take in
+# memory. Never change it: the reader reshuffles by the same windows.
+ROW_GROUP_BYTES = 16 << 20
+
+_SAMPLE = 4096  # The values of a column from which its encoding is chosen.
+
+
+def write_parquet(
+    payloads: Iterable[pa.Array],
+    batches: Iterable[tuple[Ints, Ints]],
+    schema: RowSchema,
+    compression: str,
+    file: Any,
+) -> None:
+    groups = _regroup(payloads, _group_sizes(batches))
+    first = next(groups)
+    written = pa.schema(
+        [x.with_type(_without_views(x.type)) for x in schema.arrow], schema.arrow.metadata
+    )
+    own, schema = schema.arrow, dataclasses.replace(schema, arrow=written)
+    with pq.ParquetWriter(
+        file,
+        schema.arrow,
+        compression=compression,
+        use_dictionary=_repetitive_leaves(first, schema),
+        write_statistics=False,  # After a shuffle, every row group spans every value.
+        write_page_checksum=True,
+    ) as writer:
+        groups = itertools.chain([first], groups)
+        del first
+        for rows in groups:
+            writer.write_table(_table(rows, schema), len(rows))
+        if written != own:
+            writer.add_key_value_metadata({"ARROW:schema": base64.b64encode(own.serialize())})
+
+
+def _without_views(kind: pa.DataType) -> pa.DataType:
+    """Arrow cannot write every view, and reads one back if the stored schema asks for it."""
+    is_view = kind in (pa.string_view(), pa.binary_view())
+    return plain_type(kind) if is_view else with_children(kind, _without_views)
+
+
+def _table(rows: pa.StructArray, schema: RowSchema) -> pa.Table:
+    try:
+        return schema.table(rows)
+    except pa.ArrowInvalid as error:
+        raise DataError(
+            f"A dictionary has more values in a shuffled row group than its type allows: {error}.\n"
+            "Make that column plain text with --types NAME=text."
+        ) from None
+
+
+def _group_sizes(batches: Iterable[tuple[Ints, Ints]]) -> list[int]:
+    sizes = Counter[int]()
+    for offsets, counts in batches:
+        windows = offsets // ROW_GROUP_BYTES
+        firsts = np.flatnonzero(np.diff(windows, prepend=-1))
+        sums = np.add.reduceat(counts, firsts)
+        sizes.update(dict(zip(windows[firsts].tolist(), sums.tolist(), strict=True)))
+    return list(sizes.values())
+
+
+def _regroup(payloads: Iterable[pa.Array], sizes: list[int]) -> Iterator[pa.StructArray]:
+    """One array for each row group, since Parquet's pages would follow the chunks of several."""
+    held, waiting = list[pa.Array](), sizes[::-1]
+    for rows in payloads:
+        while len(rows):
+            held.append(rows[: waiting[-1]])
+            rows, waiting[-1] = rows[waiting[-1] :], waiting[-1] - len(held[-1])
+            if not waiting[-1]:
+                group, held = pa.concat_arrays(held), []
+                waiting.pop()
+                yield group
+
+
+def _repetitive_leaves(rows: pa.StructArray, schema: RowSchema) -> list[str]:
+    """The columns that get a dictionary. Arrow would try one for all, in every row group anew."""
+    pq.ParquetWriter(empty := pa.BufferOutputStream(), schema.arrow).close()
+    paths = [leaf.path for leaf in pq.ParquetFile(pa.BufferReader(empty.getvalue())).schema]
+    leaves = (
+        (leaf, pa.types.is_dictionary(field.type))
+        for field, column in zip(schema.arrow, rows.flatten(), strict=True)
+        for leaf in leaves_of(column)
+    )
+    return [
+        path
+        for path, (leaf, is_dictionary) in zip(paths, leaves, strict=True)
+        if is_dictionary or _repeats(leaf[:_SAMPLE].drop_null())
+    ]
+
+
+def _repeats(values: pa.Array) -> bool:
+    if pa.types.is_float16(values.type) or pa.types.is_decimal(values.type) or not len(values):
+        return False
+    return 4 * len(values.unique()) <= 3 * len(values)

@@ -1,0 +1,1 @@
+"""What TFRecord and JSON Lines share: a shard is its payloads end to end, perhaps compressed."""

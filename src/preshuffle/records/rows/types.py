@@ -1,0 +1,148 @@
+"""Takes nested Arrow arrays apart, and gives them another type without changing a value."""
+
+import functools
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from preshuffle.kernel.arrays import Ints, bounds_of, ints
+
+
+def is_list(kind: pa.DataType) -> bool:
+    """True for every sort of list, and for a map, which is a list of keys with their values."""
+    return hasattr(kind, "value_field") or bool(pa.types.is_map(kind))
+
+
+def is_string(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def is_binary(kind: pa.DataType) -> bool:
+    is_fixed = pa.types.is_fixed_size_binary(kind)
+    return is_fixed or kind in (pa.binary(), pa.large_binary(), pa.binary_view())
+
+
+def items_of(lists: pa.Array) -> tuple[pa.Array, Ints]:
+    """The items of all the lists, and where each list starts. A null has no items."""
+    if pa.types.is_map(lists.type):
+        kind, buffers = pa.list_(lists.type.field(0)), lists.buffers()[:2]
+        lists = pa.Array.from_buffers(kind, len(lists), buffers, -1, lists.offset, [lists.values])
+    return lists.flatten(), bounds_of(ints(pc.list_value_length(lists).fill_null(0)))
+
+
+def leaves_of(array: pa.Array) -> Iterator[pa.Array]:
+    """The values within an array, in the order of Parquet's columns."""
+    if pa.types.is_struct(array.type):
+        yield from (leaf for child in array.flatten() for leaf in leaves_of(child))
+    elif is_list(array.type):
+        yield from leaves_of(items_of(array)[0])
+    else:
+        yield array
+
+
+def with_children(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
+    """The same struct, list or map with other types inside. A view becomes an ordinary list."""
+    fields = [kind.field(n).with_type(change(kind.field(n).type)) for n in range(kind.num_fields)]
+    if pa.types.is_struct(kind):
+        return pa.struct(fields)
+    if pa.types.is_map(kind):
+        return pa.map_(*fields[0].type, keys_sorted=kind.keys_sorted)
+    if pa.types.is_fixed_size_list(kind):
+        return pa.list_(fields[0], kind.list_size)
+    if pa.types.is_large_list(kind) or pa.types.is_large_list_view(kind):
+        return pa.large_list(fields[0])
+    return pa.list_(fields[0]) if is_list(kind) else kind
+
+
+def plain_type(kind: pa.DataType) -> pa.DataType:
+    """The type without dictionaries, views and extensions, which differ from block to block."""
+    if isinstance(kind, pa.BaseExtensionType):
+        return plain_type(kind.storage_type)
+    if pa.types.is_dictionary(kind):
+        return plain_type(kind.value_type)
+    if pa.types.is_string_view(kind):
+        return pa.string()
+    return pa.binary() if pa.types.is_binary_view(kind) else with_children(kind, plain_type)
+
+
+def types_within(name: str, kind: pa.DataType) -> Iterator[tuple[str, pa.DataType]]:
+    """A column's type and all those inside it, each with its path, such as `a/b`."""
+    yield name, kind
+    for field in map(kind.field, range(kind.num_fields)):
+        yield from types_within(name if is_list(kind) else f"{name}/{field.name}", field.type)
+
+
+def conform(array: pa.Array, to: pa.DataType, cast: Callable[..., pa.Array] = pc.cast) -> pa.Array:
+    """The same values in another type. Raises `ArrowInvalid` if one would change.
+
+    Fields are matched by name, and a missing one is null. `cast` converts what is not nested.
+    """
+    kind = array.type
+    if kind == to:
+        return array
+    if isinstance(kind, pa.BaseExtensionType):
+        return conform(array.storage, to)
+    if pa.types.is_dictionary(kind):
+        return conform(array.dictionary, to).take(array.indices)
+    if pa.types.is_null(kind):
+        return pa.nulls(len(array), to)
+    if isinstance(to, pa.BaseExtensionType):
+        return pa.ExtensionArray.from_storage(to, conform(array, to.storage_type))
+    if pa.types.is_dictionary(to):
+        return with_dictionary(array, to, pa.nulls(0, to.value_type))
+    if pa.types.is_struct(to):
+        found = {field.name: array.field(number) for number, field in enumerate(kind)}
+        children = [conform(found.get(x.name, pa.nulls(len(array))), x.type, cast) for x in to]
+        return nest(to, array, children)
+    if pa.types.is_fixed_size_list(to):
+        items = array.values.slice(array.offset * to.list_size, len(array) * to.list_size)
+        return nest(to, array, [conform(items, to.value_type, cast)])
+    if is_list(to):
+        items, bounds = items_of(array)
+        return nest(to, array, [conform(items, to.field(0).type, cast)], bounds)
+    return cast(array, to)
+
+
+def nest(
+    kind: pa.DataType, like: pa.Array, children: list[pa.Array], bounds: Ints | None = None
+) -> pa.Array:
+    """A struct, list or map of these children, which is null where `like` is."""
+    valid = like.is_valid().buffers()[1] if like.null_count else None
+    if bounds is None:
+        return pa.Array.from_buffers(kind, len(like), [valid], children=children)
+    is_large = pa.types.is_large_list(kind) or pa.types.is_large_list_view(kind)
+    offsets = np.asarray(pa.array(bounds, pa.int64() if is_large else pa.int32()))
+    buffers = [valid, pa.py_buffer(offsets)]
+    if pa.types.is_list_view(kind) or pa.types.is_large_list_view(kind):
+        buffers.append(pa.py_buffer(np.diff(offsets)))
+    return pa.Array.from_buffers(kind, len(like), buffers, children=children)
+
+
+def with_dictionary(array: pa.Array, to: pa.DataType, known: pa.Array) -> pa.DictionaryArray:
+    """Encodes values with a dictionary that starts with those in `known`."""
+    array = conform(array, to.value_type)
+    dictionary = pa.concat_arrays([known, array.unique().drop_null()]).unique()
+    indices = pc.index_in(array, dictionary).cast(to.index_type)
+    return pa.DictionaryArray.from_arrays(indices, dictionary, ordered=to.ordered)
+
+
+@functools.lru_cache(maxsize=16)
+def row_type(schema: pa.Schema) -> pa.StructType:
+    """The type in which rows of this schema travel."""
+    return plain_type(pa.struct(schema))
+
+
+def as_table(rows: pa.StructArray, schema: pa.Schema) -> pa.Table:
+    return pa.Table.from_arrays(conform(rows, pa.struct(schema)).flatten(), schema=schema)
+
+
+def as_rows(table: pa.Table, kind: pa.StructType) -> pa.StructArray:
+    """The inverse of `as_table`."""
+    columns = [
+        [conform(chunk, field.type) for chunk in column.chunks] or [pa.nulls(0, field.type)]
+        for field, column in zip(kind, table.columns, strict=True)
+    ]
+    joined = [chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks) for chunks in columns]
+    return pa.StructArray.from_arrays(joined, fields=list(kind))

@@ -1,0 +1,130 @@
+"""JSON Lines output keeps lines as they are, and writes other rows without loss."""
+
+import codecs
+import datetime
+import decimal
+import gzip
+import json
+
+import pyarrow as pa
+import pytest
+
+import preshuffle
+from preshuffle import DataError
+from preshuffle.options.memory import Budget
+from tests.rows import read_lines, read_rows, write_json, write_parquet
+from tests.support import TINY, build, shard_bytes
+
+LINES = [
+    b'{"k": "a",   "n": 1.10, "big": 123456789012345678901234567890}',
+    b' {"n":"text","k":"b","k2":{"x":[1,"two",null,{}]}}\t',
+    b'{"k":"a","n":NaN,"n":-Infinity,"s":"\\u00e9\\ud800\\/"}',
+    '{"k": 7, "é": "\u2028"}'.encode(),
+]
+SAVED = {
+    "plain": lambda lines: b"\n".join(lines) + b"\n",
+    "without a last line end": b"\n".join,
+    "by Windows": lambda lines: codecs.BOM_UTF8 + b"\r\n\r\n".join(lines) + b"\r\n",
+    "joined": lambda lines: b"".join(
+        codecs.BOM_UTF8 + x + b"\n" if b"ud8" not in x else x + b"\n" for x in lines
+    ),
+    "as UTF-16": lambda lines: b"\n".join(lines).decode().encode("utf-16"),
+    "with gzip": lambda lines: gzip.compress(b"\n".join(lines), mtime=0),
+}
+
+
+@pytest.mark.parametrize("saved", SAVED)
+def test_no_byte_of_a_line_changes(tmp_path, out, saved):
+    (tmp_path / "in.jsonl").write_bytes(SAVED[saved](LINES))
+    build(tmp_path / "in.jsonl", out, format="jsonl", class_by="k")
+    assert sorted(read_lines(out)) == sorted(LINES)
+    data = preshuffle.load(out)
+    assert data.class_names == ["7", "a", "b"]
+    assert [line for batch in data for line in batch.records] == read_lines(out)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("budget", [None, TINY])
+def test_bad_lines_are_named_and_can_be_set_aside(tmp_path, out, budget):
+    bad = [b'{"k": "a",}', b"[1]", b'{"k": "\xe9"}', b'{"j": 1}', b'{"k": "a']
+    (source := tmp_path / "in.jsonl").write_bytes(b"\n".join([*LINES * 20, *bad]))
+    with pytest.raises(DataError, match=r"in\.jsonl, line 81: it is not valid JSON"):
+        build(source, out, budget, format="jsonl", class_by="k")
+    assert not list(out.glob("*"))
+    build(source, out, budget, format="jsonl", class_by="k", max_bad_records=5)
+    assert sorted(read_lines(out)) == sorted(LINES * 20)
+    rejects = map(json.loads, (out / "_rejects.jsonl").read_text().splitlines())
+    assert [int(each["place"].split()[-1]) for each in rejects] == [81, 82, 83, 84, 85]
+
+
+@pytest.mark.slow
+def test_long_lines_give_the_same_shards_from_the_page_cache(tmp_path, out, either_path):
+    for file in range(3):
+        write_json(
+            tmp_path / f"in/{file}.jsonl", [{"n": n, "s": str(file) * 2000} for n in range(9)]
+        )
+    build(tmp_path / "in", out, Budget(workers=2, in_place=True), format="jsonl")
+    build(tmp_path / "in", tmp_path / "spilled", Budget(workers=2), format="jsonl")
+    assert shard_bytes(out) == shard_bytes(tmp_path / "spilled")
+
+
+def test_tables_of_lines_keep_the_types_of_the_sample(tmp_path, out):
+    rows = [{"n": 0.5}, *[{"n": 1}] * 200, {"n": 2, "late": [True]}, {"n": "x"}]
+    build(write_json(tmp_path / "in.jsonl", rows), out, format="jsonl", no_shuffle=True)
+    *_, usual, late, odd = preshuffle.load(out)
+    assert usual.table == pa.table({"n": [1.0]})
+    assert usual.features["n"].tolist() == [1.0]
+    assert late.table.to_pylist() == [rows[-2]]
+    with pytest.raises(DataError, match=r"'n' a second type.\nUse batch\.records"):
+        odd.table  # noqa: B018
+    with pytest.raises(DataError, match="'n' a second type"):
+        odd.features  # noqa: B018
+    with pytest.raises(DataError, match="'late', which the schema lacks"):
+        late.features  # noqa: B018
+    assert odd.records == [b'{"n": "x"}']
+
+
+def test_a_partition_is_not_dropped_in_silence(tmp_path, out):
+    write_json(tmp_path / "in/lang=en/0.jsonl", [{"n": 1}])
+    (warning,) = build(tmp_path / "in", tmp_path / "as-is", format="jsonl")["warnings"]
+    assert "--types lang=text" in warning
+    build(tmp_path / "in", out, format="jsonl", class_by="lang", types="lang=text")
+    assert read_rows(out) == [{"n": 1, "lang": "en"}]
+
+
+def test_rows_become_objects_and_come_back(tmp_path, out):
+    at = datetime.datetime(2024, 2, 29, 8, 30, 0, 5, tzinfo=datetime.UTC)
+    table = pa.table(
+        {
+            'te"xt': ['a"\\\n\0é', None],
+            "f": [1.0, 1e-320],
+            "small": pa.array([0.1, None], pa.float32()),
+            "u": pa.array([2**64 - 1, 0], pa.uint64()),
+            "deep": [[{"ok": True, "xs": [1, None]}, None], []],
+            "map": pa.array([[("a", 1)], None], pa.map_(pa.string(), pa.int8())),
+            "at": pa.array([at, None], pa.timestamp("us", "Asia/Tokyo")),
+            "day": [at.date(), None],
+            "time": [at.time(), None],
+            "price": [decimal.Decimal("12345678901234567890.10"), None],
+            "none": [None, None],
+        }
+    )
+    build(write_parquet(tmp_path / "in", table), out, format="jsonl", no_shuffle=True, batch_size=2)
+    assert read_lines(out)[0].decode() == (
+        r'{"te\"xt":"a\"\\\n\u0000é","f":1.0,"small":0.1,"u":18446744073709551615,'
+        '"deep":[{"ok":true,"xs":[1,null]},null],"map":{"a":1},"at":"2024-02-29T08:30:00.000005Z",'
+        '"day":"2024-02-29","time":"08:30:00.000005","price":"12345678901234567890.10","none":null}'
+    )
+    assert next(iter(preshuffle.load(out))).table == table
+
+
+def test_what_json_cannot_hold_is_refused_by_name_and_the_advice_works(tmp_path, out):
+    source = write_parquet(tmp_path / "in", {"raw": [b"", b"x"], "f": [[0.5], [float("nan")]]})
+    with pytest.raises(DataError, match=r"'raw' has the type binary.*\n.*--columns"):
+        build(source, out, format="jsonl")
+    with pytest.raises(
+        DataError, match=r"row 2: the column 'f' has NaN.*\n--na-values nan,inf,-inf"
+    ):
+        build(source, out, format="jsonl", columns="f")
+    build(source, out, format="jsonl", columns="f", na_values="nan,inf,-inf", no_shuffle=True)
+    assert read_rows(out) == [{"f": [0.5]}, {"f": [None]}]

@@ -1,0 +1,44 @@
+"""Memory in which a local build keeps parcels, for as long as there is room."""
+
+import threading
+import uuid
+import weakref
+from typing import Any
+
+import pyarrow as pa
+
+_LIVE: "weakref.WeakValueDictionary[str, Shelf]" = weakref.WeakValueDictionary()
+
+
+class Shelf:
+    def __init__(self, room: int = 0) -> None:
+        self._room, self._id, self._lock = room, uuid.uuid4().hex, threading.Lock()
+        self._held: dict[bytes, list[pa.RecordBatch]] = {}
+        _LIVE[self._id] = self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Beam pickles every function even for its own process, and all copies must be this one.
+        return _find, (self._id,)
+
+    def __contains__(self, name: bytes) -> bool:
+        return name in self._held
+
+    def put(self, name: bytes, rows: pa.RecordBatch) -> bool:
+        """Adds rows under a name, or says that they do not fit."""
+        with self._lock:
+            if self._room <= 0 or (size := rows.nbytes) > self._room:
+                return False
+            self._room -= size
+            self._held.setdefault(name, []).append(rows)
+            return True
+
+    def get(self, name: bytes) -> list[pa.RecordBatch]:
+        return self._held.get(name, [])
+
+    def free(self, name: bytes) -> None:
+        with self._lock:
+            self._room += sum(rows.nbytes for rows in self._held.pop(name, []))
+
+
+def _find(id_: str) -> Shelf:
+    return _LIVE[id_]
