@@ -20,6 +20,9 @@ _PACKAGES = (
     "tensorflow-datasets",
     "numpy",
     "pyarrow",
+    "polars",
+    "duckdb",
+    "datasets",
     "protobuf",
     "google-crc32c",
 )

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks import entrants, works_engines, works_reader, works_tables, works_tfds
+from benchmarks import entrants, works_engines, works_reader, works_rows, works_tables, works_tfds
 from benchmarks.entrants import BATCH_SIZE, preshuffle
 from benchmarks.trial import Work
 from benchmarks.zipf import ZipfExamples
@@ -97,6 +97,7 @@ WORKS: dict[str, Callable[[float], Work]] = {
     "tenfold": tenfold,
     "tiny": tiny,
     **works_tables.WORKS,
+    **works_rows.WORKS,
     **works_tfds.WORKS,
     **works_reader.WORKS,
     **works_engines.WORKS,

@@ -1,0 +1,123 @@
+"""Parquet and JSON Lines that stay so, against the tools that their users would reach for."""
+
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from benchmarks.entrants import BATCH_SIZE
+from benchmarks.row_data import Table, Texts, check_rows
+from benchmarks.tabular import Trips
+from benchmarks.trial import INPUT, OUTPUT, Trial, Work, WrongOutputError
+
+TABLE, TEXTS = Table(16_000_000), Texts(1_000_000)
+_EPOCHS = 3
+_BUILD = "build", "--input", INPUT, "--output", OUTPUT, "--quiet"
+
+Rows = Table | Texts | Trips
+
+
+def _scaled(data: Rows, scale: float) -> Rows:
+    return replace(data, rows=max(round(data.rows * scale), 1))
+
+
+def _ours(data: Rows, format_: str = "parquet") -> list[Trial]:
+    """No peer syncs its output, so the first row does not either."""
+    trial = partial(Trial, contender="preshuffle", data=data, check=partial(check_rows, data))
+    modules = {"without syncing": "benchmarks.contenders.unsynced", "": "preshuffle"}
+    return [
+        trial(variant=variant, command=[sys.executable, "-m", module, *_BUILD, "--format", format_])
+        for variant, module in modules.items()
+    ]
+
+
+def _peer(data: Rows, name: str) -> Trial:
+    return Trial(
+        contender=name,
+        variant="pyarrow reads and writes, and shuffles nothing" * (name == "floor"),
+        data=data,
+        command=[sys.executable, "-m", "benchmarks.contenders.row_shufflers", name, INPUT, OUTPUT],
+        check=partial(check_rows, data, shuffled=name != "floor"),
+    )
+
+
+def shuffle(data: Rows, peers: list[str], scale: float) -> Work:
+    data = _scaled(data, scale)
+    return Work(task="to shuffled Parquet", trials=[*_ours(data), *(_peer(data, x) for x in peers)])
+
+
+def tenfold(data: Rows, scale: float) -> Work:
+    small, large = _scaled(data, scale), _scaled(data, 10 * scale)
+    trials = [_ours(large)[0], _peer(large, "duckdb"), _peer(large, "floor")]
+    tenth = replace(_ours(small)[0], variant="a tenth, without syncing")
+    return Work(
+        task="to shuffled Parquet", trials=[*(replace(x, slow=True) for x in trials), tenth]
+    )
+
+
+def lines(scale: float) -> Work:
+    data = _scaled(replace(TEXTS, format="jsonl"), scale)
+    script = 'mkdir "$1" && shuf "$0"/texts.jsonl --output "$1"/all.jsonl'
+    command = ["sh", "-c", script, INPUT, OUTPUT]
+    shuf = Trial(contender="shuf", data=data, command=command, check=partial(check_rows, data))
+    return Work(task="to shuffled JSON Lines", trials=[*_ours(data, "jsonl"), shuf])
+
+
+@dataclass(frozen=True)
+class BuiltTexts:
+    texts: Texts
+
+    @property
+    def name(self) -> str:
+        return f"built-{self.texts.name}"
+
+    def __str__(self) -> str:
+        return f"{self.texts}, built into batches of {BATCH_SIZE}"
+
+    def write(self, folder: Path) -> None:
+        with TemporaryDirectory(dir=folder.parent) as source:
+            self.texts.write(Path(source))
+            places = {INPUT: source, OUTPUT: str(folder)}
+            flags = [*(places.get(x, x) for x in _BUILD), "--format=parquet", "--remainder=keep"]
+            command = [sys.executable, "-m", "preshuffle", *flags, f"--batch-size={BATCH_SIZE}"]
+            subprocess.run(command, check=True)
+
+    def check(self, source: Path, output: Path) -> None:
+        if (rows := int(output.read_text())) != _EPOCHS * self.texts.rows:
+            raise WrongOutputError(f"{rows:,} rows were read")
+
+
+def read(scale: float) -> Work:
+    data = BuiltTexts(_scaled(TEXTS, scale))
+    script = sys.executable, "-m", "benchmarks.contenders.row_readers"
+    ways = {
+        "preshuffle": "batch.table",
+        "pyarrow": "iter_batches",
+        "datasets": "a buffer of 10,000",
+    }
+    trials = [
+        Trial(
+            contender=way,
+            variant=variant,
+            data=data,
+            command=[*script, way, INPUT, OUTPUT, str(BATCH_SIZE), str(_EPOCHS)],
+            check=data.check,
+            slow=way == "datasets",
+        )
+        for way, variant in ways.items()
+    ]
+    return Work(task=f"{_EPOCHS} epochs of tables", trials=trials)
+
+
+WORKS: dict[str, Callable[[float], Work]] = {
+    "rows-table": partial(shuffle, TABLE, ["polars", "duckdb", "floor"]),
+    "rows-texts": partial(shuffle, TEXTS, ["polars", "duckdb", "floor"]),
+    "rows-table-tenfold": partial(tenfold, TABLE),
+    "rows-texts-tenfold": partial(tenfold, TEXTS),
+    "rows-jsonl": lines,
+    "rows-csv": partial(shuffle, Trips(6_400_000, "csv"), ["duckdb"]),
+    "read-tables": read,
+}
