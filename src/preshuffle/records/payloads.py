@@ -11,6 +11,7 @@ from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import Hashes, Ints, unpack
 from preshuffle.kernel.hashing import add_byte_hashes, keyed
 from preshuffle.records.rows import digests, examples, from_json, to_json
+from preshuffle.records.rows.types import items_of, types_within
 
 
 class PayloadKind:
@@ -79,6 +80,14 @@ class RowPayloads(PayloadKind):
             ) from None
 
     def from_rows(self, rows: pa.StructArray) -> pa.Array:
+        for name, column in zip(rows.type.names, rows.flatten(), strict=True):
+            if len(wrong := _null_fixed_lists(column)):
+                defect = Defect(
+                    f"the column {name!r} has a null for a list of fixed size, which pyarrow "
+                    "cannot read from Parquet",
+                    "Make it an ordinary list: name its values' type in --types, or cast it.",
+                )
+                raise to_json.Unwritable(wrong, defect)
         return rows
 
     def sizes(self, payloads: pa.Array) -> Ints:
@@ -86,6 +95,18 @@ class RowPayloads(PayloadKind):
 
     def hashes(self, payloads: pa.Array, salts: Hashes) -> Hashes:
         return keyed(salts, digests.hashes(payloads))
+
+
+def _null_fixed_lists(array: pa.Array) -> Ints:
+    """The indices of the values that are, or hold, a null in the place of a list of fixed size."""
+    if not any(pa.types.is_fixed_size_list(kind) for _, kind in types_within("", array.type)):
+        return np.arange(0)
+    if pa.types.is_struct(array.type):
+        return np.unique(np.concatenate([_null_fixed_lists(child) for child in array.flatten()]))
+    items, bounds = items_of(array)
+    inner = np.searchsorted(bounds, _null_fixed_lists(items), side="right") - 1
+    is_null = np.asarray(array.is_null()) & pa.types.is_fixed_size_list(array.type)
+    return np.union1d(inner, np.flatnonzero(is_null))
 
 
 class LinePayloads(PayloadKind):

@@ -234,6 +234,17 @@ def test_types_settles_a_conflict_and_columns_selects(tmp_path, out):
     assert read_rows(out) == [{"s": {"c": "1"}}, {"s": {"c": "x"}}]
 
 
+def test_a_null_that_pyarrow_could_not_read_back_is_refused_and_the_advice_works(tmp_path, out):
+    vectors = pa.array([[0.5, 1.0]], pa.list_(pa.float32(), 2))
+    two_files(tmp_path / "in", {"n": [1], "v": vectors}, {"n": [2]})
+    with pytest.raises(
+        DataError, match=r"b\.parquet, row 1: the column 'v' has a null.*\n.*--types"
+    ):
+        build(tmp_path / "in", out, format="parquet")
+    build(tmp_path / "in", out, format="parquet", types="v=float", no_shuffle=True)
+    assert read_rows(out) == [{"n": 1, "v": [0.5, 1.0]}, {"n": 2, "v": None}]
+
+
 def test_labels_with_other_names_are_refused(tmp_path, out):
     def labelled(*names):
         features = {"label": {"_type": "ClassLabel", "names": names}}

@@ -92,10 +92,13 @@ def unite_types(a: pa.StructType, b: pa.StructType) -> pa.StructType:
 
 
 def conflict_error(conflict: TypeConflict, first: str, second: str) -> DataError:
+    kinds = conflict.first, conflict.second
+    is_nested = any(str(x) in ("objects", "lists") or getattr(x, "num_fields", 0) for x in kinds)
+    cure = "Leave it out" if is_nested else "Give it one type with --types, or leave it out"
     return DataError(
-        f"The column {conflict.column!r} has {conflict.first} in {first}, but {conflict.second} in "
-        f"{second}.\nGive it one type with --types, or leave it out with --columns. Without "
-        "these and --map, --format jsonl keeps every line of JSON as it is."
+        f"The column {conflict.column!r} has {kinds[0]} in {first}, but {kinds[1]} in {second}.\n"
+        f"{cure} with --columns. Or use --format jsonl without such options and --map, which keeps "
+        "every line of JSON as it is."
     )
 
 
