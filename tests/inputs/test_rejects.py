@@ -50,6 +50,7 @@ def test_a_source_of_bad_records_alone_says_why(gappy, out):
         build(gappy, out, class_by="lable", max_bad_records=1000)
 
 
+@pytest.mark.slow
 def test_rejects_are_no_input_and_go_with_their_dataset(gappy, out, tmp_path):
     build(gappy, out, class_by="label", max_bad_records=3)
     assert build(out, tmp_path / "again")["inputs"]["sources"][0]["examples"] == {"train": 297}

@@ -89,6 +89,7 @@ logging.getLogger("caller").warning("a record of the caller's")
 """
 
 
+@pytest.mark.slow
 def test_it_leaves_its_caller_as_it_was(tmp_path, out):
     (tmp_path / "in").mkdir()
     Image.new("L", (2, 2)).save(tmp_path / "in" / "a.png")  # So that Pillow is imported too.

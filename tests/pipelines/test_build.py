@@ -119,6 +119,7 @@ def test_globs_are_read_in_sorted_order(tmp_path, out):
     assert read_records(out) == [b"a-1", b"a-2", b"a-x/3"]
 
 
+@pytest.mark.slow
 def test_shards_hold_whole_batches_and_differ_by_one(fruit, out):
     build(fruit, out, batch_size=10, shards=7, budget=TINY)
     names = [f"train-e0000-{number:05d}-of-00007.tfrecord" for number in range(7)]
@@ -149,6 +150,7 @@ def test_classes_of_several_features(tmp_path, out):
     assert [len(set(batch)) for batch in read_batches(out, 4)] == [1, 1, 1]
 
 
+@pytest.mark.slow
 def test_overwrite_replaces_the_dataset_and_nothing_else(fruit, out):
     build(fruit, out, shards=3)
     (out / "notes.txt").write_text("mine")
@@ -157,12 +159,14 @@ def test_overwrite_replaces_the_dataset_and_nothing_else(fruit, out):
     assert {path.name for path in out.iterdir()} == names
 
 
+@pytest.mark.slow
 def test_a_dataset_can_be_the_input_of_the_next_build(fruit, tmp_path, out):
     build(fruit, tmp_path / "first")
     build(tmp_path / "first", out, seed=1)
     assert sorted(values(read_records(out), "id")) == list(range(1000))
 
 
+@pytest.mark.slow
 def test_the_splits_of_a_dataset_are_not_merged_unasked(fruit, tmp_path, out, cli):
     build(fruit, tmp_path / "first", split="train=0.8,test=0.2")
     result = cli("build", "--input", tmp_path / "first", "--output", out)
@@ -176,6 +180,7 @@ def test_a_source_whose_name_is_not_utf_8(tmp_path, out):
     assert build(source, out)["inputs"]["sources"][0]["name"] == r"caf\xe9"
 
 
+@pytest.mark.slow
 def test_the_temporary_folder_is_left_as_it_was(fruit, tmp_path, out):
     (tmp_path / "temp").mkdir()
     build(fruit, out, temp_dir=tmp_path / "temp", budget=TINY)

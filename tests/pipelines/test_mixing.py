@@ -186,6 +186,7 @@ def test_the_cure_for_short_batches_names_their_split(pets, out):
     assert "--remainder test=fill" in warning
 
 
+@pytest.mark.slow
 def test_splits_are_exact_and_ignore_batching_weights_and_epochs(pets, tmp_path):
     options = {"class_by": "label", "split": "train=0.7,val=0.1,test=0.2"}
     build(pets, plain := tmp_path / "plain", **options)
@@ -211,6 +212,7 @@ def test_an_empty_split_is_left_out(tmp_path, out):
     assert "'test'" in manifest["warnings"][0]
 
 
+@pytest.mark.slow
 def test_a_group_stays_in_its_split_when_data_is_added(tmp_path, cli):
     def splits_of_patients(count):
         source, out = tmp_path / f"data{count}", tmp_path / f"out{count}"

@@ -48,6 +48,7 @@ def test_tf_dataset_has_the_batches_their_spec_and_their_count(folder, split, si
     assert [list(records) for records in unparsed] == [batch.records for batch in batches]
 
 
+@pytest.mark.slow
 def test_many_iterators_of_one_tf_dataset_do_not_disturb_each_other(folder):
     data = preshuffle.load(folder)
     dataset, expected = (
@@ -88,6 +89,7 @@ def test_torch_has_the_same_order_with_any_number_of_workers(folder, workers):
         }
 
 
+@pytest.mark.slow
 def test_torch_gives_records_unparsed(folder):
     data = preshuffle.load(folder)
     assert list(data.as_torch(parse=False)) == [batch.records for batch in data]

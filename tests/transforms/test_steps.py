@@ -176,6 +176,7 @@ def test_the_options_of_a_driver_are_refused_by_name(step, option):
         step(Options(output="out", **option))
 
 
+@pytest.mark.slow
 def test_two_builds_share_a_pipeline_and_its_reading(tmp_path):
     """The second takes an option back, and each gets the one bad record."""
     rows = [example(id=i, label=i % 2) for i in range(40)]

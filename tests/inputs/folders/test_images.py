@@ -114,6 +114,7 @@ def test_the_first_bad_image_stops_the_build(flawed, out):
     assert not out.exists()
 
 
+@pytest.mark.slow
 def test_bad_images_are_set_aside_alike_under_any_budget(flawed, tmp_path, out):
     assert build(flawed, out, max_bad_records=2)["inputs"]["rejected"] == 2
     rejects = [json.loads(line) for line in (out / "_rejects.jsonl").read_text().splitlines()]

@@ -68,6 +68,7 @@ def test_features_label_names_and_splits_carry_over(prepared, out, file_format):
     assert held_out == {i: (2, i % 3 + 1) for i in range(90, 99)}
 
 
+@pytest.mark.slow
 def test_array_record_shards_are_shared_among_workers_without_loss(prepared, tmp_path, out):
     build(prepared["array_record"], out, Budget(workers=4, block_bytes=1024, block_rows=7))
     assert sorted(values(read_records(out), "id")) == list(range(90))
@@ -116,6 +117,7 @@ def test_a_table_beside_another_tools_description_is_not_claimed(tmp_path):
     assert not TfdsInput.claims(files_of(Source(path=str(source))))
 
 
+@pytest.mark.slow
 def test_images_join_a_dataset_and_its_label_grows(tmp_path, out):
     write_files(tmp_path, {f"{path}/1.png": picture() for path in ("a/pear", "a/fig", "b/date")})
     build(tmp_path / "a", tmp_path / "first", format="tfds")

@@ -28,6 +28,7 @@ def write(path, rows=ROWS):
     return path
 
 
+@pytest.mark.slow
 def test_every_format_and_budget_gives_the_same_shards(tmp_path):
     options = {"class_by": "label", "batching": "pure", "batch_size": 8}
     built = []
