@@ -49,7 +49,7 @@ def check_features(sources: Sequence[SurveyedSource]) -> Iterator[str]:
                     + ("Give it one type with --types, or convert" if is_table else "Convert")
                     + " one of the sources."
                 )
-            if ours.names and a.layout.relabel and theirs and theirs.max_count and not theirs.names:
+            if name in a.layout.relabel and theirs and theirs.max_count and not theirs.names:
                 cause = (
                     f"The label {name!r} is a name in {a.file_of(name)}, but a number in "
                     f"{b.file_of(name)}."
@@ -117,7 +117,7 @@ def _names_of(feature: str, sources: Sequence[SurveyedSource]) -> tuple[str, ...
     named.sort(key=lambda pair: -len(pair[0]))
     everything = {name for names, _ in named for name in names}
     # A source that cannot relabel keeps its numbers, so its names come first.
-    fixed = [pair for pair in named if not pair[1].layout.relabel]
+    fixed = [pair for pair in named if feature not in pair[1].layout.relabel]
     if not fixed:
         return named[0][0] if everything == set(named[0][0]) else tuple(sorted(everything))
     head, owner = fixed[0]

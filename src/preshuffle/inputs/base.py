@@ -5,7 +5,7 @@ layout, and workers then `read` the spans as records in that layout.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -26,6 +26,7 @@ class File(NamedTuple):
     stamp: str  # Changes when the file does.
     name: str  # The path within its source.
     number: int  # Its index among the files of its source.
+    split: str | None = None  # The split that its name or the options give it.
 
 
 class Span(NamedTuple):
@@ -50,7 +51,10 @@ class SourceLayout:
     schema: Schema
     whole: bool  # True if the schema was taken from every example, and not from a sample.
     class_by: tuple[str, ...] = (SOURCE,)  # Unless --class-by is given.
-    relabel: bool = False  # Whether `read` numbers labels by the names in `schema`.
+    relabel: Collection[str] = ()  # The labels that `read` numbers by their names in `schema`.
+    # For each of those whose names come in no given order, the names that occur in `train`.
+    trained: Mapping[str, Collection[str]] = field(default_factory=dict)
+    split_files: Mapping[str, str] = field(default_factory=dict)  # If only the survey tells them.
     columns: tuple[str, ...] | None = None  # A table's columns, before --columns selects some.
     origins: Mapping[str, str] = field(default_factory=dict)  # The file that set a feature's kind.
     tfds_features: str | None = None  # The source's own features.json.

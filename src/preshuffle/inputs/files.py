@@ -153,4 +153,5 @@ def _bookkeeping(stats: dict[str, FileStat]) -> Iterator[str]:
 
 
 def stamp_of(files: Sequence[File]) -> str:
-    return hashlib.sha256(ascii([tuple(file) for file in files]).encode()).hexdigest()
+    """Covers what the listing gives, and not the split, which follows from it."""
+    return hashlib.sha256(ascii([file[:5] for file in files]).encode()).hexdigest()

@@ -102,7 +102,7 @@ class ImageInput(InputFormat):
             schema=schema,
             whole=True,
             class_by=("label",) if levels.has_classes else (SOURCE,),
-            relabel=True,
+            relabel=("label",) if names else (),
             warnings=tuple(warnings),
             levels=levels,
             mode=_common_mode(modes) if self.demands.one_image_mode else None,

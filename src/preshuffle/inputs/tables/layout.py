@@ -17,7 +17,7 @@ from preshuffle.inputs.tables.convert import FeatureRecipe
 from preshuffle.kernel.text import Kind
 from preshuffle.options import ReadOptions
 from preshuffle.records.rows.examples import row_schema_of
-from preshuffle.records.schema import FeatureInfo
+from preshuffle.records.schema import FeatureInfo, value_names
 
 Caveats: TypeAlias = dict[tuple[str, str], str]  # By topic and file.
 
@@ -27,10 +27,15 @@ class TableFindings:
     """What the survey found in some spans."""
 
     first_file: str
+    split: str | None = None  # The spans of a chunk are all of one split.
     rows: int = 0
     columns: dict[str, ColumnStats] = field(default_factory=dict)
     headers: dict[tuple[str, ...], str] = field(default_factory=dict)  # The first file with each.
     caveats: Caveats = field(default_factory=dict)
+    trained: dict[str, set[bytes]] = field(default_factory=dict)  # The `texts` within `train`.
+
+    def trained_texts(self, columns: Sequence[str]) -> set[str]:
+        return {x.decode(errors="replace") for name in columns for x in self.trained.get(name, ())}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,10 +67,12 @@ def decide_layout(
         features.append(FeatureRecipe(name, spelled[name], kind, decimal, omit_empty, wide))
     origins = {name: _origin(columns[name]) or found.first_file for name in schema}
     rows = row_schema_of({name: schema[name] for name in columns}, "", pa.float64())
+    names = value_names(schema)
     return TableLayout(
         schema=schema,
         whole=True,
-        relabel=True,
+        relabel=tuple(names),
+        trained={name: found.trained_texts(spelled[name]) for name in names},
         columns=tuple(spelled),
         origins=origins,
         rows=replace(rows, origins=origins) if wide else None,
@@ -138,6 +145,8 @@ def join_findings(findings: Sequence[TableFindings]) -> TableFindings:
         joined.caveats |= {k: v for k, v in found.caveats.items() if k not in joined.caveats}
         for name, stats in found.columns.items():
             joined.columns.setdefault(name, ColumnStats()).add(stats)
+            if stats.texts and found.split in (None, "train"):
+                joined.trained.setdefault(name, set()).update(stats.texts)
     return joined
 
 
