@@ -14,7 +14,7 @@ from preshuffle.pipelines.runners.local import threaded_pipeline
 from preshuffle.planning.plan import Plan
 from preshuffle.records.block import Block, sizes_of, with_columns, without
 from preshuffle.records.pointers import POINTERS
-from preshuffle.report.summary import CLASS_COUNTS, totals_of
+from preshuffle.report.summary import CLASS_COUNTS, split_files, totals_of
 from preshuffle.transforms import MapExamples, PartitionByClass, ReadExamples
 from preshuffle.transforms._runtime.context import RunContext
 from preshuffle.transforms._runtime.monitor import LocalMonitor
@@ -50,6 +50,7 @@ class DryRun:
             **totals_of(splits),
             "rejected": plan.inputs.rejected,
             "splits": splits,
+            **split_files(plan.inputs),
             "temp_bytes": self.space.temp,
             "peak_bytes": self.space.together,
             "warnings": [*plan.warnings, *(text.replace("\n", " ") for text in self.shortages)],

@@ -38,7 +38,8 @@ def can_reuse(options: Options, staging: Staging) -> bool:
 
 def _differences(manifest: Manifest, options: Options, output: str) -> Iterator[str]:
     """Yields how the dataset differs from this build, cheapest test first. It reads no example."""
-    defaults = {"map": None} | Options().stored()
+    defaults = {name: getattr(Options(), name) for name, x in Options.specs().items() if x.stored}
+    defaults |= Options().stored()
     for name, value in (defaults | options.stored()).items():
         # As JSON, since the order of a mapping such as --split has a meaning.
         before, now = _json(manifest.options.get(name, defaults[name])), _json(value)

@@ -25,6 +25,7 @@ class SourceInfo(msgspec.Struct, frozen=True, kw_only=True):
     path: str
     format: str
     split: str | None = None  # The split that the options gave the whole source.
+    split_files: dict[str, str] = {}  # The files whose names gave them each split, in words.
     files: _Count
     bytes: _Count
     fingerprint: _Hex  # Of the files' names and sizes; each epoch's `hashes.read` covers content.

@@ -3,7 +3,7 @@
 Nothing here imports NumPy, so that `--help` is quick.
 """
 
-from preshuffle.options.fields import FUNCTION, SOURCE, flag
+from preshuffle.options.fields import CONTENT, FUNCTION, SOURCE, flag
 from preshuffle.options.parts import (
     DestinationOptions,
     OrderOptions,
@@ -16,6 +16,7 @@ from preshuffle.options.parts import (
 from preshuffle.options.public import Options
 
 __all__ = [
+    "CONTENT",
     "FUNCTION",
     "SOURCE",
     "DestinationOptions",

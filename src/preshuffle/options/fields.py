@@ -12,6 +12,9 @@ from preshuffle.options.source import Source, parse_sources
 SOURCE = "@source"
 """In `class_by` or `split_by`, stands for the name of an example's source."""
 
+CONTENT = "@content"
+"""In `split_by`, stands for all the values of an example."""
+
 FUNCTION = "@function"
 """In a manifest's `class_by`, says that a Python function gave the classes."""
 
@@ -32,6 +35,7 @@ class OptionSpec(NamedTuple):
     help: str
     repeatable: bool = False
     stored: bool = True  # Whether the manifest records it among the dataset's options.
+    since: int = 1  # The first format_version that knows it.
 
 
 def _option(default: Any, *spec: Any, **more: Any) -> Any:
@@ -66,7 +70,15 @@ class OptionFields:
         "refuse a larger record or row (default: 256MiB)", stored=False)
     map: str | Callable[[Any], Any] | None = _option(
         None, "input", "MODULE:FUNCTION", values.function,
-        "a function from a pyarrow.Table to another; MODULE may be the path of a .py file")
+        "a function from a pyarrow.Table to another; MODULE may be the path of a .py file",
+        since=2)
+    class_names: tuple[str, ...] | None = _option(
+        None, "input", "A,B|FILE", values.names,
+        "the names of the labels 0, 1, ... of image folders, or a file with one on each line",
+        since=2)
+    origins: bool = _option(
+        False, "input", None, values.switch,
+        "store each example's file, and its row or line there", since=2)
 
     columns: tuple[str, ...] | None = _option(
         None, "tables", "A,B", values.names, "the columns to keep (default: all)")
@@ -142,7 +154,10 @@ class OptionFields:
         "the splits and their shares, which each class keeps exactly (default: only train)")
     split_by: tuple[str, ...] | None = _option(
         None, "splits", "F[,G]", values.names,
-        "keep examples with the same value of these features in one split")
+        "keep examples with the same value of these features in one split; "
+        "with @content, an example keeps its split when data is added")
+    split_from: str | None = _option(
+        None, "splits", "F", values.text, "the feature whose value names the split", since=2)
 
     output: str | None = _option(
         None, "output", "DIR", values.text, "the dataset's folder", stored=False)

@@ -45,6 +45,7 @@ class SplitOptions(_OptionsPart):
 
     split: dict[str, float] | None
     split_by: tuple[str, ...] | None
+    split_from: str | None
     seed: int
 
 
@@ -55,6 +56,8 @@ class ReadOptions(_OptionsPart):
     input: tuple[Source, ...]
     input_format: str | None
     resize: tuple[int, int] | None
+    class_names: tuple[str, ...] | None
+    origins: bool
     max_bad_records: int
     max_record_size: int
     class_by: tuple[str, ...] | None

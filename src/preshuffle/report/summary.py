@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 
 from preshuffle.dataset.filenames import REJECTS
-from preshuffle.dataset.manifest import EpochInfo, Manifest
+from preshuffle.dataset.manifest import EpochInfo, Inputs, Manifest
 from preshuffle.dataset.open import StoredDataset
 from preshuffle.kernel.arrays import ints
 from preshuffle.options import OrderOptions
@@ -45,8 +45,22 @@ def summary(stored: StoredDataset, output: str, seconds: float | None = None) ->
         "rejected": manifest.inputs.rejected,
         "rejects_file": join(output, REJECTS) if manifest.inputs.rejected else None,
         "splits": splits,
+        **split_files(manifest.inputs),
         "warnings": manifest.warnings,
     }
+
+
+def split_files(inputs: Inputs) -> dict[str, Any]:
+    """For the sources whose file names show their splits: which files went where."""
+    found = {source.path: source.split_files for source in inputs.sources if source.split_files}
+    return {"split_files": found} if found else {}
+
+
+def print_split_files(inputs: Inputs) -> None:
+    for path, files in split_files(inputs).get("split_files", {}).items():
+        console().print(f"\nThe names in {printable(path)} give the splits:")
+        for split, names in files.items():
+            console().print(f"  {split}: {printable(names)}")
 
 
 def totals_of(splits: Splits) -> dict[str, int]:
@@ -71,6 +85,7 @@ def print_contents(stored: StoredDataset, output: str, split: str, title: str) -
     options = stored.order_of(next(iter(manifest.splits)))
     headline = f"{title}: {size(facts['bytes'])}, {shape_of(options, manifest.classes)}"
     print_overview(headline, facts["splits"], split, stored.class_names, stored.counts(split, 0))
+    print_split_files(manifest.inputs)
     if facts["rejected"]:
         console().print(
             f"\nRejected {count(facts['rejected'], 'bad record')}: "

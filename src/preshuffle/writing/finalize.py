@@ -14,7 +14,7 @@ from preshuffle.dataset.checksum import create_summed
 from preshuffle.dataset.manifest import EpochInfo, FileInfo, HashSums, Manifest, SplitInfo
 from preshuffle.dataset.staging import Staging
 from preshuffle.errors import DataError
-from preshuffle.options.choices import OUTPUT_FORMATS
+from preshuffle.options.public import format_version_of
 from preshuffle.outputs import OutputFormat
 from preshuffle.planning.epoch import EpochPlan
 from preshuffle.planning.plan import Plan
@@ -48,9 +48,9 @@ def finalize(
         filenames.INPUT_SAMPLE: [samples.collect(sampled, samples.INPUT_SCHEMA)],
         filenames.OUTPUT_SAMPLE: [samples.collect(sampled, samples.OUTPUT_SCHEMA)],
     }
-    is_new = plan.inputs.map or any(source.format == "text" for source in plan.inputs.sources)
+    is_new = any(source.format == "text" for source in plan.inputs.sources)
     manifest = Manifest(
-        format_version=2 if is_new else OUTPUT_FORMATS[output.options.format].format_version,
+        format_version=2 if is_new else format_version_of(stored_options),
         options=msgspec.json.decode(msgspec.json.encode(stored_options)),
         inputs=msgspec.structs.replace(plan.inputs, warnings=[]),
         classes=len(plan.counted.names),
