@@ -84,7 +84,7 @@ class OptionFields:
         None, "tables", "A,B", values.names, "the columns to keep (default: all)")
     types: dict[str, str] | None = _option(
         None, "tables", "A=TYPE,...", values.types,
-        "int, float, text, bytes or skip (default: decided from all the rows)", repeatable=True)
+        "int, float, text, bytes, json or skip (default: decided from all the rows)", repeatable=True)
     na_values: tuple[str, ...] | None = _option(
         None, "tables", "NA,?", values.words,
         "texts that mean a missing value (default: NA and the like, in columns of numbers)")
@@ -106,6 +106,10 @@ class OptionFields:
     encoding: str | None = _option(
         None, "tables", "NAME", values.encoding,
         "the encoding of text without a byte-order mark (default: UTF-8, or else Windows-1252)")
+    json_rows: str | None = _option(
+        None, "tables", "KEY|keys|columns|whole", values.text,
+        "where the rows are in a JSON file that is one object: under KEY, one under each of its "
+        "keys, in its columns, or the whole object is one row (default: detected)", since=2)
     pad: bool = _option(
         False, "tables", None, values.switch,
         "fill short rows, and columns that a file lacks, with missing values")

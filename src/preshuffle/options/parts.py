@@ -36,6 +36,7 @@ class TableOptions(_OptionsPart):
     quote: str | None
     decimal: str | None
     encoding: str | None
+    json_rows: str | None
     pad: bool
 
 

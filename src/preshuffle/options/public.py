@@ -83,5 +83,6 @@ def format_version_of(stored: Mapping[str, Any]) -> int:
     return max(
         OUTPUT_FORMATS[stored["format"]].format_version,
         2 if CONTENT in (stored["split_by"] or ()) else 1,
+        2 if "json" in (stored["types"] or {}).values() else 1,
         *(Options.specs()[name].since for name in stored),
     )
