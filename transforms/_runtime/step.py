@@ -11,7 +11,9 @@ from typing import Any
 
 import apache_beam as beam
 
+from preshuffle.dataset.demands import Demands
 from preshuffle.errors import UsageError
+from preshuffle.inputs.mapping import MapDemands
 from preshuffle.options import Options, OutputOptions
 from preshuffle.outputs import output_of
 from preshuffle.transforms._runtime.beam_internals import made_from
@@ -120,6 +122,12 @@ def for_steps(options: Options) -> Options:
     """The options without those that the driver has acted on."""
     unset: dict[str, Any] = dict.fromkeys(DRIVER_OPTIONS)
     return dataclasses.replace(options, **unset)
+
+
+def demands_of(options: Options) -> Demands:
+    """What the next step asks of the inputs: the function of --map, or else the output."""
+    output = output_of(OutputOptions.of(options))
+    return MapDemands(output) if options.map else output
 
 
 def used_in_reading(options: Options, step: str) -> dict[str, str]:
