@@ -84,7 +84,8 @@ class OptionFields:
         None, "tables", "A,B", values.names, "the columns to keep (default: all)")
     types: dict[str, str] | None = _option(
         None, "tables", "A=TYPE,...", values.types,
-        "int, float, text, bytes, json or skip (default: decided from all the rows)", repeatable=True)
+        "int, float, text, bytes, json or skip (default: decided from all the rows)",
+        repeatable=True)
     na_values: tuple[str, ...] | None = _option(
         None, "tables", "NA,?", values.words,
         "texts that mean a missing value (default: NA and the like, in columns of numbers)")
