@@ -167,7 +167,7 @@ def types(value: Any) -> dict[str, str]:
         if not all(name for name, _, _ in items):
             raise ValueError("Write it like zip=text,price=float.")
         value = {name.strip(): word.strip() for name, _, word in items}
-    parse = choice(["int", "float", "text", "bytes", "skip"])
+    parse = choice(["int", "float", "text", "bytes", "json", "skip"])
     return {str(name): parse(_TYPE_NAMES.get(str(word), word)) for name, word in value.items()}
 
 

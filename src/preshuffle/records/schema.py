@@ -1,6 +1,7 @@
 """The schema of a dataset: the features that its examples have."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
 import msgspec
@@ -8,6 +9,8 @@ import msgspec
 from preshuffle.formats import tfds
 from preshuffle.kernel.example import KINDS, features_of, values_of
 from preshuffle.kernel.feature_stats import ExampleStats, FeatureStats, Seen
+
+Shape: TypeAlias = tuple[int, ...]
 
 
 class FeatureInfo(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -18,6 +21,7 @@ class FeatureInfo(msgspec.Struct, frozen=True, omit_defaults=True):
     max_count: int
     names: tuple[str, ...] = ()  # The names of the values 0, 1, ..., if this is a label.
     role: str = ""  # For bytes: "text" or "image", where that is known.
+    shape: Shape = ()  # Of a tensor with two or more dimensions, whose values lie row by row.
 
 
 Schema: TypeAlias = dict[str, FeatureInfo]
@@ -52,6 +56,7 @@ def merge(schemas: Iterable[Schema]) -> Schema:
 def _widen(a: FeatureInfo, b: FeatureInfo) -> FeatureInfo:
     kinds = {a.kind, b.kind} - {"none"}
     roles = {info.role for info in (a, b) if info.kind != "none"}
+    shapes = {info.shape for info in (a, b) if info.kind != "none"}
     return msgspec.structs.replace(
         b if a.kind == "none" else a,
         kind="mixed" if len(kinds) > 1 else next(iter(kinds), "none"),
@@ -59,6 +64,7 @@ def _widen(a: FeatureInfo, b: FeatureInfo) -> FeatureInfo:
         min_count=min(a.min_count, b.min_count),
         max_count=max(a.max_count, b.max_count),
         role=roles.pop() if len(roles) == 1 else "",
+        shape=shapes.pop() if len(shapes) == 1 else (),
     )
 
 
@@ -67,17 +73,27 @@ def value_names(schema: Schema) -> dict[str, tuple[str, ...]]:
 
 
 def with_names(schema: Schema, known: Schema) -> Schema:
-    """The schema, with the names that `known` has for those of its labels that are numbers."""
+    """The schema, with the shapes in `known`, and its names for labels that are numbers."""
     named = {
         name: msgspec.structs.replace(schema[name], names=names)
         for name, names in value_names(known).items()
         if name in schema and schema[name].kind == "int64"
     }
-    return dict(sorted((schema | named).items()))
+    shapes = {name: info.shape for name, info in known.items()}
+    return with_shapes(dict(sorted((schema | named).items())), shapes)
+
+
+def with_shapes(schema: Schema, shapes: Mapping[str, Shape]) -> Schema:
+    """The schema, with those of these shapes that fit their features' numbers of values."""
+    return schema | {
+        name: msgspec.structs.replace(schema[name], shape=shape)
+        for name, shape in shapes.items()
+        if len(shape) > 1 and name in schema and schema[name].max_count == math.prod(shape)
+    }
 
 
 def whole_schema(examples: ExampleStats, known: Schema) -> Schema:
-    """The schema from the statistics of all the examples, with the names and roles in `known`."""
+    """The schema from the statistics of all the examples, with what only `known` can tell."""
 
     def describe(name: str, stats: FeatureStats) -> FeatureInfo:
         kinds, told = stats.kinds, known.get(name, _ABSENT)
@@ -91,16 +107,19 @@ def whole_schema(examples: ExampleStats, known: Schema) -> Schema:
         )
 
     names = sorted(examples.by_feature.keys() | known.keys())
-    return {name: describe(name, examples.by_feature.get(name, FeatureStats())) for name in names}
+    found = {name: describe(name, examples.by_feature.get(name, FeatureStats())) for name in names}
+    return with_shapes(found, {name: info.shape for name, info in known.items()})
 
 
 def with_tfds_features(schema: Schema, features: tfds.Connector) -> Schema:
-    """Adds what only TFDS's features know: label names, and which bytes are images or text."""
+    """Adds what only TFDS's features know: label names, shapes, and what bytes stand for."""
     kinds, annotated = tfds.api().features, dict(schema)
     for key, _, feature in tfds.leaves(features):
         if key in schema and isinstance(feature, kinds.Image | kinds.Text):
             role = "image" if isinstance(feature, kinds.Image) else "text"
             annotated[key] = msgspec.structs.replace(schema[key], role=role)
+        elif isinstance(feature, kinds.Tensor) and None not in feature.shape:
+            annotated = with_shapes(annotated, {key: tuple(feature.shape)})
     for key, label in tfds.labels_in(features).items():
         if names := tfds.names_of(label):
             annotated[key] = msgspec.structs.replace(annotated.get(key, _ABSENT), names=names)

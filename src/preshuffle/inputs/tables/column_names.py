@@ -26,8 +26,16 @@ def with_parents(name: str) -> list[str]:
 
 
 def given_type(name: str, options: ReadOptions) -> str | None:
+    """The type from --types. A value of the type json has become text as soon as it was read."""
     types = options.tables.types or {}
-    return next((types[each] for each in with_parents(name) if each in types), None)
+    given = next((types[each] for each in with_parents(name) if each in types), None)
+    return "text" if given == "json" else given
+
+
+def json_columns(options: ReadOptions) -> list[str]:
+    """The columns of the type json, without those that lie within another."""
+    names = [name for name, word in (options.tables.types or {}).items() if word == "json"]
+    return [name for name in names if not any(x in names for x in with_parents(name)[1:])]
 
 
 def types_flag(word: str, *names: str) -> str:

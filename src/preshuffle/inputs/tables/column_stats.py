@@ -16,6 +16,7 @@ from preshuffle.inputs.tables.convert import present, shown
 from preshuffle.kernel.arrays import Bools, Bytes, Ints, unpack
 from preshuffle.kernel.text import ZERO_LED, Kind
 from preshuffle.records.rows.flat import Column, as_float, as_integer, as_text, is_text
+from preshuffle.records.schema import Shape
 
 _SURE_DIGITS = 6  # Float32 keeps any number of this many digits.
 
@@ -44,6 +45,7 @@ class ColumnStats:
     rounded: SeenValue | None = None  # A number that float32 would change.
     refused: SeenValue | None = None  # Something that an Example cannot hold.
     texts: set[bytes] = field(default_factory=set)  # The distinct values of a class column.
+    shapes: dict[Shape, str] = field(default_factory=dict)  # If it is a tensor, a file with each.
 
     def add(self, later: "ColumnStats") -> None:
         self.rows += later.rows
@@ -58,6 +60,7 @@ class ColumnStats:
         self.rounded = self.rounded or later.rounded
         self.refused = self.refused or later.refused
         self.texts |= later.texts
+        self.shapes = later.shapes | self.shapes
 
     def observe(
         self, column: Column, rows: RowBlock, file: str, *, na_words: bool, max_texts: int

@@ -1,12 +1,13 @@
 """What every table format gives: rows, as flat columns of single values or of lists."""
 
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from preshuffle.errors import DataError
 from preshuffle.formats.defects import BadRecord
 from preshuffle.records.rows.flat import Column
+from preshuffle.records.schema import Shape
 
 MAX_COLUMNS = 100_000
 
@@ -20,6 +21,7 @@ class RowBlock(NamedTuple):
     content: Callable[[int], bytes]  # A row as the file has it, for the rejects file.
     bad: Sequence[tuple[int, BadRecord]] = ()  # Each with the number of rows before it.
     header: tuple[str, ...] | None = None  # The file's columns, if all its rows have the same.
+    shapes: Mapping[str, Shape] = {}  # Of the columns that are tensors.
 
     def part(self, start: int, stop: int) -> "RowBlock":
         """A range of the rows, renumbered from 0. `columns` is not sliced."""

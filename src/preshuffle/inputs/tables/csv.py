@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from preshuffle.formats.defects import Defect
+from preshuffle.formats.stand_ins import refuse_stand_in
 from preshuffle.inputs.base import File, Span
 from preshuffle.inputs.tables.columns import Caveat, RowBlock
 from preshuffle.inputs.tables.csv_dialect import Dialect, sniff
@@ -89,6 +90,7 @@ class CSVInput(TextInput):
                 while len(sample) < size and (more := read(size - len(sample))):
                     sample += more
                 final, lines = len(sample) < size, max(sample.count(b"\n"), sample.count(b"\r"))
+                refuse_stand_in(bytes(sample), file.path)
                 if final or lines >= (_SAMPLE_LINES if size < _LARGE_SAMPLE else 1):
                     found = sniff(bytes(sample), file.path, options.tables, final, self.delimiter)
                     if found or final:

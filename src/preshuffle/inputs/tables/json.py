@@ -12,6 +12,7 @@ import numpy as np
 
 from preshuffle.errors import DataError
 from preshuffle.formats.defects import RESTORE, Defect
+from preshuffle.formats.stand_ins import refuse_stand_in
 from preshuffle.inputs.base import File, SourceLayout, Span
 from preshuffle.inputs.tables.columns import Caveat, RowBlock
 from preshuffle.inputs.tables.convert import shown
@@ -85,6 +86,7 @@ class JSONInput(TextInput):
             head = b""
             while not head and (more := text.read(1 << 12)):
                 head = more.lstrip()
+        refuse_stand_in(head, file.path)
         if re.match(rb"\{[ \t]*[\r\n]+\s+\"", head):
             raise DataError(
                 f"{file.path} holds an object that takes several lines.\nWrite one object on each "

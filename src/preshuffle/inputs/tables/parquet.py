@@ -10,9 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from preshuffle.errors import DataError
+from preshuffle.formats import stand_ins
 from preshuffle.inputs.base import File, Span, spans_from
+from preshuffle.inputs.tables.column_names import json_columns
 from preshuffle.inputs.tables.columns import Caveat, RowBlock
+from preshuffle.inputs.tables.json_text import with_json_columns
 from preshuffle.inputs.tables.table_input import TableInput
+from preshuffle.inputs.tables.tensors import flatten_tensors, permutation_warnings, shapes_in
 from preshuffle.kernel.arrays import Ints, bounds_of, slices_within
 from preshuffle.records.rows.flat import Column, flatten
 from preshuffle.storage import join, storage_of
@@ -35,11 +39,22 @@ class ParquetInput(TableInput):
         path = span.file.path
         yield from delta_warning(span.file)
         with open_parquet(path) as parquet:
-            header = _header(parquet.schema_arrow, path)
+            schema = self.schema_of(parquet, path)
+            header, shapes = _header(schema, path), shapes_in(schema)
+            yield from permutation_warnings(schema, path)
             for block, batch in self.batches(parquet, span):
-                found = dict(x for name in batch.column_names for x in flatten(name, batch[name]))
+                names = batch.column_names
+                found = dict(x for n in names for x in flatten_tensors(n, batch[n], shapes))
                 columns = {name: found.get(name, Column()) for name in header}
-                yield block._replace(columns=columns, header=header)
+                yield block._replace(columns=columns, header=header, shapes=shapes)
+
+    def schema_of(self, parquet: Any, path: str) -> pa.Schema:
+        """The file's columns as `batches` gives them, and also those that are not wanted."""
+        schema = parquet.schema_arrow
+        if not (names := json_columns(self.options)):
+            return schema
+        empty = pa.record_batch([pa.nulls(0, kind) for kind in schema.types], schema)
+        return with_json_columns(empty, names, lambda _: path).schema
 
     def batches(self, parquet: Any, span: Span) -> Iterator[tuple[RowBlock, pa.RecordBatch]]:
         """The wanted columns of a span, each time with a block that can name their rows."""
@@ -51,7 +66,8 @@ class ParquetInput(TableInput):
         size = self._batch_rows(parquet, groups, names, path)
         for batch in parquet.iter_batches(size, groups, names, use_threads=False):
             batch.validate(full=True)
-            yield _rows(batch, path, first), batch
+            block = _rows(batch, path, first)
+            yield block, with_json_columns(batch, json_columns(self.options), block.where)
             first += len(batch)
         if first != span.first + sum(parquet.metadata.row_group(x).num_rows for x in groups):
             raise pa.ArrowInvalid("it has other rows than its footer counts")
@@ -115,6 +131,8 @@ def open_parquet(path: str, int96: str = "us", **settings: Any) -> Iterator[Any]
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno):
                 raise
+            file.seek(0)
+            stand_ins.refuse_stand_in(file.read(stand_ins.HEAD), path)
             detail = str(error).partition("\n")[0].rstrip(". ")
             raise DataError(
                 f"{path} is not a Parquet file, or is damaged: {detail}.\n"

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from preshuffle.formats import stand_ins
 from preshuffle.formats.defects import Defect
 from preshuffle.inputs.base import File, Span
 from preshuffle.inputs.tables.columns import Caveat, RowBlock
@@ -32,6 +33,8 @@ class PlainTextInput(TextInput):
         path = span.file.path
         with open_text(path, self.options.tables.encoding, span.start, span.stop) as text:
             for block in read_blocks(text.read, RowSyntax(), path, self.text_limits, span.first):
+                if not block.lines_before:
+                    yield from _check_start(block.data[: stand_ins.HEAD].tobytes(), path)
                 block = replace(block, widths=np.ones_like(block.widths))  # A blank line counts.
                 defects: dict[int, Defect] = {}
                 is_known = is_utf8 or text.has_known_encoding
@@ -39,3 +42,13 @@ class PlainTextInput(TextInput):
                 lines = lines.filter(good_records(block, defects)).view(pa.large_string())
                 columns = {"text": Column((pc.ascii_rtrim(lines, "\r\n"),))}
                 yield rows_of(block, columns, defects, block.place)._replace(header=("text",))
+
+
+def _check_start(head: bytes, path: str) -> Iterator[Caveat]:
+    """Refuses a pointer to the data. A web page is text too, and may be meant."""
+    if not (found := stand_ins.stand_in(head)):
+        return
+    if found.reason != stand_ins.WEB_PAGE:
+        raise found.error(path)
+    if ".htm" not in path.rpartition("/")[2].lower():
+        yield Caveat("page", f"{path} is an HTML page, and its lines are read as text.")

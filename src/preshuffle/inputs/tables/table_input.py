@@ -102,6 +102,8 @@ class TableInput(InputFormat):
                         na_words=self._na_words,
                         max_texts=max_texts.get(caseless(name), -1),
                     )
+                for name in rows.shapes.keys() & rows.columns.keys():
+                    found.columns[name].shapes.setdefault(rows.shapes[name], path)
                 self.check_width(len(found.columns), path)
         return found
 

@@ -79,6 +79,8 @@ def _feature(
         item = kinds.Text()
     else:
         item = None
+    if length and info.shape and not stats.is_image:
+        return kinds.Tensor(shape=info.shape, dtype=dtype)
     if length == 1:
         return kinds.Scalar(dtype) if item is None else item
     if not stats.examples or (stats.min_count == stats.max_count == 1 and not stats.is_image):
