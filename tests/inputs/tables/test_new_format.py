@@ -1,6 +1,7 @@
 import pyarrow as pa
 import pyarrow.feather
 
+from preshuffle.inputs.places import Places
 from preshuffle.inputs.registry import INPUT_FORMATS
 from preshuffle.inputs.tables.columns import RowBlock
 from preshuffle.inputs.tables.table_input import TableInput
@@ -12,7 +13,12 @@ class FeatherInput(TableInput):
     def rows(self, span, *, is_utf8):
         (batch,) = pyarrow.feather.read_table(span.file.path).to_batches()
         columns = dict(pair for name in batch.column_names for pair in flatten(name, batch[name]))
-        yield RowBlock(len(batch), columns, lambda row: f"row {row + 1}", lambda row: b"")
+        yield RowBlock(
+            len(batch),
+            columns,
+            Places.counted(span.file.path, "row", 0, len(batch)),
+            lambda row: b"",
+        )
 
 
 def test_a_table_format_is_one_class_and_one_line(tmp_path, monkeypatch):

@@ -7,16 +7,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from preshuffle.dataset.demands import Demands
 from preshuffle.errors import DataError, listing, suggestion
 from preshuffle.inputs.tables.columns import caseless
-from preshuffle.options import SOURCE, ReadOptions
+from preshuffle.options import CONTENT, SOURCE, ReadOptions
 
 
 def class_columns(options: ReadOptions) -> list[str]:
-    """The columns that --class-by and --split-by name."""
-    return [
-        name
-        for name in (*(options.class_by or ()), *(options.splits.split_by or ()))
-        if name != SOURCE
-    ]
+    """The columns that --class-by, --split-by and --split-from name."""
+    names = *(options.class_by or ()), *(options.splits.split_by or ()), options.splits.split_from
+    return [name for name in names if name and name not in (SOURCE, CONTENT)]
 
 
 def with_parents(name: str) -> list[str]:
@@ -76,11 +73,15 @@ def spellings(
 
 
 def check_flags(known: Collection[str], options: ReadOptions, demands: Demands, file: str) -> None:
-    classes = [] if demands.wants_tables else class_columns(options)  # --map may make those.
+    # --map may make the columns of classes and splits.
+    classes = {
+        name: "--split-from" if name == options.splits.split_from else "--class-by or --split-by"
+        for name in ([] if demands.wants_tables else class_columns(options))
+    }
     objects = {each for name in known for each in with_parents(name)}
     for flag, names, present in (
         ("--columns", options.tables.columns or (), objects),
-        ("--class-by or --split-by", classes, known),
+        *((flag, [name], known) for name, flag in classes.items()),
     ):
         for name in names:
             if name not in present:
@@ -88,10 +89,10 @@ def check_flags(known: Collection[str], options: ReadOptions, demands: Demands, 
                     f"{flag} names {name!r}, but {file} has no such column.\n"
                     f"{suggestion(name, known)}Its columns are {listing(known, 50)}."
                 )
-    for name in classes:
+    for name, flag in classes.items():
         if not is_kept(name, options):
             raise DataError(
-                f"--class-by or --split-by names {name!r}, which is left out of the examples.\n"
+                f"{flag} names {name!r}, which is left out of the examples.\n"
                 "Add it to --columns, and do not skip it in --types."
             )
 

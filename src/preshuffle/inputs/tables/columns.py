@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from preshuffle.errors import DataError
 from preshuffle.formats.defects import BadRecord
+from preshuffle.inputs.places import Places
 from preshuffle.records.rows.flat import Column
 from preshuffle.records.schema import Shape
 
@@ -17,7 +18,7 @@ class RowBlock(NamedTuple):
 
     length: int
     columns: dict[str, Column]
-    where: Callable[[int], str]  # Names a row's file and line, for a message.
+    where: Places  # Names a row's file and line, for a message.
     content: Callable[[int], bytes]  # A row as the file has it, for the rejects file.
     bad: Sequence[tuple[int, BadRecord]] = ()  # Each with the number of rows before it.
     header: tuple[str, ...] | None = None  # The file's columns, if all its rows have the same.
@@ -28,7 +29,7 @@ class RowBlock(NamedTuple):
         last = stop + (stop == self.length)
         return self._replace(
             length=stop - start,
-            where=lambda row: self.where(start + row),
+            where=self.where.part(start, stop),
             content=lambda row: self.content(start + row),
             bad=[(row - start, bad) for row, bad in self.bad if start <= row < last],
         )

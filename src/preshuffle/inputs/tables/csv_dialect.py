@@ -159,7 +159,7 @@ def _rows(
             return
         block = TextBlock(path, data[: ends[-1]], np.append(0, ends), widths, lines)
         for index, width in enumerate(widths.tolist()):
-            content, line = block.content(index), block.line(index)
+            content, line = block.content(index), int(block.lines[index])
             cells = _cells(content, syntax._replace(quote="") if width == STRAY else syntax)
             last_line = line + len(content.splitlines()) - 1
             yield _SampleRow(line, last_line, cells if any(cells) else [], content, width == STRAY)

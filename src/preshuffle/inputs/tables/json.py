@@ -4,7 +4,7 @@ import codecs
 import dataclasses
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 import msgspec
@@ -14,6 +14,7 @@ from preshuffle.errors import DataError
 from preshuffle.formats.defects import RESTORE, Defect
 from preshuffle.formats.stand_ins import refuse_stand_in
 from preshuffle.inputs.base import File, SourceLayout, Span
+from preshuffle.inputs.places import Places
 from preshuffle.inputs.tables.columns import Caveat, RowBlock
 from preshuffle.inputs.tables.convert import shown
 from preshuffle.inputs.tables.decoding import open_text
@@ -141,9 +142,9 @@ def decode_object(text: bytes) -> dict[str, Any] | Defect:
     return Defect(f"{shown(text.strip())} is not an object", _CURE)
 
 
-def _item_place(block: TextBlock, before: int) -> Callable[[int], str]:
+def _item_place(block: TextBlock, before: int) -> Places:
     numbers = before + np.cumsum(block.widths)
-    return lambda index: f"{block.place(index)}, item {numbers[index]}"
+    return dataclasses.replace(block.place, detail=lambda index: f", item {numbers[index]:,}")
 
 
 def _cut_off(path: str) -> DataError:

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from preshuffle.errors import DataError
 from preshuffle.formats import stand_ins
 from preshuffle.inputs.base import File, Span, spans_from
+from preshuffle.inputs.places import Places
 from preshuffle.inputs.tables.column_names import json_columns
 from preshuffle.inputs.tables.columns import Caveat, RowBlock
 from preshuffle.inputs.tables.json_text import with_json_columns
@@ -177,10 +178,7 @@ def _rows(batch: pa.RecordBatch, path: str, first: int) -> RowBlock:
         values = {name: _plain(batch[name][row]) for name in batch.column_names}
         return json.dumps(values, default=str, ensure_ascii=False).encode()
 
-    def where(row: int) -> str:
-        return f"{path}, row {first + row + 1}"
-
-    return RowBlock(len(batch), {}, where, content)
+    return RowBlock(len(batch), {}, Places.counted(path, "row", first, len(batch)), content)
 
 
 def _plain(value: pa.Scalar) -> object:

@@ -1,5 +1,6 @@
 """The base class of the table formats, which turns their rows into records."""
 
+import dataclasses
 import re
 import sys
 import urllib.parse
@@ -20,6 +21,7 @@ from preshuffle.inputs.tables.columns import MAX_COLUMNS, Caveat, RowBlock, case
 from preshuffle.inputs.tables.convert import clean, convert
 from preshuffle.inputs.tables.format_detection import format_by_suffix, format_of
 from preshuffle.inputs.tables.layout import TableFindings, TableLayout, decide_layout, join_findings
+from preshuffle.inputs.tables.tensors import one_shape
 from preshuffle.inputs.tables.type_inference import MAX_CLASSES_COMPARED
 from preshuffle.kernel import frames
 from preshuffle.kernel.encode import FeatureValues, encode
@@ -27,6 +29,7 @@ from preshuffle.options import ReadOptions
 from preshuffle.options.memory import Budget
 from preshuffle.records.rows.examples import column_of
 from preshuffle.records.rows.flat import Column
+from preshuffle.records.schema import with_shapes
 
 _DOCUMENT = re.compile(r"(readme|licen[cs]e|copying|citation)(\.(txt|rst|cff))?|.*\.md|~\$.*", re.I)
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -77,7 +80,8 @@ class TableInput(InputFormat):
         return not self._selected.isdisjoint(with_parents(caseless(name)))
 
     def survey(self, spans: Sequence[Span]) -> Any:
-        found, rejects = TableFindings(spans[0].file.path), Rejects(self.options.max_bad_records)
+        found = TableFindings(spans[0].file.path, spans[0].file.split)
+        rejects = Rejects(self.options.max_bad_records)
         # A label needs all its distinct values. Other classes are only checked for misspellings.
         max_texts = {caseless(name): MAX_CLASSES_COMPARED for name in self.options.class_by or ()}
         max_texts |= {caseless(name): sys.maxsize for name in self._labels}
@@ -110,15 +114,13 @@ class TableInput(InputFormat):
     def settle(self, findings: Sequence[Any]) -> SourceLayout:
         found = join_findings(findings)
         self.check_width(len(found.columns), found.first_file)
-        return decide_layout(found, self.options, self._labels, self.demands)
+        layout = decide_layout(found, self.options, self._labels, self.demands)
+        shapes = {x.name: one_shape(x, found.columns) for x in layout.features}
+        return dataclasses.replace(layout, schema=with_shapes(layout.schema, shapes))
 
     def read(self, span: Span, layout: SourceLayout) -> Iterator[RecordRun | BadRecord]:
         assert isinstance(layout, TableLayout)
-        labels = {
-            name: pa.array(info.names, pa.large_binary())
-            for name, info in layout.schema.items()
-            if info.names
-        }
+        labels = {x: pa.array(layout.schema[x].names, pa.large_binary()) for x in layout.relabel}
         for rows in self._cleaned(span, is_utf8=span.file.path in layout.utf8_files):
             if isinstance(rows, Caveat):
                 continue

@@ -1,11 +1,14 @@
 """Finds the tensors among Arrow's columns. An Example holds their values flat, row by row."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import pyarrow as pa
 
+from preshuffle.errors import DataError
+from preshuffle.inputs.tables.column_stats import ColumnStats
 from preshuffle.inputs.tables.columns import Caveat
+from preshuffle.inputs.tables.convert import FeatureRecipe
 from preshuffle.records.rows.flat import Column, flatten
 from preshuffle.records.rows.types import is_list, items_of
 from preshuffle.records.schema import Shape
@@ -55,6 +58,18 @@ def flatten_tensors(
         yield from flatten(name, items, bounds)
     else:
         yield from flatten(name, array)
+
+
+def one_shape(feature: FeatureRecipe, columns: Mapping[str, ColumnStats]) -> Shape:
+    """The shape that all the files give a feature, or () if it is no tensor."""
+    shapes = {k: v for name in feature.columns for k, v in columns[name].shapes.items()}
+    if len(shapes) > 1:
+        (a, first), (b, second), *_ = sorted(shapes.items())
+        raise DataError(
+            f"The tensor {feature.name!r} has the shape {a} in {first}, but {b} in {second}.\n"
+            "A feature has one shape: build these files apart."
+        )
+    return next(iter(shapes), ())
 
 
 def permutation_warnings(schema: pa.Schema, path: str) -> Iterator[Caveat]:

@@ -14,8 +14,11 @@ import pyarrow as pa
 
 from preshuffle.errors import DataError
 from preshuffle.formats.tfrecord import Limits
+from preshuffle.inputs.places import Places
 from preshuffle.kernel.arrays import Bytes, Ints, binary
 from preshuffle.kernel.text import STRAY, RowSyntax, Widths, count_lines, line_ends
+
+_IS_LINE_END, _IS_SPACE = (np.isin(np.arange(256), list(x)) for x in (b"\r\n", b"\r\n\t "))
 
 
 class RecordSplitter(Protocol):
@@ -52,14 +55,21 @@ class TextBlock:
     def line_ends(self) -> Ints:
         return line_ends(self.data)
 
-    def line(self, index: int) -> int:
-        start = int(self.bounds[index])
-        while start < self.bounds[index + 1] - 1 and self.data[start] in (9, 10, 13, 32):
-            start += 1  # An item of a JSON array starts with the line end before it.
-        return self.lines_before + int(np.searchsorted(self.line_ends, start)) + 1
+    @functools.cached_property
+    def lines(self) -> Ints:
+        """The line on which each record starts, counting from 1."""
+        if self.line_count == len(self) and _IS_LINE_END[self.data[self.bounds[1:] - 1]].all():
+            return self.lines_before + 1 + np.arange(len(self))
+        starts, blank = self.bounds[:-1].copy(), np.arange(len(self))
+        # An item of a JSON array starts with the line end before it.
+        while len(blank := blank[starts[blank] < self.bounds[blank + 1] - 1]):
+            blank = blank[_IS_SPACE[self.data[starts[blank]]]]
+            starts[blank] += 1
+        return self.lines_before + np.searchsorted(self.line_ends, starts) + 1
 
-    def place(self, index: int) -> str:
-        return f"{self.path}, line {self.line(index)}"
+    @property
+    def place(self) -> Places:
+        return Places([self.path], "line", lambda: self.lines)
 
     def content(self, index: int) -> bytes:
         return self.data[self.bounds[index] : self.bounds[index + 1]].tobytes().rstrip(b"\r\n")

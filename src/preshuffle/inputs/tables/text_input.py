@@ -2,7 +2,8 @@
 
 import contextlib
 from abc import abstractmethod
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Generator, Iterable
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,7 @@ import pyarrow as pa
 from preshuffle.formats.defects import Defect
 from preshuffle.formats.tfrecord import Limits
 from preshuffle.inputs.base import File, Span, spans_from
+from preshuffle.inputs.places import Places
 from preshuffle.inputs.tables.columns import HAS_UTF8, NOT_UTF8, Caveat, RowBlock
 from preshuffle.inputs.tables.decoding import open_text
 from preshuffle.inputs.tables.table_input import TableInput
@@ -100,18 +102,24 @@ def rows_of(
     block: TextBlock,
     columns: dict[str, Column],
     defects: dict[int, Defect],
-    place: Callable[[int], str],
+    place: Places,
 ) -> RowBlock:
     """The block's good records as rows with these columns, and its bad records among them."""
     indices = np.flatnonzero(good_records(block, defects))
     bad = [
-        (int(np.searchsorted(indices, at)), defect.record(place(at), block.content(at)))
+        (
+            int(np.searchsorted(indices, at)),
+            defect.record(place(at), block.content(at)),
+        )
         for at, defect in sorted(defects.items())
     ]
+    where = replace(
+        place, count=lambda: place.numbers[indices], detail=lambda row: place.detail(indices[row])
+    )
     return RowBlock(
         len(indices),
         columns,
-        lambda row: place(int(indices[row])),
+        where,
         lambda row: block.content(int(indices[row])),
         bad,
     )
