@@ -1,6 +1,7 @@
 """Reads each example's label, for `--class-by` and `--split-by`, from a record or from a row.
 
 A row has the label that its record would have, so that every output format has the same order.
+Only a float64 that a record would round has a label of its own, so that ids do not merge.
 """
 
 import contextlib
@@ -13,6 +14,7 @@ from google.protobuf.message import DecodeError
 from numpy.lib.stride_tricks import sliding_window_view
 
 from preshuffle.errors import listing, suggestion
+from preshuffle.formats.defects import Defect
 from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import Bools, Hashes, Ints, ints, unpack
 from preshuffle.kernel.example import Feature, features_of, find_feature, values_of
@@ -20,6 +22,7 @@ from preshuffle.kernel.gather import gather
 from preshuffle.kernel.hashing import hash_texts
 from preshuffle.options import SOURCE, SplitOptions
 from preshuffle.order.splits import split_of_groups
+from preshuffle.records.float_names import float32_name, float_name
 from preshuffle.records.rows.examples import flat_columns, serialize
 from preshuffle.records.rows.flat import as_float
 
@@ -132,7 +135,10 @@ def _single_values(rows: pa.StructArray, name: str) -> pa.Array:
     column = next(flat_columns(rows, only=name), None)
     if column is None:
         return pa.nulls(len(rows), TEXT)
-    values = as_float(column.values) if column.kind == "float" else column.values
+    values = column.values
+    if column.kind == "float":
+        is_narrow = values.type in (pa.float16(), pa.float32())
+        values = values.cast(pa.float32()) if is_narrow else as_float(values)
     if column.bounds is None:
         return values
     return values.take(pa.array(column.bounds[:-1], mask=np.diff(column.bounds) != 1))
@@ -142,7 +148,21 @@ def _as_texts(values: pa.Array) -> pa.Array:
     if not pa.types.is_floating(values.type):
         with contextlib.suppress(pa.ArrowInvalid):
             return values.cast(TEXT)
-    return pa.array([None if x is None else _as_text(x) for x in values.to_pylist()], TEXT)
+    name = float_name if pa.types.is_float64(values.type) else _as_text
+    return pa.array([None if x is None else name(x) for x in values.to_pylist()], TEXT)
+
+
+def check_float32(rows: pa.StructArray, features: Sequence[str]) -> None:
+    """Refuses rows whose labels would change when they become records."""
+    for name in features:
+        values = _single_values(rows, name)
+        for value in values.drop_null().unique().to_pylist() if values.type == pa.float64() else ():
+            if float_name(value) != float32_name(value):
+                raise Defect(
+                    f"{value!r} in the column {name!r} is a class or a group, which an Example's "
+                    f"float32 would turn into {float32_name(value)}",
+                    "Cast the column to integers or text, or use --format parquet.",
+                )
 
 
 def _decode(features: pa.Array) -> pa.Array:
@@ -195,8 +215,7 @@ def _decode_one(feature: bytes) -> str | None:
 def _as_text(value: bytes | float) -> str:
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
-    # A float that is whole gets the name of that integer, as in `--weights 0=1,1=3`.
-    return str(np.float32(value + 0.0) if isinstance(value, float) else value).removesuffix(".0")
+    return float32_name(value) if isinstance(value, float) else str(value)
 
 
 def complaint(payload: bytes, name: str, *, is_column: bool = False) -> tuple[str, str]:

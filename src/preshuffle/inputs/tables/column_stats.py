@@ -19,6 +19,10 @@ from preshuffle.records.rows.flat import Column, as_float, as_integer, as_text, 
 from preshuffle.records.schema import Shape
 
 _SURE_DIGITS = 6  # Float32 keeps any number of this many digits.
+_NUMBERS_KEPT = 1 << 14
+_MARKS = ("point", NUMBERS["point"]), ("comma", {Kind.COMMA, Kind.POINT_GROUPS})
+
+Doubles = npt.NDArray[np.float64]
 
 
 class SeenValue(NamedTuple):
@@ -45,6 +49,7 @@ class ColumnStats:
     rounded: SeenValue | None = None  # A number that float32 would change.
     refused: SeenValue | None = None  # Something that an Example cannot hold.
     texts: set[bytes] = field(default_factory=set)  # The distinct values of a class column.
+    largest: Doubles = field(default_factory=lambda: np.zeros(0))  # Of a class column's numbers.
     shapes: dict[Shape, str] = field(default_factory=dict)  # If it is a tensor, a file with each.
 
     def add(self, later: "ColumnStats") -> None:
@@ -60,10 +65,18 @@ class ColumnStats:
         self.rounded = self.rounded or later.rounded
         self.refused = self.refused or later.refused
         self.texts |= later.texts
+        self._keep_largest(later.largest)
         self.shapes = later.shapes | self.shapes
 
     def observe(
-        self, column: Column, rows: RowBlock, file: str, *, na_words: bool, max_texts: int
+        self,
+        column: Column,
+        rows: RowBlock,
+        file: str,
+        *,
+        na_words: bool,
+        max_texts: int,
+        is_class: bool,
     ) -> None:
         if column.refusal:
             self.refused = self.refused or SeenValue(file, file, column.refusal)
@@ -85,8 +98,18 @@ class ColumnStats:
             self._tally(cells.swap_marks(kinds) if column.decimal_comma else kinds, sight)
             if not self.rounded and len(found := _rounded(part, kinds, column.untyped)):
                 self.rounded = sight(int(found.min()))
+            if is_class:
+                self._keep_largest(_numbers(part, kinds, column.untyped))
             if len(self.texts) <= max_texts:
                 self.texts.update(as_text(part).unique().drop_null().to_pylist())
+
+    def _keep_largest(self, numbers: Doubles) -> None:
+        """The largest numbers are the first to merge as float32."""
+        if len(self.largest) == _NUMBERS_KEPT:
+            numbers = numbers[np.abs(numbers) >= abs(self.largest[0])]
+        if len(numbers):
+            distinct = np.union1d(self.largest, numbers[np.isfinite(numbers)])
+            self.largest = distinct[np.argsort(np.abs(distinct), kind="stable")][-_NUMBERS_KEPT:]
 
     def _count(self, column: Column, length: int) -> None:
         if column.bounds is not None:
@@ -133,6 +156,14 @@ def _typed_kinds(part: pa.Array, na_words: bool) -> Bytes:
     return kinds
 
 
+def _numbers(part: pa.Array, kinds: Bytes, untyped: bool) -> Doubles:
+    if untyped:
+        found = [cells.parse(part, among(kinds, x), mark, pa.float64()) for mark, x in _MARKS]
+    else:
+        found = [as_float(part)] if _declared(part.type) in (Kind.INTEGER, Kind.FLOAT) else []
+    return np.concatenate([np.zeros(0), *(x.unique().drop_null() for x in found)])
+
+
 def _rounded(part: pa.Array, kinds: Bytes, untyped: bool) -> Ints:
     """The indices of the numbers that would lose digits as float32."""
     if not untyped:
@@ -146,15 +177,14 @@ def _rounded(part: pa.Array, kinds: Bytes, untyped: bool) -> Ints:
     if kinds.max(initial=0) >= Kind.FLOAT and ((data | 0x20) == ord("e")).any():
         suspect[:] = True
     found = [np.zeros(0, np.int64)]
-    with_comma = {Kind.COMMA, Kind.POINT_GROUPS}
-    for decimal, sorts in (("point", NUMBERS["point"]), ("comma", with_comma)):
+    for decimal, sorts in _MARKS:
         if suspect.any() and len(rows := np.flatnonzero(suspect & among(kinds, sorts))):
             numbers = cells.parse(part.take(rows), np.ones(len(rows), bool), decimal, pa.float64())
             found.append(rows[_loses_digits(np.asarray(pc.fill_null(numbers, 0)))])
     return np.concatenate(found)
 
 
-def _loses_digits(numbers: npt.NDArray[np.float64]) -> Bools:
+def _loses_digits(numbers: Doubles) -> Bools:
     """Which numbers float32 changes. 0.1 is not one: its float32 rounds back to 0.1."""
     with np.errstate(all="ignore"):
         narrow = numbers.astype(np.float32).astype(np.float64)

@@ -105,8 +105,8 @@ def convert(
     if bounds is not None:
         gap = Defect(
             f"the column {feature.name!r} has a missing value within a list",
-            "An Example's list has no gaps: fill them, or leave the column out with "
-            f"{types_flag('skip', feature.name)}.",
+            "An Example's list has no gaps. --format parquet and jsonl keep them, and "
+            f"{types_flag('json', feature.name.partition('/')[0])} keeps the value as JSON text.",
         )
         gaps = np.flatnonzero(~is_valid)
         rows = np.searchsorted(bounds, gaps, side="right") - 1

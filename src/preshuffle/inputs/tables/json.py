@@ -15,10 +15,12 @@ from preshuffle.formats.defects import RESTORE, Defect
 from preshuffle.formats.stand_ins import refuse_stand_in
 from preshuffle.inputs.base import File, SourceLayout, Span
 from preshuffle.inputs.places import Places
+from preshuffle.inputs.tables.column_names import json_columns
 from preshuffle.inputs.tables.columns import Caveat, RowBlock
 from preshuffle.inputs.tables.convert import shown
 from preshuffle.inputs.tables.decoding import open_text
 from preshuffle.inputs.tables.json_columns import columns_of
+from preshuffle.inputs.tables.json_text import set_json_text
 from preshuffle.inputs.tables.layout import TableFindings
 from preshuffle.inputs.tables.text_blocks import TextBlock, read_blocks
 from preshuffle.inputs.tables.text_input import TextInput, as_utf8, good_records, rows_of
@@ -37,6 +39,7 @@ _IS_MARK = np.isin(np.arange(256), list(b'"[]{},'))
 class JSONInput(TextInput):
     name = "json"
     max_columns = 10_000  # With more keys than this, values such as ids are being used as keys.
+    lossless_output = "jsonl"
     growth = 16  # Python's objects take far more memory than their text.
 
     def syntax_for_cuts(self, file: File) -> tuple[RowSyntax, int] | None:
@@ -65,6 +68,8 @@ class JSONInput(TextInput):
                         defects[index] = found
                     else:
                         objects.append(found)
+                for name in json_columns(self.options):
+                    set_json_text(objects, name)
                 place = _item_place(block, items) if is_array else block.place
                 items += int(np.count_nonzero(block.widths))
                 yield rows_of(block, {}, defects, place), objects

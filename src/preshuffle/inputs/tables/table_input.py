@@ -22,7 +22,11 @@ from preshuffle.inputs.tables.convert import clean, convert
 from preshuffle.inputs.tables.format_detection import format_by_suffix, format_of
 from preshuffle.inputs.tables.layout import TableFindings, TableLayout, decide_layout, join_findings
 from preshuffle.inputs.tables.tensors import one_shape
-from preshuffle.inputs.tables.type_inference import MAX_CLASSES_COMPARED
+from preshuffle.inputs.tables.type_inference import (
+    MAX_CLASSES_COMPARED,
+    check_distinct_as_float32,
+    refuse_unfit,
+)
 from preshuffle.kernel import frames
 from preshuffle.kernel.encode import FeatureValues, encode
 from preshuffle.options import ReadOptions
@@ -38,12 +42,14 @@ _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 class TableInput(InputFormat):
     name: ClassVar[str]  # What `format_of` calls it. A format that it lacks overrides `claims`.
     max_columns: ClassVar[int] = MAX_COLUMNS
+    lossless_output: ClassVar[str] = "parquet"  # The --format that keeps what an Example cannot.
 
     def __init__(self, options: ReadOptions, budget: Budget, demands: Demands) -> None:
         super().__init__(options, budget, demands)
         self._na_words = options.tables.na_values is None
         self._selected = {caseless(name) for name in options.tables.columns or ()}
         self._parents = {each for name in self._selected for each in with_parents(name)}
+        self._classes = {caseless(name) for name in class_columns(options)}
         # The columns whose text becomes a ClassLabel.
         classes = options.class_by or () if demands.typed_features else ()
         self._labels = {name for name in classes if not given_type(name, options)}
@@ -105,6 +111,7 @@ class TableInput(InputFormat):
                         path,
                         na_words=self._na_words,
                         max_texts=max_texts.get(caseless(name), -1),
+                        is_class=caseless(name) in self._classes,
                     )
                 for name in rows.shapes.keys() & rows.columns.keys():
                     found.columns[name].shapes.setdefault(rows.shapes[name], path)
@@ -114,7 +121,11 @@ class TableInput(InputFormat):
     def settle(self, findings: Sequence[Any]) -> SourceLayout:
         found = join_findings(findings)
         self.check_width(len(found.columns), found.first_file)
+        refuse_unfit(found.columns, self.options, self.lossless_output)
         layout = decide_layout(found, self.options, self._labels, self.demands)
+        for x in layout.features:
+            if x.kind == "float" and not x.wide and not given_type(x.name, self.options):
+                check_distinct_as_float32(x.name, [found.columns[name] for name in x.columns])
         shapes = {x.name: one_shape(x, found.columns) for x in layout.features}
         return dataclasses.replace(layout, schema=with_shapes(layout.schema, shapes))
 
@@ -155,14 +166,15 @@ class TableInput(InputFormat):
 
     def _cleaned(self, span: Span, *, is_utf8: bool) -> Iterator[RowBlock | Caveat]:
         """The span's rows with their partition columns, and with nulls for missing values."""
-        classes = {caseless(name) for name in class_columns(self.options)}
         na_values = self.options.tables.na_values
         for rows in self.rows(span, is_utf8=is_utf8):
             if isinstance(rows, RowBlock):
                 rows = _with_partitions(rows, span.file)
                 for name, column in rows.columns.items():
                     kept = column if self.wants(name) else Column()
-                    rows.columns[name] = clean(kept, na_values, is_class=caseless(name) in classes)
+                    rows.columns[name] = clean(
+                        kept, na_values, is_class=caseless(name) in self._classes
+                    )
             yield rows
 
 

@@ -3,12 +3,15 @@
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 
-from preshuffle.errors import DataError
+import numpy as np
+
+from preshuffle.errors import DataError, listing
 from preshuffle.inputs.tables.cells import INTEGERS, NUMBERS
-from preshuffle.inputs.tables.column_names import types_flag
+from preshuffle.inputs.tables.column_names import given_type, types_flag, with_parents
 from preshuffle.inputs.tables.column_stats import ColumnStats
 from preshuffle.inputs.tables.convert import FeatureRecipe
 from preshuffle.kernel.text import Kind
+from preshuffle.options import ReadOptions
 
 MAX_CLASSES_COMPARED = 10_000
 
@@ -73,7 +76,7 @@ def kind_of(name: str, stats: ColumnStats, decimal: str, given: str | None) -> s
             ours, theirs = (stats.first[min(some)] for some in (kinds & alone, kinds - alone))
             raise DataError(
                 f"The column {name!r} has values of two types: {theirs}, and {ours}.\n"
-                f"Choose one with {types_flag('int', name)}, float or text."
+                f"{types_flag('text', name)} keeps both as text; int and float take numbers only."
             )
     if Kind.OVERFLOW in kinds and Kind.FLOAT not in kinds:
         raise DataError(
@@ -86,6 +89,42 @@ def kind_of(name: str, stats: ColumnStats, decimal: str, given: str | None) -> s
     if kinds <= INTEGERS[decimal] | {Kind.HUGE}:
         return "bytes"  # Such long whole numbers are identifiers, which must keep every digit.
     return "float" if kinds <= NUMBERS[decimal] | {Kind.OVERFLOW} else "bytes"
+
+
+def check_distinct_as_float32(name: str, columns: Iterable[ColumnStats]) -> None:
+    """Refuses a column of classes or groups in which two numbers would become one."""
+    numbers = np.unique(np.concatenate([stats.largest for stats in columns]))
+    with np.errstate(over="ignore"):
+        narrow = numbers.astype(np.float32)
+    for at in np.flatnonzero(narrow[1:] == narrow[:-1])[:1]:
+        first, second = (repr(x).removesuffix(".0") for x in numbers[at : at + 2].tolist())
+        is_whole = ((numbers % 1 == 0) & (np.abs(numbers) < 2**53)).all()
+        raise DataError(
+            f"The column {name!r} gives classes or groups, but an Example's float32 would make "
+            f"one of {first} and {second}.\nKeep them apart with "
+            f"{types_flag('int' if is_whole else 'text', name)}; "
+            f"{types_flag('float', name)} lets them merge."
+        )
+
+
+def refuse_unfit(columns: Mapping[str, ColumnStats], options: ReadOptions, format_: str) -> None:
+    """Refuses the columns that an Example cannot hold. The output `format_` would keep them."""
+    unfit = {
+        name: stats.refused
+        for name, stats in columns.items()
+        if stats.refused and given_type(name, options) != "skip"
+    }
+    if unfit:
+        (name, first), *others = unfit.items()
+        # The items of a list stay together, as do a message's role and content.
+        lists = {name for name, stats in columns.items() if stats.has_lists}
+        wholes = dict.fromkeys(min({name, *lists & {*with_parents(name)}}) for name in unfit)
+        raise DataError(
+            f"The column {name!r} of {first.file} has {first.value}, which an Example cannot hold"
+            + (f"; nor can it hold {listing(dict(others), 10)}" if others else "")
+            + f".\n--format {format_} keeps the rows as they are. {types_flag('json', *wholes)} "
+            f"keeps such values as JSON text, and {types_flag('skip', *wholes)} leaves them out."
+        )
 
 
 def type_warnings(
