@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import apache_beam as beam
@@ -28,6 +28,7 @@ from preshuffle.transforms._runtime.publish import Publish
 from preshuffle.transforms._runtime.step import checked, handover_to
 from preshuffle.writing import destination, ranges
 from preshuffle.writing.finalize import finalize
+from preshuffle.writing.leaks import with_leak_warning
 from preshuffle.writing.rejects import with_rejects, write_rejects
 from preshuffle.writing.samples import Sample, sample_input
 from preshuffle.writing.shards import Part, ShardWriter, WrittenShard
@@ -56,7 +57,8 @@ class WriteDataset(UnhintedTransform):
         _reserve(pipeline, target.output)
         budget, monitor = context.budget, context.monitor
         staging = context.staging or Staging.new(target.output)
-        writer, plan = ShardWriter(output, staging, budget), AsSingleton(before.facts)
+        writer = ShardWriter(output, staging, budget, options.origins)
+        plan = AsSingleton(before.facts)
         started = []  # A side input that holds the writing back until the output has been checked.
         if context.staging is None:
             destination.check_destination(target)
@@ -88,13 +90,15 @@ class WriteDataset(UnhintedTransform):
             tallies: dict[int, Tally],
             input_samples: list[Sample],
             output_samples: list[Sample],
-            reject_keys: Sequence[int] = (),
+            *extras: list[int] | list[pa.RecordBatch],
         ) -> Manifest:
+            reject_keys = [x for extra in extras for x in extra if isinstance(x, int)]
+            files = [x for extra in extras for x in extra if isinstance(x, pa.RecordBatch)]
             with leased():
                 check_unchanged(plan.inputs, target.input, found)
                 samples = input_samples + output_samples
-                manifest = finalize(plan, written, tallies, samples, staging, output, stored)
-                return with_rejects(manifest, reject_keys, staging)
+                manifest = finalize(plan, written, tallies, samples, files, staging, output, stored)
+                return with_leak_warning(with_rejects(manifest, reject_keys, staging), target)
 
         scattered = placements | "Scatter" >> Send(ranges.to_ranges, budget)
         detours = placements | "Detour" >> Send(ranges.to_groups, budget)
@@ -112,6 +116,8 @@ class WriteDataset(UnhintedTransform):
             awaited.append(
                 AsList((before.rejects,) | "Rejects" >> Receive(set_aside, plan, *started))
             )
+        if options.origins and before.counts is not None:
+            awaited.append(AsList(before.counts | "Files" >> Each(lambda counts: [counts.files])))
         files = listed_files(pipeline, target.input, AsList(written))
         manifest = pipeline | "Conclude" >> Once(conclude, plan, files, *awaited)
         return manifest | "Commit" >> Publish(staging, target.overwrite)

@@ -30,7 +30,7 @@ class Handover:
     used: Mapping[str, str]  # The options that can no longer change, and the step that used each.
     facts: beam.PCollection  # One element: the `Inputs` after reading, and later the `Plan`.
     rejects: beam.PCollection | None = None  # The lines of bad records, as `Send` gives them.
-    counts: beam.PCollection | None = None  # Until MapExamples: what each chunk held.
+    counts: beam.PCollection | None = None  # What each chunk of the files held.
 
     def leave_on(self, elements: beam.PCollection, **changes: Any) -> beam.PCollection:
         setattr(elements, _ATTRIBUTE, dataclasses.replace(self, **changes))

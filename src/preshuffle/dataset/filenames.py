@@ -8,12 +8,17 @@ TABLES = "_tables"
 REJECTS = "_rejects.jsonl"
 CLASSES = f"{TABLES}/classes.parquet"
 COUNTS = f"{TABLES}/counts.parquet"
+FILES = f"{TABLES}/files.parquet"
 INPUT_SAMPLE = f"{TABLES}/input-sample.parquet"
 OUTPUT_SAMPLE = f"{TABLES}/output-sample.parquet"
 
 
 def index_name(split: str, epoch: int, number: int, shards: int) -> str:
     return f"{TABLES}/batches-{shard_stem(split, epoch, number, shards)}.parquet"
+
+
+def origins_name(split: str, epoch: int, number: int, shards: int) -> str:
+    return f"{TABLES}/origins-{shard_stem(split, epoch, number, shards)}.parquet"
 
 
 def shard_stem(split: str, epoch: int, number: int, shards: int) -> str:

@@ -50,6 +50,8 @@ class Inputs(msgspec.Struct, frozen=True, kw_only=True):
     warnings: list[str] = []
     row_schema: bytes | msgspec.UnsetType = msgspec.UNSET  # An encoded `RowSchema`.
     map: MapInfo | msgspec.UnsetType = msgspec.UNSET
+    # Under --split-by: a group's name, and its share of a sample of the examples.
+    largest_group: tuple[str, float] | msgspec.UnsetType = msgspec.UNSET
 
     @property
     def rows(self) -> RowSchema:
@@ -68,6 +70,7 @@ class Shard(FileInfo, frozen=True, kw_only=True):
     examples: _Count
     index: FileInfo  # The Parquet table that lists its batches.
     order: _Hex | msgspec.UnsetType = msgspec.UNSET  # The `ordered_total` of its rows or lines.
+    origins: FileInfo | msgspec.UnsetType = msgspec.UNSET  # The Parquet table of its origins.
 
 
 class HashSums(msgspec.Struct, frozen=True, kw_only=True):
@@ -106,7 +109,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     inputs: Inputs
     classes: _Count
     splits: dict[str, SplitInfo]
-    files: list[FileInfo]  # All but the shards and their indexes.
+    files: list[FileInfo]  # All but the shards, their indexes and their origins.
     warnings: list[str]
 
     def epochs(self) -> Iterator[tuple[str, int, EpochInfo]]:
@@ -116,7 +119,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
     def all_files(self) -> list[FileInfo]:
         shards = [shard for _, _, epoch in self.epochs() for shard in epoch.shards]
-        return [*shards, *(shard.index for shard in shards), *self.files]
+        origins = [shard.origins for shard in shards if shard.origins]
+        return [*shards, *(shard.index for shard in shards), *origins, *self.files]
 
     def encode(self) -> bytes:
         return msgspec.json.format(msgspec.json.encode(self)) + b"\n"

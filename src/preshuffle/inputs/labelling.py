@@ -1,7 +1,7 @@
 """Gives the examples that have been read their payloads, classes, splits and hashes."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -9,32 +9,40 @@ import pyarrow as pa
 from preshuffle.dataset.manifest import Inputs
 from preshuffle.formats.defects import BadRecord, Defect
 from preshuffle.inputs.base import RecordRun
-from preshuffle.kernel.arrays import unpack
-from preshuffle.options import SOURCE, SplitOptions
-from preshuffle.records import labels, schema
+from preshuffle.inputs.counts import ChunkCounts
+from preshuffle.inputs.rejects import Rejects, line_of
+from preshuffle.kernel.arrays import Ints, unpack
+from preshuffle.options import CONTENT, ReadOptions
+from preshuffle.records import labels, schema, splits
 from preshuffle.records.payloads import PayloadKind
 from preshuffle.records.pointers import pointers
+from preshuffle.records.rows.examples import features_of_rows
 from preshuffle.records.rows.to_json import Unwritable
 
+_SAMPLED_BYTES = 64 << 20  # The sample of the groups is drawn from about this much of the input.
 
-@dataclass(frozen=True)
+
 class Labeller:
-    source: str
-    inputs: Inputs
-    splits: SplitOptions
-    kind: PayloadKind
+    """Labels the examples of one chunk, and counts them."""
+
+    def __init__(
+        self, key: int, source: int, options: ReadOptions, inputs: Inputs, kind: PayloadKind
+    ) -> None:
+        self._source, self._options, self._inputs = options.input[source], options, inputs
+        self._kind, self._rejects = kind, Rejects(options.max_bad_records)
+        self._counts = ChunkCounts(key, source)
 
     def label(
-        self, found: RecordRun, split: str
-    ) -> Iterator[tuple[pa.Array, pa.RecordBatch] | BadRecord]:
-        """Yields the good examples with their block's columns, and then the bad ones.
+        self, found: RecordRun, split: str, more: Mapping[str, Ints]
+    ) -> Iterator[pa.RecordBatch | bytes]:
+        """Yields the good examples as a block's columns with `more`, and a line for each bad one.
 
         One is bad if it lacks the feature for its class or split, or if no payload can hold it.
         """
         rows, run, faults = np.arange(len(found.records)), found, dict[int, str | Defect]()
         while len(rows):
             try:
-                yield run.records, self._label(run, split)
+                yield self._label(run, split, {name: x[rows] for name, x in more.items()})
                 break
             except (labels.Unlabelled, Unwritable) as error:
                 why = error.defect if isinstance(error, Unwritable) else error.feature
@@ -42,34 +50,54 @@ class Labeller:
                 rows = np.delete(rows, error.rows)
                 run = found._replace(records=found.records.take(rows), origin=None)
         for row, why in sorted(faults.items()):
-            yield self._bad_record(found, row, why)
+            yield self.reject(self._bad_record(found, row, why), split)
 
-    def _label(self, run: RecordRun, split: str) -> pa.RecordBatch:
+    def reject(self, bad: BadRecord, split: str) -> bytes:
+        """Counts a bad record, and gives its line in the rejects file."""
+        self._rejects.add(bad, split)
+        return line_of(bad)
+
+    def counts(self) -> ChunkCounts:
+        return replace(self._counts, rejected=self._rejects.counts, first_bad=self._rejects.first)
+
+    def _label(self, run: RecordRun, split: str, more: Mapping[str, Ints]) -> pa.RecordBatch:
+        inputs, options, counts = self._inputs, self._options.splits, self._counts
         keys = payloads = run.records
-        class_by, names = self.inputs.class_by, schema.value_names(self.inputs.schema)
-        if labels.is_rows(keys):
-            payloads = self.kind.from_rows(keys)
+        if is_rows := labels.is_rows(keys):
+            payloads = self._kind.from_rows(keys)
         else:
-            wanted = sorted({*class_by, *(self.splits.split_by or ())} - {SOURCE})
-            keys = self.kind.with_keys(payloads, wanted, self.inputs.rows.row_type)
-        classes = labels.labels_of(keys, class_by, self.source, names)
-        if split == "train":
-            splits = labels.splits_of(keys, self.splits, self.source, names)
-        else:
-            splits = labels.constant(split, len(keys))
-        columns = self.kind.columns(payloads, labels.hash_labels(classes))
-        columns |= {"class": classes, "split": splits}
+            keys = self._kind.with_keys(
+                payloads, self._options.keys(inputs.class_by), inputs.rows.row_type
+            )
+        examples = splits.Examples(
+            run.records, keys, self._source.label, inputs.schema, self._kind.name == "lines"
+        )
+        classes = examples.labels(inputs.class_by)
+        named_by = None if self._source.split else options.split_from
+        given = splits.given_splits(examples, named_by, split)
+        final = splits.final_splits(examples, given, options)
+        columns = self._kind.columns(payloads, labels.hash_labels(classes))
+        columns |= {"class": classes, "split": final, **more}
         if run.origin:
             columns |= pointers(*run.origin, np.diff(unpack(payloads)[1]))
+
+        counts.examples += splits.count_splits(given)
+        if is_rows:
+            counts.features = [schema.merge([*counts.features, features_of_rows(keys)])]
+        if options.split_by and final is not given and CONTENT not in options.split_by:
+            nbytes = max(sum(source.bytes for source in inputs.sources), _SAMPLED_BYTES + 1)
+            below = (_SAMPLED_BYTES << 64) // nbytes
+            counts.groups.look_at(examples, np.asarray(columns["hash"]), options.split_by, below)
         return pa.record_batch(columns)
 
     def _bad_record(self, run: RecordRun, row: int, why: str | Defect) -> BadRecord:
         one = run.records.slice(row, 1)
-        example = labels.example_at(one if labels.is_rows(one) else self.kind.with_all_keys(one), 0)
+        keys = one if labels.is_rows(one) else self._kind.with_all_keys(one)
+        example = labels.example_at(keys, 0)
         content = run.content(row) if run.content else example
         if isinstance(why, Defect):
             return why.record(run.where(row), content)
-        is_column = run.content is not None and why in self.inputs.schema
+        is_column = run.content is not None and why in self._inputs.schema
         return BadRecord(
             run.where(row), *labels.complaint(example, why, is_column=is_column), content
         )

@@ -13,19 +13,22 @@ import pyarrow as pa
 from preshuffle.dataset.demands import Demands
 from preshuffle.dataset.manifest import Inputs, MapInfo
 from preshuffle.errors import DataError
-from preshuffle.formats.defects import BadRecord, Defect
+from preshuffle.formats.defects import Defect
 from preshuffle.inputs.base import RecordRun
+from preshuffle.inputs.counts import ChunkCounts, account
 from preshuffle.inputs.labelling import Labeller
 from preshuffle.inputs.map_function import MapFunction
-from preshuffle.inputs.reading import ChunkCounts, Settled, account
-from preshuffle.inputs.rejects import Rejects, line_of, lines_parcel
+from preshuffle.inputs.places import Places
+from preshuffle.inputs.reading import Settled
+from preshuffle.inputs.rejects import lines_parcel
 from preshuffle.inputs.tables.parquet import check_distinct
+from preshuffle.inputs.tracing import detach
 from preshuffle.options import ReadOptions
 from preshuffle.records.block import Block, Parcel, TableBlock, with_columns
 from preshuffle.records.labels import is_rows
 from preshuffle.records.payloads import RowPayloads
 from preshuffle.records.rows import digests
-from preshuffle.records.rows.examples import features_of_rows, flat_columns
+from preshuffle.records.rows.examples import flat_columns
 from preshuffle.records.rows.row_schema import RowSchema, TypeConflict, unite, unite_types
 from preshuffle.records.rows.types import as_rows, conform, types_within
 
@@ -64,46 +67,40 @@ class Mapper:
         place = f"{block.first} to {block.last.removeprefix(_file_of(block.first) + ', ')}"
         if not len(table := self._call(block.table, place)):
             return
-        source, inputs = self.options.input[block.source].label, self._inputs(settled)
-        labeller = Labeller(source, inputs, self.options.splits, self.output.payloads)
-        examples, features, lines = Counter[str](), [], bytearray()
-        rejects = Rejects(self.options.max_bad_records)
+        table, origins = detach(table, place) if self.options.origins else (table, {})
+        key, lines, kind = block.key | _AFTER_READING, bytearray(), self.output.payloads
+        labeller = Labeller(key, block.source, self.options, self._inputs(settled), kind)
         try:
             schema = _schema_of(table, place, settled.rows)
             check_distinct(table.column_names, f"What --map gave for {place}")
             for field in table.schema:
-                self.output.payloads.check_column(field)
+                kind.check_column(field)
             run = RecordRun(
                 as_rows(table, schema.row_type),
-                lambda _: f"{_file_of(block.first)}, after --map",
+                Places.whole_files([f"{_file_of(block.first)}, after --map"]),
                 content=lambda row: json.dumps(
                     table[row : row + 1].to_pylist()[0], default=str
                 ).encode(),
             )
-            for item in labeller.label(run, block.split):
-                if isinstance(item, BadRecord):
-                    rejects.add(item, block.split)
-                    lines += line_of(item)
+            for found in labeller.label(run, block.split, origins):
+                if isinstance(found, bytes):
+                    lines += found
                     continue
-                rows, columns = item
-                examples[block.split], features = len(rows), [features_of_rows(rows)]
-                if is_rows(columns["payload"]):  # A column of nulls may have no type yet.
-                    columns = with_columns(columns, size=digests.sizes(rows, with_nulls=False))
-                yield Block(block.key, columns)
+                if is_rows(rows := found["payload"]):  # A column of nulls may have no type yet.
+                    found = with_columns(found, size=digests.sizes(rows, with_nulls=False))
+                yield Block(block.key, found)
         except Defect as defect:
             raise defect.error(f"What --map gave for {place}") from None
-        key = block.key | _AFTER_READING
         if lines:
             yield lines_parcel(key, lines)
-        counts = ChunkCounts(key, block.source, examples, rejects.counts, rejects.first, features)
-        yield MappedCounts(counts, schema)
+        yield MappedCounts(labeller.counts(), schema)
 
     def account(
         self, settled: Settled, read: Iterable[ChunkCounts], mapped: Iterable[MappedCounts]
     ) -> Inputs:
         """Describes the input as the function has left it."""
         before, after = list(read), sorted(mapped, key=lambda each: each.counts.key)
-        account(settled, before, self.options.max_bad_records)  # Raises for an empty source.
+        account(settled.inputs, before, self.options.max_bad_records)  # Refuses an empty source.
         for index in {x.source for x in before} - {x.counts.source for x in after}:
             raise DataError(
                 f"--map has left no rows of the source {self.options.input[index].label!r}.\n"
@@ -112,8 +109,7 @@ class Mapper:
         rows = _one_schema([each.rows for each in after])
         counts = [dataclasses.replace(each, examples=Counter()) for each in before]
         counts += [each.counts for each in after]
-        settled = dataclasses.replace(settled, inputs=self._inputs(settled))
-        inputs = account(settled, counts, self.options.max_bad_records)
+        inputs = account(self._inputs(settled), counts, self.options.max_bad_records)
         names = {column.name for column in flat_columns(pa.nulls(0, rows.row_type))}
         info = MapInfo(
             rows_in=sum(each.examples.total() for each in before),

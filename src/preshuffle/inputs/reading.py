@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,17 +10,17 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from preshuffle.dataset.demands import Demands
-from preshuffle.dataset.filenames import REJECTS
 from preshuffle.dataset.manifest import Inputs, SourceInfo
-from preshuffle.errors import DataError
 from preshuffle.formats.defects import BadRecord
-from preshuffle.inputs import agreement
+from preshuffle.inputs import agreement, counts
 from preshuffle.inputs.base import InputFormat, RecordRun, SourceLayout
 from preshuffle.inputs.chunks import Chunk
 from preshuffle.inputs.coalescing import coalesce
+from preshuffle.inputs.counts import ChunkCounts as ChunkCounts
 from preshuffle.inputs.labelling import Labeller
 from preshuffle.inputs.registry import input_of
-from preshuffle.inputs.rejects import Rejects, check_limit, line_of, lines_parcel
+from preshuffle.inputs.rejects import lines_parcel
+from preshuffle.inputs.tracing import Tracer, attach
 from preshuffle.options import ReadOptions
 from preshuffle.options.memory import MIB, Budget
 from preshuffle.records import schema
@@ -46,18 +46,6 @@ class Settled:
     layouts: list[SourceLayout]
     inputs: Inputs
     rows: RowSchema  # Without columns, unless some source gives rows.
-
-
-@dataclass(frozen=True)
-class ChunkCounts:
-    """How many examples and bad records a chunk held, by the split that the input gave them."""
-
-    key: int
-    source: int
-    examples: Counter[str]
-    rejected: Counter[str]
-    first_bad: BadRecord | None
-    features: Sequence[schema.Schema] = ()  # One schema, if it gave any rows.
 
 
 def survey(chunk: Chunk, options: ReadOptions, budget: Budget, demands: Demands) -> ChunkFindings:
@@ -116,32 +104,29 @@ def read_chunk(
     chunk: Chunk, settled: Settled, reader: InputFormat
 ) -> Iterator[Block | TableBlock | Parcel | ChunkCounts]:
     """Yields the chunk's blocks, the lines of its bad records in parcels, and last its counts."""
-    source, demands = reader.options.input[chunk.source], reader.demands
-    layout, rejects = settled.layouts[chunk.source], Rejects(reader.options.max_bad_records)
-    labeller = Labeller(source.label, settled.inputs, reader.options.splits, demands.payloads)
-    counts, features, keys = Counter[str](), list[schema.Schema](), itertools.count(chunk.key)
+    options, demands, layout = reader.options, reader.demands, settled.layouts[chunk.source]
+    labeller = Labeller(chunk.key, chunk.source, options, settled.inputs, demands.payloads)
+    tracer, unmapped, keys = Tracer(chunk), Counter[str](), itertools.count(chunk.key)
 
     def batches() -> Iterator[pa.RecordBatch | TableBlock | bytes]:
         for found in reader.read_all(chunk.spans, layout):
-            split = source.split or found.split or "train"
-            if isinstance(found, RecordRun) and not len(found.records):
+            split = options.input[chunk.source].split or found.split or "train"
+            if isinstance(found, BadRecord):
+                yield labeller.reject(found, split)
                 continue
-            if isinstance(found, RecordRun) and not demands.wants_records and layout.sample is None:
+            if not (length := len(found.records)):
+                continue
+            if not demands.wants_records and layout.sample is None:
                 found = _as_rows(found, layout, settled.rows)
-            if isinstance(found, RecordRun) and demands.wants_tables:
-                counts[split] += len(found.records)
-                table, places = settled.rows.table(found.records), (0, len(found.records) - 1)
-                yield TableBlock(next(keys), chunk.source, split, table, *map(found.where, places))
+            origins = tracer.columns(found.where, length) if options.origins else {}
+            if not demands.wants_tables:
+                yield from labeller.label(found, split, origins)
                 continue
-            for item in [found] if isinstance(found, BadRecord) else labeller.label(found, split):
-                if isinstance(item, BadRecord):
-                    rejects.add(item, split)
-                    yield line_of(item)
-                    continue
-                counts[split] += len(item[0])
-                if is_rows(item[0]):
-                    features[:] = [schema.merge([*features, features_of_rows(item[0])])]
-                yield item[1]
+            unmapped[split] += length
+            table = settled.rows.table(found.records)
+            table = attach(table, origins) if origins else table
+            first, last = found.where(0), found.where(length - 1)
+            yield TableBlock(next(keys), chunk.source, split, table, first, last)
 
     input_bytes, lines = sum(info.bytes for info in settled.inputs.sources), bytearray()
     for found in coalesce(batches(), reader.budget, input_bytes):
@@ -154,7 +139,10 @@ def read_chunk(
             lines.clear()
     if lines:
         yield lines_parcel(next(keys), lines)
-    yield ChunkCounts(chunk.key, chunk.source, counts, rejects.counts, rejects.first, features)
+    held = labeller.counts()
+    held.examples += unmapped
+    held.files = tracer.files() if options.origins else None
+    yield held
 
 
 def _as_rows(run: RecordRun, layout: SourceLayout, united: RowSchema) -> RecordRun:
@@ -174,34 +162,4 @@ def _as_rows(run: RecordRun, layout: SourceLayout, united: RowSchema) -> RecordR
 
 
 def account(settled: Settled, chunks: Iterable[ChunkCounts], max_bad_records: int) -> Inputs:
-    """Adds what reading found to the description of the input."""
-    inputs = settled.inputs
-    examples, rejected = ([Counter[str]() for _ in inputs.sources] for _ in range(2))
-    first_bad, features = dict[int, BadRecord](), list[schema.Schema]()
-    for chunk in sorted(chunks, key=lambda chunk: chunk.key):
-        examples[chunk.source] += chunk.examples
-        rejected[chunk.source] += chunk.rejected
-        features += chunk.features
-        if chunk.first_bad:
-            first_bad.setdefault(chunk.source, chunk.first_bad)
-    total, warnings = sum(counts.total() for counts in rejected), list(inputs.warnings)
-    if first := next(iter(first_bad.values()), None):
-        check_limit(total, max_bad_records, first)
-        counted = f"{total:,} bad records are" if total > 1 else "1 bad record is"
-        warnings.append(f"{counted} set aside in {REJECTS}. {first.place}: {first.reason}.")
-    sources = []
-    for index, source in enumerate(inputs.sources):
-        good, bad = (dict(sorted(counts[index].items())) for counts in (examples, rejected))
-        if not good and (first := first_bad.get(index)):
-            raise DataError(f"Every record of the source {source.name!r} is bad. {first}")
-        if not good:
-            raise DataError(
-                f"The source {source.name!r} is empty: there are no examples in {source.path}.\n"
-                "Check the job that wrote it, or leave it out."
-            )
-        sources.append(replace(source, examples=good, rejected=bad))
-    if features:
-        sampled = [] if inputs.schema_is_whole else [inputs.schema]
-        counted_features = schema.merge([*sampled, *features])
-        inputs = replace(inputs, schema=schema.with_names(counted_features, inputs.schema))
-    return replace(inputs, sources=sources, rejected=total, warnings=warnings)
+    return counts.account(settled.inputs, chunks, max_bad_records)

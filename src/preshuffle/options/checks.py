@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from preshuffle.errors import UsageError
 from preshuffle.options.choices import BATCHING_MODES, OUTPUT_FORMATS, BatchingChoice, FormatChoice
-from preshuffle.options.fields import SOURCE, OptionFields, flag
+from preshuffle.options.fields import CONTENT, SOURCE, OptionFields, flag
 
 
 def check_combination(options: OptionFields) -> None:
@@ -83,6 +83,16 @@ def _check_splits(options: OptionFields) -> None:
         options.split_by is not None and options.split is None,
         "--split-by needs --split, which names the splits and their shares.",
         "Add --split train=0.8,test=0.2 or the like.",
+    )
+    _refuse(
+        CONTENT in (options.split_by or ()) and options.split_by != (CONTENT,),
+        f"--split-by {CONTENT} stands for all of an example's features.",
+        "Give it alone, or name only the features.",
+    )
+    _refuse(
+        CONTENT in (options.class_by or ()),
+        f"{CONTENT} would make each example a class of its own.",
+        f"To split by it, use --split-by {CONTENT}.",
     )
     for_train = options.weighted or options.steps is not None or options.epoch_count > 1
     _refuse(

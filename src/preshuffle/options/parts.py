@@ -1,10 +1,12 @@
 """The small part of `Options` that each layer gets. fields.py describes every field."""
 
 import dataclasses
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self, cast
 
 from preshuffle.options.choices import BATCHING_MODES
+from preshuffle.options.fields import CONTENT, FUNCTION, SOURCE
 from preshuffle.options.public import Options
 from preshuffle.options.source import Source
 
@@ -64,6 +66,11 @@ class ReadOptions(_OptionsPart):
     class_by: tuple[str, ...] | None
     splits: SplitOptions
     tables: TableOptions
+
+    def keys(self, class_by: Iterable[str]) -> list[str]:
+        """The features that a build must look at."""
+        named = {*class_by, *(self.splits.split_by or ()), self.splits.split_from}
+        return sorted(x for x in named - {SOURCE, CONTENT, FUNCTION} if x)
 
 
 @dataclass(frozen=True)

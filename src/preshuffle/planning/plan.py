@@ -85,7 +85,7 @@ def make_plan(
                 cuts=batching.cuts(range_steps[:-1]),
             )
             epochs.append(epoch)
-    warnings = [*inputs.warnings, *warnings_about(options, counted, epochs)]
+    warnings = [*inputs.warnings, *warnings_about(options, counted, inputs, epochs)]
     mapped = not as_rows and _fits_mapped(counted, inputs, budget)
     pointed = mapped or (not as_rows and _stays_cached(counted, inputs, budget))
     return Plan(inputs, counted, hash_texts(counted.names), epochs, warnings, mapped, pointed)

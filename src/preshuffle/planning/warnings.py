@@ -5,18 +5,21 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from preshuffle.options import PlanOptions
+from preshuffle.dataset.manifest import Inputs
+from preshuffle.options import PlanOptions, SplitOptions
 from preshuffle.order.batching import misaligned
 from preshuffle.order.batching.base import list_classes
 from preshuffle.planning.class_counts import ClassCounts
 from preshuffle.planning.epoch import EpochPlan
 
 _MANY_REPEATS = 10
+_FAR_FROM_SHARE = 1 / 3  # Of the share that was asked for.
 
 
 def warnings_about(
-    options: PlanOptions, counted: ClassCounts, epochs: list[EpochPlan]
+    options: PlanOptions, counted: ClassCounts, inputs: Inputs, epochs: list[EpochPlan]
 ) -> Iterator[str]:
+    yield from _about_shares(options.splits, counted, inputs)
     for split, share in (options.splits.split or {}).items():
         if split not in counted.splits:
             yield f"The split {split!r} (share {share:g}) got no examples, and is left out."
@@ -25,6 +28,28 @@ def warnings_about(
         longest = max(own, key=lambda epoch: epoch.batching.steps)
         found = (*_about_classes(longest, counted.names), *_about_shards(own, options.shards))
         yield from (f"In {split!r}, {warning}" for warning in found)
+
+
+def _about_shares(options: SplitOptions, counted: ClassCounts, inputs: Inputs) -> Iterator[str]:
+    """`--split-by` gives whole groups to a split, so a few large ones upset the shares."""
+    if not (options.split and options.split_by):
+        return
+    sizes = dict(zip(counted.splits, counted.sizes.sum(axis=1).tolist(), strict=True))
+    for source in inputs.sources:  # --split does not divide what the input has held out itself.
+        for split in source.examples.keys() - {"train"}:
+            sizes[split] -= source.examples[split]
+    total = sum(sizes.values())
+    got = {split: sizes.get(split, 0) / max(total, 1) for split in options.split}
+    gaps = (abs(got[x] - share) / min(share, 1 - share or 1) for x, share in options.split.items())
+    if total and max(gaps) > _FAR_FROM_SHARE:
+        shares = ", ".join(f"{x} {got[x]:.1%} ({options.split[x]:.1%} asked)" for x in got)
+        name, share = inputs.largest_group or ("", 0)
+        cause = f"The group {name!r} alone has about {share:.0%} of the examples. "
+        yield (
+            f"--split-by {','.join(options.split_by)} gives {shares}. "
+            f"{cause if share >= 0.02 else 'There are too few groups for closer shares. '}"
+            "Try another --seed, or choose each example's split yourself with --split-from."
+        )
 
 
 def _about_classes(epoch: EpochPlan, names: pa.Array) -> Iterator[str]:

@@ -16,7 +16,7 @@ from preshuffle.dataset.open import StoredDataset, open_dataset
 from preshuffle.errors import DataError, UsageError
 from preshuffle.kernel.arrays import Hashes, Ints, ints, ranks_in_groups, starts_of
 from preshuffle.kernel.hashing import hash_texts, keyed, ordered_total, total
-from preshuffle.options import FUNCTION, SOURCE
+from preshuffle.options import CONTENT, FUNCTION, SOURCE, ReadOptions
 from preshuffle.outputs import OutputFormat, output_of
 from preshuffle.records import schema
 from preshuffle.records.labels import Unlabelled, labels_of, part_of, splits_of
@@ -189,8 +189,8 @@ class _EpochCheck:
             )
 
     def _check_records(self, payloads: pa.Array, classes: Ints, where: str, first: int) -> Hashes:
-        inputs, split_by = self._stored.manifest.inputs, self._stored.split_options.split_by or ()
-        names = sorted({*inputs.class_by, *split_by} - {SOURCE, FUNCTION})
+        inputs = self._stored.manifest.inputs
+        names = ReadOptions.of(self._stored.options).keys(inputs.class_by)
         records = self._output.payloads.with_keys(payloads, names, inputs.rows.row_type)
         try:
             if (wrong := self._misplaced(records, classes)) is not None:
@@ -222,7 +222,8 @@ class _EpochCheck:
         shares, split_by = options.split, options.split_by
         if not shares or not split_by or self._split in _given_splits(self._stored):
             return None
-        if SOURCE in split_by and SOURCE not in class_by:  # Then nothing tells a record's group.
+        # The hash of @content was taken before the values were converted for the output.
+        if CONTENT in split_by or (SOURCE in split_by and SOURCE not in class_by):
             return None
         chosen = splits_of(records, options, source, self._value_names)
         splits = np.array(chosen.dictionary.to_pylist())[np.asarray(chosen.indices)]

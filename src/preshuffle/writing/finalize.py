@@ -29,6 +29,7 @@ def finalize(
     shards: Iterable[WrittenShard],
     tallies: Mapping[int, Tally],
     sampled: Sequence[samples.Sample],
+    files: Sequence[pa.RecordBatch],
     staging: Staging,
     output: OutputFormat,
     stored_options: dict[str, Any],
@@ -48,11 +49,14 @@ def finalize(
         filenames.INPUT_SAMPLE: [samples.collect(sampled, samples.INPUT_SCHEMA)],
         filenames.OUTPUT_SAMPLE: [samples.collect(sampled, samples.OUTPUT_SCHEMA)],
     }
+    if files:  # A file that workers have shared is listed by each of them.
+        listed = pa.Table.from_batches(files).group_by(files[0].column_names).aggregate([])
+        tables[filenames.FILES] = [listed.sort_by("file_id").combine_chunks()]
     is_new = any(source.format == "text" for source in plan.inputs.sources)
     manifest = Manifest(
         format_version=2 if is_new else format_version_of(stored_options),
         options=msgspec.json.decode(msgspec.json.encode(stored_options)),
-        inputs=msgspec.structs.replace(plan.inputs, warnings=[]),
+        inputs=msgspec.structs.replace(plan.inputs, warnings=[], largest_group=msgspec.UNSET),
         classes=len(plan.counted.names),
         splits={name: SplitInfo(epochs=epochs) for name, epochs in splits.items()},
         files=[_write_table(staging.dataset, name, parts) for name, parts in tables.items()],

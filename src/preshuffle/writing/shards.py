@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from preshuffle.dataset import filenames, index
+from preshuffle.dataset import filenames, index, origins
 from preshuffle.dataset.checksum import create_summed
 from preshuffle.dataset.manifest import FileInfo, Shard
 from preshuffle.dataset.staging import Staging
@@ -25,6 +25,8 @@ from preshuffle.records.pointers import payloads_of
 from preshuffle.storage import join, storage_of
 from preshuffle.writing.ranges import SortedRange, address, addressee
 from preshuffle.writing.samples import Sample, sample_output
+
+_FACTS = ("position", "class_index", "origin", *origins.SCHEMA.names)
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class ShardWriter:
     output: OutputFormat
     staging: Staging
     budget: Budget
+    with_origins: bool = False
 
     def write_range(
         self, key: int, parcels: Iterable[pa.RecordBatch], plan: Plan, progress: Progress
@@ -71,7 +74,7 @@ class ShardWriter:
                 yield (found := payloads_of(rows))
                 salts, sizes = plan.salts[ints(rows["class_index"])], sizes_of(rows)
                 hashes.append(self.output.payloads.hashes(found, salts))
-                facts = rows.select(["position", "class_index", "origin"])
+                facts = rows.select([name for name in _FACTS if name in rows.column_names])
                 slices.append(facts.append_column("size", pa.array(sizes)))
                 progress(int(sizes.sum()))
 
@@ -89,11 +92,9 @@ class ShardWriter:
         facts = pa.Table.from_batches(slices)
         sizes = epoch.batching.batch_sizes(ints(facts["position"]))
         extents = self.output.extents(ints(facts["size"]))
-        with (
-            storage_of(staging.parts).create(self._batches_path(key)) as sink,
-            pa.ipc.new_stream(sink, index.SCHEMA) as writer,
-        ):
-            writer.write_table(index.describe(sizes, extents, ints(facts["class_index"])))
+        self._keep(f"{key}.batches", index.describe(sizes, extents, ints(facts["class_index"])))
+        if self.with_origins:
+            self._keep(f"{key}.origins", facts.select(origins.SCHEMA.names))
         yield Part(
             address(epoch, shard),
             number,
@@ -116,8 +117,7 @@ class ShardWriter:
         def batches() -> Iterator[tuple[int, pa.Table]]:
             offset = 0
             for part in parts:
-                path = self._batches_path(address(epoch, part.number))
-                yield offset, pa.ipc.open_stream(storage_of(path).read(path)).read_all()
+                yield offset, self._kept(f"{address(epoch, part.number)}.batches")
                 offset += part.extent
 
         if self._is_one_part(epoch, shard):
@@ -137,6 +137,11 @@ class ShardWriter:
             index=index.write_index(staging.dataset, name, batches(), epoch.options.batch_size),
             order=f"{order % (1 << 64):016x}" if plan.inputs.row_schema else msgspec.UNSET,
         )
+        if self.with_origins:
+            name = filenames.origins_name(epoch.split, epoch.number, shard, epoch.shards)
+            kept = (self._kept(f"{address(epoch, part.number)}.origins") for part in parts)
+            table = origins.write_origins(staging.dataset, name, kept)
+            described = msgspec.structs.replace(described, origins=table)
         notes = self.output.merge_notes(part.notes for part in parts)
         return WrittenShard(key, described, sum(part.hash for part in parts), notes)
 
@@ -146,5 +151,14 @@ class ShardWriter:
     def _name(self, epoch: EpochPlan, shard: int) -> str:
         return self.output.shard_name(epoch.split, epoch.number, shard, epoch.shards)
 
-    def _batches_path(self, key: int) -> str:
-        return join(self.staging.parts, f"{key}.batches")
+    def _keep(self, name: str, table: pa.Table) -> None:
+        """Stores a table about a part, until the parts are joined."""
+        with (
+            storage_of(self.staging.parts).create(join(self.staging.parts, name)) as sink,
+            pa.ipc.new_stream(sink, table.schema) as writer,
+        ):
+            writer.write_table(table)
+
+    def _kept(self, name: str) -> pa.Table:
+        path = join(self.staging.parts, name)
+        return pa.ipc.open_stream(storage_of(path).read(path)).read_all()

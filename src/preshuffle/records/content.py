@@ -1,0 +1,140 @@
+"""A hash of each example's own values, for `--split-by @content`.
+
+It is the same for a record, a row and a line. It also stays the same when added data changes a
+column's type or brings a new column: a missing value adds nothing to it, and 7, 7.0 and "7" are
+equal. Stored splits depend on it, so it must never change.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from preshuffle.kernel import frames
+from preshuffle.kernel.arrays import Hashes, Ints, ints, ranks_in_groups, sums_by, unpack
+from preshuffle.kernel.decode import columns_of
+from preshuffle.kernel.feature_stats import stats_of
+from preshuffle.kernel.hashing import add_byte_hashes, derive, keyed
+from preshuffle.records.rows import flat
+from preshuffle.records.rows.from_json import decode_lines
+from preshuffle.records.rows.hugging_face import IMAGE
+from preshuffle.records.rows.types import is_binary, is_list, is_string, items_of
+from preshuffle.records.schema import Schema
+
+_KINDS = {"bytes": (1, pa.large_binary()), "float": (2, pa.float32()), "int64": (3, pa.int64())}
+
+
+class _Leaves(NamedTuple):
+    """The values that lie under one name, such as `a/b`, and the example that holds each."""
+
+    name: str
+    values: pa.Array
+    owners: Ints
+
+
+def content_hashes(examples: pa.Array, schema: Schema, *, are_lines: bool) -> Hashes:
+    if pa.types.is_struct(examples.type):
+        found = _in_rows("", examples, np.arange(len(examples)))
+    else:
+        found = _in_lines(examples) if are_lines else _in_records(examples, 0)
+    # Copies of an image differ only in their paths.
+    passed_over = "path" if any(info.role == "image" for info in schema.values()) else None
+    sums = np.zeros(len(examples), np.uint64)
+    for name, values, owners in found:
+        if name != passed_over:
+            hashes = _hashes(values, schema[name].names if name in schema else ())
+            hashes, owners = hashes[hashes > 0], owners[hashes > 0]
+            places = keyed(derive(name), ranks_in_groups(owners, len(sums)))
+            sums += sums_by(owners, keyed(places, hashes), len(sums))
+    return sums
+
+
+def _in_rows(name: str, array: pa.Array, owners: Ints) -> Iterator[_Leaves]:
+    if array.type == IMAGE:
+        yield _Leaves(name, array.flatten()[0], owners)
+    elif pa.types.is_struct(array.type):
+        for field, child in zip(array.type, array.flatten(), strict=True):
+            yield from _in_rows(f"{name}/{field.name}".removeprefix("/"), child, owners)
+    elif is_list(array.type):
+        items, bounds = items_of(array)
+        yield from _in_rows(name, items, owners.repeat(np.diff(bounds)))
+    elif array.null_count < len(array):
+        yield _Leaves(name, array, owners)
+
+
+def _in_records(records: pa.Array, first: int) -> Iterator[_Leaves]:
+    stats, owners = stats_of(records), first + np.arange(len(records))
+    kinds = {name: found.kinds for name, found in stats.by_feature.items() if found.kinds}
+    if stats.foreign == len(records):
+        yield _Leaves("", frames.payloads(records), owners)
+    elif stats.foreign or any(len(found) > 1 for found in kinds.values()):
+        half = len(records) // 2
+        yield from _in_records(records[:half], first)
+        yield from _in_records(records[half:], first + half)
+    else:
+        columns = columns_of(frames.payloads(records).to_pylist(), list(kinds))
+        for number, (name, (kind,)) in enumerate(kinds.items()):
+            code, type_ = _KINDS[kind]
+            values = pa.array(columns.values(number, code), type_)
+            yield _Leaves(name, values, owners.repeat(columns.counts[number]))
+
+
+def _in_lines(lines: pa.Array) -> Iterator[_Leaves]:
+    """Each value is hashed by the text that stands for it, since a key may have several types."""
+    found: Mapping[str, tuple[list[Any], list[int]]] = defaultdict(lambda: ([], []))
+
+    def walk(name: str, value: Any, owner: int) -> None:
+        if isinstance(value, dict):
+            for key, inner in value.items():
+                walk(f"{name}/{key}".removeprefix("/"), inner, owner)
+        elif isinstance(value, list):
+            for inner in value:
+                walk(name, inner, owner)
+        elif value is not None:
+            found[name][0].append(value)
+            found[name][1].append(owner)
+
+    for owner, value in enumerate(decode_lines(lines.to_pylist())):
+        walk("", value, owner)
+    for name, (values, owners) in found.items():
+        texts = [
+            (x if isinstance(x, str) else str(x + 0)).encode(errors="surrogatepass") for x in values
+        ]
+        yield _Leaves(name, pa.array(texts, pa.large_binary()), np.array(owners))
+
+
+def _hashes(values: pa.Array, names: Sequence[str]) -> Hashes:
+    """A hash of each value, or 0 if it is missing. A label is hashed by its name."""
+    if names and pa.types.is_integer(values.type):
+        known = pc.index_in(values.cast(pa.int64()), pa.array(np.arange(len(names))))
+        values = pc.coalesce(pa.array(names).take(known), values.cast(pa.string()))
+    if is_string(values.type) or is_binary(values.type):
+        return _of_texts(values.cast(pa.large_binary()).fill_null(b""))
+    if pa.types.is_floating(values.type) or pa.types.is_decimal(values.type):
+        return _of_floats(flat.as_float(values))
+    whole = values.view(pa.int64()) if values.type == pa.uint64() else flat.as_integer(values)
+    return keyed(1, ints(whole.fill_null(0))) * np.asarray(whole.is_valid())
+
+
+def _of_texts(texts: pa.Array) -> Hashes:
+    data, offsets = unpack(texts)
+    add_byte_hashes(data, offsets, 0, hashes := np.zeros(len(texts), np.uint64))
+    short = np.flatnonzero(np.diff(offsets) <= 32)
+    for pattern, kind in (
+        (r"^-?(\d+(\.\d*)?([eE][-+]?\d{1,3})?|inf|nan)$", pa.float64()),
+        (r"^-?\d{1,18}$|^-?[1-8]\d{18}$", pa.int64()),
+    ):
+        short = short[np.asarray(pc.match_substring_regex(texts.take(short), pattern))]
+        hashes[short] = _hashes(texts.take(short).cast(pa.large_string()).cast(kind), ())
+    return hashes * (np.diff(offsets) > 0)
+
+
+def _of_floats(values: pa.Array) -> Hashes:
+    floats = np.asarray(values.cast(pa.float32(), safe=False))  # As a record holds them.
+    is_whole = (np.floor(floats) == floats) & (np.abs(floats) < 2.0**63)
+    whole = np.where(is_whole, floats, 0).astype(np.int64)
+    hashes = np.where(is_whole, keyed(1, whole), keyed(2, floats.view(np.uint32)))
+    return np.asarray(hashes * ~np.isnan(floats))
