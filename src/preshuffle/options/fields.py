@@ -74,7 +74,7 @@ class OptionFields:
         since=2)
     class_names: tuple[str, ...] | None = _option(
         None, "input", "A,B|FILE", values.names,
-        "the names of the labels 0, 1, ... of image folders, or a file with one on each line",
+        "the names of the labels 0, 1, ..., or a file with one on each line",
         since=2)
     origins: bool = _option(
         False, "input", None, values.switch,

@@ -116,7 +116,7 @@ def _hashes(values: pa.Array, names: Sequence[str]) -> Hashes:
     if pa.types.is_floating(values.type) or pa.types.is_decimal(values.type):
         return _of_floats(flat.as_float(values))
     whole = values.view(pa.int64()) if values.type == pa.uint64() else flat.as_integer(values)
-    return keyed(1, ints(whole.fill_null(0))) * np.asarray(whole.is_valid())
+    return np.where(whole.is_valid(), keyed(1, ints(whole.fill_null(0))), np.uint64(0))
 
 
 def _of_texts(texts: pa.Array) -> Hashes:
@@ -136,5 +136,5 @@ def _of_floats(values: pa.Array) -> Hashes:
     floats = np.asarray(values.cast(pa.float32(), safe=False))  # As a record holds them.
     is_whole = (np.floor(floats) == floats) & (np.abs(floats) < 2.0**63)
     whole = np.where(is_whole, floats, 0).astype(np.int64)
-    hashes = np.where(is_whole, keyed(1, whole), keyed(2, floats.view(np.uint32)))
+    hashes = np.where(is_whole, keyed(1, whole), keyed(2, ints(floats.view(np.uint32))))
     return np.asarray(hashes * ~np.isnan(floats))
