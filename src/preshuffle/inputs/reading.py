@@ -118,7 +118,7 @@ def read_chunk(
                 continue
             if not demands.wants_records and layout.sample is None:
                 found = _as_rows(found, layout, settled.rows)
-            origins = tracer.columns(found.where, length) if options.origins else {}  # type: ignore[arg-type]  # noqa: E501
+            origins = tracer.columns(found.where, length) if options.origins else {}  # type: ignore[arg-type]
             if not demands.wants_tables:
                 yield from labeller.label(found, split, origins)
                 continue
