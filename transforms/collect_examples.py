@@ -1,29 +1,20 @@
 """CollectExamples: a user's PCollection in, blocks of examples out."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import apache_beam as beam
-import pyarrow as pa
 from apache_beam.pvalue import AsIter, AsSingleton
 from apache_beam.transforms.window import GlobalWindows
 
 from preshuffle.errors import UsageError
 from preshuffle.inputs.elements import sorting
-from preshuffle.inputs.elements.labelling import (
-    ElementCounts,
-    Labelling,
-    account,
-    columns_of,
-    label_bucket,
-    stats_in,
-)
+from preshuffle.inputs.elements.labelling import ElementCounts, ElementLabeller, stats_in
 from preshuffle.options import FUNCTION, SOURCE, Options, OutputOptions, SplitOptions
-from preshuffle.options.memory import Budget
 from preshuffle.outputs import output_of
 from preshuffle.planning.positions import NumberedBlock, Placement
-from preshuffle.records.block import Block, Parcel
-from preshuffle.records.schema import Schema
+from preshuffle.records.block import Block
 from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
 from preshuffle.transforms._runtime.context import context_of
 from preshuffle.transforms._runtime.primitives import Each, Once, Only, Receive, Send
@@ -67,40 +58,26 @@ class CollectExamples(UnhintedTransform):
         budget = context_of(pipeline).budget
         class_by = (FUNCTION,) if self._class_by else options.class_by or (SOURCE,)
         output = output_of(OutputOptions.of(options))
-        labelling = Labelling(SplitOptions.of(options), list(sources), class_by, output)
+        labeller = ElementLabeller(SplitOptions.of(options), [*sources], class_by, output, budget)
 
-        def collect(number: int, source: beam.PCollection) -> beam.PCollection:
-            rules = sorting.RowRules(
-                number, self._class_by, self._order_by, options.max_record_size
-            )
+        collected, rules = [], (self._class_by, self._order_by, options.max_record_size, budget)
+        for number, source in enumerate(sources.values()):
             if not source.windowing.is_default():
                 source |= f"Unwindow{number}" >> beam.WindowInto(GlobalWindows())
-            return source | f"Collect{number}" >> beam.ParDo(_Collect(rules, budget))
-
-        def forward(
-            _: int, parcels: Iterable[pa.RecordBatch], cuts: sorting.Cuts
-        ) -> Iterator[Parcel]:
-            return sorting.to_buckets(parcels, cuts, budget)
-
-        def label(
-            bucket: int, parcels: Iterable[pa.RecordBatch], columns: Schema | None
-        ) -> Iterator[Block | ElementCounts]:
-            return label_bucket(bucket, sorting.in_order(parcels, budget), labelling, columns)
-
-        collected = [collect(*pair) for pair in enumerate(sources.values())]
+            collect = _Collect(functools.partial(sorting.Collector, number, *rules))
+            collected.append(source | f"Collect{number}" >> beam.ParDo(collect))
         rows = collected[0] if len(collected) == 1 else collected | beam.Flatten()
         samples = rows | "Sample" >> Each(sorting.sample, budget)
         cuts = AsSingleton(pipeline | "Cut" >> Once(sorting.choose_cuts, AsIter(samples)))
         groups = rows | "Scatter" >> Send(sorting.to_groups, cuts)
-        buckets = (groups,) | "Forward" >> Receive(forward, cuts) | Send()
+        buckets = (groups,) | "Forward" >> Receive(sorting.to_buckets, cuts, budget) | Send()
         columns = None
         if not output.wants_records:  # A column's type depends on all the elements.
             stats = AsIter(rows | "Survey" >> Each(stats_in))
-            columns = AsSingleton(pipeline | "Settle" >> Once(columns_of, stats, labelling))
-        results = (buckets,) | "Sort" >> Receive(label, columns)
-        inputs = pipeline | "Account" >> Once(
-            account, AsIter(results | Only(ElementCounts)), labelling, columns
-        )
+            columns = AsSingleton(pipeline | "Settle" >> Once(labeller.columns_of, stats))
+        results = (buckets,) | "Sort" >> Receive(labeller.label_bucket, columns)
+        counts = AsIter(results | Only(ElementCounts))
+        inputs = pipeline | "Account" >> Once(labeller.account, counts, columns)
         used = used_in_reading(options, "CollectExamples")
         if not self._order_by:  # Then there is no input order to keep.
             used["no_shuffle"] = "CollectExamples"
@@ -110,15 +87,14 @@ class CollectExamples(UnhintedTransform):
 class _Collect(beam.DoFn):
     # Without annotations, because Beam would act on them.
 
-    def __init__(self, rules: sorting.RowRules, budget: Budget) -> None:
-        self._rules, self._budget = rules, budget
+    def __init__(self, new_collector: Callable[[], sorting.Collector]) -> None:
+        self._new_collector = new_collector
 
     def start_bundle(self) -> None:
-        self._collector = sorting.Collector(self._rules, self._budget)
+        self._collector = self._new_collector()
 
     def process(self, element):  # type: ignore[no-untyped-def]
-        self._collector.add(element)
-        return self._collector.take() if self._collector.is_full() else []
+        return self._collector.add(element)
 
     def finish_bundle(self):  # type: ignore[no-untyped-def]
         return map(GlobalWindows.windowed_value, self._collector.take())

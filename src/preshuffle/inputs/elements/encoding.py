@@ -24,18 +24,17 @@ _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 def payload_of(element: Any) -> bytes:
     if isinstance(element, _BYTES):
         return bytes(element)
+    if not hasattr(element, "SerializeToString"):
+        if (fields := fields_of(element)) is None:
+            raise DataError(
+                f"The element {reprlib.repr(element)} is no tf.train.Example, bytes or dict.\n"
+                "Map each element to one of these first."
+            )
+        element = Example()
+        element.features.SetInParent()
+        _add_features(element.features.feature, "", fields)
     # Without `deterministic`, the order of the features differs from one process to the next.
-    if hasattr(element, "SerializeToString"):
-        return bytes(element.SerializeToString(deterministic=True))
-    if (fields := fields_of(element)) is None:
-        raise DataError(
-            f"The element {reprlib.repr(element)} is no tf.train.Example, bytes or dict.\n"
-            "Map each element to one of these first."
-        )
-    example = Example()
-    example.features.SetInParent()
-    _add_features(example.features.feature, "", fields)
-    return bytes(example.SerializeToString(deterministic=True))
+    return bytes(element.SerializeToString(deterministic=True))
 
 
 def fields_of(element: Any) -> Mapping[Any, Any] | None:
@@ -77,7 +76,8 @@ def _set(feature: Any, value: Any) -> None:
         feature.int64_list.value.extend(map(int, items))
     elif kinds in ({"float"}, {"float", "int"}):
         floats = list(map(float, items))
-        if not max(map(abs, floats)) <= _LARGEST_FLOAT and any(map(_overflows, floats)):
+        is_large = not max(map(abs, floats)) <= _LARGEST_FLOAT  # Or else NaN, which hides the rest.
+        if is_large and any(_LARGEST_FLOAT < abs(number) < math.inf for number in floats):
             raise OverflowError
         feature.float_list.value.extend(floats)
     elif kinds == {"bytes"}:
@@ -93,10 +93,6 @@ def _kind_of(kind: type) -> str | None:
     if issubclass(kind, np.timedelta64):  # An integer to NumPy, but of no stated unit.
         return None
     return next((name for name, types in _KINDS.items() if issubclass(kind, types)), None)
-
-
-def _overflows(number: float) -> bool:
-    return _LARGEST_FLOAT < abs(number) < math.inf
 
 
 def _plain(value: Any) -> Any:

@@ -39,45 +39,39 @@ _SCHEMA = pa.schema(
 )
 
 
-@dataclass(frozen=True)
-class RowRules:
-    """How to make a row of each element of one source."""
+@dataclass
+class Collector:
+    """Gathers the elements of one source into blocks of rows."""
 
     source: int
     class_by: Function | None
     order_by: Function | None
     max_record_size: int
+    budget: Budget
 
+    def __post_init__(self) -> None:
+        self._rows, self._bytes = dict[bytes, list[Any]](), 0
 
-class Collector:
-    """Gathers elements into blocks of rows."""
-
-    def __init__(self, rules: RowRules, budget: Budget) -> None:
-        self._rules, self._budget = rules, budget
-        self._rows: dict[bytes, list[Any]] = {}
-        self._bytes = 0
-
-    def add(self, element: Any) -> None:
-        rules, payload = self._rules, payload_of(element)
-        if len(payload) > rules.max_record_size:
+    def add(self, element: Any) -> list[pa.RecordBatch]:
+        """Gives the block that this element fills, if it does."""
+        if len(payload := payload_of(element)) > self.max_record_size:
             raise DataError(
                 f"An element has {len(payload):,} bytes, over the limit of "
-                f"{rules.max_record_size:,}.\nIf it is real, raise max_record_size."
+                f"{self.max_record_size:,}.\nIf it is real, raise max_record_size."
             )
-        name = class_name(rules.class_by(element)) if rules.class_by else ""
-        key = sort_key(rules.order_by(element)) if rules.order_by else b""
+        name = class_name(self.class_by(element)) if self.class_by else ""
+        key = sort_key(self.order_by(element)) if self.order_by else b""
         digest = hashlib.sha256(sort_key(name))
         digest.update(payload)
-        order = rules.source.to_bytes(4) + key + digest.digest()[:16]
+        order = self.source.to_bytes(4) + key + digest.digest()[:16]
         if row := self._rows.get(order):
             row[-1] += 1
         else:
             encoded = fields_of(element) is not None
-            self._rows[order] = [order, payload, rules.source, name, encoded, 1]
+            self._rows[order] = [order, payload, self.source, name, encoded, 1]
             self._bytes += len(payload) + len(order) + len(name)
-
-    def is_full(self) -> bool:
-        return self._bytes >= self._budget.block_bytes or len(self._rows) >= self._budget.block_rows
+        full = self._bytes >= self.budget.block_bytes or len(self._rows) >= self.budget.block_rows
+        return self.take() if full else []
 
     def take(self) -> list[pa.RecordBatch]:
         """The block gathered so far, if there is one."""
@@ -106,7 +100,9 @@ def to_groups(rows: pa.RecordBatch, cuts: Cuts) -> Iterator[Parcel]:
         yield Parcel(group * width + int(_random_fraction(going[:1])[0] * width), going)
 
 
-def to_buckets(parcels: Iterable[pa.RecordBatch], cuts: Cuts, budget: Budget) -> Iterator[Parcel]:
+def to_buckets(
+    _: int, parcels: Iterable[pa.RecordBatch], cuts: Cuts, budget: Budget
+) -> Iterator[Parcel]:
     for some in in_groups(parcels, _weights, budget.block_bytes):
         rows = _merge(some)
         for bucket, own in members(_bucket_of(rows, cuts)):
