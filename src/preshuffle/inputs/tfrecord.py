@@ -41,37 +41,35 @@ class TFRecordInput(InputFormat):
         """The schema of the first records of each of the first files. Rows need that of all."""
         if not self.demands.wants_records:
             found = join_stats(
-                stats_of(x) for span in spans for x in self.blocks(span, self.limits)
+                stats_of(x) for span in spans for x in self._sound(span, self.limits)
             )
             return [(spans[0].file.path, found)] if found.records else []
         schemas, limits = [], Limits(_SAMPLE_BYTES, _SAMPLE_RECORDS, self.limits.max_length)
         for file in (s.file for s in spans if s.file.number < _SAMPLE_FILES and not s.start):
-            for records in itertools.islice(self.blocks(Span(file, 0, file.size), limits), 1):
+            for records in itertools.islice(self._sound(Span(file, 0, file.size), limits), 1):
                 self.demands.check_sample(records, file.path)
                 schemas.append(schema.infer(frames.payloads(records).to_pylist()))
         return schemas
 
-    def blocks(self, span: Span, limits: Limits) -> Iterator[pa.Array]:
-        """The sound records of a span."""
-        path, start = span.file.path, Cursor(span.first, span.start)
-        with storage_of(path).open(path) as stream:
-            blocks = salvage_records(stream, path, limits, start, span.stop)
-            yield from (found for _, found in blocks if isinstance(found, pa.Array))
-
     def settle(self, findings: Sequence[Any]) -> SourceLayout:
         warning = "--resize applies only to image folders: images inside records keep their size."
-        found, stats, whole = list(itertools.chain(*findings)), ExampleStats(), {}
-        for path, some in () if self.demands.wants_records else found:
+        warnings, found = (warning,) if self.options.resize else (), itertools.chain(*findings)
+        if self.demands.wants_records:
+            return SourceLayout(schema=schema.merge(found), whole=False, warnings=warnings)
+        stats, whole = ExampleStats(), {}
+        for path, some in found:  # One by one, so that a refusal can name a file.
             stats.add(some)
             whole = schema_for_rows(stats, f"of {path} or of the files beside it")
-        return SourceLayout(
-            schema=schema.merge(found) if self.demands.wants_records else whole,
-            whole=not self.demands.wants_records,
-            warnings=(warning,) if self.options.resize else (),
-        )
+        return SourceLayout(schema=whole, whole=True, warnings=warnings)
 
     def read(self, span: Span, layout: SourceLayout) -> Iterator[RecordRun | BadRecord]:
-        path, limits = span.file.path, self.limits
+        return self._runs(span, self.limits)
+
+    def _sound(self, span: Span, limits: Limits) -> Iterator[pa.Array]:
+        return (run.records for run in self._runs(span, limits) if isinstance(run, RecordRun))
+
+    def _runs(self, span: Span, limits: Limits) -> Iterator[RecordRun | BadRecord]:
+        path = span.file.path
         with storage_of(path).open(path) as stream:
             plain = not compression_in(stream)
             if plain and self.budget.in_place and storage_of(path).local:

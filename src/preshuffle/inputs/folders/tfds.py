@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-import pyarrow as pa
 from google.protobuf import json_format
 
 from preshuffle.errors import DataError, listing
@@ -80,13 +79,6 @@ class TfdsInput(TFRecordInput):
         shards = [span for span in spans if not _is_info(span.file)]
         return _TfdsFindings(info, super().survey(shards))
 
-    def blocks(self, span: Span, limits: Limits) -> Iterator[pa.Array]:
-        if not _is_array_record(span.file):
-            yield from super().blocks(span, limits)
-            return
-        with ArrayRecordFile(span.file.path) as file:
-            yield from (records for _, records in file.blocks(limits, *_share(span, len(file))))
-
     def settle(self, findings: Sequence[_TfdsFindings]) -> SourceLayout:
         info = next(found.info for found in findings if found.info)
         path = join(posixpath.dirname(info), tfds.FEATURES)
@@ -104,7 +96,7 @@ class TfdsInput(TFRecordInput):
         if (shard := layout.shards.get(span.file.path)) is None:
             return
         if shard.file_format == "array_record":
-            yield from self._read_array_record(span, shard)
+            yield from _array_record_runs(span, self.limits, shard)
             return
         count = span.first
         for found in super().read(span, layout):
@@ -113,20 +105,25 @@ class TfdsInput(TFRecordInput):
         if span.stop == span.file.size:
             _check_count(span.file, count, shard)
 
-    def _read_array_record(self, span: Span, shard: _ShardInfo) -> Iterator[RecordRun]:
-        path = span.file.path
-        with ArrayRecordFile(path) as file:
+    def _runs(self, span: Span, limits: Limits) -> Iterator[RecordRun | BadRecord]:
+        read = _array_record_runs if _is_array_record(span.file) else super()._runs
+        return read(span, limits)
+
+
+def _array_record_runs(
+    span: Span, limits: Limits, shard: _ShardInfo | None = None
+) -> Iterator[RecordRun]:
+    path = span.file.path
+    with ArrayRecordFile(path) as file:
+        if shard:
             _check_count(span.file, len(file), shard)
-            for first, records in file.blocks(self.limits, *_share(span, len(file))):
+        share = (len(file) * at // span.file.size for at in (span.start, span.stop))
+        for first, records in file.blocks(limits, *share):
 
-                def where(row: int, first: int = first) -> str:
-                    return f"{path}, record {first + row + 1:,}"
+            def where(row: int, first: int = first) -> str:
+                return f"{path}, record {first + row + 1:,}"
 
-                yield RecordRun(records, where, split=shard.split)
-
-
-def _share(span: Span, records: int) -> tuple[int, int]:
-    return records * span.start // span.file.size, records * span.stop // span.file.size
+            yield RecordRun(records, where, split=shard.split if shard else None)
 
 
 def _shards_in(path: str) -> dict[str, _ShardInfo]:
