@@ -10,7 +10,7 @@ import resource
 import signal
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from preshuffle.errors import PreshuffleError, UsageError, explain, listing, suggestion
 from preshuffle.report.words import printable
@@ -48,7 +48,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # Arrow's allocator would count 128 MiB or more at a time against `ulimit -d`, used or not.
         os.environ.setdefault("MIMALLOC_ARENA_EAGER_COMMIT", "0")
     try:
-        with _interruptible():
+        with contextlib.ExitStack() as stack:
+            if threading.current_thread() is threading.main_thread():
+                before = signal.signal(signal.SIGTERM, _terminate)
+                stack.callback(signal.signal, signal.SIGTERM, before)
             status = _dispatch(arguments)
             sys.stdout.flush()
             return status
@@ -74,19 +77,8 @@ class _Terminated(KeyboardInterrupt):
     """Schedulers and `timeout` send SIGTERM, which should clean up just as Ctrl-C does."""
 
 
-@contextlib.contextmanager
-def _interruptible() -> Iterator[None]:
-    def terminate(*_: object) -> None:
-        raise _Terminated
-
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGTERM, terminate)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
+def _terminate(*_: object) -> None:
+    raise _Terminated
 
 
 def _dispatch(arguments: list[str]) -> int:

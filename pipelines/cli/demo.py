@@ -10,6 +10,7 @@ from preshuffle.pipelines.parser import Parser
 
 _FRUIT = {"apple": 1000, "orange": 600}
 _BATCH_SIZE = 25
+_OPTIONS = {"class_by": "fruit", "batching": "pure", "batch_size": _BATCH_SIZE}
 
 
 def make_parser() -> Parser:
@@ -38,22 +39,14 @@ def run(arguments: list[str]) -> int:
 
     with tempfile.TemporaryDirectory(prefix="preshuffle-demo-") as scratch:
         output = parsed.output or os.path.join(scratch, "out")
-        options = Options.from_mapping(
-            {
-                "input": _write_fruit(os.path.join(scratch, "fruit.tfrecord")),
-                "output": output,
-                "class_by": "fruit",
-                "batching": "pure",
-                "batch_size": _BATCH_SIZE,
-                "overwrite": parsed.overwrite,
-            }
-        )
+        fruit = _write_fruit(os.path.join(scratch, "fruit.tfrecord"))
+        given = {"input": fruit, "output": output, "overwrite": parsed.overwrite}
         print(
             f"Shuffling {_FRUIT['apple']:,} apples followed by {_FRUIT['orange']:,} oranges, as in"
         )
         print(f"  preshuffle build --input fruit.tfrecord --output {parsed.output or 'out'} \\")
         print(f"      --class-by fruit --batching pure --batch-size {_BATCH_SIZE}\n", flush=True)
-        run_build(options)
+        run_build(Options.from_mapping(given | _OPTIONS))
         stored, shown = open_dataset(output), parsed.output or "out"
         report.print_summary(stored, shown, time.monotonic() - started)
         print()
@@ -69,15 +62,11 @@ def run(arguments: list[str]) -> int:
 def _write_fruit(path: str) -> str:
     import pyarrow as pa
 
+    from preshuffle.inputs.elements.encoding import payload_of
     from preshuffle.kernel.arrays import unpack
-    from preshuffle.kernel.example import Example
     from preshuffle.kernel.frames import frame
 
-    payloads = []
-    for number, fruit in enumerate(name for name, count in _FRUIT.items() for _ in range(count)):
-        example = Example()
-        example.features.feature["fruit"].bytes_list.value.append(fruit.encode())
-        example.features.feature["id"].int64_list.value.append(number)
-        payloads.append(example.SerializeToString(deterministic=True))
+    fruit = (name for name, count in _FRUIT.items() for _ in range(count))
+    payloads = [payload_of({"fruit": name, "id": number}) for number, name in enumerate(fruit)]
     unpack(frame(pa.array(payloads)))[0].tofile(path)
     return path

@@ -1,12 +1,10 @@
 """Imports Beam quickly and quietly. This changes the whole process, so only the command does it."""
 
-import contextlib
 import gc
 import importlib
 import logging
 import os
 import sys
-from collections.abc import Iterator
 
 # Beam and Arrow import these if they can, which may double the time. A local build needs none of
 # them from Beam: object stores go through our own clients.
@@ -27,24 +25,19 @@ def import_beam(*, verbose: bool = False, local: bool = True) -> None:
         os.environ["TF_CPP_MIN_LOG_LEVEL"] = "0"
     unneeded = _NEVER_NEEDED + (_OPTIONAL if local else ())
     gc.disable()
+    sys.meta_path.insert(0, finder := _Hiding(() if "apache_beam" in sys.modules else unneeded))
     try:
-        with _hidden(() if "apache_beam" in sys.modules else unneeded):
-            importlib.import_module("apache_beam")
-            importlib.import_module("pyarrow").array([0])  # It looks for pandas once, here.
+        importlib.import_module("apache_beam")
+        importlib.import_module("pyarrow").array([0])  # It looks for pandas once, here.
     finally:
+        sys.meta_path.remove(finder)
         gc.freeze()
         gc.enable()
 
 
-@contextlib.contextmanager
-def _hidden(names: tuple[str, ...]) -> Iterator[None]:
-    class Finder:
-        def find_spec(self, name: str, path: object, target: object = None) -> None:
-            if name in names:
-                raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+class _Hiding(frozenset[str]):
+    """Makes these modules look missing. A None in `sys.modules` would make Arrow fail."""
 
-    sys.meta_path.insert(0, finder := Finder())
-    try:
-        yield
-    finally:
-        sys.meta_path.remove(finder)
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name in self:
+            raise ModuleNotFoundError(f"No module named {name!r}", name=name)

@@ -19,7 +19,12 @@ def checked_beam_flags(
         return []
     parser: Parser = beam_flag_parser(Parser, prog)
     flags = parser.respell(flags)
-    _refuse_s3_flags(flags)
+    # These set up Beam's own client. Ignoring --s3_endpoint_url would send the data to Amazon.
+    for name in (given.partition("=")[0] for given in flags if given.startswith("--s3_")):
+        raise UsageError(
+            f"{name} has no effect on preshuffle's S3 client.\nSet AWS_ENDPOINT_URL, "
+            "AWS_ACCESS_KEY_ID and the like in the environment, here and on any workers."
+        )
     settings, unknown = parser.parse_known_args(flags)
     runner = runner_named(settings.runner)
     # A job server has flags of its own, so those are checked once it answers.
@@ -35,12 +40,3 @@ def check_runner_flags(beam_flags: Sequence[str], runner_flags: Sequence[str]) -
         parser.add_argument(name, nargs="?")
     ours = [flag(name) for name in Options.specs()]
     parser.refuse(parser.parse_known_args(beam_flags)[1], ours, _STRAY_INPUT)
-
-
-def _refuse_s3_flags(beam_flags: Sequence[str]) -> None:
-    """They set up Beam's own client. Ignoring --s3_endpoint_url would send the data to Amazon."""
-    for name in (given.partition("=")[0] for given in beam_flags if given.startswith("--s3_")):
-        raise UsageError(
-            f"{name} has no effect on preshuffle's S3 client.\nSet AWS_ENDPOINT_URL, "
-            "AWS_ACCESS_KEY_ID and the like in the environment, here and on any workers."
-        )

@@ -51,9 +51,8 @@ def cluster_pipeline(
 ) -> Iterator[beam.Pipeline]:
     """A pipeline that is submitted when the block ends, and awaited if the runner waits."""
     try:
-        pipeline = DrivenPipeline(
-            runner.name, PipelineOptions(list(beam_flags), **runner.overrides()), context
-        )
+        settings = PipelineOptions(list(beam_flags), save_main_session=False, **runner.overrides())
+        pipeline = DrivenPipeline(runner.name, settings, context)
     except ValueError as error:
         problems = str(error).splitlines()
         raise UsageError(
@@ -65,7 +64,9 @@ def cluster_pipeline(
         on_job_server_flags(pipeline.runner, functools.partial(check_runner_flags, beam_flags))
     yield pipeline
     job = runner.job()
-    with runner.running(), _leaving_no_job_unreported(job):
+    with contextlib.ExitStack() as stack:
+        runner.prepare(stack)
+        stack.enter_context(_leaving_no_job_unreported(job))
         with explained(f"The job could not be submitted to {runner.name}", _SUBMIT_CURE):
             job.result = pipeline.run()
             if not runner.waits():

@@ -50,11 +50,7 @@ def end(marked: str) -> None:
             process.kill()
 
 
-def _end_after(driver: int, marked: str) -> None:
-    while os.getppid() == driver:
-        time.sleep(_POLL_SECONDS)
-    end(marked)
-
-
 if __name__ == "__main__":
-    _end_after(int(sys.argv[1]), sys.argv[2])
+    while os.getppid() == int(sys.argv[1]):
+        time.sleep(_POLL_SECONDS)
+    end(sys.argv[2])

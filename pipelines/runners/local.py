@@ -60,7 +60,14 @@ def threaded_pipeline(
         direct_runner_bundle_repeat=0,
         save_main_session=False,
     )
-    with _quiet_runner():
+    with contextlib.ExitStack() as stack:
+        # Beam warns that in-memory workers are not parallel, and logs each error that it raises.
+        for logger in map(logging.getLogger, RUNNER_LOGGERS):
+            # A worker may raise `Stopped` after the build has ended, so this filter stays. It goes
+            # first, because a thread that is in a filter while it is removed skips the next one.
+            logger.addFilter(_is_no_stop)
+            logger.addFilter(is_minor := lambda record: record.levelno < logging.WARNING)
+            stack.callback(logger.removeFilter, is_minor)
         pipeline = DrivenPipeline(FnApiRunner(), settings, context)
         yield pipeline
         try:
@@ -74,26 +81,6 @@ def _interrupt_behind(error: BaseException | None) -> BaseException | None:
     while error is not None and not isinstance(error, KeyboardInterrupt):
         error = error.__context__
     return error
-
-
-@contextlib.contextmanager
-def _quiet_runner() -> Iterator[None]:
-    """Beam warns that in-memory workers are not parallel, and logs each error that it raises."""
-    loggers = [logging.getLogger(name) for name in RUNNER_LOGGERS]
-
-    def is_chatter(record: logging.LogRecord) -> bool:
-        return record.levelno < logging.WARNING
-
-    for logger in loggers:
-        # A worker may raise `Stopped` after the build has ended, so this filter stays. It goes
-        # first, because a thread that is in a filter while it is removed skips the next one.
-        logger.addFilter(_is_no_stop)
-        logger.addFilter(is_chatter)
-    try:
-        yield
-    finally:
-        for logger in loggers:
-            logger.removeFilter(is_chatter)
 
 
 def _is_no_stop(record: logging.LogRecord) -> bool:

@@ -9,7 +9,7 @@ import tempfile
 import urllib.parse
 import uuid
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -63,15 +63,13 @@ class Runner:
 
     def overrides(self) -> dict[str, Any]:
         """Beam's options that a build sets."""
-        return {"save_main_session": False}
+        return {}
 
     def job(self) -> Job:
         return Job()
 
-    @contextlib.contextmanager
-    def running(self) -> Iterator[None]:
-        """Surrounds the job, and so the start of a job server of our own."""
-        yield
+    def prepare(self, cleanup: contextlib.ExitStack) -> None:
+        """Sets up what a job server of our own needs. `cleanup` is closed after the job."""
 
 
 class Dataflow(Runner):
@@ -127,14 +125,8 @@ class Portable(Runner):
         # Otherwise each of the graph's stages may start Python anew, and import Beam again.
         linger = int(self.settings["environment_cache_millis"]) or 60_000
         # That log runs `pip freeze`, which takes a second, and complains where there is no pip.
-        experiments = [
-            *(self.settings["experiments"] or ()),
-            "disable_logging_submission_environment",
-        ]
-        return super().overrides() | {
-            "environment_cache_millis": linger,
-            "experiments": experiments,
-        }
+        quiet = [*(self.settings["experiments"] or ()), "disable_logging_submission_environment"]
+        return {"environment_cache_millis": linger, "experiments": quiet}
 
     def _environment(self) -> str:
         return str(self.settings["environment_type"] or "DOCKER").upper()
@@ -153,8 +145,8 @@ class Portable(Runner):
 class _Engine(Portable):
     """An engine for which Beam starts a job server from a jar."""
 
+    engine: str  # As in the names of Beam's options.
     master_option: str
-    jar_option: str
     embedded: str  # Matches the masters that lie inside the job server.
 
     def __init__(self, settings: Settings) -> None:
@@ -179,16 +171,9 @@ class _Engine(Portable):
     def job(self) -> Job:
         return HostedJob(self._server_mark) if self._hosts_the_job() else Job()
 
-    @contextlib.contextmanager
-    def running(self) -> Iterator[None]:
+    def prepare(self, cleanup: contextlib.ExitStack) -> None:
         if not self.settings["job_endpoint"] and self._starts_java():
             jvm_watchdog.watch()
-        with self._configured():
-            yield
-
-    @contextlib.contextmanager
-    def _configured(self) -> Iterator[None]:
-        yield
 
     def _environment(self) -> str:
         is_default = not (
@@ -203,11 +188,11 @@ class _Engine(Portable):
         return bool(re.fullmatch(self.embedded, self.settings[self.master_option].strip()))
 
     def _check_own_server(self) -> None:
-        jar, java = self.settings[self.jar_option], self.settings["job_server_java_launcher"]
-        if jar and "://" not in jar and not zipfile.is_zipfile(jar):
+        option, java = f"{self.engine}_job_server_jar", self.settings["job_server_java_launcher"]
+        if (jar := self.settings[option]) and "://" not in jar and not zipfile.is_zipfile(jar):
             problem = "is not a jar" if os.path.exists(jar) else "does not exist"
             raise UsageError(
-                f"--{self.jar_option} {jar} {problem}.\n"
+                f"--{option} {jar} {problem}.\n"
                 f"Give the path of Beam's job server; {_DOCS} says how to get it."
             )
         if self._starts_java() and not shutil.which(java):
@@ -217,7 +202,8 @@ class _Engine(Portable):
             )
 
     def _starts_java(self) -> bool:
-        return True
+        """False if Beam uploads the jar to the cluster, and needs no job server."""
+        return not self.settings[f"{self.engine}_submit_uber_jar"]
 
     def _hosts_the_job(self) -> bool:
         elsewhere = self.settings["job_endpoint"] or self.settings["output_executable_path"]
@@ -226,7 +212,7 @@ class _Engine(Portable):
 
 class Flink(_Engine):
     name = "FlinkRunner"
-    master_option, jar_option = "flink_master", "flink_job_server_jar"
+    engine, master_option = "flink", "flink_master"
     embedded = r"\[(auto|local)\]"
 
     def job(self) -> Job:
@@ -234,24 +220,20 @@ class Flink(_Engine):
             return super().job()
         return FlinkJob(self.settings["flink_master"].strip(), self._job_name, self._server_mark)
 
-    @contextlib.contextmanager
-    def _configured(self) -> Iterator[None]:
+    def prepare(self, cleanup: contextlib.ExitStack) -> None:
         """Embedded Flink has 128 MiB for all its sorters, which leaves none room for a block."""
+        super().prepare(cleanup)
         if self.settings["job_endpoint"] or not self._is_embedded() or _FLINK_CONF in os.environ:
-            yield
             return
         slots = max(self.settings["parallelism"], 0) or os.cpu_count() or 1
-        with tempfile.TemporaryDirectory(prefix="preshuffle-flink-") as folder:
-            # This is a ceiling: only the few sorters that get examples touch their part.
-            Path(folder, "config.yaml").write_text(
-                f"taskmanager.memory.managed.size: {2 * slots}g\n"
-                "taskmanager.runtime.large-record-handler: true\n"
-            )
-            os.environ[_FLINK_CONF] = folder
-            try:
-                yield
-            finally:
-                del os.environ[_FLINK_CONF]
+        folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="preshuffle-flink-"))
+        # This is a ceiling: only the few sorters that get examples touch their part.
+        Path(folder, "config.yaml").write_text(
+            f"taskmanager.memory.managed.size: {2 * slots}g\n"
+            "taskmanager.runtime.large-record-handler: true\n"
+        )
+        os.environ[_FLINK_CONF] = folder
+        cleanup.callback(os.environ.pop, _FLINK_CONF)
 
     def _check_own_server(self) -> None:
         super()._check_own_server()
@@ -259,7 +241,7 @@ class Flink(_Engine):
             _reach(self.settings["flink_master"], "--flink_master", "Flink cluster", port=8081)
 
     def _starts_java(self) -> bool:
-        return self._is_embedded() or not self.settings["flink_submit_uber_jar"]
+        return self._is_embedded() or super()._starts_java()
 
     def _hosts_the_job(self) -> bool:
         return self._is_embedded() and super()._hosts_the_job()
@@ -267,7 +249,7 @@ class Flink(_Engine):
 
 class Spark(_Engine):
     name = "SparkRunner"
-    master_option, jar_option = "spark_master_url", "spark_job_server_jar"
+    engine, master_option = "spark", "spark_master_url"
     embedded = r"local(\[.+\])?"
 
     def _check_own_server(self) -> None:
@@ -277,17 +259,9 @@ class Spark(_Engine):
         if master.startswith("spark://") and "," not in master:
             _reach(master, "--spark_master_url", "Spark master", port=7077)
 
-    def _starts_java(self) -> bool:
-        return not self.settings["spark_submit_uber_jar"]
-
 
 _LOCAL = ("direct", "switchingdirect", "bundlebaseddirect", "fnapi")
-_RUNNERS: dict[str, type[Runner]] = {
-    "dataflow": Dataflow,
-    "flink": Flink,
-    "portable": Portable,
-    "spark": Spark,
-}
+_RUNNERS = {x.name.lower().removesuffix("runner"): x for x in (Dataflow, Flink, Portable, Spark)}
 _FAULTS = {"dask": ": it skips steps of a graph without a word"}
 
 

@@ -12,6 +12,7 @@ from preshuffle.planning.plan import Plan
 T = TypeVar("T")
 
 _PATIENCE = 2.0  # Seconds.
+_END = object()
 
 _LIVE: "weakref.WeakValueDictionary[str, LocalMonitor]" = weakref.WeakValueDictionary()
 
@@ -64,10 +65,7 @@ class LocalMonitor(Monitor):
 
     def watch(self, work: Callable[[], Iterable[T]]) -> Iterator[T]:
         results = iter(self._working(work))
-        while True:
-            result = self._working(next, results, self)
-            if result is self:
-                return
+        while (result := self._working(next, results, _END)) is not _END:
             yield result
 
     def stop(self, error: BaseException) -> BaseException:
