@@ -1,5 +1,6 @@
 """tf.train.Example without TensorFlow, and a quick search for one feature in many records."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -82,13 +83,8 @@ def find_feature(records: pa.Array, name: str) -> pa.LargeBinaryArray:
 
 
 def _find_with_protobuf(records: pa.Array, name: str) -> pa.LargeBinaryArray:
-    def find(payload: bytes) -> bytes | None:
-        try:
-            feature: bytes | None = _RawExample.FromString(payload).features.feature.get(name)
-        except (DecodeError, UnicodeError):
-            return None
-        return feature
-
-    return pa.array(
-        [find(payload) for payload in frames.payloads(records).to_pylist()], pa.large_binary()
-    )
+    found: list[bytes | None] = [None] * len(records)
+    for row, payload in enumerate(frames.payloads(records).to_pylist()):
+        with contextlib.suppress(DecodeError, UnicodeError):
+            found[row] = _RawExample.FromString(payload).features.feature.get(name)
+    return pa.array(found, pa.large_binary())

@@ -128,18 +128,15 @@ def _feature_stats(feature: Any) -> FeatureStats:
     values = getattr(feature, kind).value
     stats = FeatureStats(1, Seen[KINDS[kind].upper()], min_count=len(values), max_count=len(values))
     for value in values if kind == "bytes_list" else ():
-        seen = 0 if _is_text(value) else Seen.NOT_TEXT
+        one = FeatureStats(seen=Seen.NOT_IMAGE)
         if header := header_of(value):
             height, width, pixels = header
-            stats = stats.join(
-                FeatureStats(0, seen, pixels, _UNSET, height, width, 0, height, width)
-            )
-        else:
-            stats = stats.join(FeatureStats(seen=seen | Seen.NOT_IMAGE))
+            one = FeatureStats(0, 0, pixels, _UNSET, height, width, 0, height, width)
+        stats = stats.join(one if is_text(value) else one._replace(seen=one.seen | Seen.NOT_TEXT))
     return stats
 
 
-def _is_text(value: bytes) -> bool:
+def is_text(value: bytes) -> bool:
     try:
         return "\0" not in value.decode()
     except UnicodeDecodeError:

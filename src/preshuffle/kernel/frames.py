@@ -61,13 +61,10 @@ def scan(data: Bytes, *, max_count: int, max_length: int) -> tuple[Ints, FrameFa
 
 def _scan(buffer: Bytes, ends: Ints, max_length: int) -> tuple[int, FrameFault]:
     data, at = buffer.tobytes(), 0
-    sound: dict[bytes, int | None] = {}  # Lengths repeat, so most headers have been seen before.
     for count in range(len(ends)):
-        header = data[at : at + HEADER]
-        if len(header) < HEADER:
+        if len(header := data[at : at + HEADER]) < HEADER:
             return count, FrameFault.NONE
-        length = sound.get(header) or sound.setdefault(header, declared_length(header))
-        if length is None:
+        if (length := declared_length(header)) is None:
             return count, FrameFault.BAD_HEADER
         if length > max_length:
             return count, FrameFault.TOO_LARGE

@@ -3,6 +3,8 @@
 import string
 
 import numpy as np
+from rich.columns import Columns
+from rich.padding import Padding
 from rich.text import Text
 
 from preshuffle.kernel.arrays import Ints, ints
@@ -22,15 +24,9 @@ def print_strips(view: Preview, width: int | None = None) -> None:
         cells = min(width, len(colours))
         shown = colours[np.arange(cells) * len(colours) // cells].tolist()
         out.print(Text.assemble(f" {title}".ljust(_MARGIN), *(marks[colour] for colour in shown)))
-    lines = [Text(" " * _MARGIN)]
-    for mark, label in zip(marks, view.palette.labels(), strict=True):
-        if len(lines[-1]) > _MARGIN:
-            if len(lines[-1]) + len(label) + 4 > _MARGIN + width:
-                lines.append(Text(" " * _MARGIN))
-            else:
-                lines[-1].append("  ")
-        lines[-1].append(Text.assemble(mark, f" {label}"))
-    out.print(*lines, sep="\n")
+    labelled = zip(marks, view.palette.labels(), strict=True)
+    legend = Columns((Text.assemble(mark, f" {label}") for mark, label in labelled), (0, 2))
+    out.print(Padding.indent(legend, _MARGIN), width=_MARGIN + width, soft_wrap=False)
 
 
 def print_batches(view: Preview, steps: int = 5, seats: int = 32) -> None:

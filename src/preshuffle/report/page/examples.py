@@ -10,6 +10,7 @@ from xml.etree.ElementTree import Element
 from PIL import Image
 
 from preshuffle.kernel.example import features_of, values_of
+from preshuffle.kernel.feature_stats import is_text
 from preshuffle.records.schema import Schema
 from preshuffle.report.page.charts import swatch
 from preshuffle.report.page.markup import Content, table, tag
@@ -88,11 +89,9 @@ def _describe(values: list[Any], names: Sequence[str]) -> str:
 
 
 def _text(value: bytes) -> str:
-    try:
-        text = value.decode()
-    except UnicodeDecodeError:
-        return f"(binary, {size(len(value))})"
-    return f"(binary, {size(len(value))})" if "\0" in text else shorten(text, _CHARACTERS)
+    if is_text(value):
+        return shorten(value.decode(), _CHARACTERS)
+    return f"(binary, {size(len(value))})"
 
 
 def _thumbnail(data: bytes) -> str | None:
