@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from preshuffle.errors import DataError, PreshuffleError
 from preshuffle.formats.defects import RESTORE, too_large
+from preshuffle.formats.stand_ins import HEAD, refuse_stand_in
 from preshuffle.formats.tfrecord import Limits
 from preshuffle.kernel import frames
 from preshuffle.storage import storage_of
@@ -48,7 +49,9 @@ class ArrayRecordFile(contextlib.AbstractContextManager["ArrayRecordFile"]):
         self._name, storage = name or path, storage_of(path)
         with contextlib.ExitStack() as stack:
             with storage.open(path) as source:
+                refuse_stand_in(source.read(HEAD), self._name)
                 if not storage.local:
+                    source.seek(0)
                     copy = stack.enter_context(tempfile.NamedTemporaryFile(prefix="preshuffle-"))
                     shutil.copyfileobj(source, copy, 1 << 20)
                     copy.flush()

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from preshuffle.errors import DataError
+from preshuffle.formats.stand_ins import refuse_stand_in
 from preshuffle.storage import join, storage_of
 
 INFO = "dataset_info.json"
@@ -36,7 +37,7 @@ def read_features(path: str) -> Connector:
             f"There is no file {path}.\n"
             f"Give the {FEATURES} that TFDS wrote, as `features.save_config(folder)` does."
         )
-    content = storage.read(path)
+    refuse_stand_in(content := storage.read(path), path)
     with tempfile.TemporaryDirectory(prefix="preshuffle-") as copies:
         for name in storage.children(folder):
             if name.endswith(".labels.txt"):

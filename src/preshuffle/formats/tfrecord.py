@@ -10,6 +10,7 @@ import pyarrow as pa
 from preshuffle.errors import DataError
 from preshuffle.formats.compression import Decompressed, compression_of
 from preshuffle.formats.defects import BadRecord, Defect, too_large
+from preshuffle.formats.stand_ins import stand_in
 from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import Bytes, allocate, binary
 from preshuffle.kernel.frames import FRAMING, HEADER, FrameFault
@@ -113,6 +114,8 @@ def salvage_records(
 
 
 def _not_tfrecord(name: str, head: bytes) -> DataError:
+    if found := stand_in(head):
+        return found.error(name)
     otherwise = "it out of the input, or select the data with a glob such as 'DIR/*.tfrecord'."
     if head.startswith(b"\x93NUMPY") or name.lower().endswith(".npz"):
         return DataError(

@@ -1,8 +1,8 @@
 """TFRecord files as input: plain, gzip or zlib."""
 
-import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import pyarrow as pa
 from preshuffle.formats.defects import BadRecord
 from preshuffle.formats.tfrecord import Cursor, Limits, boundaries, compression_in, salvage_records
 from preshuffle.inputs.base import File, InputFormat, RecordRun, SourceLayout, Span, spans_from
+from preshuffle.inputs.places import Places
 from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import unpack
 from preshuffle.kernel.feature_stats import ExampleStats, join_stats, stats_of
@@ -79,20 +80,20 @@ class TFRecordInput(InputFormat):
                 if isinstance(found, BadRecord):
                     yield found
                     continue
-                where = functools.partial(_where, path, at, found)
                 if plain and not at.offset and _is_sampled_remotely(span.file):
                     # The survey has fetched these too, so they are kept, and not fetched again.
                     offsets = unpack(found)[1]
                     count = min(int(np.searchsorted(offsets, 2 * _SAMPLE_BYTES)), len(found))
-                    yield RecordRun(found[:count], where)
+                    yield RecordRun(found[:count], _places(path, at, found[:count]))
                     at, found = Cursor(count, int(offsets[count])), found[count:]
-                    where = functools.partial(_where, path, at, found)
-                yield RecordRun(found, where, (path, at.offset) if plain else None)
+                origin = (path, at.offset) if plain else None
+                yield RecordRun(found, _places(path, at, found), origin)
 
 
 def _is_sampled_remotely(file: File) -> bool:
     return file.number < _SAMPLE_FILES and not storage_of(file.path).local
 
 
-def _where(path: str, at: Cursor, records: pa.Array, row: int) -> str:
-    return f"{path}, record {at.record + row + 1:,} at offset {at.offset + unpack(records)[1][row]}"
+def _places(path: str, at: Cursor, records: pa.Array) -> Places:
+    counted = Places.counted(path, "record", at.record, len(records))
+    return replace(counted, detail=lambda row: f" at offset {at.offset + unpack(records)[1][row]}")

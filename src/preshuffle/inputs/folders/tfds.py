@@ -14,8 +14,10 @@ from preshuffle.errors import DataError, listing
 from preshuffle.formats import tfds
 from preshuffle.formats.array_record import MAGIC, ArrayRecordFile
 from preshuffle.formats.defects import BadRecord
+from preshuffle.formats.stand_ins import refuse_stand_in
 from preshuffle.formats.tfrecord import Limits
 from preshuffle.inputs.base import File, RecordRun, SourceLayout, Span
+from preshuffle.inputs.places import Places
 from preshuffle.inputs.tfrecord import TFRecordInput
 from preshuffle.options import values
 from preshuffle.records import schema
@@ -119,16 +121,14 @@ def _array_record_runs(
             _check_count(span.file, len(file), shard)
         share = (len(file) * at // span.file.size for at in (span.start, span.stop))
         for first, records in file.blocks(limits, *share):
-
-            def where(row: int, first: int = first) -> str:
-                return f"{path}, record {first + row + 1:,}"
-
+            where = Places.counted(path, "record", first, len(records))
             yield RecordRun(records, where, split=shard.split if shard else None)
 
 
 def _shards_in(path: str) -> dict[str, _ShardInfo]:
     """The shards that a dataset_info.json names, by path, in the order of its splits."""
     data = storage_of(path).read(path).removeprefix(codecs.BOM_UTF8)
+    refuse_stand_in(data, path)
     try:
         info = tfds.api().core.proto.dataset_info_pb2.DatasetInfo()
         json_format.Parse(data, info, ignore_unknown_fields=True)
