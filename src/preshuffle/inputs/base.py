@@ -14,6 +14,7 @@ import pyarrow as pa
 from preshuffle.dataset.demands import Demands
 from preshuffle.formats.defects import BadRecord
 from preshuffle.formats.tfrecord import Limits
+from preshuffle.inputs.places import Places
 from preshuffle.options import SOURCE, ReadOptions
 from preshuffle.options.memory import Budget
 from preshuffle.records.rows.row_schema import RowSchema
@@ -67,7 +68,7 @@ class RecordRun(NamedTuple):
     """Examples that follow each other in a file: TFRecord frames, rows, or lines of JSON."""
 
     records: pa.Array
-    where: Callable[[int], str]  # Names the file and the place of one of them, for a message.
+    where: Places
     origin: tuple[str, int] | None = None  # Their path and offset, if a file has these very bytes.
     split: str | None = None  # Their split, if the input says so.
     content: Callable[[int], bytes] | None = None  # A record's original, for the rejects file.

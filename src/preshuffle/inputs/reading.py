@@ -20,6 +20,8 @@ from preshuffle.inputs.counts import ChunkCounts as ChunkCounts
 from preshuffle.inputs.labelling import Labeller
 from preshuffle.inputs.registry import input_of
 from preshuffle.inputs.rejects import lines_parcel
+from preshuffle.inputs.tables.size_warnings import size_warnings
+from preshuffle.inputs.tables.tensors import shapes_in
 from preshuffle.inputs.tracing import Tracer, attach
 from preshuffle.options import ReadOptions
 from preshuffle.options.memory import MIB, Budget
@@ -97,6 +99,7 @@ def _with_columns(inputs: Inputs, rows: RowSchema, sample: list[Any]) -> Inputs:
         known = {x.name: x for x in some.type} | {x.name: x for x in rows.arrow}
         rows = RowSchema(pa.schema(known.values()))
     features = schema.with_names(features_of_rows(some), inputs.schema)
+    features = schema.with_shapes(features, shapes_in(rows.arrow))
     return replace(inputs, schema=features, row_schema=rows.encode())
 
 
@@ -118,7 +121,7 @@ def read_chunk(
                 continue
             if not demands.wants_records and layout.sample is None:
                 found = _as_rows(found, layout, settled.rows)
-            origins = tracer.columns(found.where, length) if options.origins else {}  # type: ignore[arg-type]
+            origins = tracer.columns(found.where, length) if options.origins else {}
             if not demands.wants_tables:
                 yield from labeller.label(found, split, origins)
                 continue
@@ -162,4 +165,10 @@ def _as_rows(run: RecordRun, layout: SourceLayout, united: RowSchema) -> RecordR
 
 
 def account(settled: Settled, chunks: Iterable[ChunkCounts], max_bad_records: int) -> Inputs:
-    return counts.account(settled.inputs, chunks, max_bad_records)
+    inputs = counts.account(settled.inputs, chunks, max_bad_records)
+    doubts = [
+        warning
+        for source, layout in zip(inputs.sources, settled.layouts, strict=True)
+        for warning in size_warnings(source, sum(source.examples.values()), layout)
+    ]
+    return replace(inputs, warnings=[*inputs.warnings, *doubts])

@@ -19,6 +19,7 @@ from preshuffle.inputs.folders.image_folders import (
     layout_warnings,
     levels_of,
 )
+from preshuffle.inputs.places import Places
 from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import slices_within
 from preshuffle.kernel.encode import FeatureValues, encode
@@ -200,7 +201,5 @@ def _as_records(images: list[_Image]) -> RecordRun:
     bounds = np.arange(len(images) + 1)
     features = [FeatureValues(*column, bounds) for column in columns if not column[2].null_count]
     (payloads,) = encode(features, max_bytes=1 << 62)
-    paths = [image.file.path for image in images]
-    return RecordRun(
-        frames.frame(payloads), paths.__getitem__, split=images[0].split, content=lambda _: b""
-    )
+    places = Places.whole_files([image.file.path for image in images])
+    return RecordRun(frames.frame(payloads), places, split=images[0].split, content=lambda _: b"")
