@@ -7,21 +7,24 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.pvalue import AsIter, AsList, AsSingleton
 
-from preshuffle.dataset.demands import Demands
 from preshuffle.dataset.manifest import SourceInfo
 from preshuffle.errors import UsageError
 from preshuffle.inputs import reading
 from preshuffle.inputs.chunks import Chunk, list_inputs
 from preshuffle.inputs.files import Found
-from preshuffle.inputs.mapping import MapDemands
-from preshuffle.options import Options, OutputOptions, ReadOptions
-from preshuffle.outputs import output_of
+from preshuffle.options import Options, ReadOptions
 from preshuffle.records.block import Block, TableBlock, sizes_of
 from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
 from preshuffle.transforms._runtime.context import context_of
 from preshuffle.transforms._runtime.list_files import listed_files
 from preshuffle.transforms._runtime.primitives import Each, Gather, Once, Only, Send
-from preshuffle.transforms._runtime.step import UNMAPPED, Handover, checked, used_in_reading
+from preshuffle.transforms._runtime.step import (
+    UNMAPPED,
+    Handover,
+    checked,
+    demands_of,
+    used_in_reading,
+)
 
 _KEY = operator.attrgetter("key")
 
@@ -46,8 +49,7 @@ class ReadExamples(UnhintedTransform):
             )
         options, context = ReadOptions.of(self._options), context_of(begin.pipeline)
         budget, monitor = context.budget, context.monitor
-        demands: Demands = output_of(OutputOptions.of(self._options))
-        setup = options, budget, MapDemands(demands) if self._options.map else demands
+        setup = options, budget, demands_of(self._options)
 
         def list_(_: bytes, found: Found | None) -> Iterator[list[SourceInfo] | Chunk]:
             sources, chunks = list_inputs(*setup, found)
@@ -89,6 +91,5 @@ class ReadExamples(UnhintedTransform):
         inputs = begin | "Account" >> Once(
             reading.account, AsSingleton(settled), AsIter(counts), options.max_bad_records
         )
-        return Handover("ReadExamples", self._options, used, inputs, rejects).leave_on(
-            results | Only(Block)
-        )
+        handover = Handover("ReadExamples", self._options, used, inputs, rejects, counts)
+        return handover.leave_on(results | Only(Block))
