@@ -36,6 +36,7 @@ class ClassCounts:
     ranks: Ints
     block_keys: Ints  # Sorted.
     block_starts: Ints  # How many examples the input has before each of those blocks.
+    tokens: Ints | None = None  # All zero unless the blocks have such a column.
 
 
 def join_counts(
@@ -52,7 +53,7 @@ def join_counts(
     bucket_starts = starts_of(widths)
     found = {s for b in buckets for s, sizes in zip(b.splits, b.sizes, strict=True) if sizes.any()}
     splits = sorted(found, key=lambda split: (split != "train", split))
-    sizes, bytes_ = np.zeros((2, len(splits), len(names)), np.int64)
+    sizes, bytes_, tokens = np.zeros((3, len(splits), len(names)), np.int64)
     hashes = np.zeros(len(splits), np.uint64)
     for bucket in buckets:
         columns = ranks[bucket_starts[bucket.bucket] :][: len(bucket.names)]
@@ -60,8 +61,9 @@ def join_counts(
             if split in found:
                 at = splits.index(split)
                 sizes[at, columns], bytes_[at, columns] = bucket.sizes[row], bucket.bytes[row]
+                tokens[at, columns] = bucket.tokens[row]
                 hashes[at : at + 1] += bucket.hashes[row]
-    block_keys, block_sizes, _ = np.array(in_order).T
+    block_keys, block_sizes = np.array([(block.key, block.examples) for block in in_order]).T
     return ClassCounts(
         names.take(order),
         splits,
@@ -72,6 +74,7 @@ def join_counts(
         ranks,
         block_keys,
         starts_of(block_sizes),
+        tokens,
     )
 
 

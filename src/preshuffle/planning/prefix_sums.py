@@ -9,6 +9,7 @@ form *stripes*, and each stripe has buckets of its own. These add up their block
 to the final buckets as if they were one block, and pass the answers back.
 """
 
+import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,9 +18,10 @@ import numpy as np
 import pyarrow as pa
 
 from preshuffle.kernel.arrays import Hashes, Ints, ints, members, stable_order, starts_of, sums_by
-from preshuffle.kernel.hashing import hash_texts
+from preshuffle.kernel.hashing import hash_texts, keyed
 from preshuffle.options.memory import Budget
 from preshuffle.order.rounding import ceil_div
+from preshuffle.planning.sketch import distinct, sketch_of
 from preshuffle.records.block import Block, Parcel, concat, sizes_of, with_columns
 
 
@@ -27,6 +29,7 @@ class BlockSize(NamedTuple):
     key: int
     examples: int
     groups: int
+    sketch: bytes  # Of its groups.
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class BucketTotals:
     splits: list[str]
     sizes: Ints
     bytes: Ints
+    tokens: Ints
     hashes: Hashes  # One sum for each split.
 
 
@@ -50,7 +54,7 @@ class Routing(NamedTuple):
 
 
 class Waiting(NamedTuple):
-    """A stripe's answers to one block, which wait for those of the final buckets."""
+    """A stripe's answers to its blocks, which wait for those of the final buckets."""
 
     parcel: Parcel
 
@@ -66,17 +70,20 @@ def count_block(block: Block) -> Iterator[Parcel | BlockSize]:
     examples = block.examples
     counts = _by_group(block.key, examples, None, sizes_of(examples))
     yield Parcel(block.key, counts)
-    yield BlockSize(block.key, len(examples), len(counts))
+    splits = counts["split"]
+    hashes = keyed(hash_texts(counts["class"]), hash_texts(splits.dictionary)[ints(splits.indices)])
+    yield BlockSize(block.key, len(examples), len(counts), sketch_of(hashes))
 
 
 def choose_routing(blocks: Iterable[BlockSize], budget: Budget) -> Routing:
-    keys, _, groups = np.array(sorted(blocks), np.int64).reshape(-1, 3).T
+    ordered = sorted(blocks)
+    keys, groups = np.array([(b.key, b.groups) for b in ordered], np.int64).reshape(-1, 2).T
     firsts = np.arange(0, len(keys), budget.stripe_blocks or max(len(keys), 1))
-    heaviest = int(np.add.reduceat(groups, firsts).max(initial=1))
-    each = ceil_div(heaviest, budget.bucket_rows)
-    return Routing(
-        keys[firsts], each, each * ceil_div(int(groups.sum()), each * budget.bucket_rows)
-    )
+    rows = np.add.reduceat(groups, firsts)
+    each = ceil_div(int(rows.max(initial=1)), budget.bucket_rows)
+    # A stripe sends on one sum for each of its groups, which may be far fewer than it receives.
+    sums = int(np.minimum(rows, distinct(block.sketch for block in ordered)).sum())
+    return Routing(keys[firsts], each, each * ceil_div(sums, each * budget.bucket_rows))
 
 
 def to_stripe(key: int, parcels: Iterable[pa.RecordBatch], routing: Routing) -> Iterator[Parcel]:
@@ -90,19 +97,19 @@ def sum_stripe(
     key: int, parcels: Iterable[pa.RecordBatch], routing: Routing, limit: int
 ) -> Iterator[Parcel | Waiting]:
     """Sends the sums of a stripe's bucket on, in parcels of at most `limit` rows."""
-    ordered, rows, firsts = _add_up(parcels)
+    rows, firsts = _add_up(parcels)
     sums = _by_group(key, rows, ints(rows["count"]), ints(rows["bytes"]))
     for parcel in _to_buckets(sums, routing.buckets):
         for start in range(0, len(parcel.rows), limit):
             yield Parcel(parcel.key, parcel.rows[start : start + limit])
     answers = with_columns(rows.select(["sender", "group"]), first=firsts, sum=group_codes(rows)[0])
-    for answer in _to_senders(answers, ordered):
-        yield Waiting(Parcel(key, answer.rows))
+    for start in range(0, len(answers), limit):
+        yield Waiting(Parcel(key, answers[start : start + limit]))
 
 
 def sum_bucket(bucket: int, parcels: Iterable[pa.RecordBatch]) -> Iterator[Parcel | BucketTotals]:
     """Yields a final bucket's totals, and its answer to each sender."""
-    ordered, rows, firsts = _add_up(parcels)
+    rows, firsts = _add_up(parcels)
     classes, splits, (groups, size) = rows["class"], rows["split"], group_codes(rows)
     shape = len(splits.dictionary), len(classes.dictionary)
     yield BucketTotals(
@@ -111,12 +118,12 @@ def sum_bucket(bucket: int, parcels: Iterable[pa.RecordBatch]) -> Iterator[Parce
         splits.dictionary.to_pylist(),
         sums_by(groups, ints(rows["count"]), size).reshape(shape),
         sums_by(groups, ints(rows["bytes"]), size).reshape(shape),
+        sums_by(groups, ints(rows["tokens"]), size).reshape(shape),
         sums_by(ints(splits.indices), np.asarray(rows["hash"]), shape[0]),
     )
     own = {"bucket": np.full(len(rows), bucket, np.int32), "number": classes.indices}
-    yield from _to_senders(
-        pa.record_batch({"group": rows["group"], "first": firsts, **own}), ordered
-    )
+    answers = pa.record_batch({"group": rows["group"], "first": firsts, **own})
+    yield from _to_senders(answers, ints(rows["sender"]))
 
 
 def pass_back(_: int, parcels: Iterable[pa.RecordBatch]) -> Iterator[Parcel]:
@@ -125,10 +132,11 @@ def pass_back(_: int, parcels: Iterable[pa.RecordBatch]) -> Iterator[Parcel]:
     final = concat([part for part in parts if "sender" not in part.column_names])
     row_of = np.zeros(ints(final["group"]).max() + 1, np.int64)
     row_of[ints(final["group"])] = np.arange(len(final))
-    for waiting in (part for part in parts if "sender" in part.column_names):
-        found = final.take(row_of[ints(waiting["sum"])])
-        firsts = ints(found["first"]) + ints(waiting["first"])
-        yield Parcel(_sender(waiting), with_columns(found, group=waiting["group"], first=firsts))
+    waiting = concat([part for part in parts if "sender" in part.column_names]).sort_by("sender")
+    found = final.take(row_of[ints(waiting["sum"])])
+    firsts = ints(found["first"]) + ints(waiting["first"])
+    answers = with_columns(found, group=waiting["group"], first=firsts)
+    return _to_senders(answers, ints(waiting["sender"]))
 
 
 def _by_group(
@@ -141,6 +149,7 @@ def _by_group(
     )
     found = np.flatnonzero(totals)
     splits, classes = np.divmod(found, len(rows["class"].dictionary))
+    tokens = ints(rows["tokens"]) if "tokens" in rows.column_names else np.zeros_like(groups)
     columns = {
         "sender": np.full(len(found), sender),
         "group": found.astype(np.int32),
@@ -148,6 +157,7 @@ def _by_group(
         "split": pa.DictionaryArray.from_arrays(splits.astype(np.int32), rows["split"].dictionary),
         "count": totals[found],
         "bytes": sums_by(groups, nbytes, size)[found],
+        "tokens": sums_by(groups, tokens, size)[found],
         "hash": sums_by(groups, np.asarray(rows["hash"]), size)[found],
     }
     return pa.record_batch(columns)
@@ -161,23 +171,18 @@ def _to_buckets(counts: pa.RecordBatch, buckets: int, base: int = 0) -> Iterator
         yield Parcel(base | bucket, counts.take(rows))
 
 
-def _add_up(parcels: Iterable[pa.RecordBatch]) -> tuple[list[pa.RecordBatch], pa.RecordBatch, Ints]:
-    """The parcels in input order, their rows, and for each row the sum of its group before it."""
-    ordered = sorted(parcels, key=_sender)
-    rows = concat(ordered)
+def _add_up(parcels: Iterable[pa.RecordBatch]) -> tuple[pa.RecordBatch, Ints]:
+    """The parcels' rows in input order, and for each row the sum of its group before it."""
+    rows = concat(sorted(parcels, key=lambda part: part["sender"][0].as_py()))
     rows = with_columns(rows, **{"class": rows["class"].dictionary_encode()})
     (groups, size), counts = group_codes(rows), ints(rows["count"])
     order, firsts = stable_order(groups, size), np.empty_like(counts)
     firsts[order] = starts_of(counts[order])
-    return ordered, rows, firsts - starts_of(sums_by(groups, counts, size))[groups]
+    return rows, firsts - starts_of(sums_by(groups, counts, size))[groups]
 
 
-def _to_senders(answers: pa.RecordBatch, ordered: list[pa.RecordBatch]) -> Iterator[Parcel]:
-    start = 0
-    for part in ordered:
-        yield Parcel(_sender(part), answers.slice(start, len(part)))
-        start += len(part)
-
-
-def _sender(rows: pa.RecordBatch) -> int:
-    return int(rows["sender"][0].as_py())
+def _to_senders(answers: pa.RecordBatch, senders: Ints) -> Iterator[Parcel]:
+    """Takes the answers in the order of their senders."""
+    starts = np.flatnonzero(np.diff(senders, prepend=-1)).tolist()
+    for start, stop in itertools.pairwise([*starts, len(senders)]):
+        yield Parcel(int(senders[start]), answers[start:stop])
