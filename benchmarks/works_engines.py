@@ -23,13 +23,17 @@ _FLAGS = {
     "spark": ["--runner=SparkRunner", f"--spark_master_url=local[{_CORES}]"],
 }
 
+# Beam's job server hangs on a task that gives more than a gigabyte, and the peer's records all pass
+# through it. So its work is cut into 12 tasks: on Spark by this flag, and on Flink by its slots.
+_PEER_FLAG = "--job_server_jvm_property=-Dspark.default.parallelism=12"
+
 
 def on_engine(engine: str, scale: float) -> Work:
-    """Both get the same engine and settings, with a worker process for each core."""
+    """Both get the same engine and memory, with a worker process for each core."""
     flags = [
         *_FLAGS[engine],
         f"--{engine}_job_server_jar={_ROOT}/.jars/{engine}/job-server.jar",
-        "--job_server_jvm_property=-Xmx6g",
+        "--job_server_jvm_property=-Xmx10g",
         "--environment_type=PROCESS",
         f"--environment_option=process_command={_ROOT}/templates/worker.py",
         "--environment_cache_millis=60000",
@@ -39,23 +43,22 @@ def on_engine(engine: str, scale: float) -> Work:
         f"{_ROOT}/.ci/loopback-only",
         *("env", f"PATH={Path(sys.executable).parent}:{os.environ['PATH']}"),
         f"PYTHONPATH={_ROOT}",
-        f"FLINK_CONF_DIR={_ROOT}/templates/flink",
     ]
 
-    def enter(trial: Trial) -> Trial:
-        return replace(trial, command=[*surroundings, *trial.command, *flags], slow=True)
+    def enter(trial: Trial, settings: str, *more: str) -> Trial:
+        start = [*surroundings, f"FLINK_CONF_DIR={_ROOT}/{settings}/flink"]
+        return replace(trial, command=[*start, *trial.command, *flags, *more], slow=True)
 
-    def pair(trial_of: Callable[[ZipfExamples], Trial], *sizes: float) -> list[Trial]:
-        inputs = [_SMALL.scaled(size * scale) for size in sizes]
+    def pair(trial_of: Callable[[ZipfExamples], Trial]) -> list[Trial]:
+        inputs = [_SMALL.scaled(size * scale) for size in (1, 3)]
         return [replace(trial_of(data), variant=f"{data.count:,} examples") for data in inputs]
 
-    ours = pair(entrants.preshuffle, 1, 3)
-    # With 3 GB, the peer hangs: Beam's job server cannot take over a gigabyte from one task.
-    theirs = pair(entrants.beam_per_element, 1 / 4, 1)
+    ours, theirs = pair(entrants.preshuffle), pair(entrants.beam_per_element)
     return Work(
         task=f"pure batches of {entrants.BATCH_SIZE} on embedded {engine.title()}",
         trials=[
-            *map(enter, ours + theirs),
+            *(enter(trial, "templates") for trial in ours),
+            *(enter(trial, "benchmarks/contenders", _PEER_FLAG) for trial in theirs),
             *(replace(trial, contender="preshuffle-local") for trial in ours),
         ],
         further=True,
