@@ -80,7 +80,7 @@ def before_each_change(root, action):
         patch.setattr(kind, "each", Storage.each)  # One at a time, so that steps have numbers.
         # The commit must hold on a file system that has no locks. test_lock.py tests the locks.
         patch.setattr(kind, "lock", lambda *_, **__: contextlib.nullcontext())
-        for name in ("write", "link", "delete", "delete_tree"):
+        for name in ("write", "link", "delete", "delete_all", "delete_tree"):
             patch.setattr(kind, name, watched(getattr(kind, name)))
         yield
 
@@ -222,7 +222,9 @@ def test_the_steps_of_a_spread_commit_may_be_repeated_at_any_time(root, datasets
     for _ in range(2):
         place(staging, names[0])
         finish(staging, manifest)
-        assert begin(staging, manifest) == []
+        assert begin(staging, manifest) == []  # Even before the staging is cleared.
+        assert read_manifest(staging.output) == manifest
+        staging.clear()
         assert contents(staging.output) == new | NOTES
 
 

@@ -11,9 +11,10 @@ import random
 import numpy as np
 import pytest
 
-from preshuffle.inputs.files import files_of, first_level, stats_below
+from preshuffle.inputs.files import files_of
+from preshuffle.inputs.sections import Listing
 from preshuffle.options.source import Source
-from preshuffle.storage import join, local, storage_of
+from preshuffle.storage import Section, buckets, join, local, storage_of
 from preshuffle.storage.streams import PART, Download
 from tests.stores import REMOTE, contents, fresh, serve, upload
 
@@ -72,6 +73,11 @@ def test_only_a_file_has_a_stat(storage, root, tree):
     assert storage.absolute(tree + "/") == tree
 
 
+def test_only_a_folder_is_one(storage, root, tree):
+    assert all(map(storage.is_folder, (root, tree, join(tree, "a"))))
+    assert not any(storage.is_folder(join(tree, name)) for name in ("a.tfrecord", "a-", "none"))
+
+
 @pytest.mark.parametrize(
     "pattern",
     [
@@ -123,12 +129,18 @@ def test_a_scan_makes_few_requests_and_a_jump_a_small_one():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("pattern", ["", "/*", "/a/*.tfrecord", "/?/**", "/a.tfrecord", "/c[1]"])
-def test_a_listing_that_is_spread_over_workers_finds_the_same_files(tree, original, pattern):
-    source = Source(path=tree + pattern)
-    entries = reversed(first_level(source))
-    stats = [x for at in entries for x in (stats_below(at) if isinstance(at, str) else [at])]
-    assert files_of(source, stats) == files_of(source)
+@pytest.mark.parametrize("pattern", ["", "/*", "/a/*.tfrecord", "/?/**", "/a*", "/c[1]"])
+def test_a_listing_that_is_spread_over_workers_finds_the_same_files(
+    storage, tree, original, pattern, monkeypatch
+):
+    if storage.local:
+        pytest.skip("one worker lists a disk")
+    monkeypatch.setattr(buckets, "LISTED_ALONE", 1)
+    monkeypatch.setattr(buckets, "SECTIONS", 3)
+    listing = Listing(source := Source(path=tree + pattern))
+    entries = reversed(list(listing.divide()))
+    stats = [x for at in entries for x in (storage.files_in(at) if type(at) is Section else [at])]
+    assert files_of(source, listing.select(stats)) == files_of(source)
     on_disk = files_of(Source(path=f"{original}{pattern}"))
     assert [(f.name, f.size) for f in files_of(source)] == [(f.name, f.size) for f in on_disk]
 

@@ -197,7 +197,7 @@ def test_many_workers_list_and_commit_in_a_store(root, tmp_path, out):
     def keys(step):
         return [len(keys) for name, keys in found.keys.items() if step in name]
 
-    assert keys("/Folders/") == [7, 7]  # Before the reading, and again before the commit.
+    assert keys("/Sections/") == [1, 1]  # Before the reading, and again before the commit.
     assert keys("/Place/") == [2]
     build(source, out, shards=36)
     assert contents(output) == contents(str(out))

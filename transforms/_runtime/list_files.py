@@ -1,19 +1,24 @@
-"""Shares the listing of the input's folders among the workers."""
+"""Shares the listing of large folders in a store among the workers."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import apache_beam as beam
 from apache_beam.pvalue import AsIter
 
-from preshuffle.inputs.files import Found, first_level, stats_below
+from preshuffle.inputs.files import Found
+from preshuffle.inputs.sections import Listing
 from preshuffle.kernel.hashing import derive
 from preshuffle.options.source import Source
-from preshuffle.storage import FileStat
+from preshuffle.storage import FileStat, Section, storage_of
 from preshuffle.transforms._runtime.context import context_of
 from preshuffle.transforms._runtime.primitives import Each, Gather
 
 _AT_ONCE = 1000  # Files in one element.
+
+Share: TypeAlias = Section | list[FileStat]
+"""One worker's part of a folder: a section, or files that have been listed already."""
 
 
 def listed_files(pipeline: beam.Pipeline, sources: Sequence[Source], *after: Any) -> Any:
@@ -24,23 +29,39 @@ def listed_files(pipeline: beam.Pipeline, sources: Sequence[Source], *after: Any
     if not any(context_of(pipeline).spreads_requests_to(source.path) for source in sources):
         return None
 
-    def begin(*_: Any) -> Iterator[tuple[Source, list[FileStat] | str]]:
-        for source in sources:
-            entries = first_level(source)
-            yield from ((source, entry) for entry in entries if isinstance(entry, str))
-            yield from _pieces(source, [entry for entry in entries if not isinstance(entry, str)])
+    def begin(*_: Any) -> Iterator[tuple[Listing, Share]]:
+        for listing in map(Listing, sources):
+            yield from ((listing, share) for share in shares(listing.divide()))
 
-    def walk(_: int, tasks: Iterable[tuple[Source, list[FileStat] | str]]) -> Found:
-        for source, task in tasks:
-            yield from _pieces(source, stats_below(task) if isinstance(task, str) else task)
+    def walk(_: int, tasks: Iterable[tuple[Listing, Share]]) -> Found:
+        for listing, share in tasks:
+            yield from ((listing.source, list(listing.select(x))) for x in files_in(share))
 
-    tasks = pipeline | "StartListing" >> beam.Impulse() | "FirstLevel" >> Each(begin, *after)
-    return AsIter(tasks | "Folders" >> Gather(_key, walk))
+    tasks = pipeline | "StartListing" >> beam.Impulse() | "Divide" >> Each(begin, *after)
+    return AsIter(tasks | "Sections" >> Gather(lambda task: key_of(task[1]), walk))
 
 
-def _pieces(source: Source, stats: list[FileStat]) -> Found:
-    return ((source, stats[at : at + _AT_ONCE]) for at in range(0, len(stats), _AT_ONCE))
+def shares(divided: Iterable[FileStat | Section]) -> Iterator[Share]:
+    """Takes what `Storage.divide` gives."""
+    files = []
+    for entry in divided:
+        if isinstance(entry, Section):
+            yield entry
+        else:
+            files.append(entry)
+    yield from _pieces(files)
 
 
-def _key(task: tuple[Source, list[FileStat] | str]) -> int:
-    return derive(ascii(task[1][:1] if isinstance(task[1], list) else task[1])) >> 1
+def files_in(share: Share) -> Iterator[list[FileStat]]:
+    """A share's files, an element's worth at a time."""
+    return _pieces(share if isinstance(share, list) else storage_of(share.folder).files_in(share))
+
+
+def key_of(share: Share) -> int:
+    return derive(ascii(share[0] if isinstance(share, list) else share)) >> 1
+
+
+def _pieces(files: Iterable[FileStat]) -> Iterator[list[FileStat]]:
+    rest = iter(files)
+    while some := list(itertools.islice(rest, _AT_ONCE)):
+        yield some

@@ -13,6 +13,7 @@ from preshuffle.dataset.manifest import Manifest
 from preshuffle.dataset.staging import Staging
 from preshuffle.storage import storage_of
 from preshuffle.transforms._runtime.context import context_of
+from preshuffle.transforms._runtime.list_files import Share, files_in, key_of, shares
 from preshuffle.transforms._runtime.primitives import Each, Gather, transform
 
 _FILES_A_KEY = 64
@@ -36,8 +37,18 @@ def Publish(manifests: beam.PCollection, staging: Staging, overwrite: bool) -> A
             storage_of(staging.output).each(functools.partial(commit.place, staging), names)
         return [key]
 
-    def finish(_: Any, manifest: Manifest, placed: list[int]) -> Iterator[Manifest]:
+    def finish(_: Any, manifest: Manifest, placed: list[int]) -> Iterator[Share]:
         commit.finish(staging, manifest)
+        return shares(storage_of(staging.output).divide(staging.folder))
+
+    def sweep(key: int, found: Iterable[Share]) -> list[int]:
+        for share in found:
+            for files in files_in(share):
+                storage_of(staging.output).delete_all([file.path for file in files])
+        return [key]
+
+    def end(_: Any, manifest: Manifest, swept: list[int]) -> Iterator[Manifest]:
+        staging.clear()  # The folders, in a store that has them.
         yield _counted(manifest)
 
     # Either way the commit has a stage of its own, so that its retry writes no table again.
@@ -46,11 +57,9 @@ def Publish(manifests: beam.PCollection, staging: Staging, overwrite: bool) -> A
         return manifests | Gather(lambda _: 0, whole, gives=Manifest)
     names = pipeline | "First" >> beam.Impulse() | "Begin" >> Each(begin, manifest)
     placed = AsList(names | "Place" >> Gather(lambda pair: pair[0], place))
-    return (
-        pipeline
-        | "Last" >> beam.Impulse()
-        | "Finish" >> Each(finish, manifest, placed, gives=Manifest)
-    )
+    staged = pipeline | "Next" >> beam.Impulse() | "Finish" >> Each(finish, manifest, placed)
+    swept = AsList(staged | "Sweep" >> Gather(key_of, sweep))
+    return pipeline | "Last" >> beam.Impulse() | "End" >> Each(end, manifest, swept, gives=Manifest)
 
 
 def _counted(manifest: Manifest) -> Manifest:

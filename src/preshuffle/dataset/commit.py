@@ -5,8 +5,8 @@ be finished by anyone, as often as need be: the old manifest goes, then the old 
 files are linked in (in a remote store, copied), then the new manifest. While `DIR` has no manifest,
 readers use the staged dataset. Each of these steps is synced to the disk before the next.
 
-`begin`, `place` and `finish` are the commit in three parts, so that a graph can spread the copying
-over its workers. A runner may repeat each of them, even while it is still going on.
+`begin`, `place` and `finish` are the commit in three parts, so that a graph can spread the copying,
+and the clearing, over its workers. A runner may repeat each part, even while it is still going on.
 """
 
 import contextlib
@@ -33,6 +33,7 @@ def commit(staging: Staging, manifest: Manifest, *, overwrite: bool = True) -> N
     names = begin(staging, manifest, overwrite=overwrite)
     storage_of(staging.output).each(lambda name: place(staging, name), names)
     finish(staging, manifest)
+    staging.clear()
 
 
 def begin(staging: Staging, manifest: Manifest, *, overwrite: bool = True) -> list[str]:
@@ -58,13 +59,15 @@ def place(staging: Staging, name: str) -> None:
 
 
 def finish(staging: Staging, manifest: Manifest) -> None:
-    """Publishes the manifest, once every file has been placed, and clears the staging."""
+    """Publishes the manifest, once every file has been placed. The staging may then be cleared."""
     with staging.holding("commit", wait=True):
         try:
             _publish_manifest(staging, manifest)
         except FileNotFoundError as error:
             _check_published(staging, manifest, error)
-        staging.clear()
+        # With a file missing, a late `begin` cannot withdraw the dataset to publish it again.
+        for name in (MANIFEST, *_names(manifest)[:1]):
+            storage_of(staging.output).delete(join(staging.dataset, name))
 
 
 def finish_others(own: Staging) -> None:
@@ -107,7 +110,7 @@ def _withdraw_old(staging: Staging, manifest: Manifest) -> list[str]:
     storage.sync([staging.dataset])
     storage.delete(join(output, MANIFEST))
     storage.sync([output])
-    storage.each(storage.delete, [join(output, name) for name in sorted(obsolete)])
+    storage.delete_all([join(output, name) for name in sorted(obsolete)])
     for folder in reversed(_folders(output, obsolete)[1:]):
         with contextlib.suppress(FileNotFoundError):
             storage.sync([folder])

@@ -31,11 +31,11 @@ Found: TypeAlias = Iterable[tuple[Source, list[FileStat]]]
 
 
 def list_sources(sources: Sequence[Source], found: Found | None = None) -> Iterator[list[File]]:
-    """The files of each source. Without `found`, this process lists them."""
+    """The files of each source. This process lists those of which nothing was `found`."""
     stats = defaultdict[Source, list[FileStat]](list)
     for source, some in found or ():
         stats[source] += some
-    return (files_of(source, None if found is None else stats[source]) for source in sources)
+    return (files_of(source, stats.get(source)) for source in sources)
 
 
 def check_unchanged(inputs: Inputs, sources: Sequence[Source], found: Found | None = None) -> None:
@@ -58,6 +58,8 @@ def check_apart(options: DestinationOptions) -> None:
     target = resolve(output)
     for source in options.input:
         path = storage_of(source.path).absolute(source.path)
+        if not storage_of(path).local and not output.startswith(WILDCARD.split(path)[0]):
+            continue  # A store has no links, and its listing may be long.
         matches = [path] if _exists(path) else storage_of(path).glob(path)
         if WILDCARD.search(path) and matches != [path] and re.match(_as_regex(path), output):
             matches.append(output)
@@ -72,7 +74,7 @@ def check_apart(options: DestinationOptions) -> None:
 def files_of(source: Source, found: Iterable[FileStat] | None = None) -> list[File]:
     """The files of a source in sorted order, without hidden files and markers.
 
-    Workers may have `found` them already, in any order, with `first_level` and `stats_below`.
+    Workers may have `found` them already, in any order, in the sections of a `Listing`.
     """
     storage = storage_of(source.path)
     path = storage.absolute(source.path)
@@ -94,32 +96,16 @@ def files_of(source: Source, found: Iterable[FileStat] | None = None) -> list[Fi
     return [File(*stats[p], p.removeprefix(root).lstrip("/"), i) for i, p in enumerate(paths)]
 
 
-def first_level(source: Source) -> list[FileStat | str]:
-    """Some of a source's files, and the folders that hold all the others."""
-    storage = storage_of(source.path)
-    path = storage.absolute(source.path)
-    if stat := storage.stat(path):
-        return [stat]
-    if not (entries := list(storage.scan(path))):
-        return list(_matching(path))
-    paths = (entry if isinstance(entry, str) else entry.path for entry in entries)
-    return [
-        x for x, at in zip(entries, paths, strict=True) if not _is_litter(at.rpartition("/")[2])
-    ]
-
-
 def stats_below(path: str) -> list[FileStat]:
     """The file at this path, or the files in the folder at any depth."""
     storage = storage_of(path)
-    return [stat] if (stat := storage.stat(path)) else list(storage.walk(path, _is_litter))
+    return [stat] if (stat := storage.stat(path)) else list(storage.walk(path, is_litter))
 
 
 def _matching(pattern: str) -> list[FileStat]:
     storage, root = storage_of(pattern), _above_wildcards(pattern)
     matches = [
-        x
-        for x in storage.glob(pattern)
-        if not any(map(_is_litter, x.removeprefix(root).split("/")))
+        x for x in storage.glob(pattern) if not any(map(is_litter, x.removeprefix(root).split("/")))
     ]
     return [stat for stats in storage.each(stats_below, matches) for stat in stats]
 
@@ -128,15 +114,14 @@ def _above_wildcards(pattern: str) -> str:
     return WILDCARD.split(pattern)[0].rpartition("/")[0]
 
 
-def _is_litter(name: str) -> bool:
+def is_litter(name: str) -> bool:
     return bool(_LITTER.fullmatch(name))
 
 
 def _exists(path: str) -> bool:
     """A path that exists is not expanded as a glob, even if its name has wildcards."""
     storage = storage_of(path)
-    is_folder = os.path.isdir if storage.local else storage.children
-    return bool(storage.stat(path) or is_folder(path))
+    return bool(storage.stat(path)) or storage.is_folder(path)
 
 
 def _as_regex(pattern: str) -> str:

@@ -4,10 +4,10 @@ import importlib
 import re
 
 from preshuffle.errors import UsageError
-from preshuffle.storage.base import FileStat, Storage, join
+from preshuffle.storage.base import FileStat, Section, Storage, join
 from preshuffle.storage.local import LocalStorage
 
-__all__ = ["FileStat", "Storage", "join", "storage_of"]
+__all__ = ["FileStat", "Section", "Storage", "join", "storage_of"]
 
 # For each scheme: its module, its class, and what to install for it.
 _S3 = ("s3", "S3Storage", "'preshuffle[aws]'")

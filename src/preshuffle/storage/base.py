@@ -2,7 +2,7 @@
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import BinaryIO, NamedTuple, TypeVar
 
 T = TypeVar("T")
@@ -17,6 +17,15 @@ class FileStat(NamedTuple):
     path: str
     size: int
     stamp: str  # Changes whenever the content does.
+
+
+class Section(NamedTuple):
+    """Some of the files under a folder, which one worker lists."""
+
+    folder: str
+    prefix: str = ""  # How their names in the folder begin.
+    after: str = ""  # In a bucket, the key of the file before them, and that of the last one.
+    last: str = ""
 
 
 class Storage(ABC):
@@ -76,10 +85,24 @@ class Storage(ABC):
     def sync(self, paths: Iterable[str]) -> None:
         """Makes files, and the lists of names in folders, survive a loss of power."""
 
-    def scan(self, folder: str) -> Iterator[FileStat | str]:
-        """The files directly in a folder, and the paths of its subfolders."""
-        paths = (join(folder, name) for name in self.children(folder))
-        return (self.stat(path) or path for path in paths)
+    def is_folder(self, path: str) -> bool:
+        """In a store, a folder exists if something is in it."""
+        return bool(self.children(path))
+
+    def divide(self, folder: str, prefix: str = "") -> Iterator[FileStat | Section]:
+        """Some of the files under a folder, and the sections that hold the others.
+
+        Only names that start with the prefix count. Two sections may share a file.
+        """
+        files = self.files_in(Section(folder))
+        return (file for file in files if file.path.startswith(join(folder, prefix)))
+
+    def files_in(self, section: Section) -> Iterator[FileStat]:
+        return self.walk(section.folder, lambda _: False)
+
+    def delete_all(self, paths: Sequence[str]) -> None:
+        """Deletes files of one bucket, or of one disk, in as few requests as it can."""
+        self.each(self.delete, paths)
 
     def read(self, path: str) -> bytes:
         with self.open(path) as file:

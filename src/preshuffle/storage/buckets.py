@@ -1,15 +1,23 @@
 """What S3 and Cloud Storage share: buckets, and drivers that preshuffle sets up itself."""
 
+import functools
+import itertools
 import os
 import re
 import threading
 from abc import abstractmethod
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from preshuffle.errors import DataError, PreshuffleError, UsageError
-from preshuffle.storage.remote import RemoteStorage, split
+from preshuffle.storage.base import FileStat, Section, join
+from preshuffle.storage.remote import Info, RemoteStorage, split
+from preshuffle.storage.sections import find_bounds
 
 FIRST_ANSWER_SECONDS = 6.0
+PAGE = 1000  # The most names that one request may list or delete.
+LISTED_ALONE = 10_000  # Finding sections takes longer than listing this many files.
+SECTIONS = 100  # At least; up to ten times as many for numbered files.
 
 # Other processes change the store, so no listing may be cached. `_driver` caches the instances.
 UNCACHED = {"use_listings_cache": False, "skip_instance_cache": True}
@@ -34,6 +42,12 @@ class BucketStorage(RemoteStorage):
     def _ask_for_bucket(self, driver: Any, bucket: str, timeout: float | None) -> None:
         """Makes one small request, which raises FileNotFoundError only if there is no bucket."""
 
+    @abstractmethod
+    def _page(
+        self, driver: Any, prefix: str, after: str, size: int, token: str | None
+    ) -> tuple[dict[str, Info], str | None]:
+        """Objects whose paths start with the prefix, by their keys, and the next page's token."""
+
     def absolute(self, path: str) -> str:
         bucket, key = split(path)
         if not re.fullmatch(r"[\w.-]+", bucket):
@@ -42,6 +56,43 @@ class BucketStorage(RemoteStorage):
                 f"Write it as {self.scheme}://BUCKET/PATH, with no wildcard in BUCKET."
             )
         return f"{self.scheme}://{bucket}/{key}".rstrip("/")
+
+    def is_folder(self, path: str) -> bool:
+        return self._key_after(join(path, "")) is not None
+
+    def divide(self, folder: str, prefix: str = "") -> Iterator[FileStat | Section]:
+        files = list(itertools.islice(self._files(folder, prefix), LISTED_ALONE))
+        yield from files
+        if len(files) == LISTED_ALONE:
+            following = functools.partial(self._key_after, join(folder, prefix))
+            bounds = find_bounds(self, following, split(files[-1].path)[1], SECTIONS)
+            yield from (Section(folder, prefix, *x) for x in itertools.pairwise([*bounds, ""]))
+
+    def files_in(self, section: Section) -> Iterator[FileStat]:
+        # A section ends where its last key is met, and not where a greater one is. So no file is
+        # lost in a store that sorts in another way, or when that key has just been deleted.
+        bucket = section.folder.removesuffix(split(section.folder)[1])
+        for key, info in self._objects(join(section.folder, section.prefix), section.after, PAGE):
+            if file := self._stat(join(bucket, key), info):
+                yield file
+            if key == section.last:
+                return
+
+    def _files(self, folder: str, prefix: str = "") -> Iterator[FileStat]:
+        return self.files_in(Section(folder, prefix))
+
+    def _key_after(self, prefix: str, after: str = "") -> str | None:
+        return next((key for key, _ in self._objects(prefix, after, 1)), None)
+
+    def _objects(self, prefix: str, after: str, size: int) -> Iterator[tuple[str, Info]]:
+        # Not the drivers' own listings, which cannot start in the middle, nor stop there.
+        token = None
+        while True:
+            with self._asking(prefix) as (driver, _):
+                found, token = self._page(driver, prefix, after, size, token)
+            yield from ((key, info) for key, info in found.items() if key != after)
+            if not token:
+                return
 
     def _driver(self, path: str) -> Any:
         key, bucket = self._key(), split(path)[0]

@@ -2,8 +2,7 @@
 
 import contextlib
 import os
-import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import aiohttp
@@ -36,10 +35,16 @@ class GCSStorage(BucketStorage):
     def _ask_for_bucket(self, driver: Any, bucket: str, timeout: float | None) -> None:
         driver.call("GET", "b/{}/o", bucket, maxResults=1, timeout=timeout)
 
-    def _find(self, driver: Any, folder: str, prefix: str) -> Iterable[remote.Info]:
-        # Not `find`, which stops at ten million objects without a word.
-        deep = {"prefix": prefix, "delimiter": "", "max_results": sys.maxsize}
-        return list(driver.ls(folder, detail=True, **deep))
+    def _page(
+        self, driver: Any, prefix: str, after: str, size: int, token: str | None
+    ) -> tuple[dict[str, remote.Info], str | None]:
+        bucket, key = remote.split(prefix)
+        request = {"prefix": key, "startOffset": after, "maxResults": size, "pageToken": token}
+        given = {name: value for name, value in request.items() if value}
+        answer = driver.call("GET", "b/{}/o", bucket, json_out=True, **given)
+        items = answer.get("items", ())
+        found = {item["name"]: item | {"type": "file", "size": int(item["size"])} for item in items}
+        return found, answer.get("nextPageToken")
 
     def _download(self, driver: Any, path: str) -> tuple[int, Callable[[int, int], bytes]]:
         info = driver.call("GET", "b/{}/o/{}", *remote.split(path), json_out=True)

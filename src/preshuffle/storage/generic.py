@@ -11,8 +11,8 @@ import fsspec
 from fsspec.registry import known_implementations
 
 from preshuffle.errors import PreshuffleError, UsageError, suggestion
-from preshuffle.storage import join
-from preshuffle.storage.remote import Info, RemoteStorage
+from preshuffle.storage import FileStat, join
+from preshuffle.storage.remote import Info, RemoteStorage, names_in
 from preshuffle.storage.streams import PART
 
 
@@ -91,6 +91,12 @@ class GenericStorage(RemoteStorage):
             ) from error
         driver.dircache.clear()
         return driver
+
+    def _files(self, folder: str, prefix: str = "") -> Iterable[FileStat]:
+        with contextlib.suppress(FileNotFoundError), self._asking(folder) as (driver, name):
+            inside = names_in(name, self._find(driver, name, prefix))
+            return [file for n, info in inside if (file := self._stat(join(folder, n), info))]
+        return []
 
     def _find(self, driver: Any, folder: str, prefix: str) -> Iterable[Info]:
         # Not the driver's `find`, which passes over a folder that it fails to list.

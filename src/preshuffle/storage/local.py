@@ -44,6 +44,9 @@ class LocalStorage(Storage):
     def children(self, folder: str) -> list[str]:
         return sorted(os.listdir(folder)) if os.path.isdir(folder) else []
 
+    def is_folder(self, path: str) -> bool:
+        return os.path.isdir(path)
+
     def walk(self, folder: str, skip: Callable[[str], bool]) -> Iterator[FileStat]:
         return self._walk(folder, skip, above=frozenset())
 

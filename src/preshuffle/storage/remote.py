@@ -12,10 +12,9 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, BinaryIO, ClassVar, TypeVar, cast
 
-from fsspec.utils import glob_translate
-
 from preshuffle.errors import PreshuffleError
-from preshuffle.storage.base import FileStat, LockHeld, Storage, join
+from preshuffle.storage.base import FileStat, LockHeld, Section, Storage, join
+from preshuffle.storage.globs import Glob
 from preshuffle.storage.lease import Lease, renewing
 from preshuffle.storage.streams import PART, Download, Upload
 
@@ -40,8 +39,8 @@ class RemoteStorage(Storage):
         """The fsspec driver for a path."""
 
     @abstractmethod
-    def _find(self, driver: Any, folder: str, prefix: str) -> Iterable[Info]:
-        """Everything at any depth under a folder, whose name there starts with the prefix."""
+    def _files(self, folder: str, prefix: str = "") -> Iterable[FileStat]:
+        """The files at any depth under a folder, whose names there start with the prefix."""
 
     @abstractmethod
     def _download(self, driver: Any, path: str) -> tuple[int, Callable[[int, int], bytes]]:
@@ -61,43 +60,32 @@ class RemoteStorage(Storage):
     def stat(self, path: str) -> FileStat | None:
         if split(path)[1] and not path.endswith("/"):
             with contextlib.suppress(FileNotFoundError), self._asking(path) as (driver, name):
-                if (info := driver.info(name))["type"] == "file":
-                    return FileStat(path, info["size"], self._stamp(info))
+                return self._stat(path, driver.info(name))
         return None
 
     def children(self, folder: str) -> list[str]:
         with contextlib.suppress(FileNotFoundError), self._asking(folder) as (driver, name):
-            inside = _names_in(name, driver.ls(name, detail=True))
+            inside = names_in(name, driver.ls(name, detail=True))
             return sorted({child.rstrip("/") for child, _ in inside})
         return []
 
-    def scan(self, folder: str) -> Iterator[FileStat | str]:
+    def divide(self, folder: str, prefix: str = "") -> Iterator[FileStat | Section]:
         with contextlib.suppress(FileNotFoundError), self._asking(folder) as (driver, name):
-            for child, info in _names_in(name, driver.ls(name, detail=True)):
-                path, is_file = join(folder, child), info["type"] == "file" and child[-1] != "/"
-                yield (
-                    FileStat(path, info["size"], self._stamp(info)) if is_file else path.rstrip("/")
-                )
+            for child, info in names_in(name, driver.ls(name, detail=True)):
+                if child.startswith(prefix):
+                    path = join(folder, child)
+                    yield self._stat(path, info) or Section(path.rstrip("/"))
 
     def walk(self, folder: str, skip: Callable[[str], bool]) -> Iterator[FileStat]:
-        for name, info in self._files(folder):
-            if not any(map(skip, name.split("/"))):
-                yield FileStat(join(folder, name), info["size"], self._stamp(info))
+        for file in self._files(folder):
+            if not any(map(skip, file.path.removeprefix(join(folder, "")).split("/"))):
+                yield file
 
     def glob(self, pattern: str) -> list[str]:
         # Not the driver's own glob, which passes over a folder that it fails to list.
-        literal = re.split(r"[*?\[]", pattern)[0]
-        folder, _, prefix = (literal if split(literal)[1] else join(literal, "")).rpartition("/")
-        wanted = "/" + re.sub(r"(?<=[^/])\*\*+|\*\*+(?=[^/])", "*", pattern[len(folder) + 1 :])
-        fits, found = re.compile(glob_translate(wanted.rstrip("/"))).match, set()
-        for name, _ in self._files(folder, prefix):
-            name = f"/{name}"
-            while name:
-                # As on a disk, a wildcard does not match the dot of a hidden name.
-                if fits(name) and name.count("/.") <= wanted.count("/."):
-                    found.add(folder + name)
-                name = name.rpartition("/")[0]
-        return sorted(found)
+        glob = Glob(pattern)
+        files = self._files(glob.folder, glob.prefix)
+        return sorted({match for file in files for match in glob.matches(file.path)})
 
     def open(self, path: str) -> BinaryIO:
         with self._asking(path) as (driver, _):
@@ -141,7 +129,7 @@ class RemoteStorage(Storage):
 
     def delete_tree(self, folder: str) -> None:
         # Not the driver's `rm`, which takes a path for a pattern, and may ignore refusals.
-        self.each(self.delete, [join(folder, name) for name, _ in self._files(folder)])
+        self.delete_all([file.path for file in self._files(folder)])
 
     def prune(self, folder: str) -> None:
         """In an object store, a folder is gone as soon as it is empty."""
@@ -185,15 +173,12 @@ class RemoteStorage(Storage):
         with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
             return list(pool.map(work, items))
 
-    def _files(self, folder: str, prefix: str = "") -> list[tuple[str, Info]]:
-        with contextlib.suppress(FileNotFoundError), self._asking(folder) as (driver, name):
-            inside = _names_in(name, self._find(driver, name, prefix))
-            # Consoles and some tools mark a folder with an empty object whose name ends in `/`.
-            return [(n, info) for n, info in inside if info["type"] == "file" and n[-1] != "/"]
-        return []
-
-    def _stamp(self, info: Info) -> str:
-        return " ".join(str(info[field]) for field in self.stamp_fields if field in info)
+    def _stat(self, path: str, info: Info) -> FileStat | None:
+        # Consoles and some tools mark a folder with an empty object whose name ends in `/`.
+        if info["type"] != "file" or path.endswith("/"):
+            return None
+        stamp = " ".join(str(info[field]) for field in self.stamp_fields if field in info)
+        return FileStat(path, info["size"], stamp)
 
     @contextlib.contextmanager
     def _asking(self, path: str) -> Iterator[tuple[Any, str]]:
@@ -231,7 +216,7 @@ def split(path: str) -> tuple[str, str]:
     return bucket, key
 
 
-def _names_in(folder: str, infos: Iterable[Info]) -> Iterator[tuple[str, Info]]:
+def names_in(folder: str, infos: Iterable[Info]) -> Iterator[tuple[str, Info]]:
     """Names what was listed from the folder down, and leaves out the folder itself."""
     above = join(folder, "")
     for info in infos:

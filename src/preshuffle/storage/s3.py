@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import s3fs
@@ -12,8 +12,8 @@ from fsspec import asyn
 from fsspec.utils import read_block
 
 from preshuffle.errors import PreshuffleError
-from preshuffle.storage import FileStat, join, remote
-from preshuffle.storage.buckets import UNCACHED, BucketStorage, Denied
+from preshuffle.storage import FileStat, Section, remote
+from preshuffle.storage.buckets import PAGE, UNCACHED, BucketStorage, Denied
 
 _ATTEMPTS = 20  # With the pauses of `_pause`, they last over a minute.
 
@@ -30,27 +30,25 @@ class S3Storage(BucketStorage):
             # Under a policy for `folder/*`, S3 answers 403 and not 404 for the key `folder`.
             key, listed = remote.split(path)[1], None
             with contextlib.suppress(Denied):
-                listed = self._first_key(path)
+                listed = self._key_after(path)
             if listed == key:
                 raise
-            self._first_key(join(path, ""))  # This raises unless the rights cover the folder.
+            self.is_folder(path)  # This raises unless the rights cover the folder.
             return None
 
-    def delete_tree(self, folder: str) -> None:
-        bucket, above = remote.split(join(folder, ""))
-        keys = [{"Key": above + name} for name, _ in self._files(folder)]
-        for start in range(0, len(keys), 1000):
-            with self._asking(folder) as (driver, _):
-                some = {"Objects": keys[start : start + 1000], "Quiet": True}
+    def divide(self, folder: str, prefix: str = "") -> Iterator[FileStat | Section]:
+        if remote.split(folder)[0].endswith("--x-s3"):  # A directory bucket lists in no order.
+            return remote.RemoteStorage.divide(self, folder, prefix)
+        return super().divide(folder, prefix)
+
+    def delete_all(self, paths: Sequence[str]) -> None:
+        for start in range(0, len(paths), PAGE):
+            keys = [{"Key": remote.split(path)[1]} for path in paths[start : start + PAGE]]
+            with self._asking(paths[start]) as (driver, _):
+                bucket, some = remote.split(paths[start])[0], {"Objects": keys, "Quiet": True}
                 answer = driver.call_s3("delete_objects", Bucket=bucket, Delete=some)
                 for error in answer.get("Errors", ()):
                     raise OSError(f"{error['Key']} was not deleted ({error['Code']})")
-
-    def _first_key(self, prefix: str) -> str | None:
-        bucket, key = remote.split(prefix)
-        with self._asking(prefix) as (driver, _):
-            answer = driver.call_s3("list_objects_v2", Bucket=bucket, Prefix=key, MaxKeys=1)
-        return next((item["Key"] for item in answer.get("Contents", ())), None)
 
     def _connect(self) -> Any:
         session = AioSession()
@@ -74,8 +72,17 @@ class S3Storage(BucketStorage):
     def _ask_for_bucket(self, driver: Any, bucket: str, timeout: float | None) -> None:
         driver.call_s3("head_bucket", Bucket=bucket, timeout=timeout)
 
-    def _find(self, driver: Any, folder: str, prefix: str) -> Iterable[remote.Info]:
-        return list(driver.find(folder, prefix=prefix, detail=True).values())
+    def _page(
+        self, driver: Any, prefix: str, after: str, size: int, token: str | None
+    ) -> tuple[dict[str, remote.Info], str | None]:
+        bucket, key = remote.split(prefix)
+        start = {"ContinuationToken": token} if token else {"StartAfter": after} if after else {}
+        answer = driver.call_s3(
+            "list_objects_v2", Bucket=bucket, Prefix=key, MaxKeys=size, **start, **driver.req_kw
+        )
+        items = answer.get("Contents", ())
+        found = {item["Key"]: item | {"type": "file", "size": item["Size"]} for item in items}
+        return found, answer.get("NextContinuationToken")
 
     def _download(self, driver: Any, path: str) -> tuple[int, Callable[[int, int], bytes]]:
         file = driver.open(path, cache_type="none")  # Each of its requests names its ETag.
