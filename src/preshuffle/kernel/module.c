@@ -4,7 +4,8 @@
 typedef PyObject *Method(PyObject *self, PyObject *args);
 INTERNAL Method outline, gather_values, list_payloads, put_feature, find_feature, survey,
     hash_frames, crc32c, scan, frame, gather, hash_texts, permute, split_rows, count_lines,
-    classify_cells, add_number_hashes, add_byte_hashes, find_objects, read_runs;
+    classify_cells, add_number_hashes, add_byte_hashes, find_objects, read_runs, take_values,
+    take_bits, take_offsets, take_stretches;
 INTERNAL void prepare_crc(void);
 
 #define METHOD(name, signature) {#name, name, METH_VARARGS, #name signature}
@@ -22,6 +23,10 @@ static PyMethodDef methods[] = {
     METHOD(frame, "(data, offsets, out)"),
     METHOD(gather, "(addresses, offsets, out) -> false on SIGBUS"),
     METHOD(read_runs, "(descriptor, runs, out) -> how many were read"),
+    METHOD(take_values, "(sources, picks, width, out)"),
+    METHOD(take_bits, "(sources, picks, out)"),
+    METHOD(take_offsets, "(sources, picks, valid, offsets) -> the last offset"),
+    METHOD(take_stretches, "(sources, picks, offsets, unit, out)"),
     METHOD(hash_texts, "(data, offsets, out)"),
     METHOD(add_number_hashes, "(numbers, key, sums)"),
     METHOD(add_byte_hashes, "(data, offsets, key, sums)"),

@@ -69,6 +69,11 @@ def sizes_of(rows: pa.RecordBatch) -> Ints:
     return np.diff(unpack(payloads)[1])
 
 
+def holds_rows(rows: pa.RecordBatch) -> bool:
+    """Whether the payloads are Arrow rows, which are not bytes and so cannot be pointed to."""
+    return "payload" in rows.column_names and pa.types.is_struct(rows.schema.field("payload").type)
+
+
 def rows_in_split(examples: pa.RecordBatch, split: str) -> Ints:
     splits = examples["split"]
     return np.flatnonzero(np.asarray(splits.indices) == splits.dictionary.index(split).as_py())

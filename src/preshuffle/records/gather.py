@@ -11,7 +11,8 @@ import pyarrow as pa
 from preshuffle import kernel
 from preshuffle.kernel.arrays import Bytes, Ints, ints, slices_within, unpack
 from preshuffle.kernel.gather import copy_from
-from preshuffle.records.block import concat, sizes_of, with_columns, without
+from preshuffle.kernel.take import Joined
+from preshuffle.records.block import concat, holds_rows, sizes_of, with_columns, without
 from preshuffle.records.pointers import POINTERS, changed, paths_of
 
 # Threads share one mapping of each file, because each mapping would add to the resident memory.
@@ -22,7 +23,6 @@ _MAPPING = threading.Lock()
 class Gatherer:
     """Copies each payload once, from where it lies to its place in the new order.
 
-    `rows` has the columns of all the batches, except payloads that are held apart from them.
     If `mapped`, payloads that the rows only point to are copied from their files, which are mapped
     into memory. That needs the compiled kernel. Without it, payloads are joined like any column.
     """
@@ -31,6 +31,10 @@ class Gatherer:
         self._sizes = np.concatenate([sizes_of(batch) for batch in batches])
         self._files: dict[str, Bytes] = {}
         self._addresses: Ints | None = None
+        self._rows: pa.RecordBatch | Joined
+        if holds_rows(batches[0]):
+            self._rows = Joined([batch.to_struct_array() for batch in batches])
+            return
         if all(map(_holds_bytes, batches)):
             batches = [without(batch, *POINTERS) for batch in batches]
             if kernel.compiled is not None:
@@ -41,17 +45,20 @@ class Gatherer:
             self._addresses = np.concatenate([self._map_files(batch) for batch in batches])
         if self._addresses is not None:
             batches = [without(batch, "payload", *POINTERS) for batch in batches]
-        self.rows = concat(list(batches))
+        self._rows = concat(list(batches))
 
     def take(self, indices: Ints, limit: int) -> Iterator[tuple[slice, pa.RecordBatch]]:
         """Yields parts of `indices` with their rows, of at most `limit` bytes of payloads each."""
         sizes = self._sizes[indices]
         parts = slices_within(sizes, limit)
         if self._addresses is None:
-            yield from ((part, self.rows.take(indices[part])) for part in parts)
+            for part in parts:
+                rows = self._rows.take(indices[part])
+                is_struct = isinstance(rows, pa.StructArray)
+                yield part, pa.RecordBatch.from_struct_array(rows) if is_struct else rows
             return
         # All at once, because each part's payloads would push these columns out of the cache.
-        rows, starts = self.rows.take(indices), self._addresses[indices]
+        rows, starts = self._rows.take(indices), self._addresses[indices]
         try:
             for part in parts:
                 yield part, with_columns(rows[part], payload=copy_from(starts[part], sizes[part]))

@@ -3,7 +3,6 @@
 The rows that travel have a payload (or a pointer to it), `position`, `class_index` and `origin`.
 """
 
-import itertools
 import math
 from collections.abc import Iterable, Iterator
 
@@ -23,7 +22,7 @@ from preshuffle.options.memory import ROW_BYTES, Budget
 from preshuffle.planning.epoch import EpochPlan
 from preshuffle.planning.plan import Plan
 from preshuffle.planning.positions import Placement
-from preshuffle.records.block import Parcel, concat, in_groups, sizes_of, with_columns
+from preshuffle.records.block import Parcel, concat, holds_rows, in_groups, sizes_of, with_columns
 from preshuffle.records.gather import Gatherer
 from preshuffle.records.pointers import POINTERS, forget_other_files
 
@@ -58,30 +57,36 @@ def to_groups(placement: Placement, budget: Budget) -> Iterator[Parcel]:
 
 def _scatter(placement: Placement, budget: Budget, width: int) -> Iterator[Parcel]:
     epoch, examples = placement.epoch, placement.block.examples
-    targets = _range_of(epoch, placement.positions) // width
     inline = "payload" in examples.column_names
     carried = ("payload", "size") if inline else POINTERS
     load = Gatherer(
         [examples.select([*(c for c in carried if c in examples.column_names), "origin"])]
     )
-    # Rows are taken column by column, which misses the cache for every value unless each parcel is
-    # sorted already. Then the range only merges them.
-    is_rows = "size" in examples.column_names
-    order = np.argsort(placement.positions) if is_rows else stable_order(targets, len(epoch.cuts))
-    limit = min(budget.block_bytes, _SLICE_BYTES) if inline else 1 << 62
+    if holds_rows(examples):
+        # Rows are taken column by column, which misses the cache for every value unless each parcel
+        # is sorted already. Then the range only merges them.
+        order, limit = _order_of_sparse(placement.positions), 2 * budget.block_bytes
+    else:
+        order = stable_order(_range_of(epoch, placement.positions) // width, len(epoch.cuts))
+        limit = min(budget.block_bytes, _SLICE_BYTES) if inline else 1 << 62
     for part, taken in load.take(placement.rows[order], limit):
-        some = order[part]
-        rows = with_columns(
-            taken,
-            position=placement.positions[some],
-            class_index=placement.classes[some].astype(np.int32),
-        )
+        positions, classes = placement.positions[order[part]], placement.classes[order[part]]
+        rows = with_columns(taken, position=positions, class_index=classes.astype(np.int32))
         # A group has as many keys as it has ranges, so that no key gets more than a range's bytes.
-        lane, going = derive(int(placement.positions[some[0]])) % width, targets[some]
-        edges = [0, *(np.flatnonzero(going[1:] != going[:-1]) + 1).tolist(), len(some)]
-        for start, stop in itertools.pairwise(edges):
-            key = address(epoch, int(going[start]) * width + lane)
-            yield Parcel(key, forget_other_files(rows[start:stop]))
+        lane, firsts = derive(int(positions[0])) % width, epoch.cuts[width::width]
+        # The positions are in the order of their targets, which is all that bisection needs.
+        edges = np.concatenate([[0], np.searchsorted(positions, firsts), [len(rows)]])
+        for target in np.flatnonzero(np.diff(edges)).tolist():
+            some = forget_other_files(rows[edges[target] : edges[target + 1]])
+            yield Parcel(address(epoch, target * width + lane), some)
+
+
+def _order_of_sparse(positions: Ints) -> Ints:
+    """An argsort. Sorting each position together with its index is several times faster."""
+    bits = len(positions).bit_length()
+    if int(positions.max(initial=0)) >> (63 - bits):
+        return np.argsort(positions)
+    return np.sort(positions << bits | np.arange(len(positions))) & ((1 << bits) - 1)
 
 
 def forward(
@@ -105,30 +110,31 @@ class SortedRange:
     def __init__(self, parcels: Iterable[pa.RecordBatch], budget: Budget, *, mapped: bool) -> None:
         self._parcels, self._budget, self._mapped = parcels, budget, mapped
         self._held: list[pa.RecordBatch] = []
-        self._positions, self._weights, load = list[Ints](), list[Ints](), 0
+        positions, weights, load = list[Ints](), list[Ints](), 0
         for rows in parcels:
-            self._positions.append(ints(rows["position"]).copy())
-            self._weights.append(_weights(rows))
-            load += int(self._weights[-1].sum())
+            positions.append(ints(rows["position"]).copy())
+            weights.append(_weights(rows))
+            load += int(weights[-1].sum())
             self._held.append(rows)
             if load > 1.25 * budget.range_bytes:
                 self._held.clear()
+        self._positions, self._weights = np.concatenate(positions), np.concatenate(weights)
+        self._order = order_of_distinct(self._positions)
 
     def outline(self) -> tuple[Ints, Ints]:
         """The positions in order, and the bytes of the payload that is held for each."""
-        positions = np.concatenate(self._positions)
-        order = order_of_distinct(positions)
-        return positions[order], np.concatenate(self._weights)[order] - ROW_BYTES
+        return self._positions[self._order], self._weights[self._order] - ROW_BYTES
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         if self._held:
-            yield from _sorted(self._held, self._mapped)
+            yield from _taken(self._held, self._order, self._mapped)
             return
         positions, sizes = self.outline()
         for part in slices_within(sizes + ROW_BYTES, self._budget.range_bytes):
             low, high = positions[part.start], positions[part.stop - 1]
             held = [some for rows in self._parcels if len(some := _between(rows, low, high))]
-            yield from _sorted(held, self._mapped)
+            order = order_of_distinct(np.concatenate([ints(rows["position"]) for rows in held]))
+            yield from _taken(held, order, self._mapped)
 
 
 def _between(rows: pa.RecordBatch, low: int, high: int) -> pa.RecordBatch:
@@ -136,10 +142,9 @@ def _between(rows: pa.RecordBatch, low: int, high: int) -> pa.RecordBatch:
     return rows.filter((low <= positions) & (positions <= high))
 
 
-def _sorted(held: list[pa.RecordBatch], mapped: bool) -> Iterator[pa.RecordBatch]:
+def _taken(held: list[pa.RecordBatch], order: Ints, mapped: bool) -> Iterator[pa.RecordBatch]:
     gatherer = Gatherer(held, mapped=mapped)
     held.clear()
-    order = order_of_distinct(ints(gatherer.rows["position"]))
     return (rows for _, rows in gatherer.take(order, _SLICE_BYTES))
 
 
