@@ -1,6 +1,7 @@
 """Moves each example to the range of steps that it belongs to, and sorts it there.
 
 The rows that travel have a payload (or a pointer to it), `position`, `class_index` and `origin`.
+With `--origins` they also have the columns that say where they lay.
 """
 
 import math
@@ -9,6 +10,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
+from preshuffle.dataset import origins
 from preshuffle.kernel.arrays import (
     Ints,
     ints,
@@ -58,10 +60,8 @@ def to_groups(placement: Placement, budget: Budget) -> Iterator[Parcel]:
 def _scatter(placement: Placement, budget: Budget, width: int) -> Iterator[Parcel]:
     epoch, examples = placement.epoch, placement.block.examples
     inline = "payload" in examples.column_names
-    carried = ("payload", "size") if inline else POINTERS
-    load = Gatherer(
-        [examples.select([*(c for c in carried if c in examples.column_names), "origin"])]
-    )
+    carried = *(("payload", "size") if inline else POINTERS), "origin", *origins.SCHEMA.names
+    load = Gatherer([examples.select([c for c in carried if c in examples.column_names])])
     if holds_rows(examples):
         # Rows are taken column by column, which misses the cache for every value unless each parcel
         # is sorted already. Then the range only merges them.
