@@ -4,9 +4,12 @@ Copy this file into the DAGs folder, and set the Variables `preshuffle_input` an
 `preshuffle_output`. A training DAG with `schedule=[Asset("training-data")]` then runs after each
 build, and finds the folder in its event's `extra["path"]`.
 
-The seed and the folder depend on the logical date alone. So from the same input a retry or a
-backfill makes the same bytes, and `reuse` lets it pass at once if they are there already. A retry
-that finds the job of an earlier try still running fails, and leaves that job to finish.
+An example's split depends only on its content and the seed, so one that is held out tonight is held
+out every night. A folder is never overwritten, so a run that trains from it can resume days later.
+
+From the same input, a retry or a backfill makes the same bytes, and `reuse` lets it pass at once if
+they are there already. A retry that finds the job of an earlier try still running fails, and leaves
+that job to finish.
 """
 
 import subprocess
@@ -24,16 +27,18 @@ RUNNER = "DirectRunner"
 # Only for DataflowRunner. The operator starts the job in this region, and looks for it there.
 DATAFLOW_REGION = "us-central1"
 OPTIONS = {"class_by": "label", "batching": "stratified", "batch_size": 32}
+# Changing any of these moves examples between the splits. If several examples come from one user or
+# patient, split by that feature instead.
+SPLITS = {"split": "train=0.9,test=0.1", "split_by": "@content", "seed": 1}
 
 # A run that is triggered by hand may have no logical date.
 DAY = "(dag_run.logical_date or dag_run.run_after)"
 FOLDER = "{{ var.value.preshuffle_output }}/{{ " + DAY + " | ds }}"
-SEED = "{{ " + DAY + " | ds_nodash }}"
 
 # Dataflow refuses a job whose name is in use, so a retry cannot run beside the job it replaces.
 DATAFLOW = {
     "location": DATAFLOW_REGION,
-    "job_name": "{{ dag.dag_id }}-" + SEED,
+    "job_name": "{{ dag.dag_id }}-{{ " + DAY + " | ds_nodash }}",
     "append_job_name": False,
 }
 
@@ -58,8 +63,8 @@ def preshuffle_nightly() -> None:
         pipeline_options={
             "input": "{{ var.value.preshuffle_input }}",
             "output": FOLDER,
-            "seed": SEED,
             "reuse": True,
+            **SPLITS,
             **OPTIONS,
         },
     )

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.jobs import TEMPLATES, assert_same_as_local
-from tests.support import shard_bytes
+from tests.support import read_records, shard_bytes, write_classes
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +64,8 @@ def test_a_day_is_built_once_and_a_backfill_gives_the_same_bytes(run, data, out)
     folder = out / "2026-03-01"
     assert run(1) == (PASSED, [str(folder)])
     options = {"class_by": "label", "batching": "stratified", "batch_size": 32}
-    assert_same_as_local(data, folder, seed=20260301, **options)
+    splits = {"split": "train=0.9,test=0.1", "split_by": "@content", "seed": 1}
+    assert_same_as_local(data, folder, **options, **splits)
     first, written = shard_bytes(folder), (folder / "manifest.json").stat().st_mtime_ns
 
     assert run(1) == (PASSED, [str(folder)])
@@ -73,6 +74,19 @@ def test_a_day_is_built_once_and_a_backfill_gives_the_same_bytes(run, data, out)
     shutil.rmtree(folder)
     assert run(1) == (PASSED, [str(folder)])
     assert shard_bytes(folder) == first
+
+
+def test_a_later_night_with_more_data_moves_no_example(run, data, out, tmp_path, monkeypatch):
+    grown = shutil.copytree(data, tmp_path / "grown")
+    monkeypatch.setenv("AIRFLOW_VAR_PRESHUFFLE_INPUT", str(grown))
+    first, second = out / "2026-03-03", out / "2026-03-04"
+    assert run(3) == (PASSED, [str(first)])
+    stored = shard_bytes(first)
+    write_classes(grown / "0.tfrecord", {"fox": 100, "ant": 100})
+    assert run(4) == (PASSED, [str(second)])
+    for pattern in ("train-*", "test-*"):
+        assert set(read_records(first, pattern)) < set(read_records(second, pattern))
+    assert shard_bytes(first) == stored
 
 
 def test_a_damaged_dataset_is_not_published(run, out):
