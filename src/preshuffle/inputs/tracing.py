@@ -33,6 +33,11 @@ class Tracer:
 
 
 def attach(table: pa.Table, columns: dict[str, Ints]) -> pa.Table:
+    if COLUMN in table.column_names:
+        raise DataError(
+            f"The input has a column {COLUMN!r}, and --origins needs that name under --map.\n"
+            "Leave that column out with --columns, or rename it in an earlier build."
+        )
     return table.append_column(COLUMN, pa.record_batch(columns).to_struct_array())
 
 

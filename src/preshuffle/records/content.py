@@ -2,7 +2,8 @@
 
 It is the same for a record, a row and a line. It also stays the same when added data changes a
 column's type or brings a new column: a missing value adds nothing to it, and 7, 7.0 and "7" are
-equal. Stored splits depend on it, so it must never change.
+equal. For that, every number counts only as a float32, which is all that a record may keep of it.
+Stored splits depend on this hash, so it must never change.
 """
 
 from collections import defaultdict
@@ -18,6 +19,7 @@ from preshuffle.kernel.arrays import Hashes, Ints, ints, ranks_in_groups, sums_b
 from preshuffle.kernel.decode import columns_of
 from preshuffle.kernel.feature_stats import stats_of
 from preshuffle.kernel.hashing import add_byte_hashes, derive, keyed
+from preshuffle.records.labels import TEXT
 from preshuffle.records.rows import flat
 from preshuffle.records.rows.from_json import decode_lines
 from preshuffle.records.rows.hugging_face import IMAGE
@@ -25,6 +27,11 @@ from preshuffle.records.rows.types import is_binary, is_list, is_string, items_o
 from preshuffle.records.schema import Schema
 
 _KINDS = {"bytes": (1, pa.large_binary()), "float": (2, pa.float32()), "int64": (3, pa.int64())}
+_SPELLINGS = (
+    (r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d{1,3})?|inf|infinity)$", pa.float64()),
+    (r"^(true|false)$", pa.bool_()),
+)
+_MISSING = r"^(|#?n/?a|<na>|-?nan|null|none|\\n|\?|-)$"  # As a column of numbers takes them.
 
 
 class _Leaves(NamedTuple):
@@ -113,28 +120,22 @@ def _hashes(values: pa.Array, names: Sequence[str]) -> Hashes:
         values = pc.coalesce(pa.array(names).take(known), values.cast(pa.string()))
     if is_string(values.type) or is_binary(values.type):
         return _of_texts(values.cast(pa.large_binary()).fill_null(b""))
-    if pa.types.is_floating(values.type) or pa.types.is_decimal(values.type):
-        return _of_floats(flat.as_float(values))
-    whole = values.view(pa.int64()) if values.type == pa.uint64() else flat.as_integer(values)
-    return np.where(whole.is_valid(), keyed(1, ints(whole.fill_null(0))), np.uint64(0))
+    return _of_numbers(values)
 
 
 def _of_texts(texts: pa.Array) -> Hashes:
     data, offsets = unpack(texts)
     add_byte_hashes(data, offsets, 0, hashes := np.zeros(len(texts), np.uint64))
     short = np.flatnonzero(np.diff(offsets) <= 32)
-    for pattern, kind in (
-        (r"^-?(\d+(\.\d*)?([eE][-+]?\d{1,3})?|inf|nan)$", pa.float64()),
-        (r"^-?\d{1,18}$|^-?[1-8]\d{18}$", pa.int64()),
-    ):
-        short = short[np.asarray(pc.match_substring_regex(texts.take(short), pattern))]
-        hashes[short] = _hashes(texts.take(short).cast(pa.large_string()).cast(kind), ())
-    return hashes * (np.diff(offsets) > 0)
+    words = texts.take(short)
+    for pattern, kind in _SPELLINGS:
+        matches = np.asarray(pc.match_substring_regex(words, pattern, ignore_case=True))
+        hashes[short[matches]] = _of_numbers(words.filter(matches).cast(TEXT).cast(kind))
+    hashes[short[np.asarray(pc.match_substring_regex(words, _MISSING, ignore_case=True))]] = 0
+    return hashes
 
 
-def _of_floats(values: pa.Array) -> Hashes:
-    floats = np.asarray(values.cast(pa.float32(), safe=False))  # As a record holds them.
-    is_whole = (np.floor(floats) == floats) & (np.abs(floats) < 2.0**63)
-    whole = np.where(is_whole, floats, 0).astype(np.int64)
-    hashes = np.where(is_whole, keyed(1, whole), keyed(2, ints(floats.view(np.uint32))))
-    return np.asarray(hashes * ~np.isnan(floats))
+def _of_numbers(values: pa.Array) -> Hashes:
+    floats = np.asarray(flat.as_float(values).cast(pa.float32(), safe=False))
+    bits = (floats + np.float32(0)).view(np.uint32)  # The sum turns -0 into 0.
+    return np.asarray(keyed(1, ints(bits)) * ~np.isnan(floats))

@@ -1,5 +1,6 @@
 """Reads from each example the split that `--split-from` or `--split-by` gives it."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 from preshuffle.errors import DataError
 from preshuffle.kernel.arrays import Hashes, ints
 from preshuffle.options import CONTENT, SplitOptions
+from preshuffle.options.choices import OUTPUT_FORMATS
 from preshuffle.options.values import split_name
 from preshuffle.order.splits import split_of_groups
 from preshuffle.records import labels
@@ -44,14 +46,17 @@ def given_splits(examples: Examples, feature: str | None, split: str) -> pa.Dict
     return found
 
 
-def check_split_names(names: list[str], feature: str) -> None:
-    cure = "Name another feature, or rewrite its values with --map."
+def check_split_names(names: list[str], feature: str | None, format_: str | None = None) -> None:
+    """Refuses what `--split-from` has named, in one block or in the whole input."""
+    if feature is None:
+        return
+    cure, seen = "Name another feature, or rewrite its values with --map.", dict[str, str]()
     if len(names) > _MOST_SPLITS:
         raise DataError(
             f"--split-from {feature} would make more than {_MOST_SPLITS} splits.\n"
             f"To keep each of its values within one split, use --split-by {feature} instead."
         )
-    for name in names:
+    for name in sorted(names):
         try:
             split_name(name)
         except ValueError as error:
@@ -60,6 +65,15 @@ def check_split_names(names: list[str], feature: str) -> None:
             raise DataError(
                 f"--split-from {feature} gives {name!r}, which would be held out, as every split "
                 f"but 'train' is.\n{cure}"
+            )
+        if (other := seen.setdefault(name.lower(), name)) != name:
+            raise DataError(
+                f"--split-from {feature} gives {other!r} and {name!r}, which differ only in "
+                f"case.\n{cure}"
+            )
+        if format_ and re.fullmatch(OUTPUT_FORMATS[format_].reserved_splits, name):
+            raise DataError(
+                f"--split-from {feature} gives {name!r}, which --format {format_} reserves.\n{cure}"
             )
 
 

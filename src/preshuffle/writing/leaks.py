@@ -4,7 +4,10 @@ from msgspec.structs import replace
 
 from preshuffle.dataset.manifest import Manifest, read_manifest
 from preshuffle.errors import DataError
-from preshuffle.options import CONTENT, DestinationOptions
+from preshuffle.options import CONTENT, DestinationOptions, flag
+
+_CHOOSING = "split", "split_by", "split_from"
+_CHANGING_VALUES = "columns", "types", "na_values", "column_names", "class_names", "resize", "map"
 
 
 def with_leak_warning(new: Manifest, target: DestinationOptions) -> Manifest:
@@ -13,20 +16,27 @@ def with_leak_warning(new: Manifest, target: DestinationOptions) -> Manifest:
         old = read_manifest(target.output) if target.overwrite else None
     except DataError:
         return new
-    if old is None or not old.options.get("split") or not (cause := _cause(old, new)):
+    if old is None or "train" not in new.splits or not (cause := _cause(old, new)):
         return new
-    warning = (
-        f"{cause}, so examples that the replaced dataset held out may now be in 'train'. With "
-        f"--split-by {CONTENT} or --split-by a feature, and one --seed, each keeps its split."
-    )
-    return replace(new, warnings=[*new.warnings, warning])
+    cure = f"With --split-by {CONTENT} or --split-by a feature, each keeps its split."
+    if new.options.get("split_by") or not new.options.get("split"):
+        cure = "Do not compare new models with old ones on those examples."
+    moved = f"{cause}, so examples that the replaced dataset held out may now be in 'train'."
+    return replace(new, warnings=[*new.warnings, f"{moved} {cure}"])
 
 
 def _cause(old: Manifest, new: Manifest) -> str | None:
-    for name in ("split", "split_by", "seed"):
-        if str(old.options.get(name)) != str(new.options[name]):
-            return f"--{name.replace('_', '-')} has changed"
-    if old.options.get("split_by") or _held_out(old) == _held_out(new):
+    shares, by, named_by = (old.options.get(name) for name in _CHOOSING)
+    if not (shares or named_by) or _held_out(old).items() <= _held_out(new).items():
+        return None
+    by_content = CONTENT in (by or ())
+    for name in (*_CHOOSING, *("seed",) * bool(shares), *_CHANGING_VALUES * by_content):
+        if str(old.options.get(name)) != str(new.options.get(name)):
+            return f"{flag(name)} has changed"
+    before, after = (x.inputs.map and x.inputs.map.fingerprint for x in (old, new))
+    if by_content and before != after:
+        return "The source of --map has changed"
+    if by or not shares:
         return None
     if old.inputs.class_by != new.inputs.class_by:
         return "Exact splits are drawn within each class, and --class-by has changed"

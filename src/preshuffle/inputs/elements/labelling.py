@@ -19,18 +19,19 @@ from preshuffle.kernel.arrays import ints, members
 from preshuffle.kernel.feature_stats import ExampleStats, join_stats, stats_of
 from preshuffle.options import FUNCTION, SplitOptions
 from preshuffle.options.memory import Budget
+from preshuffle.records import splits
 from preshuffle.records.block import Block, sizes_of
-from preshuffle.records.labels import TEXT, Unlabelled, hash_labels, labels_of, splits_of
+from preshuffle.records.labels import TEXT, Unlabelled, hash_labels
 from preshuffle.records.rows.examples import parse_records, row_schema_of, schema_for_rows
 from preshuffle.records.rows.to_json import Unwritable
-from preshuffle.records.schema import Schema, value_names, whole_schema
+from preshuffle.records.schema import Schema, whole_schema
 
 
 @dataclass
 class ElementCounts:
     """What some blocks held. The counters have an entry for each source."""
 
-    examples: Counter[int] = field(default_factory=Counter)
+    examples: Counter[tuple[int, str]] = field(default_factory=Counter)  # Also for each split.
     bytes: Counter[int] = field(default_factory=Counter)
     hashes: Counter[int] = field(default_factory=Counter)
     found: ExampleStats = field(default_factory=ExampleStats)
@@ -74,10 +75,11 @@ class ElementLabeller:
         counts = ElementCounts()
         for number, rows in enumerate(in_order(parcels, self.budget)):
             records = frames.frame(rows["payload"])
-            examples = self._label(rows, records, columns)
+            examples, given = self._label(rows, records, columns)
             sizes, hashes = sizes_of(examples), np.asarray(examples["hash"])
             for source, own in members(ints(rows["source"])):
-                counts.examples[source] += len(own)
+                for split, count in splits.count_splits(given.take(own)).items():
+                    counts.examples[source, split] += count
                 counts.bytes[source] += int(sizes[own].sum())
                 counts.hashes[source] += hashing.total(hashes[own])
             counts.found.add(stats_of(records))
@@ -100,33 +102,37 @@ class ElementLabeller:
         return Inputs(sources=[], class_by=self.class_by, schema={}, schema_is_whole=True)
 
     @cached_property
-    def _label_names(self) -> dict[str, tuple[str, ...]]:
-        """The names that the output's options give to the values of labels."""
-        return value_names(self.demands.annotate(self._inputs).schema)
+    def _declared(self) -> Schema:
+        """What the output's options say of the features, such as the names of labels."""
+        return self.demands.annotate(self._inputs).schema
 
     def _label(
         self, rows: pa.RecordBatch, records: pa.Array, columns: Schema | None
-    ) -> pa.RecordBatch:
+    ) -> tuple[pa.RecordBatch, pa.DictionaryArray]:
+        """A block's columns, and each example's split before `--split`."""
         sources = pa.array(self.sources, TEXT).take(rows["source"]).dictionary_encode()
         kind = self.demands.payloads
+        examples = splits.Examples(records, records, sources, self._declared)
         try:
             if self.class_by == (FUNCTION,):
                 classes = rows["class"].dictionary_encode()
             else:
-                classes = labels_of(records, self.class_by, sources, self._label_names)
-            splits = splits_of(records, self.options, sources, self._label_names)
+                classes = examples.labels(self.class_by)
+            given = splits.given_splits(examples, self.options.split_from, "train")
+            final = splits.final_splits(examples, given, self.options)
             if columns is not None:
                 records = kind.from_rows(parse_records(records, columns))
         except Unlabelled as error:
             raise DataError(f"An element of {sources[error.rows[0]].as_py()!r}: {error}") from None
         except Unwritable as error:
             raise error.defect.error(f"An element of {sources[error.rows[0]].as_py()!r}") from None
-        labels = {"class": classes, "split": splits}
-        return pa.record_batch(kind.columns(records, hash_labels(classes)) | labels)
+        labels = {"class": classes, "split": final}
+        return pa.record_batch(kind.columns(records, hash_labels(classes)) | labels), given
 
 
 def _describe(name: str, index: int, total: ElementCounts) -> SourceInfo:
-    if not total.examples[index]:
+    examples = {split: n for (own, split), n in sorted(total.examples.items()) if own == index}
+    if not examples:
         raise DataError(
             f"The PCollection {name!r} is empty.\nCheck the steps before it, or leave it out."
         )
@@ -139,7 +145,7 @@ def _describe(name: str, index: int, total: ElementCounts) -> SourceInfo:
         bytes=total.bytes[index],
         fingerprint=content,
         stamp=content,
-        examples={"train": total.examples[index]},
+        examples=examples,
     )
 
 

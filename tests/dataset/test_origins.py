@@ -1,0 +1,198 @@
+"""`--origins`: each stored origin must lead back to its example."""
+
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import preshuffle
+from preshuffle import DataError
+from preshuffle.dataset import origins
+from preshuffle.dataset.open import open_dataset
+from preshuffle.options.choices import OUTPUT_FORMATS
+from preshuffle.options.memory import Budget
+from preshuffle.verify.dataset_checks import verify
+from tests.samples import FORMATS, row, write_rows
+from tests.support import TINY, build
+from tests.tables import save
+
+slow = pytest.mark.slow
+
+OPTIONS = {"class_by": "label", "batch_size": 16, "origins": True}
+# What the numbers count, and the number of a file's first example.
+UNITS = {"tfrecord": "record", "csv": "line", "tsv": "line", "jsonl": "line"}
+FIRST = {"csv": 2, "tsv": 2}
+
+
+def traced(folder, feature="id"):
+    """Pairs of a feature's value and an origin, for all splits and epochs."""
+    stored, pairs = open_dataset(str(folder)), []
+    for split, number, epoch in stored.manifest.epochs():
+        batches = preshuffle.load(folder, split).batches(number)
+        values = [x for batch in batches for x in batch.table[feature].to_pylist()]
+        found = [x for s in epoch.shards for x in origins.origins_of(stored, s, 0, s.examples)]
+        pairs += zip(values, found, strict=True)
+    return set(pairs)
+
+
+def write_two(folder, kind):
+    """Gives what `traced` should."""
+    wanted = set()
+    for name, ids in (("a", range(50)), ("b", range(50, 80))):
+        path = write_rows(folder / f"{name}.{kind}", map(row, ids))
+        numbered = enumerate(ids, FIRST.get(kind, 1))
+        wanted |= {(id_, (str(path), UNITS.get(kind, "row"), n)) for n, id_ in numbered}
+    return wanted
+
+
+def stored_bytes(folder, pattern):
+    files = {x.name: x.read_bytes() for x in folder.rglob(pattern) if x.is_file()}
+    assert files
+    return files
+
+
+def test_origins_follow_repeats_splits_and_epochs_whatever_the_budget(tmp_path, out):
+    wanted = write_two(tmp_path / "in", "csv")
+    options = OPTIONS | {"split": "train=0.8,test=0.2", "epochs": 2, "shards": 2}
+    options |= {"batching": "pure", "weights": "cat=3,dog=1,eel=1"}
+    assert build(tmp_path / "in", out, **options)["format_version"] == 2
+    assert traced(out) == wanted
+    build(tmp_path / "in", tmp_path / "tiny", TINY, **options)
+    for pattern in ("origins-*", "files.parquet"):
+        assert stored_bytes(tmp_path / "tiny", pattern) == stored_bytes(out, pattern)
+
+
+@slow
+@pytest.mark.parametrize("budget", [None, TINY], ids=["roomy", "tiny"])
+def test_each_input_format_as_a_source(budget, tmp_path, out):
+    wanted = set().union(*(write_two(tmp_path / kind, kind) for kind in FORMATS))
+    build([tmp_path / kind for kind in FORMATS], out, budget, **OPTIONS)
+    assert traced(out) == wanted
+
+
+@slow
+@pytest.mark.parametrize(
+    ("kind", "output"),
+    [*(("tfrecord", x) for x in OUTPUT_FORMATS), ("jsonl", "jsonl"), ("parquet", "parquet")],
+)
+def test_no_shard_changes(kind, output, tmp_path, out):
+    wanted = write_two(tmp_path / "in", kind)
+    build(tmp_path / "in", out, format=output, **OPTIONS)
+    assert traced(out) == wanted
+    before = stored_bytes(out, "*-of-*")
+    build(tmp_path / "in", out, format=output, overwrite=True, **OPTIONS | {"origins": False})
+    after = stored_bytes(out, "*-of-*")
+    assert after == {name: data for name, data in before.items() if "origins" not in name}
+
+
+@slow
+@pytest.mark.parametrize("output", ["tfrecord", "jsonl", "parquet"])
+@pytest.mark.parametrize(
+    ("name", "text", "lines"),
+    [
+        ("a.csv", 'id,label\r\n1,a\r\n\r\n2,"b\r\nc"\r\n3,a,?\r\n4,\r\n5,a\r\n', [2, 4, 8]),
+        ("a.jsonl", '{"id":1,"label":"a"}\n\n{"id":2,"label":"a"}\n{\n{"id":4}\n'
+                    '{"id":5,"label":"a"}', [1, 3, 6]),
+    ],
+)  # fmt: skip
+def test_bad_records_and_blank_lines_shift_nothing(name, text, lines, output, tmp_path, out):
+    build(save(tmp_path / name, text), out, format=output, max_bad_records=2, **OPTIONS)
+    assert sorted((id_, x.number) for id_, x in traced(out)) == [
+        *zip((1, 2, 5), lines, strict=True)
+    ]
+
+
+@slow
+@pytest.mark.parametrize("kind", ["tfrecord", "csv", "jsonl"])
+def test_a_file_that_several_workers_share_is_counted_from_its_start(kind, tmp_path, out):
+    path = write_rows(tmp_path / f"in.{kind}", (row(n) | {"x": "x" * 9000} for n in range(1000)))
+    build(path, out, Budget(workers=2, block_bytes=1 << 18), **OPTIONS | {"batch_size": 500})
+    assert {x.number - id_ for id_, x in traced(out)} == {FIRST.get(kind, 1)}
+
+
+@slow
+@pytest.mark.parametrize("output", ["tfrecord", "jsonl", "parquet"])
+def test_map_may_drop_and_copy_rows(output, tmp_path, out):
+    def change(table):
+        return pa.concat_tables([table.filter(table["id"].to_numpy() % 2 == 0)] * 2)
+
+    wanted = write_two(tmp_path / "in", "jsonl")
+    manifest = build(tmp_path / "in", out, format=output, map=change, **OPTIONS)
+    assert traced(out) == {pair for pair in wanted if pair[0] % 2 == 0}
+    assert sorted(manifest["inputs"]["schema"]) == sorted(row(0))
+
+
+@slow
+def test_a_map_that_loses_the_origins_is_told_how_to_keep_them(tmp_path, out):
+    wanted = write_two(tmp_path / "in", "csv")
+    with pytest.raises(DataError, match=r'"_origin": table\["_origin"\]'):
+        build(tmp_path / "in", out, map=lambda x: pa.table({"id": x["id"]}), origins=True)
+
+    def keep(table):
+        return pa.table({"id": table["id"], "_origin": table["_origin"]})
+
+    build(tmp_path / "in", out, map=keep, origins=True, batch_size=16)
+    assert traced(out) == wanted
+
+
+@slow
+def test_origins_pass_through_pandas(tmp_path, out):
+    wanted = write_two(tmp_path / "in", "parquet")
+    build(tmp_path / "in", out, map=lambda x: pa.table(x.to_pandas()), **OPTIONS)
+    assert traced(out) == wanted
+
+
+@slow
+def test_a_column_of_the_same_name_is_refused_under_map(tmp_path, out):
+    path = save(tmp_path / "in.csv", "id,_origin\n1,web\n")
+    with pytest.raises(DataError, match="has a column '_origin'"):
+        build(path, out, map=lambda table: table, origins=True)
+    build(path, out, map=lambda table: table, origins=True, columns="id")
+    assert traced(out) == {(1, (str(path), "line", 2))}
+
+
+@slow
+def test_text_images_and_tfds(tmp_path, out):
+    from tests.tfds_support import picture, write_files
+
+    text = save(tmp_path / "in.txt", "one\ntwo\n")
+    build(text, out, input_format="text", origins=True, format="parquet")
+    assert traced(out, "text") == {("one", (str(text), "line", 1)), ("two", (str(text), "line", 2))}
+
+    files = {f"{'ab'[n % 2]}/{n}.png": picture(seed=n) for n in range(6)}
+    build(write_files(tmp_path / "in", files), out, origins=True, format="tfds", overwrite=True)
+    assert {(path, str(x)) for path, x in traced(out, "path")} == {
+        (name, str(tmp_path / "in" / name)) for name in files
+    }
+
+    build(out / "dataset/1.0.0", tmp_path / "again", origins=True)
+    order = [batch.table["path"][0].as_py() for batch in preshuffle.load(out)]
+    found = sorted(
+        (x.number, Path(x.path).name, name) for name, x in traced(out.parent / "again", "path")
+    )
+    shard = "dataset-train.tfrecord-00000-of-00001"
+    assert found == [(n, shard, name) for n, name in enumerate(order, 1)]
+
+
+@slow
+def test_verify_finds_a_damaged_table_of_origins(tmp_path, out):
+    write_two(tmp_path / "in", "csv")
+    build(tmp_path / "in", out, **OPTIONS)
+    (table,) = out.glob("_tables/origins-*")
+    table.write_bytes(table.read_bytes()[::-1])
+    assert table.name in " ".join(verify(str(out)).faults)
+
+
+@slow
+def test_an_origin_takes_less_than_8_bytes_and_is_found_in_any_row_group(tmp_path, out):
+    for file in range(3):
+        ids = range(file * 50_000, (file + 1) * 50_000)
+        pq.write_table(pa.table({"id": ids}), tmp_path / f"{file}.parquet")
+    build(tmp_path / "*.parquet", out, format="parquet", origins=True, batch_size=30_000)
+    assert sum(map(len, stored_bytes(out, "origins-*").values())) < 8 * 150_000
+    stored = open_dataset(str(out))
+    (shard,) = stored.manifest.splits["train"].epochs[0].shards
+    found = origins.origins_of(stored, shard, 120_000, 30_000)
+    ids = pq.read_table(out / shard.name)["id"].to_pylist()[120_000:]
+    assert [int(Path(x.path).stem) * 50_000 + x.number - 1 for x in found] == ids
