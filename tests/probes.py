@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import pickle
 import random
+import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import ClassVar
@@ -45,15 +46,16 @@ class _Graph(PipelineVisitor):
             self.outputs += node.outputs.values()
 
 
-def measure(pipeline):
-    """Puts a probe on every PCollection. The result fills as the pipeline runs."""
+def measure(pipeline, steps=""):
+    """Puts a probe on each PCollection whose step matches. The result fills as the graph runs."""
     graph = _Graph()
     pipeline.visit(graph)
     _SIZES.append(Sizes())
     for number, output in enumerate(graph.outputs):
         roles = output in graph.grouped, output in graph.broadcast
         step = output.producer.full_label
-        output | f"Probe{number}" >> beam.Map(_note, len(_SIZES) - 1, step, *roles)
+        if re.search(steps, step):
+            output | f"Probe{number}" >> beam.Map(_note, len(_SIZES) - 1, step, *roles)
     return _SIZES[-1]
 
 

@@ -29,6 +29,7 @@ TINY = Budget(
     bucket_rows=8,
     stripe_blocks=None,
     fan_out=4,
+    hops=2,
 )
 
 

@@ -23,7 +23,8 @@ from preshuffle.storage import storage_of
 from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
 from preshuffle.transforms._runtime.context import context_of
 from preshuffle.transforms._runtime.list_files import listed_files
-from preshuffle.transforms._runtime.primitives import Each, Gather, Once, Only, Receive, Send
+from preshuffle.transforms._runtime.move import Move
+from preshuffle.transforms._runtime.primitives import Each, Gather, Once, Only, Receive
 from preshuffle.transforms._runtime.publish import Publish
 from preshuffle.transforms._runtime.step import checked, handover_to
 from preshuffle.writing import destination, ranges
@@ -100,10 +101,8 @@ class WriteDataset(UnhintedTransform):
                 manifest = finalize(plan, written, tallies, samples, files, staging, output, stored)
                 return with_leak_warning(with_rejects(manifest, reject_keys, staging), target)
 
-        scattered = placements | "Scatter" >> Send(ranges.to_ranges, budget)
-        detours = placements | "Detour" >> Send(ranges.to_groups, budget)
-        forwarded = (detours,) | "Forward" >> Receive(ranges.forward, plan, budget) | Send()
-        results = (scattered, forwarded) | "Write" >> Receive(write, plan, *started)
+        sent = placements | "MoveToRanges" >> Move(ranges.set_out)
+        results = sent | "Write" >> Receive(write, plan, *started)
         written = results | Only(Part) | "Join" >> Gather(lambda part: part.shard, join, plan)
         entries = placements | "Tally" >> Each(_entry, gives=tuple[int, Any])
         awaited = [

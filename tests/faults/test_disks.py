@@ -17,6 +17,7 @@ from tests.faults.scene import (
     Scene,
     tree,
 )
+from tests.support import build, example, shard_bytes, write_records
 
 pytestmark = pytest.mark.slow
 
@@ -79,8 +80,31 @@ def test_a_limit_on_the_size_of_files(scene):
     scene.reset(old=True)
     with scene.start("--overwrite", limits={resource.RLIMIT_FSIZE: 100_000}) as process:
         assert process.finish() == 1
-        assert f"File too large: {scene.out}" in process.error()
+        assert re.search(f"File too large: .*{scene.out}", process.error())
     assert scene.holds("old")
+
+
+@pytest.mark.parametrize(
+    ("flags", "cure", "followed"),
+    [
+        (["--shards=8"], "Lower --memory-limit", "--memory-limit=320MiB"),
+        (["--memory-limit=320MiB"], "Raise --shards", "--shards=8"),
+    ],
+    ids=["a temporary file", "a shard"],
+)
+def test_the_cure_for_a_file_that_is_too_large_works(tmp_path, out, flags, cure, followed):
+    records = [example(id=number, filler=bytes(20_000)) for number in range(1000)]
+    write_records(tmp_path / "in.tfrecord.gz", records, "GZIP")
+    arguments = "build", "--input", "in.tfrecord.gz", "--output", out, *flags
+    limits = {resource.RLIMIT_FSIZE: 6 << 20}
+    with Process(tmp_path, *arguments, limits=limits) as process:
+        assert process.finish() == 1
+        assert re.search(f"File too large: .*\n{cure}", process.error())
+        assert ("--shards" in process.error()) == ("--shards" in cure)
+    with Process(tmp_path, *arguments, followed, limits=limits) as process:
+        assert process.finish() == 0
+    build(tmp_path / "in.tfrecord.gz", tmp_path / "free", shards=8)
+    assert shard_bytes(out) == shard_bytes(tmp_path / "free")
 
 
 @pytest.mark.parametrize("flag", ["--output", "--temp-dir"])

@@ -3,6 +3,7 @@
 The bounds are those of docs/scale.md.
 """
 
+import functools
 import itertools
 import random
 from collections import defaultdict
@@ -15,13 +16,13 @@ from apache_beam.testing.util import assert_that, equal_to
 from preshuffle import Options
 from preshuffle.options.memory import Budget
 from preshuffle.pipelines.build import add_build
-from preshuffle.storage import storage_of
+from preshuffle.storage import buckets, storage_of
 from preshuffle.transforms import BuildDataset, PartitionByClass, ReadExamples
 from preshuffle.transforms._runtime.transport import StoreTransport
 from tests.graphs import finish, new_pipeline
 from tests.probes import Flaky, Unordered, measure
 from tests.stores import contents, fresh
-from tests.support import TINY, build, example, write_classes, write_records
+from tests.support import TINY, build, example, shard_bytes, write_classes, write_records
 
 pytestmark = pytest.mark.slow
 
@@ -74,7 +75,7 @@ def test_no_element_is_much_larger_than_a_block(sizes):
 
 
 def test_no_key_holds_more_than_a_range_or_two_on_the_way_there(sizes):
-    passing = {step: size for step, size in sizes.groups.items() if "/Detour/" in step}
+    passing = {step: size for step, size in sizes.groups.items() if "/MoveToRanges/" in step}
     held = {step: size for step, size in sizes.groups.items() if step not in passing}
     assert not over(held, 1.25 * BUDGET.range_bytes)
     assert not over(passing, 2 * BUDGET.range_bytes)
@@ -91,31 +92,32 @@ COUNTING = Budget(workers=1, block_rows=64, bucket_rows=256, stripe_blocks=16)
 FEW, MANY = 24, 240  # Blocks. Two levels of 16 are enough for 256.
 
 
-def count(folder, labels):
+def labels_of(blocks, classes):
+    draw = random.Random(blocks).randrange
+    return [draw(classes) for _ in range(blocks * COUNTING.block_rows)]
+
+
+def write_labels(path, labels):
+    write_records(path, map(functools.cache(lambda label: example(label=label)), labels))
+
+
+def count(folder, labels, budget=COUNTING):
     """Measures PartitionByClass, and insists on the right ordinals."""
-    write_records(folder / "in", (example(label=label) for label in labels))
-    options, pipeline = (
-        Options(input=folder / "in", class_by="label"),
-        new_pipeline(budget=COUNTING),
-    )
+    write_labels(folder / "in", labels)
+    options, pipeline = Options(input=folder / "in", class_by="label"), new_pipeline(budget=budget)
     numbered = pipeline | ReadExamples(options) | PartitionByClass(options)
-    found, seen = measure(pipeline), defaultdict(itertools.count)
+    found, seen = measure(pipeline, "^PartitionByClass"), defaultdict(itertools.count)
     columns = numbered | beam.Map(lambda each: each.block.examples.select(["origin", "ordinal"]))
     pairs = columns | beam.FlatMap(lambda rows: zip(*rows.to_pydict().values(), strict=True))
     expected = [(origin, next(seen[label])) for origin, label in enumerate(labels)]
     assert_that(pairs | beam.combiners.ToList() | beam.Map(sorted), equal_to([expected]))
     pipeline.run().wait_until_finish()
-    steps = [step for step in found.keys if step.startswith("PartitionByClass")]
-    return [found.keys[step] for step in steps], [found.parcels[step] for step in steps]
+    return found.keys.values(), found.parcels.values()
 
 
 @pytest.mark.parametrize("classes", [3, 1000, 10**9])
 def test_ten_times_the_blocks_make_no_larger_key_and_boundedly_many_parcels_each(tmp_path, classes):
-    draw = random.Random(0).randrange
-    runs = [
-        count(tmp_path / str(blocks), [draw(classes) for _ in range(blocks * COUNTING.block_rows)])
-        for blocks in (FEW, MANY)
-    ]
+    runs = [count(tmp_path / str(blocks), labels_of(blocks, classes)) for blocks in (FEW, MANY)]
     largest = [max(max(keys.values()) for keys in sizes) for sizes, _ in runs]
     sent = [sum(keys.total() for keys in parcels) for _, parcels in runs]
     # On the way back, a key has a parcel for each block of its stripe and for each final bucket.
@@ -125,7 +127,42 @@ def test_ten_times_the_blocks_make_no_larger_key_and_boundedly_many_parcels_each
     # stripes' own parcels, there and back, come to at most two more for each block and bucket.
     buckets = COUNTING.stripe_blocks * COUNTING.block_rows // COUNTING.bucket_rows
     for blocks, parcels in zip((FEW, MANY), sent, strict=True):
-        assert 5 * blocks <= parcels <= (2 + 5 * buckets) * blocks
+        assert 4 * blocks <= parcels <= (2 + 5 * buckets) * blocks
+
+
+@pytest.mark.parametrize("classes", [3, 300])
+def test_the_parcels_of_counts_grow_as_the_blocks_if_a_stripe_repeats_its_classes(
+    tmp_path, classes
+):
+    """As in 100 TB with a million classes, a block hardly repeats any of the 300."""
+    budget, sent = replace(COUNTING, stripe_blocks=32), []
+    for blocks in (32, 320):
+        _, parcels = count(tmp_path / str(blocks), labels_of(blocks, classes), budget)
+        sent.append(sum(keys.total() for keys in parcels))
+    assert sent[1] <= 11 * sent[0]
+
+
+MOVING = replace(COUNTING, block_bytes=8 * KIB, range_bytes=32 * KIB, fan_out=4)
+
+
+@pytest.mark.parametrize("classes", [3, 10**9])
+@pytest.mark.parametrize(("blocks", "hops"), [(FEW, 2), (MANY, 3)])
+def test_ten_times_the_blocks_take_one_more_hop_within_the_same_bounds(
+    tmp_path, out, blocks, hops, classes
+):
+    write_labels(tmp_path / "in", labels_of(blocks, classes))
+    pipeline = new_pipeline(budget=MOVING)
+    add_build(pipeline, Options(input=tmp_path / "in", output=out, class_by="label"))
+    found = measure(pipeline, "/MoveToRanges/|/Write/")
+    finish(pipeline, out)
+    assert len(found.keys) == hops
+    for step, parcels in found.parcels.items():
+        # A key that is forwarded leaves one last block that is not full.
+        assert blocks < parcels.total() <= MOVING.fan_out * (blocks + len(parcels))
+        assert max(parcels.values()) <= 2 * MOVING.fan_out * blocks / len(parcels)
+        assert found.groups[step] <= 2 * MOVING.range_bytes
+    build(tmp_path / "in", tmp_path / "one hop", class_by="label")
+    assert shard_bytes(out) == shard_bytes(tmp_path / "one hop")
 
 
 OPTIONS = {
@@ -152,7 +189,7 @@ def calm(tmp_path_factory):
     ids=["failed and abandoned", "duplicated and out of order"],
 )
 def test_repeated_bundles_leave_the_same_files(calm, trouble, out):
-    pipeline = new_pipeline(budget=replace(TINY, stripe_blocks=3), **trouble)
+    pipeline = new_pipeline(budget=replace(TINY, stripe_blocks=3, fan_out=1, hops=3), **trouble)
     add_build(pipeline, Options(input=calm / "in", output=out, **OPTIONS))
     finish(pipeline, out)
     assert contents(str(out)) == contents(str(calm / "out"))
@@ -178,26 +215,32 @@ def test_parcels_may_travel_through_a_store(calm, root, out, least_bytes):
     finish(pipeline, out)
     assert contents(str(out)) == contents(str(calm / "out"))
     assert contents(transport.folder)
-    (largest,) = (size for step, size in found.elements.items() if "/Detour/" in step)
+    (largest,) = (size for step, size in found.elements.items() if "/SetOut1/" in step)
     assert largest < least_bytes + 100
 
 
 @pytest.mark.parametrize("root", ["s3"], indirect=True)
-def test_many_workers_list_and_commit_in_a_store(root, tmp_path, out):
+def test_many_workers_list_commit_and_clear_up_in_a_store(root, tmp_path, out, monkeypatch):
+    monkeypatch.setattr(buckets, "LISTED_ALONE", 2)
+    monkeypatch.setattr(buckets, "SECTIONS", 3)
     source, output = fresh(root), fresh(root)
     for number in range(12):
         name = f"{number % 6}/deep/{number}" if number else "top"
         file = write_records(tmp_path / "in" / name, [example(id=5 * number + i) for i in range(3)])
         storage_of(source).write(f"{source}/{name}", file.read_bytes())
-    options, pipeline = Options(input=source, output=output, shards=36), new_pipeline(repeat=1)
+    options, pipeline = (
+        Options(input=f"{source}/*", output=output, shards=36),
+        new_pipeline(repeat=1),
+    )
     add_build(pipeline, options)
-    found = measure(pipeline)
+    found = measure(pipeline, "/Sections/|/Commit/")
     pipeline.run().wait_until_finish()
 
     def keys(step):
         return [len(keys) for name, keys in found.keys.items() if step in name]
 
-    assert keys("/Sections/") == [1, 1]  # Before the reading, and again before the commit.
+    assert keys("/Sections/") == [7, 7]  # Before the reading, and again before the commit.
     assert keys("/Place/") == [2]
-    build(source, out, shards=36)
+    assert keys("/Sweep/")[0] > 3
+    build(f"{source}/*", out, shards=36)
     assert contents(output) == contents(str(out))

@@ -5,6 +5,7 @@ which file the parcel lies.
 """
 
 import contextlib
+import errno
 import itertools
 import os
 import struct
@@ -17,6 +18,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import pyarrow as pa
 
+from preshuffle.errors import PreshuffleError
 from preshuffle.kernel.arrays import slices_within, unpack
 from preshuffle.options.memory import LARGE_RECORD, MIB
 from preshuffle.records.block import Block, Parcel, sizes_of, with_columns, without
@@ -179,6 +181,12 @@ def _appending(path: str) -> Iterator[BinaryIO]:
             yield file
     except OSError as error:
         error.filename = os.path.dirname(path)
+        if error.errno == errno.EFBIG:  # The usual cure is more shards, and this is no shard.
+            raise PreshuffleError(
+                f"{error.strerror}: a temporary file in {error.filename}.\n"
+                "Lower --memory-limit for smaller temporary files, raise the limit on a file's "
+                "size (ulimit -f), or put --temp-dir on a disk that takes larger files."
+            ) from error
         raise
 
 

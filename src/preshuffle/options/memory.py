@@ -30,7 +30,8 @@ class Budget:
     range_bytes: int = 192 * MIB  # What one worker sorts at a time. A default shard fits in it.
     bucket_rows: int = 1 << 20  # The class counts that one worker sums at a time.
     stripe_blocks: int | None = 4096  # How many blocks' counts meet at one key; None for all.
-    fan_out: int = 256  # With more ranges than this in an epoch, examples move in two hops.
+    fan_out: int = 256  # To how many keys one hop sends a block, while there are hops to spare.
+    hops: int = 3  # The most that examples take to their ranges. Each is a stage of the graph.
     mapped_bytes: int = 0  # A local input up to this size is mapped into memory, and not spilled.
     held_bytes: int = 0  # How much of the rows in transit may stay in memory.
     widest: int = 1  # A block that holds only pointers may stand for this many full blocks.
@@ -58,6 +59,7 @@ class Budget:
             range_bytes=range_bytes,
             bucket_rows=min(each // 512, 1 << 20),
             stripe_blocks=None,  # One machine has few blocks, and saves two shuffles.
+            hops=2,
             mapped_bytes=workers * (each - range_bytes - 2 * block_bytes),
             held_bytes=workers * max(each - 2 * range_bytes - 2 * block_bytes - _ROW_GROUP, 0),
             widest=min(max(each // _ROOMY, 1), 3),

@@ -4,27 +4,20 @@ The rows that travel have a payload (or a pointer to it), `position`, `class_ind
 With `--origins` they also have the columns that say where they lay.
 """
 
-import math
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
 
 from preshuffle.dataset import origins
-from preshuffle.kernel.arrays import (
-    Ints,
-    ints,
-    members,
-    order_of_distinct,
-    slices_within,
-    stable_order,
-)
+from preshuffle.kernel.arrays import Ints, ints, order_of_distinct, slices_within, stable_order
 from preshuffle.kernel.hashing import derive
 from preshuffle.options.memory import ROW_BYTES, Budget
 from preshuffle.planning.epoch import EpochPlan
 from preshuffle.planning.plan import Plan
 from preshuffle.planning.positions import Placement
-from preshuffle.records.block import Parcel, concat, holds_rows, in_groups, sizes_of, with_columns
+from preshuffle.records import hops
+from preshuffle.records.block import Parcel, holds_rows, sizes_of, with_columns
 from preshuffle.records.gather import Gatherer
 from preshuffle.records.pointers import POINTERS, forget_other_files
 
@@ -41,20 +34,15 @@ def addressee(plan: Plan, key: int) -> tuple[EpochPlan, int]:
     return plan.epochs[key >> 32], key & 0xFFFFFFFF
 
 
-def to_ranges(placement: Placement, budget: Budget) -> Iterator[Parcel]:
-    """Sends examples straight to their ranges, if their epoch has few."""
-    if len(placement.epoch.cuts) <= budget.fan_out:
-        yield from _scatter(placement, budget, width=1)
-
-
-def to_groups(placement: Placement, budget: Budget) -> Iterator[Parcel]:
-    """Sends examples to groups of ranges, if their epoch has many. `forward` sends them on.
-
-    With very many ranges, a block would leave only a few records for each. The detour keeps parcels
-    large and few.
-    """
-    if (count := len(placement.epoch.cuts)) > budget.fan_out:
-        yield from _scatter(placement, budget, width=math.isqrt(count) + 1)
+def set_out(placement: Placement, hops_left: int, budget: Budget) -> Iterator[Parcel]:
+    """Like `hops.set_out`, with the ranges of the epoch as the targets."""
+    needed, base = hops.digits(len(placement.epoch.cuts), budget)
+    if needed == hops_left + 1:
+        for parcel in _scatter(placement, budget, base**hops_left):
+            if hops_left:
+                targets = _range_of(placement.epoch, ints(parcel.rows["position"]))
+                parcel = Parcel(parcel.key, hops.with_targets(parcel.rows, targets, base))
+            yield parcel
 
 
 def _scatter(placement: Placement, budget: Budget, width: int) -> Iterator[Parcel]:
@@ -87,17 +75,6 @@ def _order_of_sparse(positions: Ints) -> Ints:
     if int(positions.max(initial=0)) >> (63 - bits):
         return np.argsort(positions)
     return np.sort(positions << bits | np.arange(len(positions))) & ((1 << bits) - 1)
-
-
-def forward(
-    key: int, parcels: Iterable[pa.RecordBatch], plan: Plan, budget: Budget
-) -> Iterator[Parcel]:
-    """Sends the rows of a group of ranges on to their ranges, a block at a time."""
-    epoch, _ = addressee(plan, key)
-    for held in in_groups(parcels, _weights, budget.block_bytes):
-        rows = concat(held)
-        for number, some in members(_range_of(epoch, ints(rows["position"]))):
-            yield Parcel(address(epoch, number), forget_other_files(rows.take(some)))
 
 
 class SortedRange:
