@@ -3,31 +3,18 @@
 import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
-
-from msgspec.structs import replace
 
 from preshuffle.errors import DataError, UsageError, listing, suggestion
 from preshuffle.formats.defects import Defect
-from preshuffle.inputs.base import SourceLayout
+from preshuffle.inputs.base import SourceLayout, SurveyedSource
 from preshuffle.inputs.tables.column_names import with_parents
 from preshuffle.inputs.tables.row_input import gap_warnings
 from preshuffle.options import ReadOptions, flag
 from preshuffle.records import schema
 from preshuffle.records.payloads import PayloadKind
+from preshuffle.records.rows import hugging_face
 from preshuffle.records.rows.examples import row_schema_of
 from preshuffle.records.rows.row_schema import RowSchema, unite
-
-
-class SurveyedSource(NamedTuple):
-    """What the survey found out about a source, to be compared with the other sources."""
-
-    format: str
-    first_file: str
-    layout: SourceLayout
-
-    def file_of(self, feature: str) -> str:
-        return self.layout.origins.get(feature, self.first_file)
 
 
 def check_features(sources: Sequence[SurveyedSource]) -> Iterator[str]:
@@ -39,7 +26,7 @@ def check_features(sources: Sequence[SurveyedSource]) -> Iterator[str]:
     for a, b in itertools.permutations(reversed(distinct), 2):
         if a.format == b.format == "tfrecord":
             continue
-        is_table = a.layout.columns is not None or b.layout.columns is not None
+        is_table = any(x.layout.columns is not None and x.format != "images" for x in (a, b))
         for name, ours in a.layout.schema.items():
             theirs = b.layout.schema.get(name)
             if theirs and len({ours.kind, theirs.kind} - {"none"}) > 1:
@@ -79,7 +66,7 @@ def check_table_flags(sources: Sequence[SurveyedSource], options: ReadOptions) -
                 f"{flag(name)} applies to CSV, JSON and Parquet, but {sources[0].first_file} is "
                 f"read as {sources[0].format}.\nLeave it out, or check --input-format."
             )
-    if options.resize and len(tables) == len(sources):
+    if options.resize and len(tables) == len(sources) and all(x.format != "images" for x in sources):
         raise UsageError(
             f"--resize applies to image folders, but {sources[0].first_file} is a table.\n"
             "Leave it out."
@@ -91,44 +78,6 @@ def check_table_flags(sources: Sequence[SurveyedSource], options: ReadOptions) -
                 f"--types names {name!r}, but there is no such column.\n"
                 f"{suggestion(name, known)}The columns are {listing(known, 50)}."
             )
-
-
-def unite_names(sources: Sequence[SurveyedSource]) -> list[SourceLayout]:
-    """The sources' layouts, changed so that a label has the same list of names in all of them."""
-    features = {name for s in sources for name, info in s.layout.schema.items() if info.names}
-    united = {name: _names_of(name, sources) for name in sorted(features)}
-
-    def renamed(layout: SourceLayout) -> SourceLayout:
-        named = {
-            name: replace(info, names=united[name]) if info.names else info
-            for name, info in layout.schema.items()
-        }
-        return dataclasses.replace(layout, schema=named)
-
-    return [renamed(source.layout) for source in sources]
-
-
-def _names_of(feature: str, sources: Sequence[SurveyedSource]) -> tuple[str, ...]:
-    named = [
-        (info.names, source)
-        for source in sources
-        if (info := source.layout.schema.get(feature)) and info.names
-    ]
-    named.sort(key=lambda pair: -len(pair[0]))
-    everything = {name for names, _ in named for name in names}
-    # A source that cannot relabel keeps its numbers, so its names come first.
-    fixed = [pair for pair in named if feature not in pair[1].layout.relabel]
-    if not fixed:
-        return named[0][0] if everything == set(named[0][0]) else tuple(sorted(everything))
-    head, owner = fixed[0]
-    for names, source in fixed:
-        if names != head[: len(names)]:
-            raise DataError(
-                f"The label {feature!r} has the names {listing(head, 5)} in "
-                f"{owner.file_of(feature)}, but {listing(names, 5)} in {source.file_of(feature)}.\n"
-                "The same number would mean two things: build these sources apart."
-            )
-    return (*head, *sorted(everything - set(head)))
 
 
 def unite_rows(
@@ -149,7 +98,8 @@ def unite_rows(
         elif layout.rows is not None:
             schemas[source.first_file] = layout.rows
         united.append(layout)
-    rows = unite(schemas.values())
+    rows, named = unite(schemas.values()), schema.merge(x.schema for x in layouts)
+    rows = dataclasses.replace(rows, arrow=hugging_face.with_features(rows.arrow, named))
     for column in rows.arrow:
         try:
             payloads.check_column(column)

@@ -64,6 +64,33 @@ class SourceLayout:
     sample: list[Any] | None = None  # Some of the objects, if `read` gives lines of JSON.
 
 
+class GivenNames(NamedTuple):
+    """The names of a label's numbers 0, 1, ..., and the file that gives them."""
+
+    feature: str
+    names: tuple[str, ...]
+    file: str
+
+
+class Notes(NamedTuple):
+    """What is known of some files from their names, side files and metadata."""
+
+    warnings: tuple[str, ...] = ()
+    card_names: tuple[GivenNames, ...] = ()
+    own_names: tuple[GivenNames, ...] = ()  # From the files themselves, which outrank a card.
+
+
+class SurveyedSource(NamedTuple):
+    """What the survey found out about a source, to be compared with the other sources."""
+
+    format: str
+    first_file: str
+    layout: SourceLayout
+
+    def file_of(self, feature: str) -> str:
+        return self.layout.origins.get(feature, self.first_file)
+
+
 class RecordRun(NamedTuple):
     """Examples that follow each other in a file: TFRecord frames, rows, or lines of JSON."""
 

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from preshuffle.dataset.demands import Demands
 from preshuffle.dataset.manifest import Inputs, SourceInfo
 from preshuffle.formats.defects import BadRecord
-from preshuffle.inputs import agreement, counts
-from preshuffle.inputs.base import InputFormat, RecordRun, SourceLayout
+from preshuffle.inputs import agreement, counts, label_names, split_names
+from preshuffle.inputs.base import InputFormat, Notes, RecordRun, SourceLayout, SurveyedSource
 from preshuffle.inputs.chunks import Chunk
 from preshuffle.inputs.coalescing import coalesce
 from preshuffle.inputs.counts import ChunkCounts as ChunkCounts
@@ -39,6 +39,7 @@ class ChunkFindings(NamedTuple):
     source: int
     first_file: str
     findings: Any
+    notes: Notes
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,8 @@ class Settled:
 
 def survey(chunk: Chunk, options: ReadOptions, budget: Budget, demands: Demands) -> ChunkFindings:
     findings = chunk.reader(options, budget, demands).survey(chunk.spans)
-    return ChunkFindings(chunk.key, chunk.source, chunk.spans[0].file.path, findings)
+    path = chunk.spans[0].file.path
+    return ChunkFindings(chunk.key, chunk.source, path, findings, chunk.notes(demands))
 
 
 def settle(
@@ -67,12 +69,19 @@ def settle(
         source, own = sources[index], list(chunks)
         reader = input_of(source.format, options, budget, demands)
         layout = reader.settle([chunk.findings for chunk in own])
-        described.append(agreement.SurveyedSource(source.format, own[0].first_file, layout))
+        surveyed = SurveyedSource(source.format, own[0].first_file, layout)
+        described.append(label_names.with_notes(surveyed, [chunk.notes for chunk in own], options))
+    sources = [
+        replace(info, split_files={**info.split_files, **source.layout.split_files})
+        for info, source in zip(sources, described, strict=True)
+    ]
     agreement.check_table_flags(described, options)
+    described = label_names.with_class_names(described, options)
     warnings = [warning for source in described for warning in source.layout.warnings]
     if demands.wants_records:
         warnings += agreement.check_features(described)
-    layouts, rows = agreement.unite_names(described), RowSchema()
+    (layouts, doubts), rows = label_names.unite_names(described), RowSchema()
+    warnings += [*doubts, *split_names.merge_warnings(options, sources)]
     if not demands.wants_records:
         layouts, rows, gaps = agreement.unite_rows(
             described, layouts, demands.payloads, options.tables.pad
@@ -110,10 +119,11 @@ def read_chunk(
     options, demands, layout = reader.options, reader.demands, settled.layouts[chunk.source]
     labeller = Labeller(chunk.key, chunk.source, options, settled.inputs, demands.payloads)
     tracer, unmapped, keys = Tracer(chunk), Counter[str](), itertools.count(chunk.key)
+    named = chunk.spans[0].file.split or "train"  # The files of a chunk share their split.
 
     def batches() -> Iterator[pa.RecordBatch | TableBlock | bytes]:
         for found in reader.read_all(chunk.spans, layout):
-            split = options.input[chunk.source].split or found.split or "train"
+            split = options.input[chunk.source].split or found.split or named
             if isinstance(found, BadRecord):
                 yield labeller.reject(found, split)
                 continue

@@ -31,6 +31,9 @@ INPUT_FORMATS: dict[str, type[InputFormat]] = {
     "tfrecord": TFRecordInput,
 }
 
+# These formats have side files and splits of their own, and see all the files of a source.
+FOLDER_FORMATS = "tfds", "images"
+
 # These formats hold more than an Example can, and are read without loss where the output allows.
 _WITHOUT_LOSS: dict[type[InputFormat], type[InputFormat]] = {
     JSONInput: JSONRowInput,

@@ -1,6 +1,8 @@
 """What Hugging Face's `datasets` keeps in a schema's metadata: label names, and images."""
 
 import json
+import posixpath
+from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -14,22 +16,47 @@ _KEY = b"huggingface"
 
 def with_features(arrow: pa.Schema, schema: Schema) -> pa.Schema:
     """Declares the labels and images. `datasets` takes the other columns' types from Arrow."""
-    features: dict[str, Any] = {}
+    declared, known = _features(arrow), label_names(arrow)
+    added: dict[str, Any] = {}
     for name, info in schema.items():
-        if name in arrow.names and info.names and pa.types.is_int64(arrow.field(name).type):
-            features[name] = {"names": info.names, "_type": "ClassLabel"}
-        elif name in arrow.names and info.role == "image" and arrow.field(name).type == IMAGE:
-            features[name] = {"_type": "Image"}
-    metadata = arrow.metadata or {}
-    if not features or _KEY in metadata:
-        return arrow
-    return arrow.with_metadata(metadata | {_KEY: json.dumps({"info": {"features": features}})})
+        kind = arrow.field(name).type if name in arrow.names else None
+        if kind == pa.int64() and info.names and info.names != known.get(name):
+            added[name] = {"names": info.names, "_type": "ClassLabel"}
+        elif kind == IMAGE and info.role == "image" and name not in declared:
+            added[name] = {"_type": "Image"}
+    return _declaring(arrow, declared | added) if added else arrow
 
 
-def label_names(arrow: pa.Schema) -> dict[str, list[str]]:
+def without_feature(arrow: pa.Schema, name: str) -> pa.Schema:
+    return _declaring(arrow, {k: v for k, v in _features(arrow).items() if k != name})
+
+
+def label_names(arrow: pa.Schema) -> dict[str, tuple[str, ...]]:
+    return dict(labels_in({k: v for k, v in _features(arrow).items() if k in arrow.names}))
+
+
+def labels_in(features: Any, path: str = "") -> Iterator[tuple[str, tuple[str, ...]]]:
+    """The names of each `ClassLabel` in the JSON of features, also within lists and structs."""
+    if isinstance(features, list):
+        yield from (found for item in features for found in labels_in(item, path))
+    elif not isinstance(features, dict):
+        return
+    elif features.get("_type") == "ClassLabel" and isinstance(features.get("names"), list):
+        yield path, tuple(map(str, features["names"]))
+    elif isinstance(features.get("_type"), str):
+        yield from labels_in(features.get("feature"), path)
+    else:
+        for name, feature in features.items():
+            yield from labels_in(feature, posixpath.join(path, name))
+
+
+def _features(arrow: pa.Schema) -> dict[str, Any]:
     try:
-        features = json.loads((arrow.metadata or {})[_KEY])["info"]["features"]
-        labels = {k: v for k, v in features.items() if k in arrow.names and isinstance(v, dict)}
-        return {k: v["names"] for k, v in labels.items() if v.get("_type") == "ClassLabel"}
-    except (KeyError, TypeError, ValueError, AttributeError):
+        return dict(json.loads((arrow.metadata or {})[_KEY])["info"]["features"])
+    except (KeyError, TypeError, ValueError):
         return {}
+
+
+def _declaring(arrow: pa.Schema, features: dict[str, Any]) -> pa.Schema:
+    content = json.dumps({"info": {"features": features}})
+    return arrow.with_metadata((arrow.metadata or {}) | {_KEY: content})
