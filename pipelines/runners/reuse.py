@@ -1,16 +1,19 @@
 """`--reuse`: tells whether the output is already the dataset that a build would write."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import msgspec
 
+from preshuffle.dataset.demands import Demands
 from preshuffle.dataset.lock import locked
 from preshuffle.dataset.manifest import Manifest, read_manifest
 from preshuffle.dataset.staging import Staging, stagings
-from preshuffle.errors import UsageError
+from preshuffle.errors import UsageError, listing
 from preshuffle.formats import tfds
-from preshuffle.inputs.chunks import list_inputs
+from preshuffle.inputs.chunks import Chunk, list_inputs
+from preshuffle.inputs.label_names import class_names_of, named_feature
 from preshuffle.inputs.map_function import find_function
+from preshuffle.inputs.mapping import MapDemands
 from preshuffle.options import Options, OutputOptions, ReadOptions, flag
 from preshuffle.options.memory import Budget
 from preshuffle.outputs import output_of
@@ -54,12 +57,23 @@ def _differences(manifest: Manifest, options: Options, output: str) -> Iterator[
     if len(built) != len(options.input):
         yield "it has another number of sources"
     format_ = output_of(OutputOptions.of(options))
-    listed, _ = list_inputs(ReadOptions.of(options), Budget(), format_)
-    for old, new in zip(built, listed, strict=True):
+    reading = ReadOptions.of(options)
+    listed, chunks = list_inputs(reading, Budget(), format_)
+    for index, (old, new) in enumerate(zip(built, listed, strict=True)):
         if (old.name, old.format, old.split) != (new.name, new.format, new.split):
             yield f"the source {new.path} had another name, format or split"
         if old.stamp != new.stamp:
             yield f"it was built from other files than {new.path} has now, or older versions"
+        # An earlier release may have put the files of all the splits into `train`.
+        if not old.split_files:
+            splits = new.split_files or _image_splits(index, chunks, reading)
+            if splits and splits.keys() != {*old.examples, *old.rejected}:
+                yield f"it does not keep the splits {listing(splits)} of {new.path} apart"
+        elif new.split_files and old.split_files != new.split_files:
+            yield f"the files of {new.path} went to other splits"
+    named = manifest.inputs.schema.get(named_feature(reading))
+    if options.class_names and named and named.names != class_names_of(reading):
+        yield f"{options.class_names[0]} has changed since it was built"
     if options.features:
         described = tfds.to_text(tfds.read_features(options.features))
         if described != manifest.inputs.tfds_features:
@@ -69,6 +83,14 @@ def _differences(manifest: Manifest, options: Options, output: str) -> Iterator[
     for file, found in zip(files, stats, strict=True):
         if found is None or found.size != file.size:
             yield f"its file {file.name} is missing or damaged"
+
+
+def _image_splits(source: int, chunks: list[Chunk], options: ReadOptions) -> Mapping[str, str]:
+    """Only a survey tells which files are images, and so which folders are splits."""
+    if not (own := [x for x in chunks if x.source == source and x.format == "images"]):
+        return {}
+    reader = own[0].reader(options, Budget(), MapDemands(Demands()))
+    return reader.settle([reader.survey(chunk.spans) for chunk in own]).split_files
 
 
 def _json(value: object) -> str:

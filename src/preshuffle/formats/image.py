@@ -3,6 +3,7 @@
 import contextlib
 import io
 import re
+import struct
 import threading
 from typing import BinaryIO
 
@@ -105,11 +106,19 @@ def _needs_no_change(
         return False
     if image.format == "PNG" and _PNG_END not in data:  # Pillow needs no end, but libpng does.
         return False
-    return not size or (image.size == size and _orientation(data) == 1)
+    if size:
+        return image.size == size and _orientation(data) == 1
+    # Looking for the tag costs a PNG a decoding, so it must be likely to have one.
+    has_exif = "exif" in image.info or (image.format == "PNG" and b"eXIf" in data)
+    return not has_exif or _orientation(data) not in range(2, 9)
 
 
-def _orientation(data: bytes) -> int:
-    return int(_open(io.BytesIO(data)).getexif().get(_ORIENTATION, 1))
+def _orientation(data: bytes) -> object:
+    """The EXIF tag, which TensorFlow and torchvision ignore. 1 is upright; 2 to 8 are not."""
+    try:
+        return _open(io.BytesIO(data)).getexif().get(_ORIENTATION, 1)
+    except (SyntaxError, ValueError, struct.error):  # Damaged EXIF does the pixels no harm.
+        return 1
 
 
 def _convert(image: Image.Image, size: tuple[int, int] | None, mode: str | None) -> bytes:
@@ -117,6 +126,9 @@ def _convert(image: Image.Image, size: tuple[int, int] | None, mode: str | None)
     if size:
         image.draft(None, (2 * max(size),) * 2)
     # The result has no EXIF orientation, so the pixels themselves must be upright.
+    if lossy:  # Pillow encodes the other tags again, and fails on some that cameras write.
+        for tag in set(exif := image.getexif()) - {_ORIENTATION}:
+            del exif[tag]
     ImageOps.exif_transpose(image, in_place=True)
     image = _in_mode(image, mode or _plain_mode(image))
     if size:

@@ -66,7 +66,11 @@ def check_table_flags(sources: Sequence[SurveyedSource], options: ReadOptions) -
                 f"{flag(name)} applies to CSV, JSON and Parquet, but {sources[0].first_file} is "
                 f"read as {sources[0].format}.\nLeave it out, or check --input-format."
             )
-    if options.resize and len(tables) == len(sources) and all(x.format != "images" for x in sources):
+    if (
+        options.resize
+        and len(tables) == len(sources)
+        and all(x.format != "images" for x in sources)
+    ):
         raise UsageError(
             f"--resize applies to image folders, but {sources[0].first_file} is a table.\n"
             "Leave it out."

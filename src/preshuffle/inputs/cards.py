@@ -108,7 +108,9 @@ def _read_header(text: str, card: Card) -> Iterator[tuple[str, tuple[str, ...]]]
 
 def _patterns(config: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for entry in _each(config.get("data_files")):
-        split, paths = (entry["split"], entry["path"]) if isinstance(entry, dict) else ("train", entry)
+        split, paths = (
+            (entry["split"], entry["path"]) if isinstance(entry, dict) else ("train", entry)
+        )
         split = re.sub(r"\W", "_", split, flags=re.ASCII)
         split = values.split_name(split if split[:1].isalpha() else f"split_{split}")
         for path in _each(paths):

@@ -25,7 +25,11 @@ def with_hive_folders(
         partitions_of(files[0]._replace(name="/".join([*folders, files[0].name])))
         for files, folders in zip(tables, above, strict=True)
     ]
-    wanted = {*class_columns(options), *(options.tables.columns or ()), *(options.tables.types or ())}
+    wanted = {
+        *class_columns(options),
+        *(options.tables.columns or ()),
+        *(options.tables.types or ()),
+    }
     warnings = []
     for key in sorted({folder.partition("=")[0] for x in above for folder in x} - wanted):
         if all(key in own for own in found) and len(texts := {own[key] for own in found}) > 1:

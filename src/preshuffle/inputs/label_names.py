@@ -59,7 +59,9 @@ def _names_in_file(path: str) -> tuple[str, ...]:
     return tuple(names)
 
 
-def with_notes(source: SurveyedSource, notes: Sequence[Notes], options: ReadOptions) -> SurveyedSource:
+def with_notes(
+    source: SurveyedSource, notes: Sequence[Notes], options: ReadOptions
+) -> SurveyedSource:
     """The source with the warnings of its notes, and the names that they give its labels."""
     warnings = dict.fromkeys(warning for each in notes for warning in each.warnings)
     layout = dataclasses.replace(source.layout, warnings=(*warnings, *source.layout.warnings))
@@ -71,22 +73,44 @@ def with_notes(source: SurveyedSource, notes: Sequence[Notes], options: ReadOpti
     for feature, names, file in named.values():
         if given_type(feature, options):  # The user wants the plain values.
             if rows := layout.rows:
-                rows = dataclasses.replace(rows, arrow=hugging_face.without_feature(rows.arrow, feature))
+                rows = dataclasses.replace(
+                    rows, arrow=hugging_face.without_feature(rows.arrow, feature)
+                )
             layout = dataclasses.replace(layout, rows=rows)
+        elif feature in (options.splits.split_by or ()):
+            continue  # A group's split follows from its text, so a name would move it.
         elif (found := features.get(feature)) and found.kind == "int64":
             for other in (x for x in own if x.feature == feature):
                 _check_same(named[feature], other, is_table=True)
                 names = max(names, other.names, key=len)
             if set(found.names) <= set(names) and len(set(names)) == len(names):
                 layout = _named(layout, feature, found, names)
-                layout = dataclasses.replace(layout, origins={**layout.origins, feature: file})
+                doubts = _digit_warnings(GivenNames(feature, names, file), options)
+                layout = dataclasses.replace(
+                    layout,
+                    origins={**layout.origins, feature: file},
+                    warnings=(*layout.warnings, *doubts),
+                )
     return source._replace(layout=layout)
+
+
+def _digit_warnings(given: GivenNames, options: ReadOptions) -> Iterator[str]:
+    """Names that are the label's own numbers in another order make `--weights 2=1` ambiguous."""
+    numbers = tuple(map(str, range(len(given.names))))
+    if given.feature in (options.class_by or ()) and set(given.names) == set(numbers):
+        for number, name in [x for x in zip(numbers, given.names, strict=True) if x[0] != x[1]][:1]:
+            yield (
+                f"{given.file} names the {given.feature} {number} {name!r}. Options and reports "
+                f"use these names; with {types_flag('int', given.feature)} they use the numbers."
+            )
 
 
 def _features(layout: SourceLayout) -> Schema:
     if layout.sample:
         return features_of_rows(from_json.loose_rows(layout.sample, pa.struct([]))[0])
-    return (features_of_rows(pa.nulls(1, layout.rows.row_type)) if layout.rows else {}) | layout.schema
+    return (
+        features_of_rows(pa.nulls(1, layout.rows.row_type)) if layout.rows else {}
+    ) | layout.schema
 
 
 def _named(
@@ -100,12 +124,18 @@ def _named(
     )
 
 
-def with_class_names(sources: Sequence[SurveyedSource], options: ReadOptions) -> list[SurveyedSource]:
-    """Applies --class-names to the one feature of --class-by, or else to `label`."""
+def named_feature(options: ReadOptions) -> str:
+    """--class-names applies to the one feature of --class-by, or else to `label`."""
+    classes = [name for name in options.class_by or () if name != SOURCE]
+    return classes[0] if len(classes) == 1 else "label"
+
+
+def with_class_names(
+    sources: Sequence[SurveyedSource], options: ReadOptions
+) -> list[SurveyedSource]:
     if not (names := class_names_of(options)):
         return list(sources)
-    classes = [name for name in options.class_by or () if name != SOURCE]
-    feature, changed = classes[0] if len(classes) == 1 else "label", []
+    feature, changed = named_feature(options), []
     for source in sources:
         file, found = source.file_of(feature), _features(source.layout).get(feature)
         if found is None:
@@ -118,12 +148,11 @@ def with_class_names(sources: Sequence[SurveyedSource], options: ReadOptions) ->
                 f"{_FLAG} names numbers, but {feature!r} is {found.role or found.kind} in {file}.\n"
                 f"Leave it out. To number text, use --format tfds --class-by {shlex.quote(feature)}."
             )
+        own = source.layout.schema.get(feature, found).names
         if feature not in source.layout.relabel:
-            own = source.layout.schema.get(feature, found).names
             pair = GivenNames(feature, own, file), GivenNames(feature, names, _FLAG)
             _check_same(*pair, is_table=source.layout.columns is not None)
-            names = max(names, own, key=len)
-        elif unlisted := sorted(set(found.names) - set(names)):
+        if unlisted := sorted(set(own) - set(names)):
             raise UsageError(
                 f"{_FLAG} lacks {listing(unlisted, 5)}, which {feature!r} has in the source of "
                 f"{file}.\n{suggestion(unlisted[0], names)}List every class. "

@@ -46,8 +46,12 @@ def text_of(path: str) -> str:
         return b"".join(iter(lambda: text.read(1 << 20), b"")).decode(errors="surrogateescape")
 
 
+def is_document(file: File) -> bool:
+    return bool(_DOCUMENT.fullmatch(base_name(file)))
+
+
 def without_documents(files: Sequence[File]) -> Sequence[File]:
-    return [file for file in files if not _DOCUMENT.fullmatch(base_name(file))] or files
+    return [file for file in files if not is_document(file)] or files
 
 
 def without_companions(files: Sequence[File]) -> Sequence[File]:

@@ -1,18 +1,20 @@
 """Tells splits from the names of files and folders."""
 
 import functools
+import glob
 import operator
 import os
 import re
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from preshuffle.dataset.manifest import SourceInfo
 from preshuffle.errors import DataError, UsageError, listing
 from preshuffle.inputs.base import File
-from preshuffle.inputs.files import glob_within
 from preshuffle.options import ReadOptions
 from preshuffle.options.source import Source, as_text
+from preshuffle.storage import join
 
 # Each word is a split of its own, so that `val` and `dev` in one source stay apart.
 _OWN = "train", "val", "valid", "validation", "dev", "test", "eval", "evaluation", "holdout"
@@ -96,6 +98,11 @@ def _of_hub_shards(names: Sequence[str]) -> list[str | None] | None:
 def _of_our_shards(names: Sequence[str]) -> list[str | None] | None:
     found = [shard[1] for name in names if (shard := _OUR_SHARD.search(name))]
     return [*found] if len(found) == len(names) else None
+
+
+def glob_within(folder: str, pattern: str) -> str:
+    """A glob for a message, safe to paste into a shell."""
+    return shlex.quote(join(glob.escape(folder), pattern))
 
 
 def check_one_epoch(source: Source, files: Sequence[File]) -> None:

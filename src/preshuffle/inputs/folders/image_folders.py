@@ -47,12 +47,16 @@ class FolderLevels(NamedTuple):
     @property
     def depth(self) -> int:
         """How many folders every image must lie in."""
-        return 1 + max(-1 if level is None else level for level in self[:2])  # type: ignore
+        return 1 + max(-1 if x is None else x for x in (self.split_at, self.class_at))
 
 
 def folder_of(file: File) -> ImageFolder:
-    *names, own = as_typed(file.name).split("/")
-    return ImageFolder(tuple(names), file.path.removesuffix(file.name).rstrip("/"), split_in(own))
+    return folder_named(as_typed(file.name), file.path.removesuffix(file.name).rstrip("/"))
+
+
+def folder_named(name: str, root: str) -> ImageFolder:
+    *names, own = name.split("/")
+    return ImageFolder(tuple(names), root, split_in(own))
 
 
 def as_typed(name: str) -> str:
@@ -107,7 +111,8 @@ def _class_level(folders: Collection[ImageFolder], level: int) -> int | None:
     """Skips the level below the splits in `seg_train/seg_train/cat` and `train/images/cat`."""
     inside = [folder.names for folder in folders if _at(folder, level)]
     if inside and all(
-        x[level] == x[level - 1] or (x[level].lower() in _HOLDERS and x[level + 1 :]) for x in inside
+        x[level] == x[level - 1] or (x[level].lower() in _HOLDERS and x[level + 1 :])
+        for x in inside
     ):
         level += 1
     return level if _names_at(folders, level) else None
@@ -159,9 +164,11 @@ def layout_warnings(levels: FolderLevels, folders: Collection[ImageFolder]) -> I
 
 def split_warnings(levels: FolderLevels, folders: Collection[ImageFolder]) -> Iterator[str]:
     """A warning if many names mention splits, in a way that does not give each image one."""
-    if levels.split_at is None:
+    if levels.split_at is None and folders:
         found = [x.named or next(filter(None, map(split_in, x.names[1:])), None) for x in folders]
-        if len(shown := sorted(set(filter(None, found)))) > 1 and 2 * found.count(None) <= len(found):
+        if len(shown := sorted(set(filter(None, found)))) > 1 and 2 * found.count(None) <= len(
+            found
+        ):
             yield (
                 f"Some names in {next(iter(folders)).root} mention the splits {listing(shown)}, "
                 "but not all do so in one place, so every image goes to 'train'. To keep them "
