@@ -146,7 +146,8 @@ def with_class_names(
         if found.kind != "int64":
             raise UsageError(
                 f"{_FLAG} names numbers, but {feature!r} is {found.role or found.kind} in {file}.\n"
-                f"Leave it out. To number text, use --format tfds --class-by {shlex.quote(feature)}."
+                f"Leave it out, or have text numbered: --format tfds "
+                f"--class-by {shlex.quote(feature)}."
             )
         own = source.layout.schema.get(feature, found).names
         if feature not in source.layout.relabel:

@@ -24,6 +24,7 @@ _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _WORD = re.compile(r"([^\W\d_]+?)(?:set|data)?(?![^\W\d_])")
 _OUR_SHARD = re.compile(r"(?:^|/)(\w+)-(e\d{4})-\d+-of-\d+\.(tfrecord|parquet|jsonl)(\.gz|\.zst)?$")
 _HUB_SHARD = re.compile(r"(?:^|/)([A-Za-z]\w*)-\d{5}-of-\d{5}(-\w+)?\.parquet$", re.ASCII)
+_shared_start = os.path.commonprefix  # Of texts, or of the lists of the parts of paths.
 
 KEEP_APART = "list the sources in a --config file, each with its `split`"
 
@@ -67,9 +68,9 @@ def splits_by_name(source: Source, files: Sequence[File]) -> tuple[list[str | No
 
 
 def _of_words(names: Sequence[str]) -> list[str | None]:
-    """The outermost part of each path that mentions splits decides. Several are joined by spaces."""
+    """The outermost part of a path that mentions splits decides. Spaces join several."""
     paths = [name.split("/") for name in names]
-    shared = len(os.path.commonprefix([parts[:-1] for parts in paths]))
+    shared = len(_shared_start([parts[:-1] for parts in paths]))
     # In `env=test` beside `env=prod`, the word is a column's value.
     pairs = (part.partition("=") for parts in paths for part in parts[:-1])
     columns = {key for key, sign, value in pairs if sign and not split_in(value)} - {"split"}
@@ -127,8 +128,8 @@ def describe_splits(named: Iterable[tuple[str, str | None]]) -> dict[str, str]:
 def _pattern(names: Sequence[str]) -> str:
     if len(names) == 1:
         return names[0]
-    head = os.path.commonprefix(names).rstrip("0123456789")
-    tail = os.path.commonprefix([name[len(head) :][::-1] for name in names])[::-1]
+    head = _shared_start(names).rstrip("0123456789")
+    tail = _shared_start([name[len(head) :][::-1] for name in names])[::-1]
     return f"{head}*{''.join(tail.partition('.')[1:])} ({len(names):,} files)"
 
 
@@ -136,7 +137,7 @@ def merge_warnings(options: ReadOptions, infos: Sequence[SourceInfo]) -> Iterato
     """A warning if sources that all go to `train` are named like different splits."""
     free = [pair for pair in zip(options.input, infos, strict=True) if not pair[0].split]
     paths = [source.path.rstrip("/").split("/") for source, _ in free]
-    shared = len(os.path.commonprefix([parts[:-1] for parts in paths]))
+    shared = len(_shared_start([parts[:-1] for parts in paths]))
     named: dict[str, str] = {}
     for (source, info), parts in zip(free, paths, strict=True):
         hints = ["train"] if info.split_files else [source.name or "", *parts[shared:][::-1]]

@@ -61,15 +61,15 @@ def test_splits_share_their_labels_and_litter_is_no_example(tmp_path, out):
     notes = dict.fromkeys(["README.md", "Train/dog/1.xml", "docs/licence"], b"Words.")
     source = write_files(tmp_path / "in", files | dict.fromkeys(litter, PNG) | notes)
     manifest = build(source, out)
-    assert names_in(manifest) == ["ant", "cat", "dog"]
+    assert names_in(manifest) == ["cat", "dog", "ant"]
     found = {split: labels_by_path(out, split) for split in manifest["splits"]}
     assert found == {
-        "train": dict(zip(files, [2, 2, 1, 1], strict=False)),
-        "val": {"VAL/dog/1.png": 2},
-        "test": {"test/ant/1.png": 0},
+        "train": dict(zip(files, [1, 1, 0, 0], strict=False)),
+        "val": {"VAL/dog/1.png": 1},
+        "test": {"test/ant/1.png": 2},
     }
-    unseen, others = manifest["warnings"]
-    assert "'ant'" in unseen and all(name in others for name in notes)
+    others, unseen = manifest["warnings"]
+    assert "'ant'" in unseen and others.endswith("left out: 'Train/dog/1.xml'.")
 
 
 def test_a_class_may_be_called_train(tmp_path, out):
@@ -79,9 +79,9 @@ def test_a_class_may_be_called_train(tmp_path, out):
 
 
 def test_splits_under_other_names_get_a_warning(tmp_path, out):
-    files = {f"{top}/{digit}/1.png": PNG for top in ("training", "testing") for digit in "01"}
+    files = {f"{top}/{digit}/1.png": PNG for top in ("seen", "unseen") for digit in "01"}
     (warning,) = build(write_files(tmp_path / "in", files), out)["warnings"]
-    assert "are 'testing', 'training', and each holds the folders '0', '1'" in warning
+    assert "are 'seen', 'unseen', and each holds the folders '0', '1'" in warning
 
 
 def test_classes_may_keep_their_images_in_a_subfolder(tmp_path, out):

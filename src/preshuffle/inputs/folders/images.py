@@ -137,7 +137,7 @@ class ImageInput(InputFormat):
             whole=True,
             class_by=(LABEL,) if LABEL in schema and labels.are_classes else (SOURCE,),
             relabel=(LABEL,) if names else (),
-            trained={LABEL: trained.intersection(names)} if names else {},
+            trained={LABEL: {x for x in names if x in trained}} if names else {},
             split_files={} if has_split else split_folders(levels, folders),
             warnings=(*warnings, *_left_out(findings, has_metadata=metadata is not None)),
             labels=labels,
@@ -238,7 +238,8 @@ def _left_out(findings: Sequence[_ImageFindings], *, has_metadata: bool) -> Iter
             f"their folder, with their names in a column {KEY!r} and any classes in {LABEL!r}."
         )
         is_apt = not has_metadata and any(found.has_other_table for found in findings)
-        yield f"Files that are not images are left out: {listing(some, 3, others)}.{advice * is_apt}"
+        names = listing(some, 3, others)
+        yield f"Files that are not images are left out: {names}.{advice * is_apt}"
 
 
 def _has_suffix(file: File) -> bool:
