@@ -20,8 +20,18 @@ INFO = {"features": {"label": {"names": NAMES, "_type": "ClassLabel"}}}
 SIDE_FILES = {
     "dataset_info.json": json.dumps(INFO),
     "dataset_infos.json": json.dumps({"default": INFO}),
-    "README.md": "---\ndataset_info:\n  features:\n  - name: label\n    dtype:\n      class_label:\n"
-    "        names:\n          '0': sour\n          '1': no\n          '2': 010\n---\n",
+    "README.md": """---
+dataset_info:
+  features:
+  - name: label
+    dtype:
+      class_label:
+        names:
+          '0': sour
+          '1': no
+          '2': 010
+---
+""",
 }
 
 
@@ -74,7 +84,7 @@ def test_a_wrong_file_of_names_is_refused(tmp_path, text, cause):
 
 def test_the_advice_for_names_that_fit_no_feature_works(tmp_path):
     path = write_table(tmp_path / "a.csv", [{"y": 1, "word": "b"}, {"y": 0, "word": "a"}])
-    with pytest.raises(UsageError, match="no such feature.*\n.*--class-by"):
+    with pytest.raises(UsageError, match=r"no such feature.*\n.*--class-by"):
         found_in(path, class_names="b,a")
     assert found_in(path, class_names="b,a", class_by="y").classes == {"train": {"a": 1, "b": 1}}
     with pytest.raises(UsageError, match="--format tfds --class-by word"):
@@ -90,9 +100,13 @@ def test_files_whose_names_disagree_are_refused_and_the_advice_works(tmp_path, o
         write_table(tmp_path / f"{n}.parquet", ROWS, names)
         for n, names in enumerate([NAMES, ["Sour", *NAMES[1:]]])
     ]
-    with pytest.raises(DataError, match="other names"):
+    with pytest.raises(DataError, match="other names") as refusal:
         found_in(paths if apart else tmp_path, format=output)
-    found = found_in(paths if apart else tmp_path, format=output, types="label=int")
+    if not apart and output in ("parquet", "jsonl"):
+        assert "build these apart" in str(refusal.value)
+        return
+    types = advised(refusal.value, "--types")
+    found = found_in(paths if apart else tmp_path, format=output, types=types)
     assert (found.names, found.column("label")) == ([], {"train": [2, 0, 1, 0] * 2})
 
 

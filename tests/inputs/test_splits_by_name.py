@@ -147,8 +147,15 @@ def test_a_card_gives_the_splits_and_its_advice_works(tmp_path):
     assert found.column("id") == {"train": [0], "hard_test": [1]}
     assert "the card does not list are left out: 'raw.csv'" in found.warnings
     lay_out(tmp_path, "large/c.csv")
-    assert "'small', 'large' of the dataset card are read together" in found_in(tmp_path).warnings
-    assert found_in(tmp_path / "small").column("id") == {"train": [0], "hard_test": [1]}
+    assert (
+        "'large' of the dataset card are read together. To read one, list"
+        in found_in(tmp_path).warnings
+    )
+    save(tmp_path / "README.md", CARD.replace("b.csv", "test.csv").replace("/a*", "/train*"))
+    (tmp_path / "small/a.csv").rename(tmp_path / "small/train.csv")
+    (tmp_path / "small/b.csv").rename(tmp_path / "small/test.csv")
+    assert "give its folder as --input" in found_in(tmp_path).warnings
+    assert found_in(tmp_path / "small").column("id") == {"train": [0], "test": [1]}
 
 
 @pytest.mark.parametrize("text", ["---\nconfigs: [\n---\n", "---\ndataset_info: 3\n---\n"])
@@ -205,19 +212,23 @@ def test_a_built_dataset_keeps_its_splits_and_one_epoch_is_selected(tmp_path):
 def test_hive_folders_above_the_inputs_are_columns(tmp_path, suffix, output):
     lay_out(tmp_path, f"year=1/kind=owl/0.{suffix}", f"year=1/kind=wren/0.{suffix}")
     owls, wrens = (tmp_path / f"year=1/kind={kind}" for kind in ("owl", "wren"))
-    found = found_in([owls, wrens], class_by="kind", format=output)
+    types = "kind=text" if suffix == output == "jsonl" else None  # Or the lines stay as they are.
+    found = found_in([owls, wrens], class_by="kind", format=output, types=types)
     assert found.classes == {"train": {"owl": 1, "wren": 1}}
     assert found.column("kind") == {"train": ["owl", "wren"]}
 
 
-def test_a_hive_folder_is_added_if_it_tells_inputs_apart_or_is_named(tmp_path):
-    lay_out(tmp_path, "year=1/n=1/0.csv", "year=1/n=2/0.csv", "year=1/n=x/0.csv")
-    one, two, other = (tmp_path / f"year=1/n={n}" for n in "12x")
-    assert found_in([one, two]).rows["train"][1] == {"id": 1, "label": 1, "n": 2}
-    assert found_in(one).rows["train"] == [{"id": 0, "label": 0}]
-    assert found_in(one, class_by="year").classes == {"train": {"1": 1}}
-    types = advised(found_in([one, other]).warnings, "--types")
-    assert found_in([one, other], types=types).column("n") == {"train": ["1", "x"]}
+@pytest.mark.parametrize(("text", "values"), [("2", [1, 2]), ("02", ["1", "02"])])
+def test_hive_folders_that_tell_inputs_apart_get_a_warning(tmp_path, text, values):
+    lay_out(tmp_path, "year=1/n=1/0.csv", f"year=1/n={text}/0.csv")
+    sources = [tmp_path / f"year=1/n={n}" for n in ("1", text)]
+    found = found_in(sources)
+    assert found.rows["train"][0] == {"id": 0, "label": 0}
+    cured = found_in(sources, types=advised(found.warnings, "--types"))
+    assert (cured.column("n"), cured.warnings) == ({"train": values}, "")
+    confirmed = found_in(sources, types="n=skip")
+    assert (confirmed.rows, confirmed.warnings) == (found.rows, "")
+    assert found_in(sources[0], class_by="year").classes == {"train": {"1": 1}}
 
 
 def test_only_train_is_divided_and_the_summary_names_the_files(tmp_path, out, cli):

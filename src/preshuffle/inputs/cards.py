@@ -14,6 +14,7 @@ from fsspec.utils import glob_translate
 from preshuffle.errors import DataError, listing
 from preshuffle.inputs.base import File, GivenNames, Span
 from preshuffle.inputs.side_files import base_name, text_of
+from preshuffle.inputs.split_names import KEEP_APART, words_in
 from preshuffle.inputs.tables.parquet import open_parquet
 from preshuffle.options import values
 from preshuffle.records.rows import hugging_face
@@ -49,9 +50,12 @@ class Card:
             if any(re.match(pattern, file.name) for pattern, _ in pairs for file in files)
         ]
         if len(present) > 1:
+            # The card does not come along with a folder, so the names must show the splits.
+            pairs = zip(self.splits_of(files) or (), files, strict=False)
+            by_name = all(x in (None, "train") or words_in(file.name) for x, file in pairs)
             yield (
                 f"The configurations {listing(present, 4)} of the dataset card are read together. "
-                "To read one, give its folder as --input."
+                f"To read one, {'give its folder as --input' if by_name else KEEP_APART}."
             )
 
 

@@ -13,7 +13,7 @@ from preshuffle.inputs.base import File, InputFormat, Notes, Span
 from preshuffle.inputs.cards import names_in_footers
 from preshuffle.inputs.files import Found, list_sources, stamp_of
 from preshuffle.inputs.registry import input_of
-from preshuffle.inputs.sources import ListedSource, recognise_sources
+from preshuffle.inputs.sources import ListedSource, recognise
 from preshuffle.kernel.arrays import slices_within
 from preshuffle.options import ReadOptions
 from preshuffle.options.memory import MIB, Budget
@@ -62,7 +62,9 @@ def list_inputs(
     options: ReadOptions, budget: Budget, demands: Demands, stats: Found | None = None
 ) -> tuple[list[SourceInfo], list[Chunk]]:
     listed = list(list_sources(options.input, stats))
-    found = recognise_sources(listed, options, budget, demands)
+    found = [
+        recognise(*x, options, budget, demands) for x in zip(options.input, listed, strict=True)
+    ]
     total = sum(file.size + _FILE_COST for source in found for file in source.files)
     spacing = max(budget.block_bytes, min(total // (4 * budget.workers), 1024 * MIB))
     # A local run deals chunks out in turn, so they are small where that takes no cutting.

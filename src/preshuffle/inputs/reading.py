@@ -17,6 +17,7 @@ from preshuffle.inputs.base import InputFormat, Notes, RecordRun, SourceLayout, 
 from preshuffle.inputs.chunks import Chunk
 from preshuffle.inputs.coalescing import coalesce
 from preshuffle.inputs.counts import ChunkCounts as ChunkCounts
+from preshuffle.inputs.hive import hive_warnings
 from preshuffle.inputs.labelling import Labeller
 from preshuffle.inputs.registry import input_of
 from preshuffle.inputs.rejects import lines_parcel
@@ -82,6 +83,7 @@ def settle(
         warnings += agreement.check_features(described)
     (layouts, doubts), rows = label_names.unite_names(described), RowSchema()
     warnings += [*doubts, *split_names.merge_warnings(options, sources)]
+    warnings += hive_warnings(described, options)
     if not demands.wants_records:
         layouts, rows, gaps = agreement.unite_rows(
             described, layouts, demands.payloads, options.tables.pad

@@ -24,22 +24,7 @@ class ListedSource(NamedTuple):
     notes: Notes
 
 
-def recognise_sources(
-    listed: Sequence[Sequence[File]], options: ReadOptions, budget: Budget, demands: Demands
-) -> list[ListedSource]:
-    found = [
-        _recognise(*pair, options, budget, demands)
-        for pair in zip(options.input, listed, strict=True)
-    ]
-    tables = [n for n, x in enumerate(found) if issubclass(INPUT_FORMATS[x.format], TableInput)]
-    renamed, warnings = with_hive_folders([found[n].files for n in tables], options)
-    for n, files in zip(tables, renamed, strict=True):
-        notes = found[n].notes._replace(warnings=(*found[n].notes.warnings, *warnings))
-        found[n] = found[n]._replace(files=files, notes=notes)
-    return found
-
-
-def _recognise(
+def recognise(
     source: Source, listed: Sequence[File], options: ReadOptions, budget: Budget, demands: Demands
 ) -> ListedSource:
     candidates = side_files.without_documents(listed)
@@ -60,6 +45,8 @@ def _recognise(
             warnings += doubts
         files = reader.select(files)
     split_files = split_names.describe_splits((x.name, x.split) for x in files)
+    if isinstance(reader, TableInput):
+        files = with_hive_folders(files, options)
     files = [x._replace(number=n, split=source.split or x.split) for n, x in enumerate(files)]
     return ListedSource(name, files, split_files, Notes(tuple(warnings), tuple(card.names)))
 

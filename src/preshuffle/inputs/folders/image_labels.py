@@ -35,7 +35,7 @@ class ImageLabels(NamedTuple):
     def of(self, folder: ImageFolder, name: str, row: int | None) -> Label | None:
         """The label of the image of this name, which that row of the metadata describes."""
         metadata, split = self.metadata, self.levels.split_of(folder)
-        if metadata and (metadata.has_label or metadata.labelling(name)):
+        if metadata and (metadata.has_own_label or metadata.labelling(name)):
             if metadata.labels is None:
                 return None
             found: Label | None = None if row is None else metadata.labels[row].as_py()

@@ -71,7 +71,7 @@ class ImageMetadata:
     tables: list[MetadataTable]  # Without their rows.
 
     @property
-    def has_label(self) -> bool:
+    def has_own_label(self) -> bool:
         """Whether the tables have a `label` that folders cannot add to, as numbers are."""
         is_text = self.labels is not None and self.labels.type == TEXT
         return not is_text and any(LABEL in x.schema.arrow.names for x in self.tables)

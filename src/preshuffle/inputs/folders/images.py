@@ -67,6 +67,7 @@ class _ImageFindings:
 @dataclass(frozen=True, kw_only=True)
 class _ImageLayout(SourceLayout):
     labels: ImageLabels
+    has_label: bool  # Whether those give every image one.
     mode: str | None  # The Pillow mode that every image is converted to, if the output needs one.
 
 
@@ -141,6 +142,7 @@ class ImageInput(InputFormat):
             split_files={} if has_split else split_folders(levels, folders),
             warnings=(*warnings, *_left_out(findings, has_metadata=metadata is not None)),
             labels=labels,
+            has_label=LABEL in schema,
             mode=_common_mode(modes) if self.demands.one_image_mode else None,
         )
         return self._with_columns(layout, metadata) if metadata else layout
@@ -178,7 +180,7 @@ class ImageInput(InputFormat):
 
     def _examples(self, files: list[File], layout: _ImageLayout) -> Iterator[_Image | BadRecord]:
         """An image is one example for each row that describes it, and at least one."""
-        metadata, has_label = layout.labels.metadata, LABEL in layout.schema
+        metadata, has_label = layout.labels.metadata, layout.has_label
         numbers = {name: n for n, name in enumerate(value_names(layout.schema).get(LABEL, ()))}
         rows = metadata.rows_of([as_typed(file.name) for file in files]) if metadata else {}
         for table in metadata.tables if metadata else ():
