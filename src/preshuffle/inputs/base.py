@@ -28,6 +28,7 @@ class File(NamedTuple):
     name: str  # The path within its source.
     number: int  # Its index among the files of its source.
     split: str | None = None  # The split that its name or the options give it.
+    alone: bool = False  # Whether no other file of its source has its split.
 
 
 class Span(NamedTuple):

@@ -1,5 +1,6 @@
 """Tells from a source's files its format, which of them hold examples, and for which split."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -47,7 +48,11 @@ def recognise(
     split_files = split_names.describe_splits((x.name, x.split) for x in files)
     if isinstance(reader, TableInput):
         files = with_hive_folders(files, options)
-    files = [x._replace(number=n, split=source.split or x.split) for n, x in enumerate(files)]
+    shared = Counter(x.split for x in files)
+    files = [
+        x._replace(number=n, split=source.split or x.split, alone=shared[x.split] == 1)
+        for n, x in enumerate(files)
+    ]
     return ListedSource(name, files, split_files, Notes(tuple(warnings), tuple(card.names)))
 
 

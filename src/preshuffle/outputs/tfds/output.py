@@ -156,6 +156,10 @@ class TfdsOutput(TfdsFolder, TFRecordOutput):
     is_data_source = False
     framing = frames.FRAMING
     snippet = (
+        "import tensorflow as tf",
         "import tensorflow_datasets as tfds",
-        "dataset = tfds.load({arguments}, batch_size={size})",
+        "options = tf.data.Options()  # Keeps tf.distribute from mixing batches.",
+        "options.experimental_distribute.auto_shard_policy = "
+        "tf.data.experimental.AutoShardPolicy.DATA",
+        "dataset = tfds.load({arguments}, batch_size={size}).with_options(options)",
     )

@@ -17,9 +17,10 @@ _KEY = b"huggingface"
 def with_features(arrow: pa.Schema, schema: Schema) -> pa.Schema:
     """Declares the labels and images. `datasets` takes the other columns' types from Arrow."""
     declared, known = _features(arrow), label_names(arrow)
+    kinds = dict(zip(arrow.names, arrow.types, strict=True))
     added: dict[str, Any] = {}
     for name, info in schema.items():
-        kind = arrow.field(name).type if name in arrow.names else None
+        kind = kinds.get(name)
         if kind == pa.int64() and info.names and info.names != known.get(name):
             added[name] = {"names": info.names, "_type": "ClassLabel"}
         elif kind == IMAGE and info.role == "image" and name not in declared:
@@ -32,7 +33,8 @@ def without_feature(arrow: pa.Schema, name: str) -> pa.Schema:
 
 
 def label_names(arrow: pa.Schema) -> dict[str, tuple[str, ...]]:
-    return dict(labels_in({k: v for k, v in _features(arrow).items() if k in arrow.names}))
+    columns = set(arrow.names)
+    return dict(labels_in({k: v for k, v in _features(arrow).items() if k in columns}))
 
 
 def labels_in(features: Any, path: str = "") -> Iterator[tuple[str, tuple[str, ...]]]:
