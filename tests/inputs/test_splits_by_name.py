@@ -100,6 +100,12 @@ def test_a_test_file_beside_unnamed_ones_gets_a_warning(tmp_path):
     assert found_in({"path": tmp_path, "split": "train"}).warnings == ""
 
 
+def test_a_few_names_among_many_give_a_warning_and_no_splits(tmp_path):
+    lay_out(tmp_path, "blood_test.csv", "train_station.csv", *(f"{n}.csv" for n in range(19)))
+    found = found_in(tmp_path)
+    assert list(found.rows) == ["train"] and "'blood_test.csv' is named like" in found.warnings
+
+
 @pytest.mark.parametrize("names", [("train.csv", "test.csv"), ("train/a/1.png", "test/a/1.png")])
 def test_inputs_named_like_splits_get_a_warning_and_each_cure_works(tmp_path, names):
     paths = [lay_out(tmp_path, *names) / name.split("/")[0] for name in names]

@@ -329,7 +329,7 @@ def test_a_readme_of_ones_own_is_refused_before_any_work(out, format):
 @pytest.mark.slow
 @formats
 def test_a_built_dataset_is_input_only_by_the_epoch(built, out, format):
-    with pytest.raises(UsageError, match="several splits or epochs"):
+    with pytest.raises(UsageError, match="several epochs"):
         build(built / format, out, format="parquet")
     build(built / format / "test-*", out, format="parquet", no_shuffle=True)
     assert read_table(out).to_pylist() == read_rows(built / format, "test")

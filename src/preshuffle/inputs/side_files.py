@@ -10,7 +10,7 @@ from preshuffle.inputs.tables.format_detection import format_of
 
 # These are never data, so they are passed over in silence.
 _DOCUMENT = re.compile(
-    r"(readme|licen[cs]e|copying|citation|changelog|notice)(\.(txt|md|rst|cff|bib|html|pdf))?"
+    r"(readme|licen[cs]e|copying|citation)(\.(txt|md|rst|cff|bib|html|pdf))?"
     r"|dataset_(infos?|dict)\.json|(dataset-metadata|datapackage|croissant)\.json"
     r"|data_description\.txt|(md5|sha\d+)sums?(\.txt)?|.*\.(md5|sha\d+)|~\$.*",
     re.IGNORECASE | re.DOTALL,
@@ -18,6 +18,7 @@ _DOCUMENT = re.compile(
 # These are seldom data beside tables or records, so they are passed over with a warning.
 _COMPANION = re.compile(
     r"(sample|gender)[_ -]?submission.*|(.*\.)?(labels|classes|class_names|label_names)\.txt"
+    r"|(changelog|notice)(\.(txt|rst))?"
     r"|(config|metadata|features|schema|stats|categories|id2label|label2id|label_map)\.json"
     r"|.*\.(md|py|sh|ipynb|pdf|ya?ml|names|pbtxt|idx|index|png|jpe?g|gif|svg)",
     re.IGNORECASE | re.DOTALL,

@@ -47,7 +47,9 @@ def splits_by_name(source: Source, files: Sequence[File]) -> tuple[list[str | No
     found = _of_our_shards(names) or _of_hub_shards(names) or _of_words(names)
     shown = sorted({split for split in found if split})
     unclear = [name for name, x in zip(names, found, strict=True) if not x or " " in x]
-    if len(shown) > 1 and unclear:
+    # Among many files that are named by their content or at random, some have such words by chance.
+    is_meant = len(shown) > 1 and len(unclear) <= 0.9 * len(names)
+    if is_meant and unclear:
         clear = {x: name for name, x in zip(names, found, strict=True) if x and " " not in x}
         like = f" as {listing(clear.values(), 3)} {'do' if len(clear) > 1 else 'does'}"
         raise DataError(
@@ -55,12 +57,12 @@ def splits_by_name(source: Source, files: Sequence[File]) -> tuple[list[str | No
             f"the name does not show one{like if clear else ''}.\n"
             f"Rename or move such files, select others with a glob, or {KEEP_APART}."
         )
-    if len(shown) > 1:
+    if is_meant:
         return found, []
     warnings = []
-    if unclear and shown and shown[0] != "train" and " " not in shown[0]:
+    if unclear and (held := [x for x in shown if x != "train" and " " not in x]):
         warnings.append(
-            f"In {source.path}, {names[found.index(shown[0])]!r} is named like a split, but "
+            f"In {source.path}, {names[found.index(held[0])]!r} is named like a split, but "
             f"{unclear[0]!r} is not, so all the files go to 'train'. To keep them apart, or to "
             f"confirm this, {KEEP_APART}."
         )
