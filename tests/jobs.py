@@ -1,6 +1,7 @@
 """Starts job servers, and holds what they build against a local build."""
 
 import contextlib
+import dataclasses
 import os
 import signal
 import socket
@@ -43,7 +44,8 @@ def assert_same_as_local(data, output, **options):
 def build_and_compare(data, output, mode, beam_flags):
     """With a tiny budget, so that a few examples take every path of the graph."""
     options = MODES[mode] | {"class_by": "label", "seed": 5}
-    run_build(Options(input=data, output=output, **options), beam_flags, budget=TINY)
+    budget = dataclasses.replace(TINY, fan_out=2, hops=3)
+    run_build(Options(input=data, output=output, **options), beam_flags, budget=budget)
     assert_same_as_local(data, output, **options)
 
 
