@@ -95,7 +95,7 @@ def test_a_bad_line_is_a_bad_record(load, line, reason):
 
 def test_a_bad_item_of_an_array_is_a_bad_record(load):
     text = '[\n{"a":1},\n{"a":oops},\n{"a":2}]'
-    with pytest.raises(DataError, match="line 3, item 2: it is not valid JSON"):
+    with pytest.raises(DataError, match="item 2 on line 3: it is not valid JSON"):
         load(text)
     assert load(text, max_bad_records=1).column("a") == [1, 2]
 
@@ -106,7 +106,6 @@ def test_a_bad_item_of_an_array_is_a_bad_record(load):
         ('[{"a":1},{"a"', "cut off"),
         ('[{"a":1},', "cut off"),
         ('[{"a":1}][{"a":2}]', "follows the end"),
-        ('{\n  "data": [{"a": 1}]\n}', "takes several lines"),
         ("[]", "is empty"),
         ("{}", "no columns"),
     ],
@@ -114,10 +113,6 @@ def test_a_bad_item_of_an_array_is_a_bad_record(load):
 def test_a_file_of_another_shape_is_refused(load, text, message):
     with pytest.raises(DataError, match=message):
         load(text, max_bad_records=5)
-
-
-def test_examples_wrapped_in_one_object_are_pointed_out(load):
-    assert "gives one example" in load('{"data": [{"a": 1}, {"a": 2}]}').warnings
 
 
 def test_values_used_as_keys_are_refused(tmp_path):

@@ -46,11 +46,11 @@ class Caveat(NamedTuple):
 HAS_UTF8, NOT_UTF8 = "utf-8", "not utf-8"
 
 
-def check_width(columns: int, limit: int, path: str) -> None:
+def check_width(columns: int, limit: int, path: str, cure: str = "") -> None:
     if columns > limit:
         raise DataError(
-            f"{path} has more than {limit:,} columns.\n"
-            "Store many values as a list in one column, and do not use values as column names."
+            f"{path} has more than {limit:,} columns.\nStore many values as a list in one "
+            f"column, and do not use values as column names. {cure}".strip()
         )
 
 

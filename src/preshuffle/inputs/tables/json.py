@@ -1,49 +1,44 @@
-"""JSON Lines, or one JSON array of objects, as input."""
+"""JSON as input: JSON Lines, an array of rows, or an object that holds them."""
 
 import codecs
-import dataclasses
 import json
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import msgspec
 import numpy as np
 
 from preshuffle.errors import DataError
-from preshuffle.formats.defects import RESTORE, Defect
-from preshuffle.formats.stand_ins import refuse_stand_in
-from preshuffle.inputs.base import File, SourceLayout, Span
-from preshuffle.inputs.places import Places
+from preshuffle.formats.defects import Defect
+from preshuffle.inputs.base import File, Span
 from preshuffle.inputs.tables.column_names import json_columns
-from preshuffle.inputs.tables.columns import Caveat, RowBlock
+from preshuffle.inputs.tables.columns import Caveat, RowBlock, check_width
 from preshuffle.inputs.tables.convert import shown
 from preshuffle.inputs.tables.decoding import open_text
 from preshuffle.inputs.tables.json_columns import columns_of
+from preshuffle.inputs.tables.json_items import HEADER, MAX_KEYS, Items, items_of
+from preshuffle.inputs.tables.json_shape import Document, Shape, shape_of
 from preshuffle.inputs.tables.json_text import set_json_text
-from preshuffle.inputs.tables.layout import TableFindings
-from preshuffle.inputs.tables.text_blocks import TextBlock, read_blocks
+from preshuffle.inputs.tables.size_warnings import JSON_CURE
+from preshuffle.inputs.tables.text_blocks import read_blocks
 from preshuffle.inputs.tables.text_input import TextInput, as_utf8, good_records, rows_of
-from preshuffle.kernel.arrays import Bytes, Ints
-from preshuffle.kernel.text import RowSyntax, Widths
+from preshuffle.kernel.text import RowSyntax
 from preshuffle.records.rows.flat import TOO_DEEP, Column
 
 Objects: TypeAlias = list[dict[str, Any]]
 
 _CURE = "Correct it. Each line, or each item of one array, must be a JSON object."
-_STEPS = np.zeros(256, np.int8)
-_STEPS[list(b"[{")], _STEPS[list(b"]}")] = 1, -1
-_IS_MARK = np.isin(np.arange(256), list(b'"[]{},'))
 
 
 class JSONInput(TextInput):
     name = "json"
-    max_columns = 10_000  # With more keys than this, values such as ids are being used as keys.
+    max_columns = MAX_KEYS
     lossless_output = "jsonl"
     growth = 16  # Python's objects take far more memory than their text.
 
     def syntax_for_cuts(self, file: File) -> tuple[RowSyntax, int] | None:
-        return None if self.is_array(file) else (RowSyntax(), 0)
+        return (RowSyntax(), 0) if self.shape(file).kind == "lines" else None
 
     def rows(self, span: Span, *, is_utf8: bool) -> Iterator[RowBlock | Caveat]:
         for found in self.objects(span, is_utf8=is_utf8):
@@ -54,51 +49,40 @@ class JSONInput(TextInput):
 
     def objects(self, span: Span, *, is_utf8: bool) -> Iterator[tuple[RowBlock, Objects] | Caveat]:
         """Blocks without `columns`, each with its decoded objects."""
-        path, is_array = span.file.path, self.is_array(span.file)
-        split, items = _ArraySplitter(path) if is_array else RowSyntax(), 0
-        with open_text(path, self.options.tables.encoding, span.start, span.stop) as text:
-            is_known = is_utf8 or text.has_known_encoding
-            for block in read_blocks(text.read, split, path, self.text_limits, span.first):
-                defects: dict[int, Defect] = {}
-                array = yield from as_utf8(block, defects, is_utf8=is_known)
-                texts, objects = array.to_pylist(), []
-                for index in np.flatnonzero(good_records(block, defects)).tolist():
-                    found = decode_object(texts[index][:-1] if is_array else texts[index])
-                    if isinstance(found, Defect):
-                        defects[index] = found
-                    else:
-                        objects.append(found)
-                for name in json_columns(self.options):
-                    set_json_text(objects, name)
-                place = _item_place(block, items) if is_array else block.place
-                items += int(np.count_nonzero(block.widths))
-                yield rows_of(block, {}, defects, place), objects
-        if isinstance(split, _ArraySplitter) and not split.is_closed:
-            raise _cut_off(path)
+        if warning := self.shape(span.file).warning:
+            yield Caveat("shape", warning)
+        for items, is_known in self._items(span):
+            block, defects, objects = items.block, dict[int, Defect](), []
+            array = yield from as_utf8(block, defects, is_utf8=is_utf8 or is_known)
+            texts = array.to_pylist()
+            for index in np.flatnonzero(good_records(block, defects)).tolist():
+                found = decode_object(items.as_json(texts[index]), items.as_row)
+                if isinstance(found, Defect):
+                    defects[index] = found
+                elif found is HEADER:
+                    block = replace(block, widths=block.widths * (np.arange(len(block)) != index))
+                else:
+                    objects.append(found)
+            for name in json_columns(self.options):
+                set_json_text(objects, name)
+            yield rows_of(block, {}, defects, items.place), objects
 
-    def settle(self, findings: Sequence[TableFindings]) -> SourceLayout:
-        layout = super().settle(findings)
-        has_lists = any(info.max_count > 1 for info in layout.schema.values())
-        if has_lists and sum(found.rows for found in findings) == 1:
-            warning = (
-                f"{findings[0].first_file} holds one object, and so gives one example. If the "
-                "examples are in a list within it, `jq -c '.KEY[]'` takes them out."
-            )
-            return dataclasses.replace(layout, warnings=(*layout.warnings, warning))
-        return layout
+    def check_width(self, columns: int, path: str) -> None:
+        check_width(columns, self.max_columns, path, JSON_CURE)
 
-    def is_array(self, file: File) -> bool:
-        with open_text(file.path, self.options.tables.encoding) as text:
-            head = b""
-            while not head and (more := text.read(1 << 12)):
-                head = more.lstrip()
-        refuse_stand_in(head, file.path)
-        if re.match(rb"\{[ \t]*[\r\n]+\s+\"", head):
-            raise DataError(
-                f"{file.path} holds an object that takes several lines.\nWrite one object on each "
-                "line, or one array of objects; `jq -c .` or `jq -c '.KEY[]'` does so."
-            )
-        return head.startswith(b"[")
+    def shape(self, file: File) -> Shape:
+        return shape_of(file, self.options.tables.encoding, self.options.tables.json_rows)
+
+    def _items(self, span: Span) -> Iterator[tuple[Items, bool]]:
+        """The text of the rows, and whether its encoding is known."""
+        path, tables, limits = span.file.path, self.options.tables, self.text_limits
+        with open_text(path, tables.encoding, span.start, span.stop) as text:
+            if (shape := self.shape(span.file)).kind == "lines":
+                blocks = read_blocks(text.read, RowSyntax(), path, limits, span.first)
+                found: Iterator[Items] = (Items(block, block.place) for block in blocks)
+            else:
+                found = items_of(Document(path, tables.encoding), shape, tables, limits)
+            yield from ((items, text.has_known_encoding) for items in found)
 
     def _tabulate(self, rows: RowBlock, objects: Objects, path: str) -> Iterator[RowBlock]:
         """Gives the rows their columns. Halves a block whose many keys would take too much memory.
@@ -123,7 +107,9 @@ class JSONInput(TextInput):
         yield rows._replace(columns=columns)
 
 
-def decode_object(text: bytes) -> dict[str, Any] | Defect:
+def decode_object(
+    text: bytes, as_row: Callable[[Any], Any] | None = None
+) -> dict[str, Any] | Defect:
     try:
         try:
             found = msgspec.json.decode(text)
@@ -142,61 +128,7 @@ def decode_object(text: bytes) -> dict[str, Any] | Defect:
             else error
         )
         return Defect(f"it is not valid JSON ({detail})", _CURE)
-    if isinstance(found, dict):
+    found = as_row(found) if as_row else found
+    if isinstance(found, dict | Defect):
         return found
     return Defect(f"{shown(text.strip())} is not an object", _CURE)
-
-
-def _item_place(block: TextBlock, before: int) -> Places:
-    numbers = before + np.cumsum(block.widths)
-    return dataclasses.replace(block.place, detail=lambda index: f", item {numbers[index]:,}")
-
-
-def _cut_off(path: str) -> DataError:
-    return DataError(
-        f"{path}: the JSON array is cut off, or has a bracket or a quote that is not closed.\n"
-        + RESTORE
-    )
-
-
-class _ArraySplitter:
-    """Splits a JSON array into its items, each with the comma or bracket that follows it.
-
-    The items are not parsed here, so one that is not valid JSON is only a bad record.
-    """
-
-    def __init__(self, path: str) -> None:
-        self._path = path
-        self._is_open = self.is_closed = False
-
-    def __call__(self, data: Bytes, limit: int, *, final: bool) -> tuple[Ints, Widths]:
-        text = data.tobytes()
-        if not self._is_open or self.is_closed:
-            return self._outside(text, final)
-        plain = np.frombuffer(text.replace(b"\\\\", b"__").replace(b'\\"', b"__"), np.uint8)
-        places = np.flatnonzero(_IS_MARK[plain])
-        places = places[~np.logical_xor.accumulate(plain[places] == ord('"'))]
-        depths = np.cumsum(_STEPS[plain[places]], dtype=np.int32)
-        closing = np.flatnonzero(depths < 0)[:1]
-        is_comma = (depths == 0) & (plain[places] == ord(","))
-        is_comma[closing[0] if len(closing) else len(places) :] = False
-        ends = np.append(places[is_comma], places[closing])[:limit] + 1
-        widths = np.ones(len(ends), np.int32)
-        if len(closing) and ends[-1] == places[closing[0]] + 1:
-            self.is_closed = True
-            widths[-1] = bool(text[ends[-2] if len(ends) > 1 else 0 : ends[-1] - 1].strip())
-        if final and not len(ends):
-            raise _cut_off(self._path)
-        return ends, widths
-
-    def _outside(self, text: bytes, final: bool) -> tuple[Ints, Widths]:
-        rest = text.lstrip()
-        if rest and self.is_closed:
-            raise DataError(
-                f"{self._path}: {shown(rest)} follows the end of the JSON array.\n"
-                "Write one array of objects, or one object on each line."
-            )
-        self._is_open |= bool(rest)
-        # A last CR is left for the next call, so that it and a following LF count as one line end.
-        end = len(text) - len(rest) + 1 if rest else len(text) - (text[-1] == 13 and not final)
-        return np.array([end] if end else [], np.int64), np.zeros(bool(end) + 0, np.int32)

@@ -16,6 +16,7 @@ from preshuffle.inputs.tables.column_names import class_columns, types_flag
 from preshuffle.inputs.tables.columns import Caveat
 from preshuffle.inputs.tables.decoding import open_text
 from preshuffle.inputs.tables.json import JSONInput, Objects, decode_object
+from preshuffle.inputs.tables.layout import Caveats, file_warnings
 from preshuffle.inputs.tables.table_input import interleave, partitions_of
 from preshuffle.inputs.tables.text_blocks import TextBlock, read_blocks
 from preshuffle.inputs.tables.text_input import as_utf8, good_records, rows_of
@@ -28,17 +29,24 @@ _SAMPLE = Budget(block_bytes=JSONInput.growth * MIB, block_rows=128)
 
 
 class JSONLineInput(JSONInput):
-    def survey(self, spans: Sequence[Span]) -> tuple[Objects, dict[str, str]]:
+    def survey(self, spans: Sequence[Span]) -> tuple[Objects, dict[str, str], Caveats]:
         """The first objects of the first files, for the reader, and a file for each partition."""
         sample, reader = [], JSONInput(self.options, _SAMPLE, self.demands)
-        for file in (s.file for s in spans if s.file.number < _SAMPLE_FILES and not s.start):
-            blocks = reader.objects(Span(file, 0, file.size), is_utf8=True)
-            sample += next((x[1] for x in blocks if not isinstance(x, Caveat) and x[1]), [])
-        return sample, {name: s.file.path for s in spans[::-1] for name in partitions_of(s.file)}
+        caveats: Caveats = {}
+        for file in (span.file for span in spans if not span.start):
+            if warning := self.shape(file).warning:
+                caveats["shape", file.path] = warning
+            if file.number < _SAMPLE_FILES:
+                blocks = reader.objects(Span(file, 0, file.size), is_utf8=True)
+                sample += next((x[1] for x in blocks if not isinstance(x, Caveat) and x[1]), [])
+        partitions = {name: s.file.path for s in spans[::-1] for name in partitions_of(s.file)}
+        return sample, partitions, caveats
 
     def settle(self, findings: Sequence[Any]) -> SourceLayout:
-        sample, warnings = [each for objects, _ in findings for each in objects], []
-        for name, path in sorted(collections.ChainMap(*(found for _, found in findings)).items()):
+        samples, partitions, caveats = zip(*findings, strict=True)
+        sample = [each for objects in samples for each in objects]
+        warnings = list(file_warnings({k: v for found in caveats for k, v in found.items()}))
+        for name, path in sorted(collections.ChainMap(*partitions).items()):
             if not any(name in each for each in sample):
                 cause = f"The lines are kept as they are, without {name!r} from the path {path}."
                 cure = f"{types_flag('text', name)} writes them anew with it."
@@ -50,8 +58,8 @@ class JSONLineInput(JSONInput):
         )
 
     def read(self, span: Span, layout: SourceLayout) -> Iterator[RecordRun | BadRecord]:
-        if self.is_array(span.file):
-            yield from self._read_array(span)
+        if self.shape(span.file).kind != "lines":
+            yield from self._write_anew(span)
             return
         path = span.file.path
         with open_text(path, self.options.tables.encoding, span.start, span.stop) as text:
@@ -65,7 +73,7 @@ class JSONLineInput(JSONInput):
                     lines = _tidy(block.array.filter(good_records(block, defects)))
                     yield from interleave(rows, [lines], {})
 
-    def _read_array(self, span: Span) -> Iterator[RecordRun | BadRecord]:
+    def _write_anew(self, span: Span) -> Iterator[RecordRun | BadRecord]:
         for found in self.objects(span, is_utf8=True):
             if not isinstance(found, Caveat):
                 lines = [json.dumps(each, ensure_ascii=False) + "\n" for each in found[1]]

@@ -7,10 +7,10 @@ from typing import TypeAlias
 import pyarrow as pa
 
 from preshuffle.dataset.demands import Demands
-from preshuffle.errors import DataError, listing
+from preshuffle.errors import DataError
 from preshuffle.inputs.base import SourceLayout
 from preshuffle.inputs.tables import column_names, type_inference
-from preshuffle.inputs.tables.column_names import given_type, types_flag, with_parents
+from preshuffle.inputs.tables.column_names import given_type, with_parents
 from preshuffle.inputs.tables.column_stats import ColumnStats
 from preshuffle.inputs.tables.columns import HAS_UTF8, NOT_UTF8
 from preshuffle.inputs.tables.convert import FeatureRecipe
@@ -98,7 +98,6 @@ def _kept_columns(
     for name, spellings in kept.items():
         for spelling in spellings:
             columns[name].add(found.columns[spelling])
-    _refuse_unfit(columns)
     return columns
 
 
@@ -158,18 +157,6 @@ def _real_columns(columns: dict[str, ColumnStats]) -> list[str]:
         for name, stats in columns.items()
         if stats.counts or stats.refused or not (name in objects or stats.unnamed)
     ]
-
-
-def _refuse_unfit(columns: dict[str, ColumnStats]) -> None:
-    unfit = {name: found.refused for name, found in columns.items() if found.refused}
-    if unfit:
-        name, first = next(iter(unfit.items()))
-        others = list(unfit)[1:]
-        raise DataError(
-            f"The column {name!r} of {first.file} has {first.value}, which an Example cannot hold"
-            + (f"; nor can it hold {listing(others, 10)}" if others else "")
-            + f".\nAdd {types_flag('skip', *unfit)}, or select the others with --columns."
-        )
 
 
 def _origin(stats: ColumnStats) -> str | None:

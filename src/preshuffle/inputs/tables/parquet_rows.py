@@ -34,7 +34,7 @@ class ParquetRowInput(RowInput, ParquetInput):
             inside = [x for each in arrow for x in types_within(each.name, plain_type(each.type))]
             for kind in (pa.struct(arrow), *(kind for _, kind in inside)):
                 check_distinct([kind.field(n).name for n in range(kind.num_fields)], path)
-            schema = self.schema_with_flags(arrow, path)
+            schema = self.schema_with_flags(self.schema_of(parquet, path), path)
             categories = {
                 x.name: _categories(parquet, x, span)
                 for x in schema.arrow

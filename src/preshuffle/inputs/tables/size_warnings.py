@@ -8,11 +8,11 @@ from preshuffle.inputs.base import SourceLayout
 _LARGE = 16 << 10
 _MANY_COLUMNS, _FEW_ROWS = 1000, 10
 
-_CSV = "Check the file's line ends and quotes; --quote none reads quotes as plain characters."
-_JSON = "If the rows lie within an object, say where with --json-rows KEY, keys or columns."
+_CSV_CURE = "Check the file's line ends and quotes; --quote none reads quotes as plain characters."
+JSON_CURE = "If the rows lie within an object, say where with --json-rows KEY, keys or columns."
 _CURES = {
-    **dict.fromkeys(("csv", "tsv"), _CSV),
-    **dict.fromkeys(("json", "jsonl"), _JSON),
+    **dict.fromkeys(("csv", "tsv"), _CSV_CURE),
+    **dict.fromkeys(("json", "jsonl"), JSON_CURE),
     "text": "Each line is an example: check the file's line ends.",
     "parquet": "If its lists hold the examples, make rows of them with --map.",
 }
@@ -24,8 +24,12 @@ def size_warnings(source: SourceInfo, examples: int, layout: SourceLayout) -> It
     columns = len(layout.columns or {key for each in layout.sample or () for key in each})
     rows = "one example" if examples == 1 else f"{examples:,} examples"
     if columns >= _MANY_COLUMNS and examples <= _FEW_ROWS:
-        cure = _JSON if _CURES[source.format] == _JSON else "If they are the rows, transpose it."
+        cure = (
+            JSON_CURE
+            if _CURES[source.format] == JSON_CURE
+            else "If they are the rows, transpose it."
+        )
         yield f"{source.path} has {columns:,} columns, and gives only {rows}. {cure}"
-    elif examples == 1 and source.bytes >= _LARGE:
+    elif examples <= min(source.files, _FEW_ROWS) and source.bytes >= examples * _LARGE:
         cure = _CURES[source.format]
         yield f"{source.path} has {source.bytes:,} bytes, and gives only {rows}. {cure}"

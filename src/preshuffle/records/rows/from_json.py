@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from preshuffle.kernel.arrays import bounds_of
+from preshuffle.records.float_names import float_name
 from preshuffle.records.rows.flat import MAX_NESTING
 from preshuffle.records.rows.row_schema import TypeConflict, unite_types
 from preshuffle.records.rows.to_json import is_quoted
@@ -143,5 +144,5 @@ def _label(value: Any) -> bytes | str | None:
     if type(value) is str:
         return value.encode(errors="backslashreplace")
     if type(value) is float:
-        return str(np.float32(value + 0.0)).removesuffix(".0")
+        return float_name(value)
     return str(int(value)) if type(value) in (int, bool) else None
