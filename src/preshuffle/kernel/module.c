@@ -6,6 +6,7 @@ INTERNAL Method outline, gather_values, list_payloads, put_feature, find_feature
     hash_frames, crc32c, scan, frame, gather, hash_texts, permute, split_rows, count_lines,
     classify_cells, add_number_hashes, add_byte_hashes, find_objects, read_runs, take_values,
     take_bits, take_offsets, take_stretches;
+INTERNAL Method measure_entries;
 INTERNAL void prepare_crc(void);
 
 #define METHOD(name, signature) {#name, name, METH_VARARGS, #name signature}
@@ -33,6 +34,7 @@ static PyMethodDef methods[] = {
     METHOD(find_objects, "(data, offsets, found)"),
     METHOD(permute, "(indices, sizes, keys), in place"),
     METHOD(split_rows, "(data, ends, widths, delimiter, quote, padded, final) -> count"),
+    METHOD(measure_entries, "(page) -> (count, longest)"),
     METHOD(count_lines, "(data) -> how many end in it"),
     METHOD(classify_cells, "(data, offsets, kinds)"),
     {NULL},

@@ -38,6 +38,8 @@ class Budget:
     direct: bool = False  # Whether there is memory to write local shards past the page cache.
     cached_bytes: int = 1 << 62  # A larger input is evicted from the page cache as it is spilled.
     in_place: bool = False  # Whether blocks point to the records of local files, and hold none.
+    memory_limit: int | None = None  # Of a local build, for all its workers together.
+    scratch: str | None = None  # The folder for temporary files that have no name.
 
     @classmethod
     def within(cls, memory_limit: int, workers: int | None) -> Self:
@@ -66,6 +68,7 @@ class Budget:
             direct=each >= _ROOMY,
             cached_bytes=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4,
             in_place=True,
+            memory_limit=memory_limit,
         )
 
 

@@ -31,15 +31,19 @@ _WORDS = {
     **{sign + word: Kind.FLOAT for sign in ("", "+", "-") for word in ("inf", "Inf", "Infinity")},
     **dict.fromkeys(NA_WORDS, Kind.NA),
 }
+_IN_WORDS = np.isin(np.arange(256), [*b" \t", *(ord(x[at]) for x in _WORDS for at in (0, -1))])
 _LONGEST_WORD = 16  # With room for spaces around it.
 
 
 def classify(cells: pa.Array, *, na_words: bool = True) -> Bytes:
     """Like the kernel's `classify_cells`, but also knows nulls and words such as NA and true."""
-    kinds, offsets = classify_cells(cells), unpack(cells)[1]
+    kinds, (data, offsets) = classify_cells(cells), unpack(cells)
     if cells.null_count:
         kinds[np.asarray(cells.is_null())] = Kind.MISSING
-    if len(short := np.flatnonzero((kinds == Kind.TEXT) & (np.diff(offsets) <= _LONGEST_WORD))):
+    texts = np.flatnonzero(kinds == Kind.TEXT)
+    texts = texts[_IN_WORDS[data[offsets[texts]]]]
+    texts = texts[_IN_WORDS[data[offsets[texts + 1] - 1]]]
+    if len(short := texts[offsets[texts + 1] - offsets[texts] <= _LONGEST_WORD]):
         words = {word: kind for word, kind in _WORDS.items() if na_words or kind != Kind.NA}
         found = pc.index_in(trim(cells.take(short)), pa.array(words, pa.large_string()))
         kinds[short] = np.array([*words.values(), Kind.TEXT])[np.asarray(found.fill_null(-1))]

@@ -1,6 +1,7 @@
 """What the survey learns about a column. The result is the same for blocks of any size."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -20,9 +21,13 @@ from preshuffle.records.schema import Shape
 
 _SURE_DIGITS = 6  # Float32 keeps any number of this many digits.
 _NUMBERS_KEPT = 1 << 14
+_TILE = 1 << 13  # So many numbers stay in the cache, and their arrays take no new pages.
+with np.errstate(over="ignore"):  # By a number's exponent, what makes its sure digits whole.
+    _SCALES = 10.0 ** (_SURE_DIGITS - 1 - np.r_[0:330, -330:0])
 _MARKS = ("point", NUMBERS["point"]), ("comma", {Kind.COMMA, Kind.POINT_GROUPS})
 
 Doubles = npt.NDArray[np.float64]
+_NO_NUMBERS = np.zeros(0)
 
 
 class SeenValue(NamedTuple):
@@ -49,7 +54,7 @@ class ColumnStats:
     rounded: SeenValue | None = None  # A number that float32 would change.
     refused: SeenValue | None = None  # Something that an Example cannot hold.
     texts: set[bytes] = field(default_factory=set)  # The distinct values of a class column.
-    largest: Doubles = field(default_factory=lambda: np.zeros(0))  # Of a class column's numbers.
+    largest: Doubles = field(default_factory=lambda: _NO_NUMBERS)  # Of a class column's numbers.
     shapes: dict[Shape, str] = field(default_factory=dict)  # If it is a tensor, a file with each.
 
     def add(self, later: "ColumnStats") -> None:
@@ -65,41 +70,14 @@ class ColumnStats:
         self.rounded = self.rounded or later.rounded
         self.refused = self.refused or later.refused
         self.texts |= later.texts
-        self._keep_largest(later.largest)
+        if len(later.largest):
+            self._keep_largest(later.largest)
         self.shapes = later.shapes | self.shapes
 
-    def observe(
-        self,
-        column: Column,
-        rows: RowBlock,
-        file: str,
-        *,
-        na_words: bool,
-        max_texts: int,
-        is_class: bool,
-    ) -> None:
-        if column.refusal:
-            self.refused = self.refused or SeenValue(file, file, column.refusal)
-        self._count(column, rows.length)
-        self.unnamed |= column.unnamed
+    def observe_class(self, column: Column, *, na_words: bool, max_texts: int) -> None:
+        """Notes the values of a column that gives classes or groups."""
         for part in column.parts:
-
-            def sight(index: int, part: pa.Array = part) -> SeenValue:
-                bounds = column.bounds
-                row = index if bounds is None else int(np.searchsorted(bounds, index, "right")) - 1
-                text = shown(as_text(part.slice(index, 1))[0].as_py())
-                return SeenValue(file, rows.where(row), text)
-
-            if column.untyped:
-                kinds = cells.classify(part, na_words=na_words)
-            else:
-                self.declared = self.declared or _declared(part.type)
-                kinds = _typed_kinds(part, na_words)
-            self._tally(cells.swap_marks(kinds) if column.decimal_comma else kinds, sight)
-            if not self.rounded and len(found := _rounded(part, kinds, column.untyped)):
-                self.rounded = sight(int(found.min()))
-            if is_class:
-                self._keep_largest(_numbers(part, kinds, column.untyped))
+            self._keep_largest(_numbers(part, column.untyped, na_words))
             if len(self.texts) <= max_texts:
                 self.texts.update(as_text(part).unique().drop_null().to_pylist())
 
@@ -111,28 +89,77 @@ class ColumnStats:
             distinct = np.union1d(self.largest, numbers[np.isfinite(numbers)])
             self.largest = distinct[np.argsort(np.abs(distinct), kind="stable")][-_NUMBERS_KEPT:]
 
-    def _count(self, column: Column, length: int) -> None:
-        if column.bounds is not None:
-            counts = np.diff(column.bounds)
-        elif len(column.parts) == 1:
-            nulls = column.parts[0].null_count
-            counts = np.array([nulls == 0, nulls < length])
-        else:
-            counts = present(column.parts) if column.parts else np.zeros(1, np.int64)
-        self.rows += length
-        self.has_lists |= column.bounds is not None
-        self.min_count = min(self.min_count, int(counts.min()))
-        self.max_count = max(self.max_count, int(counts.max()))
 
-    def _tally(self, kinds: Bytes, sight: Callable[[int], SeenValue]) -> None:
-        if kinds.max(initial=0) >= ZERO_LED:
-            kinds = np.where(kinds >= ZERO_LED, np.uint8(Kind.CODE), kinds)
-        for number in range(max(int(kinds.min(initial=255)), 1), int(kinds.max(initial=0)) + 1):
-            if count := int(np.count_nonzero(kinds == number)):
-                kind = Kind(number)
-                self.counts[kind] = self.counts.get(kind, 0) + count
-                if kind not in self.first:
-                    self.first[kind] = sight(int(np.argmax(kinds == number)))
+def observe(
+    stats: Sequence[ColumnStats], column: Column, rows: RowBlock, file: str, *, na_words: bool
+) -> None:
+    """Adds a block's values to the statistics of one column, or of each in a stack."""
+    for own, fewest, most in zip(stats, *_value_counts(column, len(stats)), strict=True):
+        own.rows += rows.length
+        own.min_count, own.max_count = min(own.min_count, fewest), max(own.max_count, most)
+        own.has_lists |= column.bounds is not None
+        own.unnamed |= column.unnamed
+        if column.refusal:
+            own.refused = own.refused or SeenValue(file, file, column.refusal)
+    for part in (part for part in column.parts if len(part) or not column.untyped):
+        if column.untyped:
+            kinds = cells.classify(part, na_words=na_words)
+        else:
+            kinds, declared = _typed_kinds(part, na_words), _declared(part.type)
+            for own in stats:
+                own.declared = own.declared or declared
+        sights = functools.partial(_sights, part, column.bounds, rows, file)
+        marked = cells.swap_marks(kinds) if column.decimal_comma else kinds
+        _tally(stats, marked.reshape(len(stats), -1), sights)
+        if not all(own.rounded for own in stats):
+            found = np.sort(_rounded(part, kinds, column.untyped))
+            owners, firsts = np.unique(found * len(stats) // max(len(part), 1), return_index=True)
+            for owner, seen in zip(owners.tolist(), sights(found[firsts]), strict=True):
+                stats[owner].rounded = stats[owner].rounded or seen
+
+
+def _value_counts(column: Column, width: int) -> tuple[list[int], list[int]]:
+    """The fewest and the most values in one row, for each column of a stack."""
+    if column.bounds is not None:
+        counts = np.diff(column.bounds)
+    elif column.parts and not all(part.null_count for part in column.parts):
+        counts = np.ones(width, np.int64)
+    else:
+        counts = present(column.parts) if column.parts else np.zeros(1, np.int64)
+    counts = counts.reshape(width, -1)
+    return counts.min(axis=1).tolist(), counts.max(axis=1).tolist()
+
+
+def _sights(
+    part: pa.Array, bounds: Ints | None, rows: RowBlock, file: str, indices: Ints
+) -> list[SeenValue]:
+    if not len(indices):
+        return []
+    own = indices % rows.length if bounds is None else np.searchsorted(bounds, indices, "right") - 1
+    places = {row: rows.where(row) for row in set(own.tolist())}
+    pairs = zip(own.tolist(), as_text(part.take(indices)).to_pylist(), strict=True)
+    return [SeenValue(file, places[row], shown(text)) for row, text in pairs]
+
+
+def _tally(
+    stats: Sequence[ColumnStats], kinds: Bytes, sights: Callable[[Ints], list[SeenValue]]
+) -> None:
+    """`kinds` has a row for each column."""
+    if kinds.max(initial=0) >= ZERO_LED:
+        kinds = np.where(kinds >= ZERO_LED, np.uint8(Kind.CODE), kinds)
+    for number in range(max(int(kinds.min(initial=255)), 1), int(kinds.max(initial=0)) + 1):
+        if not (total := int(np.count_nonzero(matches := kinds == number))):
+            continue
+        kind, new = Kind(number), []
+        for owner, count in enumerate(matches.sum(axis=1).tolist() if stats[1:] else [total]):
+            if count:
+                counts = stats[owner].counts
+                new += [] if kind in counts else [owner]
+                counts[kind] = counts.get(kind, 0) + count
+        if new:
+            firsts = np.array(new) * kinds.shape[1] + matches[new].argmax(axis=1)
+            for owner, seen in zip(new, sights(firsts), strict=True):
+                stats[owner].first[kind] = seen
 
 
 def _declared(kind: pa.DataType) -> Kind:
@@ -149,15 +176,16 @@ def _typed_kinds(part: pa.Array, na_words: bool) -> Bytes:
     if kind == Kind.STRING:
         own = cells.classify(part, na_words=na_words)
         kinds = np.where(among(own, (Kind.BLANK, Kind.NA)), own, kinds)
-    elif kind == Kind.INTEGER:
+    elif kind == Kind.INTEGER and not pa.types.is_signed_integer(part.type):
         kinds[np.asarray(as_integer(part).is_null())] = Kind.OVERFLOW
     if part.null_count:
         kinds[np.asarray(part.is_null())] = Kind.MISSING
     return kinds
 
 
-def _numbers(part: pa.Array, kinds: Bytes, untyped: bool) -> Doubles:
+def _numbers(part: pa.Array, untyped: bool, na_words: bool) -> Doubles:
     if untyped:
+        kinds = cells.classify(part := part.unique(), na_words=na_words)
         found = [cells.parse(part, among(kinds, x), mark, pa.float64()) for mark, x in _MARKS]
     else:
         found = [as_float(part)] if _declared(part.type) in (Kind.INTEGER, Kind.FLOAT) else []
@@ -186,14 +214,19 @@ def _rounded(part: pa.Array, kinds: Bytes, untyped: bool) -> Ints:
 
 def _loses_digits(numbers: Doubles) -> Bools:
     """Which numbers float32 changes. 0.1 is not one: its float32 rounds back to 0.1."""
+    lost = np.zeros(len(numbers), np.bool_)
     with np.errstate(all="ignore"):
-        narrow = numbers.astype(np.float32).astype(np.float64)
-        lost: Bools = (narrow != numbers) & np.isfinite(numbers)
-        rows = np.flatnonzero(lost)
-        scale = 10.0 ** (_SURE_DIGITS - 1 - np.floor(np.log10(np.abs(numbers[rows]))))
-        for _ in range(_SURE_DIGITS, 10):
-            given = numbers[rows] * scale
-            kept = np.abs(np.rint(narrow[rows] * scale) - given) <= 1e-14 * np.abs(given)
-            lost[rows[kept]] = False
-            rows, scale = rows[~kept], 10 * scale[~kept]
+        for at in range(0, len(numbers), _TILE):
+            some = numbers[at : at + _TILE]
+            narrow = some.astype(np.float32).astype(np.float64)
+            rows = np.flatnonzero((narrow != some) & np.isfinite(some))
+            some, narrow = some[rows], narrow[rows]
+            scale = _SCALES[np.floor(np.log10(np.abs(some))).astype(np.int64)]
+            for _ in range(_SURE_DIGITS, 10):
+                given = some * scale
+                left = ~(np.abs(np.rint(narrow * scale) - given) <= 1e-14 * np.abs(given))
+                if not len(rows := rows[left]):
+                    break
+                some, narrow, scale = some[left], narrow[left], 10 * scale[left]
+            lost[at + rows] = True
     return lost

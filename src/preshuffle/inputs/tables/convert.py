@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -30,11 +30,14 @@ class FeatureRecipe(NamedTuple):
     decimal: str = "point"
     omit_empty: bool = False  # Whether a row without values leaves the feature out.
     wide: bool = False  # Whether floats are float64.
+    plain: bool = False  # Whether the survey found only numbers as Arrow writes them.
 
 
 def clean(column: Column, na_values: Collection[str] | None, *, is_class: bool) -> Column:
     """Turns the values that count as missing into nulls, and empties lists of nulls alone."""
     parts = column.parts
+    if not (is_class or na_values) and column.bounds is None:
+        return column
     if is_class and column.untyped:
         parts = tuple(_without(trim(part), [""]) for part in parts)
     if na_values:
@@ -118,6 +121,27 @@ def convert(
     ), wrong
 
 
+def convert_stack(
+    column: Column, length: int, features: Sequence[FeatureRecipe], *, na_words: bool
+) -> list[FeatureValues] | None:
+    """Converts columns that differ only in their names. None if one of them has a defect."""
+    whole, wrong = convert(column, length * len(features), features[0], None, na_words=na_words)
+    if wrong:
+        return None
+    starts, is_full = whole.bounds[::length].tolist(), len(whole.values) == len(column.parts[0])
+    return [
+        FeatureValues(
+            feature.name,
+            feature.kind,
+            whole.values.slice(starts[n], starts[n + 1] - starts[n]),
+            shared if is_full else whole.bounds[n * length : (n + 1) * length + 1] - starts[n],
+            feature.omit_empty,
+        )
+        for shared in [np.arange(length + 1)]
+        for n, feature in enumerate(features)
+    ]
+
+
 def _misfit(feature: FeatureRecipe, text: bytes, *, is_label: bool) -> Defect:
     wanted = {"int64": "a 64-bit integer", "float": "a number"}[feature.kind]
     return Defect(
@@ -136,6 +160,9 @@ def _parse_text(
 ) -> tuple[pa.Array, pa.Array]:
     """Parses text as numbers. Also returns the text, with nulls for blanks and words like NA."""
     part = part.view(pa.large_string())
+    if feature.plain and feature.decimal == "point":
+        with contextlib.suppress(pa.ArrowInvalid):  # Spaces, a plus, or separators of thousands.
+            return part.cast(pa.int64() if feature.kind == "int64" else pa.float64()), part
     kinds, decimal = cells.classify(part, na_words=na_words), feature.decimal
     exact = feature.kind == "int64"
     chosen = among(kinds, (INTEGERS if exact else NUMBERS)[decimal])

@@ -1,8 +1,9 @@
 """CSV and TSV as input."""
 
 import codecs
+import dataclasses
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import ClassVar
 
 import numpy as np
@@ -11,19 +12,23 @@ import pyarrow.compute as pc
 
 from preshuffle.formats.defects import Defect
 from preshuffle.formats.stand_ins import refuse_stand_in
+from preshuffle.formats.tfrecord import Limits
 from preshuffle.inputs.base import File, Span
 from preshuffle.inputs.tables.columns import Caveat, RowBlock
 from preshuffle.inputs.tables.csv_dialect import Dialect, sniff
-from preshuffle.inputs.tables.decoding import Utf8Stream, open_text
+from preshuffle.inputs.tables.decoding import Utf8Stream, open_text, remembered
+from preshuffle.inputs.tables.stacks import WIDE
 from preshuffle.inputs.tables.text_blocks import TextBlock, read_blocks, too_long
 from preshuffle.inputs.tables.text_input import TextInput, as_utf8, good_records, rows_of
 from preshuffle.kernel.arrays import Bools, Ints, ints, unpack
 from preshuffle.kernel.text import STRAY, RowSyntax
+from preshuffle.options import TableOptions
 from preshuffle.records.rows.flat import Column
 
 _SAMPLE_BYTES = 1 << 16
 _SAMPLE_LINES = 10
 _LARGE_SAMPLE = 4 << 20  # A sample of this size needs only one whole line.
+_COLUMN_COST = 16 << 10  # For each span, a column costs as much as this many bytes of rows.
 
 _TOTAL = re.compile(rb'"?(grand )?(total|sum)s?:?"?[,;\t|]', re.IGNORECASE)
 _STRAY_QUOTE = Defect(
@@ -62,45 +67,33 @@ class CSVInput(TextInput):
                 f"--header {dialect.lines} confirms it.",
             )
         with open_text(path, self.options.tables.encoding, span.start, span.stop) as text:
-            read, limits, total = self._reader(text), self.text_limits, None
+            read, total = _reader(text, self.options.tables.quote), None
+            limits = self._limits(len(dialect.names))
+            wanted, is_known = list(filter(self.wants, dialect.names)), text.has_known_encoding
             for block in read_blocks(read, dialect.syntax, path, limits, span.first, dialect.lines):
-                yield from self._parse(block, dialect, is_utf8 or text.has_known_encoding)
+                yield from self._parse(block, dialect, wanted, is_utf8 or is_known)
                 for index in np.flatnonzero(block.widths)[-1:].tolist():
                     total = _TOTAL.match(block.content(index)) and block.place(index)
         if span.stop == span.file.size and total:
             yield Caveat("total", f"{total} looks like a row of totals, and is read as data.")
 
-    def _reader(self, text: Utf8Stream) -> Callable[[int], bytes]:
-        """Under --quote backslash, rewrites escaped quotes as the doubled quotes of usual CSV."""
+    def cut(self, file: File, spacing: int) -> Iterable[Span]:
+        width = len(dialect.names) if (dialect := self._dialect(file)) else 0
+        return super().cut(file, max(spacing, width * _COLUMN_COST * (width >= WIDE)))
 
-        def unescaped(size: int) -> bytes:
-            data = text.read(size)
-            while (len(data) - len(data.rstrip(b"\\"))) % 2 and (more := text.read(1)):
-                data += more
-            return b"\\".join(piece.replace(b'\\"', b'""') for piece in data.split(b"\\\\"))
-
-        return unescaped if self.options.tables.quote == "backslash" else text.read
+    def _limits(self, width: int) -> Limits:
+        """A wide table is converted a few columns at a time, so its blocks can be larger."""
+        if width < WIDE:
+            return self.text_limits
+        rows = min(self.limits.block_bytes // 8 // width + 1, self.limits.block_rows)
+        return self.limits._replace(block_rows=rows)
 
     def _dialect(self, file: File) -> Dialect | None:
-        """Sniffs the start of the file, in a sample that grows until it holds a few lines."""
-        options, sample, size = self.options, bytearray(), _SAMPLE_BYTES
-        with open_text(file.path, options.tables.encoding) as text:
-            read = self._reader(text)
-            while True:
-                while len(sample) < size and (more := read(size - len(sample))):
-                    sample += more
-                final, lines = len(sample) < size, max(sample.count(b"\n"), sample.count(b"\r"))
-                refuse_stand_in(bytes(sample), file.path)
-                if final or lines >= (_SAMPLE_LINES if size < _LARGE_SAMPLE else 1):
-                    found = sniff(bytes(sample), file.path, options.tables, final, self.delimiter)
-                    if found or final:
-                        return found
-                if size >= max(options.max_record_size, _LARGE_SAMPLE):
-                    raise too_long(f"{file.path}, line 1", options.max_record_size)
-                size *= 4
+        tables = dataclasses.replace(self.options.tables, types=None)  # Which makes it hashable.
+        return _dialect_of(file, tables, self.options.max_record_size, self.delimiter)
 
     def _parse(
-        self, block: TextBlock, dialect: Dialect, is_utf8: bool
+        self, block: TextBlock, dialect: Dialect, wanted: list[str], is_utf8: bool
     ) -> Iterator[RowBlock | Caveat]:
         widths, width = block.widths, len(dialect.names)
         fitting = (widths > 0) & (widths <= width) if self.options.tables.pad else widths == width
@@ -115,21 +108,48 @@ class CSVInput(TextInput):
         columns = dict.fromkeys(dialect.names, Column())
         if good.any():
             rows = array if good.all() else array.filter(good)
-            wanted = [name for name in dialect.names if self.wants(name)]
-            table = _cells(_tidy(rows, width - ints(widths[good]), dialect.syntax), dialect, wanted)
-            for name in wanted:
-                columns[name] = Column(
-                    (table[name].chunk(0),),
-                    untyped=True,
-                    decimal_comma=dialect.decimal_comma,
-                    unnamed=name in dialect.unnamed,
-                )
+            rows = _tidy(rows, width - ints(widths[good]), dialect.syntax)
+            for name, cells in zip(wanted, _cells(rows, dialect, wanted), strict=False):
+                is_unnamed = name in dialect.unnamed
+                columns[name] = Column((cells,), None, True, dialect.decimal_comma, "", is_unnamed)
         yield rows_of(block, columns, defects, block.place)._replace(header=dialect.names)
 
 
 class TSVInput(CSVInput):
     name = "tsv"
     delimiter = "\t"
+
+
+def _reader(text: Utf8Stream, quote: str | None) -> Callable[[int], bytes]:
+    """Under --quote backslash, rewrites escaped quotes as the doubled quotes of usual CSV."""
+
+    def unescaped(size: int) -> bytes:
+        data = text.read(size)
+        while (len(data) - len(data.rstrip(b"\\"))) % 2 and (more := text.read(1)):
+            data += more
+        return b"\\".join(piece.replace(b'\\"', b'""') for piece in data.split(b"\\\\"))
+
+    return unescaped if quote == "backslash" else text.read
+
+
+@remembered
+def _dialect_of(file: File, options: TableOptions, limit: int, default: str) -> Dialect | None:
+    """Sniffs the start of the file, in a sample that grows until it holds a few lines."""
+    sample, size = bytearray(), _SAMPLE_BYTES
+    with open_text(file.path, options.encoding) as text:
+        read = _reader(text, options.quote)
+        while True:
+            while len(sample) < size and (more := read(size - len(sample))):
+                sample += more
+            final, lines = len(sample) < size, max(sample.count(b"\n"), sample.count(b"\r"))
+            refuse_stand_in(bytes(sample), file.path)
+            if final or lines >= (_SAMPLE_LINES if size < _LARGE_SAMPLE else 1):
+                found = sniff(bytes(sample), file.path, options, final, default)
+                if found or final:
+                    return found
+            if size >= max(limit, _LARGE_SAMPLE):
+                raise too_long(f"{file.path}, line 1", limit)
+            size *= 4
 
 
 def _misfit(width: int, dialect: Dialect) -> Defect:
@@ -205,7 +225,7 @@ def _tidy(rows: pa.Array, lacking: Ints, syntax: RowSyntax) -> pa.Array:
     return pc.binary_join_element_wise(rows, pc.binary_repeat(delimiter, lacking), end, nothing)
 
 
-def _cells(rows: pa.Array, dialect: Dialect, wanted: list[str]) -> pa.Table:
+def _cells(rows: pa.Array, dialect: Dialect, wanted: list[str]) -> list[pa.Array]:
     from pyarrow import csv
 
     data = unpack(rows)[0]
@@ -228,4 +248,4 @@ def _cells(rows: pa.Array, dialect: Dialect, wanted: list[str]) -> pa.Table:
         ),
     )
     assert len(table) == len(rows), "Arrow and the splitter disagree about the rows."
-    return table.combine_chunks()
+    return [column.chunk(0) for column in table.combine_chunks().columns]

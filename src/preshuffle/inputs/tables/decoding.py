@@ -2,21 +2,30 @@
 
 import codecs
 import contextlib
+import functools
 import io
 import json
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from preshuffle.errors import DataError
 from preshuffle.formats.compression import Decompressed, compression_of
 from preshuffle.formats.defects import Defect
 from preshuffle.storage import storage_of
 
+T = TypeVar("T")
+
 
 class Utf8Stream(NamedTuple):
     read: Callable[[int], bytes]  # Gives about that many bytes, and none only at the end.
     offset: int | None  # Where it starts in the file. None if it is decompressed or transcoded.
     has_known_encoding: bool  # False if UTF-8 is only assumed.
+
+
+def remembered(look: Callable[..., T]) -> Callable[..., T]:
+    """Keeps what a function finds in a large `File`, of which every span asks the same."""
+    kept = functools.lru_cache(maxsize=8)(look)
+    return lambda file, *others: (kept if file.size > 1 << 20 else look)(file, *others)
 
 
 @contextlib.contextmanager

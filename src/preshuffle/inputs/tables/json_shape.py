@@ -1,7 +1,6 @@
 """Tells where the rows of a JSON file are: on its lines, in an array, or within one object."""
 
 import contextlib
-import functools
 import io
 import itertools
 import re
@@ -15,7 +14,7 @@ import numpy as np
 from preshuffle.errors import DataError, listing, suggestion
 from preshuffle.formats.stand_ins import refuse_stand_in
 from preshuffle.inputs.base import File
-from preshuffle.inputs.tables.decoding import open_text
+from preshuffle.inputs.tables.decoding import open_text, remembered
 from preshuffle.inputs.tables.json_scan import CutOff, Member, loads, members_of
 from preshuffle.kernel.text import count_lines
 
@@ -74,7 +73,7 @@ class Document(NamedTuple):
         return data
 
 
-@functools.lru_cache(maxsize=8)  # Cutting, surveying and reading all ask.
+@remembered
 def shape_of(file: File, encoding: str | None, flag: str | None) -> Shape:
     """`flag` is the value of --json-rows."""
     document = Document(file.path, encoding)

@@ -21,6 +21,11 @@ from preshuffle.records.schema import FeatureInfo, value_names
 
 Caveats: TypeAlias = dict[tuple[str, str], str]  # By topic and file.
 
+_PLAIN = {
+    "int64": {Kind.INTEGER},
+    "float": {Kind.INTEGER, Kind.FLOAT, Kind.POINT, Kind.POINT_THREE},
+}
+
 
 @dataclass
 class TableFindings:
@@ -64,9 +69,10 @@ def decide_layout(
         kind = "bytes" if typed and kind == "none" else kind
         omit_empty = typed and not stats.has_lists
         schema[name] = _describe(name, kind, stats, found.rows, options, name in labels)
-        features.append(FeatureRecipe(name, spelled[name], kind, decimal, omit_empty, wide))
+        plain = stats.counts.keys() <= _PLAIN.get(kind, set())
+        features.append(FeatureRecipe(name, spelled[name], kind, decimal, omit_empty, wide, plain))
     origins = {name: _origin(columns[name]) or found.first_file for name in schema}
-    rows = row_schema_of({name: schema[name] for name in columns}, "", pa.float64())
+    rows = row_schema_of({x: schema[x] for x in columns}, "", pa.float64()) if wide else None
     names = value_names(schema)
     return TableLayout(
         schema=schema,
@@ -75,7 +81,7 @@ def decide_layout(
         trained={name: found.trained_texts(spelled[name]) for name in names},
         columns=tuple(spelled),
         origins=origins,
-        rows=replace(rows, origins=origins) if wide else None,
+        rows=rows and replace(rows, origins=origins),
         warnings=(*file_warnings(found.caveats), *_type_warnings(features, columns, options)),
         features=tuple(x._replace(kind=schema[x.name].kind) for x in features),
         utf8_files=damaged_utf8_files(found.caveats),

@@ -3,11 +3,11 @@
 import contextlib
 import json
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from preshuffle.errors import DataError
 from preshuffle.formats import stand_ins
@@ -16,13 +16,14 @@ from preshuffle.inputs.places import Places
 from preshuffle.inputs.tables.column_names import json_columns
 from preshuffle.inputs.tables.columns import Caveat, RowBlock
 from preshuffle.inputs.tables.json_text import with_json_columns
+from preshuffle.inputs.tables.parquet_batches import BatchReader
+from preshuffle.inputs.tables.parquet_sizes import BUFFER
+from preshuffle.inputs.tables.stacks import WIDE
 from preshuffle.inputs.tables.table_input import TableInput
 from preshuffle.inputs.tables.tensors import flatten_tensors, permutation_warnings, shapes_in
 from preshuffle.kernel.arrays import Ints, bounds_of, slices_within
 from preshuffle.records.rows.flat import Column, flatten
 from preshuffle.storage import join, storage_of
-
-_BUFFER = 1 << 18  # Bytes read at a time for each column: a whole row group might not fit.
 
 
 class ParquetInput(TableInput):
@@ -41,12 +42,12 @@ class ParquetInput(TableInput):
         yield from delta_warning(span.file)
         with open_parquet(path) as parquet:
             schema = self.schema_of(parquet, path)
-            header, shapes = _header(schema, path), shapes_in(schema)
+            header, shapes, absent = _header(schema, path), shapes_in(schema), Column()
             yield from permutation_warnings(schema, path)
             for block, batch in self.batches(parquet, span):
-                names = batch.column_names
-                found = dict(x for n in names for x in flatten_tensors(n, batch[n], shapes))
-                columns = {name: found.get(name, Column()) for name in header}
+                pairs = zip(batch.schema.names, batch.columns, strict=True)
+                found = dict(x for pair in pairs for x in flatten_tensors(*pair, shapes))
+                columns = {name: found.get(name, absent) for name in header}
                 yield block._replace(columns=columns, header=header, shapes=shapes)
 
     def schema_of(self, parquet: Any, path: str) -> pa.Schema:
@@ -64,66 +65,27 @@ class ParquetInput(TableInput):
         names = [name for name in parquet.schema_arrow.names if self.wants(name)]
         if not groups:
             return
-        size = self._batch_rows(parquet, groups, names, path)
-        for batch in parquet.iter_batches(size, groups, names, use_threads=False):
-            batch.validate(full=True)
+        reader = BatchReader(parquet, partial(open_parquet, path), path, names, self.budget)
+        # The columns of a wide table are converted a few at a time.
+        for batch in reader.batches(groups, 1 if len(names) >= WIDE else self.growth):
             block = _rows(batch, path, first)
             yield block, with_json_columns(batch, json_columns(self.options), block.where)
             first += len(batch)
         if first != span.first + sum(parquet.metadata.row_group(x).num_rows for x in groups):
             raise pa.ArrowInvalid("it has other rows than its footer counts")
 
-    def _batch_rows(self, parquet: Any, groups: list[int], names: list[str], path: str) -> int:
-        """How many rows fit in a block. Decoded text can be far larger than the footer says."""
-        room, rows = self.budget.block_bytes, self.budget.block_rows
-        schema, paths, wanted = list(parquet.schema), parquet.reader.column_paths, set(names)
-        texts = [i for i, leaf in enumerate(schema) if leaf.physical_type == "BYTE_ARRAY"]
-        lists = [i for i, leaf in enumerate(schema) if leaf.max_repetition_level]
-        # Only the columns whose rows differ in size need a look.
-        uneven = {paths[leaf][0] for leaf in (*texts, *lists)} & wanted
-        leaves = [i for i, parts in enumerate(paths) if parts[0] in uneven]
-        even = wanted - uneven
-        width = sum(max(x.length, 8) for x, at in zip(schema, paths, strict=True) if at[0] in even)
-        with open_parquet(path, metadata=parquet.metadata, read_dictionary=texts) as encoded:
-            for index in groups:
-                # Reading comes first: it raises on a damaged footer, where `column` would abort.
-                first = next(
-                    encoded.iter_batches(1, [index], list(uneven), use_threads=False), None
-                )
-                group = parquet.metadata.row_group(index)
-                chunks = [group.column(leaf) for leaf in leaves]
-                size = sum(max(x.total_uncompressed_size, 8 * x.num_values) for x in chunks)
-                size += width * group.num_rows
-                # At worst, every value is the longest text in its dictionary.
-                longest = sum(map(_longest_entry, first.columns)) if first else 0
-                most = max(
-                    (x.num_values for x in chunks if x.physical_type == "BYTE_ARRAY"), default=0
-                )
-                rows = min(
-                    rows, room * group.num_rows // max(self.growth * size, longest * most // 2, 1)
-                )
-        return max(rows, 1)
-
-
-def _longest_entry(array: pa.Array) -> int:
-    if pa.types.is_dictionary(array.type):
-        texts = array.dictionary
-        is_text = texts.type in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
-        return int(pc.max(pc.binary_length(texts)).as_py() or 0) if is_text else 0
-    if pa.types.is_struct(array.type):
-        return sum(map(_longest_entry, array.flatten()))
-    return _longest_entry(array.values) if hasattr(array.type, "value_field") else 0
-
 
 @contextlib.contextmanager
-def open_parquet(path: str, int96: str = "us", **settings: Any) -> Iterator[Any]:
+def open_parquet(
+    path: str, int96: str = "us", buffer_size: int = BUFFER, **settings: Any
+) -> Iterator[Any]:
     import pyarrow.parquet as pq
 
     with storage_of(path).open(path) as file:
         try:
             yield pq.ParquetFile(
                 file,
-                buffer_size=_BUFFER,
+                buffer_size=buffer_size,
                 pre_buffer=False,
                 coerce_int96_timestamp_unit=int96,
                 page_checksum_verification=True,

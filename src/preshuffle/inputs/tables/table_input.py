@@ -1,6 +1,7 @@
 """The base class of the table formats, which turns their rows into records."""
 
 import dataclasses
+import functools
 import re
 import sys
 import urllib.parse
@@ -16,11 +17,12 @@ from preshuffle.formats.defects import BadRecord, Defect
 from preshuffle.inputs.base import File, InputFormat, RecordRun, SourceLayout, Span
 from preshuffle.inputs.rejects import Rejects
 from preshuffle.inputs.tables.column_names import class_columns, given_type, with_parents
-from preshuffle.inputs.tables.column_stats import ColumnStats
+from preshuffle.inputs.tables.column_stats import ColumnStats, observe
 from preshuffle.inputs.tables.columns import MAX_COLUMNS, Caveat, RowBlock, caseless, check_width
-from preshuffle.inputs.tables.convert import clean, convert
+from preshuffle.inputs.tables.convert import clean, convert, convert_stack
 from preshuffle.inputs.tables.format_detection import format_by_suffix, format_of
 from preshuffle.inputs.tables.layout import TableFindings, TableLayout, decide_layout, join_findings
+from preshuffle.inputs.tables.stacks import stacks_of
 from preshuffle.inputs.tables.tensors import one_shape
 from preshuffle.inputs.tables.type_inference import (
     MAX_CLASSES_COMPARED,
@@ -49,7 +51,8 @@ class TableInput(InputFormat):
         self._na_words = options.tables.na_values is None
         self._selected = {caseless(name) for name in options.tables.columns or ()}
         self._parents = {each for name in self._selected for each in with_parents(name)}
-        self._classes = {caseless(name) for name in class_columns(options)}
+        class_names = {caseless(name) for name in class_columns(options)}
+        self._is_class = functools.cache(lambda name: caseless(name) in class_names)
         # The columns whose text becomes a ClassLabel.
         classes = options.class_by or () if demands.typed_features else ()
         self._labels = {name for name in classes if not given_type(name, options)}
@@ -104,19 +107,22 @@ class TableInput(InputFormat):
                 found.rows += rows.length
                 if rows.header is not None:
                     found.headers.setdefault(rows.header, path)
-                for name, column in rows.columns.items():
-                    found.columns.setdefault(name, ColumnStats()).observe(
-                        column,
-                        rows,
-                        path,
-                        na_words=self._na_words,
-                        max_texts=max_texts.get(caseless(name), -1),
-                        is_class=caseless(name) in self._classes,
-                    )
+                self._observe(rows, path, found.columns, max_texts)
                 for name in rows.shapes.keys() & rows.columns.keys():
                     found.columns[name].shapes.setdefault(rows.shapes[name], path)
                 self.check_width(len(found.columns), path)
         return found
+
+    def _observe(
+        self, rows: RowBlock, path: str, known: dict[str, ColumnStats], max_texts: dict[str, int]
+    ) -> None:
+        known |= {name: ColumnStats() for name in rows.columns if name not in known}
+        columns = ((known[name], column, 0) for name, column in rows.columns.items())
+        for stats, column in stacks_of(columns, rows.length):
+            observe(stats, column, rows, path, na_words=self._na_words)
+        for name in filter(self._is_class, rows.columns):
+            most = max_texts.get(caseless(name), -1)
+            known[name].observe_class(rows.columns[name], na_words=self._na_words, max_texts=most)
 
     def settle(self, findings: Sequence[Any]) -> SourceLayout:
         found = join_findings(findings)
@@ -138,19 +144,28 @@ class TableInput(InputFormat):
             if not rows.length:
                 yield from (bad for _, bad in rows.bad)
                 continue
-            features, defects = [], dict[int, Defect]()
-            for feature in layout.features:
-                column = next((rows.columns[x] for x in feature.columns if x in rows.columns), None)
-                values, wrong = convert(
-                    column or Column(),
-                    rows.length,
-                    feature,
-                    labels.get(feature.name),
-                    na_words=self._na_words,
-                )
-                features.append(values)
-                defects = wrong | defects
+            features, defects = self._features(rows, layout, labels)
             yield from interleave(rows, self._examples(features, layout), defects)
+
+    def _features(
+        self, rows: RowBlock, layout: TableLayout, labels: dict[str, pa.Array]
+    ) -> tuple[list[FeatureValues], dict[int, Defect]]:
+        """The values of each feature, and for each bad row the defect of its first bad value."""
+        columns, absent, done = dict[str, Column](), Column(), dict[str, FeatureValues]()
+        for feature in layout.features:
+            for name in feature.columns[::-1]:
+                columns[feature.name] = rows.columns.get(name) or columns.get(feature.name, absent)
+        keyed = ((x, columns[x.name], None if x.name in labels else x[2:]) for x in layout.features)
+        for some, stack in stacks_of(keyed, rows.length):
+            found = some[1:] and convert_stack(stack, rows.length, some, na_words=self._na_words)
+            done |= {values.name: values for values in found or ()}
+        defects = dict[int, Defect]()
+        for x in (feature for feature in layout.features if feature.name not in done):
+            done[x.name], wrong = convert(
+                columns[x.name], rows.length, x, labels.get(x.name), na_words=self._na_words
+            )
+            defects = wrong | defects
+        return [done[feature.name] for feature in layout.features], defects
 
     def _examples(self, features: list[FeatureValues], layout: TableLayout) -> Iterable[pa.Array]:
         if layout.rows is None:
@@ -166,15 +181,13 @@ class TableInput(InputFormat):
 
     def _cleaned(self, span: Span, *, is_utf8: bool) -> Iterator[RowBlock | Caveat]:
         """The span's rows with their partition columns, and with nulls for missing values."""
-        na_values = self.options.tables.na_values
+        na_values, wants = self.options.tables.na_values, functools.cache(self.wants)
         for rows in self.rows(span, is_utf8=is_utf8):
             if isinstance(rows, RowBlock):
                 rows = _with_partitions(rows, span.file)
                 for name, column in rows.columns.items():
-                    kept = column if self.wants(name) else Column()
-                    rows.columns[name] = clean(
-                        kept, na_values, is_class=caseless(name) in self._classes
-                    )
+                    kept = column if wants(name) else Column()
+                    rows.columns[name] = clean(kept, na_values, is_class=self._is_class(name))
             yield rows
 
 

@@ -47,7 +47,7 @@ def flatten_tensors(
     name: str, array: pa.Array, shapes: dict[str, Shape]
 ) -> Iterator[tuple[str, Column]]:
     """Like `flatten`, but a tensor that is stored as lists within lists becomes one list."""
-    if pa.types.is_struct(array.type) and shapes:
+    if shapes and pa.types.is_struct(array.type):
         for field, child in zip(array.type, array.flatten(), strict=True):
             yield from flatten_tensors(f"{name}/{field.name}", child, shapes)
     elif name in shapes:

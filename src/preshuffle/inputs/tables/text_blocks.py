@@ -15,9 +15,10 @@ import pyarrow as pa
 from preshuffle.errors import DataError
 from preshuffle.formats.tfrecord import Limits
 from preshuffle.inputs.places import Places
-from preshuffle.kernel.arrays import Bytes, Ints, binary
+from preshuffle.kernel.arrays import Bytes, Ints, allocate, binary
 from preshuffle.kernel.text import STRAY, RowSyntax, Widths, count_lines, line_ends
 
+_STEP = 1 << 16
 _IS_LINE_END, _IS_SPACE = (np.isin(np.arange(256), list(x)) for x in (b"\r\n", b"\r\n\t "))
 
 
@@ -89,13 +90,8 @@ def read_blocks(
     """
     data, ended, offset = np.zeros(0, np.uint8), False, 0
     while not ended:
-        pieces, size = [data], len(data)
-        wanted = min(max(limits.block_bytes, 2 * size), limits.max_length)
-        while size < wanted and not ended:
-            pieces.append(np.frombuffer(read(wanted - size), np.uint8))
-            size, ended = size + len(pieces[-1]), not len(pieces[-1])
-        data = np.concatenate(pieces)
-        del pieces
+        wanted = min(max(limits.block_bytes, 2 * len(data)), limits.max_length)
+        data, ended = _fill(data, read, wanted)
         while len(data):
             # The limit on a record's length is applied here, whatever the size of a block.
             window = data[: limits.max_length]
@@ -110,6 +106,21 @@ def read_blocks(
                 yield block
             data, offset = data[len(block.data) :], offset + len(block.data)
             lines += block.line_count
+
+
+def _fill(rest: Bytes, read: Callable[[int], bytes], wanted: int) -> tuple[Bytes, bool]:
+    """`rest` and the next text, of about `wanted` bytes in all, and whether the text has ended.
+
+    Small reads and Arrow's pool reuse their memory, where large reads would ask for new pages.
+    """
+    # A read of transcoded text can give twice what was asked for.
+    buffer, size = allocate(max(wanted, len(rest)) + min(wanted, _STEP) + 8), len(rest)
+    buffer[:size] = rest
+    while size < wanted and (piece := read(min(wanted - size, _STEP))):
+        buffer[size : size + len(piece)] = np.frombuffer(piece, np.uint8)
+        size += len(piece)
+    # A short file's lines may be held for a while, and should not pin a whole buffer.
+    return buffer[:size] if 2 * size > wanted else buffer[:size].copy(), size < wanted
 
 
 def _overlong(window: Bytes, split: RecordSplitter, path: str, lines: int) -> tuple[Ints, Widths]:

@@ -37,7 +37,9 @@ class Column(NamedTuple):
 def flatten(name: str, array: pa.Array, bounds: Ints | None = None) -> Iterator[tuple[str, Column]]:
     """An Arrow column as flat columns: `a/b` for a struct's field, lists for a list of structs."""
     kind, types = array.type, pa.types
-    if isinstance(kind, pa.BaseExtensionType):
+    if isinstance(array, pa.NumericArray) and not types.is_interval(kind):
+        yield name, Column((array,), bounds)
+    elif isinstance(kind, pa.BaseExtensionType):
         yield from flatten(name, array.storage, bounds)
     elif types.is_dictionary(kind):
         yield from flatten(name, array.dictionary_decode(), bounds)
