@@ -13,6 +13,9 @@ Hashes: TypeAlias = npt.NDArray[np.uint64]
 Bools: TypeAlias = npt.NDArray[np.bool_]
 Bytes: TypeAlias = npt.NDArray[np.uint8]
 
+_OFFSETS = {kind.id: np.dtype("i4") for kind in (pa.binary(), pa.string())}
+_OFFSETS |= {kind.id: np.dtype("i8") for kind in (pa.large_binary(), pa.large_string())}
+
 
 def starts_of(counts: Ints) -> Ints:
     """Where each run starts when runs of these lengths are laid end to end."""
@@ -31,6 +34,13 @@ def sums_by(groups: Ints, values: npt.NDArray[Any], size: int) -> npt.NDArray[An
     sums = np.zeros(size, values.dtype)
     np.add.at(sums, groups, values)
     return sums
+
+
+def sums_between(values: npt.NDArray[Any], bounds: Ints) -> npt.NDArray[Any]:
+    """Sums each stretch of values. Unlike `reduceat`, it gives 0 for an empty one."""
+    running = np.zeros(len(values) + 1, values.dtype)
+    np.cumsum(values, out=running[1:])
+    return np.diff(running[bounds])
 
 
 def stable_order(groups: Ints, size: int) -> Ints:
@@ -100,11 +110,12 @@ def binary(data: Bytes, offsets: Ints) -> pa.LargeBinaryArray:
 
 def unpack(values: pa.Array) -> tuple[Bytes, Ints]:
     """The inverse of `binary`, for any array of strings or bytes. The offsets start at 0."""
-    if values.type not in (pa.large_binary(), pa.large_string()):
+    if values.type.id not in _OFFSETS or not len(values):
         values = values.cast(pa.large_binary())
-    _, offsets, data = values.buffers()
-    bounds = np.frombuffer(offsets, np.int64)[values.offset :][: len(values) + 1]
-    return np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]], bounds - bounds[0]
+    (_, offsets, data), kind = values.buffers(), _OFFSETS[values.type.id]
+    bounds = np.frombuffer(offsets, kind, len(values) + 1, values.offset * kind.itemsize)
+    found = np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]]
+    return found, np.subtract(bounds, bounds[0], dtype=np.int64)
 
 
 def ints(column: pa.Array | pa.ChunkedArray) -> Ints:

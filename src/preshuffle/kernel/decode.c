@@ -73,6 +73,7 @@ INTERNAL PyObject *outline(PyObject *self, PyObject *args) {
                           &unlisted))
         return NULL;
     Py_ssize_t rows = PyTuple_Size(records), count = PyTuple_Size(names);
+    REQUIRE(table.len == 4 * 8 * count * rows && unlisted.len == rows);
     Bytes *examples = contents(records), *keys = examples ? contents(names) : NULL;
     int usual = keys != NULL;
     Py_BEGIN_ALLOW_THREADS
@@ -86,14 +87,30 @@ INTERNAL PyObject *outline(PyObject *self, PyObject *args) {
     return result;
 }
 
-static uint8_t *put_varints(Bytes from, uint8_t *to) {
-    uint64_t value = 0;
-    for (int shift = 0; from.at != from.end; from.at++) {
-        value |= (uint64_t)(*from.at & 0x7F) << shift;
-        shift += 7;
-        if (*from.at < 0x80) memcpy(to, &value, 8), to += 8, value = shift = 0;
+/* Appends a list's values to the `filled` ones in `all`. Returns how many there are then, which is
+ * more than `total` if they do not fit or if an exception is set. */
+static Py_ssize_t append(Bytes list, int kind, PyObject *all, Py_ssize_t filled, Py_ssize_t total) {
+    if (kind == BYTES) {
+        for (Bytes value; take_field(&list, 0x0A, &value) && filled++ < total;) {
+            PyObject *item = PyBytes_FromStringAndSize((char *)value.at, value.end - value.at);
+            if (!item || PyList_SetItem(all, filled - 1, item) < 0) return total + 1;
+        }
+        return filled;
     }
-    return to;
+    char *to = PyByteArray_AsString(all);
+    if (kind == FLOAT) {
+        Py_ssize_t count = (list.end - list.at) / 4;
+        if (count <= total - filled) memcpy(to + 4 * filled, list.at, 4 * count);
+        return filled + count;
+    }
+    for (uint64_t value = 0, shift = 0; list.at != list.end; list.at++) {
+        value |= (uint64_t)(*list.at & 0x7F) << shift % 64;
+        shift += 7;
+        if (*list.at >= 0x80) continue;
+        if (filled++ == total) break;
+        memcpy(to + 8 * (filled - 1), &value, 8), value = shift = 0;
+    }
+    return filled;
 }
 
 /* Collects all the values of one feature. `outline` has found their `kind` and their `total`. */
@@ -105,26 +122,27 @@ INTERNAL PyObject *gather_values(PyObject *self, PyObject *args) {
     if (!PyArg_ParseTuple(args, "O!y*y*in", &PyTuple_Type, &records, &starts, &lengths, &kind,
                           &total))
         return NULL;
-    PyObject *result = kind == BYTES
-                           ? PyList_New(total)
-                           : PyByteArray_FromStringAndSize(NULL, total * (kind == FLOAT ? 4 : 8));
-    uint8_t *to = result && kind != BYTES ? (uint8_t *)PyByteArray_AsString(result) : NULL;
-    for (Py_ssize_t i = 0; result && i < starts.len / 8; i++) {
-        const uint8_t *at = content(PyTuple_GetItem(records, i)).at + ((int64_t *)starts.buf)[i];
-        Bytes list = {at, at + ((int64_t *)lengths.buf)[i]}, value;
-        if (kind == INT64) to = put_varints(list, to);
-        if (kind == FLOAT) memcpy(to, at, list.end - at), to += list.end - at;
-        while (kind == BYTES && result && take_field(&list, 0x0A, &value)) {
-            PyObject *item = PyBytes_FromStringAndSize((char *)value.at, value.end - value.at);
-            if (!item || PyList_SetItem(result, filled++, item) < 0) Py_CLEAR(result);
-        }
+    REQUIRE(starts.len == 8 * PyTuple_Size(records) && lengths.len == starts.len);
+    REQUIRE(0 <= total && total < PY_SSIZE_T_MAX / 8);
+    PyObject *all = kind == BYTES
+                        ? PyList_New(total)
+                        : PyByteArray_FromStringAndSize(NULL, total * (kind == FLOAT ? 4 : 8));
+    for (Py_ssize_t i = 0; all && i < starts.len / 8 && filled <= total; i++) {
+        Bytes record = content(PyTuple_GetItem(records, i));
+        uint64_t start = ((int64_t *)starts.buf)[i], length = ((int64_t *)lengths.buf)[i];
+        uint64_t size = record.end - record.at;
+        if (!record.at || start > size || length > size - start) filled = total + 1;
+        else filled = append((Bytes){record.at + start, record.at + start + length}, kind, all, filled, total);
     }
-    return result;
+    if (filled != total) Py_CLEAR(all);
+    REQUIRE(filled == total || PyErr_Occurred());
+    return all;
 }
 
 INTERNAL PyObject *list_payloads(PyObject *self, PyObject *args) {
     BUFFER data = {0}, offsets = {0};
     if (!PyArg_ParseTuple(args, "y*y*", &data, &offsets)) return NULL;
+    REQUIRE(CUTS(offsets, BETWEEN(offsets), data.len, FRAMING));
     const int64_t *bounds = offsets.buf;
     PyObject *result = PyList_New(offsets.len / 8 - 1);
     for (Py_ssize_t i = 0; result && i + 1 < offsets.len / 8; i++) {

@@ -39,9 +39,9 @@ typedef struct {
     int omit_empty;
 } Column;
 
-/* Writes a row's entry at `to`, unless that is NULL, and gives its size. */
+/* Writes a row's entry at `to` if there is room for it, and gives its size. */
 static inline __attribute__((always_inline)) int64_t put_entry(Column c, int tag, int64_t first,
-                                                               int64_t count, uint8_t *to) {
+                                                               int64_t count, uint8_t *to, int64_t room) {
     const int64_t *numbers = (const int64_t *)c.data, last = first + count;
     int64_t body = 0;
     if (tag == FLOAT_LIST) body = 4 * count;
@@ -50,7 +50,7 @@ static inline __attribute__((always_inline)) int64_t put_entry(Column c, int tag
     int packed = tag != BYTES_LIST && body;
     int64_t list = packed ? field_size(body) : body, feature = tag ? field_size(list) : 0;
     int64_t entry = c.key_size + field_size(feature);
-    if (!to) return field_size(entry);
+    if (field_size(entry) > room) return field_size(entry);
     to = put_head(put_bytes(put_head(to, FIRST, entry), c.key, c.key_size), SECOND, feature);
     if (tag) to = put_head(to, tag, list);
     if (packed) to = put_head(to, FIRST, body);
@@ -63,29 +63,39 @@ static inline __attribute__((always_inline)) int64_t put_entry(Column c, int tag
     return field_size(entry);
 }
 
-/* Most rows have one value. With constant arguments, the compiler specialises each such case. */
-static void put_rows(Column c, int tag, int64_t *cursors, Py_ssize_t rows, uint8_t *out) {
+/* Most rows have one value. With constant arguments, the compiler specialises each such case.
+ * Returns whether every entry lay within the `size` bytes of `out`. */
+static int put_rows(Column c, int tag, int64_t *cursors, Py_ssize_t rows, uint8_t *out, uint64_t size) {
+    int fit = 1;
     for (Py_ssize_t i = 0; i < rows; i++) {
-        int64_t first = c.bounds[i], count = c.bounds[i + 1] - first;
-        uint8_t *to = out ? out + cursors[i] : NULL;
-        if (count == 1 && tag == FLOAT_LIST) cursors[i] += put_entry(c, FLOAT_LIST, first, 1, to);
-        else if (count == 1 && tag == INT64_LIST) cursors[i] += put_entry(c, INT64_LIST, first, 1, to);
-        else if (count == 1 && tag == BYTES_LIST) cursors[i] += put_entry(c, BYTES_LIST, first, 1, to);
-        else if (count || !c.omit_empty) cursors[i] += put_entry(c, tag, first, count, to);
+        int64_t first = c.bounds[i], count = c.bounds[i + 1] - first, put = 0;
+        int64_t room = (uint64_t)cursors[i] < size ? size - cursors[i] : 0;
+        uint8_t *to = room ? out + cursors[i] : NULL;
+        if (count == 1 && tag == FLOAT_LIST) put = put_entry(c, FLOAT_LIST, first, 1, to, room);
+        else if (count == 1 && tag == INT64_LIST) put = put_entry(c, INT64_LIST, first, 1, to, room);
+        else if (count == 1 && tag == BYTES_LIST) put = put_entry(c, BYTES_LIST, first, 1, to, room);
+        else if (count || !c.omit_empty) put = put_entry(c, tag, first, count, to, room);
+        cursors[i] += put, fit &= put <= room;
     }
+    return fit;
 }
 
 /* Writes one feature of each row at its cursor in `out`, and moves the cursor past it. If `out` is
  * empty it only moves the cursors, which measures the rows. */
 INTERNAL PyObject *put_feature(PyObject *self, PyObject *args) {
     BUFFER key = {0}, rows = {0}, data = {0}, offsets = {0}, cursors = {0}, out = {0};
-    int tag, omit_empty;
+    int tag, omit_empty, fit;
     if (!PyArg_ParseTuple(args, "y*ipy*y*y*w*w*", &key, &tag, &omit_empty, &rows, &data, &offsets,
                           &cursors, &out))
         return NULL;
     Column column = {key.buf, data.buf, rows.buf, offsets.buf, key.len, omit_empty};
+    Py_ssize_t count = cursors.len / 8, width = tag == FLOAT_LIST ? 4 : tag == INT64_LIST ? 8 : 0;
+    REQUIRE(count <= BETWEEN(rows) && ascend(rows.buf, count, width ? data.len / width : BETWEEN(offsets), 0));
+    int64_t first = column.bounds[0], values = column.bounds[count] - first;
+    REQUIRE(width || ascend(column.edges + first, values, data.len, 0));
     Py_BEGIN_ALLOW_THREADS
-    put_rows(column, tag, cursors.buf, cursors.len / 8, out.len ? out.buf : NULL);
+    fit = put_rows(column, tag, cursors.buf, count, out.buf, out.len);
     Py_END_ALLOW_THREADS
+    REQUIRE(fit || !out.len);
     Py_RETURN_NONE;
 }

@@ -19,6 +19,7 @@ INTERNAL PyObject *find_feature(PyObject *self, PyObject *args) {
     Py_ssize_t size;
     if (!PyArg_ParseTuple(args, "y*y*w*w*y#", &data, &offsets, &starts, &lengths, &name, &size))
         return NULL;
+    REQUIRE(CUTS(offsets, starts.len / 8, data.len, FRAMING) && lengths.len == starts.len);
     const uint8_t *base = data.buf;
     const int64_t *bounds = offsets.buf;
     Py_BEGIN_ALLOW_THREADS

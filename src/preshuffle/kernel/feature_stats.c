@@ -153,7 +153,9 @@ INTERNAL PyObject *survey(PyObject *self, PyObject *args) {
     static const char *outcomes[] = {"done", "full", "unusual"};
     BUFFER data = {0}, offsets = {0}, rows = {0};
     if (!PyArg_ParseTuple(args, "y*y*w*", &data, &offsets, &rows)) return NULL;
+    REQUIRE(CUTS(offsets, BETWEEN(offsets), data.len, FRAMING));
     Table table = {data.buf, rows.buf, rows.len / sizeof(Row), 0};
+    REQUIRE(table.room && !(table.room & (table.room - 1)));
     const int64_t *bounds = offsets.buf;
     Outcome outcome = DONE;
     Py_BEGIN_ALLOW_THREADS

@@ -102,7 +102,9 @@ INTERNAL PyObject *scan(PyObject *self, PyObject *args) {
 INTERNAL PyObject *frame(PyObject *self, PyObject *args) {
     BUFFER data = {0}, offsets = {0}, out = {0};
     if (!PyArg_ParseTuple(args, "y*y*w*", &data, &offsets, &out)) return NULL;
+    REQUIRE(CUTS(offsets, BETWEEN(offsets), data.len, 0));
     const int64_t *bounds = offsets.buf;
+    REQUIRE(out.len == bounds[BETWEEN(offsets)] - bounds[0] + FRAMING * BETWEEN(offsets));
     uint8_t *to = out.buf;
     Py_BEGIN_ALLOW_THREADS
     for (Py_ssize_t i = 0; i + 1 < offsets.len / 8; i++) {
@@ -121,6 +123,7 @@ INTERNAL PyObject *frame(PyObject *self, PyObject *args) {
 INTERNAL PyObject *hash_frames(PyObject *self, PyObject *args) {
     BUFFER data = {0}, offsets = {0}, salts = {0};
     if (!PyArg_ParseTuple(args, "y*y*w*", &data, &offsets, &salts)) return NULL;
+    REQUIRE(CUTS(offsets, salts.len / 8, data.len, FRAMING));
     const uint8_t *base = data.buf;
     const int64_t *bounds = offsets.buf;
     uint64_t *hashes = salts.buf;

@@ -42,6 +42,7 @@ INTERNAL PyObject *gather(PyObject *self, PyObject *args) {
     BUFFER addresses = {0}, offsets = {0}, out = {0};
     int whole;
     if (!PyArg_ParseTuple(args, "y*y*w*", &addresses, &offsets, &out)) return NULL;
+    REQUIRE(CUTS(offsets, addresses.len / 8, out.len, 0));
     if (!copying++) sigaction(SIGBUS, &(struct sigaction){.sa_handler = on_bus_error}, &previous);
     Py_BEGIN_ALLOW_THREADS
     whole = copy_guarded(addresses.buf, offsets.buf, addresses.len / 8, out.buf);
@@ -55,9 +56,11 @@ INTERNAL PyObject *read_runs(PyObject *self, PyObject *args) {
     int descriptor;
     if (!PyArg_ParseTuple(args, "iy*w*", &descriptor, &runs, &out)) return NULL;
     const struct { int64_t offset, start, stop; } *run = runs.buf;
-    Py_ssize_t done = 0;
+    Py_ssize_t done = 0, count = runs.len / sizeof *run;
+    for (Py_ssize_t i = 0; i < count; i++)
+        REQUIRE(0 <= run[i].start && run[i].start <= run[i].stop && run[i].stop <= out.len);
     Py_BEGIN_ALLOW_THREADS
-    for (; done < runs.len / (Py_ssize_t)sizeof *run; done++, run++) {
+    for (; done < count; done++, run++) {
         int64_t length = run->stop - run->start;
         if (pread(descriptor, (char *)out.buf + run->start, length, run->offset) != length) break;
     }
@@ -81,6 +84,7 @@ INTERNAL PyObject *take_values(PyObject *self, PyObject *args) {
     const Pick *pick = picks.buf;
     uint8_t *restrict to = out.buf;
     Py_ssize_t count = picks.len / sizeof *pick;
+    REQUIRE(width > 0 && out.len / width == count);
     Py_BEGIN_ALLOW_THREADS
     switch (width) {
     case 1: TAKE_EACH(1); break;
@@ -99,6 +103,7 @@ INTERNAL PyObject *take_bits(PyObject *self, PyObject *args) {
     const struct { const uint8_t *bits; uint64_t first; } *from = sources.buf;
     const Pick *pick = picks.buf;
     Py_ssize_t count = picks.len / sizeof *pick;
+    REQUIRE(out.len == (count + 7) / 8);
     Py_BEGIN_ALLOW_THREADS
     for (Py_ssize_t i = 0; i < count; i += 8) {
         unsigned byte = 0;
@@ -130,6 +135,7 @@ INTERNAL PyObject *take_offsets(PyObject *self, PyObject *args) {
     const Pick *pick = picks.buf;
     const uint8_t *bits = valid.buf;
     Py_ssize_t count = picks.len / sizeof *pick, width = offsets.len / (count + 1), total = 0;
+    REQUIRE((width == 4 || width == 8) && (!bits || valid.len == (count + 7) / 8));
     Py_BEGIN_ALLOW_THREADS
     memset(offsets.buf, 0, width);
     if (width == 4) MEASURE_EACH(int32_t) else MEASURE_EACH(int64_t)
@@ -141,10 +147,11 @@ INTERNAL PyObject *take_offsets(PyObject *self, PyObject *args) {
 enum { SHORT = 32 };
 
 #define COPY_EACH(type) \
-    for (Py_ssize_t i = 0; i < count; i++) { \
+    for (; i < count; i++) { \
         const Stretches *array = from + pick[i].array; \
         const uint8_t *start = array->data + ((const type *)array->offsets)[pick[i].index] * unit; \
         Py_ssize_t length = (((type *)offsets.buf)[i + 1] - ((type *)offsets.buf)[i]) * unit; \
+        if ((size_t)length > (size_t)(end - to)) break; \
         if (length <= SHORT && array->end - start >= SHORT && end - to >= SHORT) \
             memcpy(to, start, SHORT); \
         else if (length) memcpy(to, start, length); \
@@ -158,9 +165,11 @@ INTERNAL PyObject *take_stretches(PyObject *self, PyObject *args) {
     const Stretches *from = sources.buf;
     const Pick *pick = picks.buf;
     uint8_t *to = out.buf, *end = to + out.len;
-    Py_ssize_t count = picks.len / sizeof *pick;
+    Py_ssize_t count = picks.len / sizeof *pick, width = offsets.len / (count + 1), i = 0;
+    REQUIRE(width == 4 || width == 8);
     Py_BEGIN_ALLOW_THREADS
-    if (offsets.len / (count + 1) == 4) COPY_EACH(int32_t) else COPY_EACH(int64_t)
+    if (width == 4) COPY_EACH(int32_t) else COPY_EACH(int64_t)
     Py_END_ALLOW_THREADS
+    REQUIRE(i == count && to == end);
     Py_RETURN_NONE;
 }

@@ -11,6 +11,8 @@ from preshuffle.kernel.arrays import Bytes, Ints, allocate, binary, bounds_of
 
 def gather(data: Bytes, starts: Ints, lengths: Ints) -> pa.LargeBinaryArray:
     """Copies stretches of `data`, which must be in order and must not overlap."""
+    if (np.minimum(starts, len(data) - starts - lengths) < 0).any():
+        raise ValueError("a stretch lies outside the data")
     if kernel.compiled is not None:
         return copy_from(starts + data.ctypes.data, lengths)
     edges = np.stack([starts, starts + lengths], axis=1).ravel()

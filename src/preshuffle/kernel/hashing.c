@@ -4,6 +4,7 @@
 INTERNAL PyObject *hash_texts(PyObject *self, PyObject *args) {
     BUFFER data = {0}, offsets = {0}, out = {0};
     if (!PyArg_ParseTuple(args, "y*y*w*", &data, &offsets, &out)) return NULL;
+    REQUIRE(CUTS(offsets, out.len / 8, data.len, 0));
     const int64_t *bounds = offsets.buf;
     Py_BEGIN_ALLOW_THREADS
     for (Py_ssize_t i = 0; i < out.len / 8; i++) {
@@ -16,25 +17,53 @@ INTERNAL PyObject *hash_texts(PyObject *self, PyObject *args) {
     Py_RETURN_NONE;
 }
 
-#define ADD_EACH(type) \
+/* Runs `statement` with `value` as each of `count` unsigned integers in `data`, and `i` as its index. */
+#define EACH_AS(type, statement) \
     for (Py_ssize_t i = 0; i < count; i++) { \
         type value; \
-        memcpy(&value, (const char *)data.buf + i * sizeof value, sizeof value); \
-        sums[i] += keyed(key, value); \
+        memcpy(&value, data + i * sizeof value, sizeof value); \
+        statement; \
     }
+#define EACH(statement) \
+    if (width == 1) EACH_AS(uint8_t, statement) \
+    else if (width == 2) EACH_AS(uint16_t, statement) \
+    else if (width == 4) EACH_AS(uint32_t, statement) \
+    else EACH_AS(uint64_t, statement)
+
+static int is_width(int width) { return width == 1 || width == 2 || width == 4 || width == 8; }
+
+WIDE static void add_each(const char *data, int width, Py_ssize_t count, uint64_t key, uint64_t *restrict sums) {
+    EACH(sums[i] += keyed(key, value))
+}
 
 INTERNAL PyObject *add_number_hashes(PyObject *self, PyObject *args) {
     BUFFER data = {0}, out = {0};
     unsigned long long key;
     if (!PyArg_ParseTuple(args, "y*Kw*", &data, &key, &out)) return NULL;
-    uint64_t *restrict sums = out.buf;
-    Py_ssize_t count = out.len / 8;
+    REQUIRE(is_width(data.itemsize) && data.len / data.itemsize == out.len / 8);
     Py_BEGIN_ALLOW_THREADS
-    switch (count ? data.len / count : 0) {
-    case 1: ADD_EACH(uint8_t) break;
-    case 2: ADD_EACH(uint16_t) break;
-    case 4: ADD_EACH(uint32_t) break;
-    case 8: ADD_EACH(uint64_t) break;
+    add_each(data.buf, data.itemsize, out.len / 8, key, out.buf);
+    Py_END_ALLOW_THREADS
+    Py_RETURN_NONE;
+}
+
+WIDE static uint64_t hash_list(const char *data, int width, Py_ssize_t count, int hashed) {
+    uint64_t sum = 0;
+    if (hashed) EACH_AS(uint64_t, sum += keyed(value, i))
+    else EACH(sum += keyed(keyed(0, value), i))
+    return keyed(sum, count);
+}
+
+INTERNAL PyObject *hash_lists(PyObject *self, PyObject *args) {
+    BUFFER items = {0}, offsets = {0}, out = {0};
+    int hashed;
+    if (!PyArg_ParseTuple(args, "y*y*pw*", &items, &offsets, &hashed, &out)) return NULL;
+    const int64_t *bounds = offsets.buf, width = items.itemsize;
+    REQUIRE((hashed ? width == 8 : is_width(width)) && CUTS(offsets, out.len / 8, items.len / width, 0));
+    Py_BEGIN_ALLOW_THREADS
+    for (Py_ssize_t i = 0; i < out.len / 8; i++) {
+        const char *first = (const char *)items.buf + bounds[i] * width;
+        ((uint64_t *)out.buf)[i] = hash_list(first, width, bounds[i + 1] - bounds[i], hashed);
     }
     Py_END_ALLOW_THREADS
     Py_RETURN_NONE;
@@ -44,6 +73,7 @@ INTERNAL PyObject *add_byte_hashes(PyObject *self, PyObject *args) {
     BUFFER data = {0}, offsets = {0}, out = {0};
     unsigned long long key;
     if (!PyArg_ParseTuple(args, "y*y*Kw*", &data, &offsets, &key, &out)) return NULL;
+    REQUIRE(CUTS(offsets, out.len / 8, data.len, 0));
     const int64_t *bounds = offsets.buf;
     Py_BEGIN_ALLOW_THREADS
     for (Py_ssize_t i = 0; i < out.len / 8; i++) {

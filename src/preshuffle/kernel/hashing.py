@@ -10,7 +10,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from preshuffle import kernel
-from preshuffle.kernel.arrays import Bytes, Hashes, Ints, slices_within, unpack
+from preshuffle.kernel.arrays import Bytes, Hashes, Ints, slices_within, sums_between, unpack
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
@@ -44,7 +44,7 @@ def hash_texts(texts: pa.Array) -> Hashes:
         bounds = offsets[some.start : some.stop + 1] - offsets[some.start]
         places = np.arange(bounds[-1]) - bounds[:-1].repeat(lengths[some])
         terms = keyed(0, places << 8 | data[offsets[some.start] : offsets[some.stop]])
-        sums[some] = np.diff(np.append(np.uint64(0), np.cumsum(terms))[bounds])
+        sums[some] = sums_between(terms, bounds)
     return keyed(sums, lengths)
 
 
@@ -64,6 +64,18 @@ def add_byte_hashes(data: Bytes, offsets: Ints, key: int, sums: Hashes) -> None:
         sums += keyed(key, np.diff(offsets) << 32 | crcs)
     else:
         kernel.compiled.add_byte_hashes(data, offsets, key, sums)
+
+
+def hash_lists(items: npt.NDArray[Any], offsets: Ints, *, hashed: bool) -> Hashes:
+    """Hashes each stretch of unsigned integers, which are first hashed unless they are already."""
+    if kernel.compiled is not None:
+        kernel.compiled.hash_lists(items, offsets, hashed, out := np.empty_like(offsets[1:], "u8"))
+        return out
+    lengths = np.diff(offsets)
+    places = np.arange(len(items)) - offsets[:-1].repeat(lengths)
+    return keyed(
+        sums_between(keyed(items if hashed else keyed(0, items), places), offsets), lengths
+    )
 
 
 def ordered_total(hashes: Hashes, first: int = 0) -> int:

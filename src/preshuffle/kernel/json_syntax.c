@@ -90,6 +90,7 @@ static int skip_value(Bytes *s, int depth) {
 INTERNAL PyObject *find_objects(PyObject *self, PyObject *args) {
     BUFFER data = {0}, offsets = {0}, out = {0};
     if (!PyArg_ParseTuple(args, "y*y*w*", &data, &offsets, &out)) return NULL;
+    REQUIRE(CUTS(offsets, out.len, data.len, 0));
     const int64_t *bounds = offsets.buf;
     Py_BEGIN_ALLOW_THREADS
     for (Py_ssize_t i = 0; i < out.len; i++) {

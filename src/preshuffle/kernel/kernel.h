@@ -1,8 +1,8 @@
 /* Shared by the C files, which hold the few loops that visit every record. Most release the GIL.
  *
  * Each function has a twin in a Python module in this folder. The twin defines the result, and
- * tests compare the two. Arrays are contiguous and little-endian, and only that Python module
- * makes sure of their sizes and types.
+ * tests compare the two. Arrays are contiguous and little-endian. Each function first checks that
+ * their lengths and offsets agree. Only bare addresses are taken on trust.
  */
 #define Py_LIMITED_API 0x030B0000
 #define PY_SSIZE_T_CLEAN
@@ -15,6 +15,27 @@
 
 /* Declares Py_buffers that are released when their function returns. Each must start as {0}. */
 #define BUFFER __attribute__((cleanup(PyBuffer_Release))) Py_buffer
+
+/* Raises ValueError unless the arguments meet this condition. */
+#define REQUIRE(condition) \
+    if (!(condition)) return PyErr_Format(PyExc_ValueError, "%s requires %s", __func__, #condition)
+
+/* Whether `count` + 1 offsets cut stretches of at least `least` items out of `size` items. */
+INTERNAL int ascend(const int64_t *offsets, Py_ssize_t count, int64_t size, int64_t least);
+
+/* The same for a buffer, which must hold just these offsets. */
+#define CUTS(offsets, count, size, least) \
+    ((offsets).len == 8 * ((count) + 1) && ascend((offsets).buf, count, size, least))
+
+/* How many stretches lie between a buffer's offsets. */
+#define BETWEEN(offsets) ((offsets).len / 8 - 1)
+
+/* AVX-512 multiplies eight lanes at once. The loader picks the version that the processor runs. */
+#if defined(__x86_64__) && defined(__GLIBC__) && __GNUC__ >= 12
+#define WIDE __attribute__((target_clones("arch=x86-64-v4", "default")))
+#else
+#define WIDE
+#endif
 
 /* A TFRecord frame: length (8), its checksum (4), payload, its checksum (4). */
 enum { HEADER = 12, FRAMING = 16 };

@@ -5,9 +5,18 @@ typedef PyObject *Method(PyObject *self, PyObject *args);
 INTERNAL Method outline, gather_values, list_payloads, put_feature, find_feature, survey,
     hash_frames, crc32c, scan, frame, gather, hash_texts, permute, split_rows, count_lines,
     classify_cells, add_number_hashes, add_byte_hashes, find_objects, read_runs, take_values,
-    take_bits, take_offsets, take_stretches;
-INTERNAL Method measure_entries;
+    hash_lists, take_bits, take_offsets, take_stretches, measure_entries;
 INTERNAL void prepare_crc(void);
+
+INTERNAL int ascend(const int64_t *offsets, Py_ssize_t count, int64_t size, int64_t least) {
+    if (count < 0) return 0;
+    uint64_t signs = offsets[0]; /* Without a branch, so that the compiler can vectorise. */
+    for (Py_ssize_t i = 0; i < count; i++) {
+        uint64_t stop = offsets[i + 1], length = stop - offsets[i];
+        signs |= stop | length | (length - least);
+    }
+    return !(signs >> 63) && offsets[count] <= size;
+}
 
 #define METHOD(name, signature) {#name, name, METH_VARARGS, #name signature}
 
@@ -31,6 +40,7 @@ static PyMethodDef methods[] = {
     METHOD(hash_texts, "(data, offsets, out)"),
     METHOD(add_number_hashes, "(numbers, key, sums)"),
     METHOD(add_byte_hashes, "(data, offsets, key, sums)"),
+    METHOD(hash_lists, "(items, offsets, hashed, out)"),
     METHOD(find_objects, "(data, offsets, found)"),
     METHOD(permute, "(indices, sizes, keys), in place"),
     METHOD(split_rows, "(data, ends, widths, delimiter, quote, padded, final) -> count"),

@@ -11,13 +11,6 @@ static uint64_t follow_swaps(uint64_t x, uint64_t size, uint64_t key) {
     return x;
 }
 
-/* AVX-512 multiplies eight lanes at once. The loader picks the version that the processor runs. */
-#if defined(__x86_64__) && defined(__GLIBC__) && __GNUC__ >= 12
-#define WIDE __attribute__((target_clones("arch=x86-64-v4", "default")))
-#else
-#define WIDE
-#endif
-
 /* Applies the Feistel network until each index is below its size. It works on many indices at
  * once, because each round of a single index must wait for the round before it. */
 WIDE static void walk(uint64_t *x[], uint64_t size[], uint64_t key[], int lanes) {
@@ -50,6 +43,8 @@ WIDE static void walk(uint64_t *x[], uint64_t size[], uint64_t key[], int lanes)
 INTERNAL PyObject *permute(PyObject *self, PyObject *args) {
     BUFFER indices = {0}, sizes = {0}, keys = {0};
     if (!PyArg_ParseTuple(args, "w*y*y*", &indices, &sizes, &keys)) return NULL;
+    REQUIRE(sizes.len == 8 || sizes.len == indices.len);
+    REQUIRE(keys.len == 8 || keys.len == indices.len);
     uint64_t *x[LANES], size[LANES], key[LANES];
     int lanes = 0;
     Py_BEGIN_ALLOW_THREADS

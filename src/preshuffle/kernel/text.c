@@ -67,6 +67,7 @@ INTERNAL PyObject *split_rows(PyObject *self, PyObject *args) {
     int delimiter, quote, padded, final;
     if (!PyArg_ParseTuple(args, "y*w*w*iipp", &data, &ends, &widths, &delimiter, &quote, &padded, &final))
         return NULL;
+    REQUIRE(widths.len / 4 == ends.len / 8);
     const uint8_t *base = data.buf, *end = base + data.len, *row = base;
     Py_ssize_t count = 0;
     Py_BEGIN_ALLOW_THREADS
@@ -165,6 +166,7 @@ static int kind_of(Bytes cell) {
 INTERNAL PyObject *classify_cells(PyObject *self, PyObject *args) {
     BUFFER data = {0}, offsets = {0}, kinds = {0};
     if (!PyArg_ParseTuple(args, "y*y*w*", &data, &offsets, &kinds)) return NULL;
+    REQUIRE(CUTS(offsets, kinds.len, data.len, 0));
     const uint8_t *base = data.buf;
     const int64_t *bounds = offsets.buf;
     Py_BEGIN_ALLOW_THREADS

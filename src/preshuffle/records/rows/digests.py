@@ -2,10 +2,9 @@
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from preshuffle.kernel.arrays import Hashes, Ints, unpack
-from preshuffle.kernel.hashing import add_byte_hashes, add_number_hashes, derive, keyed
+from preshuffle.kernel.arrays import Bytes, Hashes, Ints, sums_between, unpack
+from preshuffle.kernel.hashing import add_byte_hashes, add_number_hashes, derive, hash_lists
 from preshuffle.records.rows.types import is_list, items_of
 
 _OFFSET = 4  # The bytes that a text or a list takes beside its content.
@@ -28,9 +27,12 @@ def _sizes(array: pa.Array, with_nulls: bool) -> Ints | int:
     if is_list(kind):
         items, bounds = items_of(array)
         each = _sizes(items, with_nulls)
-        found = _OFFSET + (np.diff(bounds) * each if isinstance(each, int) else _sums(each, bounds))
+        found = _OFFSET + (
+            np.diff(bounds) * each if isinstance(each, int) else sums_between(each, bounds)
+        )
     elif kind in _VARIABLE:
-        found = _OFFSET + np.asarray(pc.binary_length(array).fill_null(0), np.int64)
+        found = _OFFSET + np.diff(unpack(array)[1])
+        found[_nulls(array)] = _OFFSET
     else:
         found = max(kind.bit_width // 8, 1)
     return found if with_nulls or not array.null_count else found * np.asarray(array.is_valid())
@@ -47,34 +49,48 @@ def hashes(array: pa.Array) -> Hashes:
             _add(child, derive(field.name), sums)
         return sums
     items, bounds = items_of(array)
+    if not items.null_count and (numbers := _numbers(items)) is not None:
+        return hash_lists(numbers, bounds, hashed=False)
     _add(items, 0, sums := np.zeros(len(items), np.uint64))
-    lengths = np.diff(bounds)
-    places = np.arange(len(items)) - bounds[:-1].repeat(lengths)
-    return keyed(_sums(keyed(sums, places), bounds), lengths)
+    return hash_lists(sums, bounds, hashed=True)
 
 
 def _add(array: pa.Array, key: int, sums: Hashes) -> None:
     if array.null_count == len(array):
         return
-    kind, own = array.type, np.zeros_like(sums) if array.null_count else sums
-    if pa.types.is_nested(kind):
-        add_number_hashes(hashes(array), key, own)
-    elif pa.types.is_boolean(kind):
-        add_number_hashes(np.asarray(array.fill_null(False)).view(np.uint8), key, own)
-    elif kind in _VARIABLE:
-        add_byte_hashes(*unpack(array), key, own)
+    nulls = _nulls(array)
+    before = sums[nulls]
+    if (numbers := _numbers(array)) is not None:
+        add_number_hashes(numbers, key, sums)
+    elif pa.types.is_nested(array.type):
+        add_number_hashes(hashes(array), key, sums)
+    elif array.type in _VARIABLE:
+        add_byte_hashes(*unpack(array), key, sums)
     else:
-        width = kind.bit_width // 8
-        data = np.frombuffer(array.buffers()[1], np.uint8, len(array) * width, array.offset * width)
-        if width in (1, 2, 4, 8):
-            add_number_hashes(data.view(f"u{width}"), key, own)
-        else:
-            add_byte_hashes(data, width * np.arange(len(array) + 1), key, own)
-    if own is not sums:
-        sums += own * np.asarray(array.is_valid())
+        add_byte_hashes(_bytes(array), array.type.byte_width * np.arange(len(array) + 1), key, sums)
+    sums[nulls] = before
 
 
-def _sums(values: np.ndarray, bounds: Ints) -> np.ndarray:
-    running = np.zeros(len(values) + 1, values.dtype)
-    np.cumsum(values, out=running[1:])
-    return np.diff(running[bounds])
+def _numbers(array: pa.Array) -> np.ndarray | None:
+    """The values as unsigned integers, if they have the width of some."""
+    kind = array.type
+    if pa.types.is_nested(kind) or pa.types.is_null(kind) or kind in _VARIABLE:
+        return None
+    if pa.types.is_boolean(kind):
+        return np.asarray(array.fill_null(False)).view(np.uint8)
+    return _bytes(array).view(f"u{kind.byte_width}") if kind.byte_width in (1, 2, 4, 8) else None
+
+
+def _bytes(array: pa.Array) -> Bytes:
+    width = array.type.byte_width
+    return np.frombuffer(array.buffers()[1] or b"", np.uint8)[array.offset * width :][
+        : len(array) * width
+    ]
+
+
+def _nulls(array: pa.Array) -> Ints:
+    if not array.null_count:
+        return np.arange(0)
+    first, skip = divmod(array.offset, 8)
+    bitmap = np.frombuffer(array.buffers()[0], np.uint8)[first:][: len(array) // 8 + 2]
+    return np.flatnonzero(np.unpackbits(~bitmap, bitorder="little").view(bool)[skip:][: len(array)])
