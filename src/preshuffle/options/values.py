@@ -13,6 +13,7 @@ from typing import Any
 
 from preshuffle.errors import listing, suggestion
 
+_LONGEST_NAME = 218  # Of a split. The name of an index adds 37 characters, and may have 255.
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 _TYPE_NAMES = {"int64": "int", "float32": "float", "string": "text", "str": "text"}
 _DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "bar": "|", "space": " "}
@@ -31,10 +32,19 @@ def whole(minimum: int, maximum: int = 1 << 40) -> Callable[[Any], int]:
 
 
 def number(value: Any) -> float:
+    written = str(value).strip()
+    beyond = ValueError(f"{value!r} is too large or too small; write one from 1e-300 to 1e300.")
+    if re.search(r"[\d.][eE][+-]?[0_]*+[\d_]{4}", written):  # Fraction would write out the zeros.
+        raise beyond
     try:
-        return float(Fraction(str(value).strip()))
-    except (ValueError, ZeroDivisionError, OverflowError):
+        parsed = float(exact := Fraction(written))
+    except OverflowError:
+        raise beyond from None
+    except (ValueError, ZeroDivisionError):
         raise ValueError(f"{value!r} is not a number; write one such as 3, 0.25 or 1/3.") from None
+    if exact and not parsed:
+        raise beyond
+    return parsed
 
 
 def positive(value: Any) -> float:
@@ -133,6 +143,11 @@ def split_name(value: Any) -> str:
         raise ValueError(
             f"{name!r} cannot name a split. Use a letter, then letters, digits and underscores, "
             "and nothing that 'manifest' starts with."
+        )
+    if len(name) > _LONGEST_NAME:
+        raise ValueError(
+            f"The split name {name!r} has {len(name)} characters, too many for the names of its "
+            f"files. Use at most {_LONGEST_NAME}."
         )
     return name
 
