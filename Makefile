@@ -13,7 +13,7 @@ LOWEST_VENV := .venv-lowest
 SERVERS := .servers
 JARS := .jars/flink/job-server.jar .jars/spark/job-server.jar
 
-.PHONY: install demo test test-slow test-stores test-lowest test-runners test-cluster test-templates stress lint benchmark jars metadata constraints
+.PHONY: install demo test test-slow test-sanitized fuzz test-stores test-lowest test-runners test-cluster test-templates stress lint benchmark jars metadata constraints
 .DELETE_ON_ERROR:
 
 install: $(PACKAGE) $(TOOLS)
@@ -29,6 +29,36 @@ test: install
 
 test-slow: install
 	$(PYTEST) -m slow
+
+KERNEL := $(wildcard src/preshuffle/kernel/*.[ch])
+SANITIZE = -O1 -g -shared -fPIC -fsanitize=address,undefined -fno-sanitize-recover=all \
+	-I$(shell $(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')
+# The sanitizer sees only what comes from malloc. Python does not free everything when it ends.
+SANITIZED := ASAN_OPTIONS=detect_leaks=0 ARROW_DEFAULT_MEMORY_POOL=system PYTHONMALLOC=malloc
+FUZZ_SECONDS ?= 600
+
+# The kernel's tests under AddressSanitizer and UBSan. Needs Linux and GCC.
+test-sanitized: install build/sanitized.so
+	$(SANITIZED) INSTRUMENTED_KERNEL=build/sanitized.so \
+		LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
+		$(BIN)/python -m pytest -p tests.kernel.instrumented --capture=sys -m 'not slow' -k 'not python' \
+		tests/kernel tests/fuzz tests/records/test_gather.py tests/order/test_golden.py
+
+# Each parser, or those in TARGETS, under Atheris and both sanitizers. Needs Linux and Clang.
+fuzz: install build/fuzzed.so
+	$(INSTALL) --python $(BIN)/python atheris
+	for target in $(or $(TARGETS),$$($(BIN)/python -m tests.fuzz)); do \
+		$(SANITIZED) INSTRUMENTED_KERNEL=build/fuzzed.so \
+		LD_PRELOAD="$$(echo $(VENV)/lib/*/site-packages/asan_with_fuzzer.so)" \
+		$(BIN)/python -m tests.fuzz $$target build/fuzz -max_total_time=$(FUZZ_SECONDS) \
+			-timeout=30 -max_len=5000 || exit; \
+	done
+
+build/sanitized.so: $(KERNEL) | $(PACKAGE)
+	mkdir -p $(@D) && gcc $(SANITIZE) $(filter %.c,$^) -o $@
+
+build/fuzzed.so: $(KERNEL) | $(PACKAGE)
+	mkdir -p $(@D) && clang $(SANITIZE) -fsanitize=fuzzer-no-link $(filter %.c,$^) -o $@
 
 # The tests of storage against real servers for S3 and Azure. Needs Linux, micromamba and npm.
 test-stores: install $(SERVERS)/installed
@@ -83,7 +113,7 @@ $(UV):
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
 
-$(PACKAGE): pyproject.toml constraints.txt $(wildcard src/preshuffle/kernel/*.[ch]) | $(UV)
+$(PACKAGE): pyproject.toml constraints.txt $(KERNEL) | $(UV)
 	$(INSTALL) --python $(BIN)/python --compile-bytecode --editable . $(EDITABLE)
 	$(BIN)/python -m compileall -q src transforms pipelines
 	touch $@
