@@ -1,10 +1,13 @@
 """Opens a stored dataset, and reads its files even while a later build overwrites them."""
 
 import contextlib
+import hashlib
+import os
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, TypeVar
 
+import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -33,6 +36,7 @@ class StoredDataset:
         self.root, self.manifest, self.storage = root, manifest, storage_of(root)
         self.folder = folder  # The root, or a staging folder while a commit is under way.
         self._stamp: str | None = None  # Of the manifest's file, when it was last compared.
+        self._sized: set[tuple[str, int]] = set()  # The stored epochs that `check_sizes` has seen.
 
     def path(self, name: str) -> str:
         return join(self.folder, name)
@@ -47,6 +51,18 @@ class StoredDataset:
                 f"{str(error).splitlines()[0]}\n"
                 "Upgrade preshuffle, or restore the manifest."
             ) from None
+
+    @cached_property
+    def id(self) -> str:
+        """A hash of the shards and their indexes, and of nothing that tells where they are."""
+        epochs = [
+            (
+                epoch.hashes.written,
+                [(x.name, x.size, x.crc32c, x.index.crc32c) for x in epoch.shards],
+            )
+            for _, _, epoch in self.manifest.epochs()
+        ]
+        return hashlib.sha256(msgspec.json.encode(epochs)).hexdigest()[:32]
 
     def check_split(self, split: str) -> None:
         if split not in (splits := self.manifest.splits):
@@ -99,6 +115,16 @@ class StoredDataset:
 
         if (size := self.use(file, size_of)) != file.size:
             raise self.damaged(file, f"it has {size:,} bytes, and should have {file.size:,}")
+
+    def check_sizes(self, split: str, epochs: range) -> None:
+        """Checks the size of each shard that these epochs read, once."""
+        stored = self.manifest.splits[split].epochs
+        new = {(split, epoch % len(stored)) for epoch in epochs[: len(stored)]} - self._sized
+        with self.unchanged():
+            self.storage.each(
+                self.check_size, [x for _, i in sorted(new) for x in stored[i].shards]
+            )
+        self._sized |= new
 
     def damaged(self, file: FileInfo, problem: str) -> DataError:
         return DataError(f"{self.path(file.name)} is damaged: {problem}.\n{_RESTORE}")
@@ -162,6 +188,8 @@ def open_dataset(output: str) -> StoredDataset:
     """Finds the dataset in a folder, even in the middle of an overwrite."""
     storage = storage_of(output)
     root = storage.absolute(output)
+    if storage.local:  # A link such as `latest` may be pointed elsewhere while we read.
+        root = os.path.realpath(root)
     for folder in _places(root):
         if manifest := read_manifest(folder):
             return StoredDataset(root, folder, manifest)

@@ -10,7 +10,7 @@ from preshuffle.reader.contents import Contents
 
 @dataclass(eq=False, repr=False, slots=True)
 class Batch:
-    """The examples of one step.
+    """The examples of one step. A batch that is kept holds no memory of other batches.
 
     Attributes:
         epoch: The epoch that was asked for.
@@ -21,16 +21,18 @@ class Batch:
     epoch: int
     step: int
     class_name: str | None
-    _contents: Contents
-    _rows: slice
+    _stored: Contents
     _records: list[bytes] | None = None
     _features: dict[str, Array] | None = None
 
     @property
     def records(self) -> list[bytes]:
-        """The serialized Examples or, of JSON Lines, the lines without their line feeds."""
+        """The serialized Examples or, of JSON Lines, the lines without their line feeds.
+
+        If you change or replace them, the length, the table and unparsed features follow.
+        """
         if self._records is None:
-            self._records = self._contents.records(self._rows)
+            self._records = list(self._stored.records())
         return self._records
 
     @records.setter
@@ -40,7 +42,7 @@ class Batch:
     @property
     def table(self) -> pa.Table:
         """A row for each example. Of Parquet, it has every column with its own type."""
-        return self._contents.table(self._rows, lambda row: place(self.step, row))
+        return self._contents.table(self._place)
 
     @property
     def features(self) -> dict[str, Array]:
@@ -49,22 +51,29 @@ class Batch:
         They are parsed on first use. An example that contradicts the schema raises DataError.
         """
         if self._features is None:
-            self._features = self._contents.parser.parse(
-                examples_in(self), lambda row: place(self.step, row)
-            )
+            self._features = self._stored.parser.parse(examples_in(self), self._place)
         return self._features
 
     def __len__(self) -> int:
-        return int(self._rows.stop - self._rows.start)
+        return len(self._stored if self._records is None else self._records)
 
     def __repr__(self) -> str:
         named = "" if self.class_name is None else f" of class {self.class_name!r}"
         return f"<Batch: epoch {self.epoch}, step {self.step}, {len(self)} examples{named}>"
 
+    @property
+    def _contents(self) -> Contents:
+        if self._records is None:
+            return self._stored
+        return self._stored.with_records(list(self._records))
+
+    def _place(self, row: int) -> str:
+        return place(self.step, row)
+
 
 def examples_in(batch: Batch) -> list[bytes]:
     """The batch as serialized Examples, whatever the format."""
-    return batch._contents.examples(batch._rows)
+    return batch._contents.examples()
 
 
 def place(step: int, row: int) -> str:

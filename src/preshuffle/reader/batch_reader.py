@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from preshuffle.dataset.index import BatchLocations
 from preshuffle.dataset.open import StoredDataset
 from preshuffle.kernel.arrays import Ints, bounds_of, slices_within
 from preshuffle.reader.batch import Batch, place
@@ -15,6 +16,7 @@ from preshuffle.reader.epoch_order import EpochOrder
 from preshuffle.reader.example_parser import ExampleParser
 from preshuffle.reader.features import CLASS
 from preshuffle.reader.request import ReadRequest
+from preshuffle.reader.steps import Steps
 
 # A local group should fit the processor's cache; a remote one should be worth its requests.
 LOCAL_GROUP_BYTES, REMOTE_GROUP_BYTES = 2 << 20, 16 << 20
@@ -26,7 +28,7 @@ class BatchGroup(NamedTuple):
 
     epoch: int
     steps: Ints
-    classes: Ints  # Of each batch, if they are pure.
+    places: BatchLocations
     bounds: Ints
     contents: Contents
     labels: Ints  # The class of each record, if the label is "@class".
@@ -45,39 +47,51 @@ class BatchReader:
     ) -> None:
         self.request, self.parser = request, parser
         self._dataset, self._split, self._options = dataset, split, dataset.order_of(split)
+        # A missing or cut-off shard should stop a run at once, and not hours into it.
+        dataset.check_sizes(split, range(request.epoch, request.epoch + request.epochs))
+
+    def at_epoch(self, epoch: int) -> "BatchReader":
+        return BatchReader(self._dataset, self._split, self.request.at_epoch(epoch), self.parser)
+
+    @property
+    def source(self) -> dict[str, str]:
+        return {"id": self._dataset.id, "split": self._split}
 
     @property
     def batch_size(self) -> int | None:
         """The size of every batch, or None if the split has short ones."""
         size, split = self._options.batch_size, self._dataset.manifest.splits[self._split]
-        return size if all(epoch.written == epoch.steps * size for epoch in split.epochs) else None
+        if any(epoch.written != epoch.steps * size for epoch in split.epochs):
+            return None
+        return size // self.request.world_size if self.request.split_batches else size
 
-    def groups(self, worker: int = 0, workers: int = 1, skip: int = 0) -> Iterator[BatchGroup]:
-        """One worker's batches, after the first `skip` of them."""
+    def groups(self, worker: int = 0, workers: int = 1, taken: int = 0) -> Iterator[BatchGroup]:
+        """One worker's batches, after the first `taken` of them."""
         _keep_freed_memory()
-        return _one_ahead(self._read(worker, workers, skip))
+        return _one_ahead(self._read(worker, workers, taken))
 
     def batches_in(self, group: BatchGroup) -> Iterator[Batch]:
         names = self._dataset.class_names if self._options.batching == "pure" else None
-        bounds, classes = group.bounds.tolist(), group.classes.tolist()
+        bounds, classes = group.bounds.tolist(), group.places["classes"].tolist()
         for i, step in enumerate(group.steps.tolist()):
             name = None if names is None else names[classes[i]].as_py()
-            yield Batch(group.epoch, step, name, group.contents, slice(bounds[i], bounds[i + 1]))
+            contents = group.contents.part(slice(bounds[i], bounds[i + 1]))
+            yield Batch(group.epoch, step, name, contents)
 
-    def _read(self, worker: int, workers: int, skip: int) -> Iterator[BatchGroup]:
-        for epoch, steps in self.request.steps_by_epoch(worker, workers):
-            if skip < len(steps):
-                yield from self._read_epoch(epoch, steps[skip:])
-            skip = max(skip - len(steps), 0)
+    def _read(self, worker: int, workers: int, taken: int) -> Iterator[BatchGroup]:
+        for steps in self.request.steps_by_epoch(worker, workers, taken):
+            groups = self._read_epoch(steps)
+            yield from map(self._own_slices, groups) if self.request.split_batches else groups
 
-    def _read_epoch(self, epoch: int, wanted: range) -> Iterator[BatchGroup]:
+    def _read_epoch(self, wanted: Steps) -> Iterator[BatchGroup]:
+        epoch = wanted.epoch
         size = LOCAL_GROUP_BYTES if self._dataset.storage.local else REMOTE_GROUP_BYTES
         order = EpochOrder(self._dataset, self._split, epoch, reshuffle=self.request.reshuffle)
         fetcher = order.output.fetcher(self._dataset, order.stored.shards)
         wrap, inputs = CONTENTS[order.output.payloads.name], self._dataset.manifest.inputs
         with_labels = self.request.label == CLASS
         with contextlib.closing(fetcher):
-            for steps, batches in order.locate(wanted):
+            for steps, batches in order.locate(wanted.runs()):
                 weights = batches["length"] + _RECORD_OVERHEAD * batches["examples"]
                 for part in slices_within(weights, size):
                     some = batches[part]
@@ -85,7 +99,23 @@ class BatchReader:
                         contents = wrap(fetcher.fetch(some), inputs, self.parser)
                     labels = order.classes_in(some) if with_labels else np.arange(0)
                     bounds = bounds_of(some["examples"])
-                    yield BatchGroup(epoch, steps[part], some["classes"], bounds, contents, labels)
+                    yield BatchGroup(epoch, steps[part], some, bounds, contents, labels)
+
+    def _own_slices(self, group: BatchGroup) -> BatchGroup:
+        """This rank's slice of each batch. If they cannot be equal, the first ranks get more."""
+        rank, ranks = self.request.rank, self.request.world_size
+        each, left = np.divmod(np.diff(group.bounds), ranks)
+        before, sizes = each * rank + np.minimum(left, rank), each + (rank < left)
+        starts, bounds = group.bounds[:-1] + before, bounds_of(sizes)
+        slices = list(map(slice, starts.tolist(), (starts + sizes).tolist()))
+        places = group.places.copy()
+        places["first"] += before
+        return group._replace(
+            places=places,
+            bounds=bounds,
+            contents=group.contents.only(slices),
+            labels=np.concatenate([group.labels[some] for some in slices]),
+        )
 
 
 def _keep_freed_memory() -> None:

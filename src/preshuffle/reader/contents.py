@@ -1,7 +1,8 @@
 """The examples that were read together, in each of the forms that a batch offers."""
 
 import functools
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias, cast
 
 import pyarrow as pa
@@ -16,59 +17,98 @@ Where: TypeAlias = Callable[[int], str]
 
 
 class Contents:
-    """Serialized Examples. Each method takes the numbers of some consecutive ones."""
+    """Serialized Examples."""
 
     def __init__(self, fetched: Any, inputs: Inputs, parser: ExampleParser) -> None:
         self._fetched, self._inputs, self.parser = fetched, inputs, parser
 
-    def records(self, some: slice) -> list[bytes]:
-        return self.examples(some)
+    def __len__(self) -> int:
+        return len(self._fetched)
 
-    def examples(self, some: slice) -> list[bytes]:
-        return cast(list[bytes], self._fetched[some])
+    def records(self) -> list[bytes]:
+        return cast(list[bytes], self._fetched)
 
-    def table(self, some: slice, where: Where) -> pa.Table:
-        self.parser.check(found := self.examples(some), where)
+    def examples(self) -> list[bytes]:
+        return self.records()
+
+    def table(self, where: Where) -> pa.Table:
+        self.parser.check(found := self.examples(), where)
         schema = self.parser.described(self._inputs.schema)
         return examples.row_schema_of(schema, "").table(examples.parse(found, schema))
+
+    def part(self, some: slice) -> "Contents":
+        """Consecutive examples, which do not keep the others in memory."""
+        return self.with_records(self._fetched[some])
+
+    def only(self, slices: Iterable[slice]) -> "Contents":
+        return self.with_records([record for some in slices for record in self._fetched[some]])
+
+    def with_records(self, records: list[bytes]) -> "Contents":
+        return type(self)(records, self._inputs, self.parser)
 
 
 class RowContents(Contents):
     """A table, whose Examples are made only if someone asks for records or features."""
 
+    _made: list[bytes] | None = None
+    # Making Examples has a high cost for each call, so a part asks the whole while that lasts.
+    _whole: "tuple[weakref.ref[RowContents], slice] | None" = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_whole": None}
+
+    def records(self) -> list[bytes]:
+        if self._made is None:
+            if self._whole and (whole := self._whole[0]()) is not None:
+                self._made = whole.records()[self._whole[1]]
+            else:
+                rows = as_rows(self._fetched, self._inputs.rows.row_type)
+                self._made = examples.serialize(rows).to_pylist()
+        return self._made
+
+    def table(self, where: Where) -> pa.Table:
+        return self._fetched
+
+    def part(self, some: slice) -> Contents:
+        # A slice shares the memory of its whole row group, and concatenating copies it.
+        slices = (rows.to_struct_array() for rows in self._fetched[some].to_batches())
+        copies = [pa.RecordBatch.from_struct_array(pa.concat_arrays([rows])) for rows in slices]
+        table = pa.Table.from_batches(copies, self._schema)
+        part = RowContents(table, self._inputs, self.parser)
+        part._whole = weakref.ref(self), some
+        return part
+
+    def only(self, slices: Iterable[slice]) -> Contents:
+        table = pa.concat_tables(self._fetched[some] for some in slices)
+        return RowContents(table, self._inputs, self.parser)
+
+    def with_records(self, records: list[bytes]) -> Contents:
+        return self if records == self.records() else Contents(records, self._inputs, self.parser)
+
     @functools.cached_property
-    def _examples(self) -> list[bytes]:
-        rows = as_rows(self._fetched, self._inputs.rows.row_type)
-        return list(examples.serialize(rows).to_pylist())
-
-    def examples(self, some: slice) -> list[bytes]:
-        return self._examples[some]
-
-    def table(self, some: slice, where: Where) -> pa.Table:
-        return self._fetched[some]
+    def _schema(self) -> pa.Schema:
+        """The table's, without what the shard's footer says about the shard itself."""
+        return self._fetched.schema.with_metadata(self._inputs.rows.arrow.metadata or {})
 
 
 class LineContents(Contents):
     """Lines of JSON. Unless the build wrote them, only a sample has told their types."""
 
-    def records(self, some: slice) -> list[bytes]:
-        return super().examples(some)
-
-    def examples(self, some: slice) -> list[bytes]:
-        rows, mixed = self._rows(some)
+    def examples(self) -> list[bytes]:
+        rows, mixed = self._rows()
         parsed = [f"{name}/" for name in self.parser.schema]
         _refuse([key for key in mixed if any(x.startswith(f"{key}/") for x in parsed)], "A line")
         return list(examples.serialize(rows).to_pylist())
 
-    def table(self, some: slice, where: Where) -> pa.Table:
-        rows, mixed = self._rows(some)
+    def table(self, where: Where) -> pa.Table:
+        rows, mixed = self._rows()
         _refuse(mixed, f"{where(0)}, or another of that step,")
         if self._inputs.schema_is_whole:
             return self._inputs.rows.table(rows)
         return pa.Table.from_struct_array(rows)
 
-    def _rows(self, some: slice) -> tuple[pa.StructArray, list[str]]:
-        objects, kind = from_json.decode_lines(self.records(some)), self._inputs.rows.row_type
+    def _rows(self) -> tuple[pa.StructArray, list[str]]:
+        objects, kind = from_json.decode_lines(self.records()), self._inputs.rows.row_type
         if self._inputs.schema_is_whole:
             return from_json.typed_rows(objects, kind), []
         return from_json.loose_rows(objects, kind)

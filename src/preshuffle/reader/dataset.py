@@ -1,7 +1,8 @@
 """`preshuffle.load`, and the `Dataset` that it returns."""
 
 import os
-from collections.abc import Iterator, Mapping
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 from preshuffle.dataset.open import StoredDataset, open_dataset
@@ -10,6 +11,7 @@ from preshuffle.reader.batch import Batch
 from preshuffle.reader.batch_reader import BatchReader
 from preshuffle.reader.example_parser import ExampleParser
 from preshuffle.reader.features import Feature, features_in
+from preshuffle.reader.ranks import ALONE, warn_if_not_alone
 from preshuffle.reader.request import ReadRequest
 
 Leftover = Literal["drop", "repeat"]
@@ -27,7 +29,7 @@ def load(
         path: The build's `--output`.
         split: The name of the split.
         schema: The features to parse, and their shapes. The default is the manifest's schema.
-            For TFRecord input that comes from a sample, and "scan" reads all the data instead.
+            If that comes from a sample, `load` warns, and "scan" reads all the data instead.
 
     Raises:
         DataError: There is no dataset, or it is damaged, or its format is too new.
@@ -35,6 +37,13 @@ def load(
     """
     dataset = open_dataset(os.fspath(path))
     dataset.check_split(split)
+    if schema is None and _may_be_contradicted(dataset):
+        warnings.warn(
+            f"The schema of {dataset.root} comes from a sample, so an example that differs would "
+            "stop training in mid-epoch.\nPass schema='scan' to load, which reads all the data "
+            "first, or state the schema. Pass schema={} if you use only the records.",
+            stacklevel=2,
+        )
     return Dataset(dataset, split, _parser(dataset, schema))
 
 
@@ -45,7 +54,11 @@ class Dataset:
         self._dataset, self._split, self._parser = dataset, split, parser
         self._epochs = dataset.manifest.splits[split].epochs
         self._steps = tuple(epoch.steps for epoch in self._epochs)
-        self._checked: set[int] = set()  # The stored epochs whose shards' sizes were checked.
+
+    @property
+    def id(self) -> str:
+        """Names the content of all splits. It changes whenever a shard does, but not in a copy."""
+        return self._dataset.id
 
     @property
     def batch_size(self) -> int:
@@ -83,11 +96,13 @@ class Dataset:
         epoch: int = 0,
         start: int = 0,
         rank: int = 0,
-        world_size: int = 1,
+        world_size: int = ALONE,
         reshuffle: bool = True,
         *,
         leftover: Leftover = "drop",
         epochs: int = 1,
+        skip: Iterable[int] = (),
+        split_batches: bool = False,
     ) -> Iterator[Batch]:
         """Yields one rank's batches: step `start + i` goes to rank `i % world_size`.
 
@@ -100,11 +115,16 @@ class Dataset:
             leftover: All ranks take equally many steps. "drop" leaves out an epoch's last few;
                 "repeat" adds its first few again, as steps past its end.
             epochs: How many epochs to read, one after another.
+            skip: Steps of `epoch` to pass over. The others keep their numbers, and the ranks
+                take turns among them.
+            split_batches: Whether every rank takes every step, and gets its slice of the batch.
 
         Raises:
             DataError: A shard is missing or damaged. No damaged record is ever yielded.
         """
-        reader = self._reader(epoch, start, rank, world_size, reshuffle, leftover, epochs)
+        share = epoch, start, rank, world_size, reshuffle, leftover, epochs, skip, split_batches
+        reader = self._reader(*share)
+        warn_if_not_alone(world_size)
         return (batch for group in reader.groups() for batch in reader.batches_in(group))
 
     def as_tf_dataset(
@@ -112,11 +132,13 @@ class Dataset:
         epoch: int = 0,
         start: int = 0,
         rank: int = 0,
-        world_size: int = 1,
+        world_size: int = ALONE,
         reshuffle: bool = True,
         *,
         leftover: Leftover = "drop",
         epochs: int = 1,
+        skip: Iterable[int] = (),
+        split_batches: bool = False,
         label: str | None = None,
         parse: bool = True,
     ) -> Any:
@@ -126,8 +148,8 @@ class Dataset:
         (the other features, that feature), as `keras.Model.fit` takes it; the label "@class" is
         each example's place in `class_names`. With `parse=False`, records replace the features.
         """
-        arguments = epoch, start, rank, world_size, reshuffle, leftover, epochs, label, parse
-        reader = self._reader(*arguments)  # Refuses bad arguments before the slow import.
+        share = epoch, start, rank, world_size, reshuffle, leftover, epochs, skip, split_batches
+        reader = self._reader(*share, label, parse)  # Refuses bad ones before the slow import.
         from preshuffle.reader.for_tensorflow import tf_dataset
 
         return tf_dataset(reader)
@@ -137,35 +159,42 @@ class Dataset:
         epoch: int = 0,
         start: int = 0,
         rank: int = 0,
-        world_size: int = 1,
+        world_size: int = ALONE,
         reshuffle: bool = True,
         *,
         leftover: Leftover = "drop",
         epochs: int = 1,
+        skip: Iterable[int] = (),
+        split_batches: bool = False,
         label: str | None = None,
         parse: bool = True,
     ) -> Any:
         """The same batches as an `IterableDataset`, for `DataLoader(..., batch_size=None)`.
 
         Their order does not depend on the number of workers. Elements are as in `as_tf_dataset`,
-        but bytes, and features of any length, stay NumPy arrays of objects.
+        but bytes, and features of any length, stay NumPy arrays of objects. The result has
+        `set_epoch`, `state_dict` and `load_state_dict`.
         """
-        arguments = epoch, start, rank, world_size, reshuffle, leftover, epochs, label, parse
-        reader = self._reader(*arguments)
+        share = epoch, start, rank, world_size, reshuffle, leftover, epochs, skip, split_batches
+        reader = self._reader(*share, label, parse)
         from preshuffle.reader.for_torch import TorchBatches
 
-        return TorchBatches(reader)
+        warn_if_not_alone(world_size)
+        return TorchBatches(reader, world_size)
 
     def _reader(self, *arguments: Any) -> BatchReader:
         request = ReadRequest(self._steps, tuple(self._parser.schema), *arguments)
-        # A missing or cut-off shard should stop a run at once, and not hours into it.
-        stored = len(self._epochs)
-        wanted = {(request.epoch + i) % stored for i in range(min(request.epochs, stored))}
-        shards = [shard for i in sorted(wanted - self._checked) for shard in self._epochs[i].shards]
-        with self._dataset.unchanged():
-            self._dataset.storage.each(self._dataset.check_size, shards)
-        self._checked |= wanted
+        if request.split_batches and self.batch_size % request.world_size:
+            raise UsageError(
+                f"Batches of {self.batch_size} cannot be split evenly among {request.world_size} "
+                "ranks.\nBuild with a --batch-size that is a multiple of world_size."
+            )
         return BatchReader(self._dataset, self._split, request, self._parser)
+
+
+def _may_be_contradicted(dataset: StoredDataset) -> bool:
+    inputs = dataset.manifest.inputs
+    return not inputs.schema_is_whole and bool(features_in(inputs.schema))
 
 
 def _parser(dataset: StoredDataset, schema: Mapping[str, Feature] | str | None) -> ExampleParser:

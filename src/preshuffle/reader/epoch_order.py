@@ -1,6 +1,8 @@
 """Finds where the batch of each step of an epoch is stored."""
 
-from collections.abc import Iterator
+import functools
+import itertools
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -33,16 +35,16 @@ class EpochOrder:
             self._reshuffle = Reshuffle(self._options, self.output, self.stored, key)
             self._sections = self._reshuffle.sections()
 
-    def locate(self, steps: range) -> Iterator[tuple[Ints, BatchLocations]]:
+    def locate(self, runs: Iterable[Ints]) -> Iterator[tuple[Ints, BatchLocations]]:
         """Yields the steps by section, with their batches. Past the end, the epoch starts over."""
         sizes = [sum(self.stored.shards[i].steps for i in shards) for shards in self._sections]
-        bounds = bounds_of(np.array(sizes))
-        while steps:
-            place = steps[0] % self.stored.steps
-            section = int(np.searchsorted(bounds, place, side="right")) - 1
-            batches = self._section(section)[place - bounds[section] :: steps.step][: len(steps)]
-            own, steps = steps[: len(batches)], steps[len(batches) :]
-            yield np.arange(own.start, own.stop, own.step), batches
+        bounds, section = bounds_of(np.array(sizes)), functools.lru_cache(1)(self._section)
+        for steps in runs:
+            places = steps % self.stored.steps
+            numbers = np.searchsorted(bounds, places, side="right") - 1
+            cuts = np.flatnonzero(np.diff(numbers, prepend=-1, append=-1)).tolist()
+            for a, b in itertools.pairwise(cuts):
+                yield steps[a:b], section(int(numbers[a]))[places[a:b] - bounds[numbers[a]]]
 
     def classes_in(self, batches: BatchLocations) -> Ints:
         """The class of each example in some of the batches that `locate` has just yielded."""

@@ -64,13 +64,13 @@ class _GroupServer:
     def group_after(self, taken: np.int64) -> tuple[Ints, Array, Ints]:
         """The next group's bounds, records and labels. At the end, it has no batches."""
         with self._lock:
-            groups = self._paused.pop(int(taken), None) or self._reader.groups(skip=int(taken))
+            groups = self._paused.pop(int(taken), None) or self._reader.groups(taken=int(taken))
         if (group := next(groups, None)) is None:
             return np.arange(1), np.empty(0, object), np.arange(0)
         if self._reader.request.parse:  # The graph would overlook a feature that the schema lacks.
-            self._reader.parser.check(records := group.contents.examples(slice(None)), group.where)
+            self._reader.parser.check(records := group.contents.examples(), group.where)
         else:
-            records = group.contents.records(slice(None))
+            records = group.contents.records()
         with self._lock:
             self._paused[int(taken) + len(group.steps)] = groups
             if len(self._paused) > _MOST_PAUSED:  # Nothing tells when an iterator is abandoned.

@@ -1,12 +1,14 @@
 """The arguments of one read of a split, and the steps that they select."""
 
+import bisect
 import numbers
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 
 from preshuffle.errors import UsageError, listing, suggestion
 from preshuffle.reader.example_parser import UNPARSED
 from preshuffle.reader.features import CLASS
+from preshuffle.reader.steps import Steps
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class ReadRequest:
     reshuffle: bool = True
     leftover: str = "drop"
     epochs: int = 1
+    skip: Iterable[int] = ()  # Becomes a sorted tuple.
+    split_batches: bool = False
     label: str | None = None
     parse: bool = False
 
@@ -43,30 +47,54 @@ class ReadRequest:
         self._check_whole("rank", 0, self.world_size - 1, "world_size - 1")
         steps = self._length(self.epoch)
         self._check_whole("start", 0, steps, f"the steps in epoch {self.epoch}")
+        self._check_skip(steps)
         if self.leftover not in ("drop", "repeat"):
             raise UsageError(f"leftover cannot be {self.leftover!r}.\nGive 'drop' or 'repeat'.")
-        if self.leftover == "drop" and self.world_size > steps:
+        if self.leftover == "drop" and self._takers > steps:
             raise UsageError(
                 f"Epoch {self.epoch} has too few steps ({steps}) to give one to each of "
                 f"{self.world_size} ranks.\nPass leftover='repeat', or use fewer ranks."
             )
 
     def __len__(self) -> int:
-        return sum(len(steps) for _, steps in self.steps_by_epoch())
+        return sum(len(steps.turns) for steps in self.steps_by_epoch())
 
-    def steps_by_epoch(self, worker: int = 0, workers: int = 1) -> Iterator[tuple[int, range]]:
-        """Yields each epoch with the steps in it that one of this rank's workers takes.
+    def at_epoch(self, epoch: int) -> "ReadRequest":
+        """The same from another epoch on. `start` and `skip` belong to the epoch that was given."""
+        return self if epoch == self.epoch else replace(self, epoch=epoch, start=0, skip=())
 
-        The workers take turns, also across the end of an epoch. Under `leftover="repeat"`, steps
-        may lie past the epoch's end, where they repeat its first batches.
+    def steps_by_epoch(self, worker: int = 0, workers: int = 1, taken: int = 0) -> Iterator[Steps]:
+        """Yields the steps of one of this rank's workers, after the first `taken` of them.
+
+        The workers take turns, also across the end of an epoch.
         """
+        takers, rank = self._takers, 0 if self.split_batches else self.rank
         for epoch in range(self.epoch, self.epoch + self.epochs):
-            start = self.start if epoch == self.epoch else 0
-            rounds, left = divmod(self._length(epoch) - start, self.world_size)
+            start, skip = (self.start, tuple(self.skip)) if epoch == self.epoch else (0, ())
+            first, length = start - bisect.bisect_left(skip, start), self._length(epoch)
+            rounds, left = divmod(length - len(skip) - first, takers)
             rounds += bool(left) and self.leftover == "repeat"
-            steps = range(start + self.rank, start + rounds * self.world_size, self.world_size)
-            yield epoch, steps[worker::workers]
-            worker = (worker - rounds) % workers
+            turns = range(first + rank, first + rounds * takers, takers)[worker::workers]
+            if taken < len(turns):
+                yield Steps(epoch, length, skip, turns[taken:])
+            worker, taken = (worker - rounds) % workers, max(taken - len(turns), 0)
+
+    @property
+    def _takers(self) -> int:
+        """The ranks that take turns."""
+        return 1 if self.split_batches else self.world_size
+
+    def _check_skip(self, steps: int) -> None:
+        is_list = isinstance(self.skip, Iterable) and not isinstance(self.skip, str | bytes)
+        given = list(self.skip) if is_list else []
+        wrong = [x for x in given if not (isinstance(x, numbers.Integral) and 0 <= int(x) < steps)]
+        if wrong or not is_list:
+            fault = f"hold {wrong[0]!r}" if wrong else f"be {self.skip!r}"
+            raise UsageError(
+                f"skip cannot {fault}.\n"
+                f"Give a list of steps in epoch {self.epoch}, each from 0 to {steps - 1}."
+            )
+        object.__setattr__(self, "skip", tuple(sorted(set(map(int, given)))))
 
     def _length(self, epoch: int) -> int:
         return self.stored_steps[epoch % len(self.stored_steps)]

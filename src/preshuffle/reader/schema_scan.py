@@ -19,7 +19,7 @@ def scan_schema(dataset: StoredDataset) -> schema.Schema:
         epochs = len(split.epochs) if split.epochs[0].dropped else 1
         request = ReadRequest(tuple(epoch.steps for epoch in split.epochs), (), epochs=epochs)
         groups = BatchReader(dataset, name, request, unused).groups()
-        found.append(schema.merge(_schema_of(x.contents.examples(slice(None))) for x in groups))
+        found.append(schema.merge(_schema_of(x.contents.examples()) for x in groups))
     return schema.merge(found)
 
 

@@ -1,0 +1,70 @@
+"""`Position`: how far one process has come in a pass, and the state that saves it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from preshuffle.errors import UsageError
+from preshuffle.reader.batch_reader import BatchReader
+
+_SETTINGS = ("world_size", "split_batches", "reshuffle")
+_OTHERWISE = "To go on in another way, leave the state out and pass epoch and start."
+
+
+@dataclass
+class Position:
+    """It does not depend on the rank, so all ranks can load the state that one has saved."""
+
+    reader: BatchReader
+    worker: int
+    workers: int  # As the DataLoader's `num_workers`, which is 0 for the main process.
+    taken: int = 0  # The batches that this process has yielded.
+
+    def state(self) -> dict[str, Any]:
+        request = self.reader.request
+        return {
+            **self.reader.source,
+            **{name: getattr(request, name) for name in _SETTINGS},
+            "num_workers": self.workers,
+            "worker": self.worker,
+            "epoch": request.epoch,
+            "taken": self.taken,
+            "reached": self._reached(),
+        }
+
+    def _reached(self) -> list[int]:
+        """The epoch and the step that the last rank took at the same time as our last batch."""
+        if self.taken:
+            request = replace(self.reader.request, rank=self.reader.request.world_size - 1)
+            for steps in request.steps_by_epoch(self.worker, self.workers or 1, self.taken - 1):
+                return [steps.epoch, *steps.numbers(steps.turns[:1]).tolist()]
+        return []
+
+    def restored(self, state: Mapping[str, Any], given: BatchReader) -> "Position":
+        """This process at the saved position, in the read that was `given` to `as_torch`."""
+        own = self.state()
+        if missing := own.keys() - state.keys():
+            raise UsageError(
+                f"The state has no {min(missing)!r}.\n"
+                "Give a loader's state to the loader, and that of as_torch to as_torch."
+            )
+        if state["id"] != own["id"]:
+            raise UsageError(
+                f"The state is of another dataset: its id is {state['id']}, and this one's is "
+                f"{own['id']}.\nLoad the dataset that the run began with. {_OTHERWISE}"
+            )
+        for name in ("split", *_SETTINGS, "num_workers", "worker"):
+            if state[name] != own[name]:
+                raise UsageError(
+                    f"The state was saved with {name}={state[name]!r}, and now it is "
+                    f"{own[name]!r}.\nUse the same again. {_OTHERWISE}"
+                )
+        found = replace(self, reader=given.at_epoch(state["epoch"]), taken=state["taken"])
+        if found._reached() != list(state["reached"]):
+            epoch, step = state["reached"]
+            raise UsageError(
+                f"The state was saved after step {step} of epoch {epoch}, and these arguments "
+                "select other steps up to there.\n"
+                f"Pass the same start, and change skip only for later steps. {_OTHERWISE}"
+            )
+        return found
