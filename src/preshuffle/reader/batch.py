@@ -1,9 +1,12 @@
 """`Batch`: what `Dataset.batches` yields."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import pyarrow as pa
 
+from preshuffle.dataset.origins import Origin
+from preshuffle.errors import UsageError
 from preshuffle.kernel.decode import Array
 from preshuffle.reader.contents import Contents
 
@@ -22,6 +25,7 @@ class Batch:
     step: int
     class_name: str | None
     _stored: Contents
+    _origins: Callable[[], list[Origin]] | None = None
     _records: list[bytes] | None = None
     _features: dict[str, Array] | None = None
 
@@ -53,6 +57,16 @@ class Batch:
         if self._features is None:
             self._features = self._stored.parser.parse(examples_in(self), self._place)
         return self._features
+
+    @property
+    def origins(self) -> list[Origin]:
+        """For each stored example: its input file's `path`, and its row or line `number` there."""
+        if self._origins is None:
+            raise UsageError(
+                "The dataset does not store origins.\nBuild it again with --origins: the same "
+                "input and options give the same steps."
+            )
+        return self._origins() if len(self._stored) else []
 
     def __len__(self) -> int:
         return len(self._stored if self._records is None else self._records)

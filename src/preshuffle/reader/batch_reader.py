@@ -3,12 +3,14 @@
 import contextlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from preshuffle.dataset.index import BatchLocations
 from preshuffle.dataset.open import StoredDataset
+from preshuffle.dataset.origins import origins_of
 from preshuffle.kernel.arrays import Ints, bounds_of, slices_within
 from preshuffle.reader.batch import Batch, place
 from preshuffle.reader.contents import CONTENTS, Contents
@@ -48,7 +50,7 @@ class BatchReader:
         self.request, self.parser = request, parser
         self._dataset, self._split, self._options = dataset, split, dataset.order_of(split)
         # A missing or cut-off shard should stop a run at once, and not hours into it.
-        dataset.check_sizes(split, range(request.epoch, request.epoch + request.epochs))
+        dataset.check_sizes(split, request.epoch_numbers)
 
     def at_epoch(self, epoch: int) -> "BatchReader":
         return BatchReader(self._dataset, self._split, self.request.at_epoch(epoch), self.parser)
@@ -72,11 +74,16 @@ class BatchReader:
 
     def batches_in(self, group: BatchGroup) -> Iterator[Batch]:
         names = self._dataset.class_names if self._options.batching == "pure" else None
-        bounds, classes = group.bounds.tolist(), group.places["classes"].tolist()
+        epochs = self._dataset.manifest.splits[self._split].epochs
+        shards, bounds = epochs[group.epoch % len(epochs)].shards, group.bounds.tolist()
+        places = group.places[["shard", "first", "classes"]].tolist()
         for i, step in enumerate(group.steps.tolist()):
-            name = None if names is None else names[classes[i]].as_py()
+            shard, first, number = places[i]
+            name, origins = None if names is None else names[number].as_py(), None
             contents = group.contents.part(slice(bounds[i], bounds[i + 1]))
-            yield Batch(group.epoch, step, name, contents)
+            if shards[shard].origins:
+                origins = partial(origins_of, self._dataset, shards[shard], first, len(contents))
+            yield Batch(group.epoch, step, name, contents, origins)
 
     def _read(self, worker: int, workers: int, taken: int) -> Iterator[BatchGroup]:
         for steps in self.request.steps_by_epoch(worker, workers, taken):

@@ -100,7 +100,7 @@ class Dataset:
         reshuffle: bool = True,
         *,
         leftover: Leftover = "drop",
-        epochs: int = 1,
+        epochs: int | Literal["all"] = 1,
         skip: Iterable[int] = (),
         split_batches: bool = False,
     ) -> Iterator[Batch]:
@@ -114,7 +114,8 @@ class Dataset:
             reshuffle: Whether an epoch that is read again has its batches in a new order.
             leftover: All ranks take equally many steps. "drop" leaves out an epoch's last few;
                 "repeat" adds its first few again, as steps past its end.
-            epochs: How many epochs to read, one after another.
+            epochs: How many epochs to read, one after another. "all" reads on to the end of the
+                stored ones, such as the stages of a schedule.
             skip: Steps of `epoch` to pass over. The others keep their numbers, and the ranks
                 take turns among them.
             split_batches: Whether every rank takes every step, and gets its slice of the batch.
@@ -136,7 +137,7 @@ class Dataset:
         reshuffle: bool = True,
         *,
         leftover: Leftover = "drop",
-        epochs: int = 1,
+        epochs: int | Literal["all"] = 1,
         skip: Iterable[int] = (),
         split_batches: bool = False,
         label: str | None = None,
@@ -163,7 +164,7 @@ class Dataset:
         reshuffle: bool = True,
         *,
         leftover: Leftover = "drop",
-        epochs: int = 1,
+        epochs: int | Literal["all"] = 1,
         skip: Iterable[int] = (),
         split_batches: bool = False,
         label: str | None = None,

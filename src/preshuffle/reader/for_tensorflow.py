@@ -37,6 +37,10 @@ def tf_dataset(reader: BatchReader) -> Any:
         features = {name: _filled(found[name], f, size) for name, f in schema.items()}
         return labelled(features, label, classes)
 
+    # tf.distribute should slice each batch, unless the caller has shared out the batches already.
+    options, policy = tf.data.Options(), tf.data.experimental.AutoShardPolicy
+    shared = reader.request.world_size > 1
+    options.experimental_distribute.auto_shard_policy = policy.OFF if shared else policy.DATA
     return (
         tf.data.Dataset.range(steps)
         .scan(np.int64(0), advance)
@@ -46,6 +50,7 @@ def tf_dataset(reader: BatchReader) -> Any:
         .map(finish, num_parallel_calls=tf.data.AUTOTUNE, deterministic=True)
         .apply(tf.data.experimental.assert_cardinality(steps))
         .prefetch(tf.data.AUTOTUNE)
+        .with_options(options)
     )
 
 

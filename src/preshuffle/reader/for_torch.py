@@ -58,8 +58,12 @@ class TorchBatches(torch.utils.data.IterableDataset):
         return (self._position or self._beginning()).state()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Has the next pass go on where the state was saved. Refuses another dataset's state."""
+        """Has the next pass go on where the state was saved. Refuses another dataset's state.
+
+        If a later epoch than the state's has been set, that epoch starts instead.
+        """
         self._position, self._resuming = self._beginning().restored(state, self._given), True
+        self._epoch.fill_(self._position.reader.request.epoch)
         self._in_workers.fill_(torch.utils.data.get_worker_info() is not None)
 
     def __iter__(self) -> Iterator[Any]:
@@ -80,7 +84,7 @@ class TorchBatches(torch.utils.data.IterableDataset):
 
 def _elements(position: Position) -> Iterator[Any]:
     reader = position.reader
-    for group in reader.groups(position.worker, position.workers or 1, position.taken):
+    for group in reader.groups(*position.share, position.taken):
         for at, batch in zip(group.bounds[:-1], reader.batches_in(group), strict=True):
             classes = torch.tensor(group.labels[at : at + len(batch)])
             examples = _tensors(batch) if reader.request.parse else batch.records

@@ -19,6 +19,12 @@ class Position:
     worker: int
     workers: int  # As the DataLoader's `num_workers`, which is 0 for the main process.
     taken: int = 0  # The batches that this process has yielded.
+    first_worker: int = 0  # The one that the loader asked first in this pass.
+
+    @property
+    def share(self) -> tuple[int, int]:
+        """This process reads every n-th batch from the i-th on: (i, n)."""
+        return (self.worker - self.first_worker) % (self.workers or 1), self.workers or 1
 
     def state(self) -> dict[str, Any]:
         request = self.reader.request
@@ -28,6 +34,8 @@ class Position:
             "num_workers": self.workers,
             "worker": self.worker,
             "epoch": request.epoch,
+            "length": len(request),
+            "first_worker": self.first_worker,
             "taken": self.taken,
             "reached": self._reached(),
         }
@@ -36,12 +44,16 @@ class Position:
         """The epoch and the step that the last rank took at the same time as our last batch."""
         if self.taken:
             request = replace(self.reader.request, rank=self.reader.request.world_size - 1)
-            for steps in request.steps_by_epoch(self.worker, self.workers or 1, self.taken - 1):
+            for steps in request.steps_by_epoch(*self.share, self.taken - 1):
                 return [steps.epoch, *steps.numbers(steps.turns[:1]).tolist()]
         return []
 
     def restored(self, state: Mapping[str, Any], given: BatchReader) -> "Position":
-        """This process at the saved position, in the read that was `given` to `as_torch`."""
+        """This process at the saved position, in the read that was `given` to `as_torch`.
+
+        If this position is in a later epoch, that epoch starts: a state that was saved after the
+        last batch of one epoch must not leave the next one empty.
+        """
         own = self.state()
         if missing := own.keys() - state.keys():
             raise UsageError(
@@ -59,7 +71,11 @@ class Position:
                     f"The state was saved with {name}={state[name]!r}, and now it is "
                     f"{own[name]!r}.\nUse the same again. {_OTHERWISE}"
                 )
-        found = replace(self, reader=given.at_epoch(state["epoch"]), taken=state["taken"])
+        if state["epoch"] < own["epoch"]:  # The loader goes on with the worker after its last.
+            turn = (state["first_worker"] + state["length"]) % (self.workers or 1)
+            return replace(self, first_worker=turn)
+        saved = {name: state[name] for name in ("taken", "first_worker")}
+        found = replace(self, reader=given.at_epoch(state["epoch"]), **saved)
         if found._reached() != list(state["reached"]):
             epoch, step = state["reached"]
             raise UsageError(

@@ -26,7 +26,7 @@ class ReadRequest:
     world_size: int = 1
     reshuffle: bool = True
     leftover: str = "drop"
-    epochs: int = 1
+    epochs: int | str = 1
     skip: Iterable[int] = ()  # Becomes a sorted tuple.
     split_batches: bool = False
     label: str | None = None
@@ -42,7 +42,13 @@ class ReadRequest:
                 f"{suggestion(str(self.label), labels)}Give one of {listing(labels, 50)}."
             )
         self._check_whole("epoch", 0)
-        self._check_whole("epochs", 1)
+        if self.epochs != "all":
+            self._check_whole("epochs", 1, other=", or 'all' for the rest of the stored ones")
+        elif not self.epoch_numbers:
+            raise UsageError(
+                f"epochs='all' ends with epoch {len(self.stored_steps) - 1}, the last that is "
+                f"stored, so it cannot start at {self.epoch}.\nGive a number of epochs."
+            )
         self._check_whole("world_size", 1)
         self._check_whole("rank", 0, self.world_size - 1, "world_size - 1")
         steps = self._length(self.epoch)
@@ -59,6 +65,11 @@ class ReadRequest:
     def __len__(self) -> int:
         return sum(len(steps.turns) for steps in self.steps_by_epoch())
 
+    @property
+    def epoch_numbers(self) -> range:
+        stop = len(self.stored_steps) if self.epochs == "all" else self.epoch + int(self.epochs)
+        return range(self.epoch, stop)
+
     def at_epoch(self, epoch: int) -> "ReadRequest":
         """The same from another epoch on. `start` and `skip` belong to the epoch that was given."""
         return self if epoch == self.epoch else replace(self, epoch=epoch, start=0, skip=())
@@ -69,7 +80,7 @@ class ReadRequest:
         The workers take turns, also across the end of an epoch.
         """
         takers, rank = self._takers, 0 if self.split_batches else self.rank
-        for epoch in range(self.epoch, self.epoch + self.epochs):
+        for epoch in self.epoch_numbers:
             start, skip = (self.start, tuple(self.skip)) if epoch == self.epoch else (0, ())
             first, length = start - bisect.bisect_left(skip, start), self._length(epoch)
             rounds, left = divmod(length - len(skip) - first, takers)
@@ -99,11 +110,13 @@ class ReadRequest:
     def _length(self, epoch: int) -> int:
         return self.stored_steps[epoch % len(self.stored_steps)]
 
-    def _check_whole(self, name: str, least: int, most: int | None = None, why: str = "") -> None:
+    def _check_whole(
+        self, name: str, least: int, most: int | None = None, why: str = "", other: str = ""
+    ) -> None:
         value = getattr(self, name)
         if not isinstance(value, numbers.Integral) or not (
             least <= int(value) <= (int(value) if most is None else most)
         ):
             bounds = f"of at least {least}" if most is None else f"from {least} to {most} ({why})"
-            raise UsageError(f"{name} cannot be {value!r}.\nGive a whole number {bounds}.")
+            raise UsageError(f"{name} cannot be {value!r}.\nGive a whole number {bounds}{other}.")
         object.__setattr__(self, name, int(value))  # NumPy's integers are accepted too.
