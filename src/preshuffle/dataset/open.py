@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -129,6 +129,12 @@ class StoredDataset:
     def damaged(self, file: FileInfo, problem: str) -> DataError:
         return DataError(f"{self.path(file.name)} is damaged: {problem}.\n{_RESTORE}")
 
+    def damaged_manifest(self, problem: str) -> DataError:
+        return DataError(
+            f"{self.path(filenames.MANIFEST)} is damaged: {problem}.\n"
+            "Restore it, or build the dataset again in an empty folder."
+        )
+
     def counts(self, split: str, epoch: int) -> pa.Table:
         """The examples found, written, repeated and dropped, with a row for each class."""
         return self.table(filenames.COUNTS, split=split, epoch=epoch)
@@ -192,13 +198,42 @@ def open_dataset(output: str) -> StoredDataset:
         root = os.path.realpath(root)
     for folder in _places(root):
         if manifest := read_manifest(folder):
-            return StoredDataset(root, folder, manifest)
+            stored = StoredDataset(root, folder, manifest)
+            for fault in _manifest_faults(manifest):
+                raise stored.damaged_manifest(fault)
+            return stored
     if above := _dataset_around(root):
         raise DataError(f"{output} is only a folder within a dataset.\nGive {above} instead.")
     problem = (
         f"has no {filenames.MANIFEST}" if storage.children(root) else "is no folder, or is empty"
     )
     raise DataError(f"{output} {problem}.\nGive the --output of a build that has finished.")
+
+
+def _manifest_faults(manifest: Manifest) -> Iterator[str]:
+    """What no build writes, although its types allow it."""
+    parts: dict[str, Sized] = {"splits": manifest.splits, "files": manifest.files}
+    parts |= {"class_by": manifest.inputs.class_by}
+    yield from (f"{key!r} is empty" for key, part in parts.items() if not part)
+    if not manifest.classes:
+        yield "'classes' is 0"
+    for name, spec in Options.specs().items():  # A default in its place would change the order.
+        if spec.stored and spec.since == 1 and name not in manifest.options:
+            yield f"'options' lacks {name!r}"
+    tables = {filenames.CLASSES, filenames.COUNTS}
+    for split, number, epoch in manifest.epochs():
+        counts = {key: getattr(epoch, key) for key in ("steps", "read", "written")}
+        for key in (key for key, count in counts.items() if not count):
+            yield f"{key!r} is 0 in epoch {number} of {split!r}"
+        for shard in epoch.shards:
+            if not (shard.steps and shard.examples):
+                yield f"{'examples' if shard.steps else 'steps'!r} is 0 for {shard.name}"
+            if shard.origins:
+                tables.add(filenames.FILES)
+        if (steps := sum(shard.steps for shard in epoch.shards)) != epoch.steps:
+            yield f"epoch {number} of {split!r} has {epoch.steps:,} steps, and its shards {steps:,}"
+    for name in sorted(tables - {file.name for file in manifest.files}):
+        yield f"'files' lacks {name}"
 
 
 def _places(root: str) -> Iterator[str]:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from preshuffle.dataset.open import StoredDataset, open_dataset
 from preshuffle.errors import UsageError
+from preshuffle.outputs import output_of
 from preshuffle.reader.batch import Batch
 from preshuffle.reader.batch_reader import BatchReader
 from preshuffle.reader.example_parser import ExampleParser
@@ -37,6 +38,9 @@ def load(
     """
     dataset = open_dataset(os.fspath(path))
     dataset.check_split(split)
+    holds_rows = output_of(dataset.output_options).payloads.name == "rows"
+    if holds_rows and not dataset.manifest.inputs.row_schema:
+        raise dataset.damaged_manifest("'inputs' lacks 'row_schema'")
     if schema is None and _may_be_contradicted(dataset):
         warnings.warn(
             f"The schema of {dataset.root} comes from a sample, so an example that differs would "
