@@ -1,12 +1,14 @@
 """Makes inputs and reads outputs with TensorFlow, and runs builds in several ways."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pytest
 
 from preshuffle import Options
 from preshuffle.dataset.manifest import Inputs
@@ -105,6 +107,18 @@ def command(*arguments):
 def run(*arguments, **settings):
     """Runs the command line in a process of its own."""
     return subprocess.run(command(*arguments), capture_output=True, text=True, **settings)
+
+
+def run_in_loopback(*command, **settings):
+    """Gives the output of a command whose servers, as torchrun's, listen on every interface."""
+    root = Path(__file__).parents[1]
+    isolated = root / ".ci" / "loopback-only"
+    if subprocess.run([isolated, "true"], capture_output=True).returncode:
+        pytest.skip("this machine cannot make a network namespace")
+    settings |= {"env": os.environ | {"PYTHONPATH": str(root)}, "timeout": 900}
+    result = subprocess.run([isolated, *command], capture_output=True, text=True, **settings)
+    assert result.returncode == 0, result.stderr[-5000:]
+    return result.stdout
 
 
 def plan_for(sizes, budget=TINY, **options):

@@ -43,7 +43,6 @@ def altered(out, path, value):
         ((*EPOCH, "written"), 0, "'written' is 0 in epoch 0 of 'train'"),
         ((*EPOCH, "shards", 0, "steps"), 0, "'steps' is 0 for train-e0000"),
         ((*EPOCH, "shards", 0, "examples"), 0, "'examples' is 0 for train-e0000"),
-        ((*EPOCH, "steps"), 9, "has 9 steps, and its shards 5"),
     ],
 )
 def test_load_verify_and_inspect_name_the_fault(out, cli, path, value, fault):
@@ -54,6 +53,12 @@ def test_load_verify_and_inspect_name_the_fault(out, cli, path, value, fault):
         result = cli(command, out)
         assert result.returncode == 1
         assert fault in " ".join(result.stderr.split())
+
+
+def test_steps_that_the_shards_lack_are_refused_before_the_first_batch(out):
+    altered(out, (*EPOCH, "steps"), 9)
+    with pytest.raises(DataError, match="has 9 steps, but its shards have 5"):
+        preshuffle.load(out).batches()
 
 
 def test_rows_are_not_read_without_their_schema(out):

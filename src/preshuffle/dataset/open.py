@@ -120,6 +120,12 @@ class StoredDataset:
         """Checks the size of each shard that these epochs read, once."""
         stored = self.manifest.splits[split].epochs
         new = {(split, epoch % len(stored)) for epoch in epochs[: len(stored)]} - self._sized
+        for _, i in new:
+            if (steps := sum(shard.steps for shard in stored[i].shards)) != stored[i].steps:
+                raise self.damaged_manifest(
+                    f"epoch {i} of {split!r} has {stored[i].steps:,} steps, but its shards have "
+                    f"{steps:,}"
+                )
         with self.unchanged():
             self.storage.each(
                 self.check_size, [x for _, i in sorted(new) for x in stored[i].shards]
@@ -230,8 +236,6 @@ def _manifest_faults(manifest: Manifest) -> Iterator[str]:
                 yield f"{'examples' if shard.steps else 'steps'!r} is 0 for {shard.name}"
             if shard.origins:
                 tables.add(filenames.FILES)
-        if (steps := sum(shard.steps for shard in epoch.shards)) != epoch.steps:
-            yield f"epoch {number} of {split!r} has {epoch.steps:,} steps, and its shards {steps:,}"
     for name in sorted(tables - {file.name for file in manifest.files}):
         yield f"'files' lacks {name}"
 

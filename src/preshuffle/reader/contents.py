@@ -62,8 +62,7 @@ class RowContents(Contents):
             if self._whole and (whole := self._whole[0]()) is not None:
                 self._made = whole.records()[self._whole[1]]
             else:
-                rows = as_rows(self._fetched, self._inputs.rows.row_type)
-                self._made = examples.serialize(rows).to_pylist()
+                self._made = _serialized(as_rows(self._fetched, self._inputs.rows.row_type))
         return self._made
 
     def table(self, where: Where) -> pa.Table:
@@ -98,7 +97,7 @@ class LineContents(Contents):
         rows, mixed = self._rows()
         parsed = [f"{name}/" for name in self.parser.schema]
         _refuse([key for key in mixed if any(x.startswith(f"{key}/") for x in parsed)], "A line")
-        return list(examples.serialize(rows).to_pylist())
+        return _serialized(rows)
 
     def table(self, where: Where) -> pa.Table:
         rows, mixed = self._rows()
@@ -112,6 +111,11 @@ class LineContents(Contents):
         if self._inputs.schema_is_whole:
             return from_json.typed_rows(objects, kind), []
         return from_json.loose_rows(objects, kind)
+
+
+def _serialized(rows: pa.StructArray) -> list[bytes]:
+    # A rank's slice of a short batch may be empty.
+    return list(examples.serialize(rows).to_pylist()) if len(rows) else []
 
 
 def _refuse(mixed: list[str], place: str) -> None:
