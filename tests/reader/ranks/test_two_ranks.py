@@ -65,7 +65,7 @@ def in_tensorflow(root, tmp_path_factory):
     return results_of(folder, root, HERE / "tf_workers.py")
 
 
-@pytest.mark.parametrize("loop", ["plain", "trainer", "lightning"])
+@pytest.mark.parametrize("loop", ["plain", "trainer", "stock trainer", "lightning"])
 def test_a_loop_sees_every_planned_batch_once_and_uncut(root, in_torch, loop):
     assert [rank[loop] for rank in in_torch] == [planned(root, 2)[rank::2] for rank in range(2)]
 

@@ -17,7 +17,8 @@ import preshuffle
 data, folder = preshuffle.load(sys.argv[1]), Path(sys.argv[2])
 
 
-def ids(batch):
+def ids(step):
+    (batch,) = tf.distribute.get_strategy().experimental_local_results(step)
     if not isinstance(batch, dict):
         batch = tf.io.parse_example(batch, {"id": tf.io.FixedLenFeature([], tf.int64)})
     return batch["id"].numpy().tolist()
@@ -34,7 +35,8 @@ def work(index):
     datasets["from a function"] = strategy.distribute_datasets_from_function(
         lambda at: data.as_tf_dataset(rank=at.input_pipeline_id, world_size=at.num_input_pipelines)
     )
-    results = {name: [ids(batch) for batch in dataset] for name, dataset in datasets.items()}
+    with strategy.scope():
+        results = {name: list(map(ids, dataset)) for name, dataset in datasets.items()}
     (folder / f"{index}.json").write_text(json.dumps(results))
 
 
@@ -44,3 +46,4 @@ if __name__ == "__main__":  # TensorFlow has started nothing yet, so one import 
         worker.start()
     for worker in workers:
         worker.join()
+    sys.exit(any(worker.exitcode for worker in workers))

@@ -78,8 +78,8 @@ def warned(**arguments):
     return [str(warning.message) for warning in caught]
 
 
-def trainer(resume=None):
-    arguments = transformers.TrainingArguments(
+def trainer_arguments(**more):
+    return transformers.TrainingArguments(
         folder / "trainer",
         num_train_epochs=2,
         save_steps=9,
@@ -87,9 +87,20 @@ def trainer(resume=None):
         ddp_backend="gloo",
         report_to="none",
         disable_tqdm=True,
+        **more,
     )
+
+
+def trainer(resume=None):
     model = Model()
-    PlannedTrainer(model, arguments, train_dataset=data.as_torch(**share)).train(resume)
+    PlannedTrainer(model, trainer_arguments(), train_dataset=data.as_torch(**share)).train(resume)
+    return model.seen
+
+
+def stock_trainer():
+    model, arguments = Model(), trainer_arguments(per_device_train_batch_size=1)
+    batches = data.as_torch(world_size=1)
+    transformers.Trainer(model, arguments, lambda one: one[0], batches).train()
     return model.seen
 
 
@@ -119,6 +130,7 @@ results = {
     "stated": warned(world_size=1),
     "trainer": trainer(),
     "trainer from 9": trainer(str(folder / "trainer" / "checkpoint-9")),
+    "stock trainer": stock_trainer(),
     "lightning": with_lightning(),
     **{f"lightning from {step}": with_lightning(step) for step in (3, 7, 9)},
 }

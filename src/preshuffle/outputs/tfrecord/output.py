@@ -16,6 +16,12 @@ from preshuffle.outputs.streams.fetchers import Framing
 from preshuffle.outputs.streams.output import StreamOutput
 from preshuffle.storage import join, storage_of
 
+# By default tf.distribute gives each worker its own files, and so makes a step of several batches.
+DISTRIBUTE_OPTIONS = (
+    "options = tf.data.Options()  # Keeps tf.distribute from mixing batches.",
+    "options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.DATA",
+)
+
 
 def tensorflow_can_read(output: str, epochs: Sequence[EpochInfo], order: OrderOptions) -> bool:
     """Whether plain TensorFlow can open the folder, and `.batch(B)` finds the stored batches."""
@@ -46,5 +52,7 @@ class TFRecordOutput(StreamOutput):
         gzip = ", compression_type='GZIP'" if self.options.compression == "gzip" else ""
         return [
             f"files = sorted(tf.io.gfile.glob({pattern!r}))",
-            f"dataset = tf.data.TFRecordDataset(files{gzip}).batch({order.batch_size})",
+            *DISTRIBUTE_OPTIONS,
+            f"dataset = tf.data.TFRecordDataset(files{gzip}).batch({order.batch_size})"
+            ".with_options(options)",
         ]
