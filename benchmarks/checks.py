@@ -33,30 +33,30 @@ class Expected:
         crcs = np.load(source / CHECKSUMS)
         labels = self.data.labels()
         shards = {path.name: _positions(path, crcs) for path in sorted(output.glob("*.tfrecord"))}
-        _require(bool(shards), "no TFRecord file was written")
+        require(bool(shards), "no TFRecord file was written")
         self._check_counts(np.concatenate(list(shards.values())), labels)
 
         # Evaluation splits hold short batches, and no training order.
         training = [shard for name, shard in shards.items() if not name.startswith("test-")]
         order = np.concatenate(training)
         if self.pure:
-            _require(len(order) % self.batch_size == 0, "a batch is short")
+            require(len(order) % self.batch_size == 0, "a batch is short")
             batches = labels[order].reshape(-1, self.batch_size)
-            _require(bool((batches == batches[:, :1]).all()), "a batch mixes classes")
+            require(bool((batches == batches[:, :1]).all()), "a batch mixes classes")
         if self.shuffled:
             self._check_shuffled(order, labels)
 
     def _check_counts(self, positions: NDArray[np.int64], labels: NDArray[np.int64]) -> None:
         if self.resampled:
-            _require(0.5 < len(positions) / len(labels) < 2, f"{len(positions):,} records written")
+            require(0.5 < len(positions) / len(labels) < 2, f"{len(positions):,} records written")
             return
         sizes = np.bincount(labels)
         seen = np.zeros(len(labels), bool)
         seen[positions] = True
         missing = np.bincount(labels[~seen], minlength=len(sizes))
-        _require(missing.max() < self.batch_size, "more than a remainder is missing")
+        require(missing.max() < self.batch_size, "more than a remainder is missing")
         excess = np.bincount(labels[positions], minlength=len(sizes)) - sizes * self.epochs
-        _require(
+        require(
             np.abs(excess).max() < self.batch_size * self.epochs,
             "a class's count is off by more than its remainder",
         )
@@ -64,9 +64,9 @@ class Expected:
     def _check_shuffled(self, order: NDArray[np.int64], labels: NDArray[np.int64]) -> None:
         # Loose on purpose: this catches work left undone, not a slight bias.
         rises = np.diff(order)[np.diff(labels[order]) == 0] > 0
-        _require(len(rises) < 100 or rises.mean() < 0.75, "a class is still in input order")
+        require(len(rises) < 100 or rises.mean() < 0.75, "a class is still in input order")
         firsts = order[:: self.batch_size]
-        _require(
+        require(
             len(firsts) < 100 or np.corrcoef(firsts, np.arange(len(firsts)))[0, 1] < 0.9,
             "the batches are still in input order",
         )
@@ -87,11 +87,11 @@ def _positions(path: Path, input_crcs: NDArray[np.uint32]) -> NDArray[np.int64]:
         expected = input_crcs[positions]
     except (struct.error, ValueError, IndexError, OverflowError, MemoryError) as error:
         raise WrongOutputError(f"{path.name} holds something other than input records") from error
-    _require(np.array_equal(expected, crcs), f"{path.name} holds an altered record")
-    _require(encode.masked(expected).tobytes() == footers, f"{path.name} holds a wrong checksum")
+    require(np.array_equal(expected, crcs), f"{path.name} holds an altered record")
+    require(encode.masked(expected).tobytes() == footers, f"{path.name} holds a wrong checksum")
     return positions
 
 
-def _require(holds: bool, fault: str) -> None:
+def require(holds: bool, fault: str) -> None:
     if not holds:
         raise WrongOutputError(fault)

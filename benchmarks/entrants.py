@@ -41,6 +41,20 @@ def unsynced(data: ZipfExamples) -> Trial:
     return replace(trial, command=[*_script("unsynced")[:3], *trial.command[3:]])
 
 
+def unsynced_build(*flags: str) -> list[str]:
+    """The command of a build that, like every peer, does not wait for the disk."""
+    return [
+        *_script("unsynced")[:3],
+        "build",
+        "--input",
+        INPUT,
+        "--output",
+        OUTPUT,
+        "--quiet",
+        *flags,
+    ]
+
+
 def cp(data: ZipfExamples) -> Trial:
     # On a filesystem that can share blocks, GNU cp would otherwise move no bytes at all.
     flags = ["--reflink=never"] if sys.platform == "linux" else []

@@ -23,6 +23,7 @@ _ENVIRONMENT = {
     # A probe for cloud credentials would put a network timeout into the figures.
     "NO_GCE_CHECK": "true",
     "AWS_EC2_METADATA_DISABLED": "true",
+    "HF_HUB_OFFLINE": "1",
     "TF_CPP_MIN_LOG_LEVEL": "2",
 }
 

@@ -23,6 +23,9 @@ _PACKAGES = (
     "polars",
     "duckdb",
     "datasets",
+    "trl",
+    "grain",
+    "sentence-transformers",
     "protobuf",
     "google-crc32c",
 )
@@ -45,6 +48,8 @@ def markdown(name: str, work: Work, results: Sequence[Result]) -> str:
         ["---", *["---:"] * 5],
         *(_row(result, _ratio(result, work, results)) for result in results),
     ]
+    if any(notes := [result.note or "" for result in results]):
+        rows = [[*row, note] for row, note in zip(rows, ["note", "---", *notes], strict=True)]
     table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
     return f"### {name}: {work.task}\n\n{inputs}.\n\n{table}\n" + (
         _further(results) if work.further else ""
@@ -71,6 +76,7 @@ def as_json(work: Work, results: Sequence[Result]) -> list[dict[str, object]]:
             "variant": result.trial.variant,
             "data": result.trial.data.name,
             "failure": result.failure,
+            "note": result.note,
             "median_seconds": None if result.failure else result.median_seconds,
             "ratio": _ratio(result, work, results),
             "peak_bytes": result.peak_bytes,

@@ -22,6 +22,7 @@ class Result:
     runs: list[Measurement] = field(default_factory=list)
     bytes_written: int = 0
     failure: str | None = None
+    note: str | None = None
 
     @property
     def label(self) -> str:
@@ -68,7 +69,7 @@ def _run_once(result: Result, cache: Path) -> None:
         result.bytes_written = sum(path.stat().st_size for path in _files(output))
         try:
             if trial.check:
-                trial.check(source, output)
+                result.note = trial.check(source, output)
         except WrongOutputError as error:
             result.failure = f"wrong output: {error}"
 

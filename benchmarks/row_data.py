@@ -1,8 +1,10 @@
 """Tables and texts as Parquet or JSON Lines, and the check of what is made of them."""
 
+import functools
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +20,29 @@ _COLUMNS = (
     *("amount_0", "amount_1", "amount_2", "degrees_0", "company", "zone", "driver"),
 )
 _WORDS = 50_000
+
+
+class Grouped(Protocol):
+    """Rows that are made a row group at a time."""
+
+    rows: int
+    group_rows: int
+
+    def group(self, first: int) -> pa.Table: ...
+
+
+def scaled(data: Grouped, scale: float) -> Grouped:
+    return replace(data, rows=max(round(data.rows * scale), 1))
+
+
+@functools.cache
+def made_up_words() -> pa.StringArray:
+    """The commonest come first, and are the shortest."""
+    bounds = np.append(0, np.cumsum(2 + np.log2(np.arange(2, _WORDS + 2)).astype(int) // 2))
+    spelled = np.random.default_rng(0).integers(ord("a"), ord("z") + 1, bounds[-1], np.uint8)
+    return pa.StringArray.from_buffers(
+        _WORDS, pa.py_buffer(bounds.astype(np.int32)), pa.py_buffer(spelled)
+    )
 
 
 @dataclass(frozen=True)
@@ -38,7 +63,7 @@ class Table:
         return Trips(self.rows, "parquet").group(first).select(_COLUMNS)
 
     def write(self, folder: Path) -> None:
-        _write_parquet(self, folder)
+        write_parquet(self, folder)
 
 
 @dataclass(frozen=True)
@@ -57,12 +82,7 @@ class Texts:
         return f"{self.rows:,} texts of about 2 KB as {self.format}"
 
     def group(self, first: int) -> pa.Table:
-        letters, random = np.random.default_rng(0), np.random.default_rng(first + 1)
-        bounds = np.append(0, np.cumsum(2 + np.log2(np.arange(2, _WORDS + 2)).astype(int) // 2))
-        spelled = letters.integers(ord("a"), ord("z") + 1, bounds[-1], np.uint8)
-        words = pa.StringArray.from_buffers(
-            _WORDS, pa.py_buffer(bounds.astype(np.int32)), pa.py_buffer(spelled)
-        )
+        words, random = made_up_words(), np.random.default_rng(first + 1)
         ids = np.arange(first, min(first + self.group_rows, self.rows))
         ends = np.cumsum(random.lognormal(np.log(270), 0.5, len(ids)).astype(int) + 1)
         ranks = (_WORDS ** random.random(ends[-1], np.float32)).astype(np.int32) - 1
@@ -72,13 +92,13 @@ class Texts:
 
     def write(self, folder: Path) -> None:
         if self.format == "parquet":
-            return _write_parquet(self, folder)
+            return write_parquet(self, folder)
         with (folder / "texts.jsonl").open("w") as file:
             for first in range(0, self.rows, self.group_rows):
                 file.writelines(json.dumps(row) + "\n" for row in self.group(first).to_pylist())
 
 
-def _write_parquet(data: Table | Texts, folder: Path) -> None:
+def write_parquet(data: Grouped, folder: Path) -> None:
     firsts, schema = np.arange(0, data.rows, data.group_rows), data.group(0).schema
     for number, some in enumerate(np.array_split(firsts, min(_FILES, len(firsts)))):
         with pq.ParquetWriter(folder / f"{number:02}.parquet", schema) as writer:
@@ -111,3 +131,9 @@ def check_rows(
         raise WrongOutputError("the rows are still in input order")
     if sorted(found, key=lambda row: row["id"]) != wanted.to_pylist():
         raise WrongOutputError("a value has changed")
+
+
+def batch_sizes(output: Path) -> np.ndarray:
+    """The examples in each batch of a dataset that preshuffle has built."""
+    indexes = sorted(output.glob("_tables/batches-*"))
+    return np.concatenate([pq.read_table(path)["examples"] for path in indexes])

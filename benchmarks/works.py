@@ -6,7 +6,17 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks import entrants, works_engines, works_reader, works_rows, works_tables, works_tfds
+from benchmarks import (
+    entrants,
+    works_engines,
+    works_origins,
+    works_pairs,
+    works_reader,
+    works_rows,
+    works_sequences,
+    works_tables,
+    works_tfds,
+)
 from benchmarks.entrants import BATCH_SIZE, preshuffle
 from benchmarks.trial import Work
 from benchmarks.zipf import ZipfExamples
@@ -98,6 +108,9 @@ WORKS: dict[str, Callable[[float], Work]] = {
     "tiny": tiny,
     **works_tables.WORKS,
     **works_rows.WORKS,
+    **works_sequences.WORKS,
+    **works_pairs.WORKS,
+    **works_origins.WORKS,
     **works_tfds.WORKS,
     **works_reader.WORKS,
     **works_engines.WORKS,

@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.entrants import BATCH_SIZE
-from benchmarks.row_data import Table, Texts, check_rows
+from benchmarks.row_data import Table, Texts, check_rows, scaled
 from benchmarks.tabular import Trips
 from benchmarks.trial import INPUT, OUTPUT, Trial, Work, WrongOutputError
 
@@ -18,10 +18,6 @@ _EPOCHS = 3
 _BUILD = "build", "--input", INPUT, "--output", OUTPUT, "--quiet"
 
 Rows = Table | Texts | Trips
-
-
-def _scaled(data: Rows, scale: float) -> Rows:
-    return replace(data, rows=max(round(data.rows * scale), 1))
 
 
 def _ours(data: Rows, format_: str = "parquet") -> list[Trial]:
@@ -45,12 +41,12 @@ def _peer(data: Rows, name: str) -> Trial:
 
 
 def shuffle(data: Rows, peers: list[str], scale: float) -> Work:
-    data = _scaled(data, scale)
+    data = scaled(data, scale)
     return Work(task="to shuffled Parquet", trials=[*_ours(data), *(_peer(data, x) for x in peers)])
 
 
 def tenfold(data: Rows, scale: float) -> Work:
-    small, large = _scaled(data, scale), _scaled(data, 10 * scale)
+    small, large = scaled(data, scale), scaled(data, 10 * scale)
     trials = [_ours(large)[0], _peer(large, "duckdb"), _peer(large, "floor")]
     tenth = replace(_ours(small)[0], variant="a tenth, without syncing")
     return Work(
@@ -59,7 +55,7 @@ def tenfold(data: Rows, scale: float) -> Work:
 
 
 def lines(scale: float) -> Work:
-    data = _scaled(replace(TEXTS, format="jsonl"), scale)
+    data = scaled(replace(TEXTS, format="jsonl"), scale)
     script = 'mkdir "$1" && shuf "$0"/texts.jsonl --output "$1"/all.jsonl'
     command = ["sh", "-c", script, INPUT, OUTPUT]
     shuf = Trial(contender="shuf", data=data, command=command, check=partial(check_rows, data))
@@ -91,7 +87,7 @@ class BuiltTexts:
 
 
 def read(scale: float) -> Work:
-    data = BuiltTexts(_scaled(TEXTS, scale))
+    data = BuiltTexts(scaled(TEXTS, scale))
     script = sys.executable, "-m", "benchmarks.contenders.row_readers"
     ways = {
         "preshuffle": "batch.table",

@@ -106,8 +106,8 @@ def test_bad_records_and_blank_lines_shift_nothing(name, text, lines, output, tm
 @slow
 @pytest.mark.parametrize("kind", ["tfrecord", "csv", "jsonl"])
 def test_a_file_that_several_workers_share_is_counted_from_its_start(kind, tmp_path, out):
-    path = write_rows(tmp_path / f"in.{kind}", (row(n) | {"x": "x" * 9000} for n in range(1000)))
-    build(path, out, Budget(workers=2, block_bytes=1 << 18), **OPTIONS | {"batch_size": 500})
+    path = write_rows(tmp_path / f"in.{kind}", map(row, range(1000)))
+    build(path, out, Budget(workers=2, block_bytes=1 << 12), **OPTIONS | {"batch_size": 500})
     assert {x.number - id_ for id_, x in traced(out)} == {FIRST.get(kind, 1)}
 
 
