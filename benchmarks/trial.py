@@ -28,8 +28,8 @@ class WrongOutputError(Exception):
 class Trial:
     """One contender's command on one input.
 
-    `check` takes the input and output folders, and raises `WrongOutputError` or gives a note for the
-    table. A `slow` trial runs once unless a count of runs is asked for.
+    `check` takes the input and output folders, and raises `WrongOutputError` or gives a note for
+    the table. A `slow` trial runs once unless a count of runs is asked for.
     """
 
     contender: str

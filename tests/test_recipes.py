@@ -3,13 +3,16 @@
 import itertools
 import re
 import shlex
+import subprocess
 from collections import Counter
 from pathlib import Path
 
 import pyarrow as pa
 import pytest
 
+import preshuffle
 from tests.rows import read_lines, read_rows, read_table, shards, write_json, write_parquet
+from tests.samples import ids_by_split, row, write_rows
 from tests.support import example, read_batches, read_records, values, write_classes, write_records
 
 ROOT = Path(__file__).parents[1]
@@ -18,6 +21,7 @@ RECIPES = {
     for section in re.split(r"\n#+ ", (ROOT / "docs/recipes.md").read_text())
     if (found := re.search(r"```sh\n(.*?)```", section, re.DOTALL))
 }
+NIGHTLY, TRACING = "Rebuild every night", "Find what was in a step"
 
 REVIEWS = pa.table({"id": range(160), "text": ["é" * n for n in range(160)], "stars": [0.1] * 160})
 CHATS = [{"id": n if n % 2 else str(n), "turns": [{"text": "é"}] * (n % 3)} for n in range(90)]
@@ -45,6 +49,7 @@ def inputs(tmp_path_factory):
     write_records(folder / "faces/all.tfrecord", (example(person=i // 6, id=i) for i in range(360)))
     write_parquet(folder / "reviews/all.parquet", REVIEWS)
     write_json(folder / "chats/all.jsonl", CHATS)
+    write_rows(folder / "folds/all.csv", map(row, range(20)))
     write_corpus(folder)
     return folder
 
@@ -55,10 +60,17 @@ def follow(inputs, tmp_path, monkeypatch, cli):
         (tmp_path / folder.name).symlink_to(folder)
     monkeypatch.chdir(tmp_path)
 
-    def run(command):
-        for arguments in (shlex.split(command)[1:], ["verify", "out"]):
+    def run(commands):
+        """Gives what the last command of ours has printed."""
+        for program, *arguments in map(shlex.split, commands.splitlines()):
+            if program != "preshuffle":
+                subprocess.run([program, *arguments], check=True)
+                continue
             result = cli(*arguments)
             assert result.returncode == 0, result.stderr
+        output = re.search(r"--output (\S+)", commands)
+        assert cli("verify", output[1] if output else "out").returncode == 0
+        return result.stdout
 
     return run
 
@@ -139,6 +151,7 @@ PROMISES = {
         mixes(80, pattern="test-*") == {(64, 12, 4)}
     ),
     "Keep each person in one split": people_stay_apart,
+    "Take the splits from a column": lambda: ids_by_split(Path("out"))["test"] == {4, 9, 14, 19},
     "Filter the rows": lambda: is_shuffled(table_column("id"), list(range(20, 160))),
     "Derive a class": sizes_stay_apart,
     "Tokenise text": lambda: is_shuffled(table_column("tokens"), SENTENCES),
@@ -152,10 +165,30 @@ CONFIGS = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("title", RECIPES)
+@pytest.mark.parametrize("title", [x for x in RECIPES if x not in (NIGHTLY, TRACING)])
 def test_recipe(follow, title):
     follow(RECIPES[title])
     assert PROMISES[title]()
+
+
+@pytest.mark.slow
+def test_a_nightly_rebuild_moves_no_example_and_disturbs_no_reader(follow):
+    Path("reviews").unlink()
+    write_parquet(Path("reviews/b.parquet"), REVIEWS[:100])
+    follow(RECIPES[NIGHTLY])
+    before, running = ids_by_split(Path("nightly/latest")), preshuffle.load("nightly/latest")
+    write_parquet(Path("reviews/a.parquet"), REVIEWS[100:])
+    follow(RECIPES[NIGHTLY].replace("03-01", "03-02"))
+    after = ids_by_split(Path("nightly/latest"))
+    assert before["train"] < after["train"] and before["test"] < after["test"]
+    assert {batch.table["id"][0].as_py() for batch in running} == before["train"]
+
+
+@pytest.mark.slow
+def test_a_step_is_traced_to_its_lines(follow):
+    numbers = re.findall(r"chats/all.jsonl, line (\d+)", follow(RECIPES[TRACING]))
+    given = Path("chats/all.jsonl").read_bytes().splitlines()
+    assert [given[int(n) - 1] for n in numbers] == read_lines(Path("out"))[7 * 8 : 8 * 8]
 
 
 @pytest.mark.slow
