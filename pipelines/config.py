@@ -10,6 +10,7 @@ from preshuffle.options import Options
 from preshuffle.storage import storage_of
 
 _LIMIT = 64 << 20
+_SHARES = "weights", "temperature", "stage"
 
 
 class _TextLoader(yaml.BaseLoader):
@@ -33,8 +34,8 @@ def with_config(path: str | None, given: Mapping[str, Any]) -> Options:
     """The options of a config file, if there is one, under those given that are not None."""
     given = {name: value for name, value in given.items() if value is not None}
     config = {} if path is None else read_config(path)
-    if given.keys() & {"weights", "temperature"}:  # Either one replaces the file's shares.
-        config |= {"weights": None, "temperature": None}
+    if given.keys() & set(_SHARES):  # Any of them replaces the file's shares.
+        config |= dict.fromkeys(_SHARES)
     return Options.from_mapping(config | given)
 
 

@@ -1,12 +1,26 @@
 """The flags that stand for options, and those that say what to print."""
 
 import argparse
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 from preshuffle.options import Options, flag
 from preshuffle.pipelines.cli.startup import import_beam
 from preshuffle.pipelines.parser import Parser
+
+
+class _StoreLast(argparse.Action):
+    """Keeps the last of several values, and warns if that overrides another."""
+
+    def __call__(self, _: Any, parsed: argparse.Namespace, value: Any, name: Any = None) -> None:
+        if (before := getattr(parsed, self.dest)) not in (None, value):
+            cure = " For a schedule of weights, use --stage." if self.dest == "weights" else ""
+            print(
+                f"warning: {name} is given as {before!r} and as {value!r}. The last one counts.{cure}",
+                file=sys.stderr,
+            )
+        setattr(parsed, self.dest, value)
 
 
 def add_options(parser: Parser, json_help: str) -> None:
@@ -19,10 +33,10 @@ def add_options(parser: Parser, json_help: str) -> None:
         if spec.placeholder is None:  # A switch that is not given leaves the config's value.
             add(flag(name), action="store_true", default=None, help=spec.help)
         else:
-            action = "append" if spec.repeatable else "store"
+            action = "append" if spec.repeatable else _StoreLast
             add(flag(name), action=action, metavar=spec.placeholder, help=spec.help)
     groups["input"].add_argument(
-        "--config", metavar="FILE", help="a YAML file of options; flags win"
+        "--config", action=_StoreLast, metavar="FILE", help="a YAML file of options; flags win"
     )
     add = parser.add_argument_group("reporting").add_argument
     add("--json", action="store_true", help=json_help)

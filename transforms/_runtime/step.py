@@ -101,7 +101,13 @@ def options_in(*groups: str) -> list[str]:
 DRIVER_OPTIONS = (*options_in("local runs"), "reuse")
 """What the command and `preshuffle.build` act on before there is a graph."""
 
-READING_OPTIONS = (*options_in("input", "tables"), "class_by", "split_by", "split_from", "features")
+READING_OPTIONS = (
+    *options_in("input", "tables", "sequences"),
+    "class_by",
+    "split_by",
+    "split_from",
+    "features",
+)
 
 
 def checked(options: Options, step: str, refused: Iterable[str] = DRIVER_OPTIONS) -> Options:

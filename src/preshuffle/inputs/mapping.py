@@ -25,7 +25,7 @@ from preshuffle.inputs.tables.parquet import check_distinct
 from preshuffle.inputs.tracing import detach
 from preshuffle.options import ReadOptions
 from preshuffle.records.block import Block, Parcel, TableBlock, with_columns
-from preshuffle.records.labels import is_rows
+from preshuffle.records.labels import check_float32, is_rows
 from preshuffle.records.payloads import RowPayloads
 from preshuffle.records.rows import digests
 from preshuffle.records.rows.examples import flat_columns
@@ -82,6 +82,8 @@ class Mapper:
                     table[row : row + 1].to_pylist()[0], default=str
                 ).encode(),
             )
+            if self.output.wants_records:
+                check_float32(run.records, self.options.keys(settled.inputs.class_by))
             for found in labeller.label(run, block.split, origins):
                 if isinstance(found, bytes):
                     lines += found

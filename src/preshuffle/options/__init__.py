@@ -10,6 +10,7 @@ from preshuffle.options.parts import (
     OutputOptions,
     PlanOptions,
     ReadOptions,
+    SequenceOptions,
     SplitOptions,
     TableOptions,
 )
@@ -25,6 +26,7 @@ __all__ = [
     "OutputOptions",
     "PlanOptions",
     "ReadOptions",
+    "SequenceOptions",
     "SplitOptions",
     "TableOptions",
     "flag",

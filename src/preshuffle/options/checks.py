@@ -8,10 +8,30 @@ from preshuffle.errors import UsageError
 from preshuffle.options.choices import BATCHING_MODES, OUTPUT_FORMATS, BatchingChoice, FormatChoice
 from preshuffle.options.fields import CONTENT, SOURCE, OptionFields, flag
 
+_NEEDS = {
+    "pack": ("pack_length",),
+    "pack_length": ("pack",),
+    "batch_tokens": ("length_by",),
+    "too_long": ("pack", "batch_tokens"),
+}
+_CLASHES = {
+    ("pack", "length_by"): "packed rows are all about as long",
+    ("pack", "unique_by"): "a packed row holds many examples",
+    ("pack", "origins"): "a packed row holds many examples",
+    ("pack", "no_shuffle"): "a row's examples are drawn at random",
+    ("length_by", "unique_by"): "each chooses the examples of a batch",
+    ("length_by", "no_shuffle"): "examples are sorted by length",
+    ("unique_by", "no_shuffle"): "examples change places",
+    ("batch_tokens", "steps"): "the lengths decide the number of steps",
+    ("batch_tokens", "stage"): "the lengths decide the number of steps",
+}
+
 
 def check_combination(options: OptionFields) -> None:
     _check_batches(options)
+    _check_stages(options)
     _check_mixing(options)
+    _check_sequences(options)
     _check_splits(options)
     _check_output(options)
 
@@ -19,7 +39,9 @@ def check_combination(options: OptionFields) -> None:
 def check_source_names(options: OptionFields) -> None:
     """Refuses sources whose paths give them the same name, where that would merge their classes."""
     plain_shuffle = options.batching == "mixed" and options.order == "random"
-    plain_shuffle &= not (options.weighted or options.no_shuffle or options.split_by)
+    plain_shuffle &= not (
+        options.weighted or options.no_shuffle or options.split_by or options.pack
+    )
     if plain_shuffle or SOURCE not in (*(options.class_by or [SOURCE]), *(options.split_by or ())):
         return
     uses = Counter((source.label, source.split) for source in options.input)
@@ -56,6 +78,64 @@ def _check_batches(options: OptionFields) -> None:
         options.no_shuffle and mode.always_shuffles,
         f"--batching {options.batching} fills each batch at random, so it takes no --no-shuffle.",
         "Leave out --no-shuffle, or use another --batching.",
+    )
+
+
+def _check_stages(options: OptionFields) -> None:
+    for name in ("weights", "temperature", "steps", "stop") if options.stage else ():
+        _refuse(
+            getattr(options, name) is not None,
+            f"--stage gives each epoch its steps and its weights, so it takes no {flag(name)}.",
+            f"Leave out {flag(name)}.",
+        )
+    stages = len(options.stage or ())
+    _refuse(
+        stages not in (0, options.epoch_count),
+        f"Each --stage is one epoch, and there are {stages}, but --epochs is {options.epochs}.",
+        "Leave out --epochs.",
+    )
+
+
+def _check_sequences(options: OptionFields) -> None:
+    given = {name for name, value in vars(options).items() if value}
+    for name, others in _NEEDS.items():
+        _refuse(
+            name in given and given.isdisjoint(others),
+            f"{flag(name)} needs {' or '.join(map(flag, others))}.",
+            f"Add that, or leave out {flag(name)}.",
+        )
+    for (name, other), reason in _CLASHES.items():
+        _refuse(
+            {name, other} <= given,
+            f"{flag(name)} and {flag(other)} cannot work together: {reason}.",
+            "Leave out one of them.",
+        )
+    if options.length_by:
+        _refuse(
+            options.batching not in ("mixed", "pure"),
+            f"--length-by chooses a batch's examples, and so does --batching {options.batching}.",
+            "Use --batching mixed or pure.",
+        )
+        _refuse(
+            options.batching == "mixed" and options.order != "random",
+            "--length-by mixes the classes by their lengths, so they cannot follow this --order.",
+            "Add --batching pure, or leave out --order.",
+        )
+    if options.batch_tokens:
+        _refuse(
+            options.batch_size != 1,
+            "--batch-size and --batch-tokens both set the size of a batch.",
+            "Give one of them.",
+        )
+        _refuse(
+            options.too_long not in (None, "drop"),
+            f"--batch-tokens leaves each example whole, so it cannot {options.too_long} one.",
+            "Use --too-long drop, or --pack.",
+        )
+    _refuse(
+        len(set(options.pack or ())) < len(options.pack or ()),
+        "--pack names a feature twice.",
+        "Name each one once.",
     )
 
 

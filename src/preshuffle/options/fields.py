@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 from preshuffle.options import values
 from preshuffle.options.choices import BATCHING_MODES, OUTPUT_FORMATS, BatchingChoice, FormatChoice
 from preshuffle.options.source import Source, parse_sources
+from preshuffle.options.stages import Stage, parse_stages
 
 SOURCE = "@source"
 """In `class_by` or `split_by`, stands for the name of an example's source."""
@@ -129,6 +130,26 @@ class OptionFields:
         None, "batches", "[SPLIT=]WHAT", values.remainders,
         "an incomplete batch: fill it (default), drop it, or keep it short", repeatable=True)
 
+    unique_by: tuple[str, ...] | None = _option(
+        None, "sequences", "F[,G]", values.names,
+        "no two examples of a batch share a value of these features", since=2)
+    length_by: str | None = _option(
+        None, "sequences", "F", values.text,
+        "batch examples of similar length: that of a list or a text, or a number", since=2)
+    batch_tokens: int | None = _option(
+        None, "sequences", "T", values.whole(1),
+        "instead of --batch-size: a batch's examples times its longest is at most T", since=2)
+    pack: tuple[str, ...] | None = _option(
+        None, "sequences", "F[,G]", values.names,
+        "join examples into rows of the list F; G has the same length, and is joined alike",
+        since=2)
+    pack_length: int | None = _option(
+        None, "sequences", "L", values.whole(1, 1 << 24), "the most values in a packed row", since=2)
+    too_long: str | None = _option(
+        None, "sequences", "WHAT", values.choice(["split", "truncate", "drop"]),
+        "an example longer than L: split it (default), truncate it or drop it; "
+        "one longer than T fails the build, unless this is drop", since=2)
+
     order: str | tuple[str, ...] = _option(
         "random", "order", "ORDER", values.order,
         "how classes follow each other: random (default), even, round-robin or pattern:a,a,b")
@@ -153,6 +174,10 @@ class OptionFields:
     steps: tuple[int, ...] | None = _option(
         None, "mixing", "N[,N...]", values.steps,
         "batches in an epoch: one number, or one for each epoch; overrides --stop")
+    stage: tuple[Stage, ...] | None = _option(
+        None, "mixing", "STEPS:WEIGHTS", parse_stages,
+        "a stored epoch of these steps and weights; repeat it for a schedule of mixtures",
+        repeatable=True, since=2)
 
     split: dict[str, float] | None = _option(
         None, "splits", "train=0.8,test=0.2", values.shares,
@@ -205,8 +230,8 @@ class OptionFields:
 
     @property
     def weighted(self) -> bool:
-        return self.weights is not None or self.temperature is not None
+        return bool(self.weights or self.temperature or self.stage)
 
     @property
     def epoch_count(self) -> int:
-        return self.epochs or len(self.steps or [0])
+        return self.epochs or len(self.stage or self.steps or [0])

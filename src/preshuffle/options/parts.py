@@ -9,6 +9,7 @@ from preshuffle.options.choices import BATCHING_MODES
 from preshuffle.options.fields import CONTENT, FUNCTION, SOURCE
 from preshuffle.options.public import Options
 from preshuffle.options.source import Source
+from preshuffle.options.stages import Stage
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,27 @@ class SplitOptions(_OptionsPart):
 
 
 @dataclass(frozen=True)
+class SequenceOptions(_OptionsPart):
+    """What makes a row or a batch depend on the examples' lengths or values."""
+
+    unique_by: tuple[str, ...] | None = None
+    length_by: str | None = None
+    batch_tokens: int | None = None
+    pack: tuple[str, ...] | None = None
+    pack_length: int | None = None
+    too_long: str | None = None
+
+    @property
+    def measured(self) -> str | None:
+        """The feature whose length is counted as tokens."""
+        return self.pack[0] if self.pack else self.length_by
+
+    @property
+    def reseats(self) -> bool:
+        return bool(self.length_by or self.unique_by)
+
+
+@dataclass(frozen=True)
 class ReadOptions(_OptionsPart):
     """What the inputs need in order to give each example with its class and split."""
 
@@ -66,6 +88,7 @@ class ReadOptions(_OptionsPart):
     class_by: tuple[str, ...] | None
     splits: SplitOptions
     tables: TableOptions
+    sequences: SequenceOptions
 
     def keys(self, class_by: Iterable[str]) -> list[str]:
         """The features that a build must look at."""
@@ -89,10 +112,19 @@ class OrderOptions:
     temperature: float | None = None
     stop: str | None = None
     steps: tuple[int, ...] | None = None
+    stage: tuple[Stage, ...] | None = None
+    sequences: SequenceOptions = SequenceOptions()  # noqa: RUF009 (it is frozen)
+
+    def in_epoch(self, number: int) -> Self:
+        """The options with the steps and the weights of that epoch's stage, if there are stages."""
+        if not self.stage:
+            return self
+        steps, weights = self.stage[number]
+        return dataclasses.replace(self, steps=(steps,), weights=weights)
 
     @property
     def weighted(self) -> bool:
-        return self.weights is not None or self.temperature is not None
+        return bool(self.weights or self.temperature or self.stage)
 
     @property
     def natural(self) -> bool:
@@ -112,8 +144,10 @@ class PlanOptions:
     @classmethod
     def of(cls, options: Options) -> Self:
         remainders = options.remainder or {}
-        train = {f.name: getattr(options, f.name) for f in dataclasses.fields(OrderOptions)}
+        names = {field.name for field in dataclasses.fields(OrderOptions)} - {"sequences"}
+        train = {name: getattr(options, name) for name in names}
         train |= {"remainder": remainders.get("train", "fill"), "epochs": options.epoch_count}
+        train["sequences"] = SequenceOptions.of(options)
         return cls(OrderOptions(**train), remainders, SplitOptions.of(options), options.shards)
 
     def for_split(self, split: str) -> OrderOptions:
@@ -127,6 +161,7 @@ class PlanOptions:
             remainder=self.remainders.get(split, "keep"),
             no_shuffle=train.no_shuffle,
             seed=train.seed,
+            sequences=train.sequences,
         )
 
 

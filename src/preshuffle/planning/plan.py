@@ -20,7 +20,7 @@ from preshuffle.order.ring import Rings
 from preshuffle.order.rounding import ceil_div, mul_div
 from preshuffle.planning.class_counts import ClassCounts
 from preshuffle.planning.epoch import EpochPlan
-from preshuffle.planning.quotas import class_cycle, class_weights, quotas
+from preshuffle.planning.quotas import quotas
 from preshuffle.planning.warnings import warnings_about
 
 SHARD_BYTES = 128 * MIB
@@ -75,7 +75,7 @@ def make_plan(
                 index=len(epochs),
                 split=split,
                 number=number,
-                options=order,
+                options=order.in_epoch(number),
                 rings=rings,
                 batching=batching,
                 written=written,
@@ -112,11 +112,9 @@ def _arrange(
     options: OrderOptions, split: str, names: pa.Array, sizes: Ints
 ) -> Iterator[tuple[Rings, Batching]]:
     """The rings and the batching of each epoch of one split."""
-    weights = class_weights(options, names, sizes)
-    cycle = class_cycle(options, names, weights)
     key, start = derive(options.seed, split), np.zeros_like(sizes)
-    each_epoch = quotas(options, names, sizes, weights, derive(key, "rounding"))
-    for epoch, (drawn, lengths) in enumerate(each_epoch):
+    each_epoch = quotas(options, names, sizes, derive(key, "rounding"))
+    for epoch, (drawn, lengths, cycle) in enumerate(each_epoch):
         mode, order_key = batching_named(options.batching), derive(key, "order", epoch)
         if not lengths.any() or not (batching := mode(options, lengths, cycle, order_key)).steps:
             raise DataError(

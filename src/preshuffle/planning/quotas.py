@@ -26,13 +26,14 @@ def class_weights(options: OrderOptions, names: pa.Array, sizes: Ints) -> Ints:
         return sizes
     if isinstance(options.weights, str):
         return (sizes > 0).astype(np.int64)
-    named = _indices(list(options.weights), names, "--weights")
-    _require_named(named, sizes, names, "--weights", "Give every class a weight; 0 leaves it out.")
+    where = "--stage" if options.stage else "--weights"
+    named = _indices(list(options.weights), names, where)
+    _require_named(named, sizes, names, where, "Give every class a weight; 0 leaves it out.")
     weights = np.zeros_like(sizes)
     weights[named] = whole_numbers(options.weights.values())
     if (absent := (weights > 0) & (sizes == 0)).any():
         raise UsageError(
-            f"--weights asks for {list_classes(names, absent)}, of which 'train' has no examples.\n"
+            f"{where} asks for {list_classes(names, absent)}, of which 'train' has no examples.\n"
             "Give such a class weight 0, or change the splits."
         )
     return weights
@@ -48,16 +49,21 @@ def class_cycle(options: OrderOptions, names: pa.Array, weights: Ints) -> Ints |
 
 
 def quotas(
-    options: OrderOptions, names: pa.Array, sizes: Ints, weights: Ints, key: int
-) -> Iterator[tuple[Ints, Ints]]:
-    """For each epoch: the examples drawn from each ring, and the streams' lengths with fill."""
-    batching, rounder = batching_named(options.batching), Rounder(len(sizes), key)
-    unit, remainder = batching.unit(options), options.remainder
-    batching.check(options, names, weights)
-    for epoch in range(options.epochs):
+    whole: OrderOptions, names: pa.Array, sizes: Ints, key: int
+) -> Iterator[tuple[Ints, Ints, Ints | None]]:
+    """For each epoch: the examples drawn from each ring, the streams' lengths, and the cycle."""
+    batching, rounder = batching_named(whole.batching), Rounder(len(sizes), key)
+    unit, remainder = batching.unit(whole), whole.remainder
+    for epoch in range(whole.epochs):
+        if epoch == 0 or whole.stage:
+            options = whole.in_epoch(epoch)
+            weights = class_weights(options, names, sizes)
+            cycle = class_cycle(options, names, weights)
+            batching.check(options, names, weights)
         if options.natural:
             lengths = batching.natural_lengths(options, sizes, rounder)
-            yield (sizes if np.all(lengths >= sizes) else np.minimum(sizes, lengths)), lengths
+            drawn = sizes if np.all(lengths >= sizes) else np.minimum(sizes, lengths)
+            yield drawn, lengths, cycle
             continue
         if options.steps:
             units = options.steps[epoch % len(options.steps)] * (options.batch_size // unit)
@@ -66,7 +72,7 @@ def quotas(
         lengths = batching.share(options, units, weights, rounder) * unit
         # Examples that only complete a class's last unit count as fill, so `keep` leaves them out.
         drawn = np.where((sizes < lengths) & (lengths < sizes + unit), sizes, lengths)
-        yield drawn, (drawn if remainder == "keep" else lengths)
+        yield drawn, (drawn if remainder == "keep" else lengths), cycle
 
 
 def _units_until_stop(options: OrderOptions, names: pa.Array, sizes: Ints, weights: Ints) -> int:

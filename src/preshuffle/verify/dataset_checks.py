@@ -110,7 +110,7 @@ class _EpochCheck:
         self._names, self._counts = stored.class_names, stored.counts(split, number)
         if len(self._counts) != len(self._names):
             raise CheckFailed("the table of counts does not list its classes")
-        self._options = stored.order_of(split)
+        self._options = stored.order_of(split).in_epoch(number)
         self._output = output_of(stored.output_options)
         self._order_checks = OrderChecks(
             self._options, number, epoch.steps, self._names, self._counts

@@ -17,6 +17,8 @@ def misaligned(epochs: list[tuple[int, int]], options: OrderOptions) -> bool:
 
     `epochs` has the steps and the examples of each epoch, in the order in which they are read.
     """
+    if options.sequences.batch_tokens:
+        return True
     short = [steps * options.batch_size > examples for steps, examples in epochs]
     ends_the_data = batching_named(options.batching).short_batch_is_last or epochs[-1][0] <= 1
     return any(short[:-1] if ends_the_data else short)
