@@ -1,0 +1,81 @@
+"""The batching of an epoch whose examples have already been given their seats, window by window."""
+
+import numpy as np
+
+from preshuffle.kernel.arrays import Ints, starts_of
+from preshuffle.options import OrderOptions
+from preshuffle.order.batching.base import Batching
+from preshuffle.order.rounding import Rounder
+from preshuffle.order.turns import turns_for
+
+
+class Reseated(Batching):
+    """Has the batches of another mode, with other examples in them. A place is a position."""
+
+    def __init__(self, drafted: Batching) -> None:
+        self._drafted = drafted
+        self.batch_size, self.lengths = drafted.batch_size, drafted.lengths
+        self.steps, self.span = drafted.steps, drafted.span
+
+    @classmethod
+    def natural_lengths(cls, options: OrderOptions, sizes: Ints, rounder: Rounder) -> Ints:
+        raise TypeError("The drafted mode has decided the lengths.")
+
+    def places(self, windows: Ints, batches: Ints, seats: Ints) -> Ints:
+        """The places of examples, from what their windows have given them."""
+        return seats
+
+    def pack(self, classes: Ints, places: Ints) -> tuple[Ints, Ints]:
+        return places, np.zeros_like(places)
+
+    def order(self, classes: Ints, batches: Ints, seats: Ints) -> Ints:
+        return batches
+
+    def written(self) -> Ints:
+        return self._drafted.written()
+
+    def cuts(self, steps: Ints) -> Ints:
+        return self._drafted.cuts(steps)
+
+    def batch_sizes(self, positions: Ints) -> Ints:
+        return self._drafted.batch_sizes(positions)
+
+
+class ByTokens(Reseated):
+    """Under `--batch-tokens`, the windows have cut the batches too. These take turns.
+
+    `by_window` and `by_group` count the batches. A group is a class under `pure`; under `mixed`
+    there is only one. `largest` is the most examples in a batch.
+    """
+
+    def __init__(
+        self,
+        drafted: Batching,
+        options: OrderOptions,
+        cycle: Ints | None,
+        key: int,
+        counts: tuple[Ints, Ints],
+        largest: int,
+    ) -> None:
+        super().__init__(drafted)
+        by_window, by_group = counts
+        self._window_firsts, self._group_firsts = starts_of(by_window), starts_of(by_group)
+        self._turns, self.batch_size = turns_for(options, by_group, cycle, key), largest
+        self.steps, self.span = self._turns.total, self._turns.span * largest
+
+    def places(self, windows: Ints, batches: Ints, seats: Ints) -> Ints:
+        return (self._window_firsts[windows] + batches) * self.batch_size + seats
+
+    def pack(self, classes: Ints, places: Ints) -> tuple[Ints, Ints]:
+        return np.divmod(places, self.batch_size)
+
+    def order(self, classes: Ints, batches: Ints, seats: Ints) -> Ints:
+        groups = classes if len(self._group_firsts) > 1 else np.zeros_like(classes)
+        turns = batches - self._group_firsts[groups]
+        return self._turns.sort_keys(groups, turns) * self.batch_size + seats
+
+    def cuts(self, steps: Ints) -> Ints:
+        return self._turns.cuts(steps) * self.batch_size
+
+    def batch_sizes(self, positions: Ints) -> Ints:
+        return Batching.batch_sizes(self, positions)
