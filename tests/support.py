@@ -125,7 +125,9 @@ def plan_for(sizes, budget=TINY, **options):
     """The plan for classes "0", "1", ... of these sizes."""
     table, none = np.array([sizes]), np.zeros(1, np.int64)
     names = pa.array([str(index) for index in range(len(sizes))], TEXT)
-    counted = ClassCounts(names, ["train"], table, table * 30, none, none, none, none, none)
+    counted = ClassCounts(
+        names, ["train"], table, table * 30, none, none, none, none, none, table * 0
+    )
     inputs = Inputs(sources=[], class_by=("label",), schema={}, schema_is_whole=False)
     return make_plan(counted, inputs, PlanOptions.of(Options(**options)), budget)
 

@@ -9,13 +9,12 @@ from apache_beam.pvalue import AsIter, AsSingleton
 from preshuffle.inputs.map_function import find_function
 from preshuffle.inputs.mapping import MappedCounts, Mapper
 from preshuffle.inputs.reading import Settled
-from preshuffle.options import Options, OutputOptions, ReadOptions
-from preshuffle.outputs import output_of
+from preshuffle.options import Options, ReadOptions
 from preshuffle.records.block import Block, TableBlock, sizes_of
 from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
 from preshuffle.transforms._runtime.context import context_of
 from preshuffle.transforms._runtime.primitives import Each, Once, Only, Send
-from preshuffle.transforms._runtime.step import UNMAPPED, checked, handover_to
+from preshuffle.transforms._runtime.step import UNMAPPED, checked, demands_of, handover_to
 
 
 class MapExamples(UnhintedTransform):
@@ -37,7 +36,7 @@ class MapExamples(UnhintedTransform):
         )
         if not options.map:
             return before.leave_on(tables, options=options)
-        output = output_of(OutputOptions.of(options))
+        output = demands_of(options, mapped=True)
         mapper = Mapper(find_function(options.map), ReadOptions.of(options), output)
 
         def apply(block: TableBlock, settled: Settled) -> Iterator[Any]:

@@ -1,29 +1,27 @@
 """PartitionByClass: counts the classes, plans the dataset, and numbers the examples."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
-
 import apache_beam as beam
-import pyarrow as pa
-from apache_beam.pvalue import AsIter, AsList, AsSingleton
+from apache_beam.pvalue import AsIter, AsSingleton
 
+from preshuffle.dataset.demands import Demands
 from preshuffle.dataset.manifest import Inputs
-from preshuffle.options import Options, OutputOptions, PlanOptions
+from preshuffle.inputs.mapping import with_final_types
+from preshuffle.options import Options, OrderOptions, OutputOptions, PlanOptions
 from preshuffle.options.checks import check_source_names
 from preshuffle.outputs import output_of
-from preshuffle.planning import class_counts, prefix_sums
 from preshuffle.planning.class_counts import ClassCounts
 from preshuffle.planning.holdout import Holdout
+from preshuffle.planning.outcomes import Outcome
+from preshuffle.planning.packing import PackedCounts, Packer
 from preshuffle.planning.plan import Plan, make_plan
 from preshuffle.planning.positions import NumberedBlock
-from preshuffle.planning.prefix_sums import BlockSize, BucketTotals
-from preshuffle.records.block import Block, Parcel
+from preshuffle.records.block import Block
 from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
 from preshuffle.transforms._runtime.context import context_of
-from preshuffle.transforms._runtime.primitives import Each, Once, Only, Receive, Send
+from preshuffle.transforms._runtime.numbering import Number, Pair
+from preshuffle.transforms._runtime.primitives import Once, Only, Receive, Send, transform
+from preshuffle.transforms._runtime.reseat import Reseat
 from preshuffle.transforms._runtime.step import checked, handover_to, options_in
-
-_Pair: TypeAlias = tuple[beam.PCollection, beam.PCollection]
 
 
 class PartitionByClass(UnhintedTransform):
@@ -31,6 +29,9 @@ class PartitionByClass(UnhintedTransform):
 
     It counts the classes without grouping the examples, and makes the plan. Options that the counts
     rule out are refused here, before any example is moved.
+
+    Under `pack`, it first joins the examples into rows. Under `length_by` or `unique_by`, it also
+    finds each example's seats.
     """
 
     def __init__(self, options: Options) -> None:
@@ -45,85 +46,48 @@ class PartitionByClass(UnhintedTransform):
         options, output = PlanOptions.of(merged), output_of(OutputOptions.of(merged))
         if options.splits.split and not options.splits.split_by:
             # Exact splits need the ordinals, and then each split is numbered by itself.
-            blocks, _ = (blocks, before.facts) | "Split" >> _Number(
+            blocks, _ = (blocks, before.facts) | "Split" >> Number(
                 lambda counted, _: Holdout(counted, options.splits),
                 lambda block, holdout: holdout.divide(block),
                 Block,
             )
 
-        def plan(counted: ClassCounts, inputs: Inputs) -> Plan:
-            made = make_plan(
-                counted, inputs, options, context.budget, output.payloads.name == "rows"
-            )
+        given, sequences = (blocks, before.facts), options.train.sequences
+        if sequences.pack:
+            given = given | "Pack" >> _Pack(options.train, output)
+
+        def plan(
+            counted: ClassCounts, inputs: Inputs, outcomes: list[Outcome] | None = None
+        ) -> Plan:
+            as_rows = output.payloads.name == "rows"
+            made = make_plan(counted, inputs, options, context.budget, as_rows, outcomes or [])
             output.check_splits(made.epochs_by_split)
-            context.monitor.planned(made)
+            if outcomes or not sequences.reseats:
+                context.monitor.planned(made)
             return made
 
-        numbered, planned = (blocks, before.facts) | "Number" >> _Number(
-            plan, NumberedBlock, NumberedBlock
-        )
+        number = Reseat(plan) if sequences.reseats else Number(plan, NumberedBlock, NumberedBlock)
+        numbered, planned = given | "Number" >> number
         own = dict.fromkeys([*options_in("batches", "order", "mixing", "splits"), "shards"], step)
         return before.leave_on(
             numbered, step=step, options=merged, used=own | dict(before.used), facts=planned
         )
 
 
-class _Number(UnhintedTransform):
-    """Takes the blocks and the `Inputs`, and numbers the examples within their classes.
-
-    It gives each `then(numbered block, facts)`, and the one `facts = decide(counts, inputs)`.
-    """
-
-    def __init__(
-        self,
-        decide: Callable[[ClassCounts, Inputs], Any],
-        then: Callable[[Block, Any], Any],
-        gives: type,
-    ) -> None:
-        super().__init__()
-        self._decide, self._then, self._gives = decide, then, gives
-
-    def expand(self, given: _Pair) -> _Pair:
-        (blocks, inputs), decide, then = given, self._decide, self._then
-        pipeline, context = blocks.pipeline, context_of(blocks.pipeline)
-        transport, budget = context.transport, context.budget
-
-        def park(block: Block) -> list[Parcel]:
-            return [Parcel(block.key, transport.park(block).examples)]
-
-        def conclude(totals: list[BucketTotals], sizes: list[BlockSize], inputs: Inputs) -> Any:
-            return decide(class_counts.join_counts(totals, sizes, inputs), inputs)
-
-        def number(key: int, parcels: Iterable[pa.RecordBatch], facts: Any) -> list[Any]:
-            return [then(class_counts.number(key, parcels, facts.counted), facts)]
-
-        parked = blocks | "Park" >> Send(park)
-        counted = blocks | "Count" >> Each(prefix_sums.count_block)
-        sizes = counted | Only(BlockSize)
-        routing = AsSingleton(
-            pipeline | "Route" >> Once(prefix_sums.choose_routing, AsIter(sizes), budget)
-        )
-        counts = (counted | "Counts" >> Send(),) | "Stripe" >> Receive(
-            prefix_sums.to_stripe, routing
-        )
-        if budget.stripe_blocks:
-            counts = (counts | "Stripes" >> Send(),) | "SumStripe" >> Receive(
-                prefix_sums.sum_stripe, routing, budget.block_rows
-            )
-        summed = (counts | "Buckets" >> Send(),) | "Sum" >> Receive(prefix_sums.sum_bucket)
-        totals = summed | Only(BucketTotals)
-        facts = pipeline | "Conclude" >> Once(
-            conclude, AsList(totals), AsList(sizes), AsSingleton(inputs)
-        )
-        answers = summed | "Answers" >> Send()
-        if budget.stripe_blocks:
-            waiting = counts | "Waiting" >> Send(_if_waiting)
-            answers = (
-                (waiting, answers) | "PassBack" >> Receive(prefix_sums.pass_back) | "Back" >> Send()
-            )
-        join = Receive(number, AsSingleton(facts), gives=self._gives)
-        return (parked, answers) | "Join" >> join, facts
-
-
-def _if_waiting(element: object) -> list[Parcel]:
-    return [element.parcel] if isinstance(element, prefix_sums.Waiting) else []
+@transform
+def _Pack(given: Pair, options: OrderOptions, output: Demands) -> Pair:
+    """Gives blocks of packed rows, and the `Inputs` that describe them."""
+    pipeline = given[0].pipeline
+    budget = context_of(pipeline).budget
+    numbered, packers = given | "Count" >> Number(
+        lambda counted, inputs: Packer(counted, inputs, options, output, budget),
+        lambda block, packer: (with_final_types(block, packer.inputs), packer),
+    )
+    packer = AsSingleton(packers)
+    # Not with the side input: the local runner would hold in memory the blocks that wait for it.
+    pieces = numbered | "Scatter" >> Send(lambda pair: pair[1].scatter(pair[0]))
+    results = (pieces,) | "Fill" >> Receive(
+        lambda key, parcels, own: own.pack(key, parcels), packer
+    )
+    counts = AsIter(results | Only(PackedCounts))
+    return results | Only(Block), pipeline | "Account" >> Once(Packer.account, packer, counts)

@@ -1,5 +1,6 @@
 """ShuffleExamples: each example's place in its class's shuffled stream."""
 
+import dataclasses
 from collections.abc import Iterator
 
 import apache_beam as beam
@@ -31,7 +32,7 @@ class ShuffleExamples(UnhintedTransform):
                 evicting = bool(plan.counted.bytes.sum() > context.budget.cached_bytes)
                 block = context.transport.fetch(block, evicting=evicting)
             limit = max(context.budget.block_rows, len(block.examples))
-            yield from positions.shuffle(NumberedBlock(block, plan), limit)
+            yield from positions.shuffle(dataclasses.replace(numbered, block=block), limit)
             context.monitor.advance("shuffle", int(sizes_of(block.examples).sum()))
 
         return before.leave_on(numbered | Each(shuffle, gives=Placement), step="ShuffleExamples")

@@ -73,10 +73,15 @@ class _Planned(Exception):
         self.plan, self.waiting = plan, waiting
 
 
+@dataclass(frozen=True)
 class _MeasuringTransport(SpillTransport):
     """Keeps only the payloads' sizes. Where a build would spill them, it notes how many bytes."""
 
+    keeps_payloads: bool = False  # The plan of packed rows is known only once they are packed.
+
     def park(self, block: Block) -> Block:
+        if self.keeps_payloads:
+            return super().park(block)
         examples = block.examples
         sizes = sizes_of(examples)
         if "payload" in examples.column_names and "file" not in examples.column_names:
@@ -107,7 +112,7 @@ def dry_run(
     if parent:
         os.makedirs(parent, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="preshuffle-plan-", dir=parent) as temp:
-        transport = _MeasuringTransport(temp)
+        transport = _MeasuringTransport(temp, keeps_payloads=bool(options.pack))
 
         def stop(plan: Plan) -> None:
             raise _Planned(plan, transport.waiting())

@@ -13,7 +13,7 @@ import apache_beam as beam
 
 from preshuffle.dataset.demands import Demands
 from preshuffle.errors import UsageError
-from preshuffle.inputs.mapping import MapDemands
+from preshuffle.inputs.mapping import MapDemands, RowDemands
 from preshuffle.options import Options, OutputOptions
 from preshuffle.outputs import output_of
 from preshuffle.transforms._runtime.beam_internals import made_from
@@ -130,10 +130,12 @@ def for_steps(options: Options) -> Options:
     return dataclasses.replace(options, **unset)
 
 
-def demands_of(options: Options) -> Demands:
-    """What the next step asks of the inputs: the function of --map, or else the output."""
+def demands_of(options: Options, *, mapped: bool = False) -> Demands:
+    """What the next step asks of the examples: the function of --map, packing, or the output."""
     output = output_of(OutputOptions.of(options))
-    return MapDemands(output) if options.map else output
+    if options.map and not mapped:
+        return MapDemands(output)
+    return RowDemands(output) if options.pack else output
 
 
 def used_in_reading(options: Options, step: str) -> dict[str, str]:

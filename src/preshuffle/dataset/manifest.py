@@ -40,6 +40,17 @@ class MapInfo(msgspec.Struct, frozen=True, kw_only=True):
     fingerprint: _Hex | None  # Of the function's source file, if nothing else decides its results.
 
 
+class TokenInfo(msgspec.Struct, frozen=True, kw_only=True):
+    """The lengths under --pack or --length-by. The splits hold read - cut - dropped."""
+
+    read: _Count
+    cut: _Count  # From the ends of examples that were truncated.
+    dropped: _Count  # With examples that were too long.
+    too_long: _Count  # The number of examples that were split, truncated or dropped.
+    of_lists: bool  # Whether a length is a number of values.
+    rows: _Count = 0  # How many packed rows they make.
+
+
 class Inputs(msgspec.Struct, frozen=True, kw_only=True):
     sources: list[SourceInfo]
     class_by: tuple[str, ...]
@@ -52,6 +63,13 @@ class Inputs(msgspec.Struct, frozen=True, kw_only=True):
     map: MapInfo | msgspec.UnsetType = msgspec.UNSET
     # Under --split-by: a group's name, and its share of a sample of the examples.
     largest_group: tuple[str, float] | msgspec.UnsetType = msgspec.UNSET
+    tokens: TokenInfo | msgspec.UnsetType = msgspec.UNSET
+
+    @property
+    def examples(self) -> int:
+        """How many all the splits have. Once they are packed, a row is an example."""
+        packed = self.tokens.rows if self.tokens else 0
+        return packed or sum(sum(source.examples.values()) for source in self.sources)
 
     @property
     def rows(self) -> RowSchema:
@@ -86,6 +104,19 @@ class HashSums(msgspec.Struct, frozen=True, kw_only=True):
         return (int(self.read, 16) - int(self.dropped, 16) + int(self.repeated, 16)) % (1 << 64)
 
 
+class EpochTokens(msgspec.Struct, frozen=True, kw_only=True):
+    """The sums of the examples' lengths. The shards hold read - dropped + repeated."""
+
+    read: _Count
+    dropped: _Count
+    repeated: _Count
+    padded: _Count  # What the shards hold, with the padding that its rows or batches need.
+
+    @property
+    def written(self) -> int:
+        return self.read - self.dropped + self.repeated
+
+
 class EpochInfo(msgspec.Struct, frozen=True, kw_only=True):
     steps: _Count
     read: _Count
@@ -94,6 +125,7 @@ class EpochInfo(msgspec.Struct, frozen=True, kw_only=True):
     dropped: _Count
     rejected: _Count = 0
     hashes: HashSums
+    tokens: EpochTokens | msgspec.UnsetType = msgspec.UNSET
     shards: Annotated[list[Shard], msgspec.Meta(min_length=1)]
 
 

@@ -12,6 +12,7 @@ from preshuffle.dataset.filenames import REJECTS
 from preshuffle.dataset.manifest import Inputs
 from preshuffle.errors import DataError
 from preshuffle.formats.defects import BadRecord
+from preshuffle.inputs.measuring import MeasuredCounts
 from preshuffle.inputs.rejects import check_limit
 from preshuffle.records import schema
 from preshuffle.records.splits import GroupSample
@@ -28,6 +29,7 @@ class ChunkCounts:
     first_bad: BadRecord | None = None
     features: list[schema.Schema] = field(default_factory=list)  # One, if it gave any rows.
     groups: GroupSample = field(default_factory=GroupSample)
+    measured: MeasuredCounts = field(default_factory=MeasuredCounts)
     files: pa.RecordBatch | None = None  # Under --origins: its rows of the table of files.
 
 
@@ -35,11 +37,14 @@ def account(inputs: Inputs, chunks: Iterable[ChunkCounts], max_bad_records: int)
     """Adds what reading found to the description of the input."""
     examples, rejected = ([Counter[str]() for _ in inputs.sources] for _ in range(2))
     first_bad, features, groups = dict[int, BadRecord](), list[schema.Schema](), GroupSample()
+    measured, too_long = MeasuredCounts(), Counter[int]()
     for chunk in sorted(chunks, key=lambda chunk: chunk.key):
         examples[chunk.source] += chunk.examples
         rejected[chunk.source] += chunk.rejected
         features += chunk.features
         groups.add(chunk.groups)
+        measured.add(chunk.measured)
+        too_long[chunk.source] += chunk.measured.tokens["too_long"]
         if chunk.first_bad:
             first_bad.setdefault(chunk.source, chunk.first_bad)
     total, warnings = sum(counts.total() for counts in rejected), list(inputs.warnings)
@@ -50,6 +55,11 @@ def account(inputs: Inputs, chunks: Iterable[ChunkCounts], max_bad_records: int)
     sources = []
     for index, source in enumerate(inputs.sources):
         good, bad = (dict(sorted(counts[index].items())) for counts in (examples, rejected))
+        if not good and too_long[index]:
+            raise DataError(
+                f"--too-long drop leaves no example of the source {source.name!r}.\n"
+                "Raise --pack-length or --batch-tokens, or leave that source out."
+            )
         if not good and (first := first_bad.get(index)):
             raise DataError(f"Every record of the source {source.name!r} is bad. {first}")
         if not good:
@@ -62,7 +72,13 @@ def account(inputs: Inputs, chunks: Iterable[ChunkCounts], max_bad_records: int)
         sampled = [] if inputs.schema_is_whole else [inputs.schema]
         counted_features = schema.merge([*sampled, *features])
         inputs = replace(inputs, schema=schema.with_names(counted_features, inputs.schema))
-    largest = groups.largest() or UNSET
+    measured.check(inputs)
+    largest, tokens = groups.largest() or UNSET, measured.token_info() or UNSET
     return replace(
-        inputs, sources=sources, rejected=total, warnings=warnings, largest_group=largest
+        inputs,
+        sources=sources,
+        rejected=total,
+        warnings=warnings,
+        largest_group=largest,
+        tokens=tokens,
     )

@@ -10,6 +10,7 @@ from preshuffle.dataset.manifest import Inputs
 from preshuffle.formats.defects import BadRecord, Defect
 from preshuffle.inputs.base import RecordRun
 from preshuffle.inputs.counts import ChunkCounts
+from preshuffle.inputs.measuring import TooLong, measure
 from preshuffle.inputs.rejects import Rejects, line_of
 from preshuffle.kernel.arrays import Ints, unpack
 from preshuffle.options import CONTENT, ReadOptions
@@ -48,7 +49,12 @@ class Labeller:
                 why = error.defect if isinstance(error, Unwritable) else error.feature
                 faults |= dict.fromkeys(rows[error.rows].tolist(), why)
                 rows = np.delete(rows, error.rows)
-                run = found._replace(records=found.records.take(rows), origin=None)
+            except TooLong as error:
+                if error.defect:
+                    raise error.defect.error(found.where(int(rows[error.rows[0]]))) from None
+                self._counts.measured.add(error.counts)
+                rows = np.delete(rows, error.rows)
+            run = found._replace(records=found.records.take(rows), origin=None)
         for row, why in sorted(faults.items()):
             yield self.reject(self._bad_record(found, row, why), split)
 
@@ -63,25 +69,31 @@ class Labeller:
     def _label(self, run: RecordRun, split: str, more: Mapping[str, Ints]) -> pa.RecordBatch:
         inputs, options, counts = self._inputs, self._options.splits, self._counts
         keys = payloads = run.records
+        are_lines = self._kind.name == "lines"
+        try:
+            measures, measured = measure(
+                keys, self._options.sequences, inputs.schema, are_lines=are_lines
+            )
+        except Defect as defect:
+            raise defect.error(run.where(0)) from None
         if is_rows := labels.is_rows(keys):
             payloads = self._kind.from_rows(keys)
         else:
             keys = self._kind.with_keys(
                 payloads, self._options.keys(inputs.class_by), inputs.rows.row_type
             )
-        examples = splits.Examples(
-            run.records, keys, self._source.label, inputs.schema, self._kind.name == "lines"
-        )
+        examples = splits.Examples(run.records, keys, self._source.label, inputs.schema, are_lines)
         classes = examples.labels(inputs.class_by)
         named_by = None if self._source.split else options.split_from
         given = splits.given_splits(examples, named_by, split)
         final = splits.final_splits(examples, given, options)
         columns = self._kind.columns(payloads, labels.hash_labels(classes))
-        columns |= {"class": classes, "split": final, **more}
+        columns |= {"class": classes, "split": final, **measures, **more}
         if run.origin:
             columns |= pointers(*run.origin, np.diff(unpack(payloads)[1]))
 
         counts.examples += splits.count_splits(given)
+        counts.measured.add(measured)
         if is_rows:
             counts.features = [schema.merge([*counts.features, features_of_rows(keys)])]
         if options.split_by and final is not given and CONTENT not in options.split_by:

@@ -40,14 +40,19 @@ class _AnyRows(RowPayloads):
         """The function may drop a column that the output could not hold."""
 
 
-class MapDemands(Demands):
-    """What the function asks of the inputs, in the place of the output."""
+class RowDemands(Demands):
+    """What packing asks of the inputs, in the place of the output."""
 
     payloads = _AnyRows()
-    wants_tables = True
 
     def __init__(self, output: Demands) -> None:
         self.one_image_mode = output.one_image_mode
+
+
+class MapDemands(RowDemands):
+    """What the function asks of them."""
+
+    wants_tables = True
 
 
 @dataclass(frozen=True)
@@ -115,7 +120,8 @@ class Mapper:
         names = {column.name for column in flat_columns(pa.nulls(0, rows.row_type))}
         info = MapInfo(
             rows_in=sum(each.examples.total() for each in before),
-            rows_out=sum(x.counts.examples.total() + x.counts.rejected.total() for x in after),
+            rows_out=sum(x.counts.examples.total() + x.counts.rejected.total() for x in after)
+            + (inputs.tokens.too_long if inputs.tokens and inputs.tokens.dropped else 0),
             fingerprint=self.function.fingerprint,
         )
         inputs = msgspec.structs.replace(

@@ -5,7 +5,8 @@ typedef PyObject *Method(PyObject *self, PyObject *args);
 INTERNAL Method outline, gather_values, list_payloads, put_feature, find_feature, survey,
     hash_frames, crc32c, scan, frame, gather, hash_texts, permute, split_rows, count_lines,
     classify_cells, add_number_hashes, add_byte_hashes, find_objects, read_runs, take_values,
-    hash_lists, take_bits, take_offsets, take_stretches, measure_entries;
+    hash_lists, take_bits, take_offsets, take_stretches, measure_entries,
+    best_fit, cut_batches, separate;
 INTERNAL void prepare_crc(void);
 
 INTERNAL int ascend(const int64_t *offsets, Py_ssize_t count, int64_t size, int64_t least) {
@@ -47,6 +48,9 @@ static PyMethodDef methods[] = {
     METHOD(measure_entries, "(page) -> (count, longest)"),
     METHOD(count_lines, "(data) -> how many end in it"),
     METHOD(classify_cells, "(data, offsets, kinds)"),
+    METHOD(best_fit, "(lengths, groups, limit, rows)"),
+    METHOD(cut_batches, "(lengths, groups, limit, batches)"),
+    METHOD(separate, "(values, batches, starts, stops, visits, who) -> a stuck seat or -1"),
     {NULL},
 };
 

@@ -36,7 +36,7 @@ class ClassCounts:
     ranks: Ints
     block_keys: Ints  # Sorted.
     block_starts: Ints  # How many examples the input has before each of those blocks.
-    tokens: Ints | None = None  # All zero unless the blocks have such a column.
+    tokens: Ints  # All zero unless the blocks have such a column.
 
 
 def join_counts(
@@ -125,7 +125,7 @@ def _as_numbers(texts: pa.Array) -> pa.Array:
 
 def _check_all_counted(counted: Iterable[BlockSize], inputs: Inputs) -> None:
     """Steps of the user's own may lie between reading and counting."""
-    read = sum(sum(source.examples.values()) for source in inputs.sources)
+    read = inputs.examples
     if (arrived := sum(block.examples for block in counted)) != read:
         raise DataError(
             f"{read:,} examples were read, but {arrived:,} reached PartitionByClass.\n"

@@ -8,6 +8,7 @@ from preshuffle.kernel.arrays import Ints
 from preshuffle.options import OrderOptions
 from preshuffle.order.batching.base import Batching
 from preshuffle.order.ring import Rings
+from preshuffle.order.rounding import mul_div
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class EpochPlan:
     rings: Rings
     batching: Batching
     written: Ints  # Examples of each class. `found`, `repeated` and `dropped` are by class too.
+    tokens: Ints  # Of the examples that were found.
     payload_bytes: int  # Exact unless examples are repeated or dropped.
     shard_steps: Ints  # The first step of each shard, and then the number of steps.
     range_steps: Ints  # The same for ranges, the pieces of a shard that a worker sorts in memory.
@@ -34,11 +36,22 @@ class EpochPlan:
 
     @property
     def repeated(self) -> Ints:
-        return (self.written - self.found).clip(min=0)
+        return (self.written - self.found).clip(min=0) + self.batching.displaced
 
     @property
     def dropped(self) -> Ints:
-        return (self.found - self.written).clip(min=0)
+        return (self.found - self.written).clip(min=0) + self.batching.displaced
+
+    @property
+    def expected_tokens(self) -> Ints:
+        """Those that are written. Exact unless examples are repeated or dropped."""
+        return mul_div(self.written, self.tokens, np.maximum(self.found, 1))[0]
+
+    @property
+    def padded_tokens(self) -> int:
+        """The tokens that are written, with their padding."""
+        length = self.options.sequences.pack_length
+        return length * int(self.written.sum()) if length else self.batching.padded
 
     def ranges_of(self, shard: int) -> range:
         first, stop = np.searchsorted(self.range_steps, self.shard_steps[shard : shard + 2])

@@ -1,7 +1,7 @@
 """Everything about a dataset that follows from the class counts, before any example moves."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +20,7 @@ from preshuffle.order.ring import Rings
 from preshuffle.order.rounding import ceil_div, mul_div
 from preshuffle.planning.class_counts import ClassCounts
 from preshuffle.planning.epoch import EpochPlan
+from preshuffle.planning.outcomes import Outcome, reseated
 from preshuffle.planning.quotas import quotas
 from preshuffle.planning.warnings import warnings_about
 
@@ -56,13 +57,23 @@ def make_plan(
     options: PlanOptions,
     budget: Budget,
     as_rows: bool = False,
+    outcomes: Iterable[Outcome] = (),
 ) -> Plan:
-    """`as_rows` says that the payloads are rows, which no pointer can stand for."""
+    """`as_rows` says that the payloads are rows, which no pointer can stand for.
+
+    `outcomes` are those of the windows, once the examples of a draft have been reseated.
+    """
+    reported = defaultdict(list)
+    for outcome in outcomes:
+        reported[outcome.epoch].append(outcome)
     _check_splits(counted, options)
     epochs: list[EpochPlan] = []
     for row, split in enumerate(counted.splits):
         order, sizes = options.for_split(split), counted.sizes[row]
-        for number, (rings, batching) in enumerate(_arrange(order, split, counted.names, sizes)):
+        own = [reported[len(epochs) + number] for number in range(order.epochs)]
+        for number, (rings, batching) in enumerate(
+            _arrange(order, split, counted.names, sizes, own)
+        ):
             written = batching.written()
             nbytes = int(mul_div(written, counted.bytes[row], np.maximum(sizes, 1))[0].sum())
             weight = nbytes + ROW_BYTES * int(written.sum())
@@ -79,13 +90,14 @@ def make_plan(
                 rings=rings,
                 batching=batching,
                 written=written,
+                tokens=counted.tokens[row],
                 payload_bytes=nbytes,
                 shard_steps=shard_steps,
                 range_steps=range_steps,
                 cuts=batching.cuts(range_steps[:-1]),
             )
             epochs.append(epoch)
-    warnings = [*inputs.warnings, *warnings_about(options, counted, inputs, epochs)]
+    warnings = [*inputs.warnings, *warnings_about(options, counted, inputs, epochs, reported)]
     mapped = not as_rows and _fits_mapped(counted, inputs, budget)
     pointed = mapped or (not as_rows and _stays_cached(counted, inputs, budget))
     return Plan(inputs, counted, hash_texts(counted.names), epochs, warnings, mapped, pointed)
@@ -109,7 +121,7 @@ def _stays_cached(counted: ClassCounts, inputs: Inputs, budget: Budget) -> bool:
 
 
 def _arrange(
-    options: OrderOptions, split: str, names: pa.Array, sizes: Ints
+    options: OrderOptions, split: str, names: pa.Array, sizes: Ints, outcomes: list[list[Outcome]]
 ) -> Iterator[tuple[Rings, Batching]]:
     """The rings and the batching of each epoch of one split."""
     key, start = derive(options.seed, split), np.zeros_like(sizes)
@@ -122,6 +134,8 @@ def _arrange(
                 f"{options.batching} batch of {options.batch_size:,}, and --remainder is drop.\n"
                 "Lower --batch-size, or use --remainder fill or keep."
             )
+        if outcomes[epoch]:
+            batching = reseated(batching, outcomes[epoch], options, cycle, order_key)
         # Positions must fit in 63 bits, even where a tiny epoch repeats to fill its only batch.
         if batching.span * (options.batch_size // int(lengths.sum()) + 2) >> 63:
             raise UsageError(

@@ -1,16 +1,23 @@
 """Computes the places, then the batches and seats, then the positions of a block's examples."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
 
-from preshuffle.kernel.arrays import Bools, Ints, copies, ints
+from preshuffle.kernel.arrays import Bools, Ints, copies, ints, members
+from preshuffle.order.batching.reseated import Reseated
 from preshuffle.planning.epoch import EpochPlan
 from preshuffle.planning.plan import Plan
-from preshuffle.records.block import Block, rows_in_split
+from preshuffle.records.block import Block, concat, in_groups, rows_in_split
 
 _NONE = np.empty(0, np.int64)
+
+FIRST, REPEAT, DROPPED = range(3)
+"""The fate of an example in a row of `seat_rows`."""
+
+_SEATS = {"epoch": "i4", "row": "i4", "fate": "i1", "window": "i4", "batch": "i4", "seat": "i8"}
 
 
 @dataclass(frozen=True)
@@ -19,6 +26,7 @@ class NumberedBlock:
 
     block: Block
     plan: Plan
+    seats: Iterable[pa.RecordBatch] | None = None  # As in `seat_rows`, if windows have chosen them.
 
     @property
     def nbytes(self) -> int:
@@ -53,19 +61,55 @@ class Placement:
 def shuffle(numbered: NumberedBlock, limit: int) -> Iterator[Placement]:
     """Gives each example its places in each epoch, in placements of at most `limit` appearances."""
     block, plan = numbered.block, numbered.plan
+    if numbered.seats is not None:
+        yield from _seated(block, plan, numbered.seats, limit)
+        return
     for epoch in plan.epochs:
         rows = rows_in_split(block.examples, epoch.split)
         classes, ordinals = (ints(block.examples[c])[rows] for c in ("class_index", "ordinal"))
         dropped, appearances = epoch.rings.place(classes, ordinals, limit)
-        empty = Placement(
-            block, plan, epoch, _NONE, _NONE, _NONE, _NONE > 0, _NONE, _NONE, _NONE, _NONE
-        )
+        empty = _empty(block, plan, epoch)
         if len(dropped):
             yield replace(empty, dropped=rows[dropped])
         for some, places, repeats in appearances:
             yield replace(
                 empty, rows=rows[some], classes=classes[some], repeats=repeats, places=places
             )
+
+
+def seat_rows(epoch: int, rows: Ints, fates: object, *where: object) -> pa.RecordBatch:
+    """The fate of some of a block's rows, and the window, the batch and the seat of each."""
+    columns = dict(zip(_SEATS, (epoch, rows, fates, *(where or (0, 0, 0))), strict=True))
+    return pa.record_batch(
+        {
+            name: np.broadcast_to(np.asarray(x, _SEATS[name]), len(rows))
+            for name, x in columns.items()
+        }
+    )
+
+
+def _seated(
+    block: Block, plan: Plan, seats: Iterable[pa.RecordBatch], limit: int
+) -> Iterator[Placement]:
+    for held in in_groups(seats, lambda rows: np.array(len(rows)), limit):
+        epochs, rows, fates, *where = map(ints, concat(held).columns)
+        for index, own in members(epochs):
+            epoch, kept = plan.epochs[index], own[fates[own] != DROPPED]
+            assert isinstance(epoch.batching, Reseated)
+            if len(kept) < len(own):
+                yield replace(_empty(block, plan, epoch), dropped=rows[own[fates[own] == DROPPED]])
+            if len(kept):
+                yield replace(
+                    _empty(block, plan, epoch),
+                    rows=rows[kept],
+                    classes=ints(block.examples["class_index"])[rows[kept]],
+                    repeats=fates[kept] == REPEAT,
+                    places=epoch.batching.places(*(column[kept] for column in where)),
+                )
+
+
+def _empty(block: Block, plan: Plan, epoch: EpochPlan) -> Placement:
+    return Placement(block, plan, epoch, _NONE, _NONE, _NONE, _NONE > 0, _NONE, _NONE, _NONE, _NONE)
 
 
 def pack(placement: Placement) -> Placement:

@@ -1,6 +1,6 @@
 """Warnings about a plan: what is allowed, but may not be what the user meant."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -11,13 +11,19 @@ from preshuffle.order.batching import misaligned
 from preshuffle.order.batching.base import list_classes
 from preshuffle.planning.class_counts import ClassCounts
 from preshuffle.planning.epoch import EpochPlan
+from preshuffle.planning.outcomes import Outcome, describe_values, frequent_in
 
 _MANY_REPEATS = 10
+_FAR_FROM_WEIGHT = 0.005
 _FAR_FROM_SHARE = 1 / 3  # Of the share that was asked for.
 
 
 def warnings_about(
-    options: PlanOptions, counted: ClassCounts, inputs: Inputs, epochs: list[EpochPlan]
+    options: PlanOptions,
+    counted: ClassCounts,
+    inputs: Inputs,
+    epochs: list[EpochPlan],
+    outcomes: Mapping[int, list[Outcome]],
 ) -> Iterator[str]:
     yield from _about_shares(options.splits, counted, inputs)
     for split, share in (options.splits.split or {}).items():
@@ -26,7 +32,13 @@ def warnings_about(
     for split in counted.splits:
         own = [epoch for epoch in epochs if epoch.split == split]
         longest = max(own, key=lambda epoch: epoch.batching.steps)
-        found = (*_about_classes(longest, counted.names), *_about_shards(own, options.shards))
+        found = (
+            *_about_classes(longest, counted.names),
+            *_about_stages(own, counted.names),
+            *_about_tokens(longest, counted.names),
+            *_about_duplicates(own, outcomes),
+            *_about_shards(own, options.shards),
+        )
         yield from (f"In {split!r}, {warning}" for warning in found)
 
 
@@ -71,11 +83,46 @@ def _about_classes(epoch: EpochPlan, names: pa.Array) -> Iterator[str]:
     yield from epoch.batching.warnings(options, names, found)
 
 
+def _about_stages(epochs: list[EpochPlan], names: pa.Array) -> Iterator[str]:
+    found, written = epochs[0].found, np.sum([epoch.written for epoch in epochs], axis=0)
+    if epochs[0].options.stage and (again := written > found).any():
+        most = (written[again] / found[again]).max()
+        yield f"the stages use up {list_classes(names, again, 5)}, and make up to {most:.3g} passes."
+
+
+def _about_tokens(epoch: EpochPlan, names: pa.Array) -> Iterator[str]:
+    """Weights count packed rows, which are shares of tokens only if all are about equally full."""
+    if not (epoch.options.weighted and (length := epoch.options.sequences.pack_length)):
+        return
+    tokens, rows = epoch.expected_tokens, epoch.written
+    gaps = rows / rows.sum() - tokens / tokens.sum()
+    if gaps[worst := int(gaps.argmax())] > _FAR_FROM_WEIGHT:
+        yield (
+            f"the rows of {names[worst].as_py()!r} are only {tokens[worst] / rows[worst] / length:.1%} "
+            f"full, so it has {rows[worst] / rows.sum():.1%} of the rows but "
+            f"{tokens[worst] / tokens.sum():.1%} of the tokens. Raise its weight to make up for that."
+        )
+
+
+def _about_duplicates(
+    epochs: list[EpochPlan], outcomes: Mapping[int, list[Outcome]]
+) -> Iterator[str]:
+    epoch = max(epochs, key=lambda epoch: int(np.sum(epoch.batching.displaced)))
+    if lost := int(np.sum(epoch.batching.displaced)):
+        yield (
+            f"--unique-by finds no batch for {lost:,} of the examples of an epoch, and repeats "
+            f"others in their place.{describe_values(frequent_in(outcomes[epoch.index]))} "
+            "A lower --batch-size loses fewer."
+        )
+
+
 def _about_shards(epochs: list[EpochPlan], wanted: int | None) -> Iterator[str]:
     options, fewest = epochs[0].options, min(epoch.shards for epoch in epochs)
     if wanted and fewest < wanted:
         yield f"--shards is lowered from {wanted:,} to {fewest:,}, the number of batches."
-    if misaligned([(e.batching.steps, int(e.written.sum())) for e in epochs], options):
+    if options.sequences.batch_tokens:
+        yield "batches differ in size, so .batch(B) cannot cut them. Read it with preshuffle.load."
+    elif misaligned([(e.batching.steps, int(e.written.sum())) for e in epochs], options):
         split = "" if epochs[0].split == "train" else f"{epochs[0].split}="
         yield (
             f"short batches lie among the full ones, so .batch({options.batch_size}) would cut "

@@ -11,7 +11,14 @@ import pyarrow.parquet as pq
 
 from preshuffle.dataset import filenames
 from preshuffle.dataset.checksum import create_summed
-from preshuffle.dataset.manifest import EpochInfo, FileInfo, HashSums, Manifest, SplitInfo
+from preshuffle.dataset.manifest import (
+    EpochInfo,
+    EpochTokens,
+    FileInfo,
+    HashSums,
+    Manifest,
+    SplitInfo,
+)
 from preshuffle.dataset.staging import Staging
 from preshuffle.errors import DataError
 from preshuffle.options.public import format_version_of
@@ -45,7 +52,7 @@ def finalize(
         )
     tables: dict[str, Iterable[pa.Table]] = {
         filenames.CLASSES: [pa.table({"name": plan.counted.names})],
-        filenames.COUNTS: map(counts_of, plan.epochs),
+        filenames.COUNTS: (counts_of(x, tallies.get(x.index)) for x in plan.epochs),
         filenames.INPUT_SAMPLE: [samples.collect(sampled, samples.INPUT_SCHEMA)],
         filenames.OUTPUT_SAMPLE: [samples.collect(sampled, samples.OUTPUT_SCHEMA)],
     }
@@ -66,9 +73,13 @@ def finalize(
     return output.complete(manifest, notes, plan.counted.names, staging.dataset)
 
 
-def counts_of(epoch: EpochPlan) -> pa.Table:
-    """The epoch's rows of the table of counts, one for each class."""
-    classes = len(epoch.found)
+def counts_of(epoch: EpochPlan, tally: Tally | None = None) -> pa.Table:
+    """The epoch's rows of the table of counts. Without a tally, written tokens are expected ones."""
+    classes, tokens = len(epoch.found), {}
+    if epoch.options.sequences.measured:
+        tokens = {"found_tokens": epoch.tokens, "tokens": (written := epoch.expected_tokens)}
+        if tally:
+            written[list(tally.tokens)] = list(tally.tokens.values())
     return pa.table(
         {
             "split": pa.repeat(epoch.split, classes),
@@ -78,6 +89,7 @@ def counts_of(epoch: EpochPlan) -> pa.Table:
             "written": epoch.written,
             "repeated": epoch.repeated,
             "dropped": epoch.dropped,
+            **tokens,
         }
     )
 
@@ -97,6 +109,14 @@ def _reconcile(plan: Plan, epoch: EpochPlan, shards: list[WrittenShard], tally: 
         ),
         shards=[written.shard for written in shards],
     )
+    if epoch.options.sequences.measured:
+        tokens = EpochTokens(
+            read=int(epoch.tokens.sum()),
+            dropped=tally.dropped_tokens,
+            repeated=tally.repeated_tokens,
+            padded=epoch.padded_tokens,
+        )
+        info = msgspec.structs.replace(info, tokens=tokens)
     planned = epoch.batching.steps, epoch.written.sum(), epoch.repeated.sum(), epoch.dropped.sum()
     same_hash = sum(written.hash for written in shards) % (1 << 64) == info.hashes.written
     if (info.steps, info.written, info.repeated, info.dropped) != planned or not same_hash:

@@ -1,0 +1,69 @@
+"""What the windows of `reseating` report, and the batching that follows from it."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from preshuffle.kernel.arrays import Ints
+from preshuffle.options import OrderOptions
+from preshuffle.order.batching.base import Batching
+from preshuffle.order.batching.reseated import ByTokens, Reseated
+
+
+class Outcome(NamedTuple):
+    """Of one window."""
+
+    epoch: int = 0
+    window: int = 0
+    padded: int = 0  # The sum over its batches of their size times their longest.
+    batches: Mapping[int, int] = {}  # Under --batch-tokens: how many each group has.
+    largest: int = 0  # The most examples in one of those.
+    displaced: Mapping[int, int] = {}  # For each class, the examples that fitted in no batch.
+    frequent: Mapping[str, int] = {}  # The values that kept them out, with their counts.
+
+
+def reseated(
+    drafted: Batching,
+    outcomes: Sequence[Outcome],
+    options: OrderOptions,
+    cycle: Ints | None,
+    key: int,
+) -> Reseated:
+    classes = len(drafted.lengths)
+    if options.sequences.batch_tokens:
+        by_window = np.zeros(max(x.window for x in outcomes) + 1, np.int64)
+        by_window[[x.window for x in outcomes]] = [sum(x.batches.values()) for x in outcomes]
+        by_group = _added(
+            [x.batches for x in outcomes], classes if options.batching == "pure" else 1
+        )
+        largest = max(x.largest for x in outcomes)
+        batching: Reseated = ByTokens(drafted, options, cycle, key, (by_window, by_group), largest)
+    else:
+        batching = Reseated(drafted)
+    batching.padded = sum(x.padded for x in outcomes)
+    if any(x.displaced for x in outcomes):
+        batching.displaced = _added([x.displaced for x in outcomes], classes)
+    return batching
+
+
+def frequent_in(outcomes: Sequence[Outcome]) -> Counter[str]:
+    found = Counter[str]()
+    for outcome in outcomes:
+        found.update(outcome.frequent)
+    return found
+
+
+def describe_values(frequent: Counter[str]) -> str:
+    """A sentence, after a space, that names the most frequent values by their first bytes."""
+    top = sorted(frequent.items(), key=lambda pair: (-pair[1], pair[0]))[:5]
+    named = ", ".join(f"{text!r} ({count:,} times)" for text, count in top)
+    return named and f" The most frequent values start with {named}."
+
+
+def _added(counts: Sequence[Mapping[int, int]], size: int) -> Ints:
+    sums = np.zeros(size, np.int64)
+    for each in counts:
+        sums[list(each)] += np.array(list(each.values()), np.int64)
+    return sums

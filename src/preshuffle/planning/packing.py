@@ -1,0 +1,190 @@
+"""`--pack`: cuts examples into pieces, and joins the pieces of each class into nearly full rows.
+
+Each piece goes to a random *window* of its class and split. A window holds about 2,048 rows, which
+it fills by best fit, longest piece first. Windows are part of the order, so their size never
+depends on the memory limit. Only how many of them share a worker does.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from preshuffle.dataset.demands import Demands
+from preshuffle.dataset.manifest import Inputs
+from preshuffle.formats.defects import Defect
+from preshuffle.kernel import arranging
+from preshuffle.kernel.arrays import (
+    Ints,
+    bounds_of,
+    copies,
+    ints,
+    members,
+    slices_within,
+    starts_of,
+)
+from preshuffle.kernel.hashing import derive, keyed
+from preshuffle.options import OrderOptions
+from preshuffle.options.memory import ROW_BYTES, Budget
+from preshuffle.order.batching.base import units_in
+from preshuffle.planning.class_counts import ClassCounts
+from preshuffle.records import schema
+from preshuffle.records.block import Block, Parcel, concat, sizes_of
+from preshuffle.records.gather import Gatherer
+from preshuffle.records.labels import TEXT, hash_labels
+from preshuffle.records.packed import Pieces, packed_type
+from preshuffle.records.rows import digests
+from preshuffle.records.rows.examples import features_of_rows
+from preshuffle.records.rows.row_schema import RowSchema
+from preshuffle.records.rows.to_json import Unwritable
+
+_WINDOW_ROWS, _MOST_TOKENS, _MOST_EXAMPLES = 2048, 1 << 26, 1 << 17
+
+
+class PackedCounts(NamedTuple):
+    rows: int
+    features: schema.Schema
+
+
+class Packer:
+    """Is made once the classes have been counted, and refuses the columns that cannot be packed."""
+
+    def __init__(
+        self,
+        counted: ClassCounts,
+        inputs: Inputs,
+        options: OrderOptions,
+        output: Demands,
+        budget: Budget,
+    ) -> None:
+        self.counted, self.inputs, self._output, self._budget = counted, inputs, output, budget
+        self._names, self._length = options.sequences.pack or (), options.sequences.pack_length or 1
+        self._key = derive(options.seed, "pack")
+        try:
+            self._type = packed_type(inputs.rows.row_type, self._names)
+            for field in self._type:
+                output.payloads.check_column(field)
+        except Defect as defect:
+            raise defect.error("The packed rows") from None
+        # These have an entry for each class of each split.
+        tokens, sizes, nbytes = (
+            np.ravel(x) for x in (counted.tokens, counted.sizes, counted.bytes)
+        )
+        by_tokens = units_in(tokens, min(_WINDOW_ROWS * self._length, _MOST_TOKENS), "keep")
+        self._windows = np.maximum(by_tokens, units_in(sizes, _MOST_EXAMPLES, "keep"))
+        self._firsts = starts_of(self._windows)
+        weights = (nbytes + ROW_BYTES * (sizes + tokens // self._length)) // self._windows.clip(
+            min=1
+        )
+        shares = slices_within(weights.repeat(self._windows), budget.range_bytes)
+        self._key_starts = np.array([share.start for share in shares])
+
+    def scatter(self, block: Block) -> Iterator[Parcel]:
+        """Cuts a numbered block into pieces, and sends them to their windows."""
+        examples, splits = block.examples, block.examples["split"]
+        split_rows = pc.index_in(splits.dictionary, pa.array(self.counted.splits, TEXT))
+        groups = ints(split_rows.take(splits.indices)) * len(self.counted.names)
+        groups += ints(examples["class_index"])
+        tokens, draws = ints(examples["tokens"]), keyed(self._key, ints(examples["origin"]))
+        source = Pieces(examples["payload"], self._names)
+        for owners, numbers in copies(
+            units_in(tokens, self._length, "keep"), self._budget.block_rows
+        ):
+            starts, ids, own = numbers * self._length, keyed(draws[owners], numbers), groups[owners]
+            lengths = np.minimum(tokens[owners] - starts, self._length)
+            windows = self._firsts[own] + (ids >> 1).astype(np.int64) % self._windows[own]
+            weights = source.weights(owners, lengths)
+            for key, some in members(np.searchsorted(self._key_starts, windows, side="right") - 1):
+                for part in (
+                    some[x] for x in slices_within(weights[some], self._budget.block_bytes)
+                ):
+                    payloads = source.cut(owners[part], starts[part], lengths[part])
+                    facts = {"id": ids[part], "window": windows[part], "tokens": lengths[part]}
+                    columns = {"payload": payloads, "size": digests.sizes(payloads), **facts}
+                    yield Parcel(key, pa.record_batch(columns))
+
+    def pack(self, key: int, parcels: Iterable[pa.RecordBatch]) -> Iterator[Block | PackedCounts]:
+        """Yields the rows of some windows. Too many pieces for the budget are read in passes."""
+        held, facts, load = list[pa.RecordBatch](), [], 0
+        for parcel in parcels:
+            facts.append(
+                parcel.select(["id", "window", "tokens", "size"]).take(np.arange(len(parcel)))
+            )
+            held.append(parcel)
+            if (load := load + int(sizes_of(parcel).sum())) > 1.25 * self._budget.range_bytes:
+                held.clear()
+        pieces = concat(facts)
+        order, counts = self._arrange(pieces)
+        ids, windows, tokens, sizes = (np.asarray(column)[order] for column in pieces.columns)
+        bounds, made, features = bounds_of(counts), 0, []
+        weights = np.add.reduceat(sizes + ROW_BYTES, bounds[:-1])
+        for rows in slices_within(weights, 1 << 62 if held else self._budget.range_bytes):
+            wanted = ids[bounds[rows.start] : bounds[rows.stop]]
+            gatherer, indices = _gathered(held or _holding(parcels, wanted), wanted)
+            for part in slices_within(weights[rows], self._budget.block_bytes // 2):
+                own = bounds[rows.start + part.start : rows.start + part.stop + 1]
+                ((_, taken),) = gatherer.take(
+                    indices[own[0] - bounds[rows.start] :][: own[-1] - own[0]], 1 << 62
+                )
+                packed = Pieces(taken["payload"], self._names).joined(own - own[0], self._type)
+                features.append(features_of_rows(packed))
+                lengths = np.add.reduceat(tokens[own[0] : own[-1]], own[:-1] - own[0])
+                yield Block(key << 24 | made, self._labelled(packed, windows[own[:-1]], lengths))
+                made += 1
+        yield PackedCounts(len(counts), schema.merge(features))
+
+    def account(self, found: Iterable[PackedCounts]) -> Inputs:
+        """Describes the packed rows."""
+        counts, inputs = list(found), self.inputs
+        assert inputs.tokens
+        rows = RowSchema(pa.schema(self._type)).encode()
+        described = msgspec.structs.replace(
+            inputs,
+            schema=schema.with_names(schema.merge(x.features for x in counts), inputs.schema),
+            schema_is_whole=True,
+            tfds_features=None,
+            row_schema=msgspec.UNSET if self._output.wants_records else rows,
+            tokens=msgspec.structs.replace(inputs.tokens, rows=sum(x.rows for x in counts)),
+        )
+        return self._output.annotate(described)
+
+    def _arrange(self, pieces: pa.RecordBatch) -> tuple[Ints, Ints]:
+        """The pieces row after row, at random within a row; and how many each row has."""
+        shuffled = np.argsort(keyed(self._key, np.asarray(pieces["id"])))
+        windows, tokens = (ints(pieces[name])[shuffled] for name in ("window", "tokens"))
+        longest_first = np.lexsort((-tokens, windows))
+        rows = np.empty_like(shuffled)
+        rows[longest_first] = arranging.best_fit(
+            tokens[longest_first], windows[longest_first], self._length
+        )
+        return shuffled[np.argsort(rows, kind="stable")], np.bincount(rows)
+
+    def _labelled(self, packed: pa.StructArray, windows: Ints, tokens: Ints) -> pa.RecordBatch:
+        groups = np.searchsorted(self._firsts, windows, side="right") - 1
+        splits, numbers = np.divmod(groups, len(self.counted.names))
+        classes, kind = self.counted.names.take(numbers).dictionary_encode(), self._output.payloads
+        try:
+            payloads = kind.from_rows(packed)
+        except (Defect, Unwritable) as error:
+            raise (error if isinstance(error, Defect) else error.defect).error(
+                "The packed rows"
+            ) from None
+        names = pa.array(self.counted.splits, TEXT)
+        labels = {"class": classes, "split": pa.DictionaryArray.from_arrays(splits, names)}
+        return pa.record_batch(
+            kind.columns(payloads, hash_labels(classes)) | labels | {"tokens": tokens}
+        )
+
+
+def _holding(parcels: Iterable[pa.RecordBatch], ids: Ints) -> list[pa.RecordBatch]:
+    wanted = pa.array(ids)
+    return [some for x in parcels if len(some := x.filter(pc.is_in(x["id"], wanted)))]
+
+
+def _gathered(parcels: list[pa.RecordBatch], ids: Ints) -> tuple[Gatherer, Ints]:
+    """The parcels' pieces as one, and the index there of each of these ids."""
+    found = pc.index_in(ids, pa.concat_arrays([parcel["id"] for parcel in parcels]))
+    return Gatherer([parcel.select(["payload", "size"]) for parcel in parcels]), ints(found)

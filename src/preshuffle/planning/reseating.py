@@ -1,0 +1,208 @@
+"""The pass without payloads that serves `--length-by` and `--unique-by`.
+
+A *draft* of the plan places the examples as if those options were not there. Each example then
+sends its position and its length or values to a *window* of whole batches. The window changes who
+sits where, and sends the seats back to the blocks. Windows are part of the order: their size never
+depends on the memory limit.
+"""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from preshuffle.errors import DataError
+from preshuffle.kernel.arrays import Hashes, Ints, ints, members, order_of_distinct, starts_of
+from preshuffle.kernel.hashing import derive
+from preshuffle.options.memory import Budget
+from preshuffle.order import seating
+from preshuffle.order.batching.base import units_in
+from preshuffle.order.rounding import ceil_div, mul_div
+from preshuffle.planning.epoch import EpochPlan
+from preshuffle.planning.outcomes import Outcome, describe_values
+from preshuffle.planning.plan import Plan
+from preshuffle.planning.positions import DROPPED, Placement, seat_rows
+from preshuffle.records.block import Parcel, concat, with_columns, without
+
+LENGTH_WINDOW, UNIQUE_WINDOW = 1 << 16, 1 << 19  # About the most examples in one.
+_FEWEST_BATCHES = 32  # A window holds this many batches, however large they are.
+_NAMED_VALUES = 8
+
+
+@dataclass
+class Solved:
+    """What the windows of one key have found."""
+
+    seats: list[Parcel] = field(default_factory=list)
+    outcomes: list[Outcome] = field(default_factory=list)
+
+
+def to_windows(placement: Placement, budget: Budget) -> Iterator[Parcel]:
+    epoch, examples = placement.epoch, placement.block.examples
+    if not len(placement.rows):
+        return
+    name = "values" if epoch.options.sequences.unique_by else "tokens"
+    windows = _windows_of(placement)
+    rows = pa.record_batch(
+        {
+            "window": windows,
+            "position": placement.positions,
+            "class": placement.classes.astype(np.int32),
+            "block": np.full(len(windows), placement.block.key),
+            "row": placement.rows.astype(np.int32),
+            "fate": placement.repeats.astype(np.int8),
+            name: examples[name].take(placement.rows),
+        }
+    )
+    together = max(budget.bucket_rows // (2 * _window_size(epoch)), 1)
+    for key, some in members(windows // together):
+        yield Parcel(epoch.index << 32 | key, rows if len(some) == len(rows) else rows.take(some))
+
+
+def dropped_by_the_draft(placement: Placement) -> Iterator[Parcel]:
+    if len(placement.dropped):
+        rows = seat_rows(placement.epoch.index, placement.dropped, DROPPED)
+        yield Parcel(placement.block.key, rows)
+
+
+def solve(key: int, parcels: Iterable[pa.RecordBatch], draft: Plan) -> Iterator[Solved]:
+    epoch, solved, found = draft.epochs[key >> 32], Solved(), []
+    examples = concat([_without_excerpts(part) for part in parcels])
+    for window, own in members(ints(examples["window"])):
+        rows = examples.take(own[order_of_distinct(ints(examples["position"])[own])])
+        seed = derive(epoch.options.seed, epoch.split, "window", epoch.number, window)
+        if epoch.options.sequences.unique_by:
+            seats, outcome = _keep_apart(rows, epoch, seed, parcels, draft.counted.names)
+        else:
+            seats, outcome = _sort_by_length(rows, epoch, seed)
+        found.append(seats)
+        solved.outcomes.append(outcome._replace(epoch=epoch.index, window=window))
+    seats = concat(found)
+    blocks = seats["block"].dictionary_encode()
+    for number, some in members(ints(blocks.indices)):
+        solved.seats.append(
+            Parcel(blocks.dictionary[number].as_py(), without(seats, "block").take(some))
+        )
+    yield solved
+
+
+def _window_size(epoch: EpochPlan) -> int:
+    return UNIQUE_WINDOW if epoch.options.sequences.unique_by else LENGTH_WINDOW
+
+
+def _windows_of(placement: Placement) -> Ints:
+    """Windows are runs of steps. Under `pure`, they are equal stretches of each class's stream."""
+    epoch, classes = placement.epoch, placement.classes
+    batching, size = epoch.batching, epoch.options.batch_size
+    most = max(_window_size(epoch) // size, _FEWEST_BATCHES)
+    if epoch.options.batching != "pure":
+        count = ceil_div(batching.steps, most)
+        cuts = batching.cuts(np.arange(count) * batching.steps // count)
+        return np.searchsorted(cuts[1:], placement.positions, side="right")
+    batches = units_in(batching.lengths, size, "keep")
+    own, stretches = batches[classes], units_in(batches, most, "keep")[classes]
+    stretch = mul_div(placement.batches, stretches, own)[0]
+    # Small classes share a window, and still change places only among themselves.
+    return (starts_of(batches)[classes] + mul_div(stretch, own, stretches)[0]) // (most // 2)
+
+
+def _sort_by_length(
+    rows: pa.RecordBatch, epoch: EpochPlan, seed: int
+) -> tuple[pa.RecordBatch, Outcome]:
+    lengths, positions = ints(rows["tokens"]), ints(rows["position"])
+    groups = ints(rows["class"]) * (epoch.options.batching == "pure")
+    if limit := epoch.options.sequences.batch_tokens:
+        numbers, seats, owners = seating.by_tokens(lengths, groups, limit, seed)
+        padded = seating.padded_tokens(lengths, numbers)
+        outcome = Outcome(padded=padded, batches=_tallied(owners), largest=int(seats.max()) + 1)
+        return _seated(rows, epoch, rows["fate"], seats, numbers), outcome
+    sizes = epoch.batching.batch_sizes(positions)
+    who = seating.by_length(lengths, groups, sizes, seed)
+    padded = seating.padded_tokens(lengths[who], np.arange(len(sizes)).repeat(sizes))
+    moved = rows.take(who)
+    return _seated(moved, epoch, moved["fate"], positions), Outcome(padded=padded)
+
+
+def _keep_apart(
+    rows: pa.RecordBatch,
+    epoch: EpochPlan,
+    seed: int,
+    parcels: Iterable[pa.RecordBatch],
+    names: pa.Array,
+) -> tuple[pa.RecordBatch, Outcome]:
+    positions, classes, fates = (ints(rows[name]) for name in ("position", "class", "fate"))
+    lists = rows["values"]
+    values = seating.distinct_values(np.asarray(lists.flatten()), ints(lists.value_lengths()))
+    try:
+        who = seating.apart(values, classes, epoch.batching.batch_sizes(positions), seed)
+    except seating.Stuck as stuck:
+        own = values[classes == classes[stuck.seat]]
+        raise _impossible(
+            epoch, names[classes[stuck.seat]].as_py(), _frequent(own, parcels)
+        ) from None
+    firsts = np.full(len(who), -1)
+    firsts[who] = np.arange(len(who))
+    again = firsts[who] != np.arange(len(who))
+    slim = without(rows, "values")
+    seats = _seated(slim.take(who), epoch, fates[who] | again, positions)
+    if not again.any():
+        return seats, Outcome()
+    # A repeat that has lost its seat has only made way for another repeat.
+    lost = np.flatnonzero((firsts < 0) & (fates == 0))
+    dropped = _seated(slim.take(lost), epoch, DROPPED, 0)
+    frequent = _frequent(values, parcels, among=values[firsts < 0])
+    return concat([seats, dropped]), Outcome(displaced=_tallied(classes[lost]), frequent=frequent)
+
+
+def _seated(
+    rows: pa.RecordBatch, epoch: EpochPlan, fates: object, seats: object, batches: object = 0
+) -> pa.RecordBatch:
+    found = seat_rows(epoch.index, ints(rows["row"]), fates, rows["window"], batches, seats)
+    return with_columns(found, block=rows["block"])
+
+
+def _tallied(classes: Ints) -> Counter[int]:
+    found, counts = np.unique(classes, return_counts=True)
+    return Counter(dict(zip(found.tolist(), counts.tolist(), strict=True)))
+
+
+def _without_excerpts(part: pa.RecordBatch) -> pa.RecordBatch:
+    if "values" not in part.column_names:
+        return part
+    hashes = pa.array(np.array(part["values"].values.field("hash")))  # A copy frees the parcel.
+    lists = pa.LargeListArray.from_arrays(np.array(part["values"].offsets), hashes)
+    return with_columns(without(part, "values").take(np.arange(len(part))), values=lists)
+
+
+def _frequent(
+    values: Hashes, parcels: Iterable[pa.RecordBatch], among: Hashes | None = None
+) -> Counter[str]:
+    """The most frequent values by their texts, with how many examples have each."""
+    hashes, counts = np.unique(values[values > 0], return_counts=True)
+    counts *= (counts > 1) & (among is None or np.isin(hashes, among))
+    top = np.argsort(-counts, kind="stable")[: min(_NAMED_VALUES, np.count_nonzero(counts))]
+    wanted, texts = hashes[top].tolist(), dict[int, str]()
+    for part in itertools.takewhile(lambda _: len(texts) < len(wanted), parcels):
+        items = part["values"].flatten()
+        for value in set(wanted) - texts.keys():
+            for item in np.flatnonzero(np.asarray(items.field("hash")) == np.uint64(value))[:1]:
+                texts[value] = items.field("excerpt")[item].as_py().decode(errors="ignore")
+    found = Counter[str]()
+    for value, count in zip(wanted, counts[top].tolist(), strict=True):
+        found[texts[value]] = max(found[texts[value]], count)
+    return found
+
+
+def _impossible(epoch: EpochPlan, name: str, frequent: Counter[str]) -> DataError:
+    options = epoch.options
+    split = "" if epoch.split == "train" else f"{epoch.split}="
+    return DataError(
+        f"In {epoch.split!r}, the class {name!r} has too few different values of "
+        f"{','.join(options.sequences.unique_by or ())} to fill its seats in a batch of "
+        f"{options.batch_size:,}.{describe_values(frequent)}\n"
+        "Lower --batch-size, or filter such values with --map. If the class is smaller than a "
+        f"batch, --remainder {split}drop leaves it out."
+    )

@@ -1,0 +1,81 @@
+"""Number: counts the classes without grouping the examples, and gives each its ordinal."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
+
+import apache_beam as beam
+import pyarrow as pa
+from apache_beam.pvalue import AsIter, AsList, AsSingleton
+
+from preshuffle.dataset.manifest import Inputs
+from preshuffle.planning import class_counts, prefix_sums
+from preshuffle.planning.class_counts import ClassCounts
+from preshuffle.planning.prefix_sums import BlockSize, BucketTotals
+from preshuffle.records.block import Block, Parcel
+from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
+from preshuffle.transforms._runtime.context import context_of
+from preshuffle.transforms._runtime.primitives import Each, Once, Only, Receive, Send
+
+Pair: TypeAlias = tuple[beam.PCollection, beam.PCollection]
+
+
+class Number(UnhintedTransform):
+    """Takes the blocks and the `Inputs`, and numbers the examples within their classes.
+
+    It gives each `then(numbered block, facts)`, and the one `facts = decide(counts, inputs)`.
+    """
+
+    def __init__(
+        self,
+        decide: Callable[[ClassCounts, Inputs], Any],
+        then: Callable[[Block, Any], Any],
+        gives: type | None = None,
+    ) -> None:
+        super().__init__()
+        self._decide, self._then, self._gives = decide, then, gives
+
+    def expand(self, given: Pair) -> Pair:
+        (blocks, inputs), decide, then = given, self._decide, self._then
+        pipeline, context = blocks.pipeline, context_of(blocks.pipeline)
+        transport, budget = context.transport, context.budget
+
+        def park(block: Block) -> list[Parcel]:
+            return [Parcel(block.key, transport.park(block).examples)]
+
+        def conclude(totals: list[BucketTotals], sizes: list[BlockSize], inputs: Inputs) -> Any:
+            return decide(class_counts.join_counts(totals, sizes, inputs), inputs)
+
+        def number(key: int, parcels: Iterable[pa.RecordBatch], facts: Any) -> list[Any]:
+            return [then(class_counts.number(key, parcels, facts.counted), facts)]
+
+        parked = blocks | "Park" >> Send(park)
+        counted = blocks | "Count" >> Each(prefix_sums.count_block)
+        sizes = counted | Only(BlockSize)
+        routing = AsSingleton(
+            pipeline | "Route" >> Once(prefix_sums.choose_routing, AsIter(sizes), budget)
+        )
+        counts = (counted | "Counts" >> Send(),) | "Stripe" >> Receive(
+            prefix_sums.to_stripe, routing
+        )
+        if budget.stripe_blocks:
+            counts = (counts | "Stripes" >> Send(),) | "SumStripe" >> Receive(
+                prefix_sums.sum_stripe, routing, budget.block_rows
+            )
+        summed = (counts | "Buckets" >> Send(),) | "Sum" >> Receive(prefix_sums.sum_bucket)
+        totals = summed | Only(BucketTotals)
+        facts = pipeline | "Conclude" >> Once(
+            conclude, AsList(totals), AsList(sizes), AsSingleton(inputs)
+        )
+        answers = summed | "Answers" >> Send()
+        if budget.stripe_blocks:
+            waiting = counts | "Waiting" >> Send(_if_waiting)
+            answers = (
+                (waiting, answers) | "PassBack" >> Receive(prefix_sums.pass_back) | "Back" >> Send()
+            )
+        typed = {"gives": self._gives} if self._gives else {}
+        join = Receive(number, AsSingleton(facts), **typed)
+        return (parked, answers) | "Join" >> join, facts
+
+
+def _if_waiting(element: object) -> list[Parcel]:
+    return [element.parcel] if isinstance(element, prefix_sums.Waiting) else []

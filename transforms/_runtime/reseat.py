@@ -1,0 +1,95 @@
+"""Reseat: the pass without payloads for `--length-by` and `--unique-by`."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import pyarrow as pa
+from apache_beam.pvalue import AsIter, AsSingleton
+
+from preshuffle.dataset.manifest import Inputs
+from preshuffle.planning import positions, reseating
+from preshuffle.planning.class_counts import ClassCounts
+from preshuffle.planning.outcomes import Outcome
+from preshuffle.planning.plan import Plan
+from preshuffle.planning.positions import NumberedBlock, Placement
+from preshuffle.records.block import Block, Parcel, sizes_of, with_columns, without
+from preshuffle.records.pointers import POINTERS
+from preshuffle.transforms._runtime.context import context_of
+from preshuffle.transforms._runtime.numbering import Number, Pair
+from preshuffle.transforms._runtime.primitives import Each, Once, Receive, Send, transform
+
+_NUMBERS = ["class_index", "ordinal", "origin"]
+
+
+@transform
+def Reseat(given: Pair, plan: Callable[[ClassCounts, Inputs, list[Outcome] | None], Plan]) -> Pair:
+    """Like `Number`, but the `NumberedBlock`s have seats. Without outcomes, `plan` is a draft."""
+    blocks, inputs = given
+    pipeline, context = blocks.pipeline, context_of(blocks.pipeline)
+    transport, budget = context.transport, context.budget
+
+    def park(block: Block) -> list[Parcel]:
+        parked = transport.park(Block(block.key, without(block.examples, "values")))
+        return [Parcel(block.key, parked.examples)]
+
+    def place(numbered: NumberedBlock) -> Iterator[Placement]:
+        limit = max(budget.block_rows, len(numbered.block.examples))
+        for placement in positions.shuffle(numbered, limit):
+            yield from positions.order(positions.pack(placement), limit)
+
+    def conclude(draft: Plan, outcomes: Iterable[Outcome]) -> Plan:
+        return plan(draft.counted, draft.inputs, list(outcomes))
+
+    def join(key: int, parcels: Iterable[pa.RecordBatch], final: Plan) -> list[NumberedBlock]:
+        columns, seats = {}, _Seats(parcels, budget.range_bytes)
+        for part in parcels:
+            if not seats.take(part):
+                columns |= dict(zip(part.column_names, part.columns, strict=True))
+        return [
+            NumberedBlock(Block(key, pa.record_batch(dict(sorted(columns.items())))), final, seats)
+        ]
+
+    light = blocks | "Lighten" >> Each(_lightened, gives=Block)
+    numbered, drafts = (light, inputs) | "Draft" >> Number(
+        lambda counted, inputs: plan(counted, inputs, None), NumberedBlock, NumberedBlock
+    )
+    draft, placed = AsSingleton(drafts), numbered | "Place" >> Each(place, gives=Placement)
+    windows = placed | "Windows" >> Send(reseating.to_windows, budget)
+    solved = (windows,) | "Solve" >> Receive(reseating.solve, draft)
+    outcomes = solved | "Outcomes" >> Each(lambda each: each.outcomes)
+    final = pipeline | "Conclude" >> Once(conclude, draft, AsIter(outcomes))
+    sent = (
+        blocks | "Park" >> Send(park),
+        numbered | "Numbers" >> Send(_numbers),
+        placed | "Dropped" >> Send(reseating.dropped_by_the_draft),
+        solved | "Seats" >> Send(lambda each: each.seats),
+    )
+    return sent | "Join" >> Receive(join, AsSingleton(final), gives=NumberedBlock), final
+
+
+def _lightened(block: Block) -> list[Block]:
+    light = without(block.examples, "payload", *POINTERS)
+    return [Block(block.key, with_columns(light, size=sizes_of(block.examples)))]
+
+
+def _numbers(numbered: NumberedBlock) -> list[Parcel]:
+    return [Parcel(numbered.block.key, numbered.block.examples.select(_NUMBERS))]
+
+
+class _Seats:
+    """A block's seats in all the epochs. If they are too many to hold, they are read again."""
+
+    def __init__(self, parcels: Iterable[pa.RecordBatch], room: int) -> None:
+        self._parcels, self._room, self._held = parcels, room, list[pa.RecordBatch]()
+
+    def take(self, part: pa.RecordBatch) -> bool:
+        if are_seats := "fate" in part.column_names:
+            self._room -= part.nbytes
+            self._held += [part] * (self._room >= 0)
+        return are_seats
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        parts = self._held if self._room >= 0 else self._parcels
+        return (part for part in parts if "fate" in part.column_names)
+
+    def __reduce__(self) -> tuple[type, tuple[list[pa.RecordBatch]]]:
+        return list, (list(self),)  # The parcels last only while this worker has the block.
