@@ -16,6 +16,7 @@ from preshuffle.planning.packing import PackedCounts, Packer
 from preshuffle.planning.plan import Plan, make_plan
 from preshuffle.planning.positions import NumberedBlock
 from preshuffle.records.block import Block
+from preshuffle.records.splits import check_split_names
 from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
 from preshuffle.transforms._runtime.context import context_of
 from preshuffle.transforms._runtime.numbering import Number, Pair
@@ -59,6 +60,7 @@ class PartitionByClass(UnhintedTransform):
         def plan(
             counted: ClassCounts, inputs: Inputs, outcomes: list[Outcome] | None = None
         ) -> Plan:
+            check_split_names(counted.splits, merged.split_from, merged.format)
             as_rows = output.payloads.name == "rows"
             made = make_plan(counted, inputs, options, context.budget, as_rows, outcomes or [])
             output.check_splits(made.epochs_by_split)

@@ -16,10 +16,8 @@ class _StoreLast(argparse.Action):
     def __call__(self, _: Any, parsed: argparse.Namespace, value: Any, name: Any = None) -> None:
         if (before := getattr(parsed, self.dest)) not in (None, value):
             cure = " For a schedule of weights, use --stage." if self.dest == "weights" else ""
-            print(
-                f"warning: {name} is given as {before!r} and as {value!r}. The last one counts.{cure}",
-                file=sys.stderr,
-            )
+            cause = f"{name} is given as {before!r} and as {value!r}"
+            print(f"warning: {cause}. The last one counts.{cure}", file=sys.stderr)
         setattr(parsed, self.dest, value)
 
 

@@ -58,6 +58,7 @@ def run(arguments: list[str]) -> int:
         )
         names = found.plan.counted.names
         report.print_overview(headline, facts["splits"], first.split, names, counts_of(first))
+        report.print_tokens(facts, first.options)
         report.print_split_files(found.plan.inputs)
         if rejected := facts["rejected"]:
             out.print(f"\nIt would set aside {count(rejected, 'bad record')}.", style="yellow")

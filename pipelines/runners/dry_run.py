@@ -14,7 +14,8 @@ from preshuffle.pipelines.runners.local import threaded_pipeline
 from preshuffle.planning.plan import Plan
 from preshuffle.records.block import Block, sizes_of, with_columns, without
 from preshuffle.records.pointers import POINTERS
-from preshuffle.report.summary import CLASS_COUNTS, split_files, totals_of
+from preshuffle.report.summary import class_columns, split_files, totals_of
+from preshuffle.report.tokens import token_facts
 from preshuffle.transforms import MapExamples, PartitionByClass, ReadExamples
 from preshuffle.transforms._runtime.context import RunContext
 from preshuffle.transforms._runtime.monitor import LocalMonitor
@@ -50,6 +51,11 @@ class DryRun:
             **totals_of(splits),
             "rejected": plan.inputs.rejected,
             "splits": splits,
+            **token_facts(
+                plan.inputs,
+                sum(int(x.expected_tokens.sum()) for x in plan.epochs),
+                sum(x.padded_tokens for x in plan.epochs),
+            ),
             **split_files(plan.inputs),
             "temp_bytes": self.space.temp,
             "peak_bytes": self.space.together,
@@ -61,7 +67,8 @@ class DryRun:
         names, counts = self.plan.counted.names.to_pylist(), {}
         for epoch in self.plan.epochs:
             if epoch.number == 0:
-                rows = counts_of(epoch).select(CLASS_COUNTS).to_pylist()
+                table = counts_of(epoch)
+                rows = table.select(class_columns(table)).to_pylist()
                 counts[epoch.split] = dict(zip(names, rows, strict=True))
         return counts
 

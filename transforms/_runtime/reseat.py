@@ -40,7 +40,7 @@ def Reseat(given: Pair, plan: Callable[[ClassCounts, Inputs, list[Outcome] | Non
         return plan(draft.counted, draft.inputs, list(outcomes))
 
     def join(key: int, parcels: Iterable[pa.RecordBatch], final: Plan) -> list[NumberedBlock]:
-        columns, seats = {}, _Seats(parcels, budget.range_bytes)
+        columns, seats = dict[str, pa.Array](), _Seats(parcels, budget.range_bytes)
         for part in parcels:
             if not seats.take(part):
                 columns |= dict(zip(part.column_names, part.columns, strict=True))

@@ -78,7 +78,7 @@ def measure(
             "Raise that, or leave out such examples with --too-long drop.",
         )
         raise TooLong(too_long, lengths, defect)
-    kept = lengths.clip(max=limit) if options.too_long == "truncate" else lengths
+    kept = np.minimum(lengths, limit) if limit and options.too_long == "truncate" else lengths
     read, cut = int(lengths.sum()), int((lengths - kept).sum())
     tokens = Counter(read=read, too_long=len(too_long), cut=cut, lists=as_lists)
     return {"tokens": kept}, MeasuredCounts(tokens)

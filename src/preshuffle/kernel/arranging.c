@@ -1,6 +1,8 @@
 /* Packs, cuts and separates the examples of a window. The twins are in arranging.py. */
 #include "kernel.h"
 
+#include <stdlib.h>
+
 #define COUNT(buffer) ((buffer).len / 8)
 #define SCRATCH __attribute__((cleanup(release)))
 

@@ -36,7 +36,7 @@ def best_fit(lengths: Ints, groups: Ints, limit: int) -> Ints:
 
 
 def cut_batches(lengths: Ints, groups: Ints, limit: int) -> Ints:
-    """Numbers batches of neighbours in one group, whose size times their longest is within `limit`."""
+    """Numbers batches of neighbours in a group. A size times the longest is within `limit`."""
     batches = np.empty(len(lengths), np.int64)
     if kernel.compiled is not None:
         kernel.compiled.cut_batches(lengths, groups, limit, batches)

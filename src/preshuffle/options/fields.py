@@ -144,7 +144,8 @@ class OptionFields:
         "join examples into rows of the list F; G has the same length, and is joined alike",
         since=2)
     pack_length: int | None = _option(
-        None, "sequences", "L", values.whole(1, 1 << 24), "the most values in a packed row", since=2)
+        None, "sequences", "L", values.whole(1, 1 << 24),
+        "the most values in a packed row", since=2)
     too_long: str | None = _option(
         None, "sequences", "WHAT", values.choice(["split", "truncate", "drop"]),
         "an example longer than L: split it (default), truncate it or drop it; "

@@ -113,7 +113,7 @@ class OrderOptions:
     stop: str | None = None
     steps: tuple[int, ...] | None = None
     stage: tuple[Stage, ...] | None = None
-    sequences: SequenceOptions = SequenceOptions()  # noqa: RUF009 (it is frozen)
+    sequences: SequenceOptions = SequenceOptions()
 
     def in_epoch(self, number: int) -> Self:
         """The options with the steps and the weights of that epoch's stage, if there are stages."""

@@ -10,10 +10,12 @@ from preshuffle.order.splits import ExactSplits
 from preshuffle.planning.class_counts import ClassCounts
 from preshuffle.records.block import Block, rows_in_split, with_columns, without
 from preshuffle.records.labels import TEXT
+from preshuffle.records.splits import check_split_names
 
 
 class Holdout:
     def __init__(self, counted: ClassCounts, options: SplitOptions) -> None:
+        check_split_names(counted.splits, options.split_from)
         self.counted = counted
         shares = options.split or {}
         self._names = pa.array(list(dict.fromkeys([*shares, *counted.splits, "train"])), TEXT)

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from preshuffle.dataset.manifest import Inputs
+from preshuffle.errors import listing
 from preshuffle.options import PlanOptions, SplitOptions
 from preshuffle.order.batching import misaligned
 from preshuffle.order.batching.base import list_classes
@@ -26,6 +27,12 @@ def warnings_about(
     outcomes: Mapping[int, list[Outcome]],
 ) -> Iterator[str]:
     yield from _about_shares(options.splits, counted, inputs)
+    if options.splits.split_from and "train" not in counted.splits and not options.splits.split:
+        yield (
+            f"--split-from {options.splits.split_from} names no split 'train', so all of "
+            f"{listing(counted.splits)} are held out: they have one epoch and no weights. "
+            "Rename one with --map."
+        )
     for split, share in (options.splits.split or {}).items():
         if split not in counted.splits:
             yield f"The split {split!r} (share {share:g}) got no examples, and is left out."
@@ -87,7 +94,7 @@ def _about_stages(epochs: list[EpochPlan], names: pa.Array) -> Iterator[str]:
     found, written = epochs[0].found, np.sum([epoch.written for epoch in epochs], axis=0)
     if epochs[0].options.stage and (again := written > found).any():
         most = (written[again] / found[again]).max()
-        yield f"the stages use up {list_classes(names, again, 5)}, and make up to {most:.3g} passes."
+        yield f"the stages use up {list_classes(names, again, 5)}, in up to {most:.3g} passes."
 
 
 def _about_tokens(epoch: EpochPlan, names: pa.Array) -> Iterator[str]:
@@ -97,10 +104,11 @@ def _about_tokens(epoch: EpochPlan, names: pa.Array) -> Iterator[str]:
     tokens, rows = epoch.expected_tokens, epoch.written
     gaps = rows / rows.sum() - tokens / tokens.sum()
     if gaps[worst := int(gaps.argmax())] > _FAR_FROM_WEIGHT:
+        fill = tokens[worst] / rows[worst] / length
         yield (
-            f"the rows of {names[worst].as_py()!r} are only {tokens[worst] / rows[worst] / length:.1%} "
-            f"full, so it has {rows[worst] / rows.sum():.1%} of the rows but "
-            f"{tokens[worst] / tokens.sum():.1%} of the tokens. Raise its weight to make up for that."
+            f"the rows of {names[worst].as_py()!r} are only {fill:.1%} full, so it has "
+            f"{rows[worst] / rows.sum():.1%} of the rows but {tokens[worst] / tokens.sum():.1%} of "
+            "the tokens. Give it more weight to make up for that."
         )
 
 

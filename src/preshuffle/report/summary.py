@@ -15,6 +15,7 @@ from preshuffle.dataset.open import StoredDataset
 from preshuffle.kernel.arrays import ints
 from preshuffle.options import OrderOptions
 from preshuffle.outputs import output_of
+from preshuffle.report.tokens import token_facts, token_lines
 from preshuffle.report.words import count, duration, printable, shorten, size
 from preshuffle.storage import join
 
@@ -36,6 +37,7 @@ def summary(stored: StoredDataset, output: str, seconds: float | None = None) ->
     """The closing summary as data. `read` counts each example once; the others count each epoch."""
     manifest = stored.manifest
     splits = {name: _totals(split.epochs) for name, split in manifest.splits.items()}
+    tokens = [epoch.tokens for _, _, epoch in manifest.epochs() if epoch.tokens]
     return {
         "ok": True,
         "output": output,
@@ -45,6 +47,9 @@ def summary(stored: StoredDataset, output: str, seconds: float | None = None) ->
         "rejected": manifest.inputs.rejected,
         "rejects_file": join(output, REJECTS) if manifest.inputs.rejected else None,
         "splits": splits,
+        **token_facts(
+            manifest.inputs, sum(x.written for x in tokens), sum(x.padded for x in tokens)
+        ),
         **split_files(manifest.inputs),
         "warnings": manifest.warnings,
     }
@@ -68,10 +73,15 @@ def totals_of(splits: Splits) -> dict[str, int]:
 
 
 def shape_of(options: OrderOptions, classes: int) -> str:
-    return (
-        f"{count(classes, 'class', 'classes')}, "
-        f"{options.batching} batches of {options.batch_size:,}"
-    )
+    budget, length = options.sequences.batch_tokens, options.sequences.pack_length
+    size = f"up to {budget:,} tokens" if budget else f"{options.batch_size:,}"
+    rows = f" rows of {length:,} tokens" if length else ""
+    return f"{count(classes, 'class', 'classes')}, {options.batching} batches of {size}{rows}"
+
+
+def print_tokens(facts: dict[str, Any], options: OrderOptions) -> None:
+    if lines := list(token_lines(facts, options)):
+        console().print("", *lines, sep="\n")
 
 
 def print_summary(stored: StoredDataset, output: str, seconds: float) -> None:
@@ -85,6 +95,7 @@ def print_contents(stored: StoredDataset, output: str, split: str, title: str) -
     options = stored.order_of(next(iter(manifest.splits)))
     headline = f"{title}: {size(facts['bytes'])}, {shape_of(options, manifest.classes)}"
     print_overview(headline, facts["splits"], split, stored.class_names, stored.counts(split, 0))
+    print_tokens(facts, options)
     print_split_files(manifest.inputs)
     if facts["rejected"]:
         console().print(
@@ -96,12 +107,17 @@ def print_contents(stored: StoredDataset, output: str, split: str, title: str) -
 
 def reading_lines(stored: StoredDataset, output: str, split: str) -> list[str]:
     """Python that reads a split in its stored batches: the format's own, or else our reader."""
+    order, epochs = stored.order_of(split), ""
     own = output_of(stored.output_options).reading_lines(
-        stored.manifest.splits[split], split, stored.order_of(split), output
+        stored.manifest.splits[split], split, order, output
     )
+    if order.sequences.pack:  # Only our reader pads the rows.
+        own = None
+    if order.stage:
+        epochs = 'epochs="all"'
     return own or [
         f"data = preshuffle.load({output!r}, split={split!r})",
-        "dataset = data.batches()  # or data.as_tf_dataset(), or data.as_torch()",
+        f"dataset = data.batches({epochs})  # or data.as_tf_dataset(), or data.as_torch()",
     ]
 
 
@@ -124,12 +140,14 @@ def split_rows(splits: Splits) -> list[list[str]]:
 class ClassRow(NamedTuple):
     number: int | None  # None for the last row, which sums up the classes that have no row.
     name: str
-    counts: list[int]  # As in `CLASS_COUNTS`.
+    counts: list[int]
 
 
-def class_rows(names: pa.Array, counts: pa.Table, limit: int) -> list[ClassRow]:
+def class_rows(
+    names: pa.Array, counts: pa.Table, limit: int, columns: Sequence[str] = CLASS_COUNTS
+) -> list[ClassRow]:
     """A row for each class, or for the largest ones and then one for all the rest."""
-    table = np.stack([ints(counts[word]) for word in CLASS_COUNTS], axis=1)
+    table = np.stack([ints(counts[word]) for word in columns], axis=1)
     shown = (
         np.arange(len(names))
         if len(names) <= limit
@@ -149,9 +167,19 @@ def print_overview(
     console().print(headline, style="bold")
     _print_table(SPLIT_HEADINGS, split_rows(splits))
     note = f" ({split}, epoch 0)" if sum(row["epochs"] for row in splits.values()) > 1 else ""
-    rows = class_rows(names, counts, _SHOWN)
-    cells = ([row.name, *(f"{number:,}" for number in row.counts)] for row in rows)
-    _print_table([f"class{note}", *CLASS_COUNTS], cells)
+    columns = class_columns(counts)
+    rows = class_rows(names, counts, _SHOWN, columns)
+    cells = [[row.name, *(f"{number:,}" for number in row.counts)] for row in rows]
+    if "tokens" in columns:
+        columns.append("of tokens")
+        for row, texts in zip(rows, cells, strict=True):
+            texts.append(f"{row.counts[-1] / max(ints(counts['tokens']).sum(), 1):.1%}")
+    _print_table([f"class{note}", *columns], cells)
+
+
+def class_columns(counts: pa.Table) -> list[str]:
+    """What a summary shows of each class."""
+    return [name for name in (*CLASS_COUNTS, "tokens") if name in counts.column_names]
 
 
 def _print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -21,6 +21,7 @@ from preshuffle.outputs import OutputFormat, output_of
 from preshuffle.records import schema
 from preshuffle.records.labels import Unlabelled, labels_of, part_of, splits_of
 from preshuffle.verify.order_checks import CheckFailed, OrderChecks, split_faults
+from preshuffle.verify.sequence_checks import SequenceChecks
 
 
 @dataclass(frozen=True)
@@ -78,13 +79,18 @@ def _faults(stored: StoredDataset, output: OutputFormat) -> Iterator[str]:
             except (CheckFailed, DataError, UsageError) as error:
                 yield f"{split}, epoch {number}: {_first_line(error)}"
     options = stored.split_options
-    if options.split and not options.split_by and _given_splits(stored).isdisjoint(options.split):
+    is_exact = not options.split_by and not stored.options.pack  # Rows hide their examples.
+    if options.split and is_exact and _given_splits(stored).isdisjoint(options.split):
         found = {split: ints(stored.counts(split, 0)["found"]) for split in manifest.splits}
         yield from split_faults(options.split, found, stored.class_names)
     read = sum(split.epochs[0].read for split in manifest.splits.values())
-    given = sum(sum(source.examples.values()) for source in manifest.inputs.sources)
-    if read != given:
+    if read != (given := manifest.inputs.examples):
         yield f"the splits account for {read:,} examples, but the sources held {given:,}"
+    if tokens := manifest.inputs.tokens:
+        firsts = [split.epochs[0].tokens for split in manifest.splits.values()]
+        read, given = sum(x.read for x in firsts if x), tokens.read - tokens.cut - tokens.dropped
+        if read != given:
+            yield f"the splits account for {read:,} tokens, but {given:,} were kept of the sources"
 
 
 def _file_fault(stored: StoredDataset, file: FileInfo) -> str | None:
@@ -113,7 +119,13 @@ class _EpochCheck:
         self._options = stored.order_of(split).in_epoch(number)
         self._output = output_of(stored.output_options)
         self._order_checks = OrderChecks(
-            self._options, number, epoch.steps, self._names, self._counts
+            self._options, number, epoch.steps, self._names, self._counts, self._turns()
+        )
+        self._sequence_checks = SequenceChecks(
+            self._options.sequences,
+            stored.manifest.inputs,
+            self._counts,
+            are_lines=self._output.payloads.name == "lines",
         )
         self._salts = hash_texts(self._names)
         self._value_names = schema.value_names(stored.manifest.inputs.schema)
@@ -125,15 +137,19 @@ class _EpochCheck:
         for shard in epoch.shards:
             self._check_shard(shard)
         self._order_checks.finish()
+        self._sequence_checks.finish(epoch)
         steps = [shard.steps for shard in epoch.shards]
         if sum(steps) != epoch.steps or not min(steps) or max(steps) - min(steps) > 1:
             raise CheckFailed(f"the shards do not share the {epoch.steps:,} steps evenly")
         surplus = self._seen - ints(self._counts["found"])
+        displaced = 0  # Under --unique-by, a repeat may take the seat of an example.
+        if self._options.sequences.unique_by:
+            displaced = (ints(self._counts["dropped"]) + surplus.clip(max=0)).clip(min=0).sum()
         counted = {
             "read": (self._seen - surplus).sum(),
             "written": self._seen.sum(),
-            "repeated": np.maximum(surplus, 0).sum(),
-            "dropped": np.maximum(-surplus, 0).sum(),
+            "repeated": np.maximum(surplus, 0).sum() + displaced,
+            "dropped": np.maximum(-surplus, 0).sum() + displaced,
         }
         for word, count in counted.items():
             if count != getattr(epoch, word):
@@ -150,6 +166,14 @@ class _EpochCheck:
         if self._options.no_shuffle and f"{self._sequence % (1 << 64):016x}" != hashes.sequence:
             raise CheckFailed("the examples of some class are not in their input order")
 
+    def _turns(self) -> Ints | None:
+        """The batches of each class, where their sizes do not tell and the order depends on it."""
+        if not self._options.sequences.batch_tokens or self._options.order == "random":
+            return None
+        runs = (x for s in self._epoch.shards for x in read_index(self._stored.read(s.index)))
+        size = len(self._names)
+        return np.sum([np.bincount(x.listed.clip(0, size - 1), minlength=size) for x in runs], 0)
+
     def _check_shard(self, shard: Shard) -> None:
         path, claims = self._stored.path(shard.name), self._claims(shard)
         pending, count, order = np.empty((2, 0), np.int64), 0, 0
@@ -162,6 +186,7 @@ class _EpochCheck:
             if np.any((offsets >= 0) & (offsets != actual)):
                 raise CheckFailed(f"the batches of {shard.name} do not start where its index says")
             hashes = self._check_records(records, classes, f"{shard.name}, record", count + 1)
+            self._sequence_checks.check(records, classes, offsets >= 0)
             order += ordered_total(hashes, count) if shard.order else 0
             count += len(records)
         if pending.size or next(claims, None) is not None or count != shard.examples:
@@ -208,6 +233,8 @@ class _EpochCheck:
     def _misplaced(self, records: pa.Array, classes: Ints) -> tuple[int, str] | None:
         """The first record whose own features put it in another class or split."""
         options, class_by = self._stored.split_options, self._stored.manifest.inputs.class_by
+        if self._options.sequences.pack:  # Its features are lists. The hashes check its class.
+            return None
         claimed = self._names.take(classes)
         # A record does not show its source. The hashes are salted by class, so their sum checks it.
         source = ""

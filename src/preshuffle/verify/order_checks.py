@@ -25,8 +25,15 @@ class OrderChecks:
     """Follows one epoch, batch by batch, in memory that grows only with the classes."""
 
     def __init__(
-        self, options: OrderOptions, number: int, steps: int, names: pa.Array, counts: pa.Table
+        self,
+        options: OrderOptions,
+        number: int,
+        steps: int,
+        names: pa.Array,
+        counts: pa.Table,
+        turns: Ints | None = None,
     ) -> None:
+        """`turns` are the batches of each class, if those differ in size."""
         self._options, self._number, self._steps, self._names = options, number, steps, names
         self._found, self._claimed = ints(counts["found"]), ints(counts["written"])
         self._weights = class_weights(options, names, self._found)
@@ -38,12 +45,15 @@ class OrderChecks:
         # Under `mixed`, the remainder is settled after the classes have taken their turns.
         settled_later = options.natural and options.batching == "mixed"
         self._planned = self._found if settled_later else -(-self._claimed // self._unit)
+        if turns is not None:
+            self._planned = turns
         cycle = class_cycle(options, names, self._weights)
         self._cycle = None if cycle is None else CycleTurns(self._planned, cycle)
 
     def check(self, sizes: Ints, classes: Ints) -> None:
         """Checks the next batches, given their sizes and the class of each of their examples."""
-        self._check_sizes(sizes)
+        if not self._options.sequences.batch_tokens:
+            self._check_sizes(sizes)
         checks = {"pure": self._check_pure, "stratified": self._check_shares, "pk": self._check_pk}
         if check := checks.get(self._options.batching):  # Other modes promise nothing of a batch.
             pairs, counts = np.unique(

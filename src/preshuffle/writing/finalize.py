@@ -74,7 +74,7 @@ def finalize(
 
 
 def counts_of(epoch: EpochPlan, tally: Tally | None = None) -> pa.Table:
-    """The epoch's rows of the table of counts. Without a tally, written tokens are expected ones."""
+    """The epoch's rows of the table of counts. Without a tally, its tokens are estimated."""
     classes, tokens = len(epoch.found), {}
     if epoch.options.sequences.measured:
         tokens = {"found_tokens": epoch.tokens, "tokens": (written := epoch.expected_tokens)}

@@ -56,4 +56,4 @@ def add_up(tallies: Iterable[Tally]) -> Tally:
     for tally in tallies:
         sums += np.array(tally[:-1], np.uint64)
         tokens.update(tally.tokens)
-    return Tally(*sums.tolist())._replace(tokens=tokens)
+    return Tally._make([*sums.tolist(), tokens])

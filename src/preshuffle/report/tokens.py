@@ -1,0 +1,49 @@
+"""What a summary says of tokens and stages."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from preshuffle.dataset.manifest import Inputs
+from preshuffle.options import OrderOptions
+from preshuffle.report.words import count, printable, shorten
+
+_SHOWN_STAGES = 12
+
+
+def token_facts(inputs: Inputs, written: int, padded: int) -> dict[str, Any]:
+    """The key `tokens` of a summary, if it has one. The arguments are sums over all the epochs."""
+    if not (tokens := inputs.tokens):
+        return {}
+    fill = written / padded if padded else 1.0
+    facts = {name: getattr(tokens, name) for name in ("read", "cut", "dropped", "too_long")}
+    share = {"fill": round(fill, 6)} if tokens.rows else {"padding": round(1 - fill, 6)}
+    return {"tokens": facts | {"written": written} | share}
+
+
+def token_lines(facts: dict[str, Any], options: OrderOptions) -> Iterator[str]:
+    if tokens := facts.get("tokens"):
+        length = options.sequences.pack_length
+        share = (
+            f"rows of {length:,} are {tokens['fill']:.2%} full"
+            if length
+            else f"padding takes {tokens['padding']:.2%} of the batches"
+        )
+        yield f"Tokens: {tokens['read']:,} read, {tokens['written']:,} written; {share}."
+        if tokens["too_long"]:
+            fate = "split into pieces"
+            if lost := tokens["cut"] + tokens["dropped"]:
+                fate = (
+                    f"{'truncated' if tokens['cut'] else 'dropped'}, losing {count(lost, 'token')}"
+                )
+            yield f"Too long: {count(tokens['too_long'], 'example')}, {fate}."
+    first, stages = 0, options.stage or ()
+    for number, (steps, weights) in enumerate(stages[:_SHOWN_STAGES]):
+        shares = (
+            weights
+            if isinstance(weights, str)
+            else ",".join(f"{k}={v:g}" for k, v in weights.items())
+        )
+        yield f"Stage {number}: steps {first:,} to {first + steps - 1:,}, {printable(shorten(shares, 80))}"
+        first += steps
+    if len(stages) > _SHOWN_STAGES:
+        yield f"({count(len(stages) - _SHOWN_STAGES, 'more stage')})"
