@@ -43,7 +43,8 @@ def token_lines(facts: dict[str, Any], options: OrderOptions) -> Iterator[str]:
             if isinstance(weights, str)
             else ",".join(f"{k}={v:g}" for k, v in weights.items())
         )
-        yield f"Stage {number}: steps {first:,} to {first + steps - 1:,}, {printable(shorten(shares, 80))}"
+        shown = printable(shorten(shares, 80))
+        yield f"Stage {number}: steps {first:,} to {first + steps - 1:,}, {shown}"
         first += steps
     if len(stages) > _SHOWN_STAGES:
         yield f"({count(len(stages) - _SHOWN_STAGES, 'more stage')})"
