@@ -19,8 +19,9 @@ from preshuffle.records.block import Block
 from preshuffle.records.splits import check_split_names
 from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
 from preshuffle.transforms._runtime.context import context_of
+from preshuffle.transforms._runtime.move import Move
 from preshuffle.transforms._runtime.numbering import Number, Pair
-from preshuffle.transforms._runtime.primitives import Once, Only, Receive, Send, transform
+from preshuffle.transforms._runtime.primitives import Each, Once, Only, Receive, transform
 from preshuffle.transforms._runtime.reseat import Reseat
 from preshuffle.transforms._runtime.step import checked, handover_to, options_in
 
@@ -87,9 +88,7 @@ def _Pack(given: Pair, options: OrderOptions, output: Demands) -> Pair:
     )
     packer = AsSingleton(packers)
     # Not with the side input: the local runner would hold in memory the blocks that wait for it.
-    pieces = numbered | "Scatter" >> Send(lambda pair: pair[1].scatter(pair[0]))
-    results = (pieces,) | "Fill" >> Receive(
-        lambda key, parcels, own: own.pack(key, parcels), packer
-    )
+    pieces = numbered | "Scatter" >> Each(lambda pair: pair[1].scatter(pair[0])) | Move()
+    results = pieces | "Fill" >> Receive(lambda key, parcels, own: own.pack(key, parcels), packer)
     counts = AsIter(results | Only(PackedCounts))
     return results | Only(Block), pipeline | "Account" >> Once(Packer.account, packer, counts)

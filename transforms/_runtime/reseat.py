@@ -12,10 +12,12 @@ from preshuffle.planning.outcomes import Outcome
 from preshuffle.planning.plan import Plan
 from preshuffle.planning.positions import NumberedBlock, Placement
 from preshuffle.records.block import Block, Parcel, sizes_of, with_columns, without
+from preshuffle.records.hops import Addressed
 from preshuffle.records.pointers import POINTERS
 from preshuffle.transforms._runtime.context import context_of
+from preshuffle.transforms._runtime.move import Move
 from preshuffle.transforms._runtime.numbering import Number, Pair
-from preshuffle.transforms._runtime.primitives import Each, Once, Receive, Send, transform
+from preshuffle.transforms._runtime.primitives import Each, Once, Only, Receive, Send, transform
 
 _NUMBERS = ["class_index", "ordinal", "origin"]
 
@@ -53,15 +55,16 @@ def Reseat(given: Pair, plan: Callable[[ClassCounts, Inputs, list[Outcome] | Non
         lambda counted, inputs: plan(counted, inputs, None), NumberedBlock, NumberedBlock
     )
     draft, placed = AsSingleton(drafts), numbered | "Place" >> Each(place, gives=Placement)
-    windows = placed | "Windows" >> Send(reseating.to_windows, budget)
-    solved = (windows,) | "Solve" >> Receive(reseating.solve, draft)
-    outcomes = solved | "Outcomes" >> Each(lambda each: each.outcomes)
-    final = pipeline | "Conclude" >> Once(conclude, draft, AsIter(outcomes))
+    windows = placed | "Address" >> Each(reseating.to_windows, budget) | "ToWindows" >> Move()
+    solved = windows | "Solve" >> Receive(reseating.solve, draft)
+    final = pipeline | "Conclude" >> Once(conclude, draft, AsIter(solved | Only(Outcome)))
+    back = solved | Only(Addressed) | "ToBlocks" >> Move()
+    seats = back | "Collect" >> Receive(reseating.to_block, draft, budget.block_rows)
     sent = (
         blocks | "Park" >> Send(park),
         numbered | "Numbers" >> Send(_numbers),
         placed | "Dropped" >> Send(reseating.dropped_by_the_draft),
-        solved | "Seats" >> Send(lambda each: each.seats),
+        seats | "Seats" >> Send(),
     )
     return sent | "Join" >> Receive(join, AsSingleton(final), gives=NumberedBlock), final
 

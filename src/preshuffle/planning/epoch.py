@@ -36,11 +36,11 @@ class EpochPlan:
 
     @property
     def repeated(self) -> Ints:
-        return np.maximum(self.written - self.found, 0) + self.batching.displaced
+        return np.asarray((self.written - self.found).clip(min=0) + self.batching.displaced)
 
     @property
     def dropped(self) -> Ints:
-        return np.maximum(self.found - self.written, 0) + self.batching.displaced
+        return np.asarray((self.found - self.written).clip(min=0) + self.batching.displaced)
 
     @property
     def expected_tokens(self) -> Ints:

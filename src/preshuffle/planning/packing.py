@@ -22,7 +22,6 @@ from preshuffle.kernel.arrays import (
     bounds_of,
     copies,
     ints,
-    members,
     slices_within,
     starts_of,
 )
@@ -32,8 +31,9 @@ from preshuffle.options.memory import ROW_BYTES, Budget
 from preshuffle.order.batching.base import units_in
 from preshuffle.planning.class_counts import ClassCounts
 from preshuffle.records import schema
-from preshuffle.records.block import Block, Parcel, concat, sizes_of
+from preshuffle.records.block import Block, concat, sizes_of
 from preshuffle.records.gather import Gatherer
+from preshuffle.records.hops import Addressed
 from preshuffle.records.labels import TEXT, hash_labels
 from preshuffle.records.packed import Pieces, packed_type
 from preshuffle.records.rows import digests
@@ -82,8 +82,8 @@ class Packer:
         shares = slices_within(weights.repeat(self._windows), budget.range_bytes)
         self._key_starts = np.array([share.start for share in shares])
 
-    def scatter(self, block: Block) -> Iterator[Parcel]:
-        """Cuts a numbered block into pieces, and sends them to their windows."""
+    def scatter(self, block: Block) -> Iterator[Addressed]:
+        """Cuts a numbered block into pieces, and addresses them to their windows."""
         examples, splits = block.examples, block.examples["split"]
         split_rows = pc.index_in(splits.dictionary, pa.array(self.counted.splits, TEXT))
         groups = ints(split_rows.take(splits.indices)) * len(self.counted.names)
@@ -96,15 +96,16 @@ class Packer:
             starts, ids, own = numbers * self._length, keyed(draws[owners], numbers), groups[owners]
             lengths = np.minimum(tokens[owners] - starts, self._length)
             windows = self._firsts[own] + (ids >> 1).astype(np.int64) % self._windows[own]
-            weights = source.weights(owners, lengths)
-            for key, some in members(np.searchsorted(self._key_starts, windows, side="right") - 1):
-                for part in (
-                    some[x] for x in slices_within(weights[some], self._budget.block_bytes)
-                ):
-                    payloads = source.cut(owners[part], starts[part], lengths[part])
-                    facts = {"id": ids[part], "window": windows[part], "tokens": lengths[part]}
-                    columns = {"payload": payloads, "size": digests.sizes(payloads), **facts}
-                    yield Parcel(key, pa.record_batch(columns))
+            keys = np.searchsorted(self._key_starts, windows, side="right") - 1
+            for part in slices_within(
+                source.weights(owners, lengths), 2 * self._budget.block_bytes
+            ):
+                payloads = source.cut(owners[part], starts[part], lengths[part])
+                facts = {"id": ids[part], "window": windows[part], "tokens": lengths[part]}
+                rows = pa.record_batch(
+                    {"payload": payloads, "size": digests.sizes(payloads), **facts}
+                )
+                yield Addressed(int(ids[part.start]), rows, keys[part], len(self._key_starts))
 
     def pack(self, key: int, parcels: Iterable[pa.RecordBatch]) -> Iterator[Block | PackedCounts]:
         """Yields the rows of some windows. Too many pieces for the budget are read in passes."""

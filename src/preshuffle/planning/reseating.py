@@ -9,7 +9,6 @@ depends on the memory limit.
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -25,41 +24,35 @@ from preshuffle.planning.epoch import EpochPlan
 from preshuffle.planning.outcomes import Outcome, describe_values
 from preshuffle.planning.plan import Plan
 from preshuffle.planning.positions import DROPPED, Placement, seat_rows
-from preshuffle.records.block import Parcel, concat, with_columns, without
+from preshuffle.records.block import Parcel, concat, in_groups, with_columns, without
+from preshuffle.records.hops import Addressed
 
 LENGTH_WINDOW, UNIQUE_WINDOW = 1 << 16, 1 << 19  # About the most examples in one.
 _FEWEST_BATCHES = 32  # A window holds this many batches, however large they are.
 _NAMED_VALUES = 8
 
 
-@dataclass
-class Solved:
-    """What the windows of one key have found."""
-
-    seats: list[Parcel] = field(default_factory=list)
-    outcomes: list[Outcome] = field(default_factory=list)
-
-
-def to_windows(placement: Placement, budget: Budget) -> Iterator[Parcel]:
+def to_windows(placement: Placement, budget: Budget) -> Iterator[Addressed]:
     epoch, examples = placement.epoch, placement.block.examples
     if not len(placement.rows):
         return
     name = "values" if epoch.options.sequences.unique_by else "tokens"
-    windows = _windows_of(placement)
+    windows, count = _windows_of(placement)
+    block = np.searchsorted(placement.plan.counted.block_keys, placement.block.key)
     rows = pa.record_batch(
         {
             "window": windows,
             "position": placement.positions,
             "class": placement.classes.astype(np.int32),
-            "block": np.full(len(windows), placement.block.key),
+            "block": np.full(len(windows), block, np.int32),
             "row": placement.rows.astype(np.int32),
             "fate": placement.repeats.astype(np.int8),
             name: examples[name].take(placement.rows),
         }
     )
     together = max(budget.bucket_rows // (2 * _window_size(epoch)), 1)
-    for key, some in members(windows // together):
-        yield Parcel(epoch.index << 32 | key, rows if len(some) == len(rows) else rows.take(some))
+    sender = derive(placement.block.key, int(placement.positions[0]))
+    yield Addressed(sender, rows, windows // together, ceil_div(count, together), epoch.index)
 
 
 def dropped_by_the_draft(placement: Placement) -> Iterator[Parcel]:
@@ -68,8 +61,11 @@ def dropped_by_the_draft(placement: Placement) -> Iterator[Parcel]:
         yield Parcel(placement.block.key, rows)
 
 
-def solve(key: int, parcels: Iterable[pa.RecordBatch], draft: Plan) -> Iterator[Solved]:
-    epoch, solved, found = draft.epochs[key >> 32], Solved(), []
+def solve(
+    key: int, parcels: Iterable[pa.RecordBatch], draft: Plan
+) -> Iterator[Outcome | Addressed]:
+    """Yields the outcome of each window of this key, and then all the seats."""
+    epoch, found = draft.epochs[key >> 32], []
     examples = concat([_without_excerpts(part) for part in parcels])
     for window, own in members(ints(examples["window"])):
         rows = examples.take(own[order_of_distinct(ints(examples["position"])[own])])
@@ -79,34 +75,41 @@ def solve(key: int, parcels: Iterable[pa.RecordBatch], draft: Plan) -> Iterator[
         else:
             seats, outcome = _sort_by_length(rows, epoch, seed)
         found.append(seats)
-        solved.outcomes.append(outcome._replace(epoch=epoch.index, window=window))
-    seats = concat(found)
-    blocks = seats["block"].dictionary_encode()
-    for number, some in members(ints(blocks.indices)):
-        solved.seats.append(
-            Parcel(blocks.dictionary[number].as_py(), without(seats, "block").take(some))
-        )
-    yield solved
+        yield outcome._replace(epoch=epoch.index, window=window)
+    seats, blocks = concat(found), len(draft.counted.block_keys)
+    yield Addressed(key, without(seats, "block"), ints(seats["block"]), blocks)
+
+
+def to_block(
+    index: int, parcels: Iterable[pa.RecordBatch], draft: Plan, limit: int
+) -> Iterator[Parcel]:
+    """Sends the seats of the block with this index to where it waits."""
+    key = int(draft.counted.block_keys[index])
+    return (Parcel(key, concat(x)) for x in in_groups(parcels, lambda x: np.array(len(x)), limit))
 
 
 def _window_size(epoch: EpochPlan) -> int:
     return UNIQUE_WINDOW if epoch.options.sequences.unique_by else LENGTH_WINDOW
 
 
-def _windows_of(placement: Placement) -> Ints:
-    """Windows are runs of steps. Under `pure`, they are equal stretches of each class's stream."""
+def _windows_of(placement: Placement) -> tuple[Ints, int]:
+    """Each example's window, and how many there are.
+
+    Windows are runs of steps. Under `pure`, they are equal stretches of each class's stream.
+    """
     epoch, classes = placement.epoch, placement.classes
     batching, size = epoch.batching, epoch.options.batch_size
     most = max(_window_size(epoch) // size, _FEWEST_BATCHES)
     if epoch.options.batching != "pure":
         count = ceil_div(batching.steps, most)
         cuts = batching.cuts(np.arange(count) * batching.steps // count)
-        return np.searchsorted(cuts[1:], placement.positions, side="right")
+        return np.searchsorted(cuts[1:], placement.positions, side="right"), count
     batches = units_in(batching.lengths, size, "keep")
     own, stretches = batches[classes], units_in(batches, most, "keep")[classes]
     stretch = mul_div(placement.batches, stretches, own)[0]
     # Small classes share a window, and still change places only among themselves.
-    return (starts_of(batches)[classes] + mul_div(stretch, own, stretches)[0]) // (most // 2)
+    firsts = starts_of(batches)[classes] + mul_div(stretch, own, stretches)[0]
+    return firsts // (most // 2), ceil_div(batching.steps, most // 2)
 
 
 def _sort_by_length(

@@ -172,7 +172,7 @@ class _EpochCheck:
             return None
         runs = (x for s in self._epoch.shards for x in read_index(self._stored.read(s.index)))
         size = len(self._names)
-        return np.sum([np.bincount(x.listed.clip(0, size - 1), minlength=size) for x in runs], 0)
+        return np.bincount(np.concatenate([x.listed for x in runs]).clip(0, size - 1), None, size)
 
     def _check_shard(self, shard: Shard) -> None:
         path, claims = self._stored.path(shard.name), self._claims(shard)
