@@ -11,7 +11,7 @@ from apache_beam.transforms.window import GlobalWindows
 from preshuffle.errors import UsageError
 from preshuffle.inputs.elements import sorting
 from preshuffle.inputs.elements.labelling import ElementCounts, ElementLabeller, stats_in
-from preshuffle.options import FUNCTION, SOURCE, Options, OutputOptions, SplitOptions
+from preshuffle.options import FUNCTION, SOURCE, Options, SequenceOptions, SplitOptions
 from preshuffle.outputs import output_of
 from preshuffle.planning.positions import NumberedBlock, Placement
 from preshuffle.records.block import Block
@@ -22,6 +22,7 @@ from preshuffle.transforms._runtime.step import (
     DRIVER_OPTIONS,
     Handover,
     checked,
+    demands_of,
     options_in,
     used_in_reading,
 )
@@ -57,8 +58,8 @@ class CollectExamples(UnhintedTransform):
         pipeline, options = next(iter(sources.values())).pipeline, self._options
         budget = context_of(pipeline).budget
         class_by = (FUNCTION,) if self._class_by else options.class_by or (SOURCE,)
-        output = output_of(OutputOptions.of(options))
-        labeller = ElementLabeller(SplitOptions.of(options), [*sources], class_by, output, budget)
+        parts = SplitOptions.of(options), SequenceOptions.of(options)
+        labeller = ElementLabeller(*parts, [*sources], class_by, demands_of(options), budget)
 
         collected, rules = [], (self._class_by, self._order_by, options.max_record_size, budget)
         for number, source in enumerate(sources.values()):
@@ -72,7 +73,7 @@ class CollectExamples(UnhintedTransform):
         groups = rows | "Scatter" >> Send(sorting.to_groups, cuts)
         buckets = (groups,) | "Forward" >> Receive(sorting.to_buckets, cuts, budget) | Send()
         columns = None
-        if not output.wants_records:  # A column's type depends on all the elements.
+        if labeller.needs_columns:
             stats = AsIter(rows | "Survey" >> Each(stats_in))
             columns = AsSingleton(pipeline | "Settle" >> Once(labeller.columns_of, stats))
         results = (buckets,) | "Sort" >> Receive(labeller.label_bucket, columns)

@@ -66,6 +66,7 @@ def run(arguments: list[str]) -> int:
         print()
         order_strip.print_strips(view)
         print()
+        order_strip.print_lengths(view)
         order_strip.print_batches(view)
         report.print_reading(stored, parsed.folder, view.split)
         if parsed.html is not None:

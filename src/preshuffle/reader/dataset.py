@@ -12,6 +12,7 @@ from preshuffle.reader.batch import Batch
 from preshuffle.reader.batch_reader import BatchReader
 from preshuffle.reader.example_parser import ExampleParser
 from preshuffle.reader.features import Feature, features_in
+from preshuffle.reader.padding import Padding
 from preshuffle.reader.ranks import ALONE, warn_if_not_alone
 from preshuffle.reader.request import ReadRequest
 
@@ -65,9 +66,10 @@ class Dataset:
         return self._dataset.id
 
     @property
-    def batch_size(self) -> int:
-        """The examples in a full batch."""
-        return self._dataset.order_of(self._split).batch_size
+    def batch_size(self) -> int | None:
+        """The examples in a full batch. Under --batch-tokens, there is no such number."""
+        options = self._dataset.order_of(self._split)
+        return None if options.sequences.batch_tokens else options.batch_size
 
     @property
     def class_names(self) -> list[str]:
@@ -92,7 +94,7 @@ class Dataset:
     def __repr__(self) -> str:
         return (
             f"<Dataset: split {self._split!r} of {self._dataset.root}, {len(self):,} steps "
-            f"of {self.batch_size}, {len(self._epochs)} stored epoch(s)>"
+            f"of {self.batch_size or 'varying size'}, {len(self._epochs)} stored epoch(s)>"
         )
 
     def batches(
@@ -189,7 +191,7 @@ class Dataset:
 
     def _reader(self, *arguments: Any) -> BatchReader:
         request = ReadRequest(self._steps, tuple(self._parser.schema), *arguments)
-        if request.split_batches and self.batch_size % request.world_size:
+        if request.split_batches and (self.batch_size or 0) % request.world_size:
             raise UsageError(
                 f"Batches of {self.batch_size} cannot be split evenly among {request.world_size} "
                 "ranks.\nBuild with a --batch-size that is a multiple of world_size."
@@ -203,11 +205,13 @@ def _may_be_contradicted(dataset: StoredDataset) -> bool:
 
 
 def _parser(dataset: StoredDataset, schema: Mapping[str, Feature] | str | None) -> ExampleParser:
-    inputs = dataset.manifest.inputs
+    inputs, options = dataset.manifest.inputs, dataset.options
+    padding = Padding(options.pack, options.pack_length or 0) if options.pack else None
     if isinstance(schema, Mapping) and all(
         isinstance(name, str) and isinstance(feature, Feature) for name, feature in schema.items()
     ):
-        return ExampleParser(schema, "Correct the schema that was given to load.", complete=False)
+        cure = "Correct the schema that was given to load."
+        return ExampleParser(schema, cure, padding, complete=False)
     if schema not in (None, "scan"):
         raise UsageError(
             f"schema cannot be {schema!r}.\n"
@@ -224,4 +228,4 @@ def _parser(dataset: StoredDataset, schema: Mapping[str, Feature] | str | None) 
         cure = f"The schema comes from a sample. Pass schema='scan' to load, or {choose}"
     # Rows keep in `batch.table` the columns that cannot be arrays.
     is_table = bool(inputs.row_schema) and inputs.schema_is_whole
-    return ExampleParser(features_in(found), cure, complete=not is_table)
+    return ExampleParser(features_in(found), cure, padding, complete=not is_table)

@@ -10,6 +10,7 @@ from preshuffle.kernel.arrays import Ints, bounds_of
 from preshuffle.kernel.decode import KINDS, Array, FeatureColumns, NotAnExample, columns_of
 from preshuffle.kernel.example import features_of, values_of
 from preshuffle.reader.features import ANY_LENGTH, DTYPES, Feature, counts_allowed, features_in
+from preshuffle.reader.padding import Padding
 from preshuffle.records.schema import FeatureInfo, Schema
 
 UNPARSED = "Use batch.records, or parse=False, to get the records as they are."
@@ -22,8 +23,18 @@ class ExampleParser:
     `complete`, a feature that it does not list counts as a contradiction.
     """
 
-    def __init__(self, schema: Mapping[str, Feature], cure: str, *, complete: bool) -> None:
-        self.schema, self._cure, self._complete = dict(schema), cure, complete
+    def __init__(
+        self,
+        schema: Mapping[str, Feature],
+        cure: str,
+        padding: Padding | None = None,
+        *,
+        complete: bool,
+    ) -> None:
+        if padding:  # Then every feature is a list, even if all rows happen to have one length.
+            schema = {name: Feature(x.dtype, ANY_LENGTH) for name, x in schema.items()}
+        self.schema, self.padding = dict(schema), padding
+        self._cure, self._complete = cure, complete
         self._names = list(schema)
         rules = [(KINDS[feature.dtype], *counts_allowed(feature)) for feature in schema.values()]
         self._kinds, self._fewest, self._most = (
@@ -42,10 +53,12 @@ class ExampleParser:
 
     def parse(self, records: Sequence[bytes], where: Callable[[int], str]) -> dict[str, Array]:
         columns = self.check(records, where)
-        return {
-            name: _shaped(feature, columns.values(i, KINDS[feature.dtype]), columns.counts[i])
+        lists = {
+            name: (columns.values(i, KINDS[feature.dtype]), columns.counts[i])
             for i, (name, feature) in enumerate(self.schema.items())
         }
+        arrays = {name: _shaped(feature, *lists[name]) for name, feature in self.schema.items()}
+        return arrays | self.padding.arrays(lists) if self.padding else arrays
 
     def check(self, records: Sequence[bytes], where: Callable[[int], str]) -> FeatureColumns:
         """Raises DataError for the first record that does not fit. `where` names a record."""

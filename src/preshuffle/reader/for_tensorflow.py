@@ -11,6 +11,8 @@ from preshuffle.kernel.arrays import Ints
 from preshuffle.kernel.decode import Array
 from preshuffle.reader.batch_reader import BatchGroup, BatchReader
 from preshuffle.reader.features import ANY_LENGTH, CLASS, Feature, labelled
+from preshuffle.reader.padding import Padding
+from preshuffle.records.packed import SEQ_LENGTHS
 
 _DTYPES = {"bytes": tf.string, "float32": tf.float32, "int64": tf.int64}
 _MOST_PAUSED = 4
@@ -35,6 +37,8 @@ def tf_dataset(reader: BatchReader) -> Any:
             return labelled(records, label, classes)
         found = tf.io.parse_example(records, {name: _spec(f) for name, f in schema.items()})
         features = {name: _filled(found[name], f, size) for name, f in schema.items()}
+        if padding := reader.parser.padding:
+            features |= _padded(found, padding, size)
         return labelled(features, label, classes)
 
     # tf.distribute should slice each batch, unless the caller has shared out the batches already.
@@ -88,6 +92,23 @@ def _spec(feature: Feature) -> Any:
     if feature.shape == ANY_LENGTH or feature.default is not None:
         return tf.io.RaggedFeature(_DTYPES[feature.dtype], row_splits_dtype=tf.int64)
     return tf.io.FixedLenFeature(feature.shape, _DTYPES[feature.dtype])
+
+
+def _padded(found: dict[str, Any], padding: Padding, size: int | None) -> dict[str, Any]:
+    """As `Padding.arrays`, in the graph."""
+    lists = {name: found[name] for name in padding.names if name in found}
+    if (lengths := found.get(SEQ_LENGTHS)) is not None:
+        numbers = tf.ragged.range(lengths.row_lengths()).values + 1
+        tokens = tf.reduce_sum(lengths, axis=1)
+        for name, values in (
+            (padding.segment_ids, tf.repeat(numbers, lengths.values)),
+            (padding.positions, tf.ragged.range(lengths.values).values),
+        ):
+            lists[name] = tf.RaggedTensor.from_row_lengths(values, tokens, validate=False)
+    return {
+        name: tf.ensure_shape(rows.to_tensor(shape=[None, padding.length]), [size, padding.length])
+        for name, rows in lists.items()
+    }
 
 
 def _filled(values: Any, feature: Feature, size: int | None) -> Any:

@@ -69,10 +69,13 @@ class Measures:
         _refuse(numbers > _LONGEST, f"the length {name!r} is over {_LONGEST:,}")
         return np.ceil(numbers).astype(np.int64)
 
+    def items(self, name: str) -> Ints:
+        """The values of lists of whole numbers, one list after another."""
+        return ints(self._column(name).flatten())
+
     def sums(self, name: str) -> Ints:
-        """The sum of each list of whole numbers."""
         bounds = bounds_of(self.lengths(name, as_lists=True))
-        return np.add.reduceat(ints(self._column(name).flatten()), bounds[:-1])
+        return np.add.reduceat(self.items(name), bounds[:-1])
 
     def values(self, names: Sequence[str]) -> tuple[pa.Array, list[int]]:
         """For each example, a list with the hash and the start of each of its values.

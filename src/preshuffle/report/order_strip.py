@@ -8,11 +8,14 @@ from rich.padding import Padding
 from rich.text import Text
 
 from preshuffle.kernel.arrays import Ints, ints
+from preshuffle.report.lengths import sample_lengths, stage_mixture
 from preshuffle.report.palette import COLOURS, Palette
 from preshuffle.report.preview import Preview
 from preshuffle.report.summary import console
 
 _MARGIN = 9
+_GOLDEN = 0.6180339887
+_BARS, _PLAIN_BARS = " ▁▂▃▄▅▆▇█", " .:-=+*%#"
 
 
 def print_strips(view: Preview, width: int | None = None) -> None:
@@ -24,9 +27,29 @@ def print_strips(view: Preview, width: int | None = None) -> None:
         cells = min(width, len(colours))
         shown = colours[np.arange(cells) * len(colours) // cells].tolist()
         out.print(Text.assemble(f" {title}".ljust(_MARGIN), *(marks[colour] for colour in shown)))
+    if (mixture := stage_mixture(view, width)) is not None:
+        # Draws that are spread evenly give each stretch its shares.
+        shown = (mixture.cumsum(axis=0)[:-1] <= (np.arange(width) * _GOLDEN + 0.5) % 1).sum(axis=0)
+        out.print(Text.assemble(" stages".ljust(_MARGIN), *(marks[colour] for colour in shown)))
     labelled = zip(marks, view.palette.labels(), strict=True)
     legend = Columns((Text.assemble(mark, f" {label}") for mark, label in labelled), (0, 2))
     out.print(Padding.indent(legend, _MARGIN), width=_MARGIN + width, soft_wrap=False)
+
+
+def print_lengths(view: Preview, width: int = 40) -> None:
+    """How many examples have each length, and the fill of each of the first batches."""
+    if (sample := sample_lengths(view)) is None:
+        return
+    found, fills, out = sample.lengths, sample.fills[:width], console()
+    bars = _BARS if out.encoding.startswith("utf") else _PLAIN_BARS
+    spread = f"{found.min():,} to {found.max():,} on a log scale, median {np.median(found):,.0f}"
+    for title, heights, note in (
+        ("lengths", sample.histogram(width), spread),
+        ("fill", fills, f"{fills.min():.2%} to {fills.max():.2%} in the first steps"),
+    ):
+        line = "".join(bars[level] for level in np.ceil(8 * heights.round(6)).astype(int))
+        out.print(f" {title}".ljust(_MARGIN) + f"{line.ljust(width)}  {note}")
+    out.print()
 
 
 def print_batches(view: Preview, steps: int = 5, seats: int = 32) -> None:

@@ -20,7 +20,7 @@ class Preview:
         for file in stored.manifest.files:
             if file.name in _PICTURED:
                 stored.read(file)  # Raises if it is missing or damaged.
-        self.stored, self.split = stored, split
+        self.stored, self.split, self.options = stored, split, stored.order_of(split)
         self.epoch = stored.manifest.splits[split].epochs[0]
         self.counts = stored.counts(split, 0)
         self.palette = Palette.of(stored.class_names, ints(self.counts["found"]))
@@ -30,7 +30,10 @@ class Preview:
 
     @property
     def batch_size(self) -> int:
-        return self.stored.order_of(self.split).batch_size
+        """Under --batch-tokens, the mean."""
+        if self.options.sequences.batch_tokens:
+            return -(-self.epoch.written // self.epoch.steps)
+        return self.options.batch_size
 
     def first_batches(self, steps: int) -> list[Ints]:
         """The classes of the examples in each of the first batches. Huge batches give fewer."""

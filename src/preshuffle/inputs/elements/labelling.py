@@ -14,10 +14,11 @@ from preshuffle.dataset.manifest import Inputs, SourceInfo
 from preshuffle.errors import DataError
 from preshuffle.formats.defects import Defect
 from preshuffle.inputs.elements.sorting import in_order
+from preshuffle.inputs.measuring import MeasuredCounts, TooLong, measure
 from preshuffle.kernel import frames, hashing
 from preshuffle.kernel.arrays import ints, members
 from preshuffle.kernel.feature_stats import ExampleStats, join_stats, stats_of
-from preshuffle.options import FUNCTION, SplitOptions
+from preshuffle.options import FUNCTION, SequenceOptions, SplitOptions
 from preshuffle.options.memory import Budget
 from preshuffle.records import splits
 from preshuffle.records.block import Block, sizes_of
@@ -35,6 +36,7 @@ class ElementCounts:
     bytes: Counter[int] = field(default_factory=Counter)
     hashes: Counter[int] = field(default_factory=Counter)
     found: ExampleStats = field(default_factory=ExampleStats)
+    measured: MeasuredCounts = field(default_factory=MeasuredCounts)
     encoded: bool = False  # Whether any element was a dict.
 
     def add(self, other: "ElementCounts") -> None:
@@ -42,6 +44,7 @@ class ElementCounts:
         self.bytes += other.bytes
         self.hashes += other.hashes
         self.found.add(other.found)
+        self.measured.add(other.measured)
         self.encoded |= other.encoded
 
 
@@ -51,16 +54,24 @@ def stats_in(rows: pa.RecordBatch) -> list[ExampleStats]:
 
 @dataclass(frozen=True)
 class ElementLabeller:
-    """`columns` are the features of all the elements, or None if the output takes records."""
+    """`columns` are the features of all the elements, or None unless it `needs_columns`."""
 
     options: SplitOptions
+    sequences: SequenceOptions
     sources: Sequence[str]
     class_by: tuple[str, ...]
     demands: Demands
     budget: Budget
 
+    @property
+    def needs_columns(self) -> bool:
+        """Only all the elements tell a column's type, or a list of one value from a number."""
+        return not self.demands.wants_records or bool(self.sequences.length_by)
+
     def columns_of(self, stats: Iterable[ExampleStats]) -> Schema:
         """Refuses the features that the output cannot hold as columns."""
+        if self.demands.wants_records:
+            return whole_schema(join_stats(stats), {})
         features = schema_for_rows(join_stats(stats), "of the PCollection")
         try:
             for column in row_schema_of(features, "").arrow:
@@ -74,8 +85,15 @@ class ElementLabeller:
     ) -> Iterator[Block | ElementCounts]:
         counts = ElementCounts()
         for number, rows in enumerate(in_order(parcels, self.budget)):
-            records = frames.frame(rows["payload"])
-            examples, given = self._label(rows, records, columns)
+            try:
+                examples, given, records = self._label(rows, columns, counts.measured)
+            except TooLong as error:
+                if error.defect:
+                    raise error.defect.error(self._where(rows, error.rows[0])) from None
+                counts.measured.add(error.counts)
+                if not len(rows := rows.take(np.delete(np.arange(len(rows)), error.rows))):
+                    continue
+                examples, given, records = self._label(rows, columns, counts.measured)
             sizes, hashes = sizes_of(examples), np.asarray(examples["hash"])
             for source, own in members(ints(rows["source"])):
                 for split, count in splits.count_splits(given.take(own)).items():
@@ -93,8 +111,11 @@ class ElementLabeller:
             total.add(counts)
         sources = [_describe(name, index, total) for index, name in enumerate(self.sources)]
         inputs = replace(self._inputs, sources=sources, schema=_schema_of(total))
-        if columns is not None:
+        if tokens := total.measured.token_info():
+            inputs = replace(inputs, tokens=tokens)
+        if columns is not None and not self.demands.wants_records:
             inputs = replace(inputs, schema=columns, row_schema=row_schema_of(columns, "").encode())
+        total.measured.check(inputs)
         return self.demands.annotate(inputs)
 
     @property
@@ -107,9 +128,10 @@ class ElementLabeller:
         return self.demands.annotate(self._inputs).schema
 
     def _label(
-        self, rows: pa.RecordBatch, records: pa.Array, columns: Schema | None
-    ) -> tuple[pa.RecordBatch, pa.DictionaryArray]:
-        """A block's columns, and each example's split before `--split`."""
+        self, rows: pa.RecordBatch, columns: Schema | None, measured: MeasuredCounts
+    ) -> tuple[pa.RecordBatch, pa.DictionaryArray, pa.Array]:
+        """A block's columns, each example's split before `--split`, and the records."""
+        payloads = records = frames.frame(rows["payload"])
         sources = pa.array(self.sources, TEXT).take(rows["source"]).dictionary_encode()
         kind = self.demands.payloads
         examples = splits.Examples(records, records, sources, self._declared)
@@ -120,14 +142,23 @@ class ElementLabeller:
                 classes = examples.labels(self.class_by)
             given = splits.given_splits(examples, self.options.split_from, "train")
             final = splits.final_splits(examples, given, self.options)
-            if columns is not None:
-                records = kind.from_rows(parse_records(records, columns))
+            found = records
+            if columns is not None and not self.demands.wants_records:
+                payloads = kind.from_rows(found := parse_records(records, columns))
+            measures, counts = measure(found, self.sequences, columns or {}, are_lines=False)
         except Unlabelled as error:
-            raise DataError(f"An element of {sources[error.rows[0]].as_py()!r}: {error}") from None
+            raise DataError(f"{self._where(rows, error.rows[0])}: {error}") from None
         except Unwritable as error:
-            raise error.defect.error(f"An element of {sources[error.rows[0]].as_py()!r}") from None
-        labels = {"class": classes, "split": final}
-        return pa.record_batch(kind.columns(records, hash_labels(classes)) | labels), given
+            raise error.defect.error(self._where(rows, error.rows[0])) from None
+        except Defect as defect:
+            raise defect.error("The PCollection") from None
+        measured.add(counts)
+        labels = {"class": classes, "split": final, **measures}
+        block = pa.record_batch(kind.columns(payloads, hash_labels(classes)) | labels)
+        return block, given, records
+
+    def _where(self, rows: pa.RecordBatch, row: int) -> str:
+        return f"An element of {self.sources[rows['source'][row].as_py()]!r}"
 
 
 def _describe(name: str, index: int, total: ElementCounts) -> SourceInfo:

@@ -6,6 +6,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from preshuffle.kernel.arrays import Ints
+from preshuffle.kernel.decode import Array
 from preshuffle.report.page.markup import tag
 from preshuffle.report.page.scatter import Positions
 from preshuffle.report.palette import COLOURS, Palette
@@ -45,11 +46,22 @@ def mixture(classes: Ints, palette: Palette) -> Element:
     np.add.at(
         counts, (palette.colours_of(classes), np.arange(len(classes)) * columns // len(classes)), 1
     )
-    heights = 100 * counts / counts.sum(axis=0)
+    return stacked(counts / counts.sum(axis=0), palette)
+
+
+def stacked(fractions: Array, palette: Palette) -> Element:
+    """Columns that are divided among the colours. `fractions` has a row for each colour."""
+    heights, columns = 100 * fractions, fractions.shape[1]
     tops = heights.cumsum(axis=0) - heights
     # Each box reaches the bottom and is painted over, so that rounding leaves no gaps.
     boxes = ((c, x, tops[c, x], 100 - tops[c, x]) for c, x in np.argwhere(heights > 0))
     return _boxes(boxes, 1, columns, 100, palette, "The classes in each stretch of the sequence")
+
+
+def bars(heights: Array, description: str) -> Element:
+    """A bar for each height from 0 to 1."""
+    outline = "".join(f"M{x} 100h.85v{-100 * y:.4g}h-.85z" for x, y in enumerate(heights))
+    return _svg([tag("path", d=outline, fill=COLOURS[0])], len(heights), 100, "boxes", description)
 
 
 def mosaic(batches: Sequence[Ints], rows: int, palette: Palette) -> Element:

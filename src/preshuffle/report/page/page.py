@@ -31,6 +31,8 @@ def render(view: Preview, output: str) -> str:
         "body",
         sections.header(view, output),
         sections.order(view),
+        sections.stages(view),
+        sections.lengths(view),
         sections.positions(view),
         sections.batches(view),
         sections.classes(view),

@@ -32,7 +32,7 @@ def stored_positions(view: Preview) -> Positions:
     # An origin counts the examples of all the splits; its rank in the sample counts this one's.
     known, after = ints(view.before["origin"]), view.after
     before = np.interp(ints(after["origin"]), known, _evenly(len(known)))
-    steps = ints(after["step"]) + (ints(after["seat"]) + 0.5) / view.batch_size
+    steps = ints(after["step"]) + ((ints(after["seat"]) + 0.5) / view.batch_size).clip(max=1)
     return Positions(before, steps / view.epoch.steps, ints(after["class"]))
 
 

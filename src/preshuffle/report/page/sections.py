@@ -8,9 +8,11 @@ import numpy as np
 
 from preshuffle.kernel.arrays import ints
 from preshuffle.options import Options, flag
+from preshuffle.options.stages import Stage
 from preshuffle.reader import load
 from preshuffle.reader.batch import examples_in
 from preshuffle.report import summary as report
+from preshuffle.report.lengths import sample_lengths, stage_mixture
 from preshuffle.report.order_strip import composition
 from preshuffle.report.page import charts, examples
 from preshuffle.report.page.markup import Content, table, tag
@@ -25,7 +27,7 @@ _SAMPLE_STEPS, _SAMPLE_SEATS, _SAMPLE_BYTES = 3, 12, 512 << 20
 
 def header(view: Preview, output: str) -> Element:
     manifest, epoch = view.stored.manifest, view.epoch
-    mode = view.stored.order_of(view.split).batching
+    mode, budget = view.options.batching, view.options.sequences.batch_tokens
     counted = (
         count(epoch.written, "example"),
         count(manifest.classes, "class", "classes"),
@@ -33,7 +35,7 @@ def header(view: Preview, output: str) -> Element:
     )
     figures = [
         *(words.split(" ", 1) for words in counted),
-        (f"{view.batch_size:,}", "batch size"),
+        (f"{budget or view.batch_size:,}", "tokens a batch" if budget else "batch size"),
         (size(sum(shard.size for shard in epoch.shards)), count(len(epoch.shards), "shard")),
     ]
     return tag(
@@ -74,6 +76,36 @@ def order(view: Preview) -> Element:
             _axis("0", "step", f"{len(batches):,}"),
         ),
     )
+
+
+def stages(view: Preview) -> list[Element]:
+    if (mixture := stage_mixture(view, 256)) is None:
+        return []
+    epochs = view.stored.manifest.splits[view.split].epochs
+    axis = _axis("0", "step", f"{sum(epoch.steps for epoch in epochs):,}")
+    chart = _figure("Classes", count(len(epochs), "stage"), charts.stacked(mixture, view.palette), axis)
+    return [tag("section", tag("h2", "The schedule"), charts.legend(view.palette), chart)]
+
+
+def lengths(view: Preview) -> list[Element]:
+    if (sample := sample_lengths(view)) is None:
+        return []
+    found, fills = sample.lengths, sample.fills[:_MOSAIC_STEPS]
+    figures = _pair(
+        _figure(
+            "Lengths of the pieces" if view.options.sequences.pack else "Lengths",
+            f"median {np.median(found):,.0f}, in the first {count(len(sample.fills), 'step')}",
+            charts.bars(sample.histogram(48), "How many have each length"),
+            _axis(f"{found.min():,}", "length, on a log scale", f"{found.max():,}"),
+        ),
+        _figure(
+            "Fill",
+            f"from {fills.min():.2%} to {fills.max():.2%} of a batch is not padding",
+            charts.bars(fills, "The fill of each batch"),
+            _axis("0", "step", f"{len(fills):,}"),
+        ),
+    )
+    return [tag("section", tag("h2", "Lengths and fill"), figures)]
 
 
 def positions(view: Preview) -> Element:
@@ -146,9 +178,10 @@ def build(view: Preview, output: str) -> Element:
     hidden = len(manifest.inputs.sources) - _CLASS_ROWS
     defaults = Options().stored()
     chosen = [
-        f"{flag(name)} {shorten(_spell(name, value), 200)}".removesuffix(" True")
+        f"{flag(name)} {shorten(_spell(name, each), 200)}".removesuffix(" True")
         for name, value in stored.options.stored().items()
         if value != defaults.get(name) or name == "seed"
+        for each in (value if name == "stage" else [value])
     ]
     lines = map(printable, report.reading_lines(stored, output, view.split))
     return tag(
@@ -182,6 +215,8 @@ def _first_batches(view: Preview, steps: int) -> Iterator[tuple[str, list[exampl
 
 def _spell(name: str, value: object) -> str:
     """A value as its flag takes it."""
+    if isinstance(value, Stage):
+        return f"{value.steps}:{_spell('weights', value.weights)}"
     if isinstance(value, dict):
         return ",".join(f"{key}={each}" for key, each in value.items())
     if not isinstance(value, tuple):
