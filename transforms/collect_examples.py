@@ -12,7 +12,6 @@ from preshuffle.errors import UsageError
 from preshuffle.inputs.elements import sorting
 from preshuffle.inputs.elements.labelling import ElementCounts, ElementLabeller, stats_in
 from preshuffle.options import FUNCTION, SOURCE, Options, SequenceOptions, SplitOptions
-from preshuffle.outputs import output_of
 from preshuffle.planning.positions import NumberedBlock, Placement
 from preshuffle.records.block import Block
 from preshuffle.transforms._runtime.beam_internals import UnhintedTransform

@@ -104,7 +104,9 @@ def test_the_flag_that_a_refusal_offers_can_be_pasted_and_is_enough(load):
     columns = {"id": [1], "the grid": [[[1]]], "$(cost)'s": [[[2]]]}
     with pytest.raises(DataError) as refusal:
         load(columns)
-    flag, types = shlex.split(re.search(r"JSON text, and (.*) leaves them out", str(refusal.value))[1])
+    flag, types = shlex.split(
+        re.search(r"JSON text, and (.*) leaves them out", str(refusal.value))[1]
+    )
     assert (flag, types) == ("--types", "the grid=skip,$(cost)'s=skip")
     assert load(columns, types=types).rows == [{"id": 1}]
 

@@ -39,7 +39,10 @@ def batches_of(path, budget):
 def test_stacked_columns_give_what_single_ones_give(tmp_path, monkeypatch, write):
     write(pa.table({f"c{n}": np.roll(COLUMNS[n % 6], n) for n in range(70)}), tmp_path / "in")
     stacked = read_within(ROOMY, tmp_path / "in")
-    assert (stacked.column("c6"), stacked.column("c1")) == ([3, 4, 1, 2], [2, 0.5, None, pytest.approx(0.1)])
+    assert (stacked.column("c6"), stacked.column("c1")) == (
+        [3, 4, 1, 2],
+        [2, 0.5, None, pytest.approx(0.1)],
+    )
     assert "'c10', 'c16'" in stacked.warnings
     monkeypatch.setattr(table_input, "stacks_of", lambda x, _: (([a], b) for a, b, _ in x))
     assert read_within(ROOMY, tmp_path / "in") == stacked
@@ -71,7 +74,9 @@ def test_pages_that_cannot_fit_are_refused_with_the_limit_that_would_do(tmp_path
     pq.write_table(pa.table({"x": texts}), path, use_dictionary=False, data_page_size=1 << 30)
     with pytest.raises(DataError, match=r"'x' of row group 1 .* takes 10MiB.\n.*limit 384MiB"):
         batches_of(path, budget)
-    assert sum(map(len, batches_of(path, dataclasses.replace(budget, memory_limit=384 * MIB)))) == 100
+    assert (
+        sum(map(len, batches_of(path, dataclasses.replace(budget, memory_limit=384 * MIB)))) == 100
+    )
     pq.write_table(pa.table({"x": texts}), path, use_dictionary=False, write_batch_size=4)
     assert sum(map(len, batches_of(path, budget))) == 100
 

@@ -83,7 +83,9 @@ def stages(view: Preview) -> list[Element]:
         return []
     epochs = view.stored.manifest.splits[view.split].epochs
     axis = _axis("0", "step", f"{sum(epoch.steps for epoch in epochs):,}")
-    chart = _figure("Classes", count(len(epochs), "stage"), charts.stacked(mixture, view.palette), axis)
+    chart = _figure(
+        "Classes", count(len(epochs), "stage"), charts.stacked(mixture, view.palette), axis
+    )
     return [tag("section", tag("h2", "The schedule"), charts.legend(view.palette), chart)]
 
 
