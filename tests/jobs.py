@@ -23,6 +23,7 @@ MODES = {
     "stratified": {"batching": "stratified", "batch_size": 8, "temperature": 3},
     "pk": {"batching": "pk", "batch_size": 6, "classes_per_batch": 3, "compression": "gzip"},
     "lines": {"batch_size": 5, "weights": "uniform", "format": "jsonl", "compression": "zstd"},
+    "tokens": {"batching": "pure", "length_by": "id", "batch_tokens": 600, "format": "parquet"},
 }
 
 

@@ -4,16 +4,26 @@ import itertools
 import re
 import shlex
 import subprocess
+import sys
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
 import preshuffle
 from tests.rows import read_lines, read_rows, read_table, shards, write_json, write_parquet
 from tests.samples import ids_by_split, row, write_rows
-from tests.support import example, read_batches, read_records, values, write_classes, write_records
+from tests.support import (
+    example,
+    read_batches,
+    read_records,
+    run_in_loopback,
+    values,
+    write_classes,
+    write_records,
+)
 
 ROOT = Path(__file__).parents[1]
 RECIPES = {
@@ -22,8 +32,11 @@ RECIPES = {
     if (found := re.search(r"```sh\n(.*?)```", section, re.DOTALL))
 }
 NIGHTLY, TRACING = "Rebuild every night", "Find what was in a step"
+LANGUAGE = "From raw text to a language model"
 
-REVIEWS = pa.table({"id": range(160), "text": ["é" * n for n in range(160)], "stars": [0.1] * 160})
+REVIEWS = pa.table(
+    {"id": range(160), "text": ["é" * n or "e" for n in range(160)], "stars": [0.1] * 160}
+)
 CHATS = [{"id": n if n % 2 else str(n), "turns": [{"text": "é"}] * (n % 3)} for n in range(90)]
 WORDS = ["[UNK]", "the", "cat", "dog", "sat"]
 SENTENCES = [list(ids) for ids in itertools.product(range(len(WORDS)), repeat=3)]
@@ -38,6 +51,8 @@ def write_corpus(folder):
     (folder / "corpus").mkdir()
     lines = (" ".join(WORDS[n] for n in ids) for ids in SENTENCES)
     (folder / "corpus/all.txt").write_text("\n\n".join(lines))
+    (folder / "code").mkdir()
+    (folder / "code/all.txt").write_text("\n".join("cat sat " * (1 + n % 11) for n in range(20)))
 
 
 @pytest.fixture(scope="module")
@@ -155,6 +170,10 @@ PROMISES = {
     "Filter the rows": lambda: is_shuffled(table_column("id"), list(range(20, 160))),
     "Derive a class": sizes_stay_apart,
     "Tokenise text": lambda: is_shuffled(table_column("tokens"), SENTENCES),
+    "Batches of similar length": lambda: (
+        max(np.ptp(np.reshape(table_column("id"), (-1, 16)), axis=1)) < 20
+    ),
+    "No value twice in a batch": lambda: mixes(20, "person") == {(1,) * 20},
     "Keep the options in a file": mixture_holds,
 }
 CONFIGS = {
@@ -165,7 +184,7 @@ CONFIGS = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("title", [x for x in RECIPES if x not in (NIGHTLY, TRACING)])
+@pytest.mark.parametrize("title", [x for x in RECIPES if x not in (NIGHTLY, TRACING, LANGUAGE)])
 def test_recipe(follow, title):
     follow(RECIPES[title])
     assert PROMISES[title]()
@@ -189,6 +208,21 @@ def test_a_step_is_traced_to_its_lines(follow):
     numbers = re.findall(r"chats/all.jsonl, line (\d+)", follow(RECIPES[TRACING]))
     given = Path("chats/all.jsonl").read_bytes().splitlines()
     assert [given[int(n) - 1] for n in numbers] == read_lines(Path("out"))[7 * 8 : 8 * 8]
+
+
+@pytest.mark.slow
+def test_a_language_model_learns_and_a_stopped_run_has_the_same_losses(follow):
+    building, training = RECIPES[LANGUAGE].splitlines()
+    follow(building)
+    torchrun = sys.executable, "-m", "torch.distributed.run", *training.split()[1:]
+
+    def losses(*steps):
+        return list(map(float, re.findall(r"loss (\S+)", run_in_loopback(*torchrun, *steps))))
+
+    whole = losses()
+    assert len(whole) == (8 + 4) / 2 and whole[-1] < whole[0] / 2
+    Path("checkpoint.pt").unlink()
+    assert losses("3") + losses() == whole
 
 
 @pytest.mark.slow

@@ -43,7 +43,7 @@ def run(arguments: list[str]) -> int:
     import_beam(verbose=parsed.verbose)
     from preshuffle.dataset.open import open_dataset
     from preshuffle.pipelines.cli.progress import watching
-    from preshuffle.pipelines.runners.launch import Outcome, run_build, runner_of
+    from preshuffle.pipelines.runners.launch import Ending, run_build, runner_of
     from preshuffle.report import summary as report
 
     if runner_of(beam_flags):
@@ -57,14 +57,14 @@ def run(arguments: list[str]) -> int:
     else:
         with watching(options, quiet=parsed.quiet) as monitor:
             outcome = run_build(options, beam_flags, monitor=monitor)
-    if outcome is Outcome.SUBMITTED:
+    if outcome is Ending.SUBMITTED:
         if parsed.json:
             print(json.dumps({"ok": True, "output": options.output, "submitted": True}, indent=2))
         elif not parsed.quiet:
             print(f"Handed over. The job writes {printable(options.output)}, its manifest last.")
         return 0
     stored, seconds = open_dataset(options.output), time.monotonic() - started
-    reused = outcome is Outcome.REUSED
+    reused = outcome is Ending.REUSED
     if parsed.json:
         summary = report.summary(stored, options.output, seconds)
         print(json.dumps(summary | {"reused": reused}, indent=2))

@@ -24,7 +24,7 @@ from preshuffle.transforms._runtime.transport import StoreTransport
 from preshuffle.writing.destination import claim
 
 
-class Outcome(enum.Enum):
+class Ending(enum.Enum):
     BUILT = enum.auto()
     REUSED = enum.auto()  # The output was this very build already.
     SUBMITTED = enum.auto()  # The job runs later, so there is no manifest yet.
@@ -44,7 +44,7 @@ def run_build(
     budget: Budget | None = None,
     monitor: LocalMonitor | None = None,
     on_submit: Callable[[str], None] = lambda job_id: None,
-) -> Outcome:
+) -> Ending:
     if options.output is None:
         raise UsageError("There is nowhere to write.\nName a folder with --output.")
     if runner := runner_of(beam_flags):
@@ -57,14 +57,14 @@ def run_build(
         if isinstance(runner, Dataflow):  # Templates and Airflow both fail unless a job follows.
             with cluster_pipeline(runner, beam_flags, RunContext(), on_submit) as pipeline:
                 pipeline | "Reused" >> beam.Impulse() | beam.Map(len)
-        return Outcome.REUSED
+        return Ending.REUSED
 
     if runner is None:
         budget = budget or Budget.within(options.memory_limit, options.workers)
         monitor = monitor or LocalMonitor()
         with local_pipeline(options, staging, budget, monitor, beam_flags) as pipeline:
             add_build(pipeline, options)
-        return Outcome.BUILT
+        return Ending.BUILT
 
     # Only a driver that outlives the job can hold the output, and clear up after a failure.
     held = staging if runner.waits() else None
@@ -82,4 +82,4 @@ def run_build(
     except JobMayBeRunning as error:
         # It has kept `claim` from deleting. The caller wants the interrupt or error behind it.
         raise error.__cause__ or error from None
-    return Outcome.BUILT if runner.waits() else Outcome.SUBMITTED
+    return Ending.BUILT if runner.waits() else Ending.SUBMITTED

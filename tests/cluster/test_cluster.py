@@ -54,8 +54,11 @@ def records(store, tmp_path_factory):
 def table(store, tmp_path_factory):
     folder = tmp_path_factory.mktemp("table", numbered=False)
     for file in range(4):
-        rows = (f"{i},{'abbbcc'[i % 6]},{i / 7}\n" for i in range(600 * file, 600 * (file + 1)))
-        (folder / f"{file}.csv").write_text("id,kind,score\n" + "".join(rows))
+        rows = (
+            f"{i},{'abbbcc'[i % 6]},{i / 7},{i % 499}\n"
+            for i in range(600 * file, 600 * (file + 1))
+        )
+        (folder / f"{file}.csv").write_text("id,kind,score,user\n" + "".join(rows))
     return Input(folder, store.upload(folder, "table"))
 
 
@@ -139,7 +142,7 @@ def test_pure_batches_are_built_by_both_workers_in_two_passes(job, cluster, stor
 def test_a_weighted_split_table_outlasts_a_dead_python_and_a_lost_store(job, cluster, store, table):
     flags = (
         *("--class-by=kind", "--weights=a=2,b=1,c=1", "--batching=stratified", "--batch-size=8"),
-        *("--split=train=0.8,test=0.2", "--shards=2"),
+        *("--split=train=0.8,test=0.2", "--shards=2", "--unique-by=user"),
     )
 
     def is_reading(request):
@@ -157,18 +160,25 @@ def test_a_weighted_split_table_outlasts_a_dead_python_and_a_lost_store(job, clu
     job.assert_builds(table, *flags)
 
 
-def test_parquet_is_mapped_by_a_file_that_only_the_driver_has(job, cluster, table):
+def test_parquet_is_packed_in_stages_after_a_map_that_only_the_driver_has(job, cluster, table):
     script = cluster.driver.disk / "keep.py"
     script.write_text(
-        "def cheap(table):\n    return table.filter(table['score'].to_numpy() < 200)\n"
+        "def cheap(table):\n"
+        "    table = table.filter(table['score'].to_numpy() < 200)\n"
+        "    ids = [[i] * (1 + i % 40) for i in table['id'].to_pylist()]\n"
+        "    return table.append_column('ids', [ids]) if ids else table\n"
     )
-    flags = "--format=parquet", "--class-by=kind", "--batching=pure", "--batch-size=8", "--shards=2"
+    flags = (
+        *("--format=parquet", "--class-by=kind", "--batching=pure", "--batch-size=8", "--shards=2"),
+        *("--pack=ids", "--pack-length=32", "--stage=20:a=1,b=3,c=1", "--stage=10:uniform"),
+        *("--split=train=0.9,test=0.1", "--split-by=@content"),
+    )
     job.start(f"--input={table.url}", "--map=keep.py:cheap", *flags, ONE_PYTHON)
     job.assert_builds(table, f"--map={script}:cheap", *flags)
 
 
 def test_tfds_outlasts_a_worker_killed_during_the_shuffle(job, cluster, store, records):
-    flags = "--format=tfds", "--name=pets", "--batch-size=8", "--shards=2"
+    flags = "--format=tfds", "--name=pets", "--batch-size=8", "--shards=2", "--length-by=id"
 
     def is_scattering(request):
         """The second pass over the input is under way, and sends records to their ranges."""

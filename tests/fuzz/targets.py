@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from preshuffle import Options, PreshuffleError, kernel
 from preshuffle.formats import tfrecord
-from preshuffle.inputs.tables.json import _ArraySplitter
+from preshuffle.inputs.tables.json_scan import ItemSplitter
 from preshuffle.kernel import decode, frames, text
 from preshuffle.kernel.example import Example, find_feature
 from preshuffle.kernel.feature_stats import stats_of
@@ -126,7 +126,11 @@ def json_syntax(data):
 
 @target(b' [{"a": "],\\"\\\\"}, {"b": [1, {}]} ]\r\n', b"[]")
 def json_arrays(data):
-    split, rest, items = _ArraySplitter("name"), b"[" + data.lstrip().removeprefix(b"["), []
+    split, rest, items = (
+        ItemSplitter("name", is_nested=False),
+        b"[" + data.lstrip().removeprefix(b"["),
+        [],
+    )
     try:
         wanted = json.loads(rest.decode("latin-1"))
     except (ValueError, RecursionError):
@@ -153,7 +157,13 @@ def csv_files(data):
     _read_file("table.csv", data)
 
 
-@target(b'{"a": 1, "b": {"c": ["x"]}}\n{"a": 2.5, "d": null}\n', b'[{"a": [[1], [2]]}, {"a": []}]')
+@target(
+    b'{"a": 1, "b": {"c": ["x"]}}\n{"a": 2.5, "d": null}\n',
+    b'[{"a": [[1], [2]]}, {"a": []}]',
+    b'{"v": 1, "data": [{"a": 1}, {"a": 2}]}',
+    b'{"a": {"0": 1, "1": 2}, "b": {"0": "x", "1": "y"}}',
+    b'{"columns": ["a", "b"], "index": [0, 1], "data": [[1, "x"], [2, "y"]]}',
+)
 def json_files(data):
     _read_file("table.json", data)
 
@@ -163,6 +173,7 @@ _VALUES = {
     "split": "train=0.9,test=1e-1",
     "memory_limit": "1.5GiB",
     "batch_size": "1_000",
+    "stage": "10:a=1,b=2",
     "order": "pattern:a,b",
     "types": "a=int,b=text",
     "remainder": "keep,test=fill",

@@ -216,7 +216,7 @@ def test_preshuffles_own_reader_gives_the_same_batches(built, format):
 
 def test_the_summary_offers_no_reader_that_cannot_open_the_store(built):
     stored = open_dataset(str(built / "tfds"))
-    assert "tfds.load" in reading_lines(stored, "gs://bucket/out", "train")[1]
+    assert "tfds.load" in reading_lines(stored, "gs://bucket/out", "train")[-1]
     assert "preshuffle.load" in reading_lines(stored, "s3://bucket/out", "train")[0]
 
 

@@ -195,7 +195,7 @@ def test_the_summary_gives_lines_that_read_the_result(fruit, tmp_path, cli):
     assert "2 classes" in result.stdout
     assert ["apple", "600", "602", "2", "0"] in map(str.split, result.stdout.splitlines())
     names = {"tf": tf}
-    exec("\n".join(line.strip() for line in result.stdout.splitlines()[-2:]), names)
+    exec("\n".join(line.strip() for line in result.stdout.splitlines()[-4:]), names)
     assert [list(batch) for batch in names["dataset"].as_numpy_iterator()] == read_batches(out, 7)
 
 

@@ -85,7 +85,7 @@ def test_every_format_has_the_same_pinned_rows(tmp_path):
         assert manifest["format_version"] == 2
         found.append(rows_of(tmp_path / name))
     assert found[0] == found[1] == found[2]
-    assert [row["doc"] for row in found[0]] == "GOLDEN"
+    assert [row["doc"] for row in found[0]] == [[8, 2], [9, 6, 7], [1, 0], [5, 3], [4], [2]]
 
 
 @pytest.mark.slow
@@ -119,6 +119,7 @@ def test_rows_are_full_random_and_shares_of_tokens(tmp_path):
     assert np.mean(np.abs(np.diff(pairs)) <= 10) < 0.005
 
 
+@pytest.mark.slow
 def test_a_second_list_is_joined_alike_after_map(tmp_path):
     def tokenise(table):
         ids = [list(text.encode()) for text in table["text"].to_pylist()]
@@ -131,6 +132,7 @@ def test_a_second_list_is_joined_alike_after_map(tmp_path):
     assert all(row["mask"] == [x > 99 for x in row["ids"]] for row in rows)
 
 
+@pytest.mark.slow
 def test_plan_knows_the_tokens_the_fill_and_the_steps(tmp_path):
     path = write_tokens(tmp_path / "in.parquet", log_normal(300, 10))
     options = {"pack_length": 64, "batch_size": 4, "remainder": "keep", **PACK}
@@ -156,6 +158,7 @@ def test_bad_lists_are_bad_records(tmp_path):
     assert reasons[2] == "'mask' has another length than 'ids'"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("pack", "message", "cure"),
     [
@@ -174,6 +177,7 @@ def test_what_cannot_be_packed_is_refused_with_a_cure(tmp_path, pack, message, c
     assert [sorted(row["ids"]) for row in rows_of(tmp_path / "out")] == [[1, 2, 3]]
 
 
+@pytest.mark.slow
 def test_a_class_whose_rows_cannot_be_filled_gets_a_warning(tmp_path):
     path = write_tokens(tmp_path / "in.parquet", [10] * 20 + [6] * 20, kind=["a"] * 20 + ["b"] * 20)
     manifest = build(

@@ -110,10 +110,13 @@ def test_unique_batches_have_the_classes_and_the_examples_of_plain_ones(tmp_path
 
 
 GOLDEN = [
-    ({"length_by": "text", "batch_size": 3}, "GOLDEN"),
-    ({"length_by": "seconds", "batch_tokens": 9}, "GOLDEN"),
-    ({"length_by": "ids", "batch_tokens": 8}, "GOLDEN"),
-    ({"unique_by": "text,ids", "batch_size": 2}, "GOLDEN"),
+    ({"length_by": "text", "batch_size": 3}, [[6, 2, 10], [5, 1, 9], [4, 8, 0], [3, 11, 7]]),
+    ({"length_by": "seconds", "batch_tokens": 9}, [[8, 7, 4], [0], [9, 6], [11, 10], [5, 3, 1, 2]]),
+    ({"length_by": "ids", "batch_tokens": 8}, [[4, 1, 10, 7], [6, 3, 0, 9], [2, 11], [5, 8]]),
+    (
+        {"unique_by": "text,ids", "batch_size": 2},
+        [[1, 11], [5, 7], [6, 3], [10, 4], [2, 8], [9, 0]],
+    ),
 ]
 
 
@@ -131,6 +134,7 @@ def test_the_order_is_pinned_and_the_same_in_every_format(tmp_path, options, gol
     assert manifest["format_version"] == 2
 
 
+@slow
 def test_a_frequent_value_is_dropped_counted_and_named(tmp_path):
     texts = ["[deleted]" if n % 4 == 0 else f"text {n}" for n in range(400)]
     path = write_parquet(tmp_path / "in.parquet", {"doc": range(400), "text": texts})
@@ -144,6 +148,7 @@ def test_a_frequent_value_is_dropped_counted_and_named(tmp_path):
     assert not build(path, tmp_path / "cured", unique_by="text", batch_size=4)["warnings"]
 
 
+@slow
 def test_too_few_values_are_refused_by_name(tmp_path):
     path = write_parquet(tmp_path / "in.parquet", {"doc": range(60), "word": ["x", "y", "z"] * 20})
     with pytest.raises(DataError, match=r"too few .* 'x' \(20 times\).*\nLower --batch-size"):
@@ -151,6 +156,7 @@ def test_too_few_values_are_refused_by_name(tmp_path):
     assert not (tmp_path / "out" / "manifest.json").exists()
 
 
+@slow
 def test_missing_values_equal_nothing_but_a_misspelt_feature_is_refused(tmp_path):
     rows = [{"doc": n, "text": [None, "", "same"][n % 3] if n else "other"} for n in range(6)]
     path = write_json(tmp_path / "in.jsonl", rows)
@@ -162,6 +168,7 @@ def test_missing_values_equal_nothing_but_a_misspelt_feature_is_refused(tmp_path
         build(path, tmp_path / "wrong", unique_by="text,txt", batch_size=3)
 
 
+@slow
 def test_an_example_over_the_budget_fails_the_build_unless_it_is_dropped(tmp_path):
     path = write_tokens(tmp_path / "in.parquet", [3, 50, 4])
     options = {"length_by": "ids", "batch_tokens": 10, "format": "parquet"}
@@ -183,6 +190,7 @@ def test_an_example_over_the_budget_fails_the_build_unless_it_is_dropped(tmp_pat
     assert ".batch(B) cannot cut them" in manifest["warnings"][0]
 
 
+@slow
 @pytest.mark.parametrize(
     ("bad", "reason"), [({"n": -1}, "the length 'n' is negative"), ({}, "'n' is missing or empty")]
 )

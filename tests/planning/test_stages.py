@@ -30,7 +30,10 @@ def test_a_class_that_is_used_up_starts_again_with_a_warning():
 
 
 def test_the_order_of_stages_is_pinned():
-    assert arrange([4, 4], batch_size=2, stage=["2:0=3,1=1", "1:0=0,1=1"]) == "GOLDEN"
+    assert arrange([4, 4], batch_size=2, stage=["2:0=3,1=1", "1:0=0,1=1"]) == [
+        [[(0, 2), (0, 1)], [(0, 0), (1, 0)]],
+        [[(1, 2), (1, 1)]],
+    ]
 
 
 def test_a_stage_may_be_text_a_mapping_or_a_pair():

@@ -12,6 +12,7 @@ from preshuffle import Options, UsageError
 from preshuffle.options.memory import Budget
 from preshuffle.transforms import BuildDataset
 from tests.graphs import finish, new_pipeline
+from tests.sequences import rows_of
 from tests.stores import contents
 from tests.support import (
     TINY,
@@ -43,6 +44,26 @@ def build_from(elements, output, functions=None, workers=1, budget=TINY, **optio
 def built(tmp_path_factory):
     output = tmp_path_factory.mktemp("built")
     return output, build_from(ROWS, output, **PURE)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"pack": "ids", "pack_length": 8, "too_long": "drop"},
+        {"pack": "ids", "pack_length": 8, "format": "parquet"},
+        {"length_by": "ids", "batch_tokens": 10, "too_long": "drop"},
+        {"unique_by": "user", "batch_size": 4, "format": "jsonl"},
+    ],
+    ids=str,
+)
+def test_the_options_for_sequences_act_as_on_a_file(tmp_path, out, options):
+    rows = [{"id": n, "ids": [n] * (1 + n % 12), "user": n % 9} for n in range(60)]
+    path = write_records(tmp_path / "in", (example(**row) for row in rows))
+    ours = build_from(rows, out, {"order_by": lambda row: row["id"]}, **options)
+    theirs = build(f"examples={path}", tmp_path / "file", **options)
+    assert ours["inputs"].get("tokens") == theirs["inputs"].get("tokens")
+    assert rows_of(out) == rows_of(tmp_path / "file")
 
 
 def test_every_element_is_written_once_and_identical_ones_are_separate(built):

@@ -31,7 +31,7 @@ class TorchBatches(torch.utils.data.IterableDataset):
         self._resuming = False
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        self.__dict__.update(state)
         self._epoch.share_memory_()  # A copy by `pickle` or `deepcopy` is in ordinary memory.
         self._in_workers.share_memory_()
 

@@ -30,4 +30,5 @@ class Steps(NamedTuple):
         counted = np.arange(turns.start, turns.stop, turns.step)
         laps, places = np.divmod(counted, self.length - len(self.skip))
         kept_before = np.array(self.skip, np.int64) - np.arange(len(self.skip))
-        return laps * self.length + places + np.searchsorted(kept_before, places, side="right")
+        skipped = np.searchsorted(kept_before, places, side="right")
+        return np.asarray(laps * self.length + places + skipped)

@@ -3,7 +3,7 @@
 import base64
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -102,7 +102,7 @@ def _singly(column: pa.ChunkedArray) -> list[pa.Array]:
     return [chunk[at : at + 1] for chunk in column.chunks for at in range(len(chunk))]
 
 
-_VALUES_OF = {  # By `PayloadKind`.
+_VALUES_OF: dict[str, Callable[[Batch, Schema], Sequence[Any]]] = {  # By `PayloadKind`.
     "records": _of_records,
     "rows": _of_rows,
     "lines": lambda batch, _: decode_lines(batch.records),

@@ -115,7 +115,7 @@ def test_row_groups_are_shared_out_and_rows_keep_their_numbers(tmp_path):
     table = pa.table({"id": range(3000), "c": [None if i == 2900 else "a" for i in range(3000)]})
     pq.write_table(table, tmp_path / "data", row_group_size=100)
     budget = Budget(workers=8, block_bytes=4096)
-    with pytest.raises(DataError, match="row 2901: the feature 'c' is empty"):
+    with pytest.raises(DataError, match="row 2,901: the feature 'c' is empty"):
         read_within(budget, tmp_path / "data", class_by="c")
     assert read_within(budget, tmp_path / "data").column("id") == list(range(3000))
 

@@ -31,7 +31,7 @@ def batches_of(path, budget):
 
     with reopen() as parquet:
         names, groups = parquet.schema_arrow.names, list(range(parquet.num_row_groups))
-        reader = parquet_batches.BatchReader(parquet, reopen, str(path), names, budget)
+        reader = parquet_batches.RowGroupReader(parquet, reopen, str(path), names, budget)
         return list(reader.batches(groups, 1))
 
 

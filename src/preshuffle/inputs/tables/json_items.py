@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,7 +60,8 @@ def items_of(
             if shape.kind == "items":
                 yield Items(block, place, lambda text: text[:-1], named)
             else:
-                yield Items(block, place, lambda x: b"{%b}" % x[:-1], _KeyedRow(shape.key))
+                keyed = partial(_keyed_row, shape.key)
+                yield Items(block, place, lambda x: b"{%b}" % x[:-1], keyed)
 
 
 def _blocks(
@@ -118,16 +120,13 @@ class _ValueRows:
         return header == 1
 
 
-class _KeyedRow(NamedTuple):
-    column: str
-
-    def __call__(self, member: dict[str, Any]) -> Any:
-        for key, value in member.items():
-            if type(value) is not dict:
-                return {self.column: key, "value": value}
-            if self.column not in value:
-                return {self.column: key, **value}
-        return Defect(f"it has no key, or one of its own named {self.column!r}", "Correct it.")
+def _keyed_row(column: str, member: dict[str, Any]) -> Any:
+    for key, value in member.items():
+        if type(value) is not dict:
+            return {column: key, "value": value}
+        if column not in value:
+            return {column: key, **value}
+    return Defect(f"it has no key, or one of its own named {column!r}", "Correct it.")
 
 
 def _across_columns(document: Document, shape: Shape, limits: Limits) -> Iterator[Items]:

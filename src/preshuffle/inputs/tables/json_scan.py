@@ -125,7 +125,7 @@ def loads(text: bytes) -> Any:
     try:
         return json.loads(text.decode(errors="replace"), strict=False)
     except (ValueError, RecursionError):
-        first = {} if text[1:].lstrip().startswith(b"{") else None
+        first: object = {} if text[1:].lstrip().startswith(b"{") else None
         return {b"{": {}, b"[": [first], b'"': ""}.get(text[:1])
 
 

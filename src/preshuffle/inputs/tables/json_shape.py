@@ -225,9 +225,9 @@ def _detect(
     largest = max(members, key=lambda member: member.stop - member.start, default=None)
     if largest and largest.head.startswith(b"{") and len(path) < _DEEPEST:
         inner = _look(document, largest.start)[0]
-        if found := _detect(document, largest.start, (*path, largest.key), inner):
+        if deeper := _detect(document, largest.start, (*path, largest.key), inner):
             outer = _wrapped(document, path, members, largest, set())
-            return found._replace(warning=f"{outer.warning} {found.warning}".strip())
+            return deeper._replace(warning=f"{outer.warning} {deeper.warning}".strip())
     return None
 
 

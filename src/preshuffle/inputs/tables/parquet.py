@@ -16,7 +16,7 @@ from preshuffle.inputs.places import Places
 from preshuffle.inputs.tables.column_names import json_columns
 from preshuffle.inputs.tables.columns import Caveat, RowBlock
 from preshuffle.inputs.tables.json_text import with_json_columns
-from preshuffle.inputs.tables.parquet_batches import BatchReader
+from preshuffle.inputs.tables.parquet_batches import RowGroupReader
 from preshuffle.inputs.tables.parquet_sizes import BUFFER
 from preshuffle.inputs.tables.stacks import WIDE
 from preshuffle.inputs.tables.table_input import TableInput
@@ -65,7 +65,7 @@ class ParquetInput(TableInput):
         names = [name for name in parquet.schema_arrow.names if self.wants(name)]
         if not groups:
             return
-        reader = BatchReader(parquet, partial(open_parquet, path), path, names, self.budget)
+        reader = RowGroupReader(parquet, partial(open_parquet, path), path, names, self.budget)
         # The columns of a wide table are converted a few at a time.
         for batch in reader.batches(groups, 1 if len(names) >= WIDE else self.growth):
             block = _rows(batch, path, first)

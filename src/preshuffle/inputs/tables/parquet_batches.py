@@ -27,7 +27,7 @@ _RESERVE = 256 * MIB  # For the libraries, and for the other workers' blocks.
 _ONE_AT_A_TIME = threading.Lock()  # For columns that need more than one worker's share.
 
 
-class BatchReader:
+class RowGroupReader:
     """`reopen` opens the file anew, with further settings of `ParquetFile`."""
 
     def __init__(
