@@ -1,4 +1,4 @@
-"""Trains a tiny language model on packed rows, through all their stages. docs/recipes.md builds them.
+"""Trains a tiny language model on the packed stages that docs/recipes.md builds.
 
 Usage: torchrun --nproc-per-node 2 examples/train_language_model.py DIR CHECKPOINT [STEPS]
 

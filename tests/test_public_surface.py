@@ -27,16 +27,22 @@ _ELEMENTS = {
 }
 
 
-def signature(function):
+# A released line never changes, so each argument that came later has a line of its own.
+_LATER = ("skip", "split_batches")
+_NEVER_STORED = ("largest_group",)
+
+
+def signatures(function):
     found = inspect.signature(function)
     bare = [p.replace(annotation=p.empty) for p in found.parameters.values() if p.name != "self"]
-    return str(inspect.Signature(bare))
+    groups = [p for p in bare if p.name not in _LATER], *([p] for p in bare if p.name in _LATER)
+    return [str(inspect.Signature(group)) for group in groups]
 
 
 def keys(kind, path):
     """The path of every key that JSON of this type can have."""
     if isinstance(kind, msgspec.inspect.StructType):
-        for field in kind.fields:
+        for field in (x for x in kind.fields if x.name not in _NEVER_STORED):
             yield f"{path}.{field.name}"
             yield from keys(field.type, f"{path}.{field.name}")
     elif inner := getattr(kind, "item_type", None) or getattr(kind, "value_type", None):
@@ -47,7 +53,8 @@ def members(kind, path):
     fields = {*getattr(kind, "__annotations__", ()), *vars(kind)}
     for name in sorted(name for name in fields if name[0] != "_" or name in _PROTOCOLS):
         member = vars(kind).get(name)
-        yield f"{path}.{name}{signature(member) if inspect.isfunction(member) else ''}"
+        endings = signatures(member) if inspect.isfunction(member) else [""]
+        yield from (f"{path}.{name}{ending}" for ending in endings)
 
 
 def describe(path, thing):
@@ -62,9 +69,10 @@ def describe(path, thing):
     elif inspect.isclass(thing) and issubclass(thing, Exception):
         yield f"{path}: {thing.__base__.__name__}, exit status {thing.exit_status}"
     elif inspect.isclass(thing):
-        yield path + (signature(thing.__init__) if "__init__" in vars(thing) else "()")
+        endings = signatures(thing.__init__) if "__init__" in vars(thing) else ["()"]
+        yield from (path + ending for ending in endings)
     else:
-        yield path + signature(thing)
+        yield from (path + ending for ending in signatures(thing))
 
 
 def surface():
