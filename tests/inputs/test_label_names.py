@@ -171,3 +171,20 @@ def test_names_reach_tfds_and_parquet_and_reuse_notices_new_ones(tmp_path, out):
         build(path, out, **given)
     build(path, out, overwrite=True, **given)
     assert label_names(read_table(out).schema) == {"label": ("a", "b", "c")}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"weights": "0=1,1=2,2=0"},
+        pytest.param({"order": "pattern:1,0,1,2", "steps": 3}, marks=pytest.mark.slow),
+        pytest.param({"stage": "6:0=1,1=2,2=0"}, marks=pytest.mark.slow),
+    ],
+    ids=str,
+)
+def test_options_may_give_the_numbers_of_a_label_with_names(tmp_path, out, options):
+    rows = [{"id": n, "label": n % 3} for n in range(6)]
+    path = write_table(tmp_path / "in.parquet", rows, ["sour", "bitter", "sweet"])
+    build(path, out, class_by="label", format="parquet", **options)
+    labels = read_table(out)["label"].to_pylist()
+    assert labels[:3] == [1, 0, 1] if "order" in options else sorted(labels) == [0, 0, 1, 1, 1, 1]

@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from preshuffle.formats.defects import Defect
+from preshuffle.formats.stand_ins import stand_in
 from preshuffle.kernel.image_header import JPEG, Pixels, header_of
 
 MAX_PIXELS = 175_000_000  # Just under the size at which Pillow itself refuses.
@@ -63,7 +64,7 @@ def prepare(data: bytes, size: tuple[int, int] | None, mode: str | None) -> byte
             f"the image has more than {MAX_PIXELS:,} pixels", "Scale it down, or remove it."
         ) from None
     except UnidentifiedImageError:
-        raise Defect(
+        raise stand_in(data) or Defect(
             "the file is not an image in a known format" if data else "the file is empty",
             "Save it as JPEG or PNG, or remove it.",
         ) from None

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeAlias
@@ -83,6 +84,12 @@ def files_of(source: Source, found: Iterable[FileStat] | None = None) -> list[Fi
         found = stats_below(path) if literal else _matching(path)
     stats = {stat.path: stat for stat in found}
     paths = sorted(stats.keys() - set(_bookkeeping(stats)))
+    if not (paths or literal) and "[" in path and _matching(path.replace("[", "[[]")):
+        escaped = shlex.quote(source.path.replace("[", "[[]"))
+        raise DataError(
+            f"No input files match {source.path}, because in a glob, brackets mean a choice of "
+            f"characters.\nWrite [[] for a bracket itself: {escaped}."
+        )
     if not paths:
         folder, _, name = path.rpartition("/")
         raise DataError(

@@ -21,7 +21,7 @@ from preshuffle.order.rounding import ceil_div, mul_div
 from preshuffle.planning.class_counts import ClassCounts
 from preshuffle.planning.epoch import EpochPlan
 from preshuffle.planning.outcomes import Outcome, reseated
-from preshuffle.planning.quotas import quotas
+from preshuffle.planning.quotas import by_name, quotas
 from preshuffle.planning.warnings import warnings_about
 
 SHARD_BYTES = 128 * MIB
@@ -69,7 +69,7 @@ def make_plan(
     _check_splits(counted, options)
     epochs: list[EpochPlan] = []
     for row, split in enumerate(counted.splits):
-        order, sizes = options.for_split(split), counted.sizes[row]
+        order, sizes = by_name(options.for_split(split), inputs), counted.sizes[row]
         own = [reported[len(epochs) + number] for number in range(order.epochs)]
         for number, (rings, batching) in enumerate(
             _arrange(order, split, counted.names, sizes, own)

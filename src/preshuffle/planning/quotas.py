@@ -1,11 +1,14 @@
 """How many examples of each class each epoch takes."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from preshuffle.dataset.manifest import Inputs
 from preshuffle.errors import DataError, UsageError, listing, suggestion
 from preshuffle.kernel.arrays import Ints, ints
 from preshuffle.options import OrderOptions
@@ -14,8 +17,27 @@ from preshuffle.order.batching.base import list_classes, units_in
 from preshuffle.order.rounding import Rounder, ceil_div, mul_div
 from preshuffle.order.weights import tempered, whole_numbers
 from preshuffle.records.labels import TEXT
+from preshuffle.records.schema import value_names
 
 _LONGEST_EPOCH = 1 << 44
+
+
+def by_name(options: OrderOptions, inputs: Inputs) -> OrderOptions:
+    """Where the class is a label with names, weights and patterns may give its numbers instead."""
+    names = value_names(inputs.schema).get("/".join(inputs.class_by), ())
+    numbers = {str(number): name for number, name in enumerate(names)}
+
+    def named(given: Any) -> Any:
+        keys = set(given) if isinstance(given, dict | tuple) else set()
+        if keys <= set(names) or not keys <= numbers.keys():
+            return given
+        own = [numbers[key] for key in given]
+        return dict(zip(own, given.values(), strict=True)) if type(given) is dict else tuple(own)
+
+    stages = options.stage and tuple(x._replace(weights=named(x.weights)) for x in options.stage)
+    return replace(
+        options, weights=named(options.weights), order=named(options.order), stage=stages
+    )
 
 
 def class_weights(options: OrderOptions, names: pa.Array, sizes: Ints) -> Ints:

@@ -18,6 +18,7 @@ from preshuffle.kernel.arrays import Hashes, Ints, ints, ranks_in_groups, starts
 from preshuffle.kernel.hashing import hash_texts, keyed, ordered_total, total
 from preshuffle.options import CONTENT, FUNCTION, SOURCE, ReadOptions
 from preshuffle.outputs import OutputFormat, output_of
+from preshuffle.planning.quotas import by_name
 from preshuffle.records import schema
 from preshuffle.records.labels import Unlabelled, labels_of, part_of, splits_of
 from preshuffle.verify.order_checks import CheckFailed, OrderChecks, split_faults
@@ -116,7 +117,7 @@ class _EpochCheck:
         self._names, self._counts = stored.class_names, stored.counts(split, number)
         if len(self._counts) != len(self._names):
             raise CheckFailed("the table of counts does not list its classes")
-        self._options = stored.order_of(split).in_epoch(number)
+        self._options = by_name(stored.order_of(split), stored.manifest.inputs).in_epoch(number)
         self._output = output_of(stored.output_options)
         self._order_checks = OrderChecks(
             self._options, number, epoch.steps, self._names, self._counts, self._turns()
