@@ -1,6 +1,7 @@
 """The advice that needs a whole build gives the right examples."""
 
 import itertools
+import json
 from pathlib import Path
 
 import pyarrow as pa
@@ -20,6 +21,17 @@ PACK, TFDS = {"pack": "ids", "pack_length": 2, **PARQUET}, {"format": "tfds", "n
 LISTS = {"id": [1, 2], "ids": [[1, 1], [2, 2]]}
 GROUPS = "id,g,fold\n" + "".join(
     f"{n},{max(n, 8)},{'train' if n < 8 else 'test'}\n" for n in range(10)
+)
+_FEATURES = "tensorflow_datasets.core.features"
+_ID = {
+    "pythonClassName": f"{_FEATURES}.tensor_feature.Tensor",
+    "tensor": {"shape": {}, "dtype": "int64", "encoding": "none"},
+}
+ONLY_ID = json.dumps(
+    {
+        "pythonClassName": f"{_FEATURES}.features_dict.FeaturesDict",
+        "featuresDict": {"features": {"id": _ID}},
+    }
 )
 NUMBERS = itertools.count()
 
@@ -43,78 +55,211 @@ def from_rows(make):
 
 
 MAP = [
-    case(IDS, {"map": "tests.advice.test_builds:kep"}, "Did you mean 'keep'",
-         ({"map": "tests.advice.test_builds:keep"}, BOTH)),
-    case(IDS | {"../f.py": "def f(t): return t"}, {"map": "g.py:f"}, "MODULE is the path", ({"map": "f.py:f"}, BOTH)),
+    case(
+        IDS,
+        {"map": "tests.advice.test_builds:kep"},
+        "Did you mean 'keep'",
+        ({"map": "tests.advice.test_builds:keep"}, BOTH),
+    ),
+    case(
+        IDS | {"../f.py": "def f(t): return t"},
+        {"map": "g.py:f"},
+        "MODULE is the path",
+        ({"map": "f.py:f"}, BOTH),
+    ),
     case(IDS, {"map": lambda t: t[:0]}, "has left no rows", ({"map": keep}, BOTH)),
-    case(IDS, {"map": lambda t: t.to_pydict()}, r"pa.table\(...\) makes one",
-         ({"map": lambda t: pa.table(t.to_pydict())}, BOTH)),
-    case(IDS, {"map": adding(m=from_rows(lambda _: [[1]]))}, "drop it in the function, or use --format parquet",
-         (PARQUET, BOTH), ({"map": keep}, BOTH)),
-    case({"t.parquet": {"id": [1, 2], "_origin": [0, 0]}}, {"map": keep, "origins": True},
-         "--origins needs that name", ({"columns": "id"}, BOTH)),
-    case(IDS, {"map": lambda t: t.select(["id"]), "origins": True}, "Pass it on",
-         ({"map": lambda t: pa.table({"id": t["id"], "_origin": t["_origin"]})}, BOTH)),
-]  # fmt: skip
+    case(
+        IDS,
+        {"map": lambda t: t.to_pydict()},
+        r"pa.table\(...\) makes one",
+        ({"map": lambda t: pa.table(t.to_pydict())}, BOTH),
+    ),
+    case(
+        IDS,
+        {"map": adding(m=from_rows(lambda _: [[1]]))},
+        "drop it in the function, or use --format parquet",
+        (PARQUET, BOTH),
+        ({"map": keep}, BOTH),
+    ),
+    case(
+        {"t.parquet": {"id": [1, 2], "_origin": [0, 0]}},
+        {"map": keep, "origins": True},
+        "--origins needs that name",
+        ({"columns": "id"}, BOTH),
+    ),
+    case(
+        IDS,
+        {"map": lambda t: t.select(["id"]), "origins": True},
+        "Pass it on",
+        ({"map": lambda t: pa.table({"id": t["id"], "_origin": t["_origin"]})}, BOTH),
+    ),
+]
 
 SEQUENCES = [
-    case({"t.parquet": {"id": [1, 2], "ids": ["ab", "cd"]}}, PACK, "Tokenise it with --map",
-         ({"map": adding(ids=from_rows(lambda row: list(row["ids"].encode())))}, BOTH)),
-    case({"t.parquet": LISTS | {"m": [[1], [2]]}}, PACK | {"pack": "ids,m"}, "only lists of one length",
-         ({"pack": "ids", "columns": "id,ids"}, BOTH)),
-    case({"t.parquet": LISTS | {"seq_lengths": [2, 2]}}, PACK, "before they were packed",
-         ({"columns": "id,ids"}, BOTH)),
-    case({"t.parquet": {"id": [1, 2], "o": [{"ids": [1, 1]}, {"ids": [2, 2]}]}}, PACK | {"pack": "o/ids"},
-         "Make it a column with --map",
-         ({"pack": "ids", "map": lambda t: pa.table({"id": t["id"], "ids": pc.struct_field(t["o"], 0)})}, BOTH)),
-    case({"t.parquet": {"id": [1, 2, 3], "n": [1, 1, -1]}}, {"length_by": "n"}, "or filter with --map",
-         ({"map": lambda t: t.filter(pc.field("n") >= 0)}, BOTH)),
-    case({"t.parquet": {"id": [1, 2], "n": pa.array([5, 6], "duration[s]")}}, {"length_by": "n", **PARQUET},
-         "has no length", ({"map": adding(n=lambda t: t["n"].cast("int64"))}, BOTH)),
-    case({"t.jsonl": '{"id": 1, "n": 1}\n{"id": 2, "n": "xy"}\n'}, {"length_by": "n", **JSONL},
-         "Give it one type with --types", ({"types": "n=text"}, BOTH)),
-    case({"t.parquet": {"id": [1, 2, 3], "v": ["a", "b", "b"]}}, {"unique_by": "v", "batch_size": 3},
-         "too few different values", ({"batch_size": 1}, {"train": [1, 2, 3]}),
-         ({"batch_size": 2, "map": lambda t: t.filter(pc.field("id") < 3)}, BOTH)),
-    case({"t.parquet": {"id": [1, 2, 3], "k": ["a", "a", "b"]}},
-         {"unique_by": "id", "batch_size": 2, "class_by": "k", "batching": "pure"},
-         "--remainder drop leaves it out", ({"remainder": "drop"}, BOTH)),
-]  # fmt: skip
+    case(
+        {"t.parquet": {"id": [1, 2], "ids": ["ab", "cd"]}},
+        PACK,
+        "Tokenise it with --map",
+        ({"map": adding(ids=from_rows(lambda row: list(row["ids"].encode())))}, BOTH),
+    ),
+    case(
+        {"t.parquet": LISTS | {"m": [[1], [2]]}},
+        PACK | {"pack": "ids,m"},
+        "only lists of one length",
+        ({"pack": "ids", "columns": "id,ids"}, BOTH),
+    ),
+    case(
+        {"t.parquet": LISTS | {"seq_lengths": [2, 2]}},
+        PACK,
+        "before they were packed",
+        ({"columns": "id,ids"}, BOTH),
+    ),
+    case(
+        {"t.parquet": {"id": [1, 2], "o": [{"ids": [1, 1]}, {"ids": [2, 2]}]}},
+        PACK | {"pack": "o/ids"},
+        "Make it a column with --map",
+        (
+            {
+                "pack": "ids",
+                "map": lambda t: pa.table({"id": t["id"], "ids": pc.struct_field(t["o"], 0)}),
+            },
+            BOTH,
+        ),
+    ),
+    case(
+        {"t.parquet": {"id": [1, 2, 3], "n": [1, 1, -1]}},
+        {"length_by": "n"},
+        "or filter with --map",
+        ({"map": lambda t: t.filter(pc.field("n") >= 0)}, BOTH),
+    ),
+    case(
+        {"t.parquet": {"id": [1, 2], "n": pa.array([5, 6], "duration[s]")}},
+        {"length_by": "n", **PARQUET},
+        "has no length",
+        ({"map": adding(n=lambda t: t["n"].cast("int64"))}, BOTH),
+    ),
+    case(
+        {"t.jsonl": '{"id": 1, "n": 1}\n{"id": 2, "n": "xy"}\n'},
+        {"length_by": "n", **JSONL},
+        "Give it one type with --types",
+        ({"types": "n=text"}, BOTH),
+    ),
+    case(
+        {"t.parquet": {"id": [1, 2, 3], "v": ["a", "b", "b"]}},
+        {"unique_by": "v", "batch_size": 3},
+        "too few different values",
+        ({"batch_size": 1}, {"train": [1, 2, 3]}),
+        ({"batch_size": 2, "map": lambda t: t.filter(pc.field("id") < 3)}, BOTH),
+    ),
+    case(
+        {"t.parquet": {"id": [1, 2, 3], "k": ["a", "a", "b"]}},
+        {"unique_by": "id", "batch_size": 2, "class_by": "k", "batching": "pure"},
+        "--remainder drop leaves it out",
+        ({"remainder": "drop"}, BOTH),
+    ),
+]
 
 SPLITS = [
-    case({"t.csv": "id,f\n" + "".join(f"{n},f{n}\n" for n in range(101))}, {"split_from": "f"},
-         "use --split-by f instead",
-         ({"split_from": None, "split_by": "f", "split": "train=1"}, {"train": list(range(101))})),
-    case({"t.csv": "id,f\n1,Train\n2,Test\n"}, {"split_from": "f"}, "would be held out",
-         ({"map": adding(f=lambda t: pc.utf8_lower(t["f"]))}, {"train": [1], "test": [2]})),
-    case({"t.csv": "id,f\n1,fit\n2,test\n"}, {"split_from": "f"}, "names no split 'train'",
-         ({"map": adding(f=lambda t: pc.replace_substring(t["f"], "fit", "train"))}, {"train": [1], "test": [2]})),
-    case({"t.csv": GROUPS}, {"split": "train=0.5,test=0.5", "split_by": "g"}, "with --split-from",
-         ({"split": None, "split_by": None, "split_from": "fold"}, {"train": list(range(8)), "test": [8, 9]})),
-    case({"a": [{"id": 1, "c": 0.5}], "b": [{"id": 2, "c": 0.5}]}, {"input": [{"path": "in/a", "weight": 1}, {"path": "in/b", "weight": 1}], "class_by": "c"},
-         "the classes are not the sources", ({"class_by": None}, BOTH)),
-    case({"t.parquet": {"id": [1, 2], "g": [16777216.0, 16777217.0]}}, {"class_by": "g", "map": keep},
-         "Cast the column to integers", (PARQUET, BOTH), ({"map": adding(g=lambda t: t["g"].cast("int64"))}, BOTH)),
-]  # fmt: skip
+    case(
+        {"t.csv": "id,f\n" + "".join(f"{n},f{n}\n" for n in range(101))},
+        {"split_from": "f"},
+        "use --split-by f instead",
+        ({"split_from": None, "split_by": "f", "split": "train=1"}, {"train": list(range(101))}),
+    ),
+    case(
+        {"t.csv": "id,f\n1,Train\n2,Test\n"},
+        {"split_from": "f"},
+        "would be held out",
+        ({"map": adding(f=lambda t: pc.utf8_lower(t["f"]))}, {"train": [1], "test": [2]}),
+    ),
+    case(
+        {"t.csv": "id,f\n1,fit\n2,test\n"},
+        {"split_from": "f"},
+        "names no split 'train'",
+        (
+            {"map": adding(f=lambda t: pc.replace_substring(t["f"], "fit", "train"))},
+            {"train": [1], "test": [2]},
+        ),
+    ),
+    case(
+        {"t.csv": GROUPS},
+        {"split": "train=0.5,test=0.5", "split_by": "g"},
+        "with --split-from",
+        (
+            {"split": None, "split_by": None, "split_from": "fold"},
+            {"train": list(range(8)), "test": [8, 9]},
+        ),
+    ),
+    case(
+        {"a": [{"id": 1, "c": 0.5}], "b": [{"id": 2, "c": 0.5}]},
+        {"input": [{"path": "in/a", "weight": 1}, {"path": "in/b", "weight": 1}], "class_by": "c"},
+        "the classes are not the sources",
+        ({"class_by": None}, BOTH),
+    ),
+    case(
+        {"t.parquet": {"id": [1, 2], "g": [16777216.0, 16777217.0]}},
+        {"class_by": "g", "map": keep},
+        "Cast the column to integers",
+        (PARQUET, BOTH),
+        ({"map": adding(g=lambda t: t["g"].cast("int64"))}, BOTH),
+    ),
+]
 
 OUTPUTS = [
-    case({"t": [SEQUENCE.replace(b"\x01a", b"\x01b")]}, TFDS, "TFDS reads nothing else",
-         ({"format": "tfrecord", "name": None}, {"train": []})),
-    case({"t": [b""]}, TFDS, "no features for TFDS", ({"format": "tfrecord", "name": None}, {"train": []})),
-    case({"t": [{"id": n, **{f"{n}_{k}": 1 for k in range(6000)}} for n in (1, 2)]}, TFDS, "too many for TFDS",
-         ({"format": "tfrecord", "name": None}, BOTH)),
-    case({"t": [{"id": 1, "v": 1}, {"id": 2, "v": "x"}], "../f.json": '{"pythonClassName": "tensorflow_datasets.core.features.features_dict.FeaturesDict", "featuresDict": {"features": {"id": {"pythonClassName": "tensorflow_datasets.core.features.tensor_feature.Tensor", "tensor": {"shape": {}, "dtype": "int64", "encoding": "none"}}}}}'},
-         TFDS, "a features.json that leaves it out", ({"features": "f.json"}, BOTH)),
-    case({"t": [{"id": 1}, {"id": 2, "v": []}]}, {"format": "array-record", "name": "toy"}, "has no kind",
-         ({"format": "tfds"}, BOTH)),
+    case(
+        {"t": [SEQUENCE.replace(b"\x01a", b"\x01b")]},
+        TFDS,
+        "TFDS reads nothing else",
+        ({"format": "tfrecord", "name": None}, {"train": []}),
+    ),
+    case(
+        {"t": [b""]},
+        TFDS,
+        "no features for TFDS",
+        ({"format": "tfrecord", "name": None}, {"train": []}),
+    ),
+    case(
+        {"t": [{"id": n, **{f"{n}_{k}": 1 for k in range(6000)}} for n in (1, 2)]},
+        TFDS,
+        "too many for TFDS",
+        ({"format": "tfrecord", "name": None}, BOTH),
+    ),
+    case(
+        {"t": [{"id": 1, "v": 1}, {"id": 2, "v": "x"}], "../f.json": ONLY_ID},
+        TFDS,
+        "a features.json that leaves it out",
+        ({"features": "f.json"}, BOTH),
+    ),
+    case(
+        {"t": [{"id": 1}, {"id": 2, "v": []}]},
+        {"format": "array-record", "name": "toy"},
+        "has no kind",
+        ({"format": "tfds"}, BOTH),
+    ),
     case(IDS, TFDS | {"name": "mnist"}, "a dataset of its own", ({"name": "toy"}, BOTH)),
-    case(IDS, {"temp_dir": "s3://bucket/tmp"}, "a folder on a local disk", ({"temp_dir": "tmp"}, BOTH)),
-    case(IDS, {"memory_limit": "10MiB"}, "Give at least 320MiB", ({"memory_limit": "320MiB"}, BOTH)),
+    case(
+        IDS,
+        {"temp_dir": "s3://bucket/tmp"},
+        "a folder on a local disk",
+        ({"temp_dir": "tmp"}, BOTH),
+    ),
+    case(
+        IDS, {"memory_limit": "10MiB"}, "Give at least 320MiB", ({"memory_limit": "320MiB"}, BOTH)
+    ),
     case(IDS, {"output": "in/out"}, "lies inside the input", ({"output": "beside"}, BOTH)),
-    case(IDS | {"../old/train-x": "mine"}, {"output": "old", "overwrite": True}, "or choose another --output",
-         ({"output": "new"}, BOTH)),
-    case(IDS | {"../old/notes": "mine"}, {"output": "old"}, "add --overwrite", ({"overwrite": True}, BOTH)),
-]  # fmt: skip
+    case(
+        IDS | {"../old/train-x": "mine"},
+        {"output": "old", "overwrite": True},
+        "or choose another --output",
+        ({"output": "new"}, BOTH),
+    ),
+    case(
+        IDS | {"../old/notes": "mine"},
+        {"output": "old"},
+        "add --overwrite",
+        ({"overwrite": True}, BOTH),
+    ),
+]
 
 
 def attempt(input, **options):
