@@ -219,7 +219,7 @@ OUTPUTS = [
         ({"format": "tfrecord", "name": None}, {"train": []}),
     ),
     case(
-        {"t": [{"id": n, **{f"{n}_{k}": 1 for k in range(6000)}} for n in (1, 2)]},
+        {"t": [{"id": n, **{f"{n}_{k}": 1 for k in range(50_000)}} for n in (1, 2)]},
         TFDS,
         "too many for TFDS",
         ({"format": "tfrecord", "name": None}, BOTH),

@@ -21,7 +21,7 @@ slow = pytest.mark.slow
 
 OPTIONS = {"class_by": "label", "batch_size": 16, "origins": True}
 # What the numbers count, and the number of a file's first example.
-UNITS = {"tfrecord": "record", "csv": "line", "tsv": "line", "jsonl": "line"}
+UNITS = {"json": "item", "tfrecord": "record", "csv": "line", "tsv": "line", "jsonl": "line"}
 FIRST = {"csv": 2, "tsv": 2}
 
 

@@ -72,7 +72,7 @@ def test_a_disk_that_is_too_small_is_refused_before_any_example_moves(scene, dis
         assert "shuffle:" not in process.log("stderr")
     assert set(tree(disk.path)) <= {"x"}
     with Process(scene.folder, "plan", "--input", "in", *FLAGS, *flags) as process:
-        assert process.finish() == 0
+        assert process.finish() == 0, process.log("stderr")
         assert re.search(rf"warning: The build needs .* {disk.path}/x", process.log("stderr"))
 
 
@@ -102,7 +102,7 @@ def test_the_cure_for_a_file_that_is_too_large_works(tmp_path, out, flags, cure,
         assert re.search(f"File too large: .*\n{cure}", process.error())
         assert ("--shards" in process.error()) == ("--shards" in cure)
     with Process(tmp_path, *arguments, followed, limits=limits) as process:
-        assert process.finish() == 0
+        assert process.finish() == 0, process.log("stderr")
     build(tmp_path / "in.tfrecord.gz", tmp_path / "free", shards=8)
     assert shard_bytes(out) == shard_bytes(tmp_path / "free")
 
@@ -137,5 +137,5 @@ def test_a_read_only_input_and_dataset_can_be_read(scene, disk):
         ["inspect", there / "new"],
     ):
         with Process(scene.folder, *arguments) as process:
-            assert process.finish() == 0
+            assert process.finish() == 0, process.log("stderr")
     assert scene.holds("new")

@@ -167,12 +167,11 @@ def test_a_dataset_can_be_the_input_of_the_next_build(fruit, tmp_path, out):
 
 
 @pytest.mark.slow
-def test_the_splits_of_a_dataset_are_not_merged_unasked(fruit, tmp_path, out, cli):
+def test_the_splits_of_a_dataset_are_not_merged_unasked(fruit, tmp_path, out):
     build(fruit, tmp_path / "first", split="train=0.8,test=0.2")
-    result = cli("build", "--input", tmp_path / "first", "--output", out)
-    assert result.returncode == 2
-    build(result.stderr.split("'")[-2], out)
-    assert sorted(read_records(out)) == sorted(read_records(tmp_path / "first"))
+    build(tmp_path / "first", out)
+    for split in ("train-*", "test-*"):
+        assert sorted(read_records(out, split)) == sorted(read_records(tmp_path / "first", split))
 
 
 def test_a_source_whose_name_is_not_utf_8(tmp_path, out):

@@ -200,7 +200,8 @@ def open_dataset(output: str) -> StoredDataset:
     """Finds the dataset in a folder, even in the middle of an overwrite."""
     storage = storage_of(output)
     root = storage.absolute(output)
-    if storage.local:  # A link such as `latest` may be pointed elsewhere while we read.
+    # A link such as `latest` may be pointed elsewhere while we read. Those in /proc lead nowhere.
+    if storage.local and not root.startswith("/proc/"):
         root = os.path.realpath(root)
     for folder in _places(root):
         if manifest := read_manifest(folder):

@@ -95,5 +95,6 @@ def _packed_lengths(rows: pa.StructArray, measures: Measures, names: tuple[str, 
     for name, lengths in zip(names[1:], others, strict=True):
         if len(wrong := np.flatnonzero(lengths != first)):
             reason = f"{name!r} has another length than {names[0]!r}"
-            raise Unwritable(wrong, Defect(reason, "Name in --pack only lists of one length."))
+            cure = "Name in --pack only lists of one length, and leave out others with --columns."
+            raise Unwritable(wrong, Defect(reason, cure))
     return first

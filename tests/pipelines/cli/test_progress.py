@@ -62,7 +62,8 @@ def test_an_hour_makes_only_a_few_lines_in_a_log(reading, capsys):
 
 @pytest.mark.slow
 def test_a_log_has_a_plain_line_for_each_phase_and_no_chatter(flags, out):
-    result = run(*flags, "--output", out, "--format=tfds", "--compression=none", "--name=fruit")
+    plain = [str(flag).replace("gzip", "none") for flag in flags]
+    result = run(*plain, "--output", out, "--format=tfds", "--name=fruit")
     phase = r"(\w+): [\d.]+ KiB in [\d.]+ s, [\d.]+ \w+/s"
     found = [re.fullmatch(phase, line) for line in result.stderr.splitlines()]
     assert all(found), result.stderr

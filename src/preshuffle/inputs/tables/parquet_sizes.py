@@ -66,8 +66,10 @@ def rows_within(batches: Callable[[int], Iterator[Any]], entries: int, rows: int
     `batches` gives one column with that dictionary still encoded, in batches of a given size.
     """
     with contextlib.suppress(pa.ArrowNotImplementedError):  # Nor do such pages use a dictionary.
-        if _row_bytes(next(batches(1))[0]) is None:
+        if (first := _row_bytes(next(batches(min(2 * entries + 1, rows)))[0])) is None:
             return 0
+        if first[1] > entries and first[0].sum() <= room:
+            return rows  # As usual with distinct texts, the writer gave up the dictionary at once.
         before, most = np.zeros(0, np.int64), rows
         for batch in batches(rows):
             found = _row_bytes(batch[0])

@@ -37,6 +37,8 @@ class FlatColumn(NamedTuple):
             bounds = bounds_of(np.asarray(values.is_valid()).astype(np.int64))
         if self.kind == "float":
             values = flat.as_float(values).cast(pa.float32(), safe=False)
+        elif self.kind == "int64":
+            values = values.cast(pa.int64())
         return FeatureValues(self.name, self.kind, values.drop_null(), bounds, omit_empty=True)
 
     def info(self) -> FeatureInfo:
@@ -69,6 +71,8 @@ def _flat_column(name: str, column: flat.Column, length: int) -> FlatColumn:
         found = FlatColumn(name, "bytes", "text" * flat.is_text(given), given, column.bounds)
     elif pa.types.is_floating(kind) or (pa.types.is_decimal(kind) and kind.scale):
         found = FlatColumn(name, "float", "", given, column.bounds)
+    elif pa.types.is_integer(kind) and kind != pa.uint64():  # These fit, so widening can wait.
+        found = FlatColumn(name, "int64", "", given, column.bounds)
     else:
         found = FlatColumn(name, "int64", "", flat.as_integer(given), column.bounds)
     if found.values.null_count > given.null_count:
