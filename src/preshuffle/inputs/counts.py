@@ -14,6 +14,7 @@ from preshuffle.errors import DataError
 from preshuffle.formats.defects import BadRecord
 from preshuffle.inputs.measuring import MeasuredCounts
 from preshuffle.inputs.rejects import check_limit
+from preshuffle.inputs.tables.tensors import shapes_in
 from preshuffle.records import schema
 from preshuffle.records.splits import GroupSample
 
@@ -71,7 +72,8 @@ def account(inputs: Inputs, chunks: Iterable[ChunkCounts], max_bad_records: int)
     if features:
         sampled = [] if inputs.schema_is_whole else [inputs.schema]
         counted_features = schema.merge([*sampled, *features])
-        inputs = replace(inputs, schema=schema.with_names(counted_features, inputs.schema))
+        named = schema.with_names(counted_features, inputs.schema)
+        inputs = replace(inputs, schema=schema.with_shapes(named, shapes_in(inputs.rows.arrow)))
     measured.check(inputs)
     largest, tokens = groups.largest() or UNSET, measured.token_info() or UNSET
     return replace(

@@ -22,6 +22,7 @@ from preshuffle.inputs.places import Places
 from preshuffle.inputs.reading import Settled
 from preshuffle.inputs.rejects import lines_parcel
 from preshuffle.inputs.tables.parquet import check_distinct
+from preshuffle.inputs.tables.tensors import shapes_in
 from preshuffle.inputs.tracing import detach
 from preshuffle.options import ReadOptions
 from preshuffle.records.block import Block, Parcel, TableBlock, with_columns
@@ -31,6 +32,7 @@ from preshuffle.records.rows import digests
 from preshuffle.records.rows.examples import flat_columns
 from preshuffle.records.rows.row_schema import RowSchema, TypeConflict, unite, unite_types
 from preshuffle.records.rows.types import as_rows, conform, types_within
+from preshuffle.records.schema import with_shapes
 
 _AFTER_READING = 1 << 62  # In a key, puts a bad record after those that reading has found.
 
@@ -124,9 +126,10 @@ class Mapper:
             + (inputs.tokens.too_long if inputs.tokens and inputs.tokens.dropped else 0),
             fingerprint=self.function.fingerprint,
         )
+        kept = {name: found for name, found in inputs.schema.items() if name in names}
         inputs = msgspec.structs.replace(
             inputs,
-            schema={name: found for name, found in inputs.schema.items() if name in names},
+            schema=with_shapes(kept, shapes_in(rows.arrow)),
             row_schema=msgspec.UNSET if self.output.wants_records else rows.encode(),
             map=info,
         )

@@ -22,7 +22,6 @@ from preshuffle.inputs.labelling import Labeller
 from preshuffle.inputs.registry import input_of
 from preshuffle.inputs.rejects import lines_parcel
 from preshuffle.inputs.tables.size_warnings import size_warnings
-from preshuffle.inputs.tables.tensors import shapes_in
 from preshuffle.inputs.tracing import Tracer, attach
 from preshuffle.options import ReadOptions
 from preshuffle.options.memory import MIB, Budget
@@ -110,7 +109,6 @@ def _with_columns(inputs: Inputs, rows: RowSchema, sample: list[Any]) -> Inputs:
         known = {x.name: x for x in some.type} | {x.name: x for x in rows.arrow}
         rows = RowSchema(pa.schema(known.values()))
     features = schema.with_names(features_of_rows(some), inputs.schema)
-    features = schema.with_shapes(features, shapes_in(rows.arrow))
     return replace(inputs, schema=features, row_schema=rows.encode())
 
 

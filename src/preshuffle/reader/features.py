@@ -85,7 +85,7 @@ def features_in(schema: Schema) -> dict[str, Feature]:
 def _feature(info: FeatureInfo) -> Feature:
     dtype = DTYPES[info.kind]
     if info.min_count == info.max_count:
-        return Feature(dtype, () if info.max_count == 1 else (info.max_count,))
+        return Feature(dtype, info.shape or (() if info.max_count == 1 else (info.max_count,)))
     if info.max_count == 1 and info.kind in _MISSING:
         return Feature(dtype, default=_MISSING[info.kind])
     return Feature(dtype, ANY_LENGTH)

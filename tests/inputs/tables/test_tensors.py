@@ -4,9 +4,12 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+import preshuffle
 from preshuffle import DataError
 from tests.rows import write_parquet
+from tests.support import build
 from tests.tables import read
+from tests.tfds_support import builder_of
 
 VALUES = np.arange(24, dtype=np.float32).reshape(4, 2, 3)
 ARROW = pa.FixedShapeTensorArray.from_numpy_ndarray(VALUES)
@@ -36,6 +39,20 @@ def test_a_tensor_keeps_its_shape(tmp_path, how):
     result = read(write_parquet(tmp_path / "in.parquet", TABLES[how]))
     ((name, info),) = result.inputs.schema.items()
     assert (info.shape, result.column(name)) == ((2, 3), VALUES.reshape(4, 6).tolist())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "options", [{}, {"format": "parquet"}, {"format": "tfds"}, {"map": lambda table: table}]
+)
+def test_the_reader_and_tfds_give_the_shape(tmp_path, out, options):
+    path = write_parquet(tmp_path / "in.parquet", TABLES["arrow"])
+    build(path, out, no_shuffle=True, batch_size=4, **options)
+    data = preshuffle.load(out)
+    assert next(data.batches()).features["t"].tolist() == VALUES.tolist()
+    assert data.as_tf_dataset().element_spec["t"].shape == (4, 2, 3)
+    if options.get("format") == "tfds":
+        assert builder_of(out).info.features["t"].shape == (2, 3)
 
 
 def test_tensors_of_two_shapes_are_refused(tmp_path):
