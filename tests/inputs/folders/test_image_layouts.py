@@ -213,3 +213,12 @@ def test_other_photos_keep_their_bytes(format):
     exifs[0][0x0112], exifs[1][0x0112] = 0, 1
     for data in (tagged(format, exif) for exif in exifs):
         assert prepare(data, None, None) == data
+
+
+def test_a_label_in_another_letter_case_is_the_label(tmp_path):
+    save(
+        lay_out(tmp_path, "1.png", "2.png") / "metadata.csv", "File_Name,Label\n1.png,b\n2.png,a\n"
+    )
+    found = found_in(tmp_path)
+    assert (found.names, found.column("label")) == (["a", "b"], {"train": [1, 0]})
+    assert found_in(tmp_path, class_by="Label").column("Label") == {"train": ["b", "a"]}

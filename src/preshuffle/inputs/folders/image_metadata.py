@@ -16,7 +16,7 @@ from preshuffle.formats.defects import BadRecord
 from preshuffle.inputs.base import File, Span
 from preshuffle.inputs.folders.image_folders import as_typed
 from preshuffle.inputs.side_files import base_name
-from preshuffle.inputs.tables.column_names import types_flag
+from preshuffle.inputs.tables.column_names import class_columns, types_flag
 from preshuffle.inputs.tables.csv import CSVInput, TSVInput
 from preshuffle.inputs.tables.json_rows import JSONRowInput
 from preshuffle.inputs.tables.parquet_rows import ParquetRowInput
@@ -147,7 +147,17 @@ def _read_table(file: File, options: ReadOptions, budget: Budget) -> MetadataTab
     if not runs:
         return None
     rows, columns = pa.concat_arrays(runs), layout.columns or ()
-    return MetadataTable(file, columns, layout.rows, rows, bad, layout.warnings)
+    table = MetadataTable(file, columns, layout.rows, rows, bad, layout.warnings)
+    spellings = [name for name in rows.type.names if name.lower() == LABEL]
+    is_plain = len(spellings) == 1 and spellings[0] not in class_columns(options)
+    return _renamed(table, spellings[0], LABEL) if is_plain else table
+
+
+def _renamed(table: MetadataTable, old: str, new: str) -> MetadataTable:
+    fields = [x.with_name(new) if x.name == old else x for x in table.schema.arrow]
+    schema = replace(table.schema, arrow=pa.schema(fields, table.schema.arrow.metadata))
+    rows = pa.StructArray.from_arrays(table.rows.flatten(), fields=list(schema.row_type))
+    return table._replace(schema=schema, rows=rows)
 
 
 def join(
