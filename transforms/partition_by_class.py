@@ -1,5 +1,7 @@
 """PartitionByClass: counts the classes, plans the dataset, and numbers the examples."""
 
+from collections.abc import Iterable
+
 import apache_beam as beam
 from apache_beam.pvalue import AsIter, AsSingleton
 
@@ -11,7 +13,7 @@ from preshuffle.options.checks import check_source_names
 from preshuffle.outputs import output_of
 from preshuffle.planning.class_counts import ClassCounts
 from preshuffle.planning.holdout import Holdout
-from preshuffle.planning.outcomes import Outcome
+from preshuffle.planning.outcomes import Outcome, starts_with_units
 from preshuffle.planning.packing import PackedCounts, Packer
 from preshuffle.planning.plan import Plan, make_plan
 from preshuffle.planning.positions import NumberedBlock
@@ -59,17 +61,24 @@ class PartitionByClass(UnhintedTransform):
             given = given | "Pack" >> _Pack(options.train, output)
 
         def plan(
-            counted: ClassCounts, inputs: Inputs, outcomes: list[Outcome] | None = None
+            counted: ClassCounts,
+            inputs: Inputs,
+            outcomes: Iterable[Outcome] = (),
+            is_final: bool = True,
         ) -> Plan:
             check_split_names(counted.splits, merged.split_from, merged.format)
             as_rows = output.payloads.name == "rows"
-            made = make_plan(counted, inputs, options, context.budget, as_rows, outcomes or [])
+            made = make_plan(counted, inputs, options, context.budget, as_rows, outcomes)
             output.check_splits(made.epochs_by_split)
-            if outcomes or not sequences.reseats:
+            if is_final:
                 context.monitor.planned(made)
             return made
 
-        number = Reseat(plan) if sequences.reseats else Number(plan, NumberedBlock, NumberedBlock)
+        number = (
+            Reseat(plan, twice=starts_with_units(options.train))
+            if sequences.reseats
+            else Number(plan, NumberedBlock, NumberedBlock)
+        )
         numbered, planned = given | "Number" >> number
         own = dict.fromkeys([*options_in("batches", "order", "mixing", "splits"), "shards"], step)
         return before.leave_on(

@@ -153,3 +153,10 @@ def test_an_epoch_that_weights_make_endless_gets_its_length_from_steps():
     with pytest.raises(UsageError, match="set the length with --steps"):
         plan_for(sizes, weights=weights)
     assert plan_for(sizes, weights=weights, steps=8).epochs[0].written.tolist() == [8, 0]
+
+
+def test_a_batch_beyond_the_memory_limit_is_refused_with_one_that_holds_it():
+    with pytest.raises(UsageError, match="--memory-limit 1721MiB"):
+        plan_for([100], Budget.within(512 * MIB, 2), batch_size=16_000_000)
+    plan = plan_for([100], Budget.within(1721 * MIB, 2), batch_size=16_000_000)
+    assert plan.epochs[0].written.tolist() == [16_000_000]

@@ -109,6 +109,19 @@ def test_unique_batches_have_the_classes_and_the_examples_of_plain_ones(tmp_path
         assert Counter(np.concatenate(ours)) == Counter(np.concatenate(theirs))
 
 
+@slow
+@pytest.mark.usefixtures("small_windows")
+def test_small_classes_lose_nothing_under_pk_although_their_batches_lie_far_apart(tmp_path):
+    """Each class has two units, and two examples with one value."""
+    docs = np.arange(1600)
+    table = {"doc": docs, "kind": docs // 8, "photo": docs - (docs % 8 == 1)}
+    options = {"class_by": "kind", "batching": "pk", "classes_per_batch": 2, "batch_size": 8}
+    options |= {"unique_by": "photo"}
+    build(path := write_parquet(tmp_path / "in.parquet", table), tmp_path / "out", **options)
+    assert sorted(np.ravel(docs_of(tmp_path / "out"))) == docs.tolist()
+    build(path, tmp_path / "split", split="train=0.7,test=0.3", split_by="kind", **options)
+
+
 GOLDEN = [
     ({"length_by": "text", "batch_size": 3}, [[6, 2, 10], [5, 1, 9], [4, 8, 0], [3, 11, 7]]),
     ({"length_by": "seconds", "batch_tokens": 9}, [[8, 7, 4], [0], [9, 6], [11, 10], [5, 3, 1, 2]]),

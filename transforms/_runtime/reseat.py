@@ -1,7 +1,10 @@
 """Reseat: the pass without payloads for `--length-by` and `--unique-by`."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
+from typing import TypeAlias
 
+import apache_beam as beam
 import pyarrow as pa
 from apache_beam.pvalue import AsIter, AsSingleton
 
@@ -22,24 +25,47 @@ from preshuffle.transforms._runtime.primitives import Each, Once, Only, Receive,
 _NUMBERS = ["class_index", "ordinal", "origin"]
 
 
+Planner: TypeAlias = Callable[[ClassCounts, Inputs, list[Outcome], bool], Plan]
+"""Makes the plan from the outcomes so far. The last argument says whether they are all."""
+
+
 @transform
-def Reseat(given: Pair, plan: Callable[[ClassCounts, Inputs, list[Outcome] | None], Plan]) -> Pair:
-    """Like `Number`, but the `NumberedBlock`s have seats. Without outcomes, `plan` is a draft."""
+def Reseat(given: Pair, plan: Planner, *, twice: bool) -> Pair:
+    """Like `Number`, but the `NumberedBlock`s have seats, which took one round or two."""
     blocks, inputs = given
+    light = blocks | "Lighten" >> Each(_lightened, gives=Block)
+    state: tuple[beam.PCollection, ...] = (light, inputs) | "Draft" >> Number(
+        lambda counted, inputs: plan(counted, inputs, [], False), NumberedBlock, NumberedBlock
+    )
+    if twice:
+        state = (light, *state) | "FirstRound" >> _Round(plan, is_last=False)
+    numbered, final, *_ = (blocks, *state) | "Round" >> _Round(plan, is_last=True)
+    return numbered, final
+
+
+@transform
+def _Round(
+    given: tuple[beam.PCollection, ...], plan: Planner, *, is_last: bool
+) -> tuple[beam.PCollection, ...]:
+    """Takes the blocks to seat, their numbered light copies, the draft, and any earlier outcomes.
+
+    Gives the seated blocks, their plan, and this round's outcomes.
+    """
+    blocks, numbered, drafts, *earlier = given
     pipeline, context = blocks.pipeline, context_of(blocks.pipeline)
     transport, budget = context.transport, context.budget
 
     def park(block: Block) -> list[Parcel]:
-        parked = transport.park(Block(block.key, without(block.examples, "values")))
-        return [Parcel(block.key, parked.examples)]
+        kept = without(block.examples, "values") if is_last else block.examples
+        return [Parcel(block.key, transport.park(Block(block.key, kept)).examples)]
 
     def place(numbered: NumberedBlock) -> Iterator[Placement]:
         limit = max(budget.block_rows, len(numbered.block.examples))
         for placement in positions.shuffle(numbered, limit):
             yield from positions.order(positions.pack(placement), limit)
 
-    def conclude(draft: Plan, outcomes: Iterable[Outcome]) -> Plan:
-        return plan(draft.counted, draft.inputs, list(outcomes))
+    def conclude(draft: Plan, *outcomes: Iterable[Outcome]) -> Plan:
+        return plan(draft.counted, draft.inputs, list(itertools.chain(*outcomes)), is_last)
 
     def join(key: int, parcels: Iterable[pa.RecordBatch], final: Plan) -> list[NumberedBlock]:
         columns, seats = dict[str, pa.Array](), _Seats(parcels, budget.range_bytes)
@@ -50,14 +76,11 @@ def Reseat(given: Pair, plan: Callable[[ClassCounts, Inputs, list[Outcome] | Non
             NumberedBlock(Block(key, pa.record_batch(dict(sorted(columns.items())))), final, seats)
         ]
 
-    light = blocks | "Lighten" >> Each(_lightened, gives=Block)
-    numbered, drafts = (light, inputs) | "Draft" >> Number(
-        lambda counted, inputs: plan(counted, inputs, None), NumberedBlock, NumberedBlock
-    )
     draft, placed = AsSingleton(drafts), numbered | "Place" >> Each(place, gives=Placement)
     windows = placed | "Address" >> Each(reseating.to_windows, budget) | "ToWindows" >> Move()
     solved = windows | "Solve" >> Receive(reseating.solve, draft)
-    final = pipeline | "Conclude" >> Once(conclude, draft, AsIter(solved | Only(Outcome)))
+    outcomes = solved | Only(Outcome)
+    final = pipeline | "Conclude" >> Once(conclude, draft, *map(AsIter, [*earlier, outcomes]))
     back = solved | Only(Addressed) | "ToBlocks" >> Move()
     seats = back | "Collect" >> Receive(reseating.to_block, draft, budget.block_rows)
     sent = (
@@ -66,7 +89,7 @@ def Reseat(given: Pair, plan: Callable[[ClassCounts, Inputs, list[Outcome] | Non
         placed | "Dropped" >> Send(reseating.dropped_by_the_draft),
         seats | "Seats" >> Send(),
     )
-    return sent | "Join" >> Receive(join, AsSingleton(final), gives=NumberedBlock), final
+    return sent | "Join" >> Receive(join, AsSingleton(final), gives=NumberedBlock), final, outcomes
 
 
 def _lightened(block: Block) -> list[Block]:

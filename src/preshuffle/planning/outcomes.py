@@ -8,8 +8,9 @@ import numpy as np
 
 from preshuffle.kernel.arrays import Ints
 from preshuffle.options import OrderOptions
+from preshuffle.order.batching import batching_named
 from preshuffle.order.batching.base import Batching
-from preshuffle.order.batching.reseated import ByTokens, Reseated
+from preshuffle.order.batching.reseated import AfterUnits, ByTokens, Reseated, Units
 
 
 class Outcome(NamedTuple):
@@ -17,11 +18,18 @@ class Outcome(NamedTuple):
 
     epoch: int = 0
     window: int = 0
+    of_units: bool = False  # Whether its batches were those of `Units`.
     padded: int = 0  # The sum over its batches of their size times their longest.
     batches: Mapping[int, int] = {}  # Under --batch-tokens: how many each group has.
     largest: int = 0  # The most examples in one of those.
     displaced: Mapping[int, int] = {}  # For each class, the examples that fitted in no batch.
     frequent: Mapping[str, int] = {}  # The values that kept them out, with their counts.
+
+
+def starts_with_units(options: OrderOptions) -> bool:
+    """Whether values are first kept apart within each class's units, and then within batches."""
+    unit = batching_named(options.batching).unit(options)
+    return bool(options.sequences.unique_by) and 1 < unit < options.batch_size
 
 
 def reseated(
@@ -30,16 +38,21 @@ def reseated(
     options: OrderOptions,
     cycle: Ints | None,
     key: int,
-) -> Reseated:
+) -> Batching:
+    """The batching after these outcomes. Before the last ones, it is the draft for the next."""
     classes = len(drafted.lengths)
-    if options.sequences.batch_tokens:
+    if not outcomes:
+        return Units(drafted, drafted.unit(options)) if starts_with_units(options) else drafted
+    if all(x.of_units for x in outcomes):
+        batching: Reseated = AfterUnits(drafted, drafted.unit(options))
+    elif options.sequences.batch_tokens:
         by_window = np.zeros(max(x.window for x in outcomes) + 1, np.int64)
         by_window[[x.window for x in outcomes]] = [sum(x.batches.values()) for x in outcomes]
         by_group = _added(
             [x.batches for x in outcomes], classes if options.batching == "pure" else 1
         )
         largest = max(x.largest for x in outcomes)
-        batching: Reseated = ByTokens(drafted, options, cycle, key, (by_window, by_group), largest)
+        batching = ByTokens(drafted, options, cycle, key, (by_window, by_group), largest)
     else:
         batching = Reseated(drafted)
     batching.padded = sum(x.padded for x in outcomes)

@@ -134,8 +134,7 @@ def _arrange(
                 f"{options.batching} batch of {options.batch_size:,}, and --remainder is drop.\n"
                 "Lower --batch-size, or use --remainder fill or keep."
             )
-        if outcomes[epoch]:
-            batching = reseated(batching, outcomes[epoch], options, cycle, order_key)
+        batching = reseated(batching, outcomes[epoch], options, cycle, order_key)
         # Positions must fit in 63 bits, even where a tiny epoch repeats to fill its only batch.
         if batching.span * (options.batch_size // int(lengths.sum()) + 2) >> 63:
             raise UsageError(

@@ -19,6 +19,7 @@ from preshuffle.kernel.hashing import derive
 from preshuffle.options.memory import Budget
 from preshuffle.order import seating
 from preshuffle.order.batching.base import units_in
+from preshuffle.order.batching.reseated import Units
 from preshuffle.order.rounding import ceil_div, mul_div
 from preshuffle.planning.epoch import EpochPlan
 from preshuffle.planning.outcomes import Outcome, describe_values
@@ -75,7 +76,7 @@ def solve(
         else:
             seats, outcome = _sort_by_length(rows, epoch, seed)
         found.append(seats)
-        yield outcome._replace(epoch=epoch.index, window=window)
+        yield outcome._replace(epoch=epoch.index, window=window, of_units=_are_units(epoch))
     seats, blocks = concat(found), len(draft.counted.block_keys)
     yield Addressed(key, without(seats, "block"), ints(seats["block"]), blocks)
 
@@ -88,6 +89,10 @@ def to_block(
     return (Parcel(key, concat(x)) for x in in_groups(parcels, lambda x: np.array(len(x)), limit))
 
 
+def _are_units(epoch: EpochPlan) -> bool:
+    return isinstance(epoch.batching, Units)
+
+
 def _window_size(epoch: EpochPlan) -> int:
     return UNIQUE_WINDOW if epoch.options.sequences.unique_by else LENGTH_WINDOW
 
@@ -95,12 +100,12 @@ def _window_size(epoch: EpochPlan) -> int:
 def _windows_of(placement: Placement) -> tuple[Ints, int]:
     """Each example's window, and how many there are.
 
-    Windows are runs of steps. Under `pure`, they are equal stretches of each class's stream.
+    Windows are runs of steps. Where a batch has one class, they are stretches of each stream.
     """
     epoch, classes = placement.epoch, placement.classes
-    batching, size = epoch.batching, epoch.options.batch_size
+    batching, size = epoch.batching, epoch.batching.batch_size
     most = max(_window_size(epoch) // size, _FEWEST_BATCHES)
-    if epoch.options.batching != "pure":
+    if epoch.options.batching != "pure" and not _are_units(epoch):
         count = ceil_div(batching.steps, most)
         cuts = batching.cuts(np.arange(count) * batching.steps // count)
         return np.searchsorted(cuts[1:], placement.positions, side="right"), count
@@ -202,10 +207,13 @@ def _frequent(
 def _impossible(epoch: EpochPlan, name: str, frequent: Counter[str]) -> DataError:
     options = epoch.options
     split = "" if epoch.split == "train" else f"{epoch.split}="
+    is_whole = options.batching == "pure" or _are_units(epoch)
+    is_whole |= int(epoch.written.sum()) <= UNIQUE_WINDOW
+    within = "" if is_whole else f", in a stretch of {UNIQUE_WINDOW:,} examples of the epoch"
     return DataError(
         f"In {epoch.split!r}, the class {name!r} has too few different values of "
         f"{','.join(options.sequences.unique_by or ())} to fill its seats in a batch of "
-        f"{options.batch_size:,}.{describe_values(frequent)}\n"
+        f"{options.batch_size:,}{within}.{describe_values(frequent)}\n"
         "Lower --batch-size, or filter such values with --map. If the class is smaller than a "
         f"batch, --remainder {split}drop leaves it out."
     )

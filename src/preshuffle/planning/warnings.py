@@ -8,7 +8,7 @@ import pyarrow as pa
 from preshuffle.dataset.manifest import Inputs
 from preshuffle.errors import listing
 from preshuffle.options import PlanOptions, SplitOptions
-from preshuffle.order.batching import misaligned
+from preshuffle.order.batching import batching_named, misaligned
 from preshuffle.order.batching.base import list_classes
 from preshuffle.planning.class_counts import ClassCounts
 from preshuffle.planning.epoch import EpochPlan
@@ -73,7 +73,7 @@ def _about_shares(options: SplitOptions, counted: ClassCounts, inputs: Inputs) -
 
 def _about_classes(epoch: EpochPlan, names: pa.Array) -> Iterator[str]:
     options, found, written = epoch.options, epoch.found, epoch.written
-    unit = epoch.batching.unit(options)
+    unit = batching_named(options.batching).unit(options)
     if (small := (found < unit) & (written > found)).any():
         yield (
             f"examples repeat within a batch in classes of fewer than {unit}: "

@@ -1,10 +1,13 @@
 """The batching of an epoch whose examples have already been given their seats, window by window."""
 
+from collections.abc import Iterator
+
 import numpy as np
+import pyarrow as pa
 
 from preshuffle.kernel.arrays import Ints, starts_of
 from preshuffle.options import OrderOptions
-from preshuffle.order.batching.base import Batching
+from preshuffle.order.batching.base import Batching, units_in
 from preshuffle.order.rounding import Rounder
 from preshuffle.order.turns import turns_for
 
@@ -39,6 +42,48 @@ class Reseated(Batching):
 
     def batch_sizes(self, positions: Ints) -> Ints:
         return self._drafted.batch_sizes(positions)
+
+    def warnings(self, options: OrderOptions, names: pa.Array, sizes: Ints) -> Iterator[str]:
+        return self._drafted.warnings(options, names, sizes)
+
+
+class Units(Reseated):
+    """A draft in which each unit of another mode is a batch, class after class.
+
+    The units of a small class lie far apart in the epoch. Only here do they meet in one window.
+    """
+
+    def __init__(self, drafted: Batching, unit: int) -> None:
+        super().__init__(drafted)
+        units = units_in(self.lengths, unit, "keep")
+        self.batch_size, self.steps, self._firsts = unit, int(units.sum()), starts_of(units)
+        self.span = self.steps * unit
+
+    def pack(self, classes: Ints, places: Ints) -> tuple[Ints, Ints]:
+        return np.divmod(places, self.batch_size)
+
+    def order(self, classes: Ints, batches: Ints, seats: Ints) -> Ints:
+        return (self._firsts[classes] + batches) * self.batch_size + seats
+
+    def cuts(self, steps: Ints) -> Ints:
+        return Batching.cuts(self, steps)
+
+    def batch_sizes(self, positions: Ints) -> Ints:
+        return Batching.batch_sizes(self, positions)
+
+
+class AfterUnits(Reseated):
+    """The other mode itself, whose streams have been reordered. A place is a position in `Units`."""
+
+    def __init__(self, drafted: Batching, unit: int) -> None:
+        super().__init__(drafted)
+        self._firsts = starts_of(units_in(self.lengths, unit, "keep")) * unit
+
+    def pack(self, classes: Ints, places: Ints) -> tuple[Ints, Ints]:
+        return self._drafted.pack(classes, places - self._firsts[classes])
+
+    def order(self, classes: Ints, batches: Ints, seats: Ints) -> Ints:
+        return self._drafted.order(classes, batches, seats)
 
 
 class ByTokens(Reseated):
