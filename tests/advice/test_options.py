@@ -3,6 +3,7 @@
 import pytest
 
 from preshuffle import UsageError
+from preshuffle.options.memory import MIB, Budget
 from tests.advice.cases import case
 from tests.support import arrange, plan_for
 

@@ -13,6 +13,7 @@ from tests.sequences import FORMATS, docs_of, epochs_of, log_normal, write_token
 from tests.support import TINY, build, example, shard_bytes, write_records
 
 slow = pytest.mark.slow
+PK = {"class_by": "half", "batching": "pk", "classes_per_batch": 2}
 
 
 @pytest.fixture
@@ -123,6 +124,7 @@ def test_small_classes_lose_nothing_under_pk_although_their_batches_lie_far_apar
 
 
 GOLDEN = [
+    ({"unique_by": "text", "batch_size": 4, **PK}, "PKGOLD"),
     ({"length_by": "text", "batch_size": 3}, [[6, 2, 10], [5, 1, 9], [4, 8, 0], [3, 11, 7]]),
     ({"length_by": "seconds", "batch_tokens": 9}, [[8, 7, 4], [0], [9, 6], [11, 10], [5, 3, 1, 2]]),
     ({"length_by": "ids", "batch_tokens": 8}, [[4, 1, 10, 7], [6, 3, 0, 9], [2, 11], [5, 8]]),
@@ -138,6 +140,7 @@ GOLDEN = [
 def test_the_order_is_pinned_and_the_same_in_every_format(tmp_path, options, golden, name):
     rows = [
         {"doc": n, "text": "é" * (n % 4 + 1), "seconds": n / 3 + 0.1, "ids": [n // 2] * (n % 3 + 1)}
+        | {"half": n // 6}
         for n in range(12)
     ]
     manifest = build(

@@ -71,6 +71,15 @@ class Budget:
             memory_limit=memory_limit,
         )
 
+    def check_batch(self, examples: int) -> None:
+        """The positions of a whole batch are in memory at once, although its payloads are not."""
+        needed = _LIBRARIES + ROW_BYTES * examples
+        if self.memory_limit and examples > self.block_rows and needed > self.memory_limit:
+            raise UsageError(
+                f"A batch of {examples:,} examples does not fit in the memory limit.\n"
+                f"Lower --batch-size, or add --memory-limit {needed // MIB + 1}MiB."
+            )
+
 
 def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -75,6 +75,7 @@ def make_plan(
             _arrange(order, split, counted.names, sizes, own)
         ):
             written = batching.written()
+            budget.check_batch(min(batching.batch_size, int(written.sum())))
             nbytes = int(mul_div(written, counted.bytes[row], np.maximum(sizes, 1))[0].sum())
             weight = nbytes + ROW_BYTES * int(written.sum())
             # Parts of rows are costly to join, so by default a shard of them is one range.

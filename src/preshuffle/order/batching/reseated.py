@@ -73,7 +73,7 @@ class Units(Reseated):
 
 
 class AfterUnits(Reseated):
-    """The other mode itself, whose streams have been reordered. A place is a position in `Units`."""
+    """The other mode itself, with reordered streams. A place is a position in `Units`."""
 
     def __init__(self, drafted: Batching, unit: int) -> None:
         super().__init__(drafted)
