@@ -124,7 +124,7 @@ def test_small_classes_lose_nothing_under_pk_although_their_batches_lie_far_apar
 
 
 GOLDEN = [
-    ({"unique_by": "text", "batch_size": 4, **PK}, "PKGOLD"),
+    ({"unique_by": "text", "batch_size": 4, **PK}, [[1, 0, 6, 7], [3, 2, 9, 8], [5, 4, 10, 11]]),
     ({"length_by": "text", "batch_size": 3}, [[6, 2, 10], [5, 1, 9], [4, 8, 0], [3, 11, 7]]),
     ({"length_by": "seconds", "batch_tokens": 9}, [[8, 7, 4], [0], [9, 6], [11, 10], [5, 3, 1, 2]]),
     ({"length_by": "ids", "batch_tokens": 8}, [[4, 1, 10, 7], [6, 3, 0, 9], [2, 11], [5, 8]]),
