@@ -5,7 +5,8 @@ Each was built in this folder by
     preshuffle build --input pets.csv --output VERSION/NAME --class-by pet --batching pure \\
         --batch-size 2 --epochs 2 --split train=0.75,test=0.25
 
-with `--compression gzip` or `--format NAME` added as its name says.
+with `--compression gzip` or `--format NAME` added as its name says. Those in `SEQUENCES` are
+Parquet, and their manifests have their options.
 """
 
 from pathlib import Path
@@ -34,9 +35,13 @@ BATCHES = {
     ],
     ("test", 0): [("dog", [10]), ("cat", [1, 7])],
 }
+SEQUENCES = {
+    "v2/packed": [[[2, 1, 5, 6]], [[3, 7, 0, 4]], [[2, 1, 5, 6]], [[8, 10, 9, 11]]],
+    "v2/tokens": [[7, 6, 5], [4, 3, 2, 1, 0], [9, 8], [11, 10]],
+}
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [*NAMES, *SEQUENCES])
 def test_it_verifies_and_can_be_inspected(name, cli, tmp_path):
     assert cli("verify", HERE / name).returncode == 0
     assert cli("inspect", HERE / name, "--html", tmp_path / "page.html").returncode == 0
@@ -48,6 +53,12 @@ def test_it_gives_the_batches_that_it_always_gave(name, split, epoch):
     batches = preshuffle.load(HERE / name, split).batches(epoch)
     found = [(batch.class_name, batch.features["id"].tolist()) for batch in batches]
     assert found == BATCHES[split, epoch]
+
+
+@pytest.mark.parametrize("name", SEQUENCES)
+def test_sequences_give_the_batches_that_they_always_gave(name):
+    batches = preshuffle.load(HERE / name).batches(epochs="all")
+    assert [batch.features["id"].tolist() for batch in batches] == SEQUENCES[name]
 
 
 def test_the_same_build_still_gives_the_same_shards(out):

@@ -75,8 +75,9 @@ def totals_of(splits: Splits) -> dict[str, int]:
 def shape_of(options: OrderOptions, classes: int) -> str:
     budget, length = options.sequences.batch_tokens, options.sequences.pack_length
     size = f"up to {budget:,} tokens" if budget else f"{options.batch_size:,}"
-    rows = f" rows of {length:,} tokens" if length else ""
-    return f"{count(classes, 'class', 'classes')}, {options.batching} batches of {size}{rows}"
+    if length:
+        size = f"{count(options.batch_size, 'row')} of {count(length, 'token')}"
+    return f"{count(classes, 'class', 'classes')}, {options.batching} batches of {size}"
 
 
 def print_tokens(facts: dict[str, Any], options: OrderOptions) -> None:
@@ -117,7 +118,8 @@ def reading_lines(stored: StoredDataset, output: str, split: str) -> list[str]:
         epochs = 'epochs="all"'
     return own or [
         f"data = preshuffle.load({output!r}, split={split!r})",
-        f"dataset = data.batches({epochs})  # or data.as_tf_dataset(), or data.as_torch()",
+        f"dataset = data.batches({epochs})  "
+        f"# or data.as_tf_dataset({epochs}), or data.as_torch({epochs})",
     ]
 
 
