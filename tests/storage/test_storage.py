@@ -141,6 +141,7 @@ def test_a_listing_that_is_spread_over_workers_finds_the_same_files(
     entries = reversed(list(listing.divide()))
     stats = [x for at in entries for x in (storage.files_in(at) if type(at) is Section else [at])]
     assert files_of(source, listing.select(stats)) == files_of(source)
+    monkeypatch.setattr(buckets, "PAGE", 2)
     on_disk = files_of(Source(path=f"{original}{pattern}"))
     assert [(f.name, f.size) for f in files_of(source)] == [(f.name, f.size) for f in on_disk]
 

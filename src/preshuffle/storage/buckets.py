@@ -86,11 +86,18 @@ class BucketStorage(RemoteStorage):
 
     def _objects(self, prefix: str, after: str, size: int) -> Iterator[tuple[str, Info]]:
         # Not the drivers' own listings, which cannot start in the middle, nor stop there.
-        token = None
+        token, start, folder = None, split(prefix)[1], prefix.rpartition("/")[0] + "/"
         while True:
+            # Resuming in `a/` under the prefix `a`, SeaweedFS would never come to `ab`.
+            if prefix != folder and after.startswith(start) and "/" in after[len(start) :]:
+                prefix, token = folder, None
             with self._asking(prefix) as (driver, _):
                 found, token = self._page(driver, prefix, after, size, token)
-            yield from ((key, info) for key, info in found.items() if key != after)
+            for key, info in found.items():
+                if not key.startswith(start):
+                    return
+                if key != after:
+                    yield (after := key), info
             if not token:
                 return
 
