@@ -8,10 +8,9 @@ from statistics import mean
 from tempfile import TemporaryDirectory
 
 import torch
-from sentence_transformers import SentenceTransformer
 
 import preshuffle
-from examples.train_embeddings import MODEL, accuracy, build, train
+from examples.train_embeddings import accuracy, build, pretrained, train
 
 
 def repeated_names(folder: str) -> float:
@@ -32,7 +31,7 @@ def main() -> None:
             with TemporaryDirectory() as folder:
                 build(arguments.table, folder, unique=unique, seed=seed)
                 torch.manual_seed(seed)
-                model = SentenceTransformer(MODEL, device="cpu")
+                model = pretrained()
                 before = before or accuracy(model, folder)
                 train(model, folder)
                 figures = (

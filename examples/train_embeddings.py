@@ -17,7 +17,7 @@ from sentence_transformers.sentence_transformer.losses import MultipleNegativesR
 import preshuffle
 
 MODEL, PAIR = "sentence-transformers/all-MiniLM-L6-v2", ("anchor", "positive")
-STEPS = 100
+STEPS, LONGEST = 60, 24  # Batches, and tokens of a text: a minute's work on a CPU.
 
 
 def make_pairs(table: pa.Table) -> pa.Table:
@@ -42,6 +42,12 @@ def build(
     )
 
 
+def pretrained() -> SentenceTransformer:
+    model = SentenceTransformer(MODEL, device="cpu")
+    model.max_seq_length = LONGEST
+    return model
+
+
 def train(model: SentenceTransformer, folder: str) -> None:
     loss = MultipleNegativesRankingLoss(model.train())
     optimizer = torch.optim.AdamW(model.parameters(), lr=5e-5)
@@ -63,7 +69,7 @@ def accuracy(model: SentenceTransformer, folder: str) -> float:
 
 def main(table: str, folder: str, steps: str | int = STEPS) -> None:
     build(table, folder, steps=int(steps))
-    model = SentenceTransformer(MODEL, device="cpu")
+    model = pretrained()
     print(f"accuracy before: {accuracy(model, folder):.3f}")
     train(model, folder)
     print(f"accuracy after: {accuracy(model, folder):.3f}")
