@@ -33,7 +33,9 @@ def _compare(plain: Trial) -> Work:
 
 
 def records(scale: float) -> Work:
-    return _compare(entrants.unsynced(ZipfExamples(4_000_000, 250).scaled(scale)))
+    return _compare(
+        entrants.unsynced(ZipfExamples(count=4_000_000, record_bytes=250).scaled(scale))
+    )
 
 
 def rows(data: Rows, format_: str, scale: float) -> Work:

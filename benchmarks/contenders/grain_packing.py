@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-CORES, BINS, GROUP_ROWS = os.cpu_count(), int(os.environ.get("BINS", 1024)), 4096
+CORES, BINS, GROUP_ROWS = os.cpu_count(), 1024, 4096
 PACKERS = {
     "first-fit": grain.experimental.FirstFitPackIterDataset,
     "best-fit": grain.experimental.BestFitPackIterDataset,

@@ -14,6 +14,7 @@ class Shelf:
     def __init__(self, room: int = 0) -> None:
         self._room, self._id, self._lock = room, uuid.uuid4().hex, threading.Lock()
         self._held: dict[bytes, list[pa.RecordBatch]] = {}
+        self._has_refused = False
         _LIVE[self._id] = self
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -27,8 +28,13 @@ class Shelf:
         """Adds rows under a name, or says that they do not fit."""
         with self._lock:
             if self._room <= 0 or (size := rows.nbytes) > self._room:
+                self._has_refused = True
                 return False
             self._room -= size
+            if self._has_refused and rows.get_total_buffer_size() > 1.1 * size:
+                # A slice keeps its whole block in memory, and the other slices may not be here.
+                rows = pa.RecordBatch.from_struct_array(pa.concat_arrays([rows.to_struct_array()]))
+                self._room += size - rows.nbytes
             self._held.setdefault(name, []).append(rows)
             return True
 
