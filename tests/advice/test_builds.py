@@ -12,6 +12,7 @@ import preshuffle
 from tests.advice.cases import case
 from tests.advice.test_reading import JSONL, PARQUET, SEQUENCE
 from tests.layouts import PNG
+from tests.rows import write_parquet
 from tests.support import build
 
 pytestmark = pytest.mark.slow
@@ -55,6 +56,15 @@ def from_rows(make):
 
 
 MAP = [
+    case(
+        {"1.parquet": {"id": [1]}, "2.parquet": {"id": [2]}},
+        {
+            "input": ["in/1.parquet", "in/2.parquet"],
+            "map": adding(v=from_rows(lambda row: [0, 1, 0.5][row["id"]])),
+        },
+        "as in pa.array",
+        ({"map": adding(v=lambda t: pa.array([1] * len(t), pa.float64()))}, BOTH),
+    ),
     case(
         IDS,
         {"map": "tests.advice.test_builds:kep"},
@@ -161,6 +171,27 @@ SEQUENCES = [
 
 SPLITS = [
     case(
+        {"a/t.csv": "id\n1\n", "b/t.csv": "id\n2\n"},
+        {"input": ["in/a/t.csv", "in/b/t.csv"], "batching": "pure"},
+        "Name each of them",
+        ({"input": ["p=in/a/t.csv", "q=in/b/t.csv"]}, BOTH),
+    ),
+    case(
+        {"t.csv": "id,f\n1,dev\n2,Dev\n3,train\n"},
+        {"split_from": "f"},
+        "differ only in case",
+        ({"map": adding(f=lambda t: pc.utf8_lower(t["f"]))}, {"train": [3], "dev": [1, 2]}),
+    ),
+    case(
+        {"t.csv": "id,f\n1,train\n2,all\n"},
+        {"split_from": "f", **PARQUET},
+        "reserves",
+        (
+            {"map": adding(f=lambda t: pc.replace_substring(t["f"], "all", "test"))},
+            {"train": [1], "test": [2]},
+        ),
+    ),
+    case(
         {"t.csv": "id,f\n" + "".join(f"{n},f{n}\n" for n in range(101))},
         {"split_from": "f"},
         "use --split-by f instead",
@@ -206,6 +237,26 @@ SPLITS = [
 ]
 
 OUTPUTS = [
+    case(
+        {"t.parquet": {"id": [1, 2]}, "../f.json": ONLY_ID.replace("int64", "float32")},
+        TFDS | {"features": "f.json"},
+        "does not fit the records",
+        ({"format": "tfrecord", "name": None, "features": None}, BOTH),
+    ),
+    case(
+        {
+            f"{n}.parquet": {
+                "id": [n] * 100,
+                "k": pa.array(
+                    [f"{n} {k}" for k in range(100)], pa.dictionary(pa.int8(), pa.string())
+                ),
+            }
+            for n in (1, 2)
+        },
+        PARQUET,
+        "more values in a shuffled row group",
+        ({"types": "k=text"}, BOTH),
+    ),
     case(
         {"t": [SEQUENCE.replace(b"\x01a", b"\x01b")]},
         TFDS,
@@ -303,3 +354,35 @@ def test_one_large_row_of_lists_is_made_into_rows():
         files, PARQUET, "make rows of them with --map", (unpack, {"train": list(range(3000))})
     ).values
     found.follow(attempt)
+
+
+def test_the_advice_of_the_reader_is_followed_by_building_again():
+    lines = '{"id": 1, "v": 1}\n{"id": 2, "v": "x"}\n{"id": 3, "v": 3}\n'
+    Path("t.jsonl").write_text(lines)
+    options = {"format": "jsonl", "no_shuffle": True, "remainder": "keep"}
+    build("t.jsonl", "first", batch_size=3, **options)
+    data = preshuffle.load("first", schema={})
+    with pytest.raises(preshuffle.DataError, match="build with --types"):
+        _ = next(data.batches()).table
+    with pytest.raises(preshuffle.UsageError, match="again with --origins"):
+        _ = next(data.batches()).origins
+    with pytest.raises(preshuffle.UsageError, match="--batch-size that is a multiple"):
+        data.batches(world_size=2, split_batches=True)
+    build("t.jsonl", "second", batch_size=4, types="v=text", origins=True, **options)
+    batch = next(preshuffle.load("second").batches(world_size=2, split_batches=True))
+    assert batch.table["v"].to_pylist() == ["1", "x"]
+    assert [origin.number for origin in batch.origins] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("options", "message", "cure"),
+    [
+        ({"input": "in", "reuse": True}, "add --overwrite", {"overwrite": True}),
+        ({"input": "old/train-*", "overwrite": True}, "another --output", {"output": "new"}),
+    ],
+)
+def test_the_advice_about_an_output_that_holds_a_dataset(options, message, cure):
+    attempt(write_parquet(Path("in/t.parquet"), IDS["t.parquet"]), output="old", seed=1)
+    with pytest.raises(preshuffle.UsageError, match=message):
+        attempt(**options, output="old")
+    assert attempt(**{"output": "old", **options, **cure})[1] == BOTH

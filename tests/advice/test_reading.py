@@ -1,5 +1,6 @@
 """The advice that comes while the input is read gives the right examples."""
 
+import json
 import math
 import shlex
 import shutil
@@ -443,10 +444,10 @@ SOURCES = [
         ({"input": ["c=in/*.csv", "j=in/*.jsonl"]}, ONLY_A),
     ),
     case(
-        {"a/t.csv": "a\n1\n", "b/t.csv": "a\n2\n"},
-        {"input": ["in/a/t.csv", "in/b/t.csv"], "batching": "pure"},
-        "Name each of them",
-        ({"input": ["p=in/a/t.csv", "q=in/b/t.csv"]}, ONLY_A),
+        {"t.json": json.dumps({f"k {n}": n for n in range(1000)})},
+        {"json_rows": "whole"},
+        "1,000 columns, and gives only one example",
+        ({"json_rows": "keys"}, [{"key": f"k {n}", "value": n} for n in range(1000)]),
     ),
     case({"t": [b"raw"]}, {"class_by": "a"}, "Leave out --class-by", ({"class_by": None}, [{}])),
     case({"t": [SEQUENCE]}, PARQUET, "They cannot be rows", ({"format": "tfrecord"}, ONLY_A[:1])),

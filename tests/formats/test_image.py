@@ -94,7 +94,8 @@ def png_claiming(width, height):
 
 BAD = {
     "empty": b"",
-    "not an image": b"<html>404</html>",
+    "not an image": b"%PDF-1.7",
+    "an HTML page": b"<html>404</html>",
     "does not decode.*truncated": picture("JPEG", size=(64, 64))[:-900],
     "does not decode.*(?i:truncated)": picture(size=(64, 64))[:-900],
     "does not decode.*checksum": picture()[:-13] + b"\0" + picture()[-12:],
