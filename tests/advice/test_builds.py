@@ -248,7 +248,8 @@ OUTPUTS = [
             f"{n}.parquet": {
                 "id": [n] * 100,
                 "k": pa.array(
-                    [f"{n} {k}" for k in range(100)], pa.dictionary(pa.int8(), pa.string())
+                    [[f"{n} {k}"] for k in range(100)],
+                    pa.list_(pa.dictionary(pa.int8(), pa.string())),
                 ),
             }
             for n in (1, 2)
