@@ -387,3 +387,11 @@ def test_the_advice_about_an_output_that_holds_a_dataset(options, message, cure)
     with pytest.raises(preshuffle.UsageError, match=message):
         attempt(**options, output="old")
     assert attempt(**{"output": "old", **options, **cure})[1] == BOTH
+
+
+def test_a_tfds_input_with_later_epochs_is_built_without_more():
+    build(write_parquet(Path("t.parquet"), IDS["t.parquet"]), "first", epochs=2, **TFDS)
+    with pytest.raises(preshuffle.UsageError, match="original input, or leave out --epochs"):
+        attempt("first", epochs=2, **TFDS)
+    assert attempt("t.parquet", epochs=2, **TFDS)[1] == BOTH
+    assert attempt("first", **TFDS)[1]["train"] == [1, 2]

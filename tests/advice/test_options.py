@@ -161,3 +161,10 @@ def test_a_batch_beyond_the_memory_limit_is_refused_with_one_that_holds_it():
         plan_for([100], Budget.within(512 * MIB, 2), batch_size=16_000_000)
     plan = plan_for([100], Budget.within(1721 * MIB, 2), batch_size=16_000_000)
     assert plan.epochs[0].written.tolist() == [16_000_000]
+
+
+def test_positions_that_would_not_fit_do_so_in_the_default_order():
+    sizes, options = [1] * 300_000, {"batching": "pure", "remainder": "keep", "batch_size": 1 << 24}
+    with pytest.raises(UsageError, match="Use the default --order"):
+        plan_for(sizes, Budget(), order="even", **options)
+    assert plan_for(sizes, Budget(), **options).epochs[0].written.tolist() == sizes

@@ -1,4 +1,6 @@
 import json
+import shutil
+import subprocess
 
 import pytest
 import zstandard
@@ -38,5 +40,9 @@ def test_damage_behind_a_long_window_is_noticed(tmp_path, damaged):
 
 
 def test_a_long_window_in_a_later_frame_is_no_corruption(tmp_path):
-    with pytest.raises(DataError, match="longer window"):
-        read(save(tmp_path / "in.jsonl.zst", zstd(LINES, 20) + zstd(LINES)))
+    with pytest.raises(DataError, match="longer window") as refusal:
+        read(path := save(tmp_path / "in.jsonl.zst", zstd(LINES, 20) + zstd(LINES)))
+    if not shutil.which("zstd"):
+        pytest.skip("zstd is not installed, so its advice cannot be followed")
+    subprocess.run([*str(refusal.value).split("`")[1].split(), path], check=True)
+    assert read_within(ROOMY, tmp_path / "in.jsonl").column("n") == [*range(600)] * 2
