@@ -177,7 +177,7 @@ def test_names_reach_tfds_and_parquet_and_reuse_notices_new_ones(tmp_path, out):
     "options",
     [
         {"weights": "0=1,1=2,2=0"},
-        pytest.param({"order": "pattern:1,0,1,2", "steps": 3}, marks=pytest.mark.slow),
+        pytest.param({"order": "pattern:1,0,1,2"}, marks=pytest.mark.slow),
         pytest.param({"stage": "6:0=1,1=2,2=0"}, marks=pytest.mark.slow),
     ],
     ids=str,
