@@ -13,7 +13,8 @@ from tests.advice.cases import case
 from tests.advice.test_reading import JSONL, PARQUET, SEQUENCE
 from tests.layouts import PNG
 from tests.rows import write_parquet
-from tests.support import build
+from tests.support import build, example, write_records
+from tests.tfds_support import builder_of
 
 pytestmark = pytest.mark.slow
 
@@ -395,3 +396,31 @@ def test_a_tfds_input_with_later_epochs_is_built_without_more():
         attempt("first", epochs=2, **TFDS)
     assert attempt("t.parquet", epochs=2, **TFDS)[1] == BOTH
     assert attempt("first", **TFDS)[1]["train"] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message", "cured"),
+    [
+        (["--epoch", 0], "Add --step", ["--epoch", 0, "--step", 1]),
+        (["--step", 1, "--html", "page.html"], "Give one", ["--step", 1]),
+        (["--step", 3], "give --epoch 1 --step 1", ["--epoch", 1, "--step", 1]),
+    ],
+)
+def test_the_advice_of_inspect_leads_to_the_step(cli, flags, message, cured):
+    build(write_parquet(Path("t.parquet"), IDS["t.parquet"]), "out", no_shuffle=True, **PARQUET)
+    assert message in cli("inspect", "out", *flags).stderr
+    (shown,) = json.loads(cli("inspect", "out", *cured, "--json").stdout)["examples"]
+    assert shown["values"] == {"id": 2}
+
+
+def test_three_declared_channels_keep_the_colours():
+    import tensorflow_datasets as tfds
+
+    path = write_records(Path("t"), [example(id=1, image=PNG)])
+    for channels in (1, 3):
+        image = tfds.features.Image(shape=(None, None, channels))
+        Path(folder := f"features{channels}").mkdir()
+        tfds.features.FeaturesDict({"image": image}).save_config(folder)
+        said, _ = attempt(path, output=f"to{channels}", features=f"{folder}/features.json", **TFDS)
+        assert ("--features can declare 3 channels" in said) == (channels == 1)
+    assert builder_of(Path("to3")).info.features["image"].shape[-1] == 3
