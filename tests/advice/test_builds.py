@@ -14,7 +14,6 @@ from tests.advice.test_reading import JSONL, PARQUET, SEQUENCE
 from tests.layouts import PNG
 from tests.rows import write_parquet
 from tests.support import build, example, write_records
-from tests.tfds_support import builder_of
 
 pytestmark = pytest.mark.slow
 
@@ -423,4 +422,4 @@ def test_three_declared_channels_keep_the_colours():
         tfds.features.FeaturesDict({"image": image}).save_config(folder)
         said, _ = attempt(path, output=f"to{channels}", features=f"{folder}/features.json", **TFDS)
         assert ("--features can declare 3 channels" in said) == (channels == 1)
-    assert builder_of(Path("to3")).info.features["image"].shape[-1] == 3
+    assert tfds.builder_from_directory("to3/toy/1.0.0").info.features["image"].shape[-1] == 3
