@@ -324,11 +324,6 @@ def attempt(input, **options):
     return "\n".join(manifest["warnings"]), found
 
 
-@pytest.fixture(autouse=True)
-def _in_a_new_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 @pytest.mark.parametrize("case", [*MAP, *SEQUENCES, *SPLITS, *OUTPUTS])
 def test_the_advice_gives_the_right_examples(case):
     case.follow(attempt)

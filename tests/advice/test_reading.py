@@ -477,11 +477,6 @@ def attempt(**options):
     return found.warnings, [row for rows in found.rows.values() for row in rows]
 
 
-@pytest.fixture(autouse=True)
-def _in_a_new_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 @pytest.mark.parametrize("case", [*CSV, *TYPES, *JSON, *SOURCES])
 def test_the_advice_gives_the_right_examples(case):
     case.follow(attempt)

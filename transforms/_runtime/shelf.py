@@ -7,6 +7,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from preshuffle.records.block import copy_of
+
 _LIVE: "weakref.WeakValueDictionary[str, Shelf]" = weakref.WeakValueDictionary()
 
 
@@ -32,8 +34,7 @@ class Shelf:
                 return False
             self._room -= size
             if self._has_refused and rows.get_total_buffer_size() > 1.1 * size:
-                # A slice keeps its whole block in memory, and the other slices may not be here.
-                rows = pa.RecordBatch.from_struct_array(pa.concat_arrays([rows.to_struct_array()]))
+                rows = copy_of(rows)  # The other slices of its block may not be here.
                 self._room += size - rows.nbytes
             self._held.setdefault(name, []).append(rows)
             return True

@@ -62,11 +62,16 @@ def order_of_distinct(values: Ints) -> Ints:
     return order if span == len(values) else order[order >= 0]
 
 
+def ranks_in_runs(counts: Ints) -> Ints:
+    """0 to n - 1, for each count n."""
+    return np.arange(counts.sum()) - starts_of(counts).repeat(counts)
+
+
 def ranks_in_groups(groups: Ints, size: int) -> Ints:
     """For each item, how many earlier items are in its group."""
     counts = np.bincount(groups, minlength=size)
     ranks = np.empty(len(groups), np.int64)
-    ranks[stable_order(groups, size)] = np.arange(len(groups)) - starts_of(counts).repeat(counts)
+    ranks[stable_order(groups, size)] = ranks_in_runs(counts)
     return ranks
 
 

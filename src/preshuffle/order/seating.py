@@ -12,6 +12,7 @@ from preshuffle.kernel.arrays import (
     Hashes,
     Ints,
     bounds_of,
+    ranks_in_runs,
     stable_order,
     starts_of,
 )
@@ -90,7 +91,7 @@ def distinct_values(hashes: Hashes, counts: Ints) -> Hashes:
     """A row for each example, with each of its values once, and zeros."""
     owners = np.arange(len(counts)).repeat(counts)
     table = np.zeros((len(counts), max(counts.max(), 1)), np.uint64)
-    table[owners, np.arange(len(owners)) - starts_of(counts)[owners]] = hashes
+    table[owners, ranks_in_runs(counts)] = hashes
     table.sort(axis=1)
     table[:, 1:][table[:, 1:] == table[:, :-1]] = 0
     return table

@@ -10,6 +10,7 @@ import pyarrow as pa
 from preshuffle.dataset.manifest import Inputs
 from preshuffle.errors import DataError
 from preshuffle.reader.example_parser import ExampleParser
+from preshuffle.records.block import copy_of
 from preshuffle.records.rows import examples, from_json
 from preshuffle.records.rows.types import as_rows
 
@@ -69,9 +70,7 @@ class RowContents(Contents):
         return self._fetched
 
     def part(self, some: slice) -> Contents:
-        # A slice shares the memory of its whole row group, and concatenating copies it.
-        slices = (rows.to_struct_array() for rows in self._fetched[some].to_batches())
-        copies = [pa.RecordBatch.from_struct_array(pa.concat_arrays([rows])) for rows in slices]
+        copies = list(map(copy_of, self._fetched[some].to_batches()))
         table = pa.Table.from_batches(copies, self._schema)
         part = RowContents(table, self._inputs, self.parser)
         part._whole = weakref.ref(self), some

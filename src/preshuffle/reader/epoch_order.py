@@ -8,7 +8,7 @@ import numpy as np
 
 from preshuffle.dataset.index import LOCATION, BatchLocations, IndexRows, read_index
 from preshuffle.dataset.open import StoredDataset
-from preshuffle.kernel.arrays import Ints, bounds_of, starts_of
+from preshuffle.kernel.arrays import Ints, bounds_of, ranks_in_runs, starts_of
 from preshuffle.kernel.decode import Array
 from preshuffle.kernel.hashing import derive, keyed
 from preshuffle.outputs import output_of
@@ -88,6 +88,5 @@ def _example_classes(index: bytes) -> Array:
 
 def _class_hashes(rows: IndexRows) -> Array:
     """A hash of each batch's sequence of classes."""
-    starts = starts_of(rows.lengths)
-    seats = np.arange(len(rows.listed)) - starts.repeat(rows.lengths)
+    starts, seats = starts_of(rows.lengths), ranks_in_runs(rows.lengths)
     return np.add.reduceat(keyed(0, seats << 32 | rows.listed), starts)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from preshuffle.kernel.arrays import Ints, starts_of
+from preshuffle.kernel.arrays import Ints, ranks_in_runs, starts_of
 from preshuffle.kernel.decode import Array
 from preshuffle.records.packed import SEQ_LENGTHS
 
@@ -31,8 +31,8 @@ class Padding:
         lengths, pieces = lists[SEQ_LENGTHS]
         tokens = np.add.reduceat(lengths, starts_of(pieces))
         return padded | {
-            self.segment_ids: self._padded((_ranks(pieces) + 1).repeat(lengths), tokens),
-            self.positions: self._padded(_ranks(lengths), tokens),
+            self.segment_ids: self._padded((ranks_in_runs(pieces) + 1).repeat(lengths), tokens),
+            self.positions: self._padded(ranks_in_runs(lengths), tokens),
         }
 
     def _padded(self, values: Array, counts: Ints) -> Array:
@@ -40,8 +40,3 @@ class Padding:
         padded = np.full((len(counts), self.length), zero, values.dtype)
         padded[np.arange(self.length) < counts[:, None]] = values
         return padded
-
-
-def _ranks(counts: Ints) -> Ints:
-    """0 to n - 1, for each count n."""
-    return np.arange(counts.sum()) - starts_of(counts).repeat(counts)

@@ -87,6 +87,11 @@ def with_columns(rows: pa.RecordBatch, **columns: object) -> pa.RecordBatch:
     return pa.record_batch(dict(zip(rows.column_names, rows.columns, strict=True)) | columns)
 
 
+def copy_of(rows: pa.RecordBatch) -> pa.RecordBatch:
+    """The rows in memory of their own. A slice would keep alive all that it was cut from."""
+    return pa.RecordBatch.from_struct_array(pa.concat_arrays([rows.to_struct_array()]))
+
+
 def concat(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
     """Joins batches that are not all empty. A column that some lack is null there."""
     if len(batches) == 1:

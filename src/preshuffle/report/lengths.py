@@ -1,5 +1,6 @@
 """What `inspect` draws of lengths, fill and stages."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +33,7 @@ class Lengths(NamedTuple):
         return np.asarray(counts / counts.max())
 
 
+@functools.lru_cache(maxsize=1)  # The page and the terminal both draw it.
 def sample_lengths(view: Preview) -> Lengths | None:
     options, tokens = view.options.sequences, view.stored.manifest.inputs.tokens
     if not (tokens and options.measured):

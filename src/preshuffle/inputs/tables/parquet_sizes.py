@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from preshuffle.kernel.arrays import Ints, bounds_of, ints
+from preshuffle.kernel.arrays import Ints, bounds_of, ints, sums_between
 from preshuffle.kernel.dictionary import measure_entries
 from preshuffle.records.rows.types import is_list, items_of
 
@@ -92,7 +92,7 @@ def _row_bytes(array: pa.Array) -> tuple[Ints, int] | None:
     if is_list(array.type):
         items, bounds = items_of(array)
         found = _row_bytes(items)
-        return found and (np.diff(bounds_of(found[0])[bounds]), found[1])
+        return found and (sums_between(found[0], bounds), found[1])
     if not pa.types.is_dictionary(array.type):
         return None
     lengths = pc.binary_length(array.dictionary).take(array.indices)
@@ -101,8 +101,7 @@ def _row_bytes(array: pa.Array) -> tuple[Ints, int] | None:
 
 def chunks_of(parquet: Any, group: int, leaves: Sequence[int]) -> list[Any]:
     """The footer's entries for some columns of a row group."""
-    if (
-        leaves
-    ):  # Reading no rows raises on a damaged footer, where `column` would abort the process.
+    # Reading no rows raises on a damaged footer, where `column` would abort the process.
+    if leaves:
         next(parquet.reader.iter_batches(0, [group], leaves, use_threads=False), None)
     return list(map(parquet.metadata.row_group(group).column, leaves))

@@ -18,7 +18,11 @@ from preshuffle.kernel.feature_stats import ExampleStats, join_stats, stats_of
 from preshuffle.options import OrderOptions
 from preshuffle.outputs.base import OutputFormat
 from preshuffle.outputs.tfds import declared_features, inferred_features
-from preshuffle.outputs.tfrecord.output import TFRecordOutput, tensorflow_can_read
+from preshuffle.outputs.tfrecord.output import (
+    DISTRIBUTE_OPTIONS,
+    TFRecordOutput,
+    tensorflow_can_read,
+)
 from preshuffle.records.schema import whole_schema
 
 VERSION = "1.0.0"
@@ -158,8 +162,6 @@ class TfdsOutput(TfdsFolder, TFRecordOutput):
     snippet = (
         "import tensorflow as tf",
         "import tensorflow_datasets as tfds",
-        "options = tf.data.Options()  # Keeps tf.distribute from mixing batches.",
-        "options.experimental_distribute.auto_shard_policy = "
-        "tf.data.experimental.AutoShardPolicy.DATA",
+        *DISTRIBUTE_OPTIONS,
         "dataset = tfds.load({arguments}, batch_size={size}).with_options(options)",
     )
