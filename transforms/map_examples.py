@@ -39,14 +39,14 @@ class MapExamples(UnhintedTransform):
         output = demands_of(options, mapped=True)
         mapper = Mapper(find_function(options.map), ReadOptions.of(options), output)
 
-        def apply(block: TableBlock, settled: Settled) -> Iterator[Any]:
+        def apply(block: TableBlock, mapper: Mapper, settled: Settled) -> Iterator[Any]:
             for result in mapper.apply(block, settled):
                 if isinstance(result, Block):
                     monitor.advance("read", int(sizes_of(result.examples).sum()))
                 yield result
 
         settled = AsSingleton(before.facts)
-        results = tables | "Map" >> Each(apply, settled)
+        results = tables | "Map" >> Each(apply, mapper, settled)
         inputs = tables.pipeline | "Account" >> Once(
             mapper.account, settled, AsIter(before.counts), AsIter(results | Only(MappedCounts))
         )

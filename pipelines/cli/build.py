@@ -10,7 +10,7 @@ from preshuffle.errors import UsageError
 from preshuffle.pipelines.cli.flags import add_options, beam_flags_from, options_from
 from preshuffle.pipelines.cli.startup import import_beam
 from preshuffle.pipelines.parser import Parser
-from preshuffle.report.words import printable
+from preshuffle.report.words import print_warnings, printable
 
 _EXAMPLES = """\
 Flags may be written with dashes or underscores. Beam's own flags, such as --runner, pass through.
@@ -44,7 +44,6 @@ def run(arguments: list[str]) -> int:
     from preshuffle.dataset.open import open_dataset
     from preshuffle.pipelines.cli.progress import watching
     from preshuffle.pipelines.runners.launch import Ending, run_build, runner_of
-    from preshuffle.report import summary as report
 
     if runner_of(beam_flags):
         sys.stderr = sys.stderr if parsed.verbose else _MainThreadOnly(sys.stderr)
@@ -66,13 +65,16 @@ def run(arguments: list[str]) -> int:
     stored, seconds = open_dataset(options.output), time.monotonic() - started
     reused = outcome is Ending.REUSED
     if parsed.json:
-        summary = report.summary(stored, options.output, seconds)
-        print(json.dumps(summary | {"reused": reused}, indent=2))
+        from preshuffle.report.summary import summary
+
+        print(json.dumps(summary(stored, options.output, seconds) | {"reused": reused}, indent=2))
     elif reused and not parsed.quiet:
         print(f"{printable(options.output)} is this very build already. Nothing was written.")
     elif not parsed.quiet:
-        report.print_summary(stored, options.output, seconds)
-    report.print_warnings(stored.manifest.warnings)
+        from preshuffle.report.summary import print_summary
+
+        print_summary(stored, options.output, seconds)
+    print_warnings(stored.manifest.warnings)
     return 0
 
 

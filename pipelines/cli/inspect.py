@@ -6,7 +6,7 @@ import json
 from preshuffle.errors import UsageError
 from preshuffle.options import values
 from preshuffle.pipelines.parser import Parser
-from preshuffle.report.words import printable
+from preshuffle.report.words import print_warnings, printable
 
 _EXAMPLES = """\
 examples:
@@ -71,7 +71,7 @@ def run(arguments: list[str]) -> int:
         report.print_reading(stored, parsed.folder, view.split)
         if parsed.html is not None:
             print(f"\nWrote {printable(parsed.html)}.")
-    report.print_warnings(stored.manifest.warnings)
+    print_warnings(stored.manifest.warnings)
     return 0
 
 

@@ -7,7 +7,7 @@ from preshuffle.options import DestinationOptions
 from preshuffle.pipelines.cli.flags import add_options, beam_flags_from, options_from
 from preshuffle.pipelines.cli.startup import import_beam
 from preshuffle.pipelines.parser import Parser
-from preshuffle.report.words import count, size
+from preshuffle.report.words import count, print_warnings, size
 
 _EXAMPLES = """\
 It takes the options of build, reads the whole input on this machine, and writes no dataset.
@@ -66,5 +66,5 @@ def run(arguments: list[str]) -> int:
             f"\nA local build needs about {size(space.temp)} of temporary space, and "
             f"{size(space.together)} at its peak if that shares a disk with the output."
         )
-    report.print_warnings(facts["warnings"])
+    print_warnings(facts["warnings"])
     return 0

@@ -8,9 +8,9 @@ import sys
 
 # Beam and Arrow import these if they can, which may double the time. A local build needs none of
 # them from Beam: object stores go through our own clients.
-_OPTIONAL = ("pandas", "boto3", "bson", "google.cloud", "google.api_core")
-# No runner needs this one from Beam, and importing it starts a process.
-_NEVER_NEEDED = ("azure",)
+_OPTIONAL = ("pandas", "boto3", "bson", "google.cloud", "google.api_core", "absl", "dill")
+# No runner needs these from Beam. Importing the first starts a process.
+_NEVER_NEEDED = ("azure", "apache_beam.io.gcp.bigquery")
 
 
 def import_beam(*, verbose: bool = False, local: bool = True) -> None:

@@ -11,14 +11,17 @@ import os
 from collections.abc import Iterator, Sequence
 
 import apache_beam as beam
-from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from preshuffle.dataset.staging import Staging
 from preshuffle.options import DestinationOptions, Options, OutputOptions
 from preshuffle.options.memory import Budget
 from preshuffle.outputs import output_of
 from preshuffle.pipelines.runners.disk_space import check_room
-from preshuffle.transforms._runtime.beam_internals import RUNNER_LOGGERS, CachedOptions
+from preshuffle.transforms._runtime.beam_internals import (
+    RUNNER_LOGGERS,
+    CachedOptions,
+    ThreadedRunner,
+)
 from preshuffle.transforms._runtime.context import DrivenPipeline, RunContext
 from preshuffle.transforms._runtime.monitor import LocalMonitor, Stopped
 from preshuffle.transforms._runtime.shelf import Shelf
@@ -68,7 +71,7 @@ def threaded_pipeline(
             logger.addFilter(_is_no_stop)
             logger.addFilter(is_minor := lambda record: record.levelno < logging.WARNING)
             stack.callback(logger.removeFilter, is_minor)
-        pipeline = DrivenPipeline(FnApiRunner(), settings, context)
+        pipeline = DrivenPipeline(ThreadedRunner(), settings, context)
         yield pipeline
         try:
             pipeline.run().wait_until_finish()

@@ -1,6 +1,8 @@
 """Every use of Beam's private names and undocumented behaviour. Check these when Beam changes."""
 
 import argparse
+import contextlib
+import copy
 import importlib
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +10,8 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions, _BeamArgumentParser
 from apache_beam.portability.api import beam_job_api_pb2
+from apache_beam.runners.portability.fn_api_runner import fn_runner
+from apache_beam.runners.worker.statecache import StateCache
 from apache_beam.typehints.decorators import IOTypeHints
 
 
@@ -19,16 +23,56 @@ class UnhintedTransform(beam.PTransform):
 
 
 class StatelessDoFn(beam.DoFn):
+    def default_type_hints(self) -> IOTypeHints:
+        return IOTypeHints.empty()
+
     def __dir__(self) -> list[str]:
         # Beam searches every listed method for state and timers, eight times over for each step.
         # With all that a DoFn inherits, that is a third of a small build.
         return ["process"]
+
+    def _inspect_setup(self) -> tuple[list[str], list[Any]]:
+        return [], []  # The parameters and their defaults, which Beam would work out each time.
+
+    _inspect_start_bundle = _inspect_finish_bundle = _inspect_teardown = _inspect_setup
 
 
 def made_from(collection: beam.PCollection) -> list[beam.PCollection]:
     """The main inputs of the transform that gives this collection."""
     inputs = collection.producer.inputs if collection.producer else ()
     return [found for found in inputs if isinstance(found, beam.PCollection)]
+
+
+class ThreadedRunner(fn_runner.FnApiRunner):
+    """Beam's in-memory runner, less two costs. If Beam changes, only the saving is lost."""
+
+    def _get_bundle_manager(self, stage: Any) -> Any:
+        # A worker's cache weighs each side input by a walk over all modules, and is never asked
+        # for one again, because a stage is one bundle for each worker.
+        for worker in stage.worker_handlers:
+            with contextlib.suppress(AttributeError):
+                states = worker.bundle_processor_cache.state_handler_factory
+                states.create_state_handler(None)._state_cache = StateCache(0)
+        manager = super()._get_bundle_manager(stage)
+        if type(manager) is fn_runner.ParallelBundleManager:
+            manager.__class__ = _WithoutIdleWorkers
+        return manager
+
+
+class _WithoutIdleWorkers(fn_runner.ParallelBundleManager):
+    """Each worker would set up all the steps of a stage, even for no element."""
+
+    def process_bundle(self, inputs: dict[str, Any], *rest: Any, **named: Any) -> Any:
+        each = zip(*(given.partition(self._num_workers) for given in inputs.values()), strict=True)
+        busy = [own for own in each if any(map(any, own))] or [tuple([] for _ in inputs)]
+        fewer, shares = copy.copy(self), map(_Shares, zip(*busy, strict=True))
+        fewer._num_workers, inputs = len(busy), dict(zip(inputs, shares, strict=True))
+        return fn_runner.ParallelBundleManager.process_bundle(fewer, inputs, *rest, **named)
+
+
+class _Shares(list[list[bytes]]):
+    def partition(self, _: int) -> list[list[bytes]]:
+        return self
 
 
 class CachedOptions(PipelineOptions):

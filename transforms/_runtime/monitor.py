@@ -1,20 +1,17 @@
 """Lets the driver of a local run watch its worker threads, and stop them."""
 
 import threading
-import uuid
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from preshuffle.dataset.manifest import SourceInfo
 from preshuffle.planning.plan import Plan
+from preshuffle.transforms._runtime.uncopied import Uncopied
 
 T = TypeVar("T")
 
 _PATIENCE = 2.0  # Seconds.
 _END = object()
-
-_LIVE: "weakref.WeakValueDictionary[str, LocalMonitor]" = weakref.WeakValueDictionary()
 
 
 class Stopped(Exception):
@@ -40,19 +37,13 @@ class Monitor:
         return work()
 
 
-class LocalMonitor(Monitor):
+class LocalMonitor(Monitor, Uncopied):
     def __init__(self) -> None:
         self.error: BaseException | None = None
         self.on_plan: list[Callable[[Plan], None]] = []  # Each may refuse the plan by raising.
         self._patience: float | None = _PATIENCE
-        self._id = uuid.uuid4().hex
         self._busy: list[int] = []  # The threads that are at work.
         self._changed = threading.Condition()
-        _LIVE[self._id] = self
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Beam pickles every function even for its own process, and all copies must be this one.
-        return _find, (self._id,)
 
     def planned(self, plan: Plan) -> None:
         self._patience = None
@@ -98,7 +89,3 @@ class LocalMonitor(Monitor):
             if self.error is not None:
                 with self._changed:
                     self._changed.notify_all()
-
-
-def _find(id_: str) -> LocalMonitor:
-    return _LIVE[id_]

@@ -16,6 +16,7 @@ from preshuffle.transforms._runtime.beam_internals import StatelessDoFn, Unhinte
 from preshuffle.transforms._runtime.context import context_of
 from preshuffle.transforms._runtime.monitor import Monitor
 from preshuffle.transforms._runtime.transport import Transport
+from preshuffle.transforms._runtime.uncopied import Uncopied
 
 Work: TypeAlias = Callable[..., Iterable[Any]]
 
@@ -78,10 +79,18 @@ class _Work(StatelessDoFn):
         return self._monitor.watch(lambda: self._work(element, *arguments))
 
 
+class _LocalWork(_Work, Uncopied):
+    """Pickling each function four times over would be a third of a small build."""
+
+
 @transform
 def Each(elements: beam.PCollection, work: Work, *arguments: Any, gives: Any = _Element) -> Any:
-    """`FlatMap(work, *arguments)`, watched by the monitor and with a cheap coder."""
-    do = beam.ParDo(_Work(work, context_of(elements.pipeline).monitor), *arguments)
+    """`FlatMap(work, *arguments)`, watched by the monitor and with a cheap coder.
+
+    Local workers share `work`, and each has its own copy of `arguments`.
+    """
+    context = context_of(elements.pipeline)
+    do = beam.ParDo((_LocalWork if context.is_local else _Work)(work, context.monitor), *arguments)
     return elements | "Work" >> do.with_output_types(gives)
 
 

@@ -1,27 +1,18 @@
 """Memory in which a local build keeps parcels, for as long as there is room."""
 
 import threading
-import uuid
-import weakref
-from typing import Any
 
 import pyarrow as pa
 
 from preshuffle.records.block import copy_of
+from preshuffle.transforms._runtime.uncopied import Uncopied
 
-_LIVE: "weakref.WeakValueDictionary[str, Shelf]" = weakref.WeakValueDictionary()
 
-
-class Shelf:
+class Shelf(Uncopied):
     def __init__(self, room: int = 0) -> None:
-        self._room, self._id, self._lock = room, uuid.uuid4().hex, threading.Lock()
+        self._room, self._lock = room, threading.Lock()
         self._held: dict[bytes, list[pa.RecordBatch]] = {}
         self._has_refused = False
-        _LIVE[self._id] = self
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Beam pickles every function even for its own process, and all copies must be this one.
-        return _find, (self._id,)
 
     def __contains__(self, name: bytes) -> bool:
         return name in self._held
@@ -45,7 +36,3 @@ class Shelf:
     def free(self, name: bytes) -> None:
         with self._lock:
             self._room += sum(rows.nbytes for rows in self._held.pop(name, []))
-
-
-def _find(id_: str) -> Shelf:
-    return _LIVE[id_]

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import yaml
-from fsspec.utils import glob_translate
 
 from preshuffle.errors import DataError, listing
 from preshuffle.inputs.base import File, GivenNames, Span
@@ -111,6 +110,8 @@ def _read_header(text: str, card: Card) -> Iterator[tuple[str, tuple[str, ...]]]
 
 
 def _patterns(config: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    from fsspec.utils import glob_translate
+
     for entry in _each(config.get("data_files")):
         split, paths = (
             (entry["split"], entry["path"]) if isinstance(entry, dict) else ("train", entry)

@@ -197,11 +197,6 @@ def _print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None
     out.print(table)
 
 
-def print_warnings(warnings: Iterable[str]) -> None:
-    for warning in warnings:
-        print(f"warning: {printable(warning)}", file=sys.stderr)
-
-
 def print_verdict(manifest: Manifest, faults: Sequence[str], output: str) -> None:
     if faults:
         lines = [*faults[:20], *([f"and {len(faults) - 20:,} more"] if len(faults) > 20 else [])]

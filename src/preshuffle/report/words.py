@@ -1,9 +1,17 @@
 """Formats sizes, counts and times, and makes users' text safe to print on a terminal."""
 
+import sys
+from collections.abc import Iterable
+
 
 def printable(text: str) -> str:
     """Spells out control characters, such as escape codes and line breaks."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def print_warnings(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        print(f"warning: {printable(warning)}", file=sys.stderr)
 
 
 def size(nbytes: float) -> str:
