@@ -143,7 +143,7 @@ def arrange(sizes, limit=1 << 20, **options):
     draws = [placed for each in shuffled for placed in placing.order(placing.pack(each), limit)]
     epochs = []
     for epoch in plan.epochs:
-        own = [each for each in draws if each.epoch is epoch]
+        own = [each for each in draws if each.epoch.index == epoch.index]
         positions = np.concatenate([each.positions for each in own])
         rows = np.concatenate([each.rows for each in own])[np.argsort(positions)]
         positions = np.sort(positions)

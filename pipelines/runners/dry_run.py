@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -32,19 +33,18 @@ class DryRun:
 
     def summary(self) -> dict[str, Any]:
         """The keys of a build's summary, where a plan knows them."""
-        plan, splits = self.plan, {}
-        for split in plan.counted.splits:
-            epochs = [epoch for epoch in plan.epochs if epoch.split == split]
-            splits[split] = {
-                "steps": sum(int(epoch.batching.steps) for epoch in epochs),
-                "read": int(epochs[0].found.sum()),
-                "written": sum(int(epoch.written.sum()) for epoch in epochs),
-                "repeated": sum(int(epoch.repeated.sum()) for epoch in epochs),
-                "dropped": sum(int(epoch.dropped.sum()) for epoch in epochs),
-                "epochs": len(epochs),
-                "shards": sum(epoch.shards for epoch in epochs),
-                "bytes": sum(epoch.payload_bytes for epoch in epochs),
-            }
+        plan, splits = self.plan, defaultdict[str, Counter[str]](Counter)
+        for epoch in plan.epochs:
+            splits[epoch.split].update(
+                steps=int(epoch.batching.steps),
+                read=0 if epoch.number else int(epoch.found.sum()),
+                written=int(epoch.written.sum()),
+                repeated=int(epoch.repeated.sum()),
+                dropped=int(epoch.dropped.sum()),
+                epochs=1,
+                shards=epoch.shards,
+                bytes=epoch.payload_bytes,
+            )
         return {
             "ok": True,
             "classes": len(plan.counted.names),

@@ -1,5 +1,6 @@
 """The few Beam operations from which the transforms are made."""
 
+import copyreg
 import pickle
 import uuid
 from collections.abc import Callable, Iterable, Iterator
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import apache_beam as beam
+import msgspec
 import pyarrow as pa
 
 from preshuffle.planning.positions import NumberedBlock, Placement
@@ -63,6 +65,9 @@ class _ElementCoder(beam.coders.Coder):
     def estimate_size(self, value: Any) -> int:
         return min(int(getattr(value, "nbytes", 0)), 1 << 30)  # Beam keeps it in 32 bits.
 
+
+# msgspec's own way has `pickle` look for the name in every module, which takes milliseconds.
+copyreg.pickle(msgspec.UnsetType, lambda _: (msgspec.UnsetType, ()))
 
 for _kind in (_Element, Block, TableBlock, NumberedBlock, Placement):
     beam.coders.registry.register_coder(_kind, _ElementCoder)

@@ -67,7 +67,7 @@ def write_index(
 
     Row groups have a fixed size, so the file's bytes do not depend on where the parts end.
     """
-    group, pending = max(_EXAMPLES_IN_A_GROUP // batch_size, 1), SCHEMA.empty_table()
+    group, pending = max(_EXAMPLES_IN_A_GROUP // batch_size, 1), pa.Table.from_batches([], SCHEMA)
     settings = {
         "compression": "zstd",
         "use_dictionary": ["examples", "classes.list.element"],

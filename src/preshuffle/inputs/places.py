@@ -32,10 +32,12 @@ class Places:
     def numbers(self) -> Ints:
         return self.count()
 
+    def path(self, index: int) -> str:
+        return self.paths[index if len(self.paths) > 1 else 0]
+
     def __call__(self, index: int) -> str:
-        path = self.paths[index if len(self.paths) > 1 else 0]
         place = f", {self.unit} {self.numbers[index]:,}" if self.unit else ""
-        return path + place + self.detail(index)
+        return self.path(index) + place + self.detail(index)
 
     def part(self, start: int, stop: int) -> Self:
         """The places of a range of the examples, renumbered from 0."""

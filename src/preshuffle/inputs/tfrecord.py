@@ -10,10 +10,11 @@ import pyarrow as pa
 
 from preshuffle.formats.defects import BadRecord
 from preshuffle.formats.tfrecord import Cursor, Limits, boundaries, compression_in, salvage_records
+from preshuffle.inputs import tiny_files
 from preshuffle.inputs.base import File, InputFormat, RecordRun, SourceLayout, Span, spans_from
 from preshuffle.inputs.places import Places
 from preshuffle.kernel import frames
-from preshuffle.kernel.arrays import unpack
+from preshuffle.kernel.arrays import binary, bounds_of, unpack
 from preshuffle.kernel.feature_stats import ExampleStats, join_stats, stats_of
 from preshuffle.records import schema
 from preshuffle.records.rows.examples import schema_for_rows
@@ -41,13 +42,13 @@ class TFRecordInput(InputFormat):
     def survey(self, spans: Sequence[Span]) -> Any:
         """The schema of the first records of each of the first files. Rows need that of all."""
         if not self.demands.wants_records:
-            found = join_stats(
-                stats_of(x) for span in spans for x in self._sound(span, self.limits)
-            )
+            found = join_stats(map(stats_of, _sound(self._all(spans))))
             return [(spans[0].file.path, found)] if found.records else []
         schemas, limits = [], Limits(_SAMPLE_BYTES, _SAMPLE_RECORDS, self.limits.max_length)
         for file in (s.file for s in spans if s.file.number < _SAMPLE_FILES and not s.start):
-            for records in itertools.islice(self._sound(Span(file, 0, file.size), limits), 1):
+            for records in itertools.islice(
+                _sound(self._runs(Span(file, 0, file.size), limits)), 1
+            ):
                 self.demands.check_sample(records, file.path)
                 schemas.append(schema.infer(frames.payloads(records).to_pylist()))
         return schemas
@@ -66,8 +67,35 @@ class TFRecordInput(InputFormat):
     def read(self, span: Span, layout: SourceLayout) -> Iterator[RecordRun | BadRecord]:
         return self._runs(span, self.limits)
 
-    def _sound(self, span: Span, limits: Limits) -> Iterator[pa.Array]:
-        return (run.records for run in self._runs(span, limits) if isinstance(run, RecordRun))
+    def read_all(
+        self, spans: Sequence[Span], layout: SourceLayout
+    ) -> Iterator[RecordRun | BadRecord]:
+        return self._all(spans)
+
+    def _all(self, spans: Sequence[Span]) -> Iterator[RecordRun | BadRecord]:
+        for group in tiny_files.groups_of(spans, self.limits.block_bytes // 4):
+            run = self._joined(group)
+            yield from [run] if run else (x for y in group for x in self._runs(y, self.limits))
+
+    def _joined(self, spans: Sequence[Span]) -> RecordRun | None:
+        """The records of several tiny files, if all are plain and sound."""
+        if len(spans) < 2:
+            return None
+        first = tiny_files.contents_of(spans[:1])
+        if first[0] and frames.declared_length(first[0][: frames.HEADER]) is None:
+            return None  # Without fetching the rest, which are probably compressed too.
+        contents = first + tiny_files.contents_of(spans[1:])
+        data, sizes = np.frombuffer(b"".join(contents), np.uint8), [*map(len, contents)]
+        offsets, _ = frames.scan(
+            data, max_count=self.limits.block_rows, max_length=self.limits.max_length
+        )
+        if not (
+            found := tiny_files.places_in(spans, bounds_of(np.array(sizes)), offsets, "record")
+        ):
+            return None
+        places, firsts = found
+        where = replace(places, detail=lambda x: f" at offset {offsets[x] - offsets[firsts[x]]}")
+        return RecordRun(binary(data, offsets), where)
 
     def _runs(self, span: Span, limits: Limits) -> Iterator[RecordRun | BadRecord]:
         path = span.file.path
@@ -88,6 +116,10 @@ class TFRecordInput(InputFormat):
                     at, found = Cursor(count, int(offsets[count])), found[count:]
                 origin = (path, at.offset) if plain else None
                 yield RecordRun(found, _places(path, at, found), origin)
+
+
+def _sound(found: Iterable[RecordRun | BadRecord]) -> Iterator[pa.Array]:
+    return (run.records for run in found if isinstance(run, RecordRun))
 
 
 def _is_sampled_remotely(file: File) -> bool:

@@ -1,11 +1,11 @@
 """Everything about a dataset that follows from the class counts, before any example moves."""
 
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 
 from preshuffle import kernel
 from preshuffle.dataset.manifest import Inputs
@@ -20,6 +20,7 @@ from preshuffle.order.ring import Rings
 from preshuffle.order.rounding import ceil_div, mul_div
 from preshuffle.planning.class_counts import ClassCounts
 from preshuffle.planning.epoch import EpochPlan
+from preshuffle.planning.epochs import Draw, Epochs
 from preshuffle.planning.outcomes import Outcome, reseated
 from preshuffle.planning.quotas import by_name, quotas
 from preshuffle.planning.warnings import warnings_about
@@ -37,7 +38,7 @@ class Plan:
     inputs: Inputs
     counted: ClassCounts
     salts: Hashes  # A hash of each class's name, which is mixed into the hashes of its examples.
-    epochs: list[EpochPlan]  # Of all the splits.
+    epochs: Epochs  # Of all the splits.
     warnings: list[str]
     mapped: bool  # Whether only pointers are shuffled, and records are copied from mapped files.
     pointed: bool  # Whether only pointers are shuffled, because the files are mapped or cached.
@@ -67,37 +68,14 @@ def make_plan(
     for outcome in outcomes:
         reported[outcome.epoch].append(outcome)
     _check_splits(counted, options)
-    epochs: list[EpochPlan] = []
+    epochs = Epochs(len(counted.names), budget.bucket_rows)
     for row, split in enumerate(counted.splits):
-        order, sizes = by_name(options.for_split(split), inputs), counted.sizes[row]
-        own = [reported[len(epochs) + number] for number in range(order.epochs)]
-        for number, (rings, batching) in enumerate(
-            _arrange(order, split, counted.names, sizes, own)
-        ):
-            written = batching.written()
-            budget.check_batch(min(batching.batch_size, int(written.sum())))
-            nbytes = int(mul_div(written, counted.bytes[row], np.maximum(sizes, 1))[0].sum())
-            weight = nbytes + ROW_BYTES * int(written.sum())
-            # Parts of rows are costly to join, so by default a shard of them is one range.
-            usual = ceil_div(weight, SHARD_BYTES) if as_rows else round(nbytes / SHARD_BYTES)
-            shards = min(options.shards or max(usual, 1), batching.steps)
-            shard_steps = np.arange(shards + 1) * batching.steps // shards
-            range_steps = _ranges(shard_steps, weight, budget)
-            epoch = EpochPlan(
-                index=len(epochs),
-                split=split,
-                number=number,
-                options=order.in_epoch(number),
-                rings=rings,
-                batching=batching,
-                written=written,
-                tokens=counted.tokens[row],
-                payload_bytes=nbytes,
-                shard_steps=shard_steps,
-                range_steps=range_steps,
-                cuts=batching.cuts(range_steps[:-1]),
-            )
-            epochs.append(epoch)
+        order = by_name(options.for_split(split), inputs)
+        planner = _Planner(counted, row, order, options.shards, budget, as_rows)
+        for number, draw in enumerate(planner.draws()):
+            index = len(epochs)
+            epochs.add(functools.partial(planner.epoch, index, number, reported[index]), draw)
+    # This looks at every epoch, so a refusal of any comes now.
     warnings = [*inputs.warnings, *warnings_about(options, counted, inputs, epochs, reported)]
     mapped = not as_rows and _fits_mapped(counted, inputs, budget)
     pointed = mapped or (not as_rows and _stays_cached(counted, inputs, budget))
@@ -121,31 +99,72 @@ def _stays_cached(counted: ClassCounts, inputs: Inputs, budget: Budget) -> bool:
     return bool(budget.in_place and is_worth_it and fits)
 
 
-def _arrange(
-    options: OrderOptions, split: str, names: pa.Array, sizes: Ints, outcomes: list[list[Outcome]]
-) -> Iterator[tuple[Rings, Batching]]:
-    """The rings and the batching of each epoch of one split."""
-    key, start = derive(options.seed, split), np.zeros_like(sizes)
-    each_epoch = quotas(options, names, sizes, derive(key, "rounding"))
-    for epoch, (drawn, lengths, cycle) in enumerate(each_epoch):
-        mode, order_key = batching_named(options.batching), derive(key, "order", epoch)
-        if not lengths.any() or not (batching := mode(options, lengths, cycle, order_key)).steps:
+@dataclass(frozen=True)
+class _Planner:
+    """Plans the epochs of one split."""
+
+    counted: ClassCounts
+    row: int  # The split's, in the counts.
+    options: OrderOptions
+    shards: int | None
+    budget: Budget
+    as_rows: bool
+
+    def draws(self) -> Iterator[Draw]:
+        names, sizes = self.counted.names, self.counted.sizes[self.row]
+        start = np.zeros_like(sizes)
+        for drawn, lengths, cycle in quotas(self.options, names, sizes, self._key("rounding")):
+            yield Draw(start, drawn, lengths, cycle)
+            if drawn is not sizes:
+                start = (start + drawn) % np.maximum(sizes, 1)
+
+    def epoch(self, index: int, number: int, outcomes: list[Outcome], draw: Draw) -> EpochPlan:
+        counted, options, sizes = self.counted, self.options, self.counted.sizes[self.row]
+        batching = self._batching(draw, self._key("order", number), outcomes)
+        written, keys = batching.written(), (self._key("ring"), self._key("laps", number))
+        self.budget.check_batch(min(batching.batch_size, int(written.sum())))
+        nbytes = int(mul_div(written, counted.bytes[self.row], np.maximum(sizes, 1))[0].sum())
+        weight = nbytes + ROW_BYTES * int(written.sum())
+        # Parts of rows are costly to join, so by default a shard of them is one range.
+        usual = ceil_div(weight, SHARD_BYTES) if self.as_rows else round(nbytes / SHARD_BYTES)
+        shards = min(self.shards or max(usual, 1), batching.steps)
+        shard_steps = np.arange(shards + 1) * batching.steps // shards
+        range_steps = _ranges(shard_steps, weight, self.budget)
+        return EpochPlan(
+            index=index,
+            split=counted.splits[self.row],
+            number=number,
+            options=options.in_epoch(number),
+            rings=Rings(sizes, *draw[:3], *keys, not options.no_shuffle),
+            batching=batching,
+            written=written,
+            tokens=counted.tokens[self.row],
+            payload_bytes=nbytes,
+            shard_steps=shard_steps,
+            range_steps=range_steps,
+            cuts=batching.cuts(range_steps[:-1]),
+        )
+
+    def _batching(self, draw: Draw, key: int, outcomes: list[Outcome]) -> Batching:
+        options, lengths, mode = self.options, draw.lengths, batching_named(self.options.batching)
+        if not lengths.any() or not (batching := mode(options, lengths, draw.cycle, key)).steps:
+            split, found = self.counted.splits[self.row], self.counted.sizes[self.row].sum()
             raise DataError(
-                f"No examples are left in {split!r}: its {sizes.sum():,} examples fill no "
+                f"No examples are left in {split!r}: its {found:,} examples fill no "
                 f"{options.batching} batch of {options.batch_size:,}, and --remainder is drop.\n"
                 "Lower --batch-size, or use --remainder fill or keep."
             )
-        batching = reseated(batching, outcomes[epoch], options, cycle, order_key)
+        batching = reseated(batching, outcomes, options, draw.cycle, key)
         # Positions must fit in 63 bits, even where a tiny epoch repeats to fill its only batch.
         if batching.span * (options.batch_size // int(lengths.sum()) + 2) >> 63:
             raise UsageError(
                 "There are too many classes for this order at this batch size.\n"
                 "Use the default --order without --no-shuffle, or lower --batch-size."
             )
-        keys = derive(key, "ring"), derive(key, "laps", epoch)
-        yield Rings(sizes, start, drawn, lengths, *keys, not options.no_shuffle), batching
-        if drawn is not sizes:
-            start = (start + drawn) % np.maximum(sizes, 1)
+        return batching
+
+    def _key(self, *purpose: str | int) -> int:
+        return derive(derive(self.options.seed, self.counted.splits[self.row]), *purpose)
 
 
 def _ranges(shard_steps: Ints, nbytes: int, budget: Budget) -> Ints:

@@ -1,17 +1,21 @@
 """Warnings about a plan: what is allowed, but may not be what the user meant."""
 
+import itertools
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
 from preshuffle.dataset.manifest import Inputs
 from preshuffle.errors import listing
+from preshuffle.kernel.arrays import Ints
 from preshuffle.options import PlanOptions, SplitOptions
 from preshuffle.order.batching import batching_named, misaligned
 from preshuffle.order.batching.base import list_classes
 from preshuffle.planning.class_counts import ClassCounts
 from preshuffle.planning.epoch import EpochPlan
+from preshuffle.planning.epochs import Epochs
 from preshuffle.planning.outcomes import Outcome, describe_values, frequent_in
 
 _MANY_REPEATS = 10
@@ -19,11 +23,24 @@ _FAR_FROM_WEIGHT = 0.005
 _FAR_FROM_SHARE = 1 / 3  # Of the share that was asked for.
 
 
+class _Outline(NamedTuple):
+    number: int  # Among the epochs of all the splits.
+    steps: int
+    examples: int
+    shards: int
+    displaced: int
+
+    @classmethod
+    def of(cls, epoch: EpochPlan) -> Self:
+        written, displaced = int(epoch.written.sum()), int(np.sum(epoch.batching.displaced))
+        return cls(epoch.index, epoch.batching.steps, written, epoch.shards, displaced)
+
+
 def warnings_about(
     options: PlanOptions,
     counted: ClassCounts,
     inputs: Inputs,
-    epochs: list[EpochPlan],
+    epochs: Epochs,
     outcomes: Mapping[int, list[Outcome]],
 ) -> Iterator[str]:
     yield from _about_shares(options.splits, counted, inputs)
@@ -36,15 +53,18 @@ def warnings_about(
     for split, share in (options.splits.split or {}).items():
         if split not in counted.splits:
             yield f"The split {split!r} (share {share:g}) got no examples, and is left out."
-    for split in counted.splits:
-        own = [epoch for epoch in epochs if epoch.split == split]
-        longest = max(own, key=lambda epoch: epoch.batching.steps)
+    for split, group in itertools.groupby(epochs, lambda epoch: epoch.split):
+        own, written = [], np.zeros(len(counted.names), np.int64)
+        for epoch in group:  # One at a time, since they may not fit in memory together.
+            own.append(_Outline.of(epoch))
+            written += epoch.written
+        longest = epochs[max(own, key=lambda each: each.steps).number]
         found = (
             *_about_classes(longest, counted.names),
-            *_about_stages(own, counted.names),
+            *_about_stages(longest, written, counted.names),
             *_about_tokens(longest, counted.names),
             *_about_duplicates(own, outcomes),
-            *_about_shards(own, options.shards),
+            *_about_shards(longest, own, options.shards),
         )
         yield from (f"In {split!r}, {warning}" for warning in found)
 
@@ -90,10 +110,10 @@ def _about_classes(epoch: EpochPlan, names: pa.Array) -> Iterator[str]:
     yield from epoch.batching.warnings(options, names, found)
 
 
-def _about_stages(epochs: list[EpochPlan], names: pa.Array) -> Iterator[str]:
-    found, written = epochs[0].found, np.sum([epoch.written for epoch in epochs], axis=0)
-    if epochs[0].options.stage and (again := written > found).any():
-        most = (written[again] / found[again]).max()
+def _about_stages(epoch: EpochPlan, written: Ints, names: pa.Array) -> Iterator[str]:
+    """`written` counts all the epochs."""
+    if epoch.options.stage and (again := written > epoch.found).any():
+        most = (written[again] / epoch.found[again]).max()
         yield f"the stages use up {list_classes(names, again, 5)}, in up to {most:.3g} passes."
 
 
@@ -113,25 +133,25 @@ def _about_tokens(epoch: EpochPlan, names: pa.Array) -> Iterator[str]:
 
 
 def _about_duplicates(
-    epochs: list[EpochPlan], outcomes: Mapping[int, list[Outcome]]
+    epochs: list[_Outline], outcomes: Mapping[int, list[Outcome]]
 ) -> Iterator[str]:
-    epoch = max(epochs, key=lambda epoch: int(np.sum(epoch.batching.displaced)))
-    if lost := int(np.sum(epoch.batching.displaced)):
+    epoch = max(epochs, key=lambda each: each.displaced)
+    if lost := epoch.displaced:
         yield (
             f"--unique-by finds no batch for {lost:,} of the examples of an epoch, and repeats "
-            f"others in their place.{describe_values(frequent_in(outcomes[epoch.index]))} "
+            f"others in their place.{describe_values(frequent_in(outcomes[epoch.number]))} "
             "A lower --batch-size loses fewer."
         )
 
 
-def _about_shards(epochs: list[EpochPlan], wanted: int | None) -> Iterator[str]:
-    options, fewest = epochs[0].options, min(epoch.shards for epoch in epochs)
+def _about_shards(epoch: EpochPlan, epochs: list[_Outline], wanted: int | None) -> Iterator[str]:
+    options, fewest = epoch.options, min(each.shards for each in epochs)
     if wanted and fewest < wanted:
         yield f"--shards is lowered from {wanted:,} to {fewest:,}, the number of batches."
     if options.sequences.batch_tokens:
         yield "batches differ in size, so .batch(B) cannot cut them. Read it with preshuffle.load."
-    elif misaligned([(e.batching.steps, int(e.written.sum())) for e in epochs], options):
-        split = "" if epochs[0].split == "train" else f"{epochs[0].split}="
+    elif misaligned([(each.steps, each.examples) for each in epochs], options):
+        split = "" if epoch.split == "train" else f"{epoch.split}="
         yield (
             f"short batches lie among the full ones, so .batch({options.batch_size}) would cut "
             "in the wrong places. Read it with preshuffle.load, "

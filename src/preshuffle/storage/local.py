@@ -69,6 +69,12 @@ class LocalStorage(Storage):
     def open(self, path: str) -> BinaryIO:
         return open(path, "rb")
 
+    def read(self, path: str) -> bytes:
+        with open(
+            path, "rb", buffering=0
+        ) as file:  # A buffer would double the cost of a tiny file.
+            return file.read()
+
     @contextlib.contextmanager
     def create(self, path: str) -> Iterator[BinaryIO]:
         os.makedirs(os.path.dirname(path), exist_ok=True)

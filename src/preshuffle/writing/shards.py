@@ -1,9 +1,9 @@
 """Writes sorted ranges as parts, and joins the parts of each shard. Both are safe to repeat."""
 
 import itertools
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 import msgspec
 import numpy as np
@@ -23,10 +23,19 @@ from preshuffle.planning.plan import Plan
 from preshuffle.records.block import sizes_of
 from preshuffle.records.pointers import payloads_of
 from preshuffle.storage import join, storage_of
+from preshuffle.storage.direct_io import PIECE
 from preshuffle.writing.ranges import SortedRange, address, addressee
 from preshuffle.writing.samples import Sample, sample_output
 
 _FACTS = ("position", "class_index", "origin", *origins.SCHEMA.names)
+
+
+@dataclass(frozen=True)
+class WrittenShard:
+    address: int
+    shard: Shard
+    hash: int
+    notes: Any  # What the output format has noted of the payloads.
 
 
 @dataclass(frozen=True)
@@ -39,15 +48,11 @@ class Part:
     extent: int  # How far it advances the offsets in its shard.
     hash: int
     order: int
-    notes: Any  # What the output format has noted of the payloads.
+    notes: Any
+    whole: WrittenShard | None = None  # Given if the part is its shard, with nothing left to do.
 
 
-@dataclass(frozen=True)
-class WrittenShard:
-    address: int
-    shard: Shard
-    hash: int
-    notes: Any  # What the output format has noted of the payloads.
+_Tables: TypeAlias = Callable[[Part, str], pa.Table]  # Gives a part's "batches" or "origins".
 
 
 @dataclass(frozen=True)
@@ -78,11 +83,12 @@ class ShardWriter:
                 slices.append(facts.append_column("size", pa.array(sizes)))
                 progress(int(sizes.sum()))
 
-        is_shard = self._is_one_part(epoch, shard)
+        is_shard = len(epoch.ranges_of(shard)) == 1 and self.output.part_is_shard
+        direct = is_shard and self.budget.direct and epoch.payload_bytes > PIECE * epoch.shards
         target = (
             (staging.dataset, self._name(epoch, shard)) if is_shard else (staging.parts, str(key))
         )
-        with create_summed(*target, direct=is_shard and self.budget.direct) as file:
+        with create_summed(*target, direct=direct) as file:
             if is_shard:
                 notes = self.output.write_shard(
                     payloads(), ShardFacts(plan.inputs, batches()), file
@@ -92,10 +98,10 @@ class ShardWriter:
         facts = pa.Table.from_batches(slices)
         sizes = epoch.batching.batch_sizes(ints(facts["position"]))
         extents = self.output.extents(ints(facts["size"]))
-        self._keep(f"{key}.batches", index.describe(sizes, extents, ints(facts["class_index"])))
+        tables = {"batches": index.describe(sizes, extents, ints(facts["class_index"]))}
         if self.with_origins:
-            self._keep(f"{key}.origins", facts.select(origins.SCHEMA.names))
-        yield Part(
+            tables["origins"] = facts.select(origins.SCHEMA.names)
+        part = Part(
             address(epoch, shard),
             number,
             file.info(),
@@ -106,27 +112,35 @@ class ShardWriter:
             ordered_total(joined),
             notes,
         )
+        if is_shard:
+            whole = self._described([part], part.file, plan, lambda _, kind: tables[kind])
+            yield replace(part, notes=None, whole=whole)
+        else:
+            for kind, table in tables.items():
+                self._keep(part, kind, table)
+            yield part
         yield from sample_output(epoch, int(epoch.range_steps[number]), sizes, facts)
 
     def join_parts(
         self, key: int, found: Iterable[Part], plan: Plan, progress: Progress
     ) -> WrittenShard:
-        (epoch, shard), staging = addressee(plan, key), self.staging
-        parts = sorted(found, key=lambda part: part.number)
+        parts, staging = sorted(found, key=lambda part: part.number), self.staging
+        if parts[0].whole:
+            return parts[0].whole
+        paths = [join(staging.parts, part.file.name) for part in parts]
+        listed = (
+            (at + ints(x["offset"]), ints(x["examples"])) for at, x in _batches(parts, self._kept)
+        )
+        facts, name = ShardFacts(plan.inputs, listed), self._name(*addressee(plan, key))
+        file = self.output.join(paths, facts, staging.dataset, name, progress)
+        return self._described(parts, file, plan, self._kept)
 
-        def batches() -> Iterator[tuple[int, pa.Table]]:
-            offset = 0
-            for part in parts:
-                yield offset, self._kept(f"{address(epoch, part.number)}.batches")
-                offset += part.extent
-
-        if self._is_one_part(epoch, shard):
-            file = parts[0].file
-        else:
-            paths = [join(staging.parts, part.file.name) for part in parts]
-            listed = ((at + ints(x["offset"]), ints(x["examples"])) for at, x in batches())
-            facts, name = ShardFacts(plan.inputs, listed), self._name(epoch, shard)
-            file = self.output.join(paths, facts, staging.dataset, name, progress)
+    def _described(
+        self, parts: list[Part], file: FileInfo, plan: Plan, table_of: _Tables
+    ) -> WrittenShard:
+        """Writes the tables that go with a shard's file."""
+        (epoch, shard), folder = addressee(plan, key := parts[0].shard), self.staging.dataset
+        batches = _batches(parts, table_of)
         name = filenames.index_name(epoch.split, epoch.number, shard, epoch.shards)
         firsts = itertools.accumulate((part.examples for part in parts), initial=0)
         order = sum(x.order + 2 * first * x.hash for x, first in zip(parts, firsts, strict=False))
@@ -134,31 +148,31 @@ class ShardWriter:
             **msgspec.structs.asdict(file),
             steps=sum(part.steps for part in parts),
             examples=sum(part.examples for part in parts),
-            index=index.write_index(staging.dataset, name, batches(), epoch.options.batch_size),
+            index=index.write_index(folder, name, batches, epoch.options.batch_size),
             order=f"{order % (1 << 64):016x}" if plan.inputs.row_schema else msgspec.UNSET,
         )
         if self.with_origins:
             name = filenames.origins_name(epoch.split, epoch.number, shard, epoch.shards)
-            kept = (self._kept(f"{address(epoch, part.number)}.origins") for part in parts)
-            table = origins.write_origins(staging.dataset, name, kept)
+            table = origins.write_origins(folder, name, (table_of(x, "origins") for x in parts))
             described = msgspec.structs.replace(described, origins=table)
         notes = self.output.merge_notes(part.notes for part in parts)
         return WrittenShard(key, described, sum(part.hash for part in parts), notes)
 
-    def _is_one_part(self, epoch: EpochPlan, shard: int) -> bool:
-        return len(epoch.ranges_of(shard)) == 1 and self.output.part_is_shard
-
     def _name(self, epoch: EpochPlan, shard: int) -> str:
         return self.output.shard_name(epoch.split, epoch.number, shard, epoch.shards)
 
-    def _keep(self, name: str, table: pa.Table) -> None:
+    def _keep(self, part: Part, kind: str, table: pa.Table) -> None:
         """Stores a table about a part, until the parts are joined."""
-        with (
-            storage_of(self.staging.parts).create(join(self.staging.parts, name)) as sink,
-            pa.ipc.new_stream(sink, table.schema) as writer,
-        ):
+        path = join(self.staging.parts, f"{part.file.name}.{kind}")
+        with storage_of(path).create(path) as sink, pa.ipc.new_stream(sink, table.schema) as writer:
             writer.write_table(table)
 
-    def _kept(self, name: str) -> pa.Table:
-        path = join(self.staging.parts, name)
+    def _kept(self, part: Part, kind: str) -> pa.Table:
+        path = join(self.staging.parts, f"{part.file.name}.{kind}")
         return pa.ipc.open_stream(storage_of(path).read(path)).read_all()
+
+
+def _batches(parts: list[Part], table_of: _Tables) -> Iterator[tuple[int, pa.Table]]:
+    """Each part's offset in the shard, and its rows of the index."""
+    offsets = itertools.accumulate((part.extent for part in parts), initial=0)
+    return zip(offsets, (table_of(part, "batches") for part in parts), strict=False)

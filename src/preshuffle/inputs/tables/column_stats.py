@@ -108,7 +108,7 @@ def observe(
             kinds, declared = _typed_kinds(part, na_words), _declared(part.type)
             for own in stats:
                 own.declared = own.declared or declared
-        sights = functools.partial(_sights, part, column.bounds, rows, file)
+        sights = functools.partial(_sights, part, column.bounds, rows)
         marked = cells.swap_marks(kinds) if column.decimal_comma else kinds
         _tally(stats, marked.reshape(len(stats), -1), sights)
         if not all(own.rounded for own in stats):
@@ -130,15 +130,13 @@ def _value_counts(column: Column, width: int) -> tuple[list[int], list[int]]:
     return counts.min(axis=1).tolist(), counts.max(axis=1).tolist()
 
 
-def _sights(
-    part: pa.Array, bounds: Ints | None, rows: RowBlock, file: str, indices: Ints
-) -> list[SeenValue]:
+def _sights(part: pa.Array, bounds: Ints | None, rows: RowBlock, indices: Ints) -> list[SeenValue]:
     if not len(indices):
         return []
     own = indices % rows.length if bounds is None else np.searchsorted(bounds, indices, "right") - 1
     places = {row: rows.where(row) for row in set(own.tolist())}
     pairs = zip(own.tolist(), as_text(part.take(indices)).to_pylist(), strict=True)
-    return [SeenValue(file, places[row], shown(text)) for row, text in pairs]
+    return [SeenValue(rows.where.path(row), places[row], shown(text)) for row, text in pairs]
 
 
 def _tally(

@@ -3,7 +3,7 @@
 import codecs
 import dataclasses
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -14,12 +14,13 @@ from preshuffle.formats.defects import Defect
 from preshuffle.formats.stand_ins import refuse_stand_in
 from preshuffle.formats.tfrecord import Limits
 from preshuffle.inputs.base import File, Span
-from preshuffle.inputs.tables.columns import Caveat, RowBlock
+from preshuffle.inputs.tables.columns import HAS_UTF8, Caveat, RowBlock
 from preshuffle.inputs.tables.csv_dialect import Dialect, sniff
 from preshuffle.inputs.tables.decoding import Utf8Stream, open_text, remembered
 from preshuffle.inputs.tables.stacks import WIDE
 from preshuffle.inputs.tables.text_blocks import TextBlock, read_blocks, too_long
 from preshuffle.inputs.tables.text_input import TextInput, as_utf8, good_records, rows_of
+from preshuffle.inputs.tables.tiny_csv import header_is_clear, joined_block
 from preshuffle.kernel.arrays import Bools, Ints, ints, unpack
 from preshuffle.kernel.text import STRAY, RowSyntax
 from preshuffle.options import TableOptions
@@ -76,6 +77,19 @@ class CSVInput(TextInput):
                     total = _TOTAL.match(block.content(index)) and block.place(index)
         if span.stop == span.file.size and total:
             yield Caveat("total", f"{total} looks like a row of totals, and is read as data.")
+
+    def joined_rows(self, spans: Sequence[Span]) -> RowBlock | None:
+        dialect, tables = self._dialect(spans[0].file), self.options.tables
+        if not (dialect and (joined := joined_block(spans, dialect, tables))):
+            return None
+        (block, places), wanted = joined, list(filter(self.wants, dialect.names))
+        *caveats, rows = self._parse(block, dialect, wanted, is_utf8=True)
+        assert isinstance(rows, RowBlock)
+        totals = pc.match_substring_regex(block.array, b"^" + _TOTAL.pattern, ignore_case=True)
+        if rows.bad or totals.true_count or any(x != (HAS_UTF8, "") for x in caveats):
+            return None
+        is_clear = tables.header or header_is_clear(dialect, rows.columns)
+        return rows._replace(where=places) if is_clear else None
 
     def cut(self, file: File, spacing: int) -> Iterable[Span]:
         width = len(dialect.names) if (dialect := self._dialect(file)) else 0

@@ -19,10 +19,10 @@ from preshuffle.inputs.tables.text_blocks import TextBlock
 from preshuffle.kernel.text import STRAY, Kind, RowSyntax
 from preshuffle.options import TableOptions
 
-_DELIMITERS = "\t;,|"  # On a tie the earlier wins, since text often holds commas.
+DELIMITERS = "\t;,|"  # On a tie the earlier wins, since text often holds commas.
 _SAMPLE_ROWS = 100
 _TITLE_ROWS = 30
-_NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
+NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
 
 # If no column holds numbers, only usual column names tell a header from a first row of data.
 _WORD = re.compile(r"[A-Z]?[a-z]+|[^\W\d_a-z]+")
@@ -135,7 +135,7 @@ def _attempts(
     sample: bytes, path: str, options: TableOptions, final: bool, default: str
 ) -> Iterator[_SplitSample]:
     hint = re.match(rb'"?sep=([^\w"\r\n\x80-\xff])"?[,;\t]*(?=[\r\n])', sample)
-    likely = [mark for mark in _DELIMITERS if mark == default or mark.encode() in sample]
+    likely = [mark for mark in DELIMITERS if mark == default or mark.encode() in sample]
     quote = {None: '"', "backslash": '"', "none": ""}.get(options.quote, options.quote or "")
     first_line = options.header if isinstance(options.header, int) else 2 if hint else 1
     for delimiter in options.delimiter or (hint[1].decode() if hint else likely):
@@ -222,16 +222,16 @@ def _shows_as_header(head: _SampleRow, body: Sequence[_SampleRow], place: str) -
     for name, cells in named:
         shape = re.sub(r"\d", "0", name)
         like_the_rest = name[0].isdigit() and shape in {re.sub(r"\d", "0", x) for x in cells[:20]}
-        if _NUMBER.fullmatch(name) or like_the_rest or name in cells:
+        if NUMBER.fullmatch(name) or like_the_rest or name in cells:
             raise DataError(
                 f"{place}: the file seems to have no header, as {name[:60]!r} looks like a value.\n"
                 "Name the columns with --column-names a,b,c, or number them with --header none. "
                 f"If that line is the header, add --header {head.line}."
             )
-    return _are_usual_names(head.cells)
+    return are_usual_names(head.cells)
 
 
-def _are_usual_names(cells: Sequence[str]) -> bool:
+def are_usual_names(cells: Sequence[str]) -> bool:
     words = [_WORD.findall(cell) for cell in cells]
     is_usual = any(len(own) <= 2 and _USUAL_WORDS & set(map(str.lower, own)) for own in words)
     return max(map(len, cells)) == 1 or (is_usual and max(map(len, words)) <= 4)
@@ -240,8 +240,8 @@ def _are_usual_names(cells: Sequence[str]) -> bool:
 def _heads_numbers(name: str, cells: Sequence[str]) -> bool:
     """Whether `name` is a word, and the cells below it are all numbers."""
     values = [cell for cell in cells if cell and cell not in NA_WORDS]
-    is_word = bool(name) and name not in NA_WORDS and not _NUMBER.fullmatch(name)
-    return is_word and bool(values) and all(map(_NUMBER.fullmatch, values))
+    is_word = bool(name) and name not in NA_WORDS and not NUMBER.fullmatch(name)
+    return is_word and bool(values) and all(map(NUMBER.fullmatch, values))
 
 
 def _named(dialect: Dialect, given: Sequence[str], place: str) -> Dialect:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from preshuffle.errors import DataError
 from preshuffle.formats.defects import BadRecord, Defect
-from preshuffle.inputs.base import RecordRun, SourceLayout, Span
+from preshuffle.inputs.base import InputFormat, RecordRun, SourceLayout, Span
 from preshuffle.inputs.tables.column_names import class_columns, types_flag
 from preshuffle.inputs.tables.columns import Caveat
 from preshuffle.inputs.tables.decoding import open_text
@@ -56,6 +56,8 @@ class JSONLineInput(JSONInput):
         return SourceLayout(
             schema={}, whole=False, columns=(), sample=sample, warnings=tuple(warnings)
         )
+
+    read_all = InputFormat.read_all  # Each file by itself.
 
     def read(self, span: Span, layout: SourceLayout) -> Iterator[RecordRun | BadRecord]:
         if self.shape(span.file).kind != "lines":

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from preshuffle.errors import DataError
 from preshuffle.formats.defects import BadRecord, Defect
-from preshuffle.inputs.base import File, RecordRun, SourceLayout, Span
+from preshuffle.inputs.base import File, InputFormat, RecordRun, SourceLayout, Span
 from preshuffle.inputs.tables.column_names import check_flags, given_type
 from preshuffle.inputs.tables.columns import Caveat, RowBlock
 from preshuffle.inputs.tables.convert import FeatureRecipe, clean, convert_values
@@ -97,6 +97,8 @@ class RowInput(TableInput):
             utf8_files=damaged_utf8_files(caveats),
             partitions=partitions,
         )
+
+    read_all = InputFormat.read_all  # Each file by itself.
 
     def read(self, span: Span, layout: SourceLayout) -> Iterator[RecordRun | BadRecord]:
         assert isinstance(layout, _RowLayout)

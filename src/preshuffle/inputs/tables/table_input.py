@@ -6,7 +6,7 @@ import re
 import sys
 import urllib.parse
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
 import pyarrow as pa
@@ -14,6 +14,7 @@ import pyarrow as pa
 from preshuffle.dataset.demands import Demands
 from preshuffle.errors import DataError
 from preshuffle.formats.defects import BadRecord, Defect
+from preshuffle.inputs import tiny_files
 from preshuffle.inputs.base import File, InputFormat, RecordRun, SourceLayout, Span
 from preshuffle.inputs.rejects import Rejects
 from preshuffle.inputs.tables.column_names import class_columns, given_type, with_parents
@@ -64,6 +65,10 @@ class TableInput(InputFormat):
         `is_utf8` says that the survey found UTF-8 in the file, so no other encoding may be assumed.
         """
 
+    def joined_rows(self, spans: Sequence[Span]) -> RowBlock | None:
+        """The rows of several tiny files at once, if the format can: see `tiny_files`."""
+        return None
+
     @classmethod
     def claims(cls, files: Sequence[File]) -> bool:
         return format_of(_largest(files)) == cls.name
@@ -94,23 +99,21 @@ class TableInput(InputFormat):
         # A label needs all its distinct values. Other classes are only checked for misspellings.
         max_texts = {caseless(name): MAX_CLASSES_COMPARED for name in self.options.class_by or ()}
         max_texts |= {caseless(name): sys.maxsize for name in self._labels}
-        for span in spans:
-            path = span.file.path
-            for rows in self._cleaned(span, is_utf8=False):
-                if isinstance(rows, Caveat):
-                    found.caveats.setdefault((rows.topic, path), rows.text)
-                    continue
-                for _, bad in rows.bad:
-                    rejects.add(bad)  # Raises at --max-bad-records, which saves reading the rest.
-                if not rows.length:
-                    continue
-                found.rows += rows.length
-                if rows.header is not None:
-                    found.headers.setdefault(rows.header, path)
-                self._observe(rows, path, found.columns, max_texts)
-                for name in rows.shapes.keys() & rows.columns.keys():
-                    found.columns[name].shapes.setdefault(rows.shapes[name], path)
-                self.check_width(len(found.columns), path)
+        for path, rows in self._cleaned(spans, ()):
+            if isinstance(rows, Caveat):
+                found.caveats.setdefault((rows.topic, path), rows.text)
+                continue
+            for _, bad in rows.bad:
+                rejects.add(bad)  # Raises at --max-bad-records, which saves reading the rest.
+            if not rows.length:
+                continue
+            found.rows += rows.length
+            if rows.header is not None:
+                found.headers.setdefault(rows.header, path)
+            self._observe(rows, path, found.columns, max_texts)
+            for name in rows.shapes.keys() & rows.columns.keys():
+                found.columns[name].shapes.setdefault(rows.shapes[name], path)
+            self.check_width(len(found.columns), path)
         return found
 
     def _observe(
@@ -136,9 +139,14 @@ class TableInput(InputFormat):
         return dataclasses.replace(layout, schema=with_shapes(layout.schema, shapes))
 
     def read(self, span: Span, layout: SourceLayout) -> Iterator[RecordRun | BadRecord]:
+        return self.read_all([span], layout)
+
+    def read_all(
+        self, spans: Sequence[Span], layout: SourceLayout
+    ) -> Iterator[RecordRun | BadRecord]:
         assert isinstance(layout, TableLayout)
         labels = {x: pa.array(layout.schema[x].names, pa.large_binary()) for x in layout.relabel}
-        for rows in self._cleaned(span, is_utf8=span.file.path in layout.utf8_files):
+        for _, rows in self._cleaned(spans, layout.utf8_files):
             if isinstance(rows, Caveat):
                 continue
             if not rows.length:
@@ -179,16 +187,31 @@ class TableInput(InputFormat):
     def check_width(self, columns: int, path: str) -> None:
         check_width(columns, self.max_columns, path)
 
-    def _cleaned(self, span: Span, *, is_utf8: bool) -> Iterator[RowBlock | Caveat]:
-        """The span's rows with their partition columns, and with nulls for missing values."""
+    def _blocks(
+        self, spans: Sequence[Span], utf8_files: Collection[str]
+    ) -> Iterator[tuple[File, RowBlock | Caveat]]:
+        """Each with its file, or with the first of its files."""
+        nbytes = min(self.limits.block_bytes // 16, self.limits.max_length)
+        for group in tiny_files.groups_of(spans, nbytes):
+            if len(group) > 1 and (joined := self.joined_rows(group)):
+                yield group[0].file, joined
+                continue
+            for span in group:
+                found = self.rows(span, is_utf8=span.file.path in utf8_files)
+                yield from ((span.file, rows) for rows in found)
+
+    def _cleaned(
+        self, spans: Sequence[Span], utf8_files: Collection[str]
+    ) -> Iterator[tuple[str, RowBlock | Caveat]]:
+        """The rows with their partition columns, and with nulls for missing values."""
         na_values, wants = self.options.tables.na_values, functools.cache(self.wants)
-        for rows in self.rows(span, is_utf8=is_utf8):
+        for file, rows in self._blocks(spans, utf8_files):
             if isinstance(rows, RowBlock):
-                rows = _with_partitions(rows, span.file)
+                rows = _with_partitions(rows, file)
                 for name, column in rows.columns.items():
                     kept = column if wants(name) else Column()
                     rows.columns[name] = clean(kept, na_values, is_class=self._is_class(name))
-            yield rows
+            yield file.path, rows
 
 
 def _without_documents(files: Sequence[File]) -> Sequence[File]:

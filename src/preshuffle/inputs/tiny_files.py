@@ -1,0 +1,53 @@
+"""Reads many tiny files as if they were one, since each read costs far more than a few rows.
+
+A format joins files only where that is sure to give what they would give one by one. Anything
+unusual, such as a bad record, sends it back to single files, which also word the messages.
+"""
+
+import itertools
+import os
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from preshuffle.inputs.base import Span
+from preshuffle.inputs.places import Places
+from preshuffle.kernel.arrays import Ints, slices_within
+from preshuffle.storage import storage_of
+
+TINY = 32 << 10
+_MOST_FILES = 1024
+
+
+def groups_of(spans: Sequence[Span], nbytes: int) -> Iterator[Sequence[Span]]:
+    """Consecutive tiny files with the same partitions, within `nbytes`; and other spans alone."""
+    for (is_tiny, _), group in itertools.groupby(spans, _likeness):
+        own = list(group)
+        sizes = np.array([max(x.stop, nbytes // _MOST_FILES) if is_tiny else nbytes for x in own])
+        yield from (own[some] for some in slices_within(sizes, nbytes))
+
+
+def _likeness(span: Span) -> tuple[bool, str]:
+    folder = os.path.dirname(span.file.name)
+    return span.stop - span.start == span.file.size <= TINY, folder * ("=" in folder)
+
+
+def contents_of(spans: Sequence[Span]) -> list[bytes]:
+    storage = storage_of(spans[0].file.path)
+    return storage.each(storage.read, [span.file.path for span in spans])
+
+
+def places_in(
+    spans: Sequence[Span], file_bounds: Ints, bounds: Ints, unit: str
+) -> tuple[Places, Ints] | None:
+    """Where each record lies, and the index of its file's first. None if one spans two files.
+
+    The bounds are those of the files, and of the records, in the joined bytes.
+    """
+    firsts = np.searchsorted(bounds, file_bounds)
+    if firsts[-1] != len(bounds) - 1 or not np.array_equal(bounds[firsts], file_bounds):
+        return None
+    counts = np.diff(firsts)
+    paths = np.array([span.file.path for span in spans], object).repeat(counts).tolist()
+    own = firsts[:-1].repeat(counts)
+    return Places(paths, unit, lambda: np.arange(1, len(own) + 1) - own), own
