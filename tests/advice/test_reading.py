@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import shlex
 import shutil
 import subprocess
@@ -530,6 +531,30 @@ def test_an_archive_is_unpacked():
 def test_what_stands_in_for_a_file_is_named(name, output, content, cause):
     save(Path("in", name), content)
     assert cause in refusal(input="in", format=output)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("tool", "setup"),
+    [
+        ("git-lfs", "git lfs track '*.csv' && git add ."),
+        ("git-annex", "git annex init && git annex add t.csv && git annex unlock t.csv"),
+    ],
+)
+def test_the_command_for_a_pointer_fetches_the_data(tool, setup, monkeypatch):
+    def shell(script, **more):
+        subprocess.run(script, shell=True, check=True, env=os.environ | more)
+
+    if not shutil.which(tool):
+        pytest.skip(f"{tool} is not installed")
+    settings = "[user]\nname = A\nemail = a@localhost\n"
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(save(Path("config").absolute(), settings)))
+    save(Path("origin/t.csv"), PLAIN)
+    shell("git lfs install --skip-repo" if tool == "git-lfs" else "true")
+    shell(f"cd origin && git init && {setup} && git commit --message data")
+    shell('git clone "file://$PWD/origin" in', GIT_LFS_SKIP_SMUDGE="1")
+    subprocess.run(command_in(refusal(input="in"), "git"), cwd="in", check=True)
+    assert attempt(input="in") == ("", ROWS)
 
 
 def test_a_glob_that_fails_on_its_brackets_offers_one_that_works():

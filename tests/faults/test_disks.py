@@ -44,8 +44,11 @@ def test_a_temporary_disk_that_fills_up(scene, disk):
         disk.fill()
         assert process.finish() == 1
         assert f"No space left on device: {disk.path}/" in process.error()
+        assert "put --output or --temp-dir on a larger disk" in process.error()
     assert scene.holds("old")
     assert tree(disk.path) == ["filler"]
+    scene.rebuild(temp_dir=scene.folder / "temp")
+    assert scene.holds("new")
 
 
 def test_a_temporary_disk_that_fills_up_with_spilled_records(scene, disk):
@@ -74,6 +77,11 @@ def test_a_disk_that_is_too_small_is_refused_before_any_example_moves(scene, dis
     with Process(scene.folder, "plan", "--input", "in", *FLAGS, *flags) as process:
         assert process.finish() == 0, process.log("stderr")
         assert re.search(rf"warning: The build needs .* {disk.path}/x", process.log("stderr"))
+    places[small] = scene.folder / "larger"
+    with scene.start(*flags, small, places[small]) as process:
+        assert process.finish() == 0, process.log("stderr")
+    first = shard_bytes(scene.folder / "new")
+    assert first.items() < shard_bytes(places["--output"]).items()
 
 
 def test_a_limit_on_the_size_of_files(scene):
@@ -105,6 +113,16 @@ def test_the_cure_for_a_file_that_is_too_large_works(tmp_path, out, flags, cure,
         assert process.finish() == 0, process.log("stderr")
     build(tmp_path / "in.tfrecord.gz", tmp_path / "free", shards=8)
     assert shard_bytes(out) == shard_bytes(tmp_path / "free")
+
+
+def test_the_cure_for_too_few_open_files_works(scene):
+    for most in range(6, 40):
+        with scene.start(limits={resource.RLIMIT_NOFILE: most}) as process:
+            if not process.finish():
+                break
+            last = process.error()
+    assert "Too many open files" in last and "(ulimit -n)" in last
+    assert scene.holds("new")
 
 
 @pytest.mark.parametrize("flag", ["--output", "--temp-dir"])

@@ -1,6 +1,7 @@
 """The real clients against a loopback server that answers as a script says, or not at all."""
 
 import gzip
+import importlib.metadata
 import json
 import sys
 import threading
@@ -67,6 +68,8 @@ def test_a_missing_extra_is_named(scheme, module, client, extra, monkeypatch, ca
     monkeypatch.setitem(sys.modules, client, None)
     assert main(["build", "--input", f"{scheme}://bucket/in", "--output", str(out)]) == 2
     assert f"pip install 'preshuffle[{extra}]'" in capsys.readouterr().err
+    brought = [x for x in importlib.metadata.requires("preshuffle") if x.endswith(f'"{extra}"')]
+    assert any(x.startswith(client.partition(".")[0]) for x in brought)
     assert not out.exists()
 
 

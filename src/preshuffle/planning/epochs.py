@@ -38,10 +38,8 @@ class Epochs:
         if len(self._whole) < self._most_whole:
             self._whole.append(plan_of(draw))
             return
-        has_cycle = draw.cycle is not None
-        self._rest.append(
-            (plan_of, zlib.compress(np.concatenate(draw[: 3 + has_cycle])), has_cycle)
-        )
+        numbers = np.concatenate([each for each in draw if each is not None])
+        self._rest.append((plan_of, zlib.compress(numbers.data), draw.cycle is not None))
 
     def __len__(self) -> int:
         return len(self._whole) + len(self._rest)

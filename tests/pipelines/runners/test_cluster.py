@@ -6,7 +6,16 @@ import time
 
 import pytest
 
-from tests.jobs import MODES, build_and_compare, free_port, job_server, write_input
+from tests.jobs import (
+    MODES,
+    assert_same_as_local,
+    build_and_compare,
+    free_port,
+    job_server,
+    write_input,
+)
+
+LEAVING = "--environment_type=LOOPBACK", "--no_wait_until_finish"
 
 
 @pytest.fixture(scope="module")
@@ -72,6 +81,26 @@ def test_a_misspelt_flag_is_refused_and_not_dropped(service, cli, data, out):
     assert done.returncode == 2
     assert "There is no flag --sead.\nDid you mean '--seed'?" in done.stderr
     assert not out.exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("wrong", "advice", "on_the_service"),
+    [
+        (["--runner=DaskRunner"], "Leave out --runner", False),
+        (["--runner=PortableRunner", LEAVING[0]], "Add --job_endpoint", True),
+        (["--runner=flink", "--job_server_java_launcher=no-java"], "with --job_endpoint", True),
+        (["--runner=PortableRunner", "--job_endpoint=embed", *LEAVING], "Let it wait", False),
+    ],
+    ids=["another runner", "no endpoint", "no Java", "not waiting"],
+)
+def test_the_advice_about_a_runners_flags(service, cli, data, out, wrong, advice, on_the_service):
+    command = "build", "--input", data, "--output", out
+    refused = cli(*command, *wrong)
+    assert refused.returncode == 2 and advice in refused.stderr
+    cured = [*wrong, *service[1:]] if on_the_service else wrong[:-1]
+    assert cli(*command, *cured).returncode == 0
+    assert_same_as_local(data, out)
 
 
 def test_a_job_that_is_not_awaited_commits_by_itself(service, cli, data, out):
