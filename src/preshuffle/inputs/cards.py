@@ -19,7 +19,7 @@ from preshuffle.options import values
 from preshuffle.records.rows import hugging_face
 
 _INFOS = "dataset_info.json", "dataset_infos.json"
-_HEADER = re.compile(r"\s*---[ \t]*\r?\n(.*?)^---", re.DOTALL | re.MULTILINE)
+_HEADER = re.compile(r"\s*---[ \t]*[\r\n](.*?)(?<=[\r\n])---", re.DOTALL)
 _MOST_FILES = 64
 
 

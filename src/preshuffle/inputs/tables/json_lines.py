@@ -63,9 +63,13 @@ class JSONLineInput(JSONInput):
         if self.shape(span.file).kind != "lines":
             yield from self._write_anew(span)
             return
-        path = span.file.path
+        # These lines become no objects, so a block can be larger than `text_limits` allows.
+        path, limits = (
+            span.file.path,
+            self.limits._replace(block_bytes=self.budget.block_bytes // 4),
+        )
         with open_text(path, self.options.tables.encoding, span.start, span.stop) as text:
-            for block in read_blocks(text.read, RowSyntax(), path, self.text_limits, span.first):
+            for block in read_blocks(text.read, RowSyntax(), path, limits, span.first):
                 sound, defects = _check(block)
                 rows = rows_of(block, {}, defects, block.place)
                 if sound and _ends_in_line_feeds(block):

@@ -18,7 +18,7 @@ from preshuffle.inputs.places import Places
 from preshuffle.kernel.arrays import Bytes, Ints, allocate, binary
 from preshuffle.kernel.text import STRAY, RowSyntax, Widths, count_lines, line_ends
 
-_STEP = 1 << 16
+_STEP = 1 << 20
 _IS_LINE_END, _IS_SPACE = (np.isin(np.arange(256), list(x)) for x in (b"\r\n", b"\r\n\t "))
 
 
