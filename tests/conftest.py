@@ -1,4 +1,5 @@
 import dataclasses
+import gc
 import os
 import shutil
 import subprocess
@@ -12,6 +13,8 @@ os.environ["NO_GCE_CHECK"] = "true"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+
+gc.set_threshold(50_000)  # With TensorFlow and PyTorch imported, a full collection is slow.
 
 pytest.register_assert_rewrite("tests.advice.cases")
 

@@ -146,6 +146,13 @@ configs:
 """
 
 
+@pytest.mark.parametrize("end", ["\r\n", "\r"])
+def test_a_card_may_have_any_line_ends(tmp_path, end):
+    lay_out(tmp_path, "small/a.csv", "small/b.csv")
+    (tmp_path / "README.md").write_text(CARD, newline=end)
+    assert found_in(tmp_path).column("id") == {"train": [0], "hard_test": [1]}
+
+
 def test_a_card_gives_the_splits_and_its_advice_works(tmp_path):
     lay_out(tmp_path, "small/a.csv", "small/b.csv", "raw.csv")
     save(tmp_path / "README.md", CARD)
