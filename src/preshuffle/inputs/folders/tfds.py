@@ -16,7 +16,7 @@ from preshuffle.formats.array_record import MAGIC, ArrayRecordFile
 from preshuffle.formats.defects import BadRecord
 from preshuffle.formats.stand_ins import refuse_stand_in
 from preshuffle.formats.tfrecord import Limits
-from preshuffle.inputs.base import File, RecordRun, SourceLayout, Span
+from preshuffle.inputs.base import File, InputFormat, RecordRun, SourceLayout, Span
 from preshuffle.inputs.places import Places
 from preshuffle.inputs.tfrecord import TFRecordInput
 from preshuffle.options import values
@@ -92,6 +92,8 @@ class TfdsInput(TFRecordInput):
         features = tfds.read_features(path)
         known = schema.with_tfds_features(layout.schema, features)
         return replace(layout, schema=known, tfds_features=tfds.to_text(features))
+
+    read_all = InputFormat.read_all  # Each file by itself, since its records are counted.
 
     def read(self, span: Span, layout: SourceLayout) -> Iterator[RecordRun | BadRecord]:
         assert isinstance(layout, _TfdsLayout)
