@@ -557,6 +557,14 @@ def test_the_command_for_a_pointer_fetches_the_data(tool, setup, monkeypatch):
     assert attempt(input="in") == ("", ROWS)
 
 
+def test_a_wide_table_without_a_suffix_is_not_called_plain_text():
+    row = {f"column{number}": number for number in range(1000)}
+    save(Path("in/table"), ",".join(row) + "\n" + ",".join(map(str, row.values())) + "\n")
+    assert attempt(input="in")[1] == [row]
+    save(Path("in/table"), "Prose, which has commas, may have very long lines. " * 200)
+    assert "--input-format text" in refusal(input="in")
+
+
 def test_a_glob_that_fails_on_its_brackets_offers_one_that_works():
     pq.write_table(pa.Table.from_pylist(ROWS), save(Path("in [1]/t.parquet"), ""))
     message = refusal(input="in [1]/*.parquet")

@@ -13,7 +13,7 @@ import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +21,7 @@ import pyarrow as pa
 from preshuffle.errors import PreshuffleError
 from preshuffle.kernel.arrays import slices_within, unpack
 from preshuffle.options.memory import LARGE_RECORD, MIB
-from preshuffle.records.block import Block, Parcel, sizes_of, with_columns, without
+from preshuffle.records.block import Block, Parcel, sizes_of, with_columns, without, write_stream
 from preshuffle.records.pointers import POINTERS, evict, paths_of, payloads_of, pointers
 from preshuffle.storage import join, storage_of
 from preshuffle.transforms._runtime.shelf import Shelf
@@ -54,7 +54,7 @@ class Transport:
     def send(self, exchange: str, parcels: Iterable[Parcel]) -> Iterator[tuple[int, bytes]]:
         """Yields keys with their tickets. `exchange` names the shuffle that they belong to."""
         for parcel in parcels:
-            _write(sink := pa.BufferOutputStream(), parcel.rows)
+            write_stream(sink := pa.BufferOutputStream(), parcel.rows)
             yield parcel.key, bytes(sink.getvalue())
 
     def receive(self, tickets: Iterable[bytes]) -> Iterator[pa.RecordBatch]:
@@ -85,7 +85,7 @@ class StoreTransport(Transport):
             sink, stretches = pa.BufferOutputStream(), []
             for parcel in itertools.chain([first], waiting):
                 start = sink.tell()
-                _write(sink, parcel.rows)
+                write_stream(sink, parcel.rows)
                 stretches.append((parcel.key, start, sink.tell() - start))
                 if sink.tell() >= self.file_bytes:
                     break
@@ -150,7 +150,7 @@ class SpillTransport(Transport):
             is_new = ticket not in self.shelf and not os.path.exists(path)
             if not ("size" in parcel.rows.column_names and self.shelf.put(ticket, parcel.rows)):
                 with _appending(path) as file:
-                    _write(file, parcel.rows)
+                    write_stream(file, parcel.rows)
             if is_new:
                 yield parcel.key, ticket
 
@@ -188,8 +188,3 @@ def _appending(path: str) -> Iterator[BinaryIO]:
                 "size (ulimit -f), or put --temp-dir on a disk that takes larger files."
             ) from error
         raise
-
-
-def _write(sink: Any, rows: pa.RecordBatch) -> None:
-    with pa.ipc.new_stream(sink, rows.schema) as writer:
-        writer.write_batch(rows)

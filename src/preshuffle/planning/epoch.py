@@ -22,6 +22,7 @@ class EpochPlan:
     written: Ints  # Examples of each class. `found`, `repeated` and `dropped` are by class too.
     tokens: Ints  # Of the examples that were found.
     payload_bytes: int  # Exact unless examples are repeated or dropped.
+    weight: int  # The memory that sorting it all at once would take.
     shard_steps: Ints  # The first step of each shard, and then the number of steps.
     range_steps: Ints  # The same for ranges, the pieces of a shard that a worker sorts in memory.
     cuts: Ints  # The position at which each range starts.

@@ -140,6 +140,7 @@ class _Planner:
             written=written,
             tokens=counted.tokens[self.row],
             payload_bytes=nbytes,
+            weight=weight,
             shard_steps=shard_steps,
             range_steps=range_steps,
             cuts=batching.cuts(range_steps[:-1]),

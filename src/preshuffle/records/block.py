@@ -92,6 +92,11 @@ def copy_of(rows: pa.RecordBatch) -> pa.RecordBatch:
     return pa.RecordBatch.from_struct_array(pa.concat_arrays([rows.to_struct_array()]))
 
 
+def write_stream(sink: object, rows: pa.RecordBatch) -> None:
+    with pa.ipc.new_stream(sink, rows.schema) as writer:
+        writer.write_batch(rows)
+
+
 def concat(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
     """Joins batches that are not all empty. A column that some lack is null there."""
     if len(batches) == 1:

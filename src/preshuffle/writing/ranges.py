@@ -13,6 +13,7 @@ from preshuffle.dataset import origins
 from preshuffle.kernel.arrays import Ints, ints, order_of_distinct, slices_within, stable_order
 from preshuffle.kernel.hashing import derive
 from preshuffle.options.memory import ROW_BYTES, Budget
+from preshuffle.order.rounding import ceil_div
 from preshuffle.planning.epoch import EpochPlan
 from preshuffle.planning.plan import Plan
 from preshuffle.planning.positions import Placement
@@ -23,6 +24,7 @@ from preshuffle.records.pointers import POINTERS, forget_other_files
 
 # Records are gathered in pieces that stay in the cache until they are written.
 _SLICE_BYTES = 4 << 20
+_COLUMN_BYTES = 16 << 10  # Each column of a piece costs several calls, so wide rows get more.
 
 
 def address(epoch: EpochPlan, number: int) -> int:
@@ -57,11 +59,12 @@ def _scatter(placement: Placement, budget: Budget, width: int) -> Iterator[Parce
     else:
         order = stable_order(_range_of(epoch, placement.positions) // width, len(epoch.cuts))
         limit = min(budget.block_bytes, _SLICE_BYTES) if inline else 1 << 62
+    # A group of ranges has just so many keys that none gets more than a worker can sort.
+    lanes = min(ceil_div(epoch.weight * width, len(epoch.cuts) * budget.range_bytes), width)
     for part, taken in load.take(placement.rows[order], limit):
         positions, classes = placement.positions[order[part]], placement.classes[order[part]]
         rows = with_columns(taken, position=positions, class_index=classes.astype(np.int32))
-        # A group has as many keys as it has ranges, so that no key gets more than a range's bytes.
-        lane, firsts = derive(int(positions[0])) % width, epoch.cuts[width::width]
+        lane, firsts = derive(int(positions[0])) % lanes, epoch.cuts[width::width]
         # The positions are in the order of their targets, which is all that bisection needs.
         edges = np.concatenate([[0], np.searchsorted(positions, firsts), [len(rows)]])
         for target in np.flatnonzero(np.diff(edges)).tolist():
@@ -121,8 +124,10 @@ def _between(rows: pa.RecordBatch, low: int, high: int) -> pa.RecordBatch:
 
 def _taken(held: list[pa.RecordBatch], order: Ints, mapped: bool) -> Iterator[pa.RecordBatch]:
     gatherer = Gatherer(held, mapped=mapped)
+    columns = held[0]["payload"].type.num_fields if holds_rows(held[0]) else 1
     held.clear()
-    return (rows for _, rows in gatherer.take(order, _SLICE_BYTES))
+    limit = max(_SLICE_BYTES, min(columns * _COLUMN_BYTES, 4 * _SLICE_BYTES))
+    return (rows for _, rows in gatherer.take(order, limit))
 
 
 def _weights(rows: pa.RecordBatch) -> Ints:

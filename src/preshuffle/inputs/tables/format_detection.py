@@ -43,4 +43,5 @@ def format_of(file: File) -> str | None:
         return "json"
     if by_suffix or _BINARY.search(head):
         return by_suffix
-    return "csv" if re.search(rb"[,;\t|].*[\r\n]", head) else None
+    is_wide = len(re.findall(rb"[,;\t|]\S", head)) >= 100  # Then the first line may not end here.
+    return "csv" if is_wide or re.search(rb"[,;\t|].*[\r\n]", head) else None

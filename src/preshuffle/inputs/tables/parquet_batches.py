@@ -118,15 +118,16 @@ class RowGroupReader:
         self, group: int, bands: list[tuple[list[str], bool]], rows: int
     ) -> Iterator[pa.RecordBatch]:
         """Decodes one band after the other into a temporary file, and joins them from there."""
-        with tempfile.TemporaryFile(dir=self._budget.scratch) as scratch:
-            file, ends = pa.PythonFile(scratch, "w"), [0]
+        # Arrow's own files read into its pool, which can use that memory again for anything.
+        with tempfile.NamedTemporaryFile(dir=self._budget.scratch) as named:
+            file, written, ends = pa.OSFile(named.name, "w"), pa.OSFile(named.name), [0]
+        with file, written:
             for names, is_heavy in bands:
                 with _ONE_AT_A_TIME if is_heavy else contextlib.nullcontext():
                     _write_stream(file, self._read(rows, [group], names))
                     if is_heavy:
                         pa.default_memory_pool().release_unused()
-                ends.append(scratch.tell())
-            written = pa.PythonFile(scratch, "r")
+                ends.append(file.tell())
             streams = [written.get_stream(a, b - a) for a, b in itertools.pairwise(ends) if a < b]
             for parts in zip(*map(pa.ipc.open_stream, streams), strict=True):
                 columns = [column for part in parts for column in part.columns]
