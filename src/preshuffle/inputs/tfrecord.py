@@ -14,7 +14,7 @@ from preshuffle.inputs import tiny_files
 from preshuffle.inputs.base import File, InputFormat, RecordRun, SourceLayout, Span, spans_from
 from preshuffle.inputs.places import Places
 from preshuffle.kernel import frames
-from preshuffle.kernel.arrays import binary, bounds_of, unpack
+from preshuffle.kernel.arrays import binary, unpack
 from preshuffle.kernel.feature_stats import ExampleStats, join_stats, stats_of
 from preshuffle.records import schema
 from preshuffle.records.rows.examples import schema_for_rows
@@ -46,9 +46,8 @@ class TFRecordInput(InputFormat):
             return [(spans[0].file.path, found)] if found.records else []
         schemas, limits = [], Limits(_SAMPLE_BYTES, _SAMPLE_RECORDS, self.limits.max_length)
         for file in (s.file for s in spans if s.file.number < _SAMPLE_FILES and not s.start):
-            for records in itertools.islice(
-                _sound(self._runs(Span(file, 0, file.size), limits)), 1
-            ):
+            runs = self._runs(Span(file, 0, file.size), limits)
+            for records in itertools.islice(_sound(runs), 1):
                 self.demands.check_sample(records, file.path)
                 schemas.append(schema.infer(frames.payloads(records).to_pylist()))
         return schemas
@@ -85,13 +84,9 @@ class TFRecordInput(InputFormat):
         if first[0] and frames.declared_length(first[0][: frames.HEADER]) is None:
             return None  # Without fetching the rest, which are probably compressed too.
         contents = first + tiny_files.contents_of(spans[1:])
-        data, sizes = np.frombuffer(b"".join(contents), np.uint8), [*map(len, contents)]
-        offsets, _ = frames.scan(
-            data, max_count=self.limits.block_rows, max_length=self.limits.max_length
-        )
-        if not (
-            found := tiny_files.places_in(spans, bounds_of(np.array(sizes)), offsets, "record")
-        ):
+        data, limits = np.frombuffer(b"".join(contents), np.uint8), self.limits
+        offsets, _ = frames.scan(data, max_count=limits.block_rows, max_length=limits.max_length)
+        if not (found := tiny_files.places_in(spans, contents, offsets, "record")):
             return None
         places, firsts = found
         where = replace(places, detail=lambda x: f" at offset {offsets[x] - offsets[firsts[x]]}")

@@ -12,7 +12,7 @@ import numpy as np
 
 from preshuffle.inputs.base import Span
 from preshuffle.inputs.places import Places
-from preshuffle.kernel.arrays import Ints, slices_within
+from preshuffle.kernel.arrays import Ints, bounds_of, slices_within
 from preshuffle.storage import storage_of
 
 TINY = 32 << 10
@@ -23,7 +23,8 @@ def groups_of(spans: Sequence[Span], nbytes: int) -> Iterator[Sequence[Span]]:
     """Consecutive tiny files with the same partitions, within `nbytes`; and other spans alone."""
     for (is_tiny, _), group in itertools.groupby(spans, _likeness):
         own = list(group)
-        sizes = np.array([max(x.stop, nbytes // _MOST_FILES) if is_tiny else nbytes for x in own])
+        sizes = np.array([x.stop if is_tiny else nbytes + 1 for x in own])
+        sizes = np.maximum(sizes, nbytes // _MOST_FILES)
         yield from (own[some] for some in slices_within(sizes, nbytes))
 
 
@@ -38,12 +39,13 @@ def contents_of(spans: Sequence[Span]) -> list[bytes]:
 
 
 def places_in(
-    spans: Sequence[Span], file_bounds: Ints, bounds: Ints, unit: str
+    spans: Sequence[Span], contents: Sequence[bytes], bounds: Ints, unit: str
 ) -> tuple[Places, Ints] | None:
     """Where each record lies, and the index of its file's first. None if one spans two files.
 
-    The bounds are those of the files, and of the records, in the joined bytes.
+    `bounds` are those of the records in the joined `contents`.
     """
+    file_bounds = bounds_of(np.array([*map(len, contents)]))
     firsts = np.searchsorted(bounds, file_bounds)
     if firsts[-1] != len(bounds) - 1 or not np.array_equal(bounds[firsts], file_bounds):
         return None

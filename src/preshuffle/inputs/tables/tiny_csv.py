@@ -13,7 +13,6 @@ from preshuffle.inputs.places import Places
 from preshuffle.inputs.tables.cells import NA_WORDS
 from preshuffle.inputs.tables.csv_dialect import DELIMITERS, NUMBER, Dialect, are_usual_names
 from preshuffle.inputs.tables.text_blocks import TextBlock
-from preshuffle.kernel.arrays import bounds_of
 from preshuffle.options import TableOptions
 from preshuffle.records.rows.flat import Column
 
@@ -36,16 +35,13 @@ def joined_block(
         return None
     bodies = [x[len(head) :] + b"\n" * (not x.endswith(b"\n")) for x in contents]
     data = np.frombuffer(b"".join(bodies), np.uint8)
-    for syntax in (
-        dialect.syntax._replace(padded=True),
-        dialect.syntax,
-    ):  # `sniff` takes the first.
+    as_sniffed = dialect.syntax._replace(padded=True)
+    for syntax in (as_sniffed, dialect.syntax):
         ends, widths = syntax(data, len(data), final=True)
         block = TextBlock(spans[0].file.path, data, np.append(0, ends), widths, 0)
         if block.line_count != len(block) or (widths != len(dialect.names)).any():
             return None
-    file_bounds = bounds_of(np.array([*map(len, bodies)]))
-    if not (found := tiny_files.places_in(spans, file_bounds, block.bounds, "line")):
+    if not (found := tiny_files.places_in(spans, bodies, block.bounds, "line")):
         return None
     return block, replace(found[0], count=lambda: found[0].numbers + 1)
 
