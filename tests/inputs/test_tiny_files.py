@@ -3,6 +3,7 @@
 import gzip
 import json
 import random
+import re
 import shutil
 
 import pytest
@@ -93,6 +94,29 @@ def test_an_odd_table_among_them_changes_nothing(tmp_path, outcomes, odd):
     write_tables(tmp_path / "in", contents)
     together, apart = outcomes(max_bad_records=odd % 2 * 9)
     assert together == apart
+
+
+def test_a_blank_line_within_the_headers_end_is_counted(tmp_path, outcomes):
+    write_tables(tmp_path / "in", [b"id,label\r\r\n1,x\n"] * 2)
+    together, apart = outcomes()
+    assert together == apart
+
+
+def test_a_row_that_is_bad_after_map_is_traced_to_its_own_file(tmp_path, outcomes):
+    write_tables(tmp_path / "in", [HEADER + b"1,a,x\n", HEADER + b"2,,x\n"])
+    for message in outcomes(map="copy:copy", class_by="label", format="parquet"):
+        assert "01.csv, after --map" in message
+
+
+@pytest.mark.parametrize("option", ["length_by", "unique_by"])
+def test_a_feature_of_two_kinds_is_refused_with_both_records(tmp_path, outcomes, option):
+    write_records(tmp_path / "in" / "a", [example(t=[1, 2]), example(t=[3, 4])])
+    write_records(tmp_path / "in" / "b", [example(t=[1.5, 2.5])])
+    for message in outcomes(**{option: "t"}, batch_size=2):
+        assert re.search(r"integers in \S+/a, record 1 .* floats in \S+/b, record 1 ", message)
+    write_records(tmp_path / "in" / "b", [example(t=[5, 6])])
+    together, apart = outcomes(**{option: "t"}, batch_size=2)
+    assert together == apart and "manifest.json" in apart
 
 
 def test_tables_keep_their_own_partitions(tmp_path, outcomes):

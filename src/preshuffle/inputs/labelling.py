@@ -72,7 +72,7 @@ class Labeller:
         are_lines = self._kind.name == "lines"
         try:
             measures, measured = measure(
-                keys, self._options.sequences, inputs.schema, are_lines=are_lines
+                keys, run.where, self._options.sequences, inputs.schema, are_lines=are_lines
             )
         except Defect as defect:
             raise defect.error(run.where(0)) from None

@@ -1,6 +1,7 @@
 """Gives examples the columns that `--pack`, `--length-by` and `--unique-by` need."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,7 +12,7 @@ from preshuffle.errors import DataError, listing, suggestion
 from preshuffle.formats.defects import Defect
 from preshuffle.kernel.arrays import Ints
 from preshuffle.options import SequenceOptions
-from preshuffle.records.measures import Measures
+from preshuffle.records.measures import Kinds, Measures, SeveralKinds
 from preshuffle.records.rows.to_json import Unwritable
 from preshuffle.records.rows.types import is_binary, is_string
 from preshuffle.records.schema import Schema
@@ -30,8 +31,23 @@ class TooLong(Exception):
 class MeasuredCounts:
     tokens: Counter[str] = field(default_factory=Counter)  # By the fields of `TokenInfo`.
     values: Counter[str] = field(default_factory=Counter)  # For each feature of --unique-by.
+    kinds: dict[str, tuple[str, str]] = field(default_factory=dict)  # By feature, and its place.
+
+    def note_all(self, kinds: Kinds, where: Callable[[int], str]) -> None:
+        for (name, kind), row in sorted(kinds.items(), key=lambda pair: pair[1]):
+            self._note(name, kind, where(row))
+
+    def _note(self, name: str, kind: str, place: str) -> None:
+        known, first = self.kinds.setdefault(name, (kind, place))
+        if known != kind:
+            raise DataError(
+                f"{name!r} has {known} in {first}, but {kind} in {place}.\n"
+                "Write it with one kind of value in every record."
+            )
 
     def add(self, other: "MeasuredCounts") -> None:
+        for name, found in other.kinds.items():
+            self._note(name, *found)
         self.tokens.update(other.tokens)
         self.values.update(other.values)
 
@@ -50,17 +66,27 @@ class MeasuredCounts:
 
 
 def measure(
-    examples: pa.Array, options: SequenceOptions, schema: Schema, *, are_lines: bool
+    examples: pa.Array,
+    where: Callable[[int], str],
+    options: SequenceOptions,
+    schema: Schema,
+    *,
+    are_lines: bool,
 ) -> tuple[dict[str, Ints | pa.Array], MeasuredCounts]:
     """The column `tokens` or `values`, if any. Raises `Unwritable` or `TooLong` for some rows."""
-    if names := options.unique_by:
-        values, counts = Measures(examples, names, are_lines=are_lines).values(names)
-        return {"values": values}, MeasuredCounts(
-            values=Counter(dict(zip(names, counts, strict=True)))
-        )
-    if (name := options.measured) is None:
-        return {}, MeasuredCounts()
-    measures = Measures(examples, options.pack or [name], are_lines=are_lines)
+    name, counts = options.measured or "", MeasuredCounts()
+    if not (names := options.unique_by or options.pack or [name] * bool(name)):
+        return {}, counts
+    try:
+        measures = Measures(examples, names, are_lines=are_lines)
+    except SeveralKinds as error:
+        counts.note_all(error.kinds, where)  # Which raises, and names both records.
+        raise
+    counts.note_all(measures.kinds, where)
+    if options.unique_by:
+        values, totals = measures.values(names)
+        counts.values.update(dict(zip(names, totals, strict=True)))
+        return {"values": values}, counts
     several = name in schema and schema[name].max_count > 1
     as_lists = bool(options.pack) or measures.are_lists(name, in_records=several)
     lengths = (
@@ -80,8 +106,8 @@ def measure(
         raise TooLong(too_long, lengths, defect)
     kept = np.minimum(lengths, limit) if limit and options.too_long == "truncate" else lengths
     read, cut = int(lengths.sum()), int((lengths - kept).sum())
-    tokens = Counter(read=read, too_long=len(too_long), cut=cut, lists=as_lists)
-    return {"tokens": kept}, MeasuredCounts(tokens)
+    counts.tokens = Counter(read=read, too_long=len(too_long), cut=cut, lists=as_lists)
+    return {"tokens": kept}, counts
 
 
 def _packed_lengths(rows: pa.StructArray, measures: Measures, names: tuple[str, ...]) -> Ints:

@@ -72,7 +72,7 @@ class TFRecordInput(InputFormat):
         return self._all(spans)
 
     def _all(self, spans: Sequence[Span]) -> Iterator[RecordRun | BadRecord]:
-        for group in tiny_files.groups_of(spans, self.limits.block_bytes // 4):
+        for group in tiny_files.groups_of(spans, self.limits.block_bytes // 4, self.demands):
             run = self._joined(group)
             yield from [run] if run else (x for y in group for x in self._runs(y, self.limits))
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from preshuffle.dataset.demands import Demands
 from preshuffle.inputs.base import Span
 from preshuffle.inputs.places import Places
 from preshuffle.kernel.arrays import Ints, bounds_of, slices_within
@@ -19,8 +20,11 @@ TINY = 32 << 10
 _MOST_FILES = 1024
 
 
-def groups_of(spans: Sequence[Span], nbytes: int) -> Iterator[Sequence[Span]]:
+def groups_of(spans: Sequence[Span], nbytes: int, demands: Demands) -> Iterator[Sequence[Span]]:
     """Consecutive tiny files with the same partitions, within `nbytes`; and other spans alone."""
+    if demands.wants_tables:  # What the function of --map gives is traced to its table's one file.
+        yield from ([span] for span in spans)
+        return
     for (is_tiny, _), group in itertools.groupby(spans, _likeness):
         own = list(group)
         sizes = np.array([x.stop if is_tiny else nbytes + 1 for x in own])

@@ -1,6 +1,7 @@
 """Reads each example's length, and the values for `--unique-by`, from a record, a row or a line."""
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -20,8 +21,19 @@ from preshuffle.records.rows.to_json import Unwritable
 from preshuffle.records.rows.types import is_binary, is_list, is_string
 
 _KINDS = {1: pa.large_binary(), 2: pa.float32(), 3: pa.int64()}
+_WORDS = {1: "bytes", 2: "floats", 3: "integers"}
 _LONGEST = 1 << 40
 _EXCERPT = 32  # The bytes of a value that a message shows.
+
+
+Kinds: TypeAlias = dict[tuple[str, str], int]
+"""For a feature and a kind of value, the first record that has such values."""
+
+
+class SeveralKinds(Defect):
+    def __init__(self, name: str, kinds: Kinds) -> None:
+        super().__init__(f"{name!r} has values of several kinds")
+        self.kinds = kinds
 
 
 class Measures:
@@ -30,8 +42,9 @@ class Measures:
     def __init__(self, examples: pa.Array, names: Sequence[str], *, are_lines: bool) -> None:
         self._examples, self._are_lines = examples, are_lines
         self._are_records = not (are_lines or is_rows(examples))
+        self.kinds: Kinds = {}
         if self._are_records:
-            self._rows = _from_records(examples, names)
+            self._rows = _from_records(examples, names, self.kinds)
         else:
             self._rows = examples if is_rows(examples) else _from_lines(examples, names)
 
@@ -138,17 +151,20 @@ def _refuse(bad: Bools, reason: str) -> None:
         raise Unwritable(np.flatnonzero(bad), Defect(reason, "Correct it, or filter with --map."))
 
 
-def _from_records(records: pa.Array, names: Sequence[str]) -> pa.StructArray:
-    """A list for each feature."""
+def _from_records(records: pa.Array, names: Sequence[str], kinds: Kinds) -> pa.StructArray:
+    """A list for each feature. It adds to `kinds`."""
     try:
         found, columns = columns_of(list_payloads(*unpack(records)), names), []
     except NotAnExample as error:
         defect = Defect("it is no tf.train.Example", "Only an Example has features to look at.")
         raise Unwritable(np.array([error.row]), defect) from None
     for number, name in enumerate(names):
-        kind, *others = np.unique(found.kinds[number][found.counts[number] > 0]).tolist() or [1]
+        own = found.kinds[number] * (found.counts[number] > 0)
+        firsts = {kind: int(rows.argmax()) for kind in _KINDS if (rows := own == kind).any()}
+        kinds |= {(name, _WORDS[kind]): row for kind, row in firsts.items()}
+        kind, *others = firsts or [1]
         if others:
-            raise Defect(f"{name!r} has values of several kinds", "Write it with one kind.")
+            raise SeveralKinds(name, kinds)
         values = pa.array(found.values(number, kind), _KINDS[kind])
         columns.append(pa.LargeListArray.from_arrays(bounds_of(found.counts[number]), values))
     return pa.StructArray.from_arrays(columns, names)

@@ -145,7 +145,9 @@ class ElementLabeller:
             found = records
             if columns is not None and not self.demands.wants_records:
                 payloads = kind.from_rows(found := parse_records(records, columns))
-            measures, counts = measure(found, self.sequences, columns or {}, are_lines=False)
+            measures, counts = measure(
+                found, lambda _: "an element", self.sequences, columns or {}, are_lines=False
+            )
         except Unlabelled as error:
             raise DataError(f"{self._where(rows, error.rows[0])}: {error}") from None
         except Unwritable as error:

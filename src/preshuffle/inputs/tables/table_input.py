@@ -192,7 +192,7 @@ class TableInput(InputFormat):
     ) -> Iterator[tuple[File, RowBlock | Caveat]]:
         """Each with its file, or with the first of its files."""
         nbytes = min(self.limits.block_bytes // 16, self.limits.max_length)
-        for group in tiny_files.groups_of(spans, nbytes):
+        for group in tiny_files.groups_of(spans, nbytes, self.demands):
             if len(group) > 1 and (joined := self.joined_rows(group)):
                 yield group[0].file, joined
                 continue

@@ -28,7 +28,7 @@ def joined_block(
         return None
     (first,) = tiny_files.contents_of(spans[:1])
     head = first[: first.find(b"\n") + 1]
-    if head.removeprefix(codecs.BOM_UTF8).rstrip(b"\r\n") != dialect.header:
+    if head.removeprefix(codecs.BOM_UTF8)[:-1].removesuffix(b"\r") != dialect.header:
         return None
     contents = [first, *tiny_files.contents_of(spans[1:])]
     if not all(x.startswith(head) and len(x) > len(head) for x in contents):
