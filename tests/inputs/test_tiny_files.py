@@ -113,7 +113,7 @@ def test_a_feature_of_two_kinds_is_refused_with_both_records(tmp_path, outcomes,
     write_records(tmp_path / "in" / "a", [example(t=[1, 2]), example(t=[3, 4])])
     write_records(tmp_path / "in" / "b", [example(t=[1.5, 2.5])])
     for message in outcomes(**{option: "t"}, batch_size=2):
-        assert re.search(r"integers in \S+/a, record 1 .* floats in \S+/b, record 1 ", message)
+        assert re.search(r"/b, record 1 .* floats here, and integers .*/a, record 1 ", message)
     write_records(tmp_path / "in" / "b", [example(t=[5, 6])])
     together, apart = outcomes(**{option: "t"}, batch_size=2)
     assert together == apart and "manifest.json" in apart

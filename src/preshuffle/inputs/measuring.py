@@ -41,7 +41,7 @@ class MeasuredCounts:
         known, first = self.kinds.setdefault(name, (kind, place))
         if known != kind:
             raise DataError(
-                f"{name!r} has {known} in {first}, but {kind} in {place}.\n"
+                f"{place}: {name!r} has {kind} here, and {known} before ({first}).\n"
                 "Write it with one kind of value in every record."
             )
 

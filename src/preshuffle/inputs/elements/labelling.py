@@ -1,5 +1,6 @@
 """Turns the sorted elements into blocks of examples, and describes them for the manifest."""
 
+import functools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -145,9 +146,8 @@ class ElementLabeller:
             found = records
             if columns is not None and not self.demands.wants_records:
                 payloads = kind.from_rows(found := parse_records(records, columns))
-            measures, counts = measure(
-                found, lambda _: "an element", self.sequences, columns or {}, are_lines=False
-            )
+            where = functools.partial(self._where, rows)
+            measures, counts = measure(found, where, self.sequences, columns or {}, are_lines=False)
         except Unlabelled as error:
             raise DataError(f"{self._where(rows, error.rows[0])}: {error}") from None
         except Unwritable as error:
