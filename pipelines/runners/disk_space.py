@@ -35,12 +35,14 @@ def space_for(plan: Plan, format_: OutputFormat, budget: Budget, waiting: int) -
     examples = sum(int(epoch.written.sum()) for epoch in plan.epochs)
     # Nothing tells how well the records compress, and a build that may fit must not be refused.
     output = dataset + (joined_bytes(plan, format_) if format_.options.compression == "none" else 0)
-    if plan.pointed or plan.counted.bytes.sum() >= LARGE_RECORD * plan.counted.sizes.sum():
-        temp = waiting + _BESIDE_A_POINTER * examples
-        return Space(dataset, output, temp, temp + output)
-    moving = dataset + _BESIDE_A_RECORD * examples
     ranges = sum(len(epoch.cuts) for epoch in plan.epochs)
-    in_both = dataset * min(budget.workers, ranges) // ranges  # The ranges being written.
+    at_once = min(budget.workers, ranges)  # The ranges that are being written are in both folders.
+    if plan.pointed or plan.counted.bytes.sum() >= LARGE_RECORD * plan.counted.sizes.sum():
+        pointers = _BESIDE_A_POINTER * examples
+        together = max(pointers, output) + min(pointers, output) * at_once // ranges
+        return Space(dataset, output, waiting + pointers, waiting + together)
+    moving = dataset + _BESIDE_A_RECORD * examples
+    in_both = dataset * at_once // ranges
     return Space(dataset, output, max(waiting, moving), max(waiting, moving + in_both, output))
 
 
