@@ -80,6 +80,7 @@ def records(data):
 @target(
     example(a={"int64_list": {"value": [1, -1, 300]}}, b={"float_list": {"value": [0.5]}}),
     example(a={"bytes_list": {"value": [b"", "é€😀".encode()]}}, c={}),
+    example(a={"int64_list": {"value": [1]}}, z={}).replace(b"z", b"\xbb"),  # A name, and no UTF-8.
 )
 def examples(data):
     def columns():

@@ -27,10 +27,38 @@ static inline int take_features(Bytes example, Bytes *features) {
     return example.at == example.end;
 }
 
-/* Takes the next name and Feature from a map of features. */
+/* Whether the bytes are strict UTF-8 without a NUL. */
+static inline int is_text(Bytes text) {
+    static const uint32_t least[] = {0, 0x80, 0x800, 0x10000};
+    const uint8_t *p = text.at;
+    while (p != text.end) {
+        uint64_t word;
+        if (text.end - p >= 8) {
+            memcpy(&word, p, 8);
+            if (!((word | (word - 0x0101010101010101)) & 0x8080808080808080)) {
+                p += 8;
+                continue;
+            }
+        }
+        uint32_t code = *p++;
+        if (code && code < 0x80) continue;
+        if (code < 0xC0 || code > 0xF4) return 0;
+        int more = 1 + (code >= 0xE0) + (code >= 0xF0);
+        if (text.end - p < more) return 0;
+        code &= 0x3F >> more;
+        for (int i = 0; i < more; i++, p++) {
+            if ((*p & 0xC0) != 0x80) return 0;
+            code = code << 6 | (*p & 0x3F);
+        }
+        if (code < least[more] || code > 0x10FFFF || (code >= 0xD800 && code < 0xE000)) return 0;
+    }
+    return 1;
+}
+
+/* Takes the next name and Feature from a map of features. Protobuf wants a name to be UTF-8. */
 static inline int take_entry(Bytes *features, Bytes *name, Bytes *feature) {
     Bytes entry;
-    return take_field(features, 0x0A, &entry) && take_field(&entry, 0x0A, name) &&
+    return take_field(features, 0x0A, &entry) && take_field(&entry, 0x0A, name) && is_text(*name) &&
            take_field(&entry, 0x12, feature) && entry.at == entry.end;
 }
 

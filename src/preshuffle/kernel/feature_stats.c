@@ -20,34 +20,6 @@ static void note(Row *row, int what, int64_t value) {
     if (value > row->most[what]) row->most[what] = value;
 }
 
-/* Whether the bytes are strict UTF-8 without a NUL. */
-static int is_text(Bytes text) {
-    static const uint32_t least[] = {0, 0x80, 0x800, 0x10000};
-    const uint8_t *p = text.at;
-    while (p != text.end) {
-        uint64_t word;
-        if (text.end - p >= 8) {
-            memcpy(&word, p, 8);
-            if (!((word | (word - 0x0101010101010101)) & 0x8080808080808080)) {
-                p += 8;
-                continue;
-            }
-        }
-        uint32_t code = *p++;
-        if (code && code < 0x80) continue;
-        if (code < 0xC0 || code > 0xF4) return 0;
-        int more = 1 + (code >= 0xE0) + (code >= 0xF0);
-        if (text.end - p < more) return 0;
-        code &= 0x3F >> more;
-        for (int i = 0; i < more; i++, p++) {
-            if ((*p & 0xC0) != 0x80) return 0;
-            code = code << 6 | (*p & 0x3F);
-        }
-        if (code < least[more] || code > 0x10FFFF || (code >= 0xD800 && code < 0xE000)) return 0;
-    }
-    return 1;
-}
-
 static uint64_t big_endian(const uint8_t *p, int size) {
     uint64_t value = 0;
     while (size--) value = value << 8 | *p++;
