@@ -115,7 +115,7 @@ class Job:
         subprocess.run([*local_command, f"--output={local}"], check=True, stdout=subprocess.DEVNULL)
         names = {str(path.relative_to(local)) for path in local.rglob("*") if path.is_file()}
         assert self.files() == names
-        compared = sorted(names - {"manifest.json"})
+        compared = sorted(names - {"manifest.json", "_tables/files.parquet"})
         assert any("-of-" in name for name in compared)
         read = self.store.read
         assert [n for n in compared if read(f"{self.output}/{n}") != (local / n).read_bytes()] == []
@@ -142,7 +142,7 @@ def test_pure_batches_are_built_by_both_workers_in_two_passes(job, cluster, stor
 def test_a_weighted_split_table_outlasts_a_dead_python_and_a_lost_store(job, cluster, store, table):
     flags = (
         *("--class-by=kind", "--weights=a=2,b=1,c=1", "--batching=stratified", "--batch-size=8"),
-        *("--split=train=0.8,test=0.2", "--shards=2", "--unique-by=user"),
+        *("--split=train=0.8,test=0.2", "--shards=2", "--unique-by=user", "--origins"),
     )
 
     def is_reading(request):
