@@ -81,6 +81,7 @@ def records(data):
     example(a={"int64_list": {"value": [1, -1, 300]}}, b={"float_list": {"value": [0.5]}}),
     example(a={"bytes_list": {"value": [b"", "é€😀".encode()]}}, c={}),
     example(a={"int64_list": {"value": [1]}}, z={}).replace(b"z", b"\xbb"),  # A name, and no UTF-8.
+    example(c={"int64_list": {"value": [1]}}, z={}).replace(b"z", b"c"),  # The last one counts.
 )
 def examples(data):
     def columns():

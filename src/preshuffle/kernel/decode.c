@@ -30,13 +30,15 @@ static int64_t count_values(Bytes *list, int kind) {
     return rest.at == rest.end ? count : -1;
 }
 
+static int same(Bytes a, Bytes b) {
+    return a.end - a.at == b.end - b.at && !memcmp(a.at, b.at, a.end - a.at);
+}
+
 /* Writers tend to keep one order of features, so the search starts after the last hit. */
 static Py_ssize_t search(const Bytes *names, Py_ssize_t count, Bytes key, Py_ssize_t last) {
     for (Py_ssize_t tried = 0, i = last; tried < count; tried++) {
         if (++i >= count) i = 0;
-        if (names[i].end - names[i].at == key.end - key.at &&
-            !memcmp(names[i].at, key.at, key.end - key.at))
-            return i;
+        if (same(names[i], key)) return i;
     }
     return -1;
 }
@@ -45,7 +47,7 @@ static Py_ssize_t search(const Bytes *names, Py_ssize_t count, Bytes key, Py_ssi
 static int outline_one(Bytes example, const Bytes *names, Py_ssize_t count, int64_t *column,
                        Py_ssize_t records, uint8_t *unlisted) {
     const uint8_t *base = example.at;
-    Bytes features, key, value;
+    Bytes features, key, value, last_unlisted = {0};
     if (!take_features(example, &features)) return 0;
     for (Py_ssize_t last = -1, plane = count * records; features.at != features.end;) {
         if (!take_entry(&features, &key, &value)) return 0;
@@ -54,7 +56,8 @@ static int outline_one(Bytes example, const Bytes *names, Py_ssize_t count, int6
         if (values < 0) return 0;
         Py_ssize_t found = search(names, count, key, last);
         if (found < 0) {
-            *unlisted |= values > 0;
+            if (values) *unlisted = 1, last_unlisted = key;
+            else if (last_unlisted.at && same(last_unlisted, key)) return 0; /* It is empty now. */
             continue;
         }
         int64_t *cell = column + (last = found) * records;

@@ -110,7 +110,6 @@ static Outcome add_example(Table *table, Bytes example, int64_t record) {
         Row *row = row_of(table, name);
         if (!row->name_at) {
             const int64_t unset = (int64_t)1 << 62;
-            if (!is_text(name)) return UNUSUAL;
             if (++table->used > table->room / 2) return FULL;
             *row = (Row){name.at - table->base, name.end - name.at, -1,
                          .least = {unset, unset, unset}};

@@ -77,15 +77,12 @@ class ExampleParser:
                 f"{where(row)} has {count or 'no'} {kind}value{'s' * int(count > 1)} of {name!r}, "
                 f"where the schema has {self.schema[name]}.\n{self._cure}"
             )
-        for row in np.flatnonzero(columns.unlisted & self._complete).tolist():
-            if not (features := features_of(records[row])):  # Some name is not UTF-8.
-                raise DataError(f"{where(row)} is no tf.train.Example.\n{UNPARSED}")
-            for name in sorted(features.keys() - self.schema.keys()):
-                if values_of(features[name]):
-                    raise DataError(
-                        f"{where(row)} has a feature {name!r}, which the schema lacks.\n"
-                        f"{self._cure}"
-                    )
+        if self._complete and columns.unlisted.any():
+            features = features_of(records[row := int(columns.unlisted.argmax())])
+            name = min(x for x in features.keys() - self.schema.keys() if values_of(features[x]))
+            raise DataError(
+                f"{where(row)} has a feature {name!r}, which the schema lacks.\n{self._cure}"
+            )
         if not self.schema:
             raise DataError(f"{where(0)} has no features that can be parsed.\n{UNPARSED}")
         return columns
