@@ -45,13 +45,14 @@ test-sanitized: install build/sanitized.so
 		tests/kernel tests/fuzz tests/records/test_gather.py tests/order/test_golden.py
 
 # Each parser, or those in TARGETS, under Atheris and both sanitizers. Needs Linux and Clang.
+# Atheris never frees the array that a comparison gives, hence the high limit on resident memory.
 fuzz: install build/fuzzed.so
 	$(INSTALL) --python $(BIN)/python atheris
 	for target in $(or $(TARGETS),$$($(BIN)/python -m tests.fuzz)); do \
 		$(SANITIZED) INSTRUMENTED_KERNEL=build/fuzzed.so \
 		LD_PRELOAD="$$(echo $(VENV)/lib/*/site-packages/asan_with_fuzzer.so)" \
 		$(BIN)/python -m tests.fuzz $$target build/fuzz -max_total_time=$(FUZZ_SECONDS) \
-			-timeout=30 -max_len=5000 || exit; \
+			-timeout=30 -max_len=5000 -malloc_limit_mb=2048 -rss_limit_mb=8192 || exit; \
 	done
 
 build/sanitized.so: $(KERNEL) | $(PACKAGE)
