@@ -1,5 +1,7 @@
 """Parsing: the arrays, and what happens to an example that contradicts the schema."""
 
+import warnings
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -93,6 +95,16 @@ def test_a_given_schema_selects_reshapes_and_fills(table):
     expected = {"xy": [[[1], [2]], [[3], [4]]], "age": [-1, 7]}
     for found in (next(iter(data)).features, next(data.as_tf_dataset().as_numpy_iterator())):
         assert {name: array.tolist() for name, array in found.items()} == expected
+
+
+def test_load_warns_of_a_sampled_schema_until_its_advice_is_taken(tmp_path):
+    out = in_order(tmp_path, [example(n=1)] * 200 + [example(n=[1, 2])], 1)
+    with pytest.warns(UserWarning, match="comes from a sample"):
+        preshuffle.load(out)
+    with warnings.catch_warnings(action="error"):
+        scanned, bare = (preshuffle.load(out, schema=schema) for schema in ("scan", {}))
+    assert next(scanned.batches(start=200)).features["n"][0].tolist() == [1, 2]
+    assert next(bare.batches(start=200)).records == [example(n=[1, 2])]
 
 
 @pytest.mark.parametrize("name", SURPRISES)
