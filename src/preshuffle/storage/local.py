@@ -70,9 +70,8 @@ class LocalStorage(Storage):
         return open(path, "rb")
 
     def read(self, path: str) -> bytes:
-        with open(
-            path, "rb", buffering=0
-        ) as file:  # A buffer would double the cost of a tiny file.
+        # A buffer would double the cost of a tiny file.
+        with open(path, "rb", buffering=0) as file:
             return file.read()
 
     @contextlib.contextmanager
