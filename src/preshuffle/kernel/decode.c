@@ -30,10 +30,6 @@ static int64_t count_values(Bytes *list, int kind) {
     return rest.at == rest.end ? count : -1;
 }
 
-static int same(Bytes a, Bytes b) {
-    return a.end - a.at == b.end - b.at && !memcmp(a.at, b.at, a.end - a.at);
-}
-
 /* Writers tend to keep one order of features, so the search starts after the last hit. */
 static Py_ssize_t search(const Bytes *names, Py_ssize_t count, Bytes key, Py_ssize_t last) {
     for (Py_ssize_t tried = 0, i = last; tried < count; tried++) {

@@ -2,20 +2,20 @@
 #include "example.h"
 
 /* Returns 0 if the feature is missing, or if the layout is unusual. */
-static int find(Bytes example, const char *name, Py_ssize_t size, Bytes *found) {
+static int find(Bytes example, Bytes name, Bytes *found) {
     Bytes features, key, value;
     int seen = 0;
     if (!take_features(example, &features)) return 0;
     while (features.at != features.end) {
         if (!take_entry(&features, &key, &value)) return 0;
-        if (key.end - key.at == size && !memcmp(key.at, name, size)) *found = value, seen = 1;
+        if (same(key, name)) *found = value, seen = 1;
     }
     return seen;
 }
 
 INTERNAL PyObject *find_feature(PyObject *self, PyObject *args) {
     BUFFER data = {0}, offsets = {0}, starts = {0}, lengths = {0};
-    const char *name;
+    const uint8_t *name;
     Py_ssize_t size;
     if (!PyArg_ParseTuple(args, "y*y*w*w*y#", &data, &offsets, &starts, &lengths, &name, &size))
         return NULL;
@@ -25,7 +25,7 @@ INTERNAL PyObject *find_feature(PyObject *self, PyObject *args) {
     Py_BEGIN_ALLOW_THREADS
     for (Py_ssize_t i = 0; i + 1 < offsets.len / 8; i++) {
         Bytes payload = {base + bounds[i] + HEADER, base + bounds[i + 1] - 4}, found = {base, base};
-        int seen = find(payload, name, size, &found);
+        int seen = find(payload, (Bytes){name, name + size}, &found);
         ((int64_t *)starts.buf)[i] = seen ? found.at - base : -1;
         ((int64_t *)lengths.buf)[i] = seen ? found.end - found.at : 0;
     }

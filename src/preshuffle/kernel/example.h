@@ -27,6 +27,10 @@ static inline int take_features(Bytes example, Bytes *features) {
     return example.at == example.end;
 }
 
+static inline int same(Bytes a, Bytes b) {
+    return a.end - a.at == b.end - b.at && !memcmp(a.at, b.at, a.end - a.at);
+}
+
 /* Whether the bytes are strict UTF-8 without a NUL. */
 static inline int is_text(Bytes text) {
     static const uint32_t least[] = {0, 0x80, 0x800, 0x10000};

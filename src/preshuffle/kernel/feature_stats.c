@@ -89,14 +89,13 @@ static int add_feature(Row *row, Bytes feature) {
 
 /* Finds a name's row, or an unused one. That has `name_at` 0, since no name starts a frame. */
 static Row *row_of(const Table *table, Bytes name) {
-    int64_t length = name.end - name.at;
     uint64_t hash = 0xCBF29CE484222325;
     for (const uint8_t *p = name.at; p != name.end; p++) hash = (hash ^ *p) * 0x100000001B3;
     for (hash ^= hash >> 32;; hash++) {
         Row *row = &table->rows[hash & (table->room - 1)];
         if (!row->name_at) return row;
-        if (row->name_length == length && !memcmp(table->base + row->name_at, name.at, length))
-            return row;
+        const uint8_t *known = table->base + row->name_at;
+        if (same((Bytes){known, known + row->name_length}, name)) return row;
     }
 }
 

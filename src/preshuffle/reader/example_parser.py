@@ -78,7 +78,8 @@ class ExampleParser:
                 f"where the schema has {self.schema[name]}.\n{self._cure}"
             )
         if self._complete and columns.unlisted.any():
-            features = features_of(records[row := int(columns.unlisted.argmax())])
+            row = int(columns.unlisted.argmax())
+            features = features_of(records[row])
             name = min(x for x in features.keys() - self.schema.keys() if values_of(features[x]))
             raise DataError(
                 f"{where(row)} has a feature {name!r}, which the schema lacks.\n{self._cure}"
