@@ -1,9 +1,10 @@
 """The errors that preshuffle expects. Each message names a cause and, on its next line, a cure."""
 
+import contextlib
 import difflib
 import errno
 import itertools
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 
 class PreshuffleError(Exception):
@@ -38,6 +39,20 @@ def suggestion(name: str, known: Collection[str]) -> str:
     folded = {other.casefold(): other for other in itertools.islice(known, 100_000)}
     nearest = difflib.get_close_matches(name.casefold(), folded, n=1)
     return f"Did you mean {folded[nearest[0]]!r}? " if nearest else ""
+
+
+@contextlib.contextmanager
+def needing_extra(extra: str, use: str) -> Iterator[None]:
+    """Around the import of an optional package, whose name is also that of its extra."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] != extra:
+            raise
+        raise UsageError(
+            f"{use} needs the package {extra}, which is not installed.\n"
+            f"Run pip install 'preshuffle[{extra}]'."
+        ) from None
 
 
 _CURES = {

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import preshuffle
-from preshuffle import Feature
+from preshuffle import Feature, UsageError
 from tests.rows import write_parquet
 from tests.sequences import FORMATS, docs_of, log_normal, rows_of, write_tokens
 from tests.support import build
@@ -49,6 +49,54 @@ def test_rows_are_padded_and_get_segment_ids_and_positions(packed, read):
     wanted, batches = padded(rows_of(packed)), list(read(preshuffle.load(packed)))
     assert 0 in np.ravel(wanted["ids_segment_ids"])
     assert {x: np.concatenate([batch[x] for batch in batches]).tolist() for x in wanted} == wanted
+
+
+@pytest.fixture(scope="module")
+def labelled(tmp_path_factory):
+    """One row of 5 places, with a piece of 3 tokens."""
+    folder = tmp_path_factory.mktemp("labelled")
+    columns = {"ids": [[7, 8, 9]], "labels": [[-100, 8, 9]], "tags": [["a", "b", "c"]]}
+    path = write_parquet(folder / "in.parquet", columns)
+    build(path, folder / "out", pack="ids,labels,tags", pack_length=5, format="parquet")
+    return folder / "out"
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        pytest.param(lambda data, pad: next(data.batches(pad=pad)).features, id="numpy"),
+        pytest.param(lambda data, pad: next(iter(data.as_tf_dataset(pad=pad))), id="tf"),
+    ],
+)
+@pytest.mark.parametrize(
+    ("at_load", "at_read", "wanted"),
+    [
+        (None, None, [0, -100, b""]),
+        ({"ids": 2, "tags": b"-"}, None, [2, -100, b"-"]),
+        ({"ids": 2, "labels": 0}, {"ids": 3}, [3, 0, b""]),
+    ],
+)
+def test_labels_are_padded_to_bear_no_loss_and_pad_chooses(
+    labelled, read, at_load, at_read, wanted
+):
+    batch = read(preshuffle.load(labelled, pad=at_load), at_read)
+    ends = [np.asarray(batch[name])[0, 3:].tolist() for name in ("ids", "labels", "tags")]
+    assert ends == [[value, value] for value in wanted]
+
+
+@pytest.mark.parametrize(
+    ("pad", "message"),
+    [({"id": 1}, "packed features: 'ids', 'labels', 'tags'"), ({"ids": 0.5}, "which is int64")],
+)
+def test_a_padding_that_does_not_fit_is_refused(labelled, pad, message):
+    with pytest.raises(UsageError, match=message):
+        preshuffle.load(labelled, pad=pad)
+
+
+def test_pad_is_refused_without_packed_rows(tmp_path, out):
+    build(write_tokens(tmp_path / "in.parquet", [3, 2]), out, format="parquet")
+    with pytest.raises(UsageError, match="without --pack"):
+        preshuffle.load(out, pad={"ids": 1})
 
 
 def test_a_schema_of_ones_own_is_padded_too(packed):

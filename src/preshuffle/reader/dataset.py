@@ -1,55 +1,19 @@
-"""`preshuffle.load`, and the `Dataset` that it returns."""
+"""`Dataset`: a split of a stored dataset, and the ways to read it."""
 
-import os
-import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
-from preshuffle.dataset.open import StoredDataset, open_dataset
-from preshuffle.errors import UsageError
-from preshuffle.outputs import output_of
+from preshuffle.dataset.open import StoredDataset
+from preshuffle.errors import UsageError, needing_extra
 from preshuffle.reader.batch import Batch
 from preshuffle.reader.batch_reader import BatchReader
 from preshuffle.reader.example_parser import ExampleParser
-from preshuffle.reader.features import Feature, features_in
-from preshuffle.reader.padding import Padding
+from preshuffle.reader.features import Feature
+from preshuffle.reader.padding import PadValues
 from preshuffle.reader.ranks import ALONE, warn_if_not_alone
 from preshuffle.reader.request import ReadRequest
 
 Leftover = Literal["drop", "repeat"]
-
-
-def load(
-    path: str | os.PathLike[str],
-    split: str = "train",
-    *,
-    schema: Mapping[str, Feature] | Literal["scan"] | None = None,
-) -> "Dataset":
-    """Opens a split of the dataset that a build wrote to `path`.
-
-    Args:
-        path: The build's `--output`.
-        split: The name of the split.
-        schema: The features to parse, and their shapes. The default is the manifest's schema.
-            If that comes from a sample, `load` warns, and "scan" reads all the data instead.
-
-    Raises:
-        DataError: There is no dataset, or it is damaged, or its format is too new.
-        UsageError: It has no such split.
-    """
-    dataset = open_dataset(os.fspath(path))
-    dataset.check_split(split)
-    holds_rows = output_of(dataset.output_options).payloads.name == "rows"
-    if holds_rows and not dataset.manifest.inputs.row_schema:
-        raise dataset.damaged_manifest("'inputs' lacks 'row_schema'")
-    if schema is None and _may_be_contradicted(dataset):
-        warnings.warn(
-            f"The schema of {dataset.root} comes from a sample, so an example that differs would "
-            "stop training in mid-epoch.\nPass schema='scan' to load, which reads all the data "
-            "first, or state the schema. Pass schema={} if you use only the records.",
-            stacklevel=2,
-        )
-    return Dataset(dataset, split, _parser(dataset, schema))
 
 
 class Dataset:
@@ -109,6 +73,7 @@ class Dataset:
         epochs: int | Literal["all"] = 1,
         skip: Iterable[int] = (),
         split_batches: bool = False,
+        pad: PadValues | None = None,
     ) -> Iterator[Batch]:
         """Yields one rank's batches: step `start + i` goes to rank `i % world_size`.
 
@@ -125,12 +90,13 @@ class Dataset:
             skip: Steps of `epoch` to pass over. The others keep their numbers, and the ranks
                 take turns among them.
             split_batches: Whether every rank takes every step, and gets its slice of the batch.
+            pad: The value that pads each packed feature, in the place of what `load` was given.
 
         Raises:
             DataError: A shard is missing or damaged. No damaged record is ever yielded.
         """
         share = epoch, start, rank, world_size, reshuffle, leftover, epochs, skip, split_batches
-        reader = self._reader(*share)
+        reader = self._reader(*share, pad=pad)
         warn_if_not_alone(world_size)
         return (batch for group in reader.groups() for batch in reader.batches_in(group))
 
@@ -146,6 +112,7 @@ class Dataset:
         epochs: int | Literal["all"] = 1,
         skip: Iterable[int] = (),
         split_batches: bool = False,
+        pad: PadValues | None = None,
         label: str | None = None,
         parse: bool = True,
     ) -> Any:
@@ -156,8 +123,9 @@ class Dataset:
         each example's place in `class_names`. With `parse=False`, records replace the features.
         """
         share = epoch, start, rank, world_size, reshuffle, leftover, epochs, skip, split_batches
-        reader = self._reader(*share, label, parse)  # Refuses bad ones before the slow import.
-        from preshuffle.reader.for_tensorflow import tf_dataset
+        reader = self._reader(*share, label, parse, pad=pad)  # Refuses before the slow import.
+        with needing_extra("tensorflow", "as_tf_dataset"):
+            from preshuffle.reader.for_tensorflow import tf_dataset
 
         return tf_dataset(reader)
 
@@ -173,6 +141,7 @@ class Dataset:
         epochs: int | Literal["all"] = 1,
         skip: Iterable[int] = (),
         split_batches: bool = False,
+        pad: PadValues | None = None,
         label: str | None = None,
         parse: bool = True,
     ) -> Any:
@@ -183,49 +152,46 @@ class Dataset:
         `set_epoch`, `state_dict` and `load_state_dict`.
         """
         share = epoch, start, rank, world_size, reshuffle, leftover, epochs, skip, split_batches
-        reader = self._reader(*share, label, parse)
-        from preshuffle.reader.for_torch import TorchBatches
+        reader = self._reader(*share, label, parse, pad=pad)
+        with needing_extra("torch", "as_torch"):
+            from preshuffle.reader.for_torch import TorchBatches
 
         warn_if_not_alone(world_size)
         return TorchBatches(reader, world_size)
 
-    def _reader(self, *arguments: Any) -> BatchReader:
+    def as_grain(
+        self,
+        epoch: int = 0,
+        start: int = 0,
+        rank: int = 0,
+        world_size: int = ALONE,
+        reshuffle: bool = True,
+        *,
+        leftover: Leftover = "drop",
+        epochs: int | Literal["all"] = 1,
+        skip: Iterable[int] = (),
+        split_batches: bool = False,
+        pad: PadValues | None = None,
+        label: str | None = None,
+        parse: bool = True,
+    ) -> Any:
+        """The same batches as a `grain.MapDataset`, whose element is one whole batch.
+
+        So no slice and no number of workers can cut one. Elements are as in `as_torch`, with NumPy
+        arrays in the place of tensors.
+        """
+        share = epoch, start, rank, world_size, reshuffle, leftover, epochs, skip, split_batches
+        reader = self._reader(*share, label, parse, pad=pad)
+        with needing_extra("grain", "as_grain"):
+            from preshuffle.reader.for_grain import grain_dataset
+
+        return grain_dataset(reader)
+
+    def _reader(self, *arguments: Any, pad: PadValues | None) -> BatchReader:
         request = ReadRequest(self._steps, tuple(self._parser.schema), *arguments)
         if request.split_batches and (self.batch_size or 0) % request.world_size:
             raise UsageError(
                 f"Batches of {self.batch_size} cannot be split evenly among {request.world_size} "
                 "ranks.\nBuild with a --batch-size that is a multiple of world_size."
             )
-        return BatchReader(self._dataset, self._split, request, self._parser)
-
-
-def _may_be_contradicted(dataset: StoredDataset) -> bool:
-    inputs = dataset.manifest.inputs
-    return not inputs.schema_is_whole and bool(features_in(inputs.schema))
-
-
-def _parser(dataset: StoredDataset, schema: Mapping[str, Feature] | str | None) -> ExampleParser:
-    inputs, options = dataset.manifest.inputs, dataset.options
-    padding = Padding(options.pack, options.pack_length or 0) if options.pack else None
-    if isinstance(schema, Mapping) and all(
-        isinstance(name, str) and isinstance(feature, Feature) for name, feature in schema.items()
-    ):
-        cure = "Correct the schema that was given to load."
-        return ExampleParser(schema, cure, padding, complete=False)
-    if schema not in (None, "scan"):
-        raise UsageError(
-            f"schema cannot be {schema!r}.\n"
-            "Give 'scan', or a dict such as {'label': preshuffle.Feature('int64')}."
-        )
-    choose = "name the features to parse with load(..., schema={name: Feature(...)})."
-    # Only a feature with values of several kinds can contradict a whole schema.
-    found, cure = inputs.schema, f"It has values of several kinds, so {choose}"
-    if not inputs.schema_is_whole and schema == "scan":
-        from preshuffle.reader.schema_scan import scan_schema
-
-        found = scan_schema(dataset)
-    elif not inputs.schema_is_whole:
-        cure = f"The schema comes from a sample. Pass schema='scan' to load, or {choose}"
-    # Rows keep in `batch.table` the columns that cannot be arrays.
-    is_table = bool(inputs.row_schema) and inputs.schema_is_whole
-    return ExampleParser(features_in(found), cure, padding, complete=not is_table)
+        return BatchReader(self._dataset, self._split, request, self._parser.padding_with(pad))

@@ -1,16 +1,17 @@
 """Checks records against a schema, and turns them into arrays."""
 
+import copy
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from preshuffle.errors import DataError
+from preshuffle.errors import DataError, UsageError
 from preshuffle.kernel.arrays import Ints, bounds_of
 from preshuffle.kernel.decode import KINDS, Array, FeatureColumns, NotAnExample, columns_of
 from preshuffle.kernel.example import features_of, values_of
 from preshuffle.reader.features import ANY_LENGTH, DTYPES, Feature, counts_allowed, features_in
-from preshuffle.reader.padding import Padding
+from preshuffle.reader.padding import Padding, PadValues
 from preshuffle.records.schema import FeatureInfo, Schema
 
 UNPARSED = "Use batch.records, or parse=False, to get the records as they are."
@@ -40,6 +41,18 @@ class ExampleParser:
         self._kinds, self._fewest, self._most = (
             np.array(rules, np.int64).reshape(-1, 3, 1).swapaxes(0, 1)
         )
+
+    def padding_with(self, pad: PadValues | None) -> "ExampleParser":
+        """The same parser, with these values as the padding of packed features."""
+        if not pad:
+            return self
+        if self.padding is None:
+            raise UsageError(
+                "pad is for packed rows, and this dataset was built without --pack.\nLeave pad out."
+            )
+        parser = copy.copy(self)
+        parser.padding = self.padding.with_values(pad, self.schema)
+        return parser
 
     def described(self, known: Schema) -> Schema:
         """The features that are parsed, as a manifest would describe them."""

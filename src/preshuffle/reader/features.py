@@ -45,13 +45,14 @@ class Feature:
                 f"A feature's shape cannot be {self.shape!r}.\n"
                 "Give (), sizes such as (28, 28), or (None,) for any number of values."
             )
-        if self.default is not None and (
-            self.shape or not isinstance(self.default, _DEFAULT_TYPES[self.dtype])
-        ):
+        if self.default is not None and (self.shape or not self.can_hold(self.default)):
             raise UsageError(
                 f"{self!r} cannot have that default.\n"
                 "Only a feature of shape () takes one, and it must be of the feature's dtype."
             )
+
+    def can_hold(self, value: object) -> bool:
+        return isinstance(value, _DEFAULT_TYPES[self.dtype])
 
     def __repr__(self) -> str:
         shape = f", shape={self.shape}" if self.shape else ""

@@ -105,10 +105,12 @@ def _padded(found: dict[str, Any], padding: Padding, size: int | None) -> dict[s
             (padding.positions, tf.ragged.range(lengths.values).values),
         ):
             lists[name] = tf.RaggedTensor.from_row_lengths(values, tokens, validate=False)
-    return {
-        name: tf.ensure_shape(rows.to_tensor(shape=[None, padding.length]), [size, padding.length])
-        for name, rows in lists.items()
-    }
+    padded = {}
+    for name, rows in lists.items():
+        value = tf.constant(padding.value(name, is_bytes=rows.dtype == tf.string), rows.dtype)
+        dense = rows.to_tensor(value, shape=[None, padding.length])
+        padded[name] = tf.ensure_shape(dense, [size, padding.length])
+    return padded
 
 
 def _filled(values: Any, feature: Feature, size: int | None) -> Any:

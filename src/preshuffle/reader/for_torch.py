@@ -3,19 +3,14 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import torch
+
 from preshuffle.errors import UsageError
 from preshuffle.reader.batch import Batch
 from preshuffle.reader.batch_reader import BatchReader
 from preshuffle.reader.features import labelled
 from preshuffle.reader.position import Position
 from preshuffle.reader.ranks import warn_if_not_alone
-
-try:
-    import torch
-except ModuleNotFoundError as error:
-    if error.name != "torch":
-        raise
-    raise UsageError("as_torch needs PyTorch.\nRun pip install 'preshuffle[torch]'.") from None
 
 
 class TorchBatches(torch.utils.data.IterableDataset):

@@ -1,19 +1,28 @@
 """`Padding`: turns packed rows into arrays of one width."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
 
 import numpy as np
 
+from preshuffle.errors import UsageError, listing
 from preshuffle.kernel.arrays import Ints, ranks_in_runs, starts_of
 from preshuffle.kernel.decode import Array
+from preshuffle.reader.features import Feature
 from preshuffle.records.packed import SEQ_LENGTHS
+
+PadValues: TypeAlias = Mapping[str, float | bytes]
+
+LABELS = "labels"
+NO_LOSS = -100  # The label that PyTorch's cross entropy and transformers pass over.
 
 
 @dataclass(frozen=True)
 class Padding:
     names: tuple[str, ...]  # Those of --pack.
     length: int
+    values: PadValues = field(default_factory=dict)  # Those that the user has chosen.
 
     @property
     def segment_ids(self) -> str:
@@ -23,20 +32,44 @@ class Padding:
     def positions(self) -> str:
         return f"{self.names[0]}_positions"
 
+    def with_values(self, pad: PadValues, schema: Mapping[str, Feature]) -> "Padding":
+        names = [name for name in self.names if name in schema]
+        if not isinstance(pad, Mapping) or not pad.keys() <= set(names):
+            raise UsageError(
+                f"pad cannot be {pad!r}.\n"
+                f"Give a dict whose keys are among the packed features: {listing(names)}."
+            )
+        for name, value in pad.items():
+            if not schema[name].can_hold(value):
+                raise UsageError(
+                    f"{name!r} cannot be padded with {value!r}.\n"
+                    f"Give a value of its dtype, which is {schema[name].dtype}."
+                )
+        return replace(self, values={**self.values, **pad})
+
+    def value(self, name: str, *, is_bytes: bool) -> float | bytes:
+        usual = NO_LOSS if name == LABELS else 0
+        return self.values.get(name, b"" if is_bytes else usual)
+
     def arrays(self, lists: Mapping[str, tuple[Array, Ints]]) -> dict[str, Array]:
         """From each feature's values and its count in each row: the `[B, L]` arrays."""
-        padded = {name: self._padded(*lists[name]) for name in self.names if name in lists}
-        if SEQ_LENGTHS not in lists:  # The caller's own schema has left it out.
-            return padded
-        lengths, pieces = lists[SEQ_LENGTHS]
-        tokens = np.add.reduceat(lengths, starts_of(pieces))
-        return padded | {
-            self.segment_ids: self._padded((ranks_in_runs(pieces) + 1).repeat(lengths), tokens),
-            self.positions: self._padded(ranks_in_runs(lengths), tokens),
+        rows = {name: lists[name] for name in self.names if name in lists}
+        if SEQ_LENGTHS in lists:  # The caller's own schema may have left it out.
+            lengths, pieces = lists[SEQ_LENGTHS]
+            tokens = np.add.reduceat(lengths, starts_of(pieces))
+            rows[self.segment_ids] = (ranks_in_runs(pieces) + 1).repeat(lengths), tokens
+            rows[self.positions] = ranks_in_runs(lengths), tokens
+        return {
+            name: padded(
+                values, counts, self.length, self.value(name, is_bytes=values.dtype == object)
+            )
+            for name, (values, counts) in rows.items()
         }
 
-    def _padded(self, values: Array, counts: Ints) -> Array:
-        zero = b"" if values.dtype == object else 0
-        padded = np.full((len(counts), self.length), zero, values.dtype)
-        padded[np.arange(self.length) < counts[:, None]] = values
-        return padded
+
+def padded(values: Array, counts: Ints, width: int, value: float | bytes) -> Array:
+    """Rows of one width, from their values end to end and the count in each."""
+    rows = np.empty((len(counts), width), values.dtype)
+    rows.fill(value)
+    rows[np.arange(width) < counts[:, None]] = values
+    return rows
