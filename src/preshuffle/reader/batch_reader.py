@@ -14,9 +14,9 @@ from preshuffle.dataset.origins import origins_of
 from preshuffle.kernel.arrays import Ints, bounds_of, slices_within
 from preshuffle.reader.batch import Batch, place
 from preshuffle.reader.contents import CONTENTS, Contents
-from preshuffle.reader.epoch_order import EpochOrder
 from preshuffle.reader.example_parser import ExampleParser
 from preshuffle.reader.features import CLASS
+from preshuffle.reader.open_epoch import OpenEpoch
 from preshuffle.reader.request import ReadRequest
 from preshuffle.reader.steps import Steps
 
@@ -69,8 +69,20 @@ class BatchReader:
 
     def groups(self, worker: int = 0, workers: int = 1, taken: int = 0) -> Iterator[BatchGroup]:
         """One worker's batches, after the first `taken` of them."""
+        return _one_ahead(self._read_and_close(worker, workers, taken))
+
+    def open(self, kept_steps: int = 0) -> OpenEpoch:
+        """What `read` keeps from one call to the next. The caller closes it."""
         _keep_freed_memory()
-        return _one_ahead(self._read(worker, workers, taken))
+        return OpenEpoch(self._dataset, self._split, self.request.reshuffle, kept_steps)
+
+    def read(
+        self, opened: OpenEpoch, worker: int, workers: int, taken: int
+    ) -> Iterator[BatchGroup]:
+        """As `groups`, but in the caller's thread, and with files that may be open already."""
+        for steps in self.request.steps_by_epoch(worker, workers, taken):
+            groups = self._read_epoch(opened, steps)
+            yield from map(self._own_slices, groups) if self.request.split_batches else groups
 
     def batches_in(self, group: BatchGroup) -> Iterator[Batch]:
         names = self._dataset.class_names if self._options.batching == "pure" else None
@@ -85,28 +97,24 @@ class BatchReader:
                 origins = partial(origins_of, self._dataset, shards[shard], first, len(contents))
             yield Batch(group.epoch, step, name, contents, origins)
 
-    def _read(self, worker: int, workers: int, taken: int) -> Iterator[BatchGroup]:
-        for steps in self.request.steps_by_epoch(worker, workers, taken):
-            groups = self._read_epoch(steps)
-            yield from map(self._own_slices, groups) if self.request.split_batches else groups
+    def _read_and_close(self, worker: int, workers: int, taken: int) -> Iterator[BatchGroup]:
+        with contextlib.closing(self.open()) as opened:
+            yield from self.read(opened, worker, workers, taken)
 
-    def _read_epoch(self, wanted: Steps) -> Iterator[BatchGroup]:
-        epoch = wanted.epoch
+    def _read_epoch(self, opened: OpenEpoch, wanted: Steps) -> Iterator[BatchGroup]:
         size = LOCAL_GROUP_BYTES if self._dataset.storage.local else REMOTE_GROUP_BYTES
-        order = EpochOrder(self._dataset, self._split, epoch, reshuffle=self.request.reshuffle)
-        fetcher = order.output.fetcher(self._dataset, order.stored.shards)
+        order, fetcher = opened.at(wanted.epoch)
         wrap, inputs = CONTENTS[order.output.payloads.name], self._dataset.manifest.inputs
         with_labels = self.request.label == CLASS
-        with contextlib.closing(fetcher):
-            for steps, batches in order.locate(wanted.runs()):
-                weights = batches["length"] + _RECORD_OVERHEAD * batches["examples"]
-                for part in slices_within(weights, size):
-                    some = batches[part]
-                    with self._dataset.unchanged():
-                        contents = wrap(fetcher.fetch(some), inputs, self.parser)
-                    labels = order.classes_in(some) if with_labels else np.arange(0)
-                    bounds = bounds_of(some["examples"])
-                    yield BatchGroup(epoch, steps[part], some, bounds, contents, labels)
+        for steps, batches in order.locate(wanted.runs()):
+            weights = batches["length"] + _RECORD_OVERHEAD * batches["examples"]
+            for part in slices_within(weights, size):
+                some = batches[part]
+                with self._dataset.unchanged():
+                    contents = wrap(fetcher.fetch(some), inputs, self.parser)
+                labels = order.classes_in(some) if with_labels else np.arange(0)
+                bounds = bounds_of(some["examples"])
+                yield BatchGroup(wanted.epoch, steps[part], some, bounds, contents, labels)
 
     def _own_slices(self, group: BatchGroup) -> BatchGroup:
         """This rank's slice of each batch. If they cannot be equal, the first ranks get more."""

@@ -1,6 +1,5 @@
 """Finds where the batch of each step of an epoch is stored."""
 
-import functools
 import itertools
 from collections.abc import Iterable, Iterator
 
@@ -19,32 +18,44 @@ class EpochOrder:
     """An epoch's batches in their stored order, or in a new one if the epoch is read again.
 
     Only the indexes of the current *section* are in memory. In the stored order, a section is one
-    shard. In a new order, it is the shards whose batches are shuffled together.
+    shard. In a new order, it is the shards whose batches are shuffled together. For a reader that
+    jumps about, earlier sections stay too, while they hold no more than `kept_steps` steps.
     """
 
-    def __init__(self, dataset: StoredDataset, split: str, epoch: int, *, reshuffle: bool) -> None:
+    def __init__(
+        self,
+        dataset: StoredDataset,
+        split: str,
+        epoch: int,
+        *,
+        reshuffle: bool,
+        kept_steps: int = 0,
+    ) -> None:
         epochs = dataset.manifest.splits[split].epochs
         self.stored = epochs[epoch % len(epochs)]
         self._dataset, self._options = dataset, dataset.order_of(split)
         self.output = output_of(dataset.output_options)
-        self._classes: dict[int, Array] = {}  # Of each example, in shards of the current section.
+        self._classes: dict[int, Array] = {}  # Of each example, in shards of the kept sections.
         self._reshuffle: Reshuffle | None = None
         self._sections = [[number] for number in range(len(self.stored.shards))]
         if reshuffle and epoch >= len(epochs) and Reshuffle.is_possible(self._options):
             key = derive("reshuffle", self._options.seed, split, epoch)
             self._reshuffle = Reshuffle(self._options, self.output, self.stored, key)
             self._sections = self._reshuffle.sections()
+        sizes = [sum(self.stored.shards[i].steps for i in shards) for shards in self._sections]
+        self._bounds = bounds_of(np.array(sizes))
+        self._kept: dict[int, BatchLocations] = {}  # By the section's number.
+        self._most_kept = max(kept_steps // max(sizes), 1)
 
     def locate(self, runs: Iterable[Ints]) -> Iterator[tuple[Ints, BatchLocations]]:
         """Yields the steps by section, with their batches. Past the end, the epoch starts over."""
-        sizes = [sum(self.stored.shards[i].steps for i in shards) for shards in self._sections]
-        bounds, section = bounds_of(np.array(sizes)), functools.lru_cache(1)(self._section)
         for steps in runs:
             places = steps % self.stored.steps
-            numbers = np.searchsorted(bounds, places, side="right") - 1
+            numbers = np.searchsorted(self._bounds, places, side="right") - 1
             cuts = np.flatnonzero(np.diff(numbers, prepend=-1, append=-1)).tolist()
             for a, b in itertools.pairwise(cuts):
-                yield steps[a:b], section(int(numbers[a]))[places[a:b] - bounds[numbers[a]]]
+                number = int(numbers[a])
+                yield steps[a:b], self._section(number)[places[a:b] - self._bounds[number]]
 
     def classes_in(self, batches: BatchLocations) -> Ints:
         """The class of each example in some of the batches that `locate` has just yielded."""
@@ -57,7 +68,14 @@ class EpochOrder:
         return np.concatenate(parts, dtype=np.int64)
 
     def _section(self, number: int) -> BatchLocations:
-        self._classes.clear()
+        if number not in self._kept:
+            if len(self._kept) == self._most_kept:
+                self._kept.clear()
+                self._classes.clear()
+            self._kept[number] = self._read_section(number)
+        return self._kept[number]
+
+    def _read_section(self, number: int) -> BatchLocations:
         batches = np.concatenate(self._dataset.storage.each(self._shard, self._sections[number]))
         return self._reshuffle.shuffle(batches, number) if self._reshuffle else batches
 
