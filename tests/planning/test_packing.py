@@ -126,7 +126,8 @@ def test_a_second_list_is_joined_alike_after_map(tmp_path):
         return pa.table({"ids": ids, "mask": [[x > 99 for x in each] for each in ids]})
 
     path = write_json(tmp_path / "in.jsonl", [{"text": "abcdef" * n} for n in range(1, 9)])
-    build(path, tmp_path / "out", map=tokenise, pack="ids,mask", pack_length=20, format="jsonl")
+    options = {"pack": "ids,mask", "pack_length": 20, "too_long": "split", "format": "jsonl"}
+    build(path, tmp_path / "out", map=tokenise, **options)
     rows = rows_of(tmp_path / "out")
     assert sum(len(row["ids"]) for row in rows) == 6 * 36
     assert all(row["mask"] == [x > 99 for x in row["ids"]] for row in rows)

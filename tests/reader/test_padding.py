@@ -20,7 +20,7 @@ def packed(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("packed")
     path = write_tokens(folder / "in.parquet", LENGTHS, mask=[[0.5] * n for n in LENGTHS])
     options = {"pack": "ids,mask", "pack_length": 12, "batch_size": 4, "remainder": "keep"}
-    build(path, folder / "out", format=request.param, **options)
+    build(path, folder / "out", format=request.param, too_long="split", **options)
     return folder / "out"
 
 

@@ -148,8 +148,8 @@ class OptionFields:
         "the most values in a packed row", since=2)
     too_long: str | None = _option(
         None, "sequences", "WHAT", values.choice(["split", "truncate", "drop"]),
-        "an example longer than L: split it (default), truncate it or drop it; "
-        "one longer than T fails the build, unless this is drop", since=2)
+        "an example longer than L: split, truncate or drop it (default: split, but with --pack F,G "
+        "it fails the build); one longer than T fails the build, unless this is drop", since=2)
 
     order: str | tuple[str, ...] = _option(
         "random", "order", "ORDER", values.order,

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from preshuffle.dataset.demands import Demands
 from preshuffle.dataset.manifest import Inputs
+from preshuffle.errors import DataError
 from preshuffle.formats.defects import Defect
 from preshuffle.kernel import arranging
 from preshuffle.kernel.arrays import (
@@ -26,7 +27,7 @@ from preshuffle.kernel.arrays import (
     starts_of,
 )
 from preshuffle.kernel.hashing import derive, keyed
-from preshuffle.options import OrderOptions
+from preshuffle.options import OrderOptions, SequenceOptions
 from preshuffle.options.memory import ROW_BYTES, Budget
 from preshuffle.order.batching.base import units_in
 from preshuffle.planning.class_counts import ClassCounts
@@ -50,7 +51,7 @@ class PackedCounts(NamedTuple):
 
 
 class Packer:
-    """Is made once the classes have been counted, and refuses the columns that cannot be packed."""
+    """Is made once the classes have been counted, and refuses what cannot be packed."""
 
     def __init__(
         self,
@@ -69,6 +70,7 @@ class Packer:
                 output.payloads.check_column(field)
         except Defect as defect:
             raise defect.error("The packed rows") from None
+        _refuse_unasked_cuts(inputs, options.sequences)
         # These have an entry for each class of each split.
         tokens, sizes, nbytes = (
             np.ravel(x) for x in (counted.tokens, counted.sizes, counted.bytes)
@@ -177,6 +179,20 @@ class Packer:
         labels = {"class": classes, "split": pa.DictionaryArray.from_arrays(splits, names)}
         return pa.record_batch(
             kind.columns(payloads, hash_labels(classes)) | labels | {"tokens": tokens}
+        )
+
+
+def _refuse_unasked_cuts(inputs: Inputs, options: SequenceOptions) -> None:
+    """A second list means that an example is not plain text, so --too-long has no default."""
+    assert inputs.tokens and options.pack
+    if inputs.tokens.too_long and len(options.pack) > 1 and options.too_long is None:
+        raise DataError(
+            f"{options.pack[0]!r} is longer than --pack-length {options.pack_length} in "
+            f"{inputs.tokens.too_long:,} of {inputs.examples:,} examples, and with several lists "
+            "in --pack, --too-long has no default.\n"
+            "Raise the length, or choose --too-long drop to leave such examples out, --too-long "
+            "truncate to cut off their ends, or --too-long split to cut them into pieces, which "
+            "can part an answer from its question."
         )
 
 
