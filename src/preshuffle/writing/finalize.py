@@ -26,6 +26,7 @@ from preshuffle.outputs import OutputFormat
 from preshuffle.planning.epoch import EpochPlan
 from preshuffle.planning.plan import Plan
 from preshuffle.writing import samples
+from preshuffle.writing.losses import check_losses, join_losses
 from preshuffle.writing.ranges import addressee
 from preshuffle.writing.shards import WrittenShard
 from preshuffle.writing.tallies import Tally
@@ -50,6 +51,7 @@ def finalize(
         splits[epoch.split].append(
             _reconcile(plan, epoch, by_epoch[epoch.index], tallies.get(epoch.index, Tally()))
         )
+    check_losses(join_losses(written.losses for written in shards), plan.inputs)
     tables: dict[str, Iterable[pa.Table]] = {
         filenames.CLASSES: [pa.table({"name": plan.counted.names})],
         filenames.COUNTS: (counts_of(x, tallies.get(x.index)) for x in plan.epochs),

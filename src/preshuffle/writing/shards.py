@@ -24,6 +24,7 @@ from preshuffle.records.block import sizes_of
 from preshuffle.records.pointers import payloads_of
 from preshuffle.storage import join, storage_of
 from preshuffle.storage.direct_io import PIECE
+from preshuffle.writing.losses import Losses, LossWatch, join_losses
 from preshuffle.writing.ranges import SortedRange, address, addressee
 from preshuffle.writing.samples import Sample, sample_output
 
@@ -36,6 +37,7 @@ class WrittenShard:
     shard: Shard
     hash: int
     notes: Any  # What the output format has noted of the payloads.
+    losses: Losses
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Part:
     hash: int
     order: int
     notes: Any
+    losses: Losses
     whole: WrittenShard | None = None  # Given if the part is its shard, with nothing left to do.
 
 
@@ -68,6 +71,7 @@ class ShardWriter:
         epoch, number = addressee(plan, key)
         shard, staging, slices, hashes = epoch.shard_of(number), self.staging, [], []
         in_order = SortedRange(parcels, self.budget, mapped=plan.mapped)
+        watch = LossWatch(plan.inputs, self.output.payloads)
 
         def batches() -> Iterator[tuple[Ints, Ints]]:
             positions, sizes = in_order.outline()
@@ -77,6 +81,7 @@ class ShardWriter:
         def payloads() -> Iterator[pa.Array]:
             for rows in in_order:
                 yield (found := payloads_of(rows))
+                watch.look_at(found)
                 salts, sizes = plan.salts[ints(rows["class_index"])], sizes_of(rows)
                 hashes.append(self.output.payloads.hashes(found, salts))
                 facts = rows.select([name for name in _FACTS if name in rows.column_names])
@@ -111,6 +116,7 @@ class ShardWriter:
             total(joined := np.concatenate(hashes)),
             ordered_total(joined),
             notes,
+            watch.losses,
         )
         if is_shard:
             whole = self._described([part], part.file, plan, lambda _, kind: tables[kind])
@@ -156,7 +162,8 @@ class ShardWriter:
             table = origins.write_origins(folder, name, (table_of(x, "origins") for x in parts))
             described = msgspec.structs.replace(described, origins=table)
         notes = self.output.merge_notes(part.notes for part in parts)
-        return WrittenShard(key, described, sum(part.hash for part in parts), notes)
+        losses = join_losses(part.losses for part in parts)
+        return WrittenShard(key, described, sum(part.hash for part in parts), notes, losses)
 
     def _name(self, epoch: EpochPlan, shard: int) -> str:
         return self.output.shard_name(epoch.split, epoch.number, shard, epoch.shards)
