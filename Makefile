@@ -70,7 +70,7 @@ test-stores: install $(SERVERS)/installed
 test-lowest: $(UV)
 	$(UV) venv --quiet --clear --python $(BIN)/python $(LOWEST_VENV)
 	$(UV) pip install --quiet --python $(LOWEST_VENV)/bin/python --resolution lowest-direct \
-		--requirements pyproject.toml --extra aws --extra gcp
+		--requirements pyproject.toml --extra aws --extra gcp --extra tensorflow
 	$(UV) pip freeze --quiet --python $(LOWEST_VENV)/bin/python > $(LOWEST_VENV)/lowest.txt
 	$(UV) pip install --quiet --python $(LOWEST_VENV)/bin/python --constraints $(LOWEST_VENV)/lowest.txt \
 		--editable . pytest hypothesis 'moto[s3]' flask flask-cors gcp-storage-emulator
@@ -126,7 +126,7 @@ $(TOOLS): pyproject.toml constraints.txt | $(PACKAGE)
 # Airflow and Google Cloud bring hundreds of packages, and slow Beam's import, so they live apart.
 $(CLOUD): pyproject.toml constraints.txt | $(PACKAGE)
 	$(UV) venv --quiet --allow-existing --python $(BIN)/python $(@D)
-	$(INSTALL) --python $(@D)/bin/python --editable '.[airflow,gcp]' $(EDITABLE) pytest hypothesis
+	$(INSTALL) --python $(@D)/bin/python --editable '.[airflow,gcp,tensorflow]' $(EDITABLE) pytest hypothesis
 	touch $@
 
 $(SERVERS)/installed:

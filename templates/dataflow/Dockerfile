@@ -14,7 +14,7 @@ COPY transforms transforms
 COPY pipelines pipelines
 
 # Importing the kernel fails the build where it did not compile, rather than slowing every job.
-RUN pip install --no-cache-dir --constraint constraints.txt '.[gcp,aws]' \
+RUN pip install --no-cache-dir --constraint constraints.txt '.[gcp,aws,tensorflow]' \
     && rm -rf build src transforms pipelines \
     && python -c 'import preshuffle.kernel._compiled'
 

@@ -48,6 +48,7 @@ def test_the_image_has_the_pinned_beam_and_files_that_exist():
     dockerfile = (FOLDER / "Dockerfile").read_text()
     pinned = re.search(r"^apache-beam==(\S+)", (ROOT / "constraints.txt").read_text(), re.M)[1]
     assert f"_sdk:{pinned}\n" in dockerfile
+    assert "'.[gcp,aws,tensorflow]'" in dockerfile
     copies = re.findall(r"^COPY (?!--from)(.+) \S+$", dockerfile, re.M)
     assert len(copies) > 1 and all((ROOT / name).exists() for name in " ".join(copies).split())
 

@@ -1,4 +1,7 @@
-"""TFDS's own descriptions of features, read through its API. TensorFlow is not imported."""
+"""TFDS's own descriptions of features, read through its API.
+
+TFDS imports TensorFlow only for a few kinds of feature: `Audio`, `Video` and tensors of bfloat16.
+"""
 
 import json
 import posixpath
@@ -7,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from preshuffle.errors import DataError
+from preshuffle.errors import DataError, UsageError, needing_extra
 from preshuffle.formats.stand_ins import refuse_stand_in
 from preshuffle.storage import join, storage_of
 
@@ -44,13 +47,15 @@ def read_features(path: str) -> Connector:
                 names = storage.read(join(folder, name))
                 Path(copies, name).write_bytes(names.removeprefix(b"\xef\xbb\xbf"))
         try:
-            features = from_text(content)
+            features = from_text(content, path)
             if not isinstance(features, api().features.FeaturesDict | api().features.Sequence):
                 raise ValueError("its top level is no FeaturesDict")
             features.get_serialized_info()
             # One by one, since a FeaturesDict swallows the errors of its members.
             for _, stem, feature in leaves(features):
                 feature.load_metadata(copies, stem)
+        except UsageError:
+            raise
         except Exception as error:  # Each kind of feature has its own ways to fail.
             cause = str(error).strip().partition("\n")[0].rstrip(".")
             raise DataError(
@@ -60,8 +65,9 @@ def read_features(path: str) -> Connector:
     return features
 
 
-def from_text(text: str | bytes) -> Connector:
-    return api().features.FeatureConnector.from_json(json.loads(text))
+def from_text(text: str | bytes, path: str = FEATURES) -> Connector:
+    with needing_extra("tensorflow", f"A feature in {path}"):
+        return api().features.FeatureConnector.from_json(json.loads(text))
 
 
 def to_text(features: Connector) -> str:
@@ -88,10 +94,10 @@ def leaves(
 
 
 def labels_in(features: Connector) -> dict[str, Connector]:
-    """The ClassLabels, by their keys."""
+    """The ClassLabels, by their keys. A LabeledImage has no public name for the one it holds."""
     kinds = api().features
     return {
-        key: feature.label if isinstance(feature, kinds.LabeledImage) else feature
+        key: feature._class_label if isinstance(feature, kinds.LabeledImage) else feature
         for key, _, feature in leaves(features)
         if isinstance(feature, kinds.ClassLabel | kinds.LabeledImage)
     }
