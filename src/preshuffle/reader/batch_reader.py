@@ -3,8 +3,9 @@
 import contextlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -55,6 +56,10 @@ class BatchReader:
     def at_epoch(self, epoch: int) -> "BatchReader":
         return BatchReader(self._dataset, self._split, self.request.at_epoch(epoch), self.parser)
 
+    def with_request(self, **changes: Any) -> "BatchReader":
+        request = replace(self.request, **changes)
+        return BatchReader(self._dataset, self._split, request, self.parser)
+
     @property
     def source(self) -> dict[str, str]:
         return {"id": self._dataset.id, "split": self._split}
@@ -66,6 +71,9 @@ class BatchReader:
         if any(epoch.written != epoch.steps * size for epoch in split.epochs):
             return None
         return size // self.request.world_size if self.request.split_batches else size
+
+    def batches(self, worker: int = 0, workers: int = 1) -> Iterator[Batch]:
+        return (batch for group in self.groups(worker, workers) for batch in self.batches_in(group))
 
     def groups(self, worker: int = 0, workers: int = 1, taken: int = 0) -> Iterator[BatchGroup]:
         """One worker's batches, after the first `taken` of them."""

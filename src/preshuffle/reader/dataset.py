@@ -1,16 +1,17 @@
 """`Dataset`: a split of a stored dataset, and the ways to read it."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, NoReturn
 
 from preshuffle.dataset.open import StoredDataset
 from preshuffle.errors import UsageError, needing_extra
+from preshuffle.options import OrderOptions
 from preshuffle.reader.batch import Batch
 from preshuffle.reader.batch_reader import BatchReader
 from preshuffle.reader.example_parser import ExampleParser
 from preshuffle.reader.features import Feature
 from preshuffle.reader.padding import PadValues
-from preshuffle.reader.ranks import ALONE, warn_if_not_alone
+from preshuffle.reader.ranks import ALONE, FIRST, check_ranks_given
 from preshuffle.reader.request import ReadRequest
 
 Leftover = Literal["drop", "repeat"]
@@ -55,6 +56,13 @@ class Dataset:
     def __iter__(self) -> Iterator[Batch]:
         return self.batches()
 
+    def __getitem__(self, index: object) -> NoReturn:
+        raise UsageError(
+            "A preshuffle Dataset holds planned batches, so no loader may pick its examples.\n"
+            "Give a DataLoader data.as_torch() and batch_size=None, give Grain data.as_grain(), "
+            "and use preshuffle.planned(Trainer) for Hugging Face's Trainer."
+        )
+
     def __repr__(self) -> str:
         return (
             f"<Dataset: split {self._split!r} of {self._dataset.root}, {len(self):,} steps "
@@ -65,7 +73,7 @@ class Dataset:
         self,
         epoch: int = 0,
         start: int = 0,
-        rank: int = 0,
+        rank: int = FIRST,
         world_size: int = ALONE,
         reshuffle: bool = True,
         *,
@@ -97,14 +105,13 @@ class Dataset:
         """
         share = epoch, start, rank, world_size, reshuffle, leftover, epochs, skip, split_batches
         reader = self._reader(*share, pad=pad)
-        warn_if_not_alone(world_size)
-        return (batch for group in reader.groups() for batch in reader.batches_in(group))
+        return reader.batches()
 
     def as_tf_dataset(
         self,
         epoch: int = 0,
         start: int = 0,
-        rank: int = 0,
+        rank: int = FIRST,
         world_size: int = ALONE,
         reshuffle: bool = True,
         *,
@@ -133,7 +140,7 @@ class Dataset:
         self,
         epoch: int = 0,
         start: int = 0,
-        rank: int = 0,
+        rank: int = FIRST,
         world_size: int = ALONE,
         reshuffle: bool = True,
         *,
@@ -156,14 +163,13 @@ class Dataset:
         with needing_extra("torch", "as_torch"):
             from preshuffle.reader.for_torch import TorchBatches
 
-        warn_if_not_alone(world_size)
-        return TorchBatches(reader, world_size)
+        return TorchBatches(reader, rank, world_size)
 
     def as_grain(
         self,
         epoch: int = 0,
         start: int = 0,
-        rank: int = 0,
+        rank: int = FIRST,
         world_size: int = ALONE,
         reshuffle: bool = True,
         *,
@@ -187,11 +193,28 @@ class Dataset:
 
         return grain_dataset(reader)
 
-    def _reader(self, *arguments: Any, pad: PadValues | None) -> BatchReader:
-        request = ReadRequest(self._steps, tuple(self._parser.schema), *arguments)
+    def _reader(
+        self, epoch: int, start: int, rank: int, world_size: int, *more: Any, pad: PadValues | None
+    ) -> BatchReader:
+        features = tuple(self._parser.schema)
+        request = ReadRequest(self._steps, features, epoch, start, rank, world_size, *more)
+        check_ranks_given(rank, world_size)
         if request.split_batches and (self.batch_size or 0) % request.world_size:
             raise UsageError(
                 f"Batches of {self.batch_size} cannot be split evenly among {request.world_size} "
                 "ranks.\nBuild with a --batch-size that is a multiple of world_size."
             )
         return BatchReader(self._dataset, self._split, request, self._parser.padding_with(pad))
+
+
+class Split(NamedTuple):
+    """What a Dataset holds, for the layers above."""
+
+    reader: BatchReader  # Of epoch 0 for a single rank. Other readers are made from it.
+    options: OrderOptions
+    examples: int  # In epoch 0.
+
+
+def split_of(data: Dataset) -> Split:
+    reader = data._reader(0, 0, 0, 1, pad=None)
+    return Split(reader, data._dataset.order_of(data._split), data._epochs[0].written)

@@ -1,6 +1,7 @@
 """`Dataset.as_torch`: the batches as a PyTorch IterableDataset."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,21 +10,31 @@ from preshuffle.errors import UsageError
 from preshuffle.reader.batch import Batch
 from preshuffle.reader.batch_reader import BatchReader
 from preshuffle.reader.features import labelled
+from preshuffle.reader.loops import accelerate, lightning, trainer
+from preshuffle.reader.loops.callers import Callers
+from preshuffle.reader.loops.counting import PassCounter
+from preshuffle.reader.loops.data_loader import check_data_loader
 from preshuffle.reader.position import Position
-from preshuffle.reader.ranks import warn_if_not_alone
+from preshuffle.reader.ranks import check_ranks_given
 
 
 class TorchBatches(torch.utils.data.IterableDataset):
     """A DataLoader asks its workers in turn, so worker i of n reads every n-th batch."""
 
-    def __init__(self, reader: BatchReader, world_size: int) -> None:
-        self._given = reader
-        self._world_size = world_size
+    def __init__(self, reader: BatchReader, rank: int, world_size: int) -> None:
+        self._undealt = self._given = reader
+        self._share = rank, world_size  # As the caller wrote them, or left them out.
+        self._counter = PassCounter(reader.request)
+        self._is_read_ahead = False  # Whether Accelerate ran the last pass.
         # A persistent worker has its own copy of this object, so these two are in shared memory.
         self._epoch = torch.tensor(reader.request.epoch).share_memory_()
         self._in_workers = torch.tensor(False).share_memory_()  # Where the last pass ran.
         self._position: Position | None = None  # Of the last pass, or of a state just loaded.
         self._resuming = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._meet(Callers.now())  # A worker that is spawned will not see the loader.
+        return self.__dict__
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
@@ -31,6 +42,13 @@ class TorchBatches(torch.utils.data.IterableDataset):
         self._in_workers.share_memory_()
 
     def __len__(self) -> int:
+        callers = Callers.now()
+        self._meet(callers)
+        if callers.lightning and callers.loader and "setup_data" in callers.lightning.methods:
+            loop, loader = callers.lightning.instance, callers.loader.instance
+            lightning.check_ranks(loop, self._given.request)
+            if loop is loop.trainer.fit_loop:
+                lightning.join_fit(loop, loader, self._given.request, self._counter, self._begin)
         return len(self._given.request.at_epoch(int(self._epoch)))
 
     def set_epoch(self, epoch: int) -> None:
@@ -38,13 +56,27 @@ class TorchBatches(torch.utils.data.IterableDataset):
 
         `start` and `skip` hold only in the epoch that was given to `as_torch`.
         """
-        self._epoch.fill_(self._given.at_epoch(epoch).request.epoch)
-        if not (self._resuming and self._position and self._position.reader.request.epoch == epoch):
-            self._position, self._resuming = None, False
-            self._in_workers.fill_(False)
+        callers = Callers.now()
+        self._meet(callers)
+        if callers.prepared and callers.trainer:
+            self._check_trainer(callers.trainer.instance, callers.prepared.instance)
+            self._begin(count=epoch)
+        elif callers.prepared and "__iter__" in callers.prepared.methods:
+            self._counter.notice(callers.prepared.instance, count=epoch)
+            self._begin(count=epoch)
+        elif lightning.has_started_loader(callers):
+            lightning.check_same_epoch(epoch, int(self._epoch))
+        else:
+            self._move_to(epoch)
+            self._counter.choose(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """How far this process has read. With workers, `StatefulDataLoader` asks each of them."""
+        if self._is_read_ahead:
+            raise UsageError(
+                "Accelerate has read ahead of the training, so this state would skip a batch.\n"
+                f"{accelerate.LEAVE_UNPREPARED}"
+            )
         if self._in_workers and not torch.utils.data.get_worker_info():
             raise UsageError(
                 "Only the DataLoader's workers know how far they have read.\n"
@@ -60,16 +92,56 @@ class TorchBatches(torch.utils.data.IterableDataset):
         self._position, self._resuming = self._beginning().restored(state, self._given), True
         self._epoch.fill_(self._position.reader.request.epoch)
         self._in_workers.fill_(torch.utils.data.get_worker_info() is not None)
+        if not Callers.now().lightning:
+            self._counter.choose(int(self._epoch))
 
     def __iter__(self) -> Iterator[Any]:
         # Not a generator: a loader may save the state, or start anew, before the first batch.
-        warn_if_not_alone(self._world_size)
+        self._meet(Callers.now())
         position = self._beginning()
         if self._resuming and self._position:
             position = position.restored(self._position.state(), self._given)
         self._position, self._resuming = position, False
         self._in_workers.fill_(position.workers > 0)
         return _elements(position)
+
+    def _meet(self, callers: Callers) -> None:
+        """Refuses a loader that would not pass the batches on whole and in order."""
+        if caller := callers.prepared or callers.loader:
+            check_data_loader(caller.instance, self)
+            self._is_read_ahead, dealt_to = bool(callers.prepared), 1
+            if callers.prepared:
+                cure = accelerate.USE_PLANNED if callers.trainer else accelerate.LEAVE_UNPREPARED
+                first_batch = partial(self._first_batch, caller.instance)
+                accelerate.check_prepared(caller.instance, self._undealt, first_batch, cure)
+                dealt_to = accelerate.ranks_dealt_to(caller.instance)
+            if dealt_to != self._given.request.dealt_to:
+                self._given = self._undealt.with_request(dealt_to=dealt_to)
+        check_ranks_given(*self._share)
+
+    def _check_trainer(self, stock: Any, prepared: Any) -> None:
+        if padding := self._given.parser.padding:
+            trainer.check_pieces(stock, padding, partial(self._first_batch, prepared))
+        if stock.train_dataset is self and stock.is_in_train:
+            trainer.check_training(stock, self._given, self._counter)
+            if isinstance(stock.eval_dataset, TorchBatches):
+                len(stock.get_eval_dataloader())  # If it is to be refused, then now.
+
+    def _first_batch(self, loader: Any) -> Any:
+        """As it comes out of the loader's collate function."""
+        element = next(_elements(Position(self._undealt, 0, 0)))
+        return loader.collate_fn(element if loader.batch_size is None else [element])
+
+    def _begin(self, count: int) -> None:
+        """A loop says which of its passes comes next. It may have started that one already."""
+        if (epoch := self._counter.epoch_of(count)) != int(self._epoch):
+            self._move_to(epoch)
+
+    def _move_to(self, epoch: int) -> None:
+        self._epoch.fill_(self._given.at_epoch(epoch).request.epoch)
+        if not (self._resuming and self._position and self._position.reader.request.epoch == epoch):
+            self._position, self._resuming = None, False
+            self._in_workers.fill_(False)
 
     def _beginning(self) -> Position:
         worker = torch.utils.data.get_worker_info()

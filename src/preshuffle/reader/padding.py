@@ -10,12 +10,10 @@ from preshuffle.errors import UsageError, listing
 from preshuffle.kernel.arrays import Ints, ranks_in_runs, starts_of
 from preshuffle.kernel.decode import Array
 from preshuffle.reader.features import Feature
+from preshuffle.records.masks import LABELS, NO_LOSS
 from preshuffle.records.packed import SEQ_LENGTHS
 
 PadValues: TypeAlias = Mapping[str, float | bytes]
-
-LABELS = "labels"
-NO_LOSS = -100  # The label that PyTorch's cross entropy and transformers pass over.
 
 
 @dataclass(frozen=True)

@@ -1,26 +1,33 @@
-"""Notices a distributed PyTorch run in which `world_size` was forgotten."""
+"""Refuses a distributed PyTorch run in which `rank` or `world_size` was forgotten."""
 
 import sys
-import warnings
+
+from preshuffle.errors import UsageError
 
 
 class _Default(int):
     """A number that can be told from the same number given by the caller."""
 
 
+FIRST: int = _Default(0)
 ALONE: int = _Default(1)
 
 
-def warn_if_not_alone(world_size: int) -> None:
+def check_ranks_given(rank: int, world_size: int) -> None:
     distributed = sys.modules.get("torch.distributed")
-    if not isinstance(world_size, _Default) or distributed is None:
+    if distributed is None or not (distributed.is_available() and distributed.is_initialized()):
         return
-    running = distributed.is_available() and distributed.is_initialized()
-    if not running or (ranks := distributed.get_world_size()) == 1:
+    if (ranks := distributed.get_world_size()) == 1:
         return
-    warnings.warn(
-        f"torch.distributed has {ranks} ranks, but world_size was left at 1, so each reads every "
-        "batch.\nPass rank and world_size. If something else shares out the batches, or every "
-        "rank should read them all, pass world_size=1.",
-        stacklevel=3,
-    )
+    if isinstance(world_size, _Default):
+        raise UsageError(
+            f"torch.distributed has {ranks} ranks, and world_size was not given, so each would "
+            "read every batch.\nPass rank and world_size, and leave the loader out of "
+            "accelerator.prepare. With Hugging Face's Trainer, use preshuffle.planned(Trainer). "
+            "If every rank should read all batches, pass world_size=1."
+        )
+    if isinstance(rank, _Default) and world_size > 1:
+        raise UsageError(
+            f"world_size is {world_size}, and rank was not given, so every rank would read the "
+            "batches of rank 0.\nPass rank too."
+        )

@@ -13,7 +13,7 @@ from preshuffle.reader.steps import Steps
 
 @dataclass(frozen=True)
 class ReadRequest:
-    """The arguments of `Dataset.batches`, `as_tf_dataset` and `as_torch`, checked on creation.
+    """The arguments of `Dataset.batches` and the other ways to read, checked on creation.
 
     The first two fields describe the split, so that the others can be checked against it.
     """
@@ -31,6 +31,7 @@ class ReadRequest:
     split_batches: bool = False
     label: str | None = None
     parse: bool = False
+    dealt_to: int = 1  # The ranks to which a loader deals this read. `leftover` holds for them.
 
     def __post_init__(self) -> None:
         if self.parse and not self.features:
@@ -56,10 +57,11 @@ class ReadRequest:
         self._check_skip(steps)
         if self.leftover not in ("drop", "repeat"):
             raise UsageError(f"leftover cannot be {self.leftover!r}.\nGive 'drop' or 'repeat'.")
-        if self.leftover == "drop" and self._takers > steps:
+        if self.leftover == "drop" and self._takers * self.dealt_to > steps:
             raise UsageError(
                 f"Epoch {self.epoch} has too few steps ({steps}) to give one to each of "
-                f"{self.world_size} ranks.\nPass leftover='repeat', or use fewer ranks."
+                f"{self.world_size * self.dealt_to} ranks.\n"
+                "Pass leftover='repeat', or use fewer ranks."
             )
 
     def __len__(self) -> int:
@@ -83,8 +85,9 @@ class ReadRequest:
         for epoch in self.epoch_numbers:
             start, skip = (self.start, tuple(self.skip)) if epoch == self.epoch else (0, ())
             first, length = start - bisect.bisect_left(skip, start), self._length(epoch)
-            rounds, left = divmod(length - len(skip) - first, takers)
+            rounds, left = divmod(length - len(skip) - first, takers * self.dealt_to)
             rounds += bool(left) and self.leftover == "repeat"
+            rounds *= self.dealt_to
             turns = range(first + rank, first + rounds * takers, takers)[worker::workers]
             if taken < len(turns):
                 yield Steps(epoch, length, skip, turns[taken:])

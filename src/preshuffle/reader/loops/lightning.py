@@ -1,0 +1,92 @@
+"""Keeps `as_torch` in step with Lightning, which tells its epoch only to a loader's sampler.
+
+Lightning asks a loader's length, then restores its state, then starts it: all before the first
+epoch begins. So the first of these calls is where the epoch is set and the run is checked.
+"""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from preshuffle.errors import UsageError
+from preshuffle.reader.loops.callers import Callers
+from preshuffle.reader.loops.counting import PassCounter
+from preshuffle.reader.request import ReadRequest
+
+_RELOAD = (
+    "Make the loader in train_dataloader(), and give Lightning's Trainer "
+    "reload_dataloaders_every_n_epochs=1."
+)
+
+
+def check_ranks(loop: Any, request: ReadRequest) -> None:
+    share = loop.trainer.distributed_sampler_kwargs or {}
+    rank, ranks = share.get("rank", 0), share.get("num_replicas", 1)
+    evaluates_everything = request.world_size == 1 and loop is not loop.trainer.fit_loop
+    if share and (request.rank, request.world_size) != (rank, ranks) and not evaluates_everything:
+        raise UsageError(
+            f"This is Lightning's data-parallel rank {rank} of {ranks}, but as_torch has "
+            f"rank={request.rank}, world_size={request.world_size}.\nPass the 'rank' and the "
+            "'num_replicas' of trainer.distributed_sampler_kwargs as rank and world_size."
+        )
+
+
+def join_fit(
+    loop: Any,
+    loader: Any,
+    request: ReadRequest,
+    counter: PassCounter,
+    begin_pass: Callable[[int], None],
+) -> None:
+    """Begins the pass that comes next, and has Lightning begin each later one."""
+    trainer, count = loop.trainer, loop.epoch_progress.current.processed
+    reloads = trainer.reload_dataloaders_every_n_epochs == 1
+    if request.epoch and count and not (reloads and loop._data_source.is_module()):
+        raise UsageError(
+            f"Lightning goes on in its epoch {count}, and it is not clear how epoch="
+            f"{request.epoch} counts from there.\n{_RELOAD}"
+        )
+    counter.epoch_of(count)  # An epoch that was given belongs to `trainer.current_epoch`.
+    progress = loop.epoch_loop.batch_progress
+    if loop.restarting and loop.epoch_progress.current.started > count:
+        if progress.is_last_batch:
+            count += 1
+        elif progress.current.ready and not _has_state(loop, loader):
+            raise UsageError(
+                f"The checkpoint is from the middle of epoch {count}, and does not say how far the "
+                "loader had come, so that epoch's first batches would be taken twice.\nResume from "
+                "the end of an epoch, and train with torchdata's StatefulDataLoader."
+            )
+    passes = trainer.max_epochs if (trainer.max_epochs or -1) > 0 else sys.maxsize
+    if not reloads and len(lengths := counter.lengths(range(count, passes))) > 1:
+        raise UsageError(
+            f"These epochs have from {lengths[0]:,} to {lengths[-1]:,} batches, and Lightning "
+            f"takes all to be as long as the first.\n{_RELOAD}"
+        )
+    if count < passes:
+        begin_pass(count)
+    loader.sampler.set_epoch = begin_pass
+
+
+def has_started_loader(callers: Callers) -> bool:
+    """Whether we are in a hook before an epoch whose batches are already being read."""
+    if not callers.lightning or "setup_data" in callers.lightning.methods:
+        return False
+    loop, is_before = callers.lightning.instance, {"on_run_start", "on_advance_start"}
+    if loop is not loop.trainer.fit_loop or not is_before & callers.lightning.methods:
+        return False
+    return bool(loop.trainer.current_epoch == 0 or loop.is_resuming)
+
+
+def check_same_epoch(epoch: int, started: int) -> None:
+    if epoch != started:
+        raise UsageError(
+            f"Lightning has already begun to read epoch {started}, so set_epoch({epoch}) comes too "
+            "late.\nLeave it out: as_torch counts on with Lightning from its own epoch."
+        )
+
+
+def _has_state(loop: Any, loader: Any) -> bool:
+    # Lightning may ask again for a length after it has loaded the state.
+    is_loaded = getattr(loop, "_data_fetcher", None) is not None
+    return hasattr(loader, "state_dict") and (is_loaded or loop._combined_loader_states_to_load)
