@@ -12,6 +12,7 @@ from hypothesis import settings
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 gc.set_threshold(50_000)  # With TensorFlow and PyTorch imported, a full collection is slow.
@@ -29,6 +30,14 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the public test data is not in ../shared/data")
     return folder
+
+
+@pytest.fixture(scope="session")
+def kinds(tmp_path_factory):
+    """A folder with a small dataset for each kind of batch."""
+    from tests.loops.kinds import build_kinds
+
+    return build_kinds(tmp_path_factory.mktemp("kinds"))
 
 
 @pytest.fixture

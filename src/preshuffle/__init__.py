@@ -21,12 +21,14 @@ __all__ = [
     "UsageError",
     "build",
     "load",
+    "planned",
 ]
 
 if TYPE_CHECKING:
     from preshuffle.dataset.manifest import Manifest
     from preshuffle.pipelines.api import build
     from preshuffle.reader import Batch, Dataset, Feature, load
+    from preshuffle.trainer import planned
 else:
     # Imported on first use, so that `--help` needs no NumPy and reading needs no Beam.
     _HOMES = {
@@ -36,6 +38,7 @@ else:
         "Manifest": "preshuffle.dataset.manifest",
         "build": "preshuffle.pipelines.api",
         "load": "preshuffle.reader",
+        "planned": "preshuffle.trainer",
     }
 
     def __getattr__(name: str) -> object:
