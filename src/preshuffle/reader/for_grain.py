@@ -9,6 +9,8 @@ import grain
 from preshuffle.reader.batch_reader import BatchReader
 from preshuffle.reader.random_access import RandomAccess
 
+_READ_OPTIONS = grain.ReadOptions(num_threads=1, prefetch_buffer_size=16)
+
 # The arguments that decide which examples an index stands for.
 _SELECTING = (
     "epoch",
@@ -48,6 +50,10 @@ class GrainBatches(grain.MapDataset):
         facts = self._reader.source | {name: getattr(request, name) for name in _SELECTING}
         arguments = ", ".join(f"{name}={value!r}" for name, value in facts.items())
         return f"GrainBatches({arguments})"
+
+    def to_iter_dataset(self, read_options: Any = None, **settings: Any) -> Any:
+        """Grain's default is meant for single examples: it would hold 500 batches in memory."""
+        return super().to_iter_dataset(read_options or _READ_OPTIONS, **settings)
 
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
