@@ -11,7 +11,6 @@ from preshuffle.dataset.index import read_index
 from preshuffle.dataset.open import open_dataset
 from preshuffle.errors import DataError
 from preshuffle.options.memory import Budget
-from preshuffle.report.summary import reading_lines
 from preshuffle.verify.dataset_checks import verify
 from tests.support import build, example, read_batches, run, values, write_records
 from tests.tfds_support import all_bytes, builder_of, examples_of, picture, tfds, write_files
@@ -53,15 +52,12 @@ def test_data_source_gives_the_planned_order(built, split, pattern):
     assert [one["id"] for one in source] == np.ravel(planned(built, pattern)).tolist()
 
 
-@pytest.mark.parametrize("format", FORMATS)
-def test_the_summarys_lines_read_the_batches(built, format):
+def test_grain_keeps_the_batches_if_it_batches_before_it_slices(built):
     import grain
 
-    names = {"grain": grain, "tfds": tfds}
-    output = str(built / format)
-    exec("\n".join(reading_lines(open_dataset(output), output, "train")), names)
-    batches = [np.asarray(batch["id"]).tolist() for batch in names["dataset"]]
-    assert batches == planned(built, "train-e0000*")
+    source = tfds.data_source("fruit", data_dir=built / "array-record", split="train")
+    batches = grain.MapDataset.source(source).batch(5)[1::3]
+    assert [batch["id"].tolist() for batch in batches] == planned(built, "train-e0000*")[1::3]
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -212,12 +208,6 @@ def test_a_tables_class_is_a_label_and_its_gaps_are_optional(shared_data, out, f
 def test_preshuffles_own_reader_gives_the_same_batches(built, format):
     batches = preshuffle.load(built / format).batches(epoch=1)
     assert [values(batch.records, "id") for batch in batches] == planned(built, "train-e0001*")
-
-
-def test_the_summary_offers_no_reader_that_cannot_open_the_store(built):
-    stored = open_dataset(str(built / "tfds"))
-    assert "tfds.load" in reading_lines(stored, "gs://bucket/out", "train")[-1]
-    assert "preshuffle.load" in reading_lines(stored, "s3://bucket/out", "train")[0]
 
 
 @pytest.mark.slow

@@ -9,7 +9,6 @@ from collections import Counter
 
 import numpy as np
 import pytest
-import tensorflow as tf
 
 from tests.support import (
     TINY,
@@ -193,8 +192,7 @@ def test_the_summary_gives_lines_that_read_the_result(fruit, tmp_path, cli):
     assert result.returncode == 0
     assert "2 classes" in result.stdout
     assert ["apple", "600", "602", "2", "0"] in map(str.split, result.stdout.splitlines())
-    names = {"tf": tf}
-    exec("\n".join(line.strip() for line in result.stdout.splitlines()[-4:]), names)
+    exec(result.stdout.partition("Read it with:")[2], names := {})
     assert [list(batch) for batch in names["dataset"].as_numpy_iterator()] == read_batches(out, 7)
 
 

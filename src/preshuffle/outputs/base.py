@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from preshuffle.dataset.checksum import SummedFile
 from preshuffle.dataset.demands import Demands
-from preshuffle.dataset.manifest import FileInfo, Inputs, Manifest, Shard, SplitInfo
+from preshuffle.dataset.manifest import FileInfo, Inputs, Manifest, Shard
 from preshuffle.dataset.open import StoredDataset
 from preshuffle.kernel.arrays import Ints
-from preshuffle.options import OrderOptions, OutputOptions
+from preshuffle.options import OutputOptions
 from preshuffle.outputs.fetcher import Fetcher
 from preshuffle.storage import storage_of
 
@@ -35,6 +35,7 @@ class OutputFormat(Demands, ABC):
     """
 
     part_is_shard = False  # Whether a shard of one range is written at once, without `join`.
+    framework: str | None = None  # The optional package that the format is made for.
 
     # Limits on the reader's reshuffle of a later epoch. Changing one changes that epoch's order.
     shards_at_once: int | None = None  # How many shards it may mix.
@@ -103,10 +104,11 @@ class OutputFormat(Demands, ABC):
     def fetcher(self, dataset: StoredDataset, shards: Sequence[Shard]) -> Fetcher:
         """The object with which `preshuffle.load` reads batches from these shards."""
 
-    def reading_lines(
-        self, split: SplitInfo, name: str, order: OrderOptions, output: str
-    ) -> list[str] | None:
-        """Lines of Python that read a split's batches without preshuffle, or None if none can."""
+    def reading_lines(self, dataset: StoredDataset, split: str, output: str) -> list[str] | None:
+        """A program with which `framework` alone reads all the split's stored batches, if any can.
+
+        It has its imports, and calls the result `dataset`. `output` is the path that the user gave.
+        """
         return None
 
 

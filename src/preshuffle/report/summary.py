@@ -1,5 +1,6 @@
 """The summary of a dataset that the commands print, as text and as JSON."""
 
+import importlib.util
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -107,27 +108,32 @@ def print_contents(stored: StoredDataset, output: str, split: str, title: str) -
 
 
 def reading_lines(stored: StoredDataset, output: str, split: str) -> list[str]:
-    """Python that reads a split in its stored batches: the format's own, or else our reader."""
-    order, epochs = stored.order_of(split), ""
-    own = output_of(stored.output_options).reading_lines(
-        stored.manifest.splits[split], split, order, output
-    )
-    if order.sequences.pack:  # Only our reader pads the rows.
-        own = None
-    if order.stage:
-        epochs = 'epochs="all"'
-    return own or [
+    """A program whose `dataset` gives all the stored batches of a split, and which runs here.
+
+    It uses the format's framework if that is installed and keeps the batches, and else our reader.
+    """
+    output_format, method = output_of(stored.output_options), "batches"
+    if output_format.framework and importlib.util.find_spec(output_format.framework):
+        is_packed = stored.order_of(split).sequences.pack  # Only our reader pads the rows.
+        if not is_packed and (lines := output_format.reading_lines(stored, split, output)):
+            return lines
+        has_values = any(info.max_count for info in stored.manifest.inputs.schema.values())
+        if output_format.framework == "grain" and has_values:
+            method = "as_grain"
+    epochs = "epochs='all'" if len(stored.manifest.splits[split].epochs) > 1 else ""
+    return [
+        "import preshuffle",
         f"data = preshuffle.load({output!r}, split={split!r})",
-        f"dataset = data.batches({epochs})  "
-        f"# or data.as_tf_dataset({epochs}), or data.as_torch({epochs})",
+        f"dataset = data.{method}({epochs})",
+        "# as_torch, as_tf_dataset and as_grain work alike (extras: torch, tensorflow, grain).",
     ]
 
 
 def print_reading(stored: StoredDataset, output: str, split: str) -> None:
     out = console()
-    out.print("\nRead it with:")
+    out.print("\nRead it with:\n")
     for line in reading_lines(stored, output, split):
-        out.print(f"  {printable(line)}", style="cyan")
+        out.print(printable(line), style="cyan")  # With an indent, Python would refuse it.
 
 
 def split_rows(splits: Splits) -> list[list[str]]:

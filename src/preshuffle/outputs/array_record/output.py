@@ -30,10 +30,7 @@ class ArrayRecordOutput(TfdsFolder):
     file_format = "array_record"
     is_data_source = True
     framing = 0  # The file does not tell the exact figure, and TFDS only displays the size.
-    snippet = (
-        "source = tfds.data_source({arguments})",
-        "dataset = grain.MapDataset.source(source).batch({size})",
-    )
+    framework = "grain"
     one_image_mode = True  # TensorFlow converts channels, and tfds.data_source does not.
     shards_at_once = _OPEN_SHARDS
 

@@ -9,19 +9,19 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from preshuffle.dataset.checksum import SummedFile, create_summed
-from preshuffle.dataset.manifest import FileInfo, Inputs, Manifest, SplitInfo
+from preshuffle.dataset.manifest import FileInfo, Inputs, Manifest
+from preshuffle.dataset.open import StoredDataset
 from preshuffle.errors import UsageError, listing
 from preshuffle.formats import tfds
 from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import unpack
 from preshuffle.kernel.feature_stats import ExampleStats, join_stats, stats_of
-from preshuffle.options import OrderOptions
 from preshuffle.outputs.base import OutputFormat
 from preshuffle.outputs.tfds import declared_features, inferred_features
 from preshuffle.outputs.tfrecord.output import (
     DISTRIBUTE_OPTIONS,
     TFRecordOutput,
-    tensorflow_can_read,
+    folder_for_tensorflow,
 )
 from preshuffle.records.schema import whole_schema
 
@@ -39,7 +39,6 @@ class TfdsFolder(OutputFormat):
     file_format: ClassVar[str]  # As TFDS spells it.
     is_data_source: ClassVar[bool]  # Whether tfds.data_source reads it, and not tfds.load.
     framing: ClassVar[int]  # The bytes that a shard adds to each record.
-    snippet: ClassVar[tuple[str, ...]]  # The Python that loads it, for `reading_lines` to fill in.
 
     @property
     def name(self) -> str:
@@ -110,14 +109,6 @@ class TfdsFolder(OutputFormat):
     def strays(self, manifest: Manifest, folder: str) -> list[str]:
         return []  # TFDS globs nothing: its metadata names each shard.
 
-    def reading_lines(
-        self, split: SplitInfo, name: str, order: OrderOptions, output: str
-    ) -> list[str] | None:
-        if not tensorflow_can_read(output, split.epochs[:1], order):
-            return None
-        arguments = f"'{self.name}:{VERSION}', data_dir={output!r}, split={name!r}"
-        return [line.format(arguments=arguments, size=order.batch_size) for line in self.snippet]
-
     def _write_metadata(
         self, manifest: Manifest, features: tfds.Connector, folder: str
     ) -> list[FileInfo]:
@@ -159,9 +150,18 @@ class TfdsOutput(TfdsFolder, TFRecordOutput):
     file_format = "tfrecord"
     is_data_source = False
     framing = frames.FRAMING
-    snippet = (
-        "import tensorflow as tf",
-        "import tensorflow_datasets as tfds",
-        *DISTRIBUTE_OPTIONS,
-        "dataset = tfds.load({arguments}, batch_size={size}).with_options(options)",
-    )
+
+    def reading_lines(self, dataset: StoredDataset, split: str, output: str) -> list[str] | None:
+        if not (folder := folder_for_tensorflow(dataset, split, output)):
+            return None
+        epochs = range(len(dataset.manifest.splits[split].epochs))
+        splits = "+".join(tfds_split(split, epoch) for epoch in epochs)
+        size = dataset.order_of(split).batch_size
+        return [
+            "import tensorflow as tf",
+            "import tensorflow_datasets as tfds",
+            f"examples = tfds.load('{self.name}:{VERSION}', data_dir={folder!r}, split={splits!r})",
+            *DISTRIBUTE_OPTIONS,
+            # Equal shapes stay dense. Unequal ones are not padded with zeros, as by `batch_size=`.
+            f"dataset = examples.ragged_batch({size}).with_options(options)",
+        ]
