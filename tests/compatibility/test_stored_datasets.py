@@ -6,7 +6,8 @@ Each was built in this folder by
         --batch-size 2 --epochs 2 --split train=0.75,test=0.25
 
 with `--compression gzip` or `--format NAME` added as its name says. Those in `SEQUENCES` are
-Parquet, and their manifests have their options.
+Parquet, and their manifests have their options. So do those of `v2/nested` and `v2/sampled`, which
+tests/reader/test_objects.py reads.
 """
 
 from pathlib import Path
@@ -41,7 +42,7 @@ SEQUENCES = {
 }
 
 
-@pytest.mark.parametrize("name", [*NAMES, *SEQUENCES])
+@pytest.mark.parametrize("name", [*NAMES, *SEQUENCES, "v2/nested", "v2/sampled"])
 def test_it_verifies_and_can_be_inspected(name, cli, tmp_path):
     assert cli("verify", HERE / name).returncode == 0
     assert cli("inspect", HERE / name, "--html", tmp_path / "page.html").returncode == 0

@@ -16,8 +16,9 @@ from preshuffle.formats import tfrecord
 from preshuffle.inputs.tables.json_scan import ItemSplitter
 from preshuffle.kernel import decode, frames, text
 from preshuffle.kernel.example import Example, find_feature
-from preshuffle.kernel.feature_stats import stats_of
+from preshuffle.kernel.feature_stats import is_text, stats_of
 from preshuffle.kernel.json_syntax import are_objects
+from preshuffle.kernel.key_stats import key_stats_of
 from tests.tables import CRAMPED, ROOMY, read_within, save
 
 TARGETS = {}
@@ -124,6 +125,8 @@ def csv_cells(data):
 @target(b'{"a": [1, -2.5e3, true, null, NaN, -Infinity], "b": {"\\u00e9\\n": "0123456789abcdefg"}}')
 def json_syntax(data):
     same_as_twin(lambda: are_objects(column(data)).tolist())
+    if are_objects(column(data))[0] and is_text(data):
+        same_as_twin(lambda: repr(key_stats_of(column(data))))
 
 
 @target(b' [{"a": "],\\"\\\\"}, {"b": [1, {}]} ]\r\n', b"[]")

@@ -8,8 +8,9 @@ from PIL import Image
 
 from preshuffle import kernel
 from preshuffle.kernel import frames
+from preshuffle.kernel.decode import NotAnExample
 from preshuffle.kernel.example import Example
-from preshuffle.kernel.feature_stats import Seen, join_stats, stats_of
+from preshuffle.kernel.feature_stats import Seen, join_stats, outline_of, stats_of
 from preshuffle.kernel.image_header import Pixels
 from tests.tfds_support import picture
 
@@ -91,3 +92,31 @@ def test_thousands_of_features_are_all_counted(either_path):
         name: (t.examples, t.max_count) for name, t in surveyed([wide] * 2).by_feature.items()
     }
     assert counts == {f"f{i}": (2, i % 4) for i in range(5000)}
+
+
+def outlined(payloads):
+    try:
+        return outline_of(frames.frame(pa.array(payloads, pa.large_binary())))
+    except NotAnExample as error:
+        return error.row
+
+
+# Fields that an Example lacks, of each wire type.
+FOREIGN = [b"\x12\x01x", b"\x08\x80\x01", b"\x19" + bytes(8), b"\x85\x01" + bytes(4), b"\x13\x14"]
+extended = st.tuples(sound, st.lists(st.sampled_from(FOREIGN), max_size=2).map(b"".join))
+
+
+@pytest.mark.skipif(kernel.compiled is None, reason="the kernel was not compiled")
+@given(st.lists(damaged(extended.map(b"".join)) | extended.map(b"".join), max_size=3))
+def test_an_outline_agrees_with_protobuf(payloads):
+    fast = outlined(payloads)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(kernel, "compiled", None)
+        assert fast == outlined(payloads)
+
+
+@pytest.mark.parametrize("before", range(9))
+def test_a_number_has_at_most_ten_bytes_wherever_it_starts(either_path, before):
+    longest = serialize({"x": ("int64_list", [1] * before + [-1] + [1] * 9)})
+    assert outlined([longest]).by_feature["x"].max_count == before + 10
+    assert outlined([longest] * 300 + [longest.replace(b"\xff\x01", b"\xff\x81")]) == 300

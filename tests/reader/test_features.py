@@ -11,6 +11,7 @@ import preshuffle
 from preshuffle import DataError, UsageError, kernel
 from preshuffle.kernel import decode
 from preshuffle.reader import Feature
+from tests.sampled import as_released
 from tests.support import build, example, write_records
 
 NAN = float("nan")
@@ -53,7 +54,10 @@ def table(tmp_path_factory):
 @pytest.fixture(scope="module")
 def surprising(tmp_path_factory):
     payloads = [example(n=i) for i in range(200)] + [record for record, _ in SURPRISES.values()]
-    return in_order(tmp_path_factory.mktemp("surprising"), payloads, 1)
+    with as_released():
+        out = in_order(tmp_path_factory.mktemp("surprising"), payloads, 1)
+    with pytest.warns(UserWarning, match="comes from a sample"):
+        return preshuffle.load(out)
 
 
 def test_shapes_follow_the_schema_and_not_the_batch(table, either_path):
@@ -98,7 +102,8 @@ def test_a_given_schema_selects_reshapes_and_fills(table):
 
 
 def test_load_warns_of_a_sampled_schema_until_its_advice_is_taken(tmp_path):
-    out = in_order(tmp_path, [example(n=1)] * 200 + [example(n=[1, 2])], 1)
+    with as_released():
+        out = in_order(tmp_path, [example(n=1)] * 200 + [example(n=[1, 2])], 1)
     with pytest.warns(UserWarning, match="comes from a sample"):
         preshuffle.load(out)
     with warnings.catch_warnings(action="error"):
@@ -110,7 +115,7 @@ def test_load_warns_of_a_sampled_schema_until_its_advice_is_taken(tmp_path):
 @pytest.mark.parametrize("name", SURPRISES)
 def test_an_example_that_contradicts_a_sampled_schema_is_refused(surprising, name, either_path):
     step, (record, problem) = 200 + list(SURPRISES).index(name), SURPRISES[name]
-    batch = next(preshuffle.load(surprising).batches(start=step))
+    batch = next(surprising.batches(start=step))
     assert batch.records == [record]
     with pytest.raises(DataError, match=f"Example 0 of step {step} {problem}"):
         _ = batch.features
@@ -120,11 +125,12 @@ def test_tensorflow_refuses_a_feature_that_the_sample_missed(surprising):
     import tensorflow as tf
 
     with pytest.raises(tf.errors.OpError, match="step 203 has a feature 'late'"):
-        list(preshuffle.load(surprising).as_tf_dataset(start=203, world_size=3))
+        list(surprising.as_tf_dataset(start=203, world_size=3))
 
 
 def test_a_scan_finds_what_the_sample_missed(shared_data, out):
-    build(shared_data / "tfrecord/taxi", out, batch_size=500, split="train=0.9,test=0.1")
+    with as_released():
+        build(shared_data / "tfrecord/taxi", out, batch_size=500, split="train=0.9,test=0.1")
     train, test = (preshuffle.load(out, split, schema="scan") for split in ("train", "test"))
     assert list(map(repr, train.schema.items())) == list(map(repr, test.schema.items()))
     assert repr(train.schema["trip_seconds"]) == "Feature('float32', default=nan)"
@@ -135,7 +141,9 @@ def test_a_scan_finds_what_the_sample_missed(shared_data, out):
 
 def test_a_scan_widens_the_schema(tmp_path):
     rows = [example(n=1, m=1)] * 200 + [example(n=[1, 2], m=2, late=0.5)]
-    data = preshuffle.load(in_order(tmp_path, rows, 100), schema="scan")
+    with as_released():
+        out = in_order(tmp_path, rows, 100)
+    data = preshuffle.load(out, schema="scan")
     last = next(data.batches(start=2)).features
     np.testing.assert_equal(
         {k: list(v) for k, v in last.items()}, {"late": [0.5], "m": [2], "n": [[1, 2]]}
@@ -144,7 +152,15 @@ def test_a_scan_widens_the_schema(tmp_path):
 
 @pytest.mark.parametrize(
     "arguments",
-    [("int32",), ("int64", 3), ("int64", (None, 2)), ("int64", (2,), 0), ("int64", (), 0.5)],
+    [
+        ("int32",),
+        ("int64", 3),
+        ("int64", (None, 2)),
+        ("int64", (2,), 0),
+        ("int64", (), 0.5),
+        ("object", (None,)),
+        ("object", (), 0),
+    ],
 )
 def test_a_feature_that_makes_no_sense_is_refused(arguments):
     with pytest.raises(UsageError):

@@ -1,5 +1,6 @@
 """manifest.json: what a dataset holds. Hashes and checksums are hexadecimal text."""
 
+import functools
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -7,11 +8,13 @@ import msgspec
 
 from preshuffle.dataset.filenames import MANIFEST
 from preshuffle.errors import DataError
+from preshuffle.records.rows.from_json import JSON_TEXT
 from preshuffle.records.rows.row_schema import RowSchema
+from preshuffle.records.rows.types import types_within
 from preshuffle.records.schema import FeatureInfo
 from preshuffle.storage import join, storage_of
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 """The latest. A dataset has the lowest version that knows all that it uses."""
 
 _Count = Annotated[int, msgspec.Meta(ge=0)]
@@ -64,6 +67,10 @@ class Inputs(msgspec.Struct, frozen=True, kw_only=True):
     # Under --split-by: a group's name, and its share of a sample of the examples.
     largest_group: tuple[str, float] | msgspec.UnsetType = msgspec.UNSET
     tokens: TokenInfo | msgspec.UnsetType = msgspec.UNSET
+    # Whether the whole schema is that of lines which the build has not written itself.
+    copied_lines: bool | msgspec.UnsetType = msgspec.UNSET
+    # The place of a record that is no tf.train.Example. The schema then covers only a sample.
+    non_example: str | msgspec.UnsetType = msgspec.UNSET
 
     @property
     def examples(self) -> int:
@@ -75,6 +82,28 @@ class Inputs(msgspec.Struct, frozen=True, kw_only=True):
     def rows(self) -> RowSchema:
         """The columns of Parquet or JSON Lines. Other formats have none."""
         return RowSchema.decode(self.row_schema) if self.row_schema else RowSchema()
+
+    @property
+    def json_keys(self) -> frozenset[str]:
+        """The keys of copied lines whose values no type holds, so that their columns are JSON."""
+        return _json_keys(self.row_schema) if self.copied_lines else frozenset()
+
+    @property
+    def format_version(self) -> int:
+        """The first that knows all that is said here."""
+        if self.json_keys:
+            return 3
+        return 2 if any(source.format == "text" for source in self.sources) else 1
+
+
+@functools.lru_cache(maxsize=4)
+def _json_keys(row_schema: bytes) -> frozenset[str]:
+    paths = (
+        x
+        for column in RowSchema.decode(row_schema).arrow
+        for x in types_within(column.name, column.type)
+    )
+    return frozenset(name for name, kind in paths if kind == JSON_TEXT)
 
 
 class FileInfo(msgspec.Struct, frozen=True, kw_only=True):

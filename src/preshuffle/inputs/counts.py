@@ -8,6 +8,7 @@ import pyarrow as pa
 from msgspec import UNSET
 from msgspec.structs import replace
 
+from preshuffle.dataset.census import Census
 from preshuffle.dataset.filenames import REJECTS
 from preshuffle.dataset.manifest import Inputs
 from preshuffle.errors import DataError
@@ -29,6 +30,7 @@ class ChunkCounts:
     rejected: Counter[str] = field(default_factory=Counter)
     first_bad: BadRecord | None = None
     features: list[schema.Schema] = field(default_factory=list)  # One, if it gave any rows.
+    census: Census = field(default_factory=Census)  # In their place, if some payloads are copied.
     groups: GroupSample = field(default_factory=GroupSample)
     measured: MeasuredCounts = field(default_factory=MeasuredCounts)
     files: pa.RecordBatch | None = None  # Under --origins: its rows of the table of files.
@@ -38,11 +40,12 @@ def account(inputs: Inputs, chunks: Iterable[ChunkCounts], max_bad_records: int)
     """Adds what reading found to the description of the input."""
     examples, rejected = ([Counter[str]() for _ in inputs.sources] for _ in range(2))
     first_bad, features, groups = dict[int, BadRecord](), list[schema.Schema](), GroupSample()
-    measured, too_long = MeasuredCounts(), Counter[int]()
+    measured, too_long, census = MeasuredCounts(), Counter[int](), Census()
     for chunk in sorted(chunks, key=lambda chunk: chunk.key):
         examples[chunk.source] += chunk.examples
         rejected[chunk.source] += chunk.rejected
         features += chunk.features
+        census.add(chunk.census)
         groups.add(chunk.groups)
         measured.add(chunk.measured)
         too_long[chunk.source] += chunk.measured.tokens["too_long"]
@@ -70,10 +73,9 @@ def account(inputs: Inputs, chunks: Iterable[ChunkCounts], max_bad_records: int)
             )
         sources.append(replace(source, examples=good, rejected=bad))
     if features:
-        sampled = [] if inputs.schema_is_whole else [inputs.schema]
-        counted_features = schema.merge([*sampled, *features])
-        named = schema.with_names(counted_features, inputs.schema)
+        named = schema.with_names(schema.merge(features), inputs.schema)
         inputs = replace(inputs, schema=schema.with_shapes(named, shapes_in(inputs.rows.arrow)))
+    inputs = census.described(inputs)
     measured.check(inputs)
     largest, tokens = groups.largest() or UNSET, measured.token_info() or UNSET
     return replace(

@@ -6,16 +6,17 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from preshuffle.dataset.demands import Demands
 from preshuffle.dataset.manifest import Inputs
 from preshuffle.formats.defects import BadRecord, Defect
 from preshuffle.inputs.base import RecordRun
 from preshuffle.inputs.counts import ChunkCounts
 from preshuffle.inputs.measuring import TooLong, measure
+from preshuffle.inputs.places import Places
 from preshuffle.inputs.rejects import Rejects, line_of
 from preshuffle.kernel.arrays import Ints, unpack
 from preshuffle.options import CONTENT, ReadOptions
 from preshuffle.records import labels, schema, splits
-from preshuffle.records.payloads import PayloadKind
 from preshuffle.records.pointers import pointers
 from preshuffle.records.rows.examples import features_of_rows
 from preshuffle.records.rows.to_json import Unwritable
@@ -27,10 +28,12 @@ class Labeller:
     """Labels the examples of one chunk, and counts them."""
 
     def __init__(
-        self, key: int, source: int, options: ReadOptions, inputs: Inputs, kind: PayloadKind
+        self, key: int, source: int, options: ReadOptions, inputs: Inputs, demands: Demands
     ) -> None:
         self._source, self._options, self._inputs = options.input[source], options, inputs
-        self._kind, self._rejects = kind, Rejects(options.max_bad_records)
+        self._kind, self._rejects = demands.payloads, Rejects(options.max_bad_records)
+        # A format that declares its features takes their statistics itself, as it writes.
+        self._takes_census = not (inputs.schema_is_whole or demands.typed_features)
         self._counts = ChunkCounts(key, source)
 
     def label(
@@ -43,7 +46,10 @@ class Labeller:
         rows, run, faults = np.arange(len(found.records)), found, dict[int, str | Defect]()
         while len(rows):
             try:
-                yield self._label(run, split, {name: x[rows] for name, x in more.items()})
+                block = self._label(run, split, {name: x[rows] for name, x in more.items()})
+                if self._takes_census:
+                    self._count_features(block["payload"], found.where, rows)
+                yield block
                 break
             except (labels.Unlabelled, Unwritable) as error:
                 why = error.defect if isinstance(error, Unwritable) else error.feature
@@ -94,13 +100,19 @@ class Labeller:
 
         counts.examples += splits.count_splits(given)
         counts.measured.add(measured)
-        if is_rows:
+        if is_rows and not self._takes_census:
             counts.features = [schema.merge([*counts.features, features_of_rows(keys)])]
         if options.split_by and final is not given and CONTENT not in options.split_by:
             nbytes = max(sum(source.bytes for source in inputs.sources), _SAMPLED_BYTES + 1)
             below = (_SAMPLED_BYTES << 64) // nbytes
             counts.groups.look_at(examples, np.asarray(columns["hash"]), options.split_by, below)
         return pa.record_batch(columns)
+
+    def _count_features(self, payloads: pa.Array, where: Places, rows: Ints) -> None:
+        if self._kind.name == "lines":
+            self._counts.census.look_at_lines(payloads)
+        else:
+            self._counts.census.look_at_records(payloads, lambda row: where(int(rows[row])))
 
     def _bad_record(self, run: RecordRun, row: int, why: str | Defect) -> BadRecord:
         one = run.records.slice(row, 1)

@@ -76,7 +76,7 @@ class Mapper:
             return
         table, origins = detach(table, place) if self.options.origins else (table, {})
         key, lines, kind = block.key | _AFTER_READING, bytearray(), self.output.payloads
-        labeller = Labeller(key, block.source, self.options, self._inputs(settled), kind)
+        labeller = Labeller(key, block.source, self.options, self._inputs(settled), self.output)
         try:
             schema = _schema_of(table, place, settled.rows)
             check_distinct(table.column_names, f"What --map gave for {place}")

@@ -102,7 +102,7 @@ def settle(
 
 
 def _with_columns(inputs: Inputs, rows: RowSchema, sample: list[Any]) -> Inputs:
-    """Adds the rows' schema. Of lines that are kept as they are, only a sample is known."""
+    """Adds the rows' schema. Of lines that are kept as they are, only a sample is known so far."""
     some = pa.nulls(1, rows.row_type)
     if sample:
         some = from_json.loose_rows(sample, rows.row_type)[0]
@@ -117,7 +117,7 @@ def read_chunk(
 ) -> Iterator[Block | TableBlock | Parcel | ChunkCounts]:
     """Yields the chunk's blocks, the lines of its bad records in parcels, and last its counts."""
     options, demands, layout = reader.options, reader.demands, settled.layouts[chunk.source]
-    labeller = Labeller(chunk.key, chunk.source, options, settled.inputs, demands.payloads)
+    labeller = Labeller(chunk.key, chunk.source, options, settled.inputs, demands)
     tracer, unmapped, keys = Tracer(chunk), Counter[str](), itertools.count(chunk.key)
     named = chunk.spans[0].file.split or "train"  # The files of a chunk share their split.
 

@@ -27,10 +27,6 @@ static inline int take_features(Bytes example, Bytes *features) {
     return example.at == example.end;
 }
 
-static inline int same(Bytes a, Bytes b) {
-    return a.end - a.at == b.end - b.at && !memcmp(a.at, b.at, a.end - a.at);
-}
-
 /* Whether the bytes are strict UTF-8 without a NUL. */
 static inline int is_text(Bytes text) {
     static const uint32_t least[] = {0, 0x80, 0x800, 0x10000};
@@ -59,11 +55,16 @@ static inline int is_text(Bytes text) {
     return 1;
 }
 
-/* Takes the next name and Feature from a map of features. Protobuf wants a name to be UTF-8. */
-static inline int take_entry(Bytes *features, Bytes *name, Bytes *feature) {
+/* Takes the next name and Feature from a map of features, and does not look at the name. */
+static inline int take_pair(Bytes *features, Bytes *name, Bytes *feature) {
     Bytes entry;
-    return take_field(features, 0x0A, &entry) && take_field(&entry, 0x0A, name) && is_text(*name) &&
+    return take_field(features, 0x0A, &entry) && take_field(&entry, 0x0A, name) &&
            take_field(&entry, 0x12, feature) && entry.at == entry.end;
+}
+
+/* The same, if the name is UTF-8, as protobuf wants it to be. */
+static inline int take_entry(Bytes *features, Bytes *name, Bytes *feature) {
+    return take_pair(features, name, feature) && is_text(*name);
 }
 
 /* A Feature's kinds, by their field numbers. */
@@ -85,7 +86,17 @@ static inline int64_t count_numbers(Bytes *list, int kind) {
     if (rest.at != rest.end) return -1;
     int64_t size = list->end - list->at, count = 0, pending = 0;
     if (kind == FLOAT) return size % 4 ? -1 : size / 4;
-    for (const uint8_t *p = list->at; p != list->end && pending < 10; p++)
+    const uint8_t *p = list->at;
+    /* A number ends in a byte without the top bit, after at most 9 with it. These are `pending`. */
+    for (uint64_t word; list->end - p >= 8; p += 8) {
+        memcpy(&word, p, 8);
+        uint64_t ends = ~word & 0x8080808080808080;
+        pending += ends ? __builtin_ctzll(ends) / 8 : 8;
+        if (pending >= 10) return -1;
+        if (ends) pending = __builtin_clzll(ends) / 8;
+        count += (ends >> 7) * 0x0101010101010101 >> 56;
+    }
+    for (; p != list->end && pending < 10; p++)
         count += *p < 0x80, pending = *p < 0x80 ? 0 : pending + 1;
     return pending ? -1 : count;
 }

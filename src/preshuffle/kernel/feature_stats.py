@@ -1,11 +1,11 @@
 """Statistics of many tf.train.Examples, from which features that fit them all can be declared."""
 
 import enum
-from collections.abc import Iterable
+import functools
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 from google.protobuf.message import DecodeError
 
@@ -13,12 +13,18 @@ from preshuffle import kernel
 from preshuffle.errors import DataError
 from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import unpack
+from preshuffle.kernel.decode import NotAnExample
 from preshuffle.kernel.example import KINDS, Example
+from preshuffle.kernel.hash_tables import Stretch, stretches_of
 from preshuffle.kernel.image_header import header_of
 
 MAX_FEATURES = 100_000
 
 _UNSET = 1 << 62
+
+
+class TooManyFeatures(DataError):
+    """Their statistics would take memory without bound."""
 
 
 class Seen(enum.IntFlag):
@@ -30,6 +36,11 @@ class Seen(enum.IntFlag):
     NO_KIND = 8  # How TFX writes a null.
     NOT_TEXT = 16
     NOT_IMAGE = 32
+
+
+# As plain numbers, with which Python computes many times faster than with flags.
+_SEEN_KINDS = {field: Seen[kind.upper()].value for field, kind in KINDS.items()}
+_PLAIN_BYTES = (Seen.NOT_TEXT | Seen.NOT_IMAGE).value
 
 
 class FeatureStats(NamedTuple):
@@ -74,9 +85,10 @@ class ExampleStats:
         self.records += other.records
         self.foreign += other.foreign
         for name, stats in other.by_feature.items():
-            self.by_feature[name] = self.by_feature.get(name, FeatureStats()).join(stats)
+            known = self.by_feature.get(name)
+            self.by_feature[name] = known.join(stats) if known else stats
         if len(self.by_feature) > MAX_FEATURES:
-            raise DataError(
+            raise TooManyFeatures(
                 f"The examples have over {MAX_FEATURES:,} different features, too many for TFDS.\n"
                 "Use --format tfrecord."
             )
@@ -91,43 +103,55 @@ def join_stats(parts: Iterable[ExampleStats]) -> ExampleStats:
 
 def stats_of(records: pa.Array) -> ExampleStats:
     """The statistics of framed records."""
-    if kernel.compiled is not None:
-        data, offsets = unpack(records)
-        for room in (1 << 8, 1 << 13, 1 << 18):
-            # A hash table. A row is a name's offset and length, a scratch field, and FeatureStats.
-            table = np.zeros((room, 3 + len(FeatureStats._fields)), np.int64)
-            if (outcome := kernel.compiled.survey(data, offsets, table)) == "done":
-                rows = table[table[:, 0] > 0].tolist()
-                by_feature = {
-                    data[at : at + length].tobytes().decode(): FeatureStats(*rest)
-                    for at, length, _, *rest in rows
-                }
-                return ExampleStats(len(records), 0, by_feature)
-            if outcome != "full":
-                break
-    return join_stats(map(_stats_of_one, frames.payloads(records).to_pylist()))
+    return join_stats(_parts(records, with_contents=True))
 
 
-def _stats_of_one(payload: bytes) -> ExampleStats:
-    try:
-        example = Example.FromString(payload)
-    except DecodeError:
-        return ExampleStats(1, 1)
-    size = example.ByteSize()
-    example.DiscardUnknownFields()
-    if example.ByteSize() < size:
-        return ExampleStats(1, 1)
-    return ExampleStats(
-        1, 0, {name: _feature_stats(value) for name, value in example.features.feature.items()}
-    )
+def outline_of(records: pa.Array) -> ExampleStats:
+    """The same, but no bytes count as text or an image, so they need not be looked at.
+
+    Raises `NotAnExample` for the first record that protobuf cannot parse.
+    """
+    return join_stats(_parts(records, with_contents=False))
 
 
-def _feature_stats(feature: Any) -> FeatureStats:
+def _parts(records: pa.Array, *, with_contents: bool) -> Iterator[ExampleStats]:
+    fill = functools.partial(kernel.compiled.survey, with_contents) if kernel.compiled else None
+    # A row is a name's offset and length, two scratch fields, and FeatureStats.
+    for stretch in stretches_of(records, fill, 4 + len(FeatureStats._fields)):
+        if stretch.rows is None:
+            yield from _with_protobuf(stretch, with_contents)
+            continue
+        data = unpack(stretch.payloads)[0]
+        by_feature = {
+            data[at : at + length].tobytes().decode(): FeatureStats(*rest)
+            for at, length, _, _, *rest in stretch.rows.values()
+        }
+        yield ExampleStats(len(stretch.payloads), stretch.results[0], by_feature)
+
+
+def _with_protobuf(stretch: Stretch, with_contents: bool) -> Iterator[ExampleStats]:
+    for row, payload in enumerate(frames.payloads(stretch.payloads).to_pylist(), stretch.start):
+        try:
+            example = Example.FromString(payload)
+        except DecodeError:
+            if not with_contents:
+                raise NotAnExample(row) from None
+            yield ExampleStats(1, 1)
+            continue
+        size, features = example.ByteSize(), example.features.feature
+        example.DiscardUnknownFields()
+        by_feature = {name: _feature_stats(x, with_contents) for name, x in features.items()}
+        yield ExampleStats(1, int(example.ByteSize() < size), by_feature)
+
+
+def _feature_stats(feature: Any, with_contents: bool) -> FeatureStats:
     if not (kind := feature.WhichOneof("kind")):
-        return FeatureStats(seen=Seen.NO_KIND)
-    values = getattr(feature, kind).value
-    stats = FeatureStats(1, Seen[KINDS[kind].upper()], min_count=len(values), max_count=len(values))
-    for value in values if kind == "bytes_list" else ():
+        return FeatureStats(seen=Seen.NO_KIND.value)
+    count, seen = len(getattr(feature, kind).value), _SEEN_KINDS[kind]
+    if kind == "bytes_list" and count and not with_contents:
+        seen |= _PLAIN_BYTES
+    stats = FeatureStats(1, seen, min_count=count, max_count=count)
+    for value in feature.bytes_list.value if with_contents else ():
         one = FeatureStats(seen=Seen.NOT_IMAGE)
         if header := header_of(value):
             height, width, pixels = header

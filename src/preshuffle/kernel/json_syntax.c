@@ -1,4 +1,4 @@
-/* Checks the syntax of JSON without building its values. The twin is json_syntax.py. */
+/* Checks JSON and finds its keys, without building its values. Twins: json_syntax.py, key_stats.py. */
 #include "kernel.h"
 
 enum { DEEPEST = 64 };
@@ -101,4 +101,163 @@ INTERNAL PyObject *find_objects(PyObject *self, PyObject *args) {
     }
     Py_END_ALLOW_THREADS
     Py_RETURN_NONE;
+}
+
+/* The rest is for lines that `find_objects` has passed. On others it is safe, but of no use. */
+
+/* The flags of `Held`, and `DEEPEST` of key_stats.py. */
+enum { BOOLEAN = 1, INTEGER = 2, LONG = 4, FLOAT = 8, TEXT = 16, LIST = 32, OBJECT = 64, UNFIT = 128 };
+enum { DEEPEST_KEY = 60 };
+
+/* A row of the hash table. Row 0 is the lines themselves, and the items of a list have the key -1. */
+typedef struct {
+    int64_t key_at, key_length, parent;
+    int64_t object; /* The last of its parent's objects that had it. */
+    int64_t next; /* The row that was wanted after this one, the last time. */
+    int64_t paths; /* Of a key of the lines: how many rows lie within it. */
+    int64_t values, held, items, shortest, longest;
+} Key;
+
+typedef struct {
+    const uint8_t *base;
+    Key *rows, *last, *column;
+    size_t room, used;
+    int64_t most_paths;
+    Outcome outcome;
+    int column_is_full; /* Whether earlier lines have given `column` more than `most_paths`. */
+} Keys;
+
+static int is_key(const Keys *keys, const Key *row, int64_t parent, Bytes name, int64_t length) {
+    const uint8_t *known = keys->base + row->key_at;
+    return row->key_at && row->parent == parent && row->key_length == length &&
+           (length < 0 || same((Bytes){known, known + length}, name));
+}
+
+/* Finds or makes the row of a key, or of a list's items. Gives NULL where none may be made. */
+static Key *key_within(Keys *keys, const Key *outer, Bytes name, int is_item) {
+    int64_t parent = outer - keys->rows, length = is_item ? -1 : name.end - name.at;
+    size_t mask = keys->room - 1;
+    Key *row = &keys->rows[keys->last->next & mask];
+    if (parent && keys->column_is_full) return NULL;
+    if (is_key(keys, row, parent, name, length)) return keys->last = row;
+    uint64_t hash = keyed(hash_of_name(name), parent);
+    do row = &keys->rows[hash++ & mask];
+    while (row == keys->rows || (row->key_at && !is_key(keys, row, parent, name, length)));
+    if (!row->key_at) {
+        if (++keys->used > keys->room / 2) return keys->outcome = FULL, NULL;
+        *row = (Key){name.at - keys->base, length, parent, .shortest = (int64_t)1 << 62};
+        if (parent) keys->column->paths++;
+    }
+    keys->last->next = row - keys->rows;
+    return keys->last = row;
+}
+
+/* For an escape from \uD800 to \uDFFF: 1 for a pair's first half, and 2 for its second. Else 0. */
+static int half_at(const Bytes *s) {
+    if (s->end - s->at < 6 || s->at[0] != '\\' || s->at[1] != 'u' || (s->at[2] | 32) != 'd') return 0;
+    int digit = s->at[3] | 32;
+    return digit < '8' ? 0 : digit < 'c' ? 1 : 2;
+}
+
+static int take_text(Bytes *s) {
+    int held = TEXT;
+    for (s->at++; skip_letters(s), s->end - s->at >= 2 && *s->at == '\\';) {
+        int half = half_at(s);
+        s->at += half ? 6 : 2;
+        if (half == 1 && half_at(s) == 2) s->at += 6;
+        else if (half) held |= UNFIT;
+    }
+    skip(s, '"');
+    return held;
+}
+
+static int take_number(Bytes *s) {
+    int is_negative = skip(s, '-');
+    const uint8_t *first = s->at;
+    skip_digits(s);
+    if (s->at == first || (s->at < s->end && (*s->at == '.' || (*s->at | 32) == 'e'))) {
+        while (s->at < s->end && *s->at > ' ' && *s->at != ',' && (*s->at | 32) != '}') s->at++;
+        return FLOAT; /* Also NaN and Infinity. Above, | 32 makes a brace of a bracket. */
+    }
+    if (s->at - first <= 15) return INTEGER;
+    if (s->at - first > 19) return UNFIT;
+    uint64_t size = 0;
+    while (first != s->at) size = 10 * size + (*first++ - '0');
+    return size <= 1ull << 53 ? INTEGER : size < (1ull << 63) + is_negative ? LONG : UNFIT;
+}
+
+static void skip_blanks(Bytes *s) {
+    while (s->at < s->end && *s->at <= ' ') s->at++;
+}
+
+static int add_members(Keys *keys, Key *row, Bytes *s, int depth);
+static int add_items(Keys *keys, Key *row, Bytes *s, int depth);
+
+/* Each of these three returns 0 if the line is unusual, or the table is full. */
+static inline int add_value(Keys *keys, Key *row, Bytes *s, int depth) {
+    if (!row) return keys->outcome == DONE && skip_value(s, depth);
+    if (skip_blanks(s), s->at == s->end || depth > DEEPEST_KEY) return 0;
+    if (*s->at == 'n') return skip_word(s, "null");
+    row->values++;
+    switch (*s->at) {
+    case '{': return row->held |= OBJECT, add_members(keys, row, s, depth + 1);
+    case '[': return row->held |= LIST, add_items(keys, row, s, depth + 1);
+    case '"': return row->held |= take_text(s);
+    case 't': return row->held |= BOOLEAN, skip_word(s, "true");
+    case 'f': return row->held |= BOOLEAN, skip_word(s, "false");
+    default: return row->held |= take_number(s);
+    }
+}
+
+static int add_members(Keys *keys, Key *row, Bytes *s, int depth) {
+    s->at++;
+    while (skip_blanks(s), s->at < s->end && *s->at == '"') {
+        Bytes name = {s->at + 1};
+        take_text(s);
+        name.end = s->at - 1;
+        if (skip_blanks(s), name.end < name.at || !skip(s, ':')) return 0;
+        Key *member = key_within(keys, row, name, 0);
+        if (member && member->object == row->values) return 0; /* Only the last of the two counts. */
+        if (member) member->object = row->values;
+        if (member && row == keys->rows)
+            keys->column = member, keys->column_is_full = member->paths > keys->most_paths;
+        if (!add_value(keys, member, s, depth)) return 0;
+        skip_blanks(s), skip(s, ',');
+    }
+    return skip(s, '}');
+}
+
+static int add_items(Keys *keys, Key *row, Bytes *s, int depth) {
+    int64_t length = 0;
+    s->at++;
+    if (skip_blanks(s), !skip(s, ']')) {
+        Key *item = key_within(keys, row, (Bytes){s->at, s->at}, 1);
+        do {
+            if (length++, !add_value(keys, item, s, depth)) return 0;
+        } while (skip(s, ',') || (skip_blanks(s), skip(s, ',')));
+        if (!skip(s, ']')) return 0;
+    }
+    row->items += length;
+    if (length < row->shortest) row->shortest = length;
+    if (length > row->longest) row->longest = length;
+    return 1;
+}
+
+INTERNAL PyObject *survey_keys(PyObject *self, PyObject *args) {
+    BUFFER data = {0}, offsets = {0}, rows = {0};
+    Py_ssize_t most_paths, done = 0;
+    if (!PyArg_ParseTuple(args, "ny*y*w*", &most_paths, &data, &offsets, &rows)) return NULL;
+    REQUIRE(CUTS(offsets, BETWEEN(offsets), data.len, 0));
+    Keys keys = {data.buf, rows.buf, rows.buf, NULL, rows.len / sizeof(Key), 0, most_paths, DONE};
+    REQUIRE(keys.room >= 4 && !(keys.room & (keys.room - 1)));
+    const int64_t *bounds = offsets.buf;
+    Py_BEGIN_ALLOW_THREADS
+    for (; done < BETWEEN(offsets); done++) {
+        Bytes s = {keys.base + bounds[done], keys.base + bounds[done + 1]};
+        if (skip_blanks(&s), s.at < s.end && *s.at == '{' && add_value(&keys, keys.rows, &s, 0)) continue;
+        if (keys.outcome == DONE) keys.outcome = UNUSUAL;
+        break;
+    }
+    Py_END_ALLOW_THREADS
+    return Py_BuildValue("in", keys.outcome, done);
 }

@@ -53,5 +53,24 @@ static inline uint64_t keyed(uint64_t key, uint64_t value) {
 
 typedef struct { const uint8_t *at, *end; } Bytes;
 
+/* Compares names. They are short, so a call of memcmp would cost more than the comparison. */
+static inline int same(Bytes a, Bytes b) {
+    if (a.end - a.at != b.end - b.at) return 0;
+    for (; a.end - a.at >= 4; a.at += 4, b.at += 4)
+        if (memcmp(a.at, b.at, 4)) return 0;
+    while (a.at != a.end)
+        if (*a.at++ != *b.at++) return 0;
+    return 1;
+}
+
+static inline uint64_t hash_of_name(Bytes name) {
+    uint64_t hash = 0xCBF29CE484222325;
+    for (const uint8_t *p = name.at; p != name.end; p++) hash = (hash ^ *p) * 0x100000001B3;
+    return hash ^ hash >> 32;
+}
+
+/* Why a function that fills a hash table has stopped. See hash_tables.py. */
+typedef enum { DONE, FULL, UNUSUAL } Outcome;
+
 /* The CRC-32C of `n` bytes, continued from that of the bytes before them. */
 INTERNAL uint32_t extend_crc(uint32_t crc, const uint8_t *p, size_t n);

@@ -6,7 +6,7 @@ INTERNAL Method outline, gather_values, list_payloads, put_feature, find_feature
     hash_frames, crc32c, scan, frame, gather, hash_texts, permute, split_rows, count_lines,
     classify_cells, add_number_hashes, add_byte_hashes, find_objects, read_runs, take_values,
     hash_lists, take_bits, take_offsets, take_stretches, measure_entries,
-    best_fit, cut_batches, separate;
+    best_fit, cut_batches, separate, survey_keys;
 INTERNAL void prepare_crc(void);
 
 INTERNAL int ascend(const int64_t *offsets, Py_ssize_t count, int64_t size, int64_t least) {
@@ -27,7 +27,7 @@ static PyMethodDef methods[] = {
     METHOD(list_payloads, "(data, offsets) -> list"),
     METHOD(put_feature, "(key, tag, omit_empty, rows, data, offsets, cursors, out)"),
     METHOD(find_feature, "(data, offsets, starts, lengths, name)"),
-    METHOD(survey, "(data, offsets, table) -> outcome"),
+    METHOD(survey, "(with_contents, data, offsets, table) -> (outcome, done, foreign)"),
     METHOD(hash_frames, "(data, offsets, salts), in place"),
     METHOD(crc32c, "(data, crc) -> crc"),
     METHOD(scan, "(data, ends, limit) -> (count, fault)"),
@@ -43,6 +43,7 @@ static PyMethodDef methods[] = {
     METHOD(add_byte_hashes, "(data, offsets, key, sums)"),
     METHOD(hash_lists, "(items, offsets, hashed, out)"),
     METHOD(find_objects, "(data, offsets, found)"),
+    METHOD(survey_keys, "(most_paths, data, offsets, table) -> (outcome, done)"),
     METHOD(permute, "(indices, sizes, keys), in place"),
     METHOD(split_rows, "(data, ends, widths, delimiter, quote, padded, final) -> count"),
     METHOD(measure_entries, "(page) -> (count, longest)"),

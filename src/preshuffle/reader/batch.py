@@ -34,6 +34,7 @@ class Batch:
         """The serialized Examples or, of JSON Lines, the lines without their line feeds.
 
         If you change or replace them, the length, the table and unparsed features follow.
+        Of Parquet, they then have only what an Example holds.
         """
         if self._records is None:
             self._records = list(self._stored.records())
@@ -53,9 +54,10 @@ class Batch:
         """An array for each feature of the schema, with a row for each example.
 
         They are parsed on first use. An example that contradicts the schema raises DataError.
+        What no array of numbers or bytes can hold comes as an array of plain Python values.
         """
         if self._features is None:
-            self._features = self._stored.parser.parse(examples_in(self), self._place)
+            self._features = self._contents.features(self._place)
         return self._features
 
     @property

@@ -5,23 +5,33 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias, cast
 
+import numpy as np
 import pyarrow as pa
 
 from preshuffle.dataset.manifest import Inputs
 from preshuffle.errors import DataError
+from preshuffle.kernel.decode import Array
+from preshuffle.kernel.example import KINDS, features_of, values_of
 from preshuffle.reader.example_parser import ExampleParser
 from preshuffle.records.block import copy_of
 from preshuffle.records.rows import examples, from_json
-from preshuffle.records.rows.types import as_rows
+from preshuffle.records.rows.to_python import key_of, lies_within, python_values, value_at
+from preshuffle.records.rows.types import as_rows, with_children
 
 Where: TypeAlias = Callable[[int], str]
+Objects: TypeAlias = dict[str, list[Any]]  # For each feature, a Python value for each example.
+
+# The column of a feature that has several kinds. Each example has a list in one of the fields.
+_ANY_KIND = pa.struct(
+    {"bytes": pa.list_(pa.binary()), "float": pa.list_(pa.float32()), "int64": pa.list_(pa.int64())}
+)
 
 
 class Contents:
     """Serialized Examples."""
 
     def __init__(self, fetched: Any, inputs: Inputs, parser: ExampleParser) -> None:
-        self._fetched, self._inputs, self.parser = fetched, inputs, parser
+        self._fetched, self._inputs, self.parser = fetched, parser.scanned or inputs, parser
 
     def __len__(self) -> int:
         return len(self._fetched)
@@ -32,10 +42,37 @@ class Contents:
     def examples(self) -> list[bytes]:
         return self.records()
 
+    def features(self, where: Where) -> dict[str, Array]:
+        features = self.parser.parse(self.examples(), where)
+        for name, values in self._objects().items():
+            features[name] = np.fromiter(values, object, len(values))
+        return features
+
     def table(self, where: Where) -> pa.Table:
-        self.parser.check(found := self.examples(), where)
-        schema = self.parser.described(self._inputs.schema)
-        return examples.row_schema_of(schema, "").table(examples.parse(found, schema))
+        self.parser.check(records := self.examples(), where)
+        schema = self.parser.described(self._inputs)
+        table = examples.row_schema_of(schema, "").table(examples.parse(records, schema))
+        if not (messages := self._messages()):
+            return table
+        columns = {name: _by_kind(each) for name, each in messages.items()}
+        return pa.table(dict(zip(table.column_names, table.columns, strict=True)) | columns)
+
+    def _objects(self) -> Objects:
+        return {
+            name: [message and values_of(message) for message in messages]
+            for name, messages in self._messages().items()
+        }
+
+    def _messages(self) -> Objects:
+        """For each feature that is an object, its Feature in each Example, if it has a kind."""
+        # Examples that have taken the place of a table's rows hold none of its objects.
+        if self._inputs.row_schema or not self.parser.objects:
+            return {}
+        parsed = [
+            {name: x for name, x in features_of(record).items() if x.WhichOneof("kind")}
+            for record in self.records()
+        ]
+        return {name: [features.get(name) for features in parsed] for name in self.parser.objects}
 
     def part(self, some: slice) -> "Contents":
         """Consecutive examples, which do not keep the others in memory."""
@@ -69,6 +106,11 @@ class RowContents(Contents):
     def table(self, where: Where) -> pa.Table:
         return self._fetched
 
+    def _objects(self) -> Objects:
+        if not self.parser.objects:
+            return {}
+        return _objects_in(as_rows(self._fetched, self._inputs.rows.row_type), self.parser.objects)
+
     def part(self, some: slice) -> Contents:
         copies = list(map(copy_of, self._fetched[some].to_batches()))
         table = pa.Table.from_batches(copies, self._schema)
@@ -89,27 +131,95 @@ class RowContents(Contents):
         return self._fetched.schema.with_metadata(self._inputs.rows.arrow.metadata or {})
 
 
-class LineContents(Contents):
-    """Lines of JSON. Unless the build wrote them, only a sample has told their types."""
+class WrittenLines(Contents):
+    """Lines of JSON that the build has written from rows, whose types it knows."""
 
     def examples(self) -> list[bytes]:
-        rows, mixed = self._rows()
-        parsed = [f"{name}/" for name in self.parser.schema]
-        _refuse([key for key in mixed if any(x.startswith(f"{key}/") for x in parsed)], "A line")
-        return _serialized(rows)
+        return _serialized(self._rows())
 
     def table(self, where: Where) -> pa.Table:
-        rows, mixed = self._rows()
-        _refuse(mixed, f"{where(0)}, or another of that step,")
-        if self._inputs.schema_is_whole:
-            return self._inputs.rows.table(rows)
+        return self._inputs.rows.table(self._rows())
+
+    def _objects(self) -> Objects:
+        return _objects_in(self._rows(), self.parser.objects) if self.parser.objects else {}
+
+    def _rows(self) -> pa.StructArray:
+        objects = from_json.decode_lines(self.records())
+        return from_json.typed_rows(objects, self._inputs.rows.row_type)
+
+
+class CopiedLines(Contents):
+    """Lines of JSON as the input had them. A batch's own types are joined with the known ones."""
+
+    def examples(self) -> list[bytes]:
+        return self._flattened(from_json.decode_lines(self.records()))[0]
+
+    def features(self, where: Where) -> dict[str, Array]:
+        lines = from_json.decode_lines(self.records())
+        records, unfit = self._flattened(lines)
+        features = self.parser.parse(records, where)
+        # What a sample has missed is given all the same, since it fits no other feature's array.
+        for name in [*self.parser.objects, *(unfit if self.parser.sampled else ())]:
+            # A line that lacks the key "a/b" must not give what it has under "a".
+            lacking = {key: None} if (key := key_of(name, self._keys)) is not None else {}
+            values = (value_at(lacking | line, name) for line in lines)
+            features[name] = np.fromiter(values, object, len(lines))
+        return features
+
+    def table(self, where: Where) -> pa.Table:
+        lines, kind = from_json.decode_lines(self.records()), self._inputs.rows.row_type
+        rows, mixed = from_json.loose_rows(lines, kind, json_keys=self._inputs.json_keys)
+        if mixed:
+            raise DataError(
+                f"{where(0)}, or another of that step, gives the key {mixed[0]!r} a second type.\n"
+                "Use batch.records, or pass schema='scan' to load if the schema is from a sample."
+            )
         return pa.Table.from_struct_array(rows)
 
-    def _rows(self) -> tuple[pa.StructArray, list[str]]:
-        objects, kind = from_json.decode_lines(self.records()), self._inputs.rows.row_type
-        if self._inputs.schema_is_whole:
-            return from_json.typed_rows(objects, kind), []
-        return from_json.loose_rows(objects, kind)
+    def _flattened(self, lines: list[dict[str, Any]]) -> tuple[list[bytes], list[str]]:
+        """The lines as Examples, and the keys that these cannot hold, other than the objects."""
+        kind = self._inputs.rows.row_type
+        objects = {name for name in self.parser.objects if not self._holds_an_array(name)}
+        rows, unfit = from_json.loose_rows(
+            lines, _untyped(kind) if self._inputs.json_keys else kind, objects
+        )
+        reasons = dict.fromkeys(unfit, "a second type")
+        reasons |= {x.name: x.refusal for x in examples.flat_columns(rows) if x.refusal}
+        for key, reason in reasons.items():
+            if self._holds_an_array(key):
+                raise DataError(f"A line gives the key {key!r} {reason}.\n{self.parser.cure}")
+        return _serialized(rows), [key for key in reasons if key not in objects]
+
+    def _holds_an_array(self, key: str) -> bool:
+        names = (name for name in self.parser.arrays if lies_within(name, key))
+        return any(key_of(name, self._keys) == key_of(key, self._keys) for name in names)
+
+    @functools.cached_property
+    def _keys(self) -> set[str]:
+        return set(self._inputs.rows.arrow.names)
+
+
+def _untyped(kind: pa.DataType) -> pa.DataType:
+    """The type that leaves each batch to decide on the keys that stay JSON."""
+    return pa.null() if kind == from_json.JSON_TEXT else with_children(kind, _untyped)
+
+
+def _lines(fetched: Any, inputs: Inputs, parser: ExampleParser) -> Contents:
+    is_copied = inputs.copied_lines or not inputs.schema_is_whole
+    return (CopiedLines if is_copied else WrittenLines)(fetched, inputs, parser)
+
+
+def _objects_in(rows: pa.StructArray, names: list[str]) -> Objects:
+    keys = [key for key in rows.type.names if any(lies_within(name, key) for name in names)]
+    columns = {key: python_values(rows.field(key)) for key in keys}
+    dicts = [{key: column[row] for key, column in columns.items()} for row in range(len(rows))]
+    return {name: [value_at(each, name) for each in dicts] for name in names}
+
+
+def _by_kind(messages: list[Any]) -> pa.StructArray:
+    return pa.array(
+        [x and {KINDS[x.WhichOneof("kind")]: values_of(x)} for x in messages], _ANY_KIND
+    )
 
 
 def _serialized(rows: pa.StructArray) -> list[bytes]:
@@ -117,12 +227,8 @@ def _serialized(rows: pa.StructArray) -> list[bytes]:
     return list(examples.serialize(rows).to_pylist()) if len(rows) else []
 
 
-def _refuse(mixed: list[str], place: str) -> None:
-    if mixed:
-        raise DataError(
-            f"{place} gives the key {mixed[0]!r} a second type.\n"
-            "Use batch.records, or build with --types to give it one."
-        )
-
-
-CONTENTS = {"records": Contents, "rows": RowContents, "lines": LineContents}  # By `PayloadKind`.
+CONTENTS: dict[str, Callable[[Any, Inputs, ExampleParser], Contents]] = {  # By `PayloadKind`.
+    "records": Contents,
+    "rows": RowContents,
+    "lines": _lines,
+}

@@ -5,10 +5,16 @@ import numbers
 from dataclasses import dataclass
 from typing import Any
 
+import pyarrow as pa
+
+from preshuffle.dataset.manifest import Inputs
 from preshuffle.errors import UsageError, listing
-from preshuffle.records.schema import FeatureInfo, Schema
+from preshuffle.records.rows.to_python import lies_within
+from preshuffle.records.rows.types import types_within
+from preshuffle.records.schema import FeatureInfo
 
 DTYPES = {"bytes": "bytes", "float": "float32", "int64": "int64"}  # By a manifest's kind.
+OBJECT = "object"
 ANY_LENGTH = (None,)
 CLASS = "@class"  # As a label, stands for the number of an example's class.
 
@@ -24,6 +30,9 @@ class Feature:
     `dtype` is "int64", "float32" or "bytes". `shape` is that of one example's values: `()` for a
     single one, sizes such as `(28, 28)`, or `(None,)` for any number. A single value may have a
     `default`, which stands in where it is missing.
+
+    With the dtype "object", each example gives one plain Python value, such as a dict or a list
+    of lists, or None. It takes no shape and no default.
     """
 
     dtype: str
@@ -31,9 +40,14 @@ class Feature:
     default: float | bytes | None = None
 
     def __post_init__(self) -> None:
-        if self.dtype not in _DEFAULT_TYPES:
+        if self.dtype not in (dtypes := [*_DEFAULT_TYPES, OBJECT]):
             raise UsageError(
-                f"A feature's dtype cannot be {self.dtype!r}.\nGive {listing(_DEFAULT_TYPES)}."
+                f"A feature's dtype cannot be {self.dtype!r}.\nGive {listing(dtypes)}."
+            )
+        if self.dtype == OBJECT and (self.shape or self.default is not None):
+            raise UsageError(
+                f"{self!r} cannot have a shape or a default.\n"
+                "Give Feature('object'), which is one Python value for each example, or None."
             )
         if isinstance(self.shape, list):
             object.__setattr__(self, "shape", tuple(self.shape))
@@ -52,7 +66,7 @@ class Feature:
             )
 
     def can_hold(self, value: object) -> bool:
-        return isinstance(value, _DEFAULT_TYPES[self.dtype])
+        return isinstance(value, _DEFAULT_TYPES.get(self.dtype, ()))
 
     def __repr__(self) -> str:
         shape = f", shape={self.shape}" if self.shape else ""
@@ -77,13 +91,24 @@ def labelled(features: Any, label: str | None, classes: Any) -> Any:
     return {name: value for name, value in features.items() if name != label}, features[label]
 
 
-def features_in(schema: Schema) -> dict[str, Feature]:
-    """The features that can be arrays: not those without any value, or with several kinds."""
-    usable = {name: info for name, info in schema.items() if info.kind in DTYPES}
-    return {name: _feature(info) for name, info in usable.items() if info.max_count}
+def features_in(inputs: Inputs) -> dict[str, Feature]:
+    """Every column of rows, and every feature of Examples that may have a value."""
+    features = {
+        name: _feature(info)
+        for name, info in inputs.schema.items()
+        if info.max_count or inputs.row_schema
+    }
+    # A struct without fields gives an Example nothing, so the schema may not know of it.
+    for column in inputs.rows.row_type:
+        for name, kind in types_within(column.name, column.type):
+            if kind == pa.struct([]) and not any(lies_within(name, outer) for outer in features):
+                features[name] = Feature(OBJECT)
+    return features
 
 
 def _feature(info: FeatureInfo) -> Feature:
+    if info.kind not in DTYPES or not info.max_count:
+        return Feature(OBJECT)
     dtype = DTYPES[info.kind]
     if info.min_count == info.max_count:
         return Feature(dtype, info.shape or (() if info.max_count == 1 else (info.max_count,)))

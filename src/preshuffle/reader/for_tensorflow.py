@@ -1,12 +1,14 @@
 """`Dataset.as_tf_dataset`: Python reads and checks the records, and the graph parses them."""
 
 import threading
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from preshuffle.errors import UsageError, listing
 from preshuffle.kernel.arrays import Ints
 from preshuffle.kernel.decode import Array
 from preshuffle.reader.batch_reader import BatchGroup, BatchReader
@@ -19,7 +21,9 @@ _MOST_PAUSED = 4
 
 
 def tf_dataset(reader: BatchReader) -> Any:
-    schema, size, steps = reader.parser.schema, reader.batch_size, len(reader.request)
+    if reader.request.parse and reader.parser.objects:
+        _leave_out_objects(reader)
+    schema, size, steps = reader.parser.arrays, reader.batch_size, len(reader.request)
     source, label = _GroupServer(reader), reader.request.label
 
     def advance(taken: Any, _: Any) -> Any:
@@ -55,6 +59,23 @@ def tf_dataset(reader: BatchReader) -> Any:
         .apply(tf.data.experimental.assert_cardinality(steps))
         .prefetch(tf.data.AUTOTUNE)
         .with_options(options)
+    )
+
+
+def _leave_out_objects(reader: BatchReader) -> None:
+    objects, label = reader.parser.objects, reader.request.label
+    others = "batch.features, as_torch and as_grain give them as Python objects."
+    if label in objects or not reader.parser.arrays:
+        needed = [label] if label in objects else objects
+        raise UsageError(
+            f"No tensor can hold the values of {listing(needed)}.\n"
+            f"Build with --types NAME=json or --map to make them text or flat lists. {others}"
+        )
+    warnings.warn(
+        f"as_tf_dataset leaves out {listing(objects)}, whose values no tensor can hold.\n"
+        "To choose the features yourself, pass to load "
+        "schema={name: x for name, x in data.schema.items() if x.dtype != 'object'}. " + others,
+        stacklevel=4,
     )
 
 

@@ -5,13 +5,19 @@ import warnings
 from collections.abc import Mapping
 from typing import Literal
 
+from preshuffle.dataset.manifest import Inputs
 from preshuffle.dataset.open import StoredDataset, open_dataset
-from preshuffle.errors import UsageError
+from preshuffle.errors import UsageError, suggestion
 from preshuffle.outputs import output_of
+from preshuffle.reader import schema_scan
 from preshuffle.reader.dataset import Dataset
-from preshuffle.reader.example_parser import ExampleParser
-from preshuffle.reader.features import Feature, features_in
+from preshuffle.reader.example_parser import UNPARSED, ExampleParser
+from preshuffle.reader.features import OBJECT, Feature, features_in
 from preshuffle.reader.padding import Padding, PadValues
+from preshuffle.records.rows.to_python import lies_within
+
+_CORRECT = "Correct the schema that was given to load. Feature('object') takes any value."
+_CHOOSE = "name the features to parse with load(..., schema={name: Feature(...)})."
 
 
 def load(
@@ -26,8 +32,9 @@ def load(
     Args:
         path: The build's `--output`.
         split: The name of the split.
-        schema: The features to parse, and their shapes. The default is the manifest's schema.
-            If that comes from a sample, `load` warns, and "scan" reads all the data instead.
+        schema: The features to parse, and their shapes. The default is all of them, as the build
+            found them. An earlier release took them from a sample of TFRecord input and of copied
+            lines. `load` warns of that, and "scan" then reads all the data to find them.
         pad: The value that pads each packed feature. The default is 0, and -100 for `labels`.
 
     Raises:
@@ -51,7 +58,7 @@ def load(
 
 def _may_be_contradicted(dataset: StoredDataset) -> bool:
     inputs = dataset.manifest.inputs
-    return not inputs.schema_is_whole and bool(features_in(inputs.schema))
+    return not inputs.schema_is_whole and bool(features_in(inputs))
 
 
 def _parser(dataset: StoredDataset, schema: Mapping[str, Feature] | str | None) -> ExampleParser:
@@ -60,22 +67,58 @@ def _parser(dataset: StoredDataset, schema: Mapping[str, Feature] | str | None) 
     if isinstance(schema, Mapping) and all(
         isinstance(name, str) and isinstance(feature, Feature) for name, feature in schema.items()
     ):
-        cure = "Correct the schema that was given to load."
-        return ExampleParser(schema, cure, padding, complete=False)
+        _check_stated(schema, inputs)
+        return ExampleParser(schema, _CORRECT, padding)
     if schema not in (None, "scan"):
         raise UsageError(
             f"schema cannot be {schema!r}.\n"
             "Give 'scan', or a dict such as {'label': preshuffle.Feature('int64')}."
         )
-    choose = "name the features to parse with load(..., schema={name: Feature(...)})."
-    # Only a feature with values of several kinds can contradict a whole schema.
-    found, cure = inputs.schema, f"It has values of several kinds, so {choose}"
-    if not inputs.schema_is_whole and schema == "scan":
-        from preshuffle.reader.schema_scan import scan_schema
+    if not inputs.schema_is_whole and schema is None:
+        cure = f"The schema comes from a sample. Pass schema='scan' to load, or {_CHOOSE}"
+        return ExampleParser(_sampled_features(dataset), cure, padding, sampled=True)
+    scanned = None if inputs.schema_is_whole else schema_scan.scan(dataset)
+    features, refusal = features_in(inputs := scanned or inputs), ""
+    if inputs.non_example and features:  # It would stop a run whenever its batch came.
+        refusal = (
+            f"Not every record is a tf.train.Example: {inputs.non_example} is none.\n{UNPARSED} "
+            f"If you never read such a record, {_CHOOSE}"
+        )
+    # Only records that were changed after their reading can contradict a whole schema.
+    cure = f"Keep to the schema when you change batch.records, or {_CHOOSE}"
+    return ExampleParser(features, cure, padding, refusal=refusal, scanned=scanned)
 
-        found = scan_schema(dataset)
-    elif not inputs.schema_is_whole:
-        cure = f"The schema comes from a sample. Pass schema='scan' to load, or {choose}"
-    # Rows keep in `batch.table` the columns that cannot be arrays.
-    is_table = bool(inputs.row_schema) and inputs.schema_is_whole
-    return ExampleParser(features_in(found), cure, padding, complete=not is_table)
+
+def _sampled_features(dataset: StoredDataset) -> dict[str, Feature]:
+    """The sampled schema of lines lacks the keys that have several types, so a look adds them."""
+    features = features_in(dataset.manifest.inputs)
+    if not dataset.manifest.inputs.row_schema:
+        return features
+    first_lines = schema_scan.glance(dataset)
+    for key in sorted(first_lines.json_keys & first_lines.schema.keys()):
+        features = {name: x for name, x in features.items() if not lies_within(name, key)}
+        features[key] = Feature(OBJECT)
+    return features
+
+
+def _check_stated(schema: Mapping[str, Feature], inputs: Inputs) -> None:
+    """Refuses the features that would be empty without a word."""
+    if not inputs.schema_is_whole or inputs.non_example:
+        return
+    known = features_in(inputs).keys() | inputs.schema.keys()
+    # Copied lines are checked batch by batch, since a key may be of one type in a whole split.
+    is_table = inputs.row_schema and not inputs.copied_lines
+    unfit = [name for name, info in inputs.schema.items() if is_table and info.kind == "mixed"]
+    for name, feature in schema.items():
+        if feature.dtype != OBJECT and name in unfit:
+            raise UsageError(
+                f"{name!r} has values that {feature!r} cannot hold.\n"
+                "Give it as Feature('object'), or take it from batch.table."
+            )
+        if feature.dtype == OBJECT and not any(
+            lies_within(name, other) or lies_within(other, name) for other in known
+        ):
+            raise UsageError(
+                f"The schema names {name!r}, which no example has.\n"
+                f"{suggestion(name, sorted(known))}load(...).schema lists the features."
+            )

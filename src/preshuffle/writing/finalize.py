@@ -61,9 +61,8 @@ def finalize(
     if files:  # A file that workers have shared is listed by each of them.
         listed = pa.Table.from_batches(files).group_by(files[0].column_names).aggregate([])
         tables[filenames.FILES] = [listed.sort_by("file_id").combine_chunks()]
-    is_new = any(source.format == "text" for source in plan.inputs.sources)
     manifest = Manifest(
-        format_version=2 if is_new else format_version_of(stored_options),
+        format_version=max(plan.inputs.format_version, format_version_of(stored_options)),
         options=msgspec.json.decode(msgspec.json.encode(stored_options)),
         inputs=msgspec.structs.replace(plan.inputs, warnings=[], largest_group=msgspec.UNSET),
         classes=len(plan.counted.names),

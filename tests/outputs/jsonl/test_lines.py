@@ -12,7 +12,9 @@ import pytest
 import preshuffle
 from preshuffle import DataError
 from preshuffle.options.memory import Budget
+from preshuffle.reader import batch_reader
 from tests.rows import read_lines, read_rows, write_json, write_parquet
+from tests.sampled import as_released
 from tests.support import TINY, build, shard_bytes
 
 LINES = [
@@ -69,9 +71,20 @@ def test_long_lines_give_the_same_shards_from_the_page_cache(tmp_path, out, eith
 
 
 def test_tables_of_lines_keep_the_types_of_the_sample(tmp_path, out):
-    rows = [{"n": 0.5}, *[{"n": 1}] * 200, {"n": 2, "late": [True]}, {"n": "x"}]
-    build(write_json(tmp_path / "in.jsonl", rows), out, format="jsonl", no_shuffle=True)
-    *_, usual, late, odd = preshuffle.load(out)
+    rows = [
+        {"n": 0.5},
+        *[{"n": 1}] * 200,
+        {"n": 1, "deep": [[1]]},
+        {"n": 1},
+        {"n": 2, "late": [True]},
+        {"n": "x"},
+    ]
+    with as_released(), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(batch_reader, "LOCAL_GROUP_BYTES", 1000)  # So `load` sees no late line.
+        build(write_json(tmp_path / "in.jsonl", rows), out, format="jsonl", no_shuffle=True)
+        with pytest.warns(UserWarning, match="comes from a sample"):
+            *_, nested, usual, late, odd = preshuffle.load(out)
+    assert nested.features["deep"].tolist() == [[[1]]]
     assert usual.table == pa.table({"n": [1.0]})
     assert usual.features["n"].tolist() == [1.0]
     assert late.table.to_pylist() == [rows[-2]]
@@ -82,6 +95,9 @@ def test_tables_of_lines_keep_the_types_of_the_sample(tmp_path, out):
     with pytest.raises(DataError, match="'late', which the schema lacks"):
         late.features  # noqa: B018
     assert odd.records == [b'{"n": "x"}']
+    *_, late, odd = preshuffle.load(out, schema="scan")
+    assert odd.features["n"].tolist() == ["x"]
+    assert late.table.to_pylist() == [{"n": "2", "deep": None, "late": [True]}]
 
 
 def test_a_partition_is_not_dropped_in_silence(tmp_path, out):

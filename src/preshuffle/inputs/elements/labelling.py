@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
+from preshuffle.dataset.census import Census
 from preshuffle.dataset.demands import Demands
 from preshuffle.dataset.manifest import Inputs, SourceInfo
 from preshuffle.errors import DataError
@@ -36,7 +37,7 @@ class ElementCounts:
     examples: Counter[tuple[int, str]] = field(default_factory=Counter)  # Also for each split.
     bytes: Counter[int] = field(default_factory=Counter)
     hashes: Counter[int] = field(default_factory=Counter)
-    found: ExampleStats = field(default_factory=ExampleStats)
+    census: Census = field(default_factory=Census)
     measured: MeasuredCounts = field(default_factory=MeasuredCounts)
     encoded: bool = False  # Whether any element was a dict.
 
@@ -44,7 +45,7 @@ class ElementCounts:
         self.examples += other.examples
         self.bytes += other.bytes
         self.hashes += other.hashes
-        self.found.add(other.found)
+        self.census.add(other.census)
         self.measured.add(other.measured)
         self.encoded |= other.encoded
 
@@ -101,7 +102,7 @@ class ElementLabeller:
                     counts.examples[source, split] += count
                 counts.bytes[source] += int(sizes[own].sum())
                 counts.hashes[source] += hashing.total(hashes[own])
-            counts.found.add(stats_of(records))
+            counts.census.look_at_records(records, lambda _: "an element of the PCollection")
             counts.encoded |= bool(rows["encoded"].true_count)
             yield Block(bucket << 32 | number, examples)
         yield counts
@@ -111,7 +112,8 @@ class ElementLabeller:
         for counts in found:
             total.add(counts)
         sources = [_describe(name, index, total) for index, name in enumerate(self.sources)]
-        inputs = replace(self._inputs, sources=sources, schema=_schema_of(total))
+        _check_kinds(total)
+        inputs = total.census.described(replace(self._inputs, sources=sources))
         if tokens := total.measured.token_info():
             inputs = replace(inputs, tokens=tokens)
         if columns is not None and not self.demands.wants_records:
@@ -182,12 +184,10 @@ def _describe(name: str, index: int, total: ElementCounts) -> SourceInfo:
     )
 
 
-def _schema_of(total: ElementCounts) -> Schema:
-    for name, stats in sorted(total.found.by_feature.items()):
+def _check_kinds(total: ElementCounts) -> None:
+    for name, stats in sorted(total.census.records.by_feature.items()):
         if len(kinds := stats.kinds) > 1 and total.encoded:
             raise DataError(
                 f"The feature {name!r} is {kinds[0]} in some elements and {kinds[1]} in others.\n"
                 "Give it one type throughout, for instance with float() or str()."
             )
-    # As with TFRecord input, only an output format says which bytes are text or images.
-    return {name: replace(info, role="") for name, info in whole_schema(total.found, {}).items()}

@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import msgspec
@@ -11,11 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from preshuffle.kernel.arrays import bounds_of
+from preshuffle.kernel.key_stats import decode_line
 from preshuffle.records.float_names import float_name
 from preshuffle.records.rows.flat import MAX_NESTING
 from preshuffle.records.rows.row_schema import TypeConflict, unite_types
 from preshuffle.records.rows.to_json import is_quoted
 from preshuffle.records.rows.types import conform, types_within, with_children
+
+JSON_TEXT = pa.large_string()
+"""Among the columns of copied lines, that of a key whose values no other type holds."""
 
 _NAMES = {
     dict: "objects",
@@ -32,21 +36,25 @@ def decode_lines(lines: Sequence[bytes]) -> list[dict[str, Any]]:
     """The objects of lines that are known to be sound."""
     try:
         return list(map(msgspec.json.decode, lines))
-    except msgspec.DecodeError:  # Python's json module writes NaN, which msgspec refuses.
-        return [json.loads(line, strict=False) for line in lines]
+    except msgspec.DecodeError:
+        return list(map(decode_line, lines))
 
 
 def infer_rows(
     objects: list[Any],
     wants: Callable[[str], bool] = lambda _: True,
     is_text: Callable[[str], bool] = lambda _: False,
+    json_keys: Collection[str] = (),
 ) -> pa.StructArray:
     """Rows with the types that the values have. Raises `TypeConflict` if a key has several.
 
-    Keys that are not wanted are left out. Under a key that `is_text`, numbers become text.
+    Keys that are not wanted are left out. Under a key that `is_text`, numbers become text. Under
+    one of `json_keys`, each value becomes its JSON.
     """
 
     def infer(values: list[Any], name: str, depth: int) -> pa.Array:
+        if depth and name in json_keys:
+            return pa.array([None if x is None else _json_of(x) for x in values], JSON_TEXT)
         kinds = set(map(type, values))
         nulls = pa.array([x is None for x in values]) if type(None) in kinds else None
         kinds.discard(type(None))
@@ -84,12 +92,26 @@ def infer_rows(
     return infer(objects, "", 0) if objects else pa.array([], pa.struct([]))
 
 
-def loose_rows(objects: list[Any], known: pa.StructType) -> tuple[pa.StructArray, list[str]]:
+def _json_of(value: Any) -> bytes:
+    """Half of a surrogate pair stays an escape."""
+    return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace")
+
+
+def loose_rows(
+    objects: list[Any],
+    known: pa.StructType,
+    unwanted: Collection[str] = (),
+    json_keys: Collection[str] = (),
+) -> tuple[pa.StructArray, list[str]]:
     """Rows with the known columns and any others, and the keys left out for having two types."""
     mixed: list[str] = []
+
+    def wants(name: str) -> bool:
+        return name not in mixed and name not in unwanted
+
     while True:
         try:
-            rows = infer_rows(objects, lambda name: name not in mixed)
+            rows = infer_rows(objects, wants, json_keys=json_keys)
             return conform(rows, unite_types(_as_written(known), rows.type)), mixed
         except TypeConflict as conflict:
             mixed.append(conflict.column)
