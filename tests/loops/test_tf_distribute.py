@@ -1,4 +1,4 @@
-"""Two real processes, under `torchrun` and under tf.distribute, see the planned batches."""
+"""Two real processes under tf.distribute see the planned batches."""
 
 import json
 import re
@@ -29,25 +29,14 @@ def root(tmp_path_factory):
     return root
 
 
-def planned(root, epochs=1):
-    batches = preshuffle.load(root / "out").batches(epochs=epochs)
+def planned(root):
+    batches = preshuffle.load(root / "out").batches()
     return [batch.features["id"].tolist() for batch in batches]
-
-
-def results_of(folder, root, *command):
-    run_in_loopback(sys.executable, *command, root / "out", folder, cwd=root)
-    return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(2)]
-
-
-@pytest.fixture(scope="module")
-def in_torch(root, tmp_path_factory):
-    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2"]
-    return results_of(tmp_path_factory.mktemp("torch"), root, *torchrun, HERE / "torch_loops.py")
 
 
 @pytest.fixture(scope="module")
 def in_tensorflow(root, tmp_path_factory):
-    readme = re.findall(r"```python\n(.*?)```", (HERE.parents[2] / "README.md").read_text(), re.S)
+    readme = re.findall(r"```python\n(.*?)```", (HERE.parents[1] / "README.md").read_text(), re.S)
     (lines,) = (code for code in readme if "TFRecordDataset" in code)
     printed = {
         name: "\n".join(reading_lines(open_dataset(str(root / name)), name, "train"))
@@ -62,31 +51,8 @@ def in_tensorflow(root, tmp_path_factory):
     }
     folder = tmp_path_factory.mktemp("tensorflow")
     (folder / "snippets.json").write_text(json.dumps(snippets))
-    return results_of(folder, root, HERE / "tf_workers.py")
-
-
-@pytest.mark.parametrize("loop", ["plain", "trainer", "stock trainer", "lightning"])
-def test_a_loop_sees_every_planned_batch_once_and_uncut(root, in_torch, loop):
-    assert [rank[loop] for rank in in_torch] == [planned(root, 2)[rank::2] for rank in range(2)]
-
-
-@pytest.mark.parametrize(
-    ("loop", "step"), [("trainer", 9), ("lightning", 3), ("lightning", 7), ("lightning", 9)]
-)
-def test_a_loop_resumes_from_its_own_checkpoint(in_torch, loop, step):
-    for rank in in_torch:
-        assert rank[f"{loop} from {step}"] == rank[loop][step:]
-
-
-def test_the_slices_of_split_batches_gather_into_the_planned_batch(root, in_torch):
-    for rank in in_torch:
-        assert rank["gathered"] == [[batch[:2], batch[2:]] for batch in planned(root)]
-
-
-def test_a_forgotten_world_size_is_noticed(in_torch):
-    for rank in in_torch:
-        assert "has 2 ranks, but world_size was left at 1" in rank["forgotten"][0]
-        assert rank["stated"] == []
+    run_in_loopback(sys.executable, HERE / "tf_workers.py", root / "out", folder, cwd=root)
+    return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(2)]
 
 
 @pytest.mark.parametrize("way", ["README", "printed", "printed for TFDS", "as_tf_dataset"])

@@ -1,0 +1,166 @@
+"""What is right or refused with `as_torch` even in a single process."""
+
+import itertools
+
+import accelerate
+import lightning
+import pytest
+import torch
+import transformers
+from torch.utils.data import DataLoader
+from torchdata.stateful_dataloader import StatefulDataLoader
+
+import preshuffle
+from preshuffle import UsageError
+from tests.loops.kinds import ids_in, planned
+from tests.loops.models import Recorder, arguments, tiny
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
+
+
+def ids(loader):
+    return [ids_in(batch["id"]) for batch in loader]
+
+
+def prepared(batches, **settings):
+    return accelerate.Accelerator(cpu=True).prepare(DataLoader(batches, None, **settings))
+
+
+@pytest.mark.parametrize(
+    ("settings", "cure"),
+    [
+        ({"batch_size": 4}, "Give it batch_size=None"),
+        ({"batch_size": 4, "num_workers": 1}, "Give it batch_size=None"),
+        ({"batch_size": 4, "num_workers": 1, "multiprocessing_context": "spawn"}, "size=None"),
+        ({"batch_size": None, "num_workers": 2, "in_order": False}, "Leave it out"),
+    ],
+)
+@pytest.mark.parametrize("loader", [DataLoader, StatefulDataLoader])
+def test_a_loader_that_joins_or_swaps_batches_is_refused(kinds, loader, settings, cure):
+    batches = preshuffle.load(kinds / "equal").as_torch()
+    with pytest.raises(UsageError, match=cure):
+        next(iter(loader(batches, **settings)))
+    assert ids(loader(batches, batch_size=None)) == planned(kinds / "equal")
+
+
+def test_a_dataset_that_is_given_as_it_is_names_the_ways_to_read_it(kinds, tmp_path):
+    data = preshuffle.load(kinds / "equal")
+    with pytest.raises(UsageError, match=r"data\.as_torch\(\)"):
+        next(iter(DataLoader(data)))
+    with pytest.raises(UsageError, match=r"preshuffle\.planned\(Trainer\)"):
+        transformers.Trainer(Recorder(), arguments(tmp_path), train_dataset=data).train()
+
+
+@pytest.mark.parametrize("kind", ["short", "text", "budgeted"])
+@pytest.mark.parametrize("workers", [{}, {"num_workers": 2, "persistent_workers": True}])
+def test_a_prepared_loader_goes_on_from_its_epoch_and_start(kinds, kind, workers):
+    loader = prepared(preshuffle.load(kinds / kind).as_torch(2, start=5), **workers)
+    assert ids(loader) + ids(loader) == planned(kinds / kind, epoch=2, start=5, epochs=2)
+
+
+def test_a_prepared_loader_takes_a_state_and_gives_no_false_one(kinds):
+    data = preshuffle.load(kinds / "equal")
+    stopped, resumed = data.as_torch(3), data.as_torch()
+    list(itertools.islice(stopped, 4))
+    resumed.load_state_dict(stopped.state_dict())
+    loader = prepared(resumed)
+    assert ids(loader) + ids(loader) == planned(kinds / "equal", epoch=3, start=4, epochs=2)
+    with pytest.raises(UsageError, match="Accelerate has read ahead"):
+        resumed.state_dict()
+
+
+@pytest.mark.parametrize("masks_starts", [False, True])
+def test_the_stock_trainer_takes_packed_rows_from_a_careful_collator(kinds, tmp_path, masks_starts):
+    def collate(one):
+        tokens, positions = one[0]["input_ids"], one[0]["input_ids_positions"]
+        labels = tokens.where(positions > 0, -100) if masks_starts else tokens
+        return {"input_ids": tokens, "position_ids": positions, "labels": labels}
+
+    data = preshuffle.load(kinds / "packed")
+    settings = arguments(tmp_path, per_device_train_batch_size=1, remove_unused_columns=False)
+    trainer = transformers.Trainer(tiny(), settings, collate, data.as_torch())
+    if masks_starts:
+        assert trainer.train().global_step == 2 * len(data)
+    else:
+        with pytest.raises(UsageError, match="where the pieces of a packed row begin"):
+            trainer.train()
+
+
+class Module(lightning.LightningModule):
+    def __init__(self, on_epoch=lambda epoch: None):
+        super().__init__()
+        self.recorder, self.on_epoch = Recorder(), on_epoch
+
+    def on_train_epoch_start(self):
+        self.on_epoch(self.current_epoch)
+
+    def training_step(self, batch):
+        return self.recorder(batch["id"])
+
+    def validation_step(self, batch):
+        pass
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.1)
+
+
+@pytest.fixture
+def fit(kinds, tmp_path):
+    def run(batches, module=None, resume=None, validates=False, **settings):
+        saving = lightning.pytorch.callbacks.ModelCheckpoint(
+            tmp_path, "{step}", save_top_k=-1, **settings.pop("saving", {"every_n_train_steps": 1})
+        )
+        quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+        trainer = lightning.Trainer(accelerator="cpu", callbacks=[saving], **quiet | settings)
+        validation = DataLoader(preshuffle.load(kinds / "split", "validation").as_torch(), None)
+        module = module or Module()
+        trainer.fit(
+            module,
+            StatefulDataLoader(batches, batch_size=None),
+            validation if validates else None,
+            ckpt_path=resume and tmp_path / f"step={resume}.ckpt",
+        )
+        return module.recorder.seen
+
+    return run
+
+
+def test_lightning_counts_on_from_the_epoch_that_was_given(kinds, fit):
+    batches = preshuffle.load(kinds / "equal").as_torch(3)
+    assert fit(batches, max_epochs=2) == planned(kinds / "equal", epoch=3, epochs=2)
+
+
+@pytest.mark.parametrize("step", [5, 14, 20])
+@pytest.mark.parametrize("limit", [{"max_epochs": 3}, {"max_steps": 42}])
+@pytest.mark.parametrize("validates", [False, True])
+def test_lightning_resumes_beside_a_hook_that_sets_the_epoch(kinds, fit, step, limit, validates):
+    def seen(resume):
+        batches = preshuffle.load(kinds / "equal").as_torch()
+        return fit(batches, Module(batches.set_epoch), resume, validates, **limit)
+
+    assert seen(None) == planned(kinds / "equal", epochs=3)
+    assert seen(step) == planned(kinds / "equal", epochs=3)[step:]
+
+
+@pytest.mark.parametrize("step", [7, 14, 21])
+def test_lightning_resumes_from_a_checkpoint_after_validation(kinds, fit, step):
+    data, saving = preshuffle.load(kinds / "equal"), {"save_on_train_epoch_end": False}
+    settings = {"max_epochs": 3, "validates": True, "val_check_interval": 7, "saving": saving}
+    whole = fit(data.as_torch(), **settings)
+    assert fit(data.as_torch(), resume=step, **settings) == whole[step:]
+
+
+@pytest.mark.parametrize("step", [5, 14])
+def test_lightning_goes_on_after_max_steps(kinds, fit, step):
+    data = preshuffle.load(kinds / "equal")
+    before = fit(data.as_torch(), max_steps=step, saving={})
+    after = fit(data.as_torch(), resume=step, max_steps=30, saving={})
+    assert before + after == planned(kinds / "equal", epochs=3)[:30]
+
+
+def test_an_epoch_that_is_set_too_late_for_lightning_is_refused(kinds, fit):
+    batches = preshuffle.load(kinds / "equal").as_torch()
+    module = Module(lambda epoch: batches.set_epoch(epoch + 5))
+    with pytest.raises(UsageError, match=r"set_epoch\(5\) comes too late"):
+        fit(batches, module, max_epochs=2)
+    assert module.recorder.seen == []
