@@ -153,9 +153,34 @@ def test_lightning_resumes_from_a_checkpoint_after_validation(kinds, fit, step):
 @pytest.mark.parametrize("step", [5, 14])
 def test_lightning_goes_on_after_max_steps(kinds, fit, step):
     data = preshuffle.load(kinds / "equal")
-    before = fit(data.as_torch(), max_steps=step, saving={})
-    after = fit(data.as_torch(), resume=step, max_steps=30, saving={})
+    before = fit(data.as_torch(), max_steps=step)
+    after = fit(data.as_torch(), resume=step, max_steps=30)
     assert before + after == planned(kinds / "equal", epochs=3)[:30]
+
+
+def test_an_epoch_that_lightning_would_cut_short_is_refused(kinds, fit):
+    data = preshuffle.load(kinds / "equal")
+    before = fit(data.as_torch(), max_steps=14, saving={})
+    with pytest.raises(UsageError, match="Give max_epochs instead"):
+        fit(data.as_torch(), resume=14, max_steps=28)
+    after = fit(data.as_torch(), resume=14, max_epochs=2)
+    assert before + after == planned(kinds / "equal", epochs=2)
+
+
+class Estimating(Module):
+    def configure_optimizers(self):
+        assert self.trainer.estimated_stepping_batches == 28
+        return super().configure_optimizers()
+
+
+def test_a_loader_that_lightning_starts_before_it_resumes_is_refused(kinds, fit):
+    data, reloading = preshuffle.load(kinds / "equal"), {"reload_dataloaders_every_n_epochs": 1}
+    whole = fit(data.as_torch(), Estimating(), max_epochs=2)
+    assert whole == planned(kinds / "equal", epochs=2)
+    for step, settings in [(5, {}), (20, {}), (5, reloading)]:
+        with pytest.raises(UsageError, match="estimated_stepping_batches"):
+            fit(data.as_torch(), Estimating(), step, max_epochs=2, **settings)
+    assert fit(data.as_torch(), Estimating(), 20, max_epochs=2, **reloading) == whole[20:]
 
 
 def test_an_epoch_that_is_set_too_late_for_lightning_is_refused(kinds, fit):

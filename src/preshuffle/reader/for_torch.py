@@ -45,10 +45,11 @@ class TorchBatches(torch.utils.data.IterableDataset):
         callers = Callers.now()
         self._meet(callers)
         if callers.lightning and callers.loader and "setup_data" in callers.lightning.methods:
-            loop, loader = callers.lightning.instance, callers.loader.instance
-            lightning.check_ranks(loop, self._given.request)
-            if loop is loop.trainer.fit_loop:
-                lightning.join_fit(loop, loader, self._given.request, self._counter, self._begin)
+            loop, request = callers.lightning, self._given.request
+            lightning.check_ranks(loop.instance, request)
+            if loop.instance is loop.instance.trainer.fit_loop:
+                loader = callers.loader.instance
+                lightning.join_fit(loop, loader, request, self._counter, self._begin)
         return len(self._given.request.at_epoch(int(self._epoch)))
 
     def set_epoch(self, epoch: int) -> None:

@@ -22,7 +22,8 @@ def ranks_dealt_to(prepared: Any) -> int:
     """Among how many ranks the loader deals out whole batches."""
     if not _dispatches(prepared):
         return int(getattr(prepared.dataset, "num_processes", 1))
-    return 1 if prepared.split_batches or prepared.submesh_tp else prepared.state.num_processes
+    shares_batches = prepared.split_batches or _mesh_sizes(prepared).get("tp", 1) > 1
+    return 1 if shares_batches else int(prepared.state.num_processes)
 
 
 def check_prepared(
@@ -36,6 +37,11 @@ def check_prepared(
 
 def _dispatches(prepared: Any) -> bool:
     return hasattr(prepared, "slice_fn")
+
+
+def _mesh_sizes(dispatcher: Any) -> dict[str, int]:
+    mesh = getattr(dispatcher, "torch_device_mesh", None)
+    return dict(zip(mesh.mesh_dim_names, mesh.shape, strict=True)) if mesh else {}
 
 
 def _is_tensor(feature: Feature) -> bool:
@@ -72,8 +78,7 @@ def _fault(prepared: Any, reader: BatchReader, first_batch: Callable[[], Any]) -
 
 def _fault_in_cutting(dispatcher: Any, reader: BatchReader) -> str | None:
     ranks, size = dispatcher.state.num_processes, reader.batch_size
-    mesh = dispatcher.torch_device_mesh
-    sizes = dict(zip(mesh.mesh_dim_names, mesh.shape, strict=True)) if mesh else {}
+    sizes = _mesh_sizes(dispatcher)
     if sizes.get("tp") == ranks and not dispatcher.split_batches:
         return None  # Every rank gets the same whole batch.
     if any(sizes.get(name, 1) > 1 for name in ("tp", "cp", "sp")):

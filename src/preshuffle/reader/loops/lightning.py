@@ -6,10 +6,11 @@ epoch begins. So the first of these calls is where the epoch is set and the run 
 
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from preshuffle.errors import UsageError
-from preshuffle.reader.loops.callers import Callers
+from preshuffle.reader.loops.callers import Caller, Callers
 from preshuffle.reader.loops.counting import PassCounter
 from preshuffle.reader.request import ReadRequest
 
@@ -32,31 +33,27 @@ def check_ranks(loop: Any, request: ReadRequest) -> None:
 
 
 def join_fit(
-    loop: Any,
+    caller: Caller,
     loader: Any,
     request: ReadRequest,
     counter: PassCounter,
     begin_pass: Callable[[int], None],
 ) -> None:
     """Begins the pass that comes next, and has Lightning begin each later one."""
-    trainer, count = loop.trainer, loop.epoch_progress.current.processed
+    loop, trainer = caller.instance, caller.instance.trainer
+    count = loop.epoch_progress.current.processed  # What it will tell the sampler.
+    follower = _Follower(loop, begin_pass, count, _is_resuming(loop))
+    if getattr(loader.sampler, "set_epoch", None) == follower:
+        return  # Lightning asks for the length several times.
     reloads = trainer.reload_dataloaders_every_n_epochs == 1
     if request.epoch and count and not (reloads and loop._data_source.is_module()):
         raise UsageError(
             f"Lightning goes on in its epoch {count}, and it is not clear how epoch="
             f"{request.epoch} counts from there.\n{_RELOAD}"
         )
-    counter.epoch_of(count)  # An epoch that was given belongs to `trainer.current_epoch`.
-    progress = loop.epoch_loop.batch_progress
-    if loop.restarting and loop.epoch_progress.current.started > count:
-        if progress.is_last_batch:
-            count += 1
-        elif progress.current.ready and not _has_state(loop, loader):
-            raise UsageError(
-                f"The checkpoint is from the middle of epoch {count}, and does not say how far the "
-                "loader had come, so that epoch's first batches would be taken twice.\nResume from "
-                "the end of an epoch, and train with torchdata's StatefulDataLoader."
-            )
+    counter.epoch_of(trainer.current_epoch)  # An epoch that was given belongs to this count.
+    if loop.restarting and "on_advance_start" not in caller.methods:
+        count = _resumed_pass(loop, loader, count)
     passes = trainer.max_epochs if (trainer.max_epochs or -1) > 0 else sys.maxsize
     if not reloads and len(lengths := counter.lengths(range(count, passes))) > 1:
         raise UsageError(
@@ -65,7 +62,52 @@ def join_fit(
         )
     if count < passes:
         begin_pass(count)
-    loader.sampler.set_epoch = begin_pass
+    loader.sampler.set_epoch = follower
+
+
+@dataclass(frozen=True)
+class _Follower:
+    """Stands in for a sampler's `set_epoch`. It knows where the loop stood when it was made."""
+
+    loop: Any
+    begin_pass: Callable[[int], None]
+    epoch: int
+    was_resuming: bool
+
+    def __call__(self, count: int) -> None:
+        if _is_resuming(self.loop) and not self.was_resuming:
+            raise UsageError(
+                "Lightning started the loader before it restored the checkpoint, so the run would "
+                "go on with its first batches.\nDo not use trainer.estimated_stepping_batches: "
+                "an epoch has len(data) // world_size batches on each rank."
+            )
+        self.begin_pass(count)
+
+
+def _resumed_pass(loop: Any, loader: Any, count: int) -> int:
+    """Lightning goes on counting batches from the checkpoint, whatever the loader does."""
+    batches = loop.epoch_loop.batch_progress
+    if not batches.current.ready:
+        return count
+    if loop.epoch_progress.current.started == count:
+        raise UsageError(
+            "Under max_steps, Lightning cuts short the epoch after a checkpoint that was saved as "
+            "an epoch ended.\nGive max_epochs instead, or resume from a checkpoint that was saved "
+            "with every_n_train_steps."
+        )
+    if batches.is_last_batch:
+        return count + 1
+    if not (hasattr(loader, "state_dict") and loop._combined_loader_states_to_load):
+        raise UsageError(
+            f"The checkpoint is from the middle of epoch {count}, and does not say how far the "
+            "loader had come, so that epoch's first batches would be taken twice.\nResume from "
+            "the end of an epoch, and train with torchdata's StatefulDataLoader."
+        )
+    return count
+
+
+def _is_resuming(loop: Any) -> bool:
+    return bool(getattr(loop, "is_resuming", loop.restarting))
 
 
 def has_started_loader(callers: Callers) -> bool:
@@ -75,7 +117,7 @@ def has_started_loader(callers: Callers) -> bool:
     loop, is_before = callers.lightning.instance, {"on_run_start", "on_advance_start"}
     if loop is not loop.trainer.fit_loop or not is_before & callers.lightning.methods:
         return False
-    return bool(loop.trainer.current_epoch == 0 or loop.is_resuming)
+    return bool(loop.trainer.current_epoch == 0 or _is_resuming(loop))
 
 
 def check_same_epoch(epoch: int, started: int) -> None:
@@ -84,9 +126,3 @@ def check_same_epoch(epoch: int, started: int) -> None:
             f"Lightning has already begun to read epoch {started}, so set_epoch({epoch}) comes too "
             "late.\nLeave it out: as_torch counts on with Lightning from its own epoch."
         )
-
-
-def _has_state(loop: Any, loader: Any) -> bool:
-    # Lightning may ask again for a length after it has loaded the state.
-    is_loaded = getattr(loop, "_data_fetcher", None) is not None
-    return hasattr(loader, "state_dict") and (is_loaded or loop._combined_loader_states_to_load)
