@@ -100,9 +100,21 @@ def records(examples: ZipfExamples, epochs: int, scale: float) -> Work:
     return Work(task=f"{epochs} epochs of records in Python", trials=trials)
 
 
+def in_grain(examples: ZipfExamples, epochs: int, scale: float) -> Work:
+    trial = partial(reader, Built(examples.scaled(scale)), epochs, "preshuffle")
+    trials = [
+        trial("features", "batches, with features parsed"),
+        trial("as_grain", "as_grain"),
+        trial("as_grain_16_threads", "as_grain, 16 threads"),
+    ]
+    return Work(task=f"{epochs} epochs of parsed batches in Grain", trials=trials)
+
+
 WORKS: dict[str, Callable[[float], Work]] = {
     "read-parsed": partial(parsed, SMALL, SMALL_EPOCHS),
     "read-parsed-large": partial(parsed, LARGE, LARGE_EPOCHS),
     "read-records": partial(records, SMALL, SMALL_EPOCHS),
     "read-records-large": partial(records, LARGE, LARGE_EPOCHS),
+    "read-grain": partial(in_grain, SMALL, SMALL_EPOCHS),
+    "read-grain-large": partial(in_grain, LARGE, LARGE_EPOCHS),
 }

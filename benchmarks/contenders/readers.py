@@ -26,6 +26,13 @@ def as_tf_dataset(task: Task, reshuffle: bool = False) -> Any:
     return _load(task).as_tf_dataset(**_epochs(task, reshuffle))
 
 
+def as_grain(task: Task, **read_options: int) -> Any:
+    import grain
+
+    options = grain.ReadOptions(**read_options) if read_options else None
+    return _load(task).as_grain(**_epochs(task, False)).to_iter_dataset(options)
+
+
 def bare_records(task: Task) -> Any:
     batches = _shards(task).batch(task.batch_size)
     return batches.repeat(task.epochs).prefetch(AUTOTUNE).as_numpy_iterator()
@@ -66,6 +73,8 @@ WAYS = {
 }
 WAYS |= {
     "records_reshuffled": lambda task: records(task, reshuffle=True),
+    "as_grain": as_grain,
+    "as_grain_16_threads": lambda task: as_grain(task, num_threads=16, prefetch_buffer_size=500),
     "as_tf_dataset_reshuffled": lambda task: as_tf_dataset(task, reshuffle=True),
 }
 

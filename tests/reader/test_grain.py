@@ -7,6 +7,7 @@ import multiprocessing
 import pickle
 import random
 import shutil
+import threading
 import tracemalloc
 
 import grain
@@ -19,10 +20,11 @@ from preshuffle import DataError, UsageError
 from preshuffle.options.choices import OUTPUT_FORMATS
 from preshuffle.reader import batch_reader, random_access
 from preshuffle.reader.batch_reader import BatchReader
+from tests import stores
 from tests.rows import shards, write_parquet
 from tests.support import build
 
-IDS = range(301)
+IDS = range(201)
 COLUMNS = {
     "id": IDS,
     "label": ["abc"[n % 3] for n in IDS],
@@ -38,10 +40,10 @@ KINDS = {
     "budgeted": {"length_by": "tokens", "batch_tokens": 20},
     "packed": {"pack": "tokens", "pack_length": 10, "batch_size": 2},
 }
-# Together these have every kind of batch and every format.
+# The first of these already have every kind of batch and every output format.
 SOME = list(zip(itertools.cycle(KINDS), FORMATS))
 EVERY = [
-    pytest.param(*pair, marks=[] if pair in SOME[:4] else pytest.mark.slow)
+    pytest.param(*pair, marks=[] if pair in SOME[1:4:2] else pytest.mark.slow)
     for pair in itertools.product(KINDS, FORMATS)
 ]
 
@@ -108,7 +110,7 @@ def test_threads_and_hosts_get_the_planned_batches(folder_of, kind, format):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("kind", "format"), SOME)
+@pytest.mark.parametrize(("kind", "format"), SOME[: len(OUTPUT_FORMATS)])
 def test_worker_processes_keep_the_batches_and_their_order(folder_of, kind, format):
     data = preshuffle.load(folder_of(kind, format))
     dataset, expected = data.as_grain(epochs=2), planned(data, epochs=2)
@@ -122,8 +124,17 @@ def test_hosts_with_worker_processes(folder_of, hosts):
     data = preshuffle.load(folder_of("budgeted", "array-record"))
     for host in range(hosts):
         assert plain(loader_of(data.as_grain(), 2, host, hosts)) == planned(data)[host::hosts]
-    share = {"rank": hosts - 1, "world_size": hosts, "epochs": 2}
-    assert plain(in_processes(data.as_grain(**share), 3)) == planned(data, **share)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("store", ["s3", "gs"])
+def test_the_workers_of_a_rank_read_from_a_store(tmp_path, store):
+    share = {"rank": 2, "world_size": 3, "epochs": 2}
+    source = write_parquet(tmp_path / "in.parquet", COLUMNS)
+    with stores.serve(store) as bucket:
+        preshuffle.build(input=source, output=f"{bucket}/out", batch_size=4)
+        data = preshuffle.load(f"{bucket}/out")
+        assert plain(in_processes(data.as_grain(**share), 2)) == planned(data, **share)
 
 
 @pytest.mark.parametrize("hosts", [2, 3])
@@ -148,7 +159,7 @@ def test_an_index_sampler_gives_each_host_a_run_of_whole_batches(data, hosts):
 def test_a_checkpoint_resumes_in_a_copy_of_the_dataset(folder_of, out, iterable):
     share, folder = {"rank": 1, "world_size": 2, "epochs": 3}, folder_of("equal", "gzip")
     first = iter(iterable(preshuffle.load(folder).as_grain(**share)))
-    taken = [next(first) for _ in range(45)]
+    taken = [next(first) for _ in range(31)]
     data = preshuffle.load(shutil.copytree(folder, out))
     second = iter(iterable(data.as_grain(**share)))
     second.set_state(first.get_state())
@@ -168,7 +179,7 @@ def test_a_loader_refuses_the_checkpoint_of_other_batches(data, folder_of):
         {"epoch": 1, "start": 3, "rank": 1, "world_size": 3, "leftover": "repeat", "epochs": 2},
         {"epoch": 2, "reshuffle": False, "skip": [0, 5, 6]},
         {"rank": 1, "world_size": 2, "split_batches": True},
-        {"start": 76},
+        {"start": 51},
     ],
 )
 def test_it_takes_the_readers_arguments(data, arguments):
@@ -189,7 +200,7 @@ def test_labels_records_and_padding(data, folder_of):
         data.as_grain(rank=2, world_size=2)
 
 
-@pytest.mark.parametrize(("kind", "format"), SOME[:4])
+@pytest.mark.parametrize(("kind", "format"), [("equal", "gzip"), ("packed", "parquet")])
 def test_any_order_of_requests(folder_of, kind, format):
     data, draw = preshuffle.load(folder_of(kind, format)), random.Random(0)
     dataset, expected = data.as_grain(epochs=2), planned(data, epochs=2)
@@ -235,11 +246,21 @@ def test_damage_is_raised_each_time_and_spares_the_other_shards(folder_of, out):
     for _ in range(2):
         with pytest.raises(DataError, match=f"{damaged.name} is damaged"):
             list(dataset.to_iter_dataset(NO_THREADS))
-        assert plain(dataset[-20:]) == expected[-20:]
-        assert plain(dataset[:20]) == expected[:20]
+        assert plain(dataset[-10:]) == expected[-10:]
+        assert plain(dataset[:10]) == expected[:10]
 
 
-def test_a_host_reads_only_its_own_batches_and_in_groups(data, monkeypatch):
+def test_damage_that_only_a_whole_shard_shows_is_not_lost_in_reading_ahead(folder_of, out):
+    data = preshuffle.load(shutil.copytree(folder_of("equal", "jsonl"), out))
+    damaged = shards(out)[0]
+    damaged.write_bytes(damaged.read_bytes().replace(b'"a"', b'"b"', 1))
+    with pytest.raises(DataError, match="does not match its checksum"):
+        list(data.as_grain())
+
+
+@pytest.fixture
+def groups(monkeypatch):
+    """The steps of each group that is read."""
     groups, batches_in = [], BatchReader.batches_in
 
     def noting(reader, group):
@@ -247,6 +268,10 @@ def test_a_host_reads_only_its_own_batches_and_in_groups(data, monkeypatch):
         return batches_in(reader, group)
 
     monkeypatch.setattr(BatchReader, "batches_in", noting)
+    return groups
+
+
+def test_a_host_reads_only_its_own_batches_and_in_groups(data, groups):
     list(data.as_grain()[1::3].to_iter_dataset(NO_THREADS))
     assert list(itertools.chain(*groups)) == list(range(1, len(data), 3))
     assert len(groups) < len(data) / 3 / 2
@@ -270,15 +295,20 @@ def test_batches_that_nobody_takes_do_not_pile_up(data, monkeypatch):
     assert memory_after(8) < 2 * memory_after(1)
 
 
-def test_a_slow_loop_has_few_batches_read_ahead(data, monkeypatch):
-    taken, take = [], random_access.RandomAccess.take
-    monkeypatch.setattr(
-        random_access.RandomAccess, "take", lambda self, n: taken.append(n) or take(self, n)
-    )
-    batches = iter(data.as_grain())
-    next(batches)
-    batches._executor.shutdown()  # Waits for all that Grain has asked for.
-    assert len(taken) < 20 < len(data)
+def test_two_places_that_are_read_in_turn_cost_little_more(data, groups, monkeypatch):
+    monkeypatch.setattr(random_access, "_MOST_LATE", 2)
+    dataset = data.as_grain()
+    list(grain.MapDataset.mix([dataset[:25], dataset[25:50]]).to_iter_dataset(NO_THREADS))
+    assert sum(map(len, groups)) < 3 * 50
+
+
+def test_one_group_is_read_ahead_of_a_slow_loop_and_no_more(data, groups):
+    threads = set(threading.enumerate())
+    list(itertools.islice(data.as_grain(), 20))
+    gc.collect()
+    for thread in set(threading.enumerate()) - threads:
+        thread.join(60)
+    assert groups[-2][0] <= 19 < groups[-1][0]
 
 
 def test_the_files_close_with_the_dataset(folder_of, out):

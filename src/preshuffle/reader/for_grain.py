@@ -9,7 +9,7 @@ import grain
 from preshuffle.reader.batch_reader import BatchReader
 from preshuffle.reader.random_access import RandomAccess
 
-_READ_OPTIONS = grain.ReadOptions(num_threads=1, prefetch_buffer_size=16)
+_NO_THREADS = grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)
 
 # The arguments that decide which examples an index stands for.
 _SELECTING = (
@@ -52,8 +52,8 @@ class GrainBatches(grain.MapDataset):
         return f"GrainBatches({arguments})"
 
     def to_iter_dataset(self, read_options: Any = None, **settings: Any) -> Any:
-        """Grain's default is meant for single examples: it would hold 500 batches in memory."""
-        return super().to_iter_dataset(read_options or _READ_OPTIONS, **settings)
+        """We read ahead ourselves. Grain's default is slower, and holds 500 batches in memory."""
+        return super().to_iter_dataset(read_options or _NO_THREADS, **settings)
 
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):

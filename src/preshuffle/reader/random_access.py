@@ -4,7 +4,7 @@ import collections
 import itertools
 import weakref
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from preshuffle.reader.batch_reader import BatchGroup, BatchReader
@@ -21,7 +21,7 @@ class RandomAccess:
 
     A loader asks for every n-th batch, where n is its workers times its hosts, and its threads
     swap some requests. It does not tell us n, so we take the usual gap between recent requests.
-    Then we read as worker `i % n` of n would: in groups, forwards only, and no batch of another
+    Then we read as worker `i % n` of n would: forwards, one group ahead, and no batch of another
     worker. Batches wait here until they are asked for. Without a usual gap, we read just one.
     """
 
@@ -33,7 +33,8 @@ class RandomAccess:
         self._thread = ThreadPoolExecutor(1, "preshuffle-reader")
         self._opened = reader.open(kept_steps=SECTION_STEPS)
         self._groups: Iterator[BatchGroup] = iter(())
-        self._coming = range(0)  # The numbers of the batches that `_groups` has yet to give.
+        self._ahead: Future[list[Any]] | None = None  # The next group, while this one is in use.
+        self._coming = range(0)  # The numbers of the batches in that group and the later ones.
         weakref.finalize(self, self._opened.close).atexit = False
 
     def take(self, number: int) -> Any:
@@ -48,17 +49,24 @@ class RandomAccess:
             return read_meanwhile
         stride = self._stride()
         if stride != self._coming.step or number not in self._coming[:_MOST_LATE]:
-            self._coming = range(number, self._length, stride)
-            taken, worker = divmod(number, stride)
-            self._groups = self._reader.read(self._opened, worker, stride, taken)
+            self._start_at(number, stride)
         wanted = None
         while wanted is None:
             elements = self._next_group()
             wanted = elements.pop(number, None)
-            for unasked in list(self._waiting)[:-_MOST_LATE]:
+            for unasked in list(self._waiting)[: -_MOST_LATE - len(elements)]:
                 self._waiting.pop(unasked, None)
             self._waiting.update(elements)
+        if self._coming:
+            self._ahead = self._thread.submit(self._read_group)
         return wanted
+
+    def _start_at(self, number: int, stride: int) -> None:
+        if self._ahead:
+            self._ahead.cancel()
+        taken, worker = divmod(number, stride)
+        self._groups = self._reader.read(self._opened, worker, stride, taken)
+        self._ahead, self._coming = None, range(number, self._length, stride)
 
     def _stride(self) -> int:
         """The usual gap between requests. If there is none, one that leads past the end."""
@@ -70,13 +78,18 @@ class RandomAccess:
 
     def _next_group(self) -> dict[int, Any]:
         numbers, self._coming = self._coming, range(0)  # After a failure, we start anew.
+        ahead, self._ahead = self._ahead, None
+        # We are in the one thread, so that task is either done or still queued behind us.
+        elements = ahead.result() if ahead and not ahead.cancel() else self._read_group()
+        self._coming = numbers[len(elements) :]
+        return dict(zip(numbers, elements, strict=False))
+
+    def _read_group(self) -> list[Any]:
         try:
-            elements = list(self._elements_in(next(self._groups)))
+            return list(self._elements_in(next(self._groups)))
         except Exception:
             self._opened.close()  # It may have left a compressed file at any position.
             raise
-        self._coming = numbers[len(elements) :]
-        return dict(zip(numbers, elements, strict=False))
 
     def _elements_in(self, group: BatchGroup) -> Iterator[Any]:
         request = self._reader.request
