@@ -64,6 +64,24 @@ def test_each_number_and_text_has_its_type(either_path):
     assert {x: surveyed([f'{{"k": {x}}}']).within["k"].held for x in expected} == expected
 
 
+@pytest.mark.parametrize(
+    ("odd", "held"),
+    [
+        (-100, 0),
+        (10**14, 0),
+        (2**53 + 1, Held.LONG),
+        (0.5, Held.FLOAT),
+        ("1", Held.TEXT),
+        (None, 0),
+    ],
+)
+def test_one_odd_item_among_tokens_is_seen_wherever_it_lies(either_path, odd, held):
+    for at in range(41):
+        tokens = surveyed([json.dumps({"k": [7] * at + [odd] + [12] * (40 - at)})]).within["k"]
+        assert tokens.longest == 41
+        assert tokens.within[None] == KeyStats(40 if odd is None else 41, Held.INTEGER | held)
+
+
 def test_lines_after_an_unusual_one_still_count(either_path):
     lines = ['{"a": 1}'] * 3 + ['{"a": "x", "a": 2}'] + ['{"a": 3}'] * 300 + ['{"late": [1, null]}']
     stats = surveyed(lines).within

@@ -2,9 +2,10 @@
 
 import enum
 import functools
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 from google.protobuf.message import DecodeError
@@ -36,11 +37,6 @@ class Seen(enum.IntFlag):
     NO_KIND = 8  # How TFX writes a null.
     NOT_TEXT = 16
     NOT_IMAGE = 32
-
-
-# As plain numbers, with which Python computes many times faster than with flags.
-_SEEN_KINDS = {field: Seen[kind.upper()].value for field, kind in KINDS.items()}
-_PLAIN_BYTES = (Seen.NOT_TEXT | Seen.NOT_IMAGE).value
 
 
 class FeatureStats(NamedTuple):
@@ -85,13 +81,16 @@ class ExampleStats:
         self.records += other.records
         self.foreign += other.foreign
         for name, stats in other.by_feature.items():
-            known = self.by_feature.get(name)
-            self.by_feature[name] = known.join(stats) if known else stats
+            self.note(name, stats)
         if len(self.by_feature) > MAX_FEATURES:
             raise TooManyFeatures(
                 f"The examples have over {MAX_FEATURES:,} different features, too many for TFDS.\n"
                 "Use --format tfrecord."
             )
+
+    def note(self, name: str, stats: FeatureStats) -> None:
+        known = self.by_feature.get(name)
+        self.by_feature[name] = known.join(stats) if known else stats
 
 
 def join_stats(parts: Iterable[ExampleStats]) -> ExampleStats:
@@ -119,7 +118,7 @@ def _parts(records: pa.Array, *, with_contents: bool) -> Iterator[ExampleStats]:
     # A row is a name's offset and length, two scratch fields, and FeatureStats.
     for stretch in stretches_of(records, fill, 4 + len(FeatureStats._fields)):
         if stretch.rows is None:
-            yield from _with_protobuf(stretch, with_contents)
+            yield _with_protobuf(stretch, with_contents)
             continue
         data = unpack(stretch.payloads)[0]
         by_feature = {
@@ -129,35 +128,42 @@ def _parts(records: pa.Array, *, with_contents: bool) -> Iterator[ExampleStats]:
         yield ExampleStats(len(stretch.payloads), stretch.results[0], by_feature)
 
 
-def _with_protobuf(stretch: Stretch, with_contents: bool) -> Iterator[ExampleStats]:
+def _with_protobuf(stretch: Stretch, with_contents: bool) -> ExampleStats:
+    stats = ExampleStats(len(stretch.payloads))
+    lists = Counter[tuple[str, str | None, int]]()  # By name, kind and length. Most are alike.
     for row, payload in enumerate(frames.payloads(stretch.payloads).to_pylist(), stretch.start):
         try:
             example = Example.FromString(payload)
         except DecodeError:
             if not with_contents:
                 raise NotAnExample(row) from None
-            yield ExampleStats(1, 1)
+            stats.foreign += 1
             continue
-        size, features = example.ByteSize(), example.features.feature
+        size = example.ByteSize()
         example.DiscardUnknownFields()
-        by_feature = {name: _feature_stats(x, with_contents) for name, x in features.items()}
-        yield ExampleStats(1, int(example.ByteSize() < size), by_feature)
-
-
-def _feature_stats(feature: Any, with_contents: bool) -> FeatureStats:
-    if not (kind := feature.WhichOneof("kind")):
-        return FeatureStats(seen=Seen.NO_KIND.value)
-    count, seen = len(getattr(feature, kind).value), _SEEN_KINDS[kind]
-    if kind == "bytes_list" and count and not with_contents:
-        seen |= _PLAIN_BYTES
-    stats = FeatureStats(1, seen, min_count=count, max_count=count)
-    for value in feature.bytes_list.value if with_contents else ():
-        one = FeatureStats(seen=Seen.NOT_IMAGE)
-        if header := header_of(value):
-            height, width, pixels = header
-            one = FeatureStats(0, 0, pixels, _UNSET, height, width, 0, height, width)
-        stats = stats.join(one if is_text(value) else one._replace(seen=one.seen | Seen.NOT_TEXT))
+        stats.foreign += example.ByteSize() < size
+        for name, feature in example.features.feature.items():
+            kind = feature.WhichOneof("kind")
+            lists[name, kind, len(getattr(feature, kind).value) if kind else 0] += 1
+            for value in feature.bytes_list.value if with_contents else ():
+                stats.note(name, _content_stats(value))
+    for (name, kind, count), examples in lists.items():
+        if not kind:
+            stats.note(name, FeatureStats(seen=Seen.NO_KIND))
+            continue
+        seen = Seen[KINDS[kind].upper()]
+        if kind == "bytes_list" and count and not with_contents:
+            seen |= Seen.NOT_TEXT | Seen.NOT_IMAGE
+        stats.note(name, FeatureStats(examples, seen, min_count=count, max_count=count))
     return stats
+
+
+def _content_stats(value: bytes) -> FeatureStats:
+    stats = FeatureStats(seen=Seen.NOT_IMAGE)
+    if header := header_of(value):
+        height, width, pixels = header
+        stats = FeatureStats(0, 0, pixels, _UNSET, height, width, 0, height, width)
+    return stats if is_text(value) else stats._replace(seen=stats.seen | Seen.NOT_TEXT)
 
 
 def is_text(value: bytes) -> bool:

@@ -190,6 +190,27 @@ static void skip_blanks(Bytes *s) {
     while (s->at < s->end && *s->at <= ' ') s->at++;
 }
 
+/* Passes a list's items for as long as they are short integers, 16 bytes at a time, and counts them.
+ * One by one, tokens would each cost a mispredicted branch. It leaves at least the last item. */
+static int64_t skip_integers(Bytes *s) {
+    const uint64_t ones = 0x0101010101010101;
+    int64_t count = 0;
+    const uint8_t *p = s->at;
+    for (Lanes lanes; s->end - p >= 16; p += 16) {
+        uint64_t digits[2], commas[2], others[2];
+        memcpy(&lanes, p, 16);
+        Lanes is_digit = (Lanes)(lanes - '0' <= 9), is_comma = (Lanes)(lanes == ',');
+        Lanes is_other = ~(is_digit | is_comma | (Lanes)((lanes == ' ') | (lanes == '-')));
+        memcpy(digits, &is_digit, 16), memcpy(commas, &is_comma, 16), memcpy(others, &is_other, 16);
+        if (others[0] | others[1] || !~digits[0] || !~digits[1]) break;
+        count += ((commas[0] & ones) + (commas[1] & ones)) * ones >> 56;
+    }
+    if (!count) return 0;
+    while (p[-1] != ',') p--;
+    s->at = p;
+    return count;
+}
+
 static int add_members(Keys *keys, Key *row, Bytes *s, int depth);
 static int add_items(Keys *keys, Key *row, Bytes *s, int depth);
 
@@ -232,6 +253,7 @@ static int add_items(Keys *keys, Key *row, Bytes *s, int depth) {
     s->at++;
     if (skip_blanks(s), !skip(s, ']')) {
         Key *item = key_within(keys, row, (Bytes){s->at, s->at}, 1);
+        if (item && (length = skip_integers(s))) item->values += length, item->held |= INTEGER;
         do {
             if (length++, !add_value(keys, item, s, depth)) return 0;
         } while (skip(s, ',') || (skip_blanks(s), skip(s, ',')));

@@ -18,6 +18,7 @@ MOST_PATHS = 10_000  # Within one key of the lines. With more, its objects are m
 DEEPEST = 60  # Arrow stores no schema of more than 64 levels.
 
 _UNSET = 1 << 62
+_EXACT = 1 << 53  # A float holds every integer up to this.
 _ROW_WIDTH = 11
 
 
@@ -87,6 +88,9 @@ class KeyStats:
                 self._inner(key)._note(member, depth + 1)
         elif isinstance(value, list):
             self._add(KeyStats(0, Held.LIST, len(value), len(value), len(value)))
+            if set(map(type, value)) == {int} and max(map(abs, value)) <= _EXACT:
+                self._inner(None).values += len(value) - 1  # The first stands for all.
+                value = value[:1]
             for item in value:
                 self._inner(None)._note(item, depth + 1)
         else:
@@ -139,7 +143,7 @@ def _held(value: str | float) -> int:
         return Held.BOOLEAN
     if isinstance(value, float):
         return Held.FLOAT
-    if abs(value) <= 1 << 53:
+    if abs(value) <= _EXACT:
         return Held.INTEGER
     return Held.LONG if -(1 << 63) <= value < 1 << 63 else Held.UNFIT
 

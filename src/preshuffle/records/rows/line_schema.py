@@ -38,7 +38,7 @@ def line_schema(lines: KeyStats, known: pa.StructType) -> LineSchema | None:
         return None
     quoted = {name: kind for x in known for name, kind in types_within(x.name, x.type)}
     quoted = {name: kind for name, kind in quoted.items() if is_quoted(kind)}
-    types, features = {}, Schema()
+    types, features = {}, dict[str, FeatureInfo]()
     for name, stats in columns.items():
         # The key "a/b", and the key "b" within "a", cannot both be the feature a/b.
         is_ambiguous = any(key_of(path, columns) != name for path in _paths_within(name, stats))
