@@ -57,6 +57,8 @@ def test_rare_features_lengths_and_kinds_of_records(tmp_path, out):
     }
     table = list(preshuffle.load(out))[-1].table
     assert table["kind"][-2].as_py() == {"bytes": [b"x"], "float": None, "int64": None}
+    alone = list(preshuffle.load(out, schema={"kind": Feature("object")}))[-1].table
+    assert alone == table.select(["kind"])
 
 
 def test_rare_keys_lengths_and_types_of_lines(tmp_path, out):
@@ -111,6 +113,7 @@ def test_a_late_record_that_is_no_example_is_refused_at_the_first_batch(tmp_path
     assert next(iter(preshuffle.load(out, schema=data.schema))).features["n"].tolist() == [1]
 
 
+@pytest.mark.slow
 def test_the_same_holds_for_a_pcollection(out):
     elements = [example(n=1) + FEATURE_LISTS, example(n=1, late=0.5) + FEATURE_LISTS]
     with new_pipeline() as pipeline:
@@ -118,6 +121,7 @@ def test_the_same_holds_for_a_pcollection(out):
     assert preshuffle.load(out).schema.keys() == {"n", "late"}
 
 
+@pytest.mark.slow
 def test_a_bad_record_does_not_count(tmp_path, out):
     rows = [{"k": 1, "n": 1}] * 200 + [{"n": "x"}]
     source = write_json(tmp_path / "in.jsonl", rows)
@@ -125,6 +129,7 @@ def test_a_bad_record_does_not_count(tmp_path, out):
     assert preshuffle.load(out).schema["n"] == Feature("int64")
 
 
+@pytest.mark.slow
 def test_copied_lines_mix_with_written_ones(tmp_path, out):
     table = {"day": pa.array([0], pa.date32()), "n": pa.array([1], pa.int8())}
     write_parquet(tmp_path / "a.parquet", table)
@@ -138,6 +143,7 @@ def test_copied_lines_mix_with_written_ones(tmp_path, out):
     }
 
 
+@pytest.mark.slow
 def test_too_many_features_for_a_schema_leave_the_sample(tmp_path, out, monkeypatch):
     monkeypatch.setattr(feature_stats, "MAX_FEATURES", 150)
     payloads = [example(n=n, **{f"user{n}": 1}) for n in range(160)]

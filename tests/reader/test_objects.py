@@ -90,6 +90,7 @@ def test_tensorflow_says_what_it_leaves_out_until_its_advice_is_taken(built):
         data.as_tf_dataset(label="grid")
 
 
+@pytest.mark.slow
 def test_tensorflow_gets_the_text_that_its_refusal_advises(tmp_path, out):
     source = write_parquet(tmp_path / "in", TABLE.select(["grid"]))
     build(source, out, format="parquet", **IN_ORDER)
@@ -124,12 +125,29 @@ def test_nor_is_it_in_copied_lines(tmp_path, out):
     assert next(iter(preshuffle.load(out))).features["gaps"].tolist() == [[1, None]]
 
 
+@pytest.mark.slow
 def test_an_object_without_keys_is_a_feature(tmp_path, out):
     source = write_json(tmp_path / "in.jsonl", [{"a": {}, "n": 1}, {"n": 2}])
     build(source, out, format="jsonl", columns="a,n", **IN_ORDER)
     assert next(iter(preshuffle.load(out))).features["a"].tolist() == [{}, None]
 
 
+def test_a_column_and_a_field_of_one_name_are_both_given(tmp_path, out):
+    columns = {"a/b": ["x", None], "a": [{"b": 1}, {"b": 2}], "n": [3, 4]}
+    build(write_parquet(tmp_path / "in", columns), out, format="parquet", **IN_ORDER)
+    assert {k: v.tolist() for k, v in next(iter(preshuffle.load(out))).features.items()} == columns
+
+
+@pytest.mark.slow
+def test_a_rank_may_get_no_example_of_a_short_batch(tmp_path, out):
+    source = write_json(tmp_path / "in.jsonl", [{"n": 1, "grid": [[1]]}])
+    for folder, format in ((out, "jsonl"), (tmp_path / "rows", "parquet")):
+        build(source, folder, format=format, remainder="keep", **IN_ORDER)
+        batch = next(preshuffle.load(folder).batches(rank=1, world_size=2, split_batches=True))
+        assert {name: x.shape for name, x in batch.features.items()} == {"n": (0,), "grid": (0,)}
+
+
+@pytest.mark.slow
 def test_packed_rows_have_an_object_for_each_piece(tmp_path, out):
     source = write_parquet(tmp_path / "in", {"ids": [[1], [2, 3]], "huge": TABLE["huge"]})
     build(source, out, format="parquet", pack="ids", pack_length=4)

@@ -178,17 +178,20 @@ class CopiedLines(Contents):
 
     def _flattened(self, lines: list[dict[str, Any]]) -> tuple[list[bytes], list[str]]:
         """The lines as Examples, and the keys that these cannot hold, other than the objects."""
+        if not lines:  # A rank's slice of a short batch may be empty.
+            return [], []
         kind = self._inputs.rows.row_type
         objects = {name for name in self.parser.objects if not self._holds_an_array(name)}
         rows, unfit = from_json.loose_rows(
             lines, _untyped(kind) if self._inputs.json_keys else kind, objects
         )
-        reasons = dict.fromkeys(unfit, "a second type")
-        reasons |= {x.name: x.refusal for x in examples.flat_columns(rows) if x.refusal}
+        columns, reasons = list(examples.flat_columns(rows)), dict.fromkeys(unfit, "a second type")
+        reasons |= {x.name: x.refusal for x in columns if x.refusal}
         for key, reason in reasons.items():
             if self._holds_an_array(key):
                 raise DataError(f"A line gives the key {key!r} {reason}.\n{self.parser.cure}")
-        return _serialized(rows), [key for key in reasons if key not in objects]
+        records = examples.serialize_columns(columns, len(rows)).to_pylist()
+        return records, [key for key in reasons if key not in objects]
 
     def _holds_an_array(self, key: str) -> bool:
         names = (name for name in self.parser.arrays if lies_within(name, key))

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from preshuffle.dataset.manifest import Inputs
 from preshuffle.errors import UsageError, listing
-from preshuffle.records.rows.to_python import lies_within
+from preshuffle.records.rows.to_python import key_of
 from preshuffle.records.rows.types import types_within
 from preshuffle.records.schema import FeatureInfo
 
@@ -18,6 +18,7 @@ OBJECT = "object"
 ANY_LENGTH = (None,)
 CLASS = "@class"  # As a label, stands for the number of an example's class.
 
+_NO_FIELDS = pa.struct([])
 _DEFAULT_TYPES = {"bytes": bytes, "float32": numbers.Real, "int64": numbers.Integral}
 # No integer is safe to stand for a missing one, so such a feature is read as a list.
 _MISSING: dict[str, float | bytes] = {"float": math.nan, "bytes": b""}
@@ -98,10 +99,21 @@ def features_in(inputs: Inputs) -> dict[str, Feature]:
         for name, info in inputs.schema.items()
         if info.max_count or inputs.row_schema
     }
-    # A struct without fields gives an Example nothing, so the schema may not know of it.
-    for column in inputs.rows.row_type:
-        for name, kind in types_within(column.name, column.type):
-            if kind == pa.struct([]) and not any(lies_within(name, outer) for outer in features):
+    columns = inputs.rows.row_type
+    keys = set(columns.names)
+    for column in columns:
+        paths = list(types_within(column.name, column.type))
+        leaves = [name for name, kind in paths if not kind.num_fields]
+        # The column "a/b", and the field "b" of "a", cannot both be the feature a/b.
+        sharing = {key_of(name, keys) or "" for name, _ in paths}
+        if len(sharing) > 1 or len(set(leaves)) < len(leaves):
+            features = {
+                name: x for name, x in features.items() if key_of(name, keys) not in sharing
+            }
+            features |= dict.fromkeys(sorted(sharing), Feature(OBJECT))
+        # A struct without fields gives an Example nothing, so the schema may not know of it.
+        for name, kind in paths:
+            if kind == _NO_FIELDS and key_of(name, features) is None:
                 features[name] = Feature(OBJECT)
     return features
 

@@ -1,6 +1,6 @@
 """Turns rows into tf.train.Examples, and Examples into rows with a column for each feature."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -88,9 +88,13 @@ def features_of_rows(rows: pa.StructArray) -> Schema:
 
 def serialize(rows: pa.StructArray) -> pa.LargeBinaryArray:
     """An Example for each row, without the columns that no Example can hold."""
-    features = [x.feature() for x in flat_columns(rows) if not x.refusal and x.kind != "none"]
+    return serialize_columns(flat_columns(rows), len(rows))
+
+
+def serialize_columns(columns: Iterable[FlatColumn], rows: int) -> pa.LargeBinaryArray:
+    features = [x.feature() for x in columns if not x.refusal and x.kind != "none"]
     if not features:
-        return pa.repeat(pa.scalar(b"", pa.large_binary()), len(rows))
+        return pa.repeat(pa.scalar(b"", pa.large_binary()), rows)
     (examples,) = encode(sorted(features, key=lambda feature: feature.name), 1 << 62)
     return examples
 
