@@ -15,8 +15,8 @@ from tests.support import build, run_in_loopback, values
 
 pytestmark = pytest.mark.slow
 
-HERE, B = Path(__file__).parent, 4
-PAGE = (HERE.parents[1] / "docs" / "idioms.md").read_text()
+TESTS, B = Path(__file__).parents[1], 4
+PAGE = (TESTS.parent / "docs" / "idioms.md").read_text()
 
 
 def programs():
@@ -93,7 +93,7 @@ def test_one_cuts_and_the_other_does_not(root, name, hosts, monkeypatch):
 def test_a_strategy_with_several_workers(root, tmp_path):
     snippets = {name: f"B = {B}\n{PROGRAMS[STRATEGY]}dataset = {name}" for name in ("cut", "safe")}
     (tmp_path / "snippets.json").write_text(json.dumps(snippets))
-    run_in_loopback(sys.executable, HERE / "ranks" / "tf_workers.py", "out", tmp_path, cwd=root)
+    run_in_loopback(sys.executable, TESTS / "loops" / "tf_workers.py", "out", tmp_path, cwd=root)
     first, second = (json.loads((tmp_path / f"{n}.json").read_text()) for n in range(2))
     cut, safe = ([a + b for a, b in zip(first[x], second[x], strict=True)] for x in snippets)
     assert safe == planned(preshuffle.load(root / "out"))
