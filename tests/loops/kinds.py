@@ -33,6 +33,7 @@ def build_kinds(root):
     make("short", ids(54), **fours, remainder="keep")
     make("text", ids(56) | {"text": ["a"] * 56}, **fours)
     make("split", ids(80), **fours, split="train=0.75,validation=0.25")  # 15 and 5 steps.
+    make("held out", ids(92), **fours, split="train=0.75,validation=0.25")  # 23 in validation.
     stages = ["6:a=2,b=1", "9:a=1,b=2"]
     make("staged", ids(80) | {"kind": ["a", "b"] * 40}, **fours, class_by="kind", stage=stages)
     tokens = {"format": "parquet", "split": "train=0.7,validation=0.3"}

@@ -73,6 +73,18 @@ def prepared(seen, kind, reading, loader=None, config=None, chosen=(None, None),
             seen.append(ids_in(batch["id"]))
 
 
+def evaluated(seen, kind, split):
+    accelerator = accelerate.Accelerator(cpu=True)
+    loader = accelerator.prepare(DataLoader(batches_of(kind, split=split, world_size=1), None))
+    return [x for batch in loader for x in accelerator.gather_for_metrics(batch["id"]).tolist()]
+
+
+def predicted(seen, kind, split):
+    settings = arguments(folder / "stock", ddp_backend="gloo", per_device_eval_batch_size=1)
+    trainer = transformers.Trainer(Recorder(), settings, lambda one: one[0])
+    return trainer.predict(batches_of(kind, split=split, world_size=1)).predictions.tolist()
+
+
 def stock(seen, kind, reading, resume=None, evaluating=None, **settings):
     model = Recorder() if kind != "packed" else tiny()
     model.seen = seen

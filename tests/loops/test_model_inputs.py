@@ -1,5 +1,6 @@
 """What `planned` hands a model: its own keys, and a loss that packing and padding do not change."""
 
+import peft
 import pytest
 import torch
 import transformers
@@ -99,10 +100,12 @@ def test_packed_rows_come_with_all_that_keeps_pieces_apart(made, inputs_of):
 
 
 def test_unequal_lists_come_padded_with_a_mask(made, inputs_of):
-    assert inputs_of(made(TWO | {"text": ["a", "b"]}), tiny(pad_token_id=3)) == {
+    assert inputs_of(
+        made(TWO | {"text": ["a", "b"], "turns": [[[1]], [[2, 3]]]}), tiny(pad_token_id=3)
+    ) == {
         "input_ids": [[7, 8, 9], [4, 5, 3]],
         "attention_mask": [[1, 1, 1], [1, 1, 0]],
-        "labels": [[7, 8, 9], [4, 5, -100]],
+        "labels": [[-100, 8, 9], [-100, 5, -100]],
     }
 
 
@@ -116,14 +119,14 @@ def test_labels_are_made_with_any_mask(made, inputs_of, mask):
 
 def test_stored_labels_bear_no_loss_on_padding_or_across_pieces(made, inputs_of):
     table = TWO | {"labels": [[7, -100, 9], [4, 5]]}
-    assert inputs_of(made(table))["labels"] == [[7, -100, 9], [4, 5, -100]]
+    assert inputs_of(made(table))["labels"] == [[-100, -100, 9], [-100, 5, -100]]
     packed = made(table, "packed", pack="input_ids,labels", pack_length=6)
     assert inputs_of(packed)["labels"] == [[-100, -100, 9, -100, 5, -100]]
 
 
 def test_padding_that_was_stored_bears_no_loss(made, inputs_of):
     table = {"input_ids": [[7, 8, 9], [4, 5, 1]], "attention_mask": [[1, 1, 1], [1, 1, 0]]}
-    assert inputs_of(made(table))["labels"] == [[7, 8, 9], [4, 5, -100]]
+    assert inputs_of(made(table))["labels"] == [[-100, 8, 9], [-100, 5, -100]]
 
 
 def test_the_tokens_that_the_build_counted_become_input_ids(made, inputs_of):
@@ -159,15 +162,98 @@ class Passing(Around):
         return self.llama(input_ids, labels=labels, **keywords)
 
 
+class Dropping(Around):
+    def forward(self, input_ids, labels=None, **keywords):
+        return self.llama(input_ids, labels=labels)
+
+
 def test_a_model_around_a_llama_must_pass_on_what_keeps_pieces_apart(kinds, tmp_path):
-    with pytest.raises(UsageError, match="Let it take and use position_ids and use_cache"):
-        list(losses(Around(), kinds / "packed", tmp_path))
-    together, alone = zip(*losses(Passing(), kinds / "packed", tmp_path), strict=True)
+    def train(model):
+        settings = arguments(tmp_path, max_steps=1)
+        return Trainer(model, settings, None, preshuffle.load(kinds / "packed")).train()
+
+    for model in (Around(), Dropping()):
+        with pytest.raises(UsageError, match="take position_ids and use_cache, and pass them on"):
+            train(model)
+        assert torch.equal(model.llama.lm_head.weight, tiny().lm_head.weight)
+    alone = loss_one_by_one(tiny(), planned(kinds / "packed")[0])
+    assert train(Passing()).training_loss == pytest.approx(alone, rel=1e-5)
+
+
+def test_a_model_around_another_gets_the_labels_that_suit_that_one(made, inputs_of):
+    model = Passing()
+    labels = inputs_of(made(TWO | {"label": [1, 0]}), model)["labels"]
+    assert labels == [[-100, 8, 9], [-100, 5, -100]]
+    sizes = {"hidden_size": 12, "num_hidden_layers": 1, "intermediate_size": 8, "vocab_size": 16}
+    model.llama = transformers.BertForMaskedLM(transformers.BertConfig(**sizes))
+    assert "labels" not in inputs_of(made(TWO, "unlabelled"), model)
+
+
+def test_a_subclass_that_passes_all_on_takes_what_its_base_class_takes(kinds, tmp_path):
+    class Watched(transformers.LlamaForCausalLM):
+        def forward(self, *arguments, **keywords):
+            return super().forward(*arguments, **keywords)
+
+    together, alone = zip(*losses(Watched(tiny().config), kinds / "packed", tmp_path), strict=True)
     assert together == pytest.approx(alone, rel=1e-5)
 
 
+def test_lora_keeps_pieces_apart_and_prompt_tuning_is_refused(kinds, tmp_path):
+    lora = peft.LoraConfig(task_type="CAUSAL_LM", init_lora_weights=False)
+    model = peft.get_peft_model(tiny(), lora)
+    together, alone = zip(*losses(model, kinds / "packed", tmp_path), strict=True)
+    assert together == pytest.approx(alone, rel=1e-5)
+    prompt = peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2)
+    with pytest.raises(UsageError, match="under prompt tuning is not known to keep"):
+        list(losses(peft.get_peft_model(tiny(), prompt), kinds / "packed", tmp_path))
+
+
+def test_a_model_that_names_objects_gets_them(made, inputs_of):
+    class Reading(torch.nn.Module):
+        def forward(self, input_ids, turns):
+            pass
+
+    inputs = inputs_of(made(TWO | {"turns": [[[1]], [[2, 3]]]}), Reading())
+    assert inputs == {"input_ids": [[7, 8, 9], [4, 5, 0]], "turns": [[[1]], [[2, 3]]]}
+
+
+def test_a_mask_holds_beside_stored_labels(made, inputs_of):
+    table = TWO | {"labels": TWO["input_ids"], "loss_mask": [[0, 0, 1], [0, 1]]}
+    assert inputs_of(made(table))["labels"] == [[-100, -100, 9], [-100, 5, -100]]
+
+
+def test_a_mask_of_another_name_is_not_passed_over(made, inputs_of):
+    with pytest.raises(UsageError, match="Nothing would use 'assistant_mask'"):
+        inputs_of(made(TWO | {"assistant_mask": [[0, 0, 1], [0, 1]]}))
+
+
+def test_a_column_of_lengths_is_not_taken_for_tokens(made, inputs_of):
+    table = {"tokens": TWO["input_ids"], "length": [3, 2]}
+    with pytest.raises(UsageError, match="names none of the features"):
+        inputs_of(made(table, length_by="length"))
+
+
+def test_labels_that_are_text_are_refused_or_go_to_a_collator(made, inputs_of):
+    def collate(examples):
+        return {"labels": torch.tensor([example["label"] == b"b" for example in examples])}
+
+    model = transformers.LlamaForSequenceClassification(tiny().config)
+    data = made(TWO | {"label": ["a", "b"]})
+    with pytest.raises(UsageError, match="The labels are text"):
+        inputs_of(data, model)
+    assert inputs_of(data, model, collate) == {"labels": [False, True]}
+
+
+def test_a_classifier_whose_tokenizer_pads_on_the_left_is_padded_so(made, inputs_of):
+    model, words = transformers.LlamaForSequenceClassification(tiny().config), tokenizer()
+    words.padding_side = "left"
+    collator = transformers.DataCollatorWithPadding(words)
+    inputs = inputs_of(made(TWO | {"label": [1, 0]}), model, collator)
+    assert (inputs["input_ids"], inputs["labels"]) == ([[7, 8, 9], [1, 4, 5]], [1, 0])
+
+
 def test_a_text_s_class_is_not_taken_for_the_labels_of_its_tokens(made, inputs_of):
-    assert inputs_of(made(TWO | {"label": [1, 0]}))["labels"] == [[7, 8, 9], [4, 5, -100]]
+    assert inputs_of(made(TWO | {"label": [1, 0]}))["labels"] == [[-100, 8, 9], [-100, 5, -100]]
     with pytest.raises(UsageError, match="'labels' has a value for each piece"):
         inputs_of(made(TWO | {"labels": [1, 0]}, "packed", pack="input_ids", pack_length=7))
 
@@ -194,7 +280,7 @@ def test_a_collator_that_would_spoil_the_loss_is_refused(kinds, inputs_of, kind,
     collator = transformers.DataCollatorForLanguageModeling(tokenizer(), mlm=False)
     data = preshuffle.load(kinds / kind)
     with pytest.raises(UsageError, match=f"what to do with {fault}.\nLeave it out"):
-        inputs_of(data, collator=collator)
+        inputs_of(data, collator=collator, remove_unused_columns=False)
 
 
 def test_a_collator_that_picks_one_example_is_refused(made, inputs_of):

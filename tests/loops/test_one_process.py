@@ -69,21 +69,51 @@ def test_a_prepared_loader_takes_a_state_and_gives_no_false_one(kinds):
         resumed.state_dict()
 
 
-@pytest.mark.parametrize("masks_starts", [False, True])
-def test_the_stock_trainer_takes_packed_rows_from_a_careful_collator(kinds, tmp_path, masks_starts):
-    def collate(one):
-        tokens, positions = one[0]["input_ids"], one[0]["input_ids_positions"]
-        labels = tokens.where(positions > 0, -100) if masks_starts else tokens
-        return {"input_ids": tokens, "position_ids": positions, "labels": labels}
+def careful(one):
+    tokens, positions = one[0]["input_ids"], one[0]["input_ids_positions"]
+    labels = tokens.where(positions > 0, -100)
+    return {"input_ids": tokens, "position_ids": positions, "labels": labels}
 
-    data = preshuffle.load(kinds / "packed")
-    settings = arguments(tmp_path, per_device_train_batch_size=1, remove_unused_columns=False)
-    trainer = transformers.Trainer(tiny(), settings, collate, data.as_torch())
-    if masks_starts:
-        assert trainer.train().global_step == 2 * len(data)
-    else:
-        with pytest.raises(UsageError, match="where the pieces of a packed row begin"):
-            trainer.train()
+
+def without_position_ids(one):
+    inputs = careful(one)
+    return {"input_ids_positions": inputs.pop("position_ids")} | inputs
+
+
+class Forwarding(transformers.Trainer):
+    def compute_loss(self, *arguments, **keywords):
+        return super().compute_loss(*arguments, **keywords)
+
+
+@pytest.fixture
+def stock(kinds, tmp_path):
+    def train(collate, model="llama", trainer=transformers.Trainer, **settings):
+        settings |= {"per_device_train_batch_size": 1, "remove_unused_columns": False}
+        batches = preshuffle.load(kinds / "packed").as_torch()
+        return trainer(
+            tiny(model, "eager"), arguments(tmp_path, **settings), collate, batches
+        ).train()
+
+    return train
+
+
+@pytest.mark.parametrize("trainer", [transformers.Trainer, Forwarding])
+def test_the_stock_trainer_takes_packed_rows_from_a_careful_collator(kinds, stock, trainer):
+    assert stock(careful, trainer=trainer).global_step == len(planned(kinds / "packed", epochs=2))
+
+
+@pytest.mark.parametrize(
+    ("collate", "settings"),
+    [
+        (lambda one: careful(one) | {"labels": one[0]["input_ids"]}, {}),
+        (careful, {"use_cache": True}),
+        (careful, {"model": "bloom"}),
+        (without_position_ids, {"trainer": Forwarding}),
+    ],
+)
+def test_the_stock_trainer_refuses_packed_rows_that_would_mix(stock, collate, settings):
+    with pytest.raises(UsageError, match=r"attend to each other\.\nUse preshuffle\.planned"):
+        stock(collate, **settings)
 
 
 class Module(lightning.LightningModule):
@@ -165,6 +195,22 @@ def test_an_epoch_that_lightning_would_cut_short_is_refused(kinds, fit):
         fit(data.as_torch(), resume=14, max_steps=28)
     after = fit(data.as_torch(), resume=14, max_epochs=2)
     assert before + after == planned(kinds / "equal", epochs=2)
+
+
+def test_a_checkpoint_that_ends_an_epoch_too_early_is_refused(kinds, fit):
+    data = preshuffle.load(kinds / "equal")
+    fit(data.as_torch(), max_steps=5, saving={})
+    for limit in ({"max_steps": 28}, {"max_epochs": 2}):
+        with pytest.raises(UsageError, match="stopped after 5 batches of an epoch"):
+            fit(data.as_torch(), resume=5, **limit)
+
+
+@pytest.mark.parametrize(
+    ("kind", "reading"), [("staged", {"epochs": "all"}), ("equal", {"epochs": 3, "start": 5})]
+)
+def test_one_long_pass_of_lightning_may_end_at_max_steps(kinds, fit, kind, reading):
+    batches = preshuffle.load(kinds / kind).as_torch(**reading)
+    assert fit(batches, max_steps=15) == planned(kinds / kind, **reading)[:15]
 
 
 class Estimating(Module):

@@ -94,15 +94,39 @@ def test_a_resumed_run_ends_with_the_same_weights(kinds, tmp_path):
     ("kind", "settings", "message"),
     [
         ("odd", {}, "Load the dataset that the run began with"),
-        ("equal", {"gradient_accumulation_steps": 2}, "saved before step 3 of epoch 0"),
+        ("equal", {"gradient_accumulation_steps": 2}, "saved after 3 steps of epoch 0"),
     ],
 )
 def test_a_checkpoint_that_does_not_fit_is_refused(kinds, train, kind, settings, message):
     train("equal", **saving(max_steps=3))
     with pytest.raises(UsageError, match=message):
         train(kind, 3, **settings)
-    anew = train(kind, 3, **settings, ignore_data_skip=True, max_steps=5)
-    assert anew and anew == planned(kinds / kind)[: len(anew)]
+    assert train(kind, 3, **settings, ignore_data_skip=True) == planned(kinds / kind, epochs=2)
+
+
+def test_a_run_goes_on_with_another_accumulation(train):
+    whole = train("staged", **saving())
+    assert train("staged", 4, **saving(gradient_accumulation_steps=2)) == whole[4:]
+    assert train("staged", 6, gradient_accumulation_steps=2) == whole[8:]
+
+
+def test_a_run_that_started_an_epoch_anew_can_be_resumed_again(train):
+    whole = train("staged", **saving())
+    assert train("staged", 8, **saving(ignore_data_skip=True)) == whole[6:]
+    assert train("staged", 11) == whole[9:]
+
+
+def test_the_loss_of_an_evaluation_is_the_mean_over_the_predicted_tokens(tmp_path):
+    """The Trainer does not know that GPT-2 predicts no first token."""
+    rows = chats()["input_ids"]
+    build(
+        write_parquet(tmp_path / "in.parquet", {"input_ids": rows}), tmp_path / "out", batch_size=7
+    )
+    model = tiny("gpt2").eval()
+    metrics = Trainer(model, arguments(tmp_path)).evaluate(preshuffle.load(tmp_path / "out"))
+    alone = [model(x, labels=x).loss.item() for x in (torch.tensor([row]) for row in rows)]
+    mean = np.average(alone, weights=[len(row) - 1 for row in rows])
+    assert metrics["eval_loss"] == pytest.approx(mean, rel=1e-5)
 
 
 def test_a_checkpoint_of_the_stock_trainer_is_refused(tmp_path, train):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -43,6 +44,13 @@ def batches_of(path, feature, **arguments):
     return [x.features[feature].tolist() for x in preshuffle.load(path).batches(**arguments)]
 
 
+def train(folder, recipe, processes=2):
+    (folder / "train.py").write_text(recipe)
+    torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={processes}"]
+    run_in_loopback(*torchrun, Path(__file__).with_name("recipe.py"), "train.py", cwd=folder)
+    return [json.loads((folder / f"train.py.{n}.json").read_text()) for n in range(processes)]
+
+
 @pytest.mark.parametrize(
     ("title", "name", "feature", "processes"),
     [
@@ -55,13 +63,15 @@ def batches_of(path, feature, **arguments):
     ],
 )
 def test_under_torchrun(folder, title, name, feature, processes):
-    (folder / "train.py").write_text(RECIPES[title])
-    torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={processes}"]
-    run_in_loopback(*torchrun, Path(__file__).with_name("recipe.py"), "train.py", cwd=folder)
-    for process in range(processes):
-        share = {"rank": process // (processes // 2), "world_size": 2}
-        seen = json.loads((folder / f"train.py.{process}.json").read_text())
-        assert seen == batches_of(folder / name, feature, epochs=2, **share)
+    def expected(**epochs):
+        ranks = [process // (processes // 2) for process in range(processes)]
+        return [batches_of(folder / name, feature, rank=x, world_size=2, **epochs) for x in ranks]
+
+    shutil.rmtree(folder / "run", ignore_errors=True)
+    assert train(folder, RECIPES[title], processes) == expected(epochs=2)
+    if title in ("Hugging Face Trainer", "Lightning"):  # They say how to resume.
+        resuming = re.sub(r"trainer\S+  # After a stop: ", "", RECIPES[title])
+        assert train(folder, resuming.replace("epochs=2", "epochs=3")) == expected(epoch=2)
 
 
 def test_keras(folder, monkeypatch):

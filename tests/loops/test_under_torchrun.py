@@ -14,6 +14,7 @@ from tests.support import run_in_loopback
 pytestmark = pytest.mark.slow
 
 WHOLE, SHARED = {"world_size": 1}, {"share": True}
+DROPPING = WHOLE | {"leftover": "drop"}
 ONE_BY_ONE = {"loader": {"batch_size": 1}, "config": {"dispatch_batches": False}}
 SAVING = {"save_strategy": "steps", "save_steps": 1}
 RELOAD = {"reload_dataloaders_every_n_epochs": 1}
@@ -30,7 +31,7 @@ RIGHT = {
     "plain": (case("plain", "equal", SHARED), TWO, 0),
     "plain, short": (case("plain", "short", SHARED), TWO, 0),
     "prepared": (case("prepared", "equal", WHOLE), TWO, 0),
-    "prepared, odd": (case("prepared", "odd", WHOLE, loader={"num_workers": 2}), TWO, 0),
+    "prepared, odd": (case("prepared", "odd", DROPPING, loader={"num_workers": 2}), TWO, 0),
     "prepared, repeating": (
         case("prepared", "odd", WHOLE | {"leftover": "repeat"}),
         [{"epochs": 2, "leftover": "repeat"}],
@@ -52,7 +53,7 @@ RIGHT = {
         0,
     ),
     "prepared, skipping": (case("prepared", "equal", WHOLE, skip=3), TWO, 3),
-    "prepared, not dispatched": (case("prepared", "budgeted", WHOLE, **ONE_BY_ONE), TWO, 0),
+    "prepared, not dispatched": (case("prepared", "budgeted", DROPPING, **ONE_BY_ONE), TWO, 0),
     "stock": (case("stock", "equal", WHOLE, **SAVING), TWO, 0),
     "stock, resumed": (case("stock", "equal", WHOLE, resume=9), TWO, 9),
     "stock, odd": (case("stock", "odd", WHOLE), TWO, 0),
@@ -67,7 +68,7 @@ RIGHT = {
             "stock",
             "split",
             WHOLE,
-            evaluating=WHOLE | {"leftover": "repeat"},
+            evaluating=WHOLE,
             eval_strategy="epoch",
         ),
         TWO,
@@ -112,6 +113,13 @@ RIGHT["lightning, from a step"] = (
     0,
 )
 
+EVALUATED = {
+    "Accelerate, odd": case("evaluated", "split", split="validation"),
+    "Accelerate, short": case("evaluated", "held out", split="validation"),
+    "Trainer, odd": case("predicted", "odd", split="train"),
+    "Trainer, short": case("predicted", "held out", split="validation"),
+}
+
 PLANNED, UNPREPARED = r"\nUse preshuffle\.planned", r"\nLeave the loader out of accelerator"
 REFUSED = {
     "no world_size": (case("plain", "equal", {}), "has 2 ranks, and world_size was not given"),
@@ -120,6 +128,8 @@ REFUSED = {
     "prepared, shared twice": (case("prepared", "equal", SHARED), f"never be seen.{UNPREPARED}"),
     "prepared, kept twice": (case("prepared", "equal", SHARED, **ONE_BY_ONE), "never be seen"),
     "prepared, short": (case("prepared", "short", WHOLE), f"would be lost.{UNPREPARED}"),
+    "prepared, odd and not told": (case("prepared", "odd", WHOLE), "pass leftover='drop'"),
+    "prepared, evaluating budgeted": (case("evaluated", "budgeted", split="validation"), "be lost"),
     "prepared, text": (case("prepared", "text", WHOLE), "features such as 'text' are not"),
     "prepared, stateful": (
         case("prepared", "equal", WHOLE, config={"use_stateful_dataloader": True}),
@@ -145,10 +155,6 @@ REFUSED = {
     "stock, from an epoch": (case("stock", "equal", WHOLE | {"epoch": 2}), "at epoch=2"),
     "stock, from a step": (case("stock", "equal", WHOLE | {"start": 4}), "from 10 to 14 batches"),
     "stock, stages": (case("stock", "staged", WHOLE), f"as long as the first.{PLANNED}"),
-    "stock, evaluating an odd count": (
-        case("stock", "split", WHOLE, evaluating=WHOLE, eval_strategy="epoch"),
-        "The 5 batches of 'validation' cannot be dealt evenly",
-    ),
     "lightning, not shared": (case("fitted", "equal", WHOLE), "data-parallel rank . of 2"),
     "lightning, stages made once": (case("fitted", "staged", SHARED), "from 3 to 4 batches"),
     "lightning, stateless in mid-epoch": (
@@ -173,6 +179,7 @@ def run(kinds, folder, cases, processes=2):
 @pytest.fixture(scope="module")
 def ended(kinds, tmp_path_factory):
     cases = {name: entry[0] for name, entry in (RIGHT | REFUSED).items()}
+    cases |= EVALUATED
     cases["gathered"] = case("gathered", "equal")
     return run(kinds, tmp_path_factory.mktemp("two"), cases)
 
@@ -208,6 +215,13 @@ def test_the_slices_of_split_batches_gather_into_the_planned_batch(kinds, ended)
 def test_each_example_is_predicted_once_and_in_order(kinds, ended):
     for result in ended["planned, short"]:
         assert result["value"] == np.concatenate(planned(kinds / "short")).tolist()
+
+
+@pytest.mark.parametrize("name", EVALUATED)
+def test_evaluation_through_accelerate_counts_each_example_once(kinds, ended, name):
+    _, kind, settings = EVALUATED[name]
+    for result in ended[name]:
+        assert result["value"] == np.concatenate(planned(kinds / kind, **settings)).tolist()
 
 
 def check_losses(kinds, kind, results, batches_in_update):

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from preshuffle.dataset.index import BatchLocations
+from preshuffle.dataset.manifest import EpochInfo
 from preshuffle.dataset.open import StoredDataset
 from preshuffle.dataset.origins import origins_of
 from preshuffle.kernel.arrays import Ints, bounds_of, slices_within
@@ -49,7 +50,7 @@ class BatchReader:
         self, dataset: StoredDataset, split: str, request: ReadRequest, parser: ExampleParser
     ) -> None:
         self.request, self.parser = request, parser
-        self._dataset, self._split, self._options = dataset, split, dataset.order_of(split)
+        self._dataset, self._split, self.options = dataset, split, dataset.order_of(split)
         # A missing or cut-off shard should stop a run at once, and not hours into it.
         dataset.check_sizes(split, request.epoch_numbers)
 
@@ -65,9 +66,15 @@ class BatchReader:
         return {"id": self._dataset.id, "split": self._split}
 
     @property
+    def stored_epoch(self) -> EpochInfo:
+        """The one that the read begins with."""
+        epochs = self._dataset.manifest.splits[self._split].epochs
+        return epochs[self.request.epoch % len(epochs)]
+
+    @property
     def batch_size(self) -> int | None:
         """The size of every batch, or None if the split has short ones."""
-        size, split = self._options.batch_size, self._dataset.manifest.splits[self._split]
+        size, split = self.options.batch_size, self._dataset.manifest.splits[self._split]
         if any(epoch.written != epoch.steps * size for epoch in split.epochs):
             return None
         return size // self.request.world_size if self.request.split_batches else size
@@ -93,7 +100,7 @@ class BatchReader:
             yield from map(self._own_slices, groups) if self.request.split_batches else groups
 
     def batches_in(self, group: BatchGroup) -> Iterator[Batch]:
-        names = self._dataset.class_names if self._options.batching == "pure" else None
+        names = self._dataset.class_names if self.options.batching == "pure" else None
         epochs = self._dataset.manifest.splits[self._split].epochs
         shards, bounds = epochs[group.epoch % len(epochs)].shards, group.bounds.tolist()
         places = group.places[["shard", "first", "classes"]].tolist()

@@ -1,17 +1,16 @@
 """`Dataset`: a split of a stored dataset, and the ways to read it."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, Literal, NamedTuple, NoReturn
+from typing import Any, Literal, NoReturn
 
 from preshuffle.dataset.open import StoredDataset
 from preshuffle.errors import UsageError, needing_extra
-from preshuffle.options import OrderOptions
 from preshuffle.reader.batch import Batch
 from preshuffle.reader.batch_reader import BatchReader
 from preshuffle.reader.example_parser import ExampleParser
 from preshuffle.reader.features import Feature
 from preshuffle.reader.padding import PadValues
-from preshuffle.reader.ranks import ALONE, FIRST, check_ranks_given
+from preshuffle.reader.ranks import ALONE, DROP, FIRST, check_ranks_given
 from preshuffle.reader.request import ReadRequest
 
 Leftover = Literal["drop", "repeat"]
@@ -77,7 +76,7 @@ class Dataset:
         world_size: int = ALONE,
         reshuffle: bool = True,
         *,
-        leftover: Leftover = "drop",
+        leftover: Leftover = DROP,
         epochs: int | Literal["all"] = 1,
         skip: Iterable[int] = (),
         split_batches: bool = False,
@@ -115,7 +114,7 @@ class Dataset:
         world_size: int = ALONE,
         reshuffle: bool = True,
         *,
-        leftover: Leftover = "drop",
+        leftover: Leftover = DROP,
         epochs: int | Literal["all"] = 1,
         skip: Iterable[int] = (),
         split_batches: bool = False,
@@ -144,7 +143,7 @@ class Dataset:
         world_size: int = ALONE,
         reshuffle: bool = True,
         *,
-        leftover: Leftover = "drop",
+        leftover: Leftover = DROP,
         epochs: int | Literal["all"] = 1,
         skip: Iterable[int] = (),
         split_batches: bool = False,
@@ -173,7 +172,7 @@ class Dataset:
         world_size: int = ALONE,
         reshuffle: bool = True,
         *,
-        leftover: Leftover = "drop",
+        leftover: Leftover = DROP,
         epochs: int | Literal["all"] = 1,
         skip: Iterable[int] = (),
         split_batches: bool = False,
@@ -207,14 +206,6 @@ class Dataset:
         return BatchReader(self._dataset, self._split, request, self._parser.padding_with(pad))
 
 
-class Split(NamedTuple):
-    """What a Dataset holds, for the layers above."""
-
-    reader: BatchReader  # Of epoch 0 for a single rank. Other readers are made from it.
-    options: OrderOptions
-    examples: int  # In epoch 0.
-
-
-def split_of(data: Dataset) -> Split:
-    reader = data._reader(0, 0, 0, 1, pad=None)
-    return Split(reader, data._dataset.order_of(data._split), data._epochs[0].written)
+def reader_of(data: Dataset) -> BatchReader:
+    """Reads epoch 0 for a single rank. The layers above make their readers from it."""
+    return data._reader(0, 0, 0, 1, pad=None)

@@ -11,11 +11,11 @@ from preshuffle.reader.batch import Batch
 from preshuffle.reader.batch_reader import BatchReader
 from preshuffle.reader.features import labelled
 from preshuffle.reader.loops import accelerate, lightning, trainer
-from preshuffle.reader.loops.callers import Callers
+from preshuffle.reader.loops.callers import Caller, Callers
 from preshuffle.reader.loops.counting import PassCounter
 from preshuffle.reader.loops.data_loader import check_data_loader
 from preshuffle.reader.position import Position
-from preshuffle.reader.ranks import check_ranks_given
+from preshuffle.reader.ranks import check_ranks_given, is_default
 
 
 class TorchBatches(torch.utils.data.IterableDataset):
@@ -42,6 +42,7 @@ class TorchBatches(torch.utils.data.IterableDataset):
         self._in_workers.share_memory_()
 
     def __len__(self) -> int:
+        """This is also the only call by which Lightning shows itself before it starts a loader."""
         callers = Callers.now()
         self._meet(callers)
         if callers.lightning and callers.loader and "setup_data" in callers.lightning.methods:
@@ -112,17 +113,32 @@ class TorchBatches(torch.utils.data.IterableDataset):
             check_data_loader(caller.instance, self)
             self._is_read_ahead, dealt_to = bool(callers.prepared), 1
             if callers.prepared:
-                cure = accelerate.USE_PLANNED if callers.trainer else accelerate.LEAVE_UNPREPARED
-                first_batch = partial(self._first_batch, caller.instance)
-                accelerate.check_prepared(caller.instance, self._undealt, first_batch, cure)
-                dealt_to = accelerate.ranks_dealt_to(caller.instance)
+                read = self._prepared_read(caller.instance, callers.trainer)
+                read.check(
+                    accelerate.USE_PLANNED if callers.trainer else accelerate.LEAVE_UNPREPARED
+                )
+                dealt_to = read.dealt_to
             if dealt_to != self._given.request.dealt_to:
                 self._given = self._undealt.with_request(dealt_to=dealt_to)
         check_ranks_given(*self._share)
 
+    def _prepared_read(self, loader: Any, stock: Caller | None) -> accelerate.PreparedRead:
+        reader = self._undealt.at_epoch(int(self._epoch))
+        request = reader.request
+        goes_on = (
+            bool(request.epoch or request.start) or request.epochs != 1
+        )  # As only training does.
+        return accelerate.PreparedRead(
+            loader,
+            reader,
+            partial(self._first_batch, loader),
+            trainer.is_evaluating(stock, self) if stock else reader.source["split"] != "train",
+            knows_leftover=bool(stock) or goes_on or not is_default(request.leftover),
+        )
+
     def _check_trainer(self, stock: Any, prepared: Any) -> None:
         if padding := self._given.parser.padding:
-            trainer.check_pieces(stock, padding, partial(self._first_batch, prepared))
+            trainer.check_pieces(stock, padding, self._first_batch(prepared))
         if stock.train_dataset is self and stock.is_in_train:
             trainer.check_training(stock, self._given, self._counter)
             if isinstance(stock.eval_dataset, TorchBatches):

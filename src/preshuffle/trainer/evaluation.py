@@ -10,7 +10,7 @@ from accelerate.utils import gather_object, recursively_apply
 
 from preshuffle.reader.dataset import Dataset
 from preshuffle.records.masks import LABELS, NO_LOSS
-from preshuffle.trainer.loader import InputBatches, PlannedLoader, share_of
+from preshuffle.trainer.loader import InputBatches, PlannedLoader, share_of, watch_pieces
 
 if TYPE_CHECKING:
     from transformers import Trainer
@@ -108,6 +108,7 @@ class PlannedEvaluation(Trainer):
     def evaluation_loop(self, dataloader: Any, *arguments: Any, **keywords: Any) -> Any:
         if not isinstance(getattr(dataloader, "dataset", None), InputBatches):
             return super().evaluation_loop(dataloader, *arguments, **keywords)
+        watch_pieces(self, dataloader.dataset)
         args, evaluation = self.args, EvaluationPass(self, dataloader)
         settings = args.per_device_eval_batch_size, args.average_tokens_across_devices
         # The Trainer would repeat each loss by that size, and scale it by the other ranks' tokens.

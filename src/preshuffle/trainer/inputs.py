@@ -9,33 +9,37 @@ from preshuffle.errors import DataError, UsageError, listing
 from preshuffle.kernel.arrays import Ints, ranks_in_runs
 from preshuffle.kernel.decode import Array
 from preshuffle.reader.batch import Batch, place
-from preshuffle.reader.dataset import Split
+from preshuffle.reader.batch_reader import BatchReader
 from preshuffle.reader.features import ANY_LENGTH
+from preshuffle.reader.loops.model import ModelNeeds
 from preshuffle.reader.padding import Padding, padded
 from preshuffle.records.masks import LABELS, MASKS, NO_LOSS
 from preshuffle.records.packed import SEQ_LENGTHS
-from preshuffle.trainer.model import ModelNeeds
 
 TOKENS, ATTENTION, POSITIONS = "input_ids", "attention_mask", "position_ids"
+_KNOWN_MASKS = (*MASKS, ATTENTION, "special_tokens_mask")
 
 ToInputs = Callable[[Batch], Mapping[str, Any]]
 
 
-def to_inputs(split: Split, model: ModelNeeds, collator: Callable[..., Any] | None) -> ToInputs:
+def to_inputs(
+    reader: BatchReader, model: ModelNeeds, collator: Callable[..., Any] | None
+) -> ToInputs:
     """Refuses at once what the model cannot be given as it was planned."""
     if collator:
-        return CollatedInputs(split, model, collator)
-    if padding := split.reader.parser.padding:
-        return PackedInputs(split, model, padding)
-    return PaddedInputs(split, model)
+        return CollatedInputs(reader, model, collator)
+    if padding := reader.parser.padding:
+        return PackedInputs(reader, model, padding)
+    return PaddedInputs(reader, model)
 
 
 class _Inputs:
-    def __init__(self, split: Split, model: ModelNeeds) -> None:
-        self._model, stored = model, split.reader.parser.schema
-        usual_names = {split.options.sequences.measured: TOKENS}
-        if not (model.is_causal or split.reader.parser.padding):  # There, it is a text's class.
-            usual_names["label"] = LABELS
+    def __init__(self, reader: BatchReader, model: ModelNeeds, *, renames_label: bool) -> None:
+        self._model, stored = model, reader.parser.schema
+        usual_names = {"label": LABELS} if renames_label else {}
+        measured = reader.options.sequences.measured or ""
+        if measured in stored and stored[measured].dtype == "int64" and stored[measured].shape:
+            usual_names[measured] = TOKENS
         self._renamed = {
             name: usual
             for name, usual in usual_names.items()
@@ -46,10 +50,13 @@ class _Inputs:
         self._makes_labels = (
             TOKENS in self._schema
             and LABELS not in self._schema
-            and (model.is_causal or model.is_custom)
+            and model.may_be_causal
             and model.wants(LABELS)
         )
-        self._masks = [name for name in MASKS if name in self._schema and self._makes_labels]
+        has_lists = LABELS in self._schema and bool(self._schema[LABELS].shape)
+        self._labels_tokens = self._makes_labels or (model.is_causal and has_lists)
+        self._masks = [name for name in MASKS if name in self._schema and self._labels_tokens]
+        self._check_features()
 
     def _check_features(self) -> None:
         if not any(self._model.wants(name) for name in self._schema.keys() - {LABELS}):
@@ -57,6 +64,18 @@ class _Inputs:
                 f"{self._model.name}.forward names none of the features {listing(self._schema)}.\n"
                 "Build with --map, so that the examples are tokenised or have the model's names. "
                 "To hand over all features, set remove_unused_columns=False."
+            )
+        if LABELS in self._schema and self._schema[LABELS].dtype == "bytes":
+            raise UsageError(
+                "The labels are text, and the model needs numbers.\n"
+                "Build with a --map that turns them into numbers."
+            )
+        unused = [name for name in self._schema if not self._model.wants(name)]
+        masks = [name for name in unused if "mask" in name and name not in _KNOWN_MASKS]
+        if masks and self._makes_labels and not self._masks:
+            raise UsageError(
+                f"Nothing would use {masks[0]!r}, so every token would bear loss.\nIf it marks "
+                "those that should, build with it named 'loss_mask'. If not, leave it out."
             )
 
     def _features(self, batch: Batch) -> dict[str, Array]:
@@ -87,15 +106,13 @@ class _Inputs:
 class PaddedInputs(_Inputs):
     """An example is a row."""
 
-    def __init__(self, split: Split, model: ModelNeeds) -> None:
-        super().__init__(split, model)
-        self._check_features()
+    def __init__(self, reader: BatchReader, model: ModelNeeds) -> None:
+        # To a model that predicts tokens, a "label" is the class of a text.
+        super().__init__(reader, model, renames_label=not model.is_causal)
 
     def __call__(self, batch: Batch) -> dict[str, Any]:
         features = self._features(batch)
         lengths = self._pad_lists(features)
-        if TOKENS in features and features[TOKENS].ndim == 1:  # Every example has one token.
-            features |= {name: features[name][:, None] for name in (TOKENS, *self._masks)}
         inputs = [name for name in lengths if name != LABELS and self._model.wants(name)]
         main = TOKENS if TOKENS in features else next(iter(inputs), None)
         if main is None or features[main].ndim != 2:
@@ -104,17 +121,17 @@ class PaddedInputs(_Inputs):
         def lengths_of(name: str) -> Ints:
             return lengths.get(name, np.full(len(batch), features[name][0].size))
 
-        for name in self._masks:
-            if (is_unequal := lengths_of(name) != lengths_of(main)).any():
+        for name in (*self._masks, *([LABELS] if self._labels_tokens else [])):
+            if name in features and (is_unequal := lengths_of(name) != lengths_of(main)).any():
                 raise DataError(
                     f"{place(batch.step, int(is_unequal.argmax()))} has a {name!r} that is not as "
                     "long as its tokens.\nCorrect the step that makes it, and build again."
                 )
         is_token = np.arange(features[main].shape[1]) < lengths_of(main)[:, None]
         attention = features.get(ATTENTION, is_token.astype(np.int64))
-        has_token_labels = self._model.is_causal and LABELS in features
-        if self._makes_labels or (has_token_labels and features[LABELS].shape == attention.shape):
-            features[LABELS] = self._labels(features, attention != 0)
+        if self._labels_tokens:
+            is_predicted = np.arange(attention.shape[1]) > 0
+            features[LABELS] = self._labels(features, (attention != 0) & is_predicted)
         mask = {ATTENTION: attention} if self._model.accepts(ATTENTION) else {}
         return self._wanted(features) | mask
 
@@ -122,13 +139,12 @@ class PaddedInputs(_Inputs):
 class PackedInputs(_Inputs):
     """A row holds several pieces, and then padding, which counts as one more piece."""
 
-    def __init__(self, split: Split, model: ModelNeeds, padding: Padding) -> None:
-        super().__init__(split, model)
+    def __init__(self, reader: BatchReader, model: ModelNeeds, padding: Padding) -> None:
+        super().__init__(reader, model, renames_label=False)
         self._padding = padding
-        self._check_features()
         self._check_separation()
         packed = {self._renamed.get(name, name) for name in padding.names}
-        by_token = [*self._masks, *([LABELS] if model.is_causal else [])]
+        by_token = [*self._masks, *([LABELS] if model.is_causal and not model.is_custom else [])]
         if loose := [name for name in by_token if name in self._schema and name not in packed]:
             raise UsageError(
                 f"{loose[0]!r} has a value for each piece, and not for each token.\n"
@@ -144,19 +160,17 @@ class PackedInputs(_Inputs):
                 f"The pieces of a row cannot be found without {SEQ_LENGTHS!r}.\n"
                 "Add it to the schema that is given to load."
             )
-        is_decoder = model.separates_pieces and (model.is_causal or model.is_custom)
-        if model.has_backbone and not is_decoder:
+        if model.has_backbone and not (model.separates_pieces and model.may_be_causal):
             raise UsageError(
                 f"{model.name} is not known to keep the pieces of a packed row apart, as decoders "
                 "with attention alone do, such as Llama.\n"
                 "Build without --pack: --length-by with --batch-tokens also saves most padding."
             )
         boundaries = (padding.segment_ids, padding.positions, SEQ_LENGTHS)
-        needed = [POSITIONS, *(["use_cache"] if model.makes_cache else [])]
-        if not all(map(model.accepts, needed)) and not any(map(model.wants, boundaries)):
+        if not model.accepts(POSITIONS) and not any(map(model.wants, boundaries)):
             raise UsageError(
-                f"{model.name}.forward takes too little to tell the pieces of a packed row apart."
-                f"\nLet it take and use {' and '.join(needed)}, or {padding.segment_ids}."
+                f"{model.name}.forward takes nothing that tells the pieces of a packed row apart."
+                f"\nLet it take and use {POSITIONS} or {padding.segment_ids}."
             )
 
     def __call__(self, batch: Batch) -> dict[str, Any]:
@@ -186,12 +200,15 @@ class PackedInputs(_Inputs):
 class CollatedInputs(_Inputs):
     """The user's collator gets the planned batch as a list of examples, as it expects."""
 
-    def __init__(self, split: Split, model: ModelNeeds, collator: Callable[..., Any]) -> None:
-        super().__init__(split, model)
+    def __init__(
+        self, reader: BatchReader, model: ModelNeeds, collator: Callable[..., Any]
+    ) -> None:
+        super().__init__(reader, model, renames_label=False)
         self._collator = collator
-        self._check_features()
-        if split.reader.parser.padding or not all(map(model.wants, self._masks)):
-            what = "packed rows" if split.reader.parser.padding else listing(self._masks)
+        is_of_library = type(collator).__module__.startswith(("transformers.", "trl."))
+        ignores_masks = is_of_library or not all(map(model.wants, self._masks))
+        if reader.parser.padding or (self._masks and ignores_masks):
+            what = "packed rows" if reader.parser.padding else listing(self._masks)
             raise UsageError(
                 f"A data_collator would not know what to do with {what}.\nLeave it out."
             )
@@ -199,7 +216,8 @@ class CollatedInputs(_Inputs):
     def __call__(self, batch: Batch) -> Mapping[str, Any]:
         columns = {
             name: [x.tolist() if isinstance(x, np.ndarray | np.generic) else x for x in column]
-            for name, column in self._wanted(self._features(batch)).items()
+            for name, column in self._features(batch).items()
+            if self._model.wants(name) or name == "label"
         }
         rows = zip(*columns.values(), strict=True)
         inputs = self._collator([dict(zip(columns, row, strict=True)) for row in rows])

@@ -9,9 +9,10 @@ import transformers
 from preshuffle.errors import UsageError
 from preshuffle.kernel.hashing import derive
 from preshuffle.reader.batch_reader import BatchReader
-from preshuffle.reader.dataset import Dataset, split_of
+from preshuffle.reader.dataset import Dataset, reader_of
+from preshuffle.reader.loops.model import ModelNeeds
+from preshuffle.reader.loops.pieces import check_first_call
 from preshuffle.trainer.inputs import ToInputs, to_inputs
-from preshuffle.trainer.model import ModelNeeds
 
 
 class Share(NamedTuple):
@@ -50,12 +51,12 @@ class PlannedLoader(torch.utils.data.DataLoader):
     """Its workers last for one pass, so each pass sends them the reader as it is then."""
 
     def __init__(self, trainer: Any, data: Dataset, leftover: str) -> None:
-        split, share, args = split_of(data), share_of(trainer), trainer.args
-        _check_parallelism(trainer, is_packed=bool(split.reader.parser.padding))
-        reader = split.reader.with_request(
+        share, model, args = share_of(trainer), ModelNeeds.of(trainer), trainer.args
+        reader = reader_of(data).with_request(
             rank=share.rank, world_size=share.ranks, leftover=leftover
         )
-        inputs = to_inputs(split, ModelNeeds.of(trainer), _chosen_collator(trainer))
+        _check_parallelism(trainer, is_packed=bool(reader.parser.padding))
+        inputs = to_inputs(reader, model, _chosen_collator(trainer, model))
         super().__init__(
             InputBatches(reader, inputs),
             batch_size=None,
@@ -80,6 +81,14 @@ class PlannedLoader(torch.utils.data.DataLoader):
         self.generator.manual_seed(derive("workers", self._seed, epoch, reader.request.rank))
 
 
+def watch_pieces(trainer: Any, batches: InputBatches) -> None:
+    """Just before a pass. A model of the user's own may drop what keeps packed pieces apart."""
+    model = ModelNeeds.of(trainer)
+    if batches.reader.parser.padding and model.is_custom and model.has_backbone:
+        cure = "Have your forward take position_ids and use_cache, and pass them on."
+        check_first_call(trainer, model, cure)
+
+
 def _check_parallelism(trainer: Any, *, is_packed: bool) -> None:
     if trainer.args.n_gpu > 1:
         raise UsageError(
@@ -97,15 +106,13 @@ def _check_parallelism(trainer: Any, *, is_packed: bool) -> None:
         )
 
 
-def _chosen_collator(trainer: Any) -> Any:
+def _chosen_collator(trainer: Any, model: ModelNeeds) -> Any:
     """None for those that the trainers choose themselves, since we do their work."""
     collator, kind = trainer.data_collator, type(trainer.data_collator)
-    is_default = (
-        collator is transformers.default_data_collator
-        or kind is transformers.DataCollatorWithPadding
-        or (
-            kind.__module__.startswith("trl.")
-            and kind.__name__ == "DataCollatorForLanguageModeling"
-        )
+    if kind is transformers.DataCollatorWithPadding:  # We pad on the right.
+        pads_left = collator.tokenizer.padding_side == "left"
+        return collator if pads_left and not model.is_causal else None
+    is_default = collator is transformers.default_data_collator or (
+        kind.__module__.startswith("trl.") and kind.__name__ == "DataCollatorForLanguageModeling"
     )
     return None if is_default else collator

@@ -41,6 +41,9 @@ class Schedule:
             epoch, rest = epoch + 1, rest - self.updates(epoch)
         return Place(epoch, rest * self.accumulation)
 
+    def updates_before(self, place: Place) -> int:
+        return self.updates_in(place.epoch) + place.rounds // self.accumulation
+
     def place_at(self, epochs: float) -> Place:
         """From the Trainer's `state.epoch`."""
         epoch = math.floor(epochs)

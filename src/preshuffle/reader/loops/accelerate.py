@@ -5,6 +5,7 @@ With `dispatch_batches=False`, every rank reads all batches and keeps every n-th
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from preshuffle.errors import UsageError
@@ -18,21 +19,109 @@ LEAVE_UNPREPARED = (
 )
 
 
-def ranks_dealt_to(prepared: Any) -> int:
-    """Among how many ranks the loader deals out whole batches."""
+@dataclass(frozen=True)
+class PreparedRead:
+    """A read of ours inside a prepared loader."""
+
+    loader: Any
+    reader: BatchReader
+    first_batch: Callable[[], Any]  # Gives it as it comes out of the collate function.
+    is_evaluation: bool
+    knows_leftover: bool  # Whether the user has chosen it, or the read is known to be for training.
+
+    @property
+    def dealt_to(self) -> int:
+        """The ranks for which `leftover` holds.
+
+        In evaluation there are none: Accelerate slices the last batches among the ranks, and
+        `gather_for_metrics` then counts each example once.
+        """
+        return 1 if self.is_evaluation else _takers(self.loader)
+
+    def check(self, cure: str) -> None:
+        if self.loader.batch_size not in (None, 1):
+            return  # A dataset of the user's own lies in between, and yields single examples.
+        if fault := self._fault():
+            raise UsageError(f"{fault}.\n{cure}")
+        steps = len(self.reader.request)
+        if not self.knows_leftover and steps % self.dealt_to:
+            raise UsageError(
+                f"{steps:,} batches cannot be dealt evenly to {self.dealt_to} ranks, so Accelerate "
+                "would cut or repeat the last.\nFor training, pass leftover='drop' or 'repeat'. "
+                "For evaluation, build the examples as a split of another name than 'train'."
+            )
+
+    def _fault(self) -> str | None:
+        loader, world_size = self.loader, self.reader.request.world_size
+        sharers = loader.state.num_processes if _dispatches(loader) else _takers(loader)
+        if loader.use_stateful_dataloader:
+            return (
+                "Accelerate reads ahead, so use_stateful_dataloader would resume at a wrong batch"
+            )
+        if sharers > 1 and world_size > 1:
+            return (
+                f"as_torch gives each of {world_size} ranks its own batches, and Accelerate would "
+                "share those out again, so some would never be seen"
+            )
+        if _dispatches(loader):
+            return self._fault_in_cutting() or self._fault_in_sending()
+        if sharers > 1 and (loader.batch_size is None or loader.num_workers > 1):
+            return (
+                "With dispatch_batches=False, Accelerate deals batches out in order only with "
+                "batch_size=1 and at most one worker"
+            )
+        return None
+
+    def _fault_in_cutting(self) -> str | None:
+        ranks, splits = self.loader.state.num_processes, self.loader.split_batches
+        sizes = _mesh_sizes(self.loader)
+        if sizes.get("tp", 1) == ranks and not splits:
+            return None  # Every rank gets the same whole batch.
+        if any(sizes.get(name, 1) > 1 for name in ("tp", "cp", "sp")):
+            return "Accelerate's dispatcher does not tell ranks that share a batch from the others"
+        size = self.reader.batch_size
+        if size is None and self.is_evaluation:
+            size = _size_before_last(self.reader)
+        if ranks > 1 and (size is None or (splits and size % ranks)):
+            return (
+                f"Accelerate cuts what it reads into {ranks} equal slices. These batches do not "
+                "come out of that whole, and examples would be lost"
+            )
+        return None
+
+    def _fault_in_sending(self) -> str | None:
+        from accelerate.utils import concatenate, find_batch_size
+
+        parser = self.reader.parser
+        others = [name for name, feature in parser.schema.items() if not _is_tensor(feature)]
+        if self.reader.request.parse and not others:
+            return None
+        batch = self.first_batch()  # The collate function may have made tensors of them.
+        try:
+            find_batch_size(concatenate([batch] * self.loader.state.num_processes))
+        except TypeError:
+            others = [x for x in others if not parser.padding or x not in parser.padding.names]
+            what = f"features such as {others[0]!r}" if others else "records"
+            return f"Accelerate can hand out only tensors, and {what} are not"
+        return None
+
+
+def _takers(prepared: Any) -> int:
+    """The ranks that take turns at the batches."""
     if not _dispatches(prepared):
         return int(getattr(prepared.dataset, "num_processes", 1))
     shares_batches = prepared.split_batches or _mesh_sizes(prepared).get("tp", 1) > 1
     return 1 if shares_batches else int(prepared.state.num_processes)
 
 
-def check_prepared(
-    prepared: Any, reader: BatchReader, first_batch: Callable[[], Any], cure: str
-) -> None:
-    if prepared.batch_size not in (None, 1):
-        return  # A dataset of the user's own lies in between, and yields single examples.
-    if fault := _fault(prepared, reader, first_batch):
-        raise UsageError(f"{fault}.\n{cure}")
+def _size_before_last(reader: BatchReader) -> int | None:
+    """The size of all batches but the last, if the read is of one epoch and they are full."""
+    request, size = reader.request, reader.options.batch_size
+    if reader.options.sequences.batch_tokens or len(request.epoch_numbers) > 1:
+        return None
+    epoch = reader.stored_epoch
+    last = next(reader.with_request(start=epoch.steps - 1, skip=()).batches())
+    return size if (epoch.steps - 1) * size + len(last) == epoch.written else None
 
 
 def _dispatches(prepared: Any) -> bool:
@@ -46,65 +135,3 @@ def _mesh_sizes(dispatcher: Any) -> dict[str, int]:
 
 def _is_tensor(feature: Feature) -> bool:
     return feature.dtype in ("int64", "float32") and feature.shape != ANY_LENGTH
-
-
-def _fault(prepared: Any, reader: BatchReader, first_batch: Callable[[], Any]) -> str | None:
-    request, dealt_to = reader.request, ranks_dealt_to(prepared)
-    sharers = prepared.state.num_processes if _dispatches(prepared) else dealt_to
-    if prepared.use_stateful_dataloader:
-        return "Accelerate reads ahead, so use_stateful_dataloader would resume at a wrong batch"
-    if sharers > 1 and request.world_size > 1:
-        return (
-            f"as_torch gives each of {request.world_size} ranks its own batches, and Accelerate "
-            "would share those out again, so some would never be seen"
-        )
-    is_evaluation = reader.source["split"] != "train"
-    if is_evaluation and request.leftover == "drop" and len(request) % dealt_to:
-        return (
-            f"The {len(request):,} batches of {reader.source['split']!r} cannot be dealt "
-            f"evenly to {dealt_to} ranks, so Accelerate would cut or repeat the last"
-        )
-    if _dispatches(prepared):
-        return _fault_in_cutting(prepared, reader) or _fault_in_sending(
-            prepared, reader, first_batch
-        )
-    if dealt_to > 1 and (prepared.batch_size is None or prepared.num_workers > 1):
-        return (
-            "With dispatch_batches=False, Accelerate deals batches out in order only with "
-            "batch_size=1 and at most one worker"
-        )
-    return None
-
-
-def _fault_in_cutting(dispatcher: Any, reader: BatchReader) -> str | None:
-    ranks, size = dispatcher.state.num_processes, reader.batch_size
-    sizes = _mesh_sizes(dispatcher)
-    if sizes.get("tp") == ranks and not dispatcher.split_batches:
-        return None  # Every rank gets the same whole batch.
-    if any(sizes.get(name, 1) > 1 for name in ("tp", "cp", "sp")):
-        return "Accelerate's dispatcher does not tell the ranks that share a batch from the others"
-    if ranks > 1 and (size is None or (dispatcher.split_batches and size % ranks)):
-        return (
-            f"Accelerate cuts what it reads into {ranks} equal slices. These batches do not come "
-            "out of that whole, and examples would be lost"
-        )
-    return None
-
-
-def _fault_in_sending(
-    dispatcher: Any, reader: BatchReader, first_batch: Callable[[], Any]
-) -> str | None:
-    from accelerate.utils import concatenate, find_batch_size
-
-    padding = reader.parser.padding
-    others = [name for name, feature in reader.parser.schema.items() if not _is_tensor(feature)]
-    if reader.request.parse and not others:
-        return None
-    batch = first_batch()  # A collate function may have made tensors of them.
-    try:
-        find_batch_size(concatenate([batch] * dispatcher.state.num_processes))
-    except TypeError:
-        others = [name for name in others if not padding or name not in padding.names]
-        what = f"features such as {others[0]!r}" if others else "records"
-        return f"Accelerate can hand out only tensors, and {what} are not"
-    return None

@@ -4,6 +4,7 @@ Lightning asks a loader's length, then restores its state, then starts it: all b
 epoch begins. So the first of these calls is where the epoch is set and the run is checked.
 """
 
+import math
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -45,24 +46,28 @@ def join_fit(
     follower = _Follower(loop, begin_pass, count, _is_resuming(loop))
     if getattr(loader.sampler, "set_epoch", None) == follower:
         return  # Lightning asks for the length several times.
-    reloads = trainer.reload_dataloaders_every_n_epochs == 1
+    reloads = trainer.reload_dataloaders_every_n_epochs
     if request.epoch and count and not (reloads and loop._data_source.is_module()):
         raise UsageError(
             f"Lightning goes on in its epoch {count}, and it is not clear how epoch="
             f"{request.epoch} counts from there.\n{_RELOAD}"
         )
     counter.epoch_of(trainer.current_epoch)  # An epoch that was given belongs to this count.
-    if loop.restarting and "on_advance_start" not in caller.methods:
+    if _is_resuming(loop) and "on_advance_start" not in caller.methods:
         count = _resumed_pass(loop, loader, count)
+    loader.sampler.set_epoch = follower
     passes = trainer.max_epochs if (trainer.max_epochs or -1) > 0 else sys.maxsize
-    if not reloads and len(lengths := counter.lengths(range(count, passes))) > 1:
+    if count >= passes or 0 <= trainer.max_steps <= trainer.global_step:
+        return
+    begin_pass(count)
+    if trainer.max_steps > 0:
+        batches = trainer.max_steps * trainer.accumulate_grad_batches
+        passes = min(passes, math.ceil(batches / max(len(request), 1)))
+    if reloads != 1 and len(lengths := counter.lengths(range(count, passes))) > 1:
         raise UsageError(
             f"These epochs have from {lengths[0]:,} to {lengths[-1]:,} batches, and Lightning "
             f"takes all to be as long as the first.\n{_RELOAD}"
         )
-    if count < passes:
-        begin_pass(count)
-    loader.sampler.set_epoch = follower
 
 
 @dataclass(frozen=True)
@@ -89,12 +94,21 @@ def _resumed_pass(loop: Any, loader: Any, count: int) -> int:
     batches = loop.epoch_loop.batch_progress
     if not batches.current.ready:
         return count
-    if loop.epoch_progress.current.started == count:
-        raise UsageError(
-            "Under max_steps, Lightning cuts short the epoch after a checkpoint that was saved as "
-            "an epoch ended.\nGive max_epochs instead, or resume from a checkpoint that was saved "
-            "with every_n_train_steps."
-        )
+    if loop.epoch_progress.current.started == count:  # Lightning takes that epoch to be over.
+        limit = loop.trainer.limit_train_batches
+        if not batches.is_last_batch and isinstance(limit, float) and limit == 1:
+            raise UsageError(
+                f"The run was stopped after {batches.current.ready:,} batches of an epoch, and the "
+                "checkpoint counts that epoch as done, so its other batches would be lost.\n"
+                "Resume from a checkpoint that was saved with every_n_train_steps."
+            )
+        if loop.restarting:
+            raise UsageError(
+                "Under max_steps, Lightning cuts short the epoch after a checkpoint that was saved "
+                "as an epoch ended.\nGive max_epochs instead, or resume from a checkpoint that was "
+                "saved with every_n_train_steps."
+            )
+        return count
     if batches.is_last_batch:
         return count + 1
     if not (hasattr(loader, "state_dict") and loop._combined_loader_states_to_load):

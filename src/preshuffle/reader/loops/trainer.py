@@ -1,11 +1,12 @@
 """Refuses what Hugging Face's stock Trainer gets wrong, beyond what Accelerate does."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from preshuffle.errors import UsageError
 from preshuffle.reader.batch_reader import BatchReader
 from preshuffle.reader.loops.accelerate import USE_PLANNED
+from preshuffle.reader.loops.callers import Caller
 from preshuffle.reader.loops.counting import PassCounter
 from preshuffle.reader.padding import Padding
 from preshuffle.records.masks import LABELS, NO_LOSS
@@ -26,26 +27,40 @@ def check_training(trainer: Any, reader: BatchReader, counter: PassCounter) -> N
         )
 
 
-def check_pieces(trainer: Any, padding: Padding, first_batch: Callable[[], Any]) -> None:
-    inputs = first_batch()
-    if isinstance(inputs, Mapping) and not _keeps_pieces_apart(trainer, padding, inputs):
+def is_evaluating(caller: Caller, batches: object) -> bool:
+    trainer = caller.instance
+    is_for_evaluation = batches is trainer.eval_dataset and batches is not trainer.train_dataset
+    return is_for_evaluation or bool(caller.methods & {"evaluate", "evaluation_loop", "predict"})
+
+
+def check_pieces(trainer: Any, padding: Padding, inputs: Any) -> None:
+    """`inputs` is the first batch of packed rows, as the collator gives it."""
+    from transformers import Trainer
+
+    from preshuffle.reader.loops.model import ModelNeeds
+    from preshuffle.reader.loops.pieces import check_first_call, keeps_pieces_apart
+
+    if not isinstance(inputs, Mapping):
+        return
+    model = ModelNeeds.of(trainer)
+    boundaries = {padding.segment_ids, padding.positions, SEQ_LENGTHS, "position_ids"}
+    has_mask = len(getattr(inputs.get("attention_mask"), "shape", ())) > 2
+    is_right = has_mask or bool(boundaries & inputs.keys())
+    if model.has_backbone and is_right:
+        if model.is_custom or type(trainer).compute_loss is not Trainer.compute_loss:
+            check_first_call(trainer, model, USE_PLANNED)
+        else:
+            is_right = keeps_pieces_apart(model, inputs, trainer.model.config)
+            is_right = is_right and not _bears_loss_across_pieces(inputs)
+    if not is_right:
         raise UsageError(
-            "Trainer would not tell the model where the pieces of a packed row begin, so they "
-            f"would attend to each other.\n{USE_PLANNED}"
+            "The model would not be told where the pieces of a packed row begin, so they would "
+            f"attend to each other.\n{USE_PLANNED}"
         )
 
 
-def _keeps_pieces_apart(trainer: Any, padding: Padding, inputs: Mapping[str, Any]) -> bool:
-    from transformers import Trainer
-
-    has_custom_loss = type(trainer).compute_loss is not Trainer.compute_loss
-    is_custom_model = not hasattr(trainer.model, "can_generate")
-    boundaries = {padding.segment_ids, padding.positions, SEQ_LENGTHS} & inputs.keys()
-    if boundaries and (has_custom_loss or is_custom_model):
-        return True
+def _bears_loss_across_pieces(inputs: Mapping[str, Any]) -> bool:
     positions, labels = inputs.get("position_ids"), inputs.get(LABELS)
-    if (mask := inputs.get("attention_mask")) is not None:
-        return bool(mask.ndim > 2)  # With a plain mask, transformers looks for no pieces.
     if positions is None or labels is None or labels.shape != positions.shape:
-        return positions is not None
-    return bool((labels[..., 1:][positions[..., 1:] == 0] == NO_LOSS).all())
+        return False
+    return bool((labels[..., 1:][positions[..., 1:] == 0] != NO_LOSS).any())
