@@ -45,7 +45,7 @@ class RowSchema:
 
     @property
     def row_type(self) -> pa.StructType:
-        return row_type(self.arrow)
+        return row_type(self.arrow.remove_metadata())  # With metadata, pyarrow 18 cannot hash it.
 
     def table(self, rows: pa.StructArray) -> pa.Table:
         """Gives plain rows their own types back."""
