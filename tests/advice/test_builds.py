@@ -357,9 +357,8 @@ def test_the_advice_of_the_reader_is_followed_by_building_again():
     Path("t.jsonl").write_text(lines)
     options = {"format": "jsonl", "no_shuffle": True, "remainder": "keep"}
     build("t.jsonl", "first", batch_size=3, **options)
-    data = preshuffle.load("first", schema={})
-    with pytest.raises(preshuffle.DataError, match="build with --types"):
-        _ = next(data.batches()).table
+    data = preshuffle.load("first")
+    assert next(data.batches()).table["v"].to_pylist() == ["1", '"x"', "3"]  # As JSON text.
     with pytest.raises(preshuffle.UsageError, match="again with --origins"):
         _ = next(data.batches()).origins
     with pytest.raises(preshuffle.UsageError, match="--batch-size that is a multiple"):
