@@ -188,9 +188,9 @@ class Dataset:
         share = epoch, start, rank, world_size, reshuffle, leftover, epochs, skip, split_batches
         reader = self._reader(*share, label, parse, pad=pad)
         with needing_extra("grain", "as_grain"):
-            from preshuffle.reader.for_grain import grain_dataset
+            from preshuffle.reader.for_grain import GrainBatches
 
-        return grain_dataset(reader)
+        return GrainBatches(reader)
 
     def _reader(
         self, epoch: int, start: int, rank: int, world_size: int, *more: Any, pad: PadValues | None

@@ -25,10 +25,6 @@ _SELECTING = (
 )
 
 
-def grain_dataset(reader: BatchReader) -> Any:
-    return GrainBatches(reader)
-
-
 class GrainBatches(grain.MapDataset):
     """Element i is the reader's i-th batch. Past the end it starts over, as `repeat` expects."""
 

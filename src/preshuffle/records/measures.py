@@ -18,6 +18,7 @@ from preshuffle.records.rows import flat, from_json
 from preshuffle.records.rows.hugging_face import IMAGE
 from preshuffle.records.rows.row_schema import TypeConflict
 from preshuffle.records.rows.to_json import Unwritable
+from preshuffle.records.rows.to_python import lies_within
 from preshuffle.records.rows.types import is_binary, is_list, is_string
 
 _KINDS = {1: pa.large_binary(), 2: pa.float32(), 3: pa.int64()}
@@ -172,7 +173,7 @@ def _from_records(records: pa.Array, names: Sequence[str], kinds: Kinds) -> pa.S
 
 def _from_lines(lines: pa.Array, names: Sequence[str]) -> pa.StructArray:
     def wants(key: str) -> bool:
-        return any(f"{name}/".startswith(f"{key}/") or key.startswith(f"{name}/") for name in names)
+        return any(lies_within(name, key) or lies_within(key, name) for name in names)
 
     try:
         return from_json.infer_rows(from_json.decode_lines(lines.to_pylist()), wants)

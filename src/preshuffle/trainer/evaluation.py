@@ -60,7 +60,6 @@ class EvaluationPass:
 
     def totals(self) -> tuple[int, float]:
         """The rows of all ranks, and their mean loss."""
-
         parts = gather_object([(self._all_rows, self._all_weight, self._weighted_loss)])
         rows, weight, loss = map(sum, zip(*parts, strict=True))
         return rows, loss / weight if weight else math.nan

@@ -17,6 +17,7 @@ from preshuffle.inputs.base import File
 from preshuffle.inputs.tables.decoding import open_text, remembered
 from preshuffle.inputs.tables.json_scan import CutOff, Member, loads, members_of
 from preshuffle.kernel.text import count_lines
+from preshuffle.records.rows.to_python import key_of
 
 _SAMPLE = 200  # An object with more members is no wrapper and no record, but is keyed by id.
 _DEEPEST = 4
@@ -149,7 +150,7 @@ def _given(
 ) -> Shape:
     """Follows a value of --json-rows such as `data`, `result/rows` or `data/keys`."""
     by_key = {member.key: member for member in members}
-    key = next((x for x in sorted(by_key)[::-1] if f"{flag}/".startswith(f"{x}/")), None)
+    key = key_of(flag, by_key)
     if flag == "keys":
         return _keyed(start, path, [member.sample for member in members])
     # pandas' own key `columns` holds only names, so the word always means the orientation.

@@ -15,6 +15,7 @@ from preshuffle.kernel.feature_stats import ExampleStats
 from preshuffle.records.rows import flat, hugging_face
 from preshuffle.records.rows.hugging_face import IMAGE
 from preshuffle.records.rows.row_schema import RowSchema
+from preshuffle.records.rows.to_python import lies_within
 from preshuffle.records.schema import FeatureInfo, Schema, whole_schema
 
 _FIELD_NUMBERS = {"bytes": 1, "float": 2, "int64": 3}
@@ -54,7 +55,7 @@ class FlatColumn(NamedTuple):
 def flat_columns(rows: pa.StructArray, only: str | None = None) -> Iterator[FlatColumn]:
     """The columns, or only the one of that name. An image is one feature, which is its bytes."""
     for field, array in zip(rows.type, rows.flatten(), strict=True):
-        if only is not None and not f"{only}/".startswith(f"{field.name}/"):
+        if only is not None and not lies_within(only, field.name):
             continue
         is_image = field.type == IMAGE
         for name, column in flat.flatten(field.name, array.flatten()[0] if is_image else array):
