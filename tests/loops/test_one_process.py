@@ -1,6 +1,7 @@
 """What is right or refused with `as_torch` even in a single process."""
 
 import itertools
+import pickle
 
 import accelerate
 import lightning
@@ -67,6 +68,22 @@ def test_a_prepared_loader_takes_a_state_and_gives_no_false_one(kinds):
     assert ids(loader) + ids(loader) == planned(kinds / "equal", epoch=3, start=4, epochs=2)
     with pytest.raises(UsageError, match="Accelerate has read ahead"):
         resumed.state_dict()
+
+
+def test_a_prepared_loader_reads_no_further_batch_to_tell_its_length(kinds):
+    collated = []
+
+    def collate(batch):
+        collated.append(batch)
+        return {"id": batch["id"]}
+
+    batches = preshuffle.load(kinds / "text").as_torch()
+    loader = prepared(batches, collate_fn=collate)
+    assert [len(loader) for _ in range(5)] == [14] * 5
+    assert len(collated) == 1
+    assert ids(pickle.loads(pickle.dumps(batches))) == planned(kinds / "text")
+    with pytest.raises(UsageError, match="can hand out only tensors"):
+        len(prepared(batches, collate_fn=lambda batch: {"text": batch["text"]}))
 
 
 def careful(one):

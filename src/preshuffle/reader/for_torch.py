@@ -1,5 +1,6 @@
 """`Dataset.as_torch`: the batches as a PyTorch IterableDataset."""
 
+import weakref
 from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -26,6 +27,7 @@ class TorchBatches(torch.utils.data.IterableDataset):
         self._share = rank, world_size  # As the caller wrote them, or left them out.
         self._counter = PassCounter(reader.request)
         self._is_read_ahead = False  # Whether Accelerate ran the last pass.
+        self._accepted: tuple[Any, ...] = ()  # What the last check of a prepared loader rested on.
         # A persistent worker has its own copy of this object, so these two are in shared memory.
         self._epoch = torch.tensor(reader.request.epoch).share_memory_()
         self._in_workers = torch.tensor(False).share_memory_()  # Where the last pass ran.
@@ -34,7 +36,7 @@ class TorchBatches(torch.utils.data.IterableDataset):
 
     def __getstate__(self) -> dict[str, Any]:
         self._meet(Callers.now())  # A worker that is spawned will not see the loader.
-        return self.__dict__
+        return vars(self) | {"_accepted": ()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
@@ -113,28 +115,28 @@ class TorchBatches(torch.utils.data.IterableDataset):
             check_data_loader(caller.instance, self)
             self._is_read_ahead, dealt_to = bool(callers.prepared), 1
             if callers.prepared:
-                read = self._prepared_read(caller.instance, callers.trainer)
-                read.check(
-                    accelerate.USE_PLANNED if callers.trainer else accelerate.LEAVE_UNPREPARED
-                )
-                dealt_to = read.dealt_to
+                dealt_to = self._checked_read(caller.instance, callers.trainer).dealt_to
             if dealt_to != self._given.request.dealt_to:
                 self._given = self._undealt.with_request(dealt_to=dealt_to)
         check_ranks_given(*self._share)
 
-    def _prepared_read(self, loader: Any, stock: Caller | None) -> accelerate.PreparedRead:
+    def _checked_read(self, loader: Any, stock: Caller | None) -> accelerate.PreparedRead:
         reader = self._undealt.at_epoch(int(self._epoch))
         request = reader.request
-        goes_on = (
-            bool(request.epoch or request.start) or request.epochs != 1
-        )  # As only training does.
-        return accelerate.PreparedRead(
+        is_for_training = bool(stock or request.epoch or request.start) or request.epochs != 1
+        read = accelerate.PreparedRead(
             loader,
             reader,
             partial(self._first_batch, loader),
             trainer.is_evaluating(stock, self) if stock else reader.source["split"] != "train",
-            knows_leftover=bool(stock) or goes_on or not is_default(request.leftover),
+            knows_leftover=is_for_training or not is_default(request.leftover),
         )
+        # The check may read a batch, and a loop may ask for the loader's length at every step.
+        grounds = weakref.ref(loader), request.epoch, read.is_evaluation, read.knows_leftover
+        if grounds != self._accepted:
+            read.check(accelerate.USE_PLANNED if stock else accelerate.LEAVE_UNPREPARED)
+            self._accepted = grounds
+        return read
 
     def _check_trainer(self, stock: Any, prepared: Any) -> None:
         if padding := self._given.parser.padding:
