@@ -133,6 +133,45 @@ def test_the_stock_trainer_refuses_packed_rows_that_would_mix(stock, collate, se
         stock(collate, **settings)
 
 
+@pytest.fixture
+def resumed(kinds, tmp_path):
+    def train(update, model=None, callbacks=None, **settings):
+        model, batches = model or Recorder(), preshuffle.load(kinds / "equal").as_torch()
+        saving = {"save_strategy": "no" if update else "steps", "save_steps": 1}
+        settings = arguments(tmp_path, per_device_train_batch_size=1, **saving | settings)
+        trainer = transformers.Trainer(
+            model, settings, lambda one: one[0], batches, callbacks=callbacks
+        )
+        trainer.train(update and str(tmp_path / f"checkpoint-{update}"))
+        return model.seen
+
+    return train
+
+
+@pytest.mark.parametrize(("update", "taken"), [(1, 4), (4, 14), (5, 18)])
+@pytest.mark.parametrize("other", [1, 3])
+def test_the_stock_trainer_resumes_at_its_batch_or_not_at_all(resumed, update, taken, other):
+    whole, model = resumed(None, gradient_accumulation_steps=4), Recorder()
+    with pytest.raises(UsageError, match=r"lost or repeated\.\nUse as many ranks"):
+        resumed(update, model, gradient_accumulation_steps=other)
+    assert model.seen == []
+    assert resumed(update, gradient_accumulation_steps=4) == whole[taken:]
+
+
+def test_the_stock_trainer_may_be_told_to_start_an_epoch_anew(resumed):
+    whole = resumed(None)
+    assert resumed(3, gradient_accumulation_steps=2, ignore_data_skip=True) == whole[:22]
+
+
+def test_a_callback_may_cut_an_epoch_of_the_stock_trainer_short(kinds, resumed):
+    class Cutting(transformers.TrainerCallback):
+        def on_step_end(self, args, state, control, **keywords):
+            control.should_epoch_stop = state.global_step == 5
+
+    whole = planned(kinds / "equal", epochs=2)
+    assert resumed(None, callbacks=[Cutting()]) == whole[:5] + whole[14:]
+
+
 class Module(lightning.LightningModule):
     def __init__(self, on_epoch=lambda epoch: None):
         super().__init__()

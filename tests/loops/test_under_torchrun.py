@@ -154,6 +154,10 @@ REFUSED = {
     ),
     "stock, from an epoch": (case("stock", "equal", WHOLE | {"epoch": 2}), "at epoch=2"),
     "stock, from a step": (case("stock", "equal", WHOLE | {"start": 4}), "from 10 to 14 batches"),
+    "stock, resumed otherwise": (
+        case("stock", "equal", WHOLE, resume=3, gradient_accumulation_steps=2),
+        "would be lost or repeated",
+    ),
     "stock, stages": (case("stock", "staged", WHOLE), f"as long as the first.{PLANNED}"),
     "lightning, not shared": (case("fitted", "equal", WHOLE), "data-parallel rank . of 2"),
     "lightning, stages made once": (case("fitted", "staged", SHARED), "from 3 to 4 batches"),

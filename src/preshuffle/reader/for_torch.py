@@ -63,7 +63,7 @@ class TorchBatches(torch.utils.data.IterableDataset):
         callers = Callers.now()
         self._meet(callers)
         if callers.prepared and callers.trainer:
-            self._check_trainer(callers.trainer.instance, callers.prepared.instance)
+            self._check_trainer(callers.trainer.instance, callers.prepared.instance, epoch)
             self._begin(count=epoch)
         elif callers.prepared and "__iter__" in callers.prepared.methods:
             self._counter.notice(callers.prepared.instance, count=epoch)
@@ -138,11 +138,12 @@ class TorchBatches(torch.utils.data.IterableDataset):
             self._accepted = grounds
         return read
 
-    def _check_trainer(self, stock: Any, prepared: Any) -> None:
+    def _check_trainer(self, stock: Any, prepared: Any, count: int) -> None:
         if padding := self._given.parser.padding:
             trainer.check_pieces(stock, padding, self._first_batch(prepared))
         if stock.train_dataset is self and stock.is_in_train:
             trainer.check_training(stock, self._given, self._counter)
+            trainer.check_resuming(stock, count)
             if isinstance(stock.eval_dataset, TorchBatches):
                 len(stock.get_eval_dataloader())  # If it is to be refused, then now.
 

@@ -1,5 +1,6 @@
 """Refuses what Hugging Face's stock Trainer gets wrong, beyond what Accelerate does."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -24,6 +25,23 @@ def check_training(trainer: Any, reader: BatchReader, counter: PassCounter) -> N
         raise UsageError(
             f"These epochs have from {lengths[0]:,} to {lengths[-1]:,} batches, and Trainer takes "
             f"all to be as long as the first.\n{USE_PLANNED}"
+        )
+
+
+def check_resuming(trainer: Any, count: int) -> None:
+    """Trainer finds its place from the number of updates alone, as if its settings never change."""
+    state, accumulation = trainer.state, trainer.args.gradient_accumulation_steps
+    if not state.global_step or trainer.args.ignore_data_skip:
+        return
+    rounds = len(trainer.callback_handler.train_dataloader)
+    epoch, updates = divmod(state.global_step, math.ceil(rounds / accumulation))
+    place = epoch + updates * accumulation / rounds
+    # A resumed run begins with that epoch. Another comes once a callback has cut an epoch short.
+    if count == epoch and not math.isclose(place, state.epoch):
+        raise UsageError(
+            f"The checkpoint was saved after {state.epoch:g} epochs, and Trainer would go on after "
+            f"{place:g}, so batches would be lost or repeated.\nUse as many ranks and "
+            "gradient_accumulation_steps as the run began with."
         )
 
 
