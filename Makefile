@@ -42,7 +42,7 @@ test-sanitized: install build/sanitized.so
 	$(SANITIZED) INSTRUMENTED_KERNEL=build/sanitized.so \
 		LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
 		$(BIN)/python -m pytest -p tests.kernel.instrumented --capture=sys -m 'not slow' -k 'not python' \
-		tests/kernel tests/fuzz tests/records/test_gather.py tests/order/test_golden.py
+		tests/kernel tests/fuzz tests/records/test_gatherer.py tests/order/test_golden.py
 
 # Each parser, or those in TARGETS, under Atheris and both sanitizers. Needs Linux and Clang.
 # Atheris never frees the array that a comparison gives, hence the high limit on resident memory.

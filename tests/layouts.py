@@ -10,11 +10,11 @@ import pyarrow as pa
 
 from preshuffle import Options
 from preshuffle.dataset.manifest import Inputs
-from preshuffle.inputs import reading
-from preshuffle.inputs.chunks import list_inputs
 from preshuffle.kernel import frames
 from preshuffle.options import OutputOptions, ReadOptions
 from preshuffle.outputs import output_of
+from preshuffle.reading import read as reading
+from preshuffle.reading.chunks import list_inputs
 from preshuffle.records.block import Block
 from tests.rows import write_json, write_parquet
 from tests.support import example, write_records

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 from preshuffle import Options
 from preshuffle.dataset.manifest import Inputs
-from preshuffle.inputs import reading
-from preshuffle.inputs.chunks import list_inputs
 from preshuffle.kernel import frames
 from preshuffle.kernel.example import features_of, values_of
 from preshuffle.options import OutputOptions, ReadOptions
 from preshuffle.options.memory import Budget
 from preshuffle.outputs import output_of
+from preshuffle.reading import read as reading
+from preshuffle.reading.chunks import list_inputs
 from preshuffle.records.block import Block
 
 ROOMY = Budget(workers=1)

@@ -10,9 +10,9 @@ from apache_beam.transforms.window import GlobalWindows
 
 from preshuffle.errors import UsageError
 from preshuffle.inputs.elements import sorting
-from preshuffle.inputs.elements.labelling import ElementCounts, ElementLabeller, stats_in
 from preshuffle.options import FUNCTION, SOURCE, Options, SequenceOptions, SplitOptions
 from preshuffle.planning.positions import NumberedBlock, Placement
+from preshuffle.reading.elements import ElementCounts, ElementLabeller, stats_in
 from preshuffle.records.block import Block
 from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
 from preshuffle.transforms._runtime.context import context_of

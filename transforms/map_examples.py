@@ -6,10 +6,10 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.pvalue import AsIter, AsSingleton
 
-from preshuffle.inputs.map_function import find_function
-from preshuffle.inputs.mapping import MappedCounts, Mapper
-from preshuffle.inputs.reading import Settled
 from preshuffle.options import Options, ReadOptions
+from preshuffle.reading.map_function import find_function
+from preshuffle.reading.mapping import MappedCounts, Mapper
+from preshuffle.reading.read import Settled
 from preshuffle.records.block import Block, TableBlock, sizes_of
 from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
 from preshuffle.transforms._runtime.context import context_of

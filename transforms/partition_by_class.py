@@ -7,7 +7,6 @@ from apache_beam.pvalue import AsIter, AsSingleton
 
 from preshuffle.dataset.demands import Demands
 from preshuffle.dataset.manifest import Inputs
-from preshuffle.inputs.mapping import with_final_types
 from preshuffle.options import Options, OrderOptions, OutputOptions, PlanOptions
 from preshuffle.options.checks import check_source_names
 from preshuffle.outputs import output_of
@@ -17,8 +16,9 @@ from preshuffle.planning.outcomes import Outcome, starts_with_units
 from preshuffle.planning.packing import PackedCounts, Packer
 from preshuffle.planning.plan import Plan, make_plan
 from preshuffle.planning.positions import NumberedBlock
+from preshuffle.reading.mapping import with_final_types
 from preshuffle.records.block import Block
-from preshuffle.records.splits import check_split_names
+from preshuffle.records.split_labels import check_split_names
 from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
 from preshuffle.transforms._runtime.context import context_of
 from preshuffle.transforms._runtime.move import Move

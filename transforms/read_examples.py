@@ -9,11 +9,11 @@ from apache_beam.pvalue import AsIter, AsList, AsSingleton
 
 from preshuffle.dataset.manifest import SourceInfo
 from preshuffle.errors import UsageError
-from preshuffle.inputs import reading
-from preshuffle.inputs.chunks import Chunk, list_inputs
-from preshuffle.inputs.files import Found
 from preshuffle.options import Options, ReadOptions
+from preshuffle.reading import read as reading
+from preshuffle.reading.chunks import Chunk, list_inputs
 from preshuffle.records.block import Block, TableBlock, sizes_of
+from preshuffle.sources.files import Found
 from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
 from preshuffle.transforms._runtime.context import context_of
 from preshuffle.transforms._runtime.list_files import listed_files

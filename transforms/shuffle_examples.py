@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import apache_beam as beam
 
-from preshuffle.inputs.mapping import with_final_types
 from preshuffle.planning import positions
 from preshuffle.planning.positions import NumberedBlock, Placement
+from preshuffle.reading.mapping import with_final_types
 from preshuffle.records.block import sizes_of
 from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
 from preshuffle.transforms._runtime.context import context_of

@@ -13,12 +13,12 @@ from apache_beam.pvalue import AsDict, AsList, AsSingleton
 from preshuffle.dataset.manifest import Manifest
 from preshuffle.dataset.staging import Staging
 from preshuffle.errors import UsageError
-from preshuffle.inputs.files import Found, check_unchanged
 from preshuffle.options import DestinationOptions, Options, OutputOptions
 from preshuffle.outputs import output_of
 from preshuffle.outputs.base import Progress
 from preshuffle.planning.plan import Plan
 from preshuffle.planning.positions import Placement
+from preshuffle.sources.files import Found, check_unchanged
 from preshuffle.storage import storage_of
 from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
 from preshuffle.transforms._runtime.context import context_of
@@ -30,7 +30,7 @@ from preshuffle.transforms._runtime.step import checked, handover_to
 from preshuffle.writing import destination, ranges
 from preshuffle.writing.finalize import finalize
 from preshuffle.writing.leaks import with_leak_warning
-from preshuffle.writing.rejects import with_rejects, write_rejects
+from preshuffle.writing.rejects_file import with_rejects, write_rejects
 from preshuffle.writing.samples import Sample, sample_input
 from preshuffle.writing.shards import Part, ShardWriter, WrittenShard
 from preshuffle.writing.tallies import Tally, add_up, tally_of

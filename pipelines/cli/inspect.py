@@ -79,7 +79,7 @@ def _show_step(parsed: argparse.Namespace) -> int:
     if parsed.html is not None:
         raise UsageError("--html draws a whole split, and --step shows one batch.\nGive one.")
     from preshuffle.dataset.open import open_dataset
-    from preshuffle.report.step import StepView
+    from preshuffle.report.one_batch import StepView
 
     stored = open_dataset(parsed.folder)
     with stored.unchanged():

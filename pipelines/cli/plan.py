@@ -36,10 +36,10 @@ def run(arguments: list[str]) -> int:
     if not options.input:
         raise UsageError("A plan needs --input.\nSee `preshuffle plan --help`.")
     import_beam(verbose=parsed.verbose)
-    from preshuffle.inputs.files import check_apart
     from preshuffle.pipelines.cli.progress import watching
     from preshuffle.pipelines.runners.dry_run import dry_run
     from preshuffle.report import summary as report
+    from preshuffle.sources.files import check_apart
     from preshuffle.writing.finalize import counts_of
 
     if options.output is not None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from preshuffle.errors import UsageError
 from preshuffle.options import Options, flag
 from preshuffle.pipelines.parser import Parser
-from preshuffle.pipelines.runners.remote import runner_named
+from preshuffle.pipelines.runners.remote_run import runner_named
 from preshuffle.transforms._runtime.beam_internals import beam_flag_parser
 
 _STRAY_INPUT = "Put a glob in quotes, and give each source its own --input. "

@@ -13,7 +13,7 @@ from preshuffle.options import Options, flag
 from preshuffle.pipelines.runners.beam_flags import check_runner_flags
 from preshuffle.pipelines.runners.failures import LASTING, explained
 from preshuffle.pipelines.runners.jobs import Job
-from preshuffle.pipelines.runners.remote import Runner
+from preshuffle.pipelines.runners.remote_run import Runner
 from preshuffle.storage import storage_of
 from preshuffle.transforms._runtime.beam_internals import on_job_server_flags
 from preshuffle.transforms._runtime.context import DrivenPipeline, RunContext

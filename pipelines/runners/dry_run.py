@@ -11,7 +11,7 @@ from preshuffle.options import Options, OutputOptions
 from preshuffle.options.memory import Budget
 from preshuffle.outputs import output_of
 from preshuffle.pipelines.runners.disk_space import Space, folder_size, shortages, space_for
-from preshuffle.pipelines.runners.local import threaded_pipeline
+from preshuffle.pipelines.runners.local_run import threaded_pipeline
 from preshuffle.planning.plan import Plan
 from preshuffle.records.block import Block, sizes_of, with_columns, without
 from preshuffle.records.pointers import POINTERS

@@ -10,14 +10,14 @@ from apache_beam.options.pipeline_options import PipelineOptions, StandardOption
 
 from preshuffle.dataset.staging import Staging
 from preshuffle.errors import JobMayBeRunning, UsageError
-from preshuffle.inputs.files import check_apart
 from preshuffle.options import DestinationOptions, Options
 from preshuffle.options.memory import Budget
 from preshuffle.pipelines.build import add_build
 from preshuffle.pipelines.runners.cluster import cluster_pipeline, for_workers
-from preshuffle.pipelines.runners.local import local_pipeline
-from preshuffle.pipelines.runners.remote import Dataflow, Runner, runner_named
+from preshuffle.pipelines.runners.local_run import local_pipeline
+from preshuffle.pipelines.runners.remote_run import Dataflow, Runner, runner_named
 from preshuffle.pipelines.runners.reuse import can_reuse
+from preshuffle.sources.files import check_apart
 from preshuffle.transforms._runtime.context import RunContext
 from preshuffle.transforms._runtime.monitor import LocalMonitor
 from preshuffle.transforms._runtime.transport import StoreTransport

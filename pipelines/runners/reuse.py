@@ -10,13 +10,13 @@ from preshuffle.dataset.manifest import Manifest, read_manifest
 from preshuffle.dataset.staging import Staging, stagings
 from preshuffle.errors import UsageError, listing
 from preshuffle.formats import tfds
-from preshuffle.inputs.chunks import Chunk, list_inputs
-from preshuffle.inputs.label_names import class_names_of, named_feature
-from preshuffle.inputs.map_function import find_function
-from preshuffle.inputs.mapping import MapDemands
 from preshuffle.options import Options, OutputOptions, ReadOptions, flag
 from preshuffle.options.memory import Budget
 from preshuffle.outputs import output_of
+from preshuffle.reading.chunks import Chunk, list_inputs
+from preshuffle.reading.label_names import class_names_of, named_feature
+from preshuffle.reading.map_function import find_function
+from preshuffle.reading.mapping import MapDemands
 from preshuffle.storage import join, storage_of
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from preshuffle.pipelines.runners.remote import JAVA_OPENS
+from preshuffle.pipelines.runners.remote_run import JAVA_OPENS
 from tests.jobs import TEMPLATES, free_port, job_server, require_loopback_only, write_input
 
 _ROOT = Path(__file__).parents[2]

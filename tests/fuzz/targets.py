@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from preshuffle import Options, PreshuffleError, kernel
 from preshuffle.formats import tfrecord
-from preshuffle.inputs.tables.json_scan import ItemSplitter
+from preshuffle.inputs.json.scan import ItemSplitter
 from preshuffle.kernel import decode, frames, text
 from preshuffle.kernel.example import Example, find_feature
 from preshuffle.kernel.feature_stats import is_text, stats_of

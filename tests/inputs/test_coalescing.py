@@ -5,8 +5,8 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from preshuffle.inputs.coalescing import coalesce
 from preshuffle.options.memory import LARGE_RECORD, Budget
+from preshuffle.reading.coalescing import coalesce
 from preshuffle.records.block import sizes_of
 from preshuffle.records.pointers import pointers
 

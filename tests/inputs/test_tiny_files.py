@@ -9,9 +9,9 @@ import shutil
 import pytest
 
 from preshuffle.errors import DataError
-from preshuffle.inputs import tiny_files
-from preshuffle.inputs.tables.csv import CSVInput
-from preshuffle.inputs.tfrecord import TFRecordInput
+from preshuffle.inputs.csv.input import CSVInput
+from preshuffle.inputs.tfrecord import tiny_files
+from preshuffle.inputs.tfrecord.input import TFRecordInput
 from tests.support import build, example, write_classes, write_records
 
 HEADER = b"id,label,note\n"

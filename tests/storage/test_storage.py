@@ -11,9 +11,9 @@ import random
 import numpy as np
 import pytest
 
-from preshuffle.inputs.files import files_of
-from preshuffle.inputs.sections import Listing
 from preshuffle.options.source import Source
+from preshuffle.sources.files import files_of
+from preshuffle.sources.store_listing import Listing
 from preshuffle.storage import Section, buckets, join, local, storage_of
 from preshuffle.storage.streams import PART, Download
 from tests.stores import REMOTE, contents, fresh, serve, upload

@@ -6,7 +6,7 @@ import pytest
 
 from preshuffle import kernel
 from preshuffle.options.memory import MIB, Budget
-from preshuffle.records import gather
+from preshuffle.records import gatherer
 from preshuffle.records.block import concat
 from preshuffle.records.pointers import forget_other_files, paths_of, payloads_of, pointers
 from tests.support import build, example, write_records
@@ -28,8 +28,8 @@ ROOMY = Budget(
 def test_the_work_does_not_grow_as_files_times_shards(tmp_path, out, monkeypatch, fan_out):
     for number in range(FILES):
         write_records(tmp_path / "in" / f"{number}.tfrecord", [example(id=number)])
-    mapped, map_ = [], gather._map
-    monkeypatch.setattr(gather, "_map", lambda path: mapped.append(path) or map_(path))
+    mapped, map_ = [], gatherer._map
+    monkeypatch.setattr(gatherer, "_map", lambda path: mapped.append(path) or map_(path))
     build(tmp_path / "in", out, replace(ROOMY, fan_out=fan_out), shards=FILES)
     assert len(mapped) == FILES
 

@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 import apache_beam as beam
 from apache_beam.pvalue import AsIter
 
-from preshuffle.inputs.files import Found
-from preshuffle.inputs.sections import Listing
 from preshuffle.kernel.hashing import derive
 from preshuffle.options.source import Source
+from preshuffle.sources.files import Found
+from preshuffle.sources.store_listing import Listing
 from preshuffle.storage import FileStat, Section, storage_of
 from preshuffle.transforms._runtime.context import context_of
 from preshuffle.transforms._runtime.primitives import Each, Gather

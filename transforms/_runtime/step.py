@@ -13,9 +13,9 @@ import apache_beam as beam
 
 from preshuffle.dataset.demands import Demands
 from preshuffle.errors import UsageError
-from preshuffle.inputs.mapping import MapDemands, RowDemands
 from preshuffle.options import Options, OutputOptions
 from preshuffle.outputs import output_of
+from preshuffle.reading.mapping import MapDemands, RowDemands
 from preshuffle.transforms._runtime.beam_internals import made_from
 
 _ATTRIBUTE = "preshuffle_handover"

@@ -1,1 +1,1 @@
-"""Finds the input's files, and reads them as blocks of examples."""
+"""One folder for each input format. A format knows its files, and yields their rows."""

@@ -14,9 +14,9 @@ import pyarrow as pa
 from preshuffle.dataset.demands import Demands
 from preshuffle.formats.defects import BadRecord
 from preshuffle.formats.tfrecord import Limits
-from preshuffle.inputs.places import Places
 from preshuffle.options import SOURCE, ReadOptions
 from preshuffle.options.memory import Budget
+from preshuffle.records.places import Places
 from preshuffle.records.rows.row_schema import RowSchema
 from preshuffle.records.schema import Schema
 

@@ -6,16 +6,16 @@ source, so it stays last.
 
 from preshuffle.dataset.demands import Demands
 from preshuffle.inputs.base import InputFormat
-from preshuffle.inputs.folders.images import ImageInput
-from preshuffle.inputs.folders.tfds import TfdsInput
-from preshuffle.inputs.tables.csv import CSVInput, TSVInput
-from preshuffle.inputs.tables.json import JSONInput
-from preshuffle.inputs.tables.json_lines import JSONLineInput
+from preshuffle.inputs.csv.input import CSVInput, TSVInput
+from preshuffle.inputs.images.input import ImageInput
+from preshuffle.inputs.json.input import JSONInput
+from preshuffle.inputs.json.lines import JSONLineInput
+from preshuffle.inputs.parquet.input import ParquetInput
 from preshuffle.inputs.tables.json_rows import JSONRowInput
-from preshuffle.inputs.tables.parquet import ParquetInput
 from preshuffle.inputs.tables.parquet_rows import ParquetRowInput
-from preshuffle.inputs.tables.plain_text import PlainTextInput
-from preshuffle.inputs.tfrecord import TFRecordInput
+from preshuffle.inputs.text.input import PlainTextInput
+from preshuffle.inputs.tfds.input import TfdsInput
+from preshuffle.inputs.tfrecord.input import TFRecordInput
 from preshuffle.options import ReadOptions
 from preshuffle.options.memory import Budget
 

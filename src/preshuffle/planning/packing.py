@@ -33,7 +33,7 @@ from preshuffle.order.batching.base import units_in
 from preshuffle.planning.class_counts import ClassCounts
 from preshuffle.records import schema
 from preshuffle.records.block import Block, concat, sizes_of
-from preshuffle.records.gather import Gatherer
+from preshuffle.records.gatherer import Gatherer
 from preshuffle.records.hops import Addressed
 from preshuffle.records.labels import TEXT, hash_labels
 from preshuffle.records.packed import Pieces, packed_type

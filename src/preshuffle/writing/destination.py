@@ -16,10 +16,10 @@ from preshuffle.dataset.filenames import MANIFEST
 from preshuffle.dataset.lock import check_is_no_file, locked
 from preshuffle.dataset.staging import Staging, stagings
 from preshuffle.errors import JobMayBeRunning, PreshuffleError, UsageError, listing
-from preshuffle.inputs.files import check_apart, files_of
 from preshuffle.options import DestinationOptions
 from preshuffle.options.choices import OUTPUT_FORMATS
 from preshuffle.options.source import Source
+from preshuffle.sources.files import check_apart, files_of
 from preshuffle.storage import join, storage_of
 
 

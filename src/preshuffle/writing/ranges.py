@@ -19,7 +19,7 @@ from preshuffle.planning.plan import Plan
 from preshuffle.planning.positions import Placement
 from preshuffle.records import hops
 from preshuffle.records.block import Parcel, holds_rows, sizes_of, with_columns
-from preshuffle.records.gather import Gatherer
+from preshuffle.records.gatherer import Gatherer
 from preshuffle.records.pointers import POINTERS, forget_other_files
 
 # Records are gathered in pieces that stay in the cache until they are written.

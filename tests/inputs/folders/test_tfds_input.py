@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from preshuffle.errors import DataError
-from preshuffle.inputs.files import files_of
-from preshuffle.inputs.folders.tfds import TfdsInput
+from preshuffle.inputs.tfds.input import TfdsInput
 from preshuffle.options.memory import Budget
 from preshuffle.options.source import Source
+from preshuffle.sources.files import files_of
 from tests.support import build, read_records, shard_bytes, values, write_records
 from tests.tfds_support import builder_of, examples_of, picture, tfds, write_files
 

@@ -13,11 +13,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from preshuffle import DataError, kernel
-from preshuffle.inputs.tables import cells
 from preshuffle.kernel.arrays import bounds_of
 from preshuffle.kernel.encode import FeatureValues, encode
 from preshuffle.kernel.example import KINDS, features_of, values_of
 from preshuffle.kernel.text import RowSyntax, count_lines
+from preshuffle.tables import cells
 from tests.tables import CRAMPED, ROOMY, read, read_within, save
 
 

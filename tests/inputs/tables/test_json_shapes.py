@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from preshuffle import DataError
-from preshuffle.inputs.tables import json_scan
+from preshuffle.inputs.json import scan as json_scan
 from tests.rows import read_rows
 from tests.support import build
 from tests.tables import ROOMY, read, read_within, save

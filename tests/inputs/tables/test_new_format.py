@@ -1,10 +1,10 @@
 import pyarrow as pa
 import pyarrow.feather
 
-from preshuffle.inputs.places import Places
 from preshuffle.inputs.registry import INPUT_FORMATS
 from preshuffle.inputs.tables.columns import RowBlock
 from preshuffle.inputs.tables.table_input import TableInput
+from preshuffle.records.places import Places
 from preshuffle.records.rows.flat import flatten
 from tests.tables import read
 

@@ -12,11 +12,11 @@ import pytest
 from preshuffle import DataError, Options
 from preshuffle.dataset.demands import Demands
 from preshuffle.inputs.base import Span
-from preshuffle.inputs.files import files_of
-from preshuffle.inputs.tables.parquet import ParquetInput
+from preshuffle.inputs.parquet.input import ParquetInput
 from preshuffle.options import ReadOptions
 from preshuffle.options.memory import Budget
 from preshuffle.options.source import Source
+from preshuffle.sources.files import files_of
 from tests.tables import ROOMY, read, read_within, save
 
 NOON = datetime.datetime(2024, 1, 31, 12, tzinfo=datetime.UTC)

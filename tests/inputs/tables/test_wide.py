@@ -9,8 +9,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from preshuffle import DataError
-from preshuffle.inputs.tables import parquet_batches, parquet_sizes, table_input
-from preshuffle.inputs.tables.parquet import open_parquet
+from preshuffle.inputs.parquet import page_sizes as parquet_sizes
+from preshuffle.inputs.parquet import row_groups as parquet_batches
+from preshuffle.inputs.parquet.input import open_parquet
+from preshuffle.inputs.tables import table_input
 from preshuffle.kernel.dictionary import measure_entries
 from preshuffle.options.memory import MIB, Budget
 from tests.tables import ROOMY, read_within, save

@@ -4,7 +4,7 @@ import apache_beam as beam
 import pytest
 
 from preshuffle.options.memory import Budget
-from preshuffle.pipelines.runners.local import threaded_pipeline
+from preshuffle.pipelines.runners.local_run import threaded_pipeline
 from preshuffle.transforms._runtime import monitor as monitoring
 from preshuffle.transforms._runtime.context import RunContext
 from preshuffle.transforms._runtime.monitor import LocalMonitor, Stopped

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from preshuffle.errors import DataError
 from preshuffle.formats.defects import BadRecord
-from preshuffle.inputs.places import Places
+from preshuffle.records.places import Places
 from preshuffle.records.rows.flat import Column
 from preshuffle.records.schema import Shape
 

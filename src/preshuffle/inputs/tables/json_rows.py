@@ -5,11 +5,10 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from preshuffle.inputs.base import Span
-from preshuffle.inputs.rejects import Rejects
-from preshuffle.inputs.tables.column_names import given_type
+from preshuffle.inputs.json.input import JSONInput, Objects
 from preshuffle.inputs.tables.columns import Caveat, RowBlock
-from preshuffle.inputs.tables.json import JSONInput, Objects
 from preshuffle.inputs.tables.row_input import RowFindings, RowInput
+from preshuffle.records.rejects import Rejects
 from preshuffle.records.rows.from_json import infer_rows
 from preshuffle.records.rows.row_schema import (
     RowSchema,
@@ -18,6 +17,7 @@ from preshuffle.records.rows.row_schema import (
     unite,
     unite_types,
 )
+from preshuffle.tables.column_names import given_type
 
 
 class JSONRowInput(RowInput, JSONInput):

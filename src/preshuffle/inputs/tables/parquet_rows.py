@@ -9,14 +9,14 @@ import pyarrow as pa
 
 from preshuffle.errors import DataError
 from preshuffle.inputs.base import Span
-from preshuffle.inputs.tables.columns import Caveat, RowBlock
-from preshuffle.inputs.tables.parquet import (
+from preshuffle.inputs.parquet.input import (
     ParquetInput,
     check_distinct,
     delta_warning,
     groups_in,
     open_parquet,
 )
+from preshuffle.inputs.tables.columns import Caveat, RowBlock
 from preshuffle.inputs.tables.row_input import RowFindings, RowInput
 from preshuffle.records.rows.row_schema import unite
 from preshuffle.records.rows.types import leaves_of, plain_type, types_within

@@ -12,15 +12,15 @@ import pyarrow as pa
 from preshuffle.errors import DataError
 from preshuffle.formats.defects import BadRecord, Defect
 from preshuffle.inputs.base import File, InputFormat, RecordRun, SourceLayout, Span
-from preshuffle.inputs.tables.column_names import check_flags, given_type
 from preshuffle.inputs.tables.columns import Caveat, RowBlock
-from preshuffle.inputs.tables.convert import FeatureRecipe, clean, convert_values
-from preshuffle.inputs.tables.layout import Caveats, TableLayout, damaged_utf8_files, file_warnings
 from preshuffle.inputs.tables.table_input import TableInput, interleave, partitions_of
 from preshuffle.kernel.arrays import Ints
 from preshuffle.records.rows.flat import flatten
 from preshuffle.records.rows.row_schema import RowSchema, unite
 from preshuffle.records.rows.types import conform, is_list, items_of, nest, plain_type, types_within
+from preshuffle.tables.column_names import check_flags, given_type
+from preshuffle.tables.convert import FeatureRecipe, clean, convert_values
+from preshuffle.tables.settle import Caveats, TableLayout, damaged_utf8_files, file_warnings
 
 _GIVEN = {
     "int": ("int64", pa.int64()),

@@ -14,29 +14,29 @@ import pyarrow as pa
 from preshuffle.dataset.demands import Demands
 from preshuffle.errors import DataError
 from preshuffle.formats.defects import BadRecord, Defect
-from preshuffle.inputs import tiny_files
 from preshuffle.inputs.base import File, InputFormat, RecordRun, SourceLayout, Span
-from preshuffle.inputs.rejects import Rejects
-from preshuffle.inputs.tables.column_names import class_columns, given_type, with_parents
-from preshuffle.inputs.tables.column_stats import ColumnStats, observe
 from preshuffle.inputs.tables.columns import MAX_COLUMNS, Caveat, RowBlock, caseless, check_width
-from preshuffle.inputs.tables.convert import clean, convert, convert_stack
-from preshuffle.inputs.tables.format_detection import format_by_suffix, format_of
-from preshuffle.inputs.tables.layout import TableFindings, TableLayout, decide_layout, join_findings
-from preshuffle.inputs.tables.stacks import stacks_of
-from preshuffle.inputs.tables.tensors import one_shape
-from preshuffle.inputs.tables.type_inference import (
-    MAX_CLASSES_COMPARED,
-    check_distinct_as_float32,
-    refuse_unfit,
-)
+from preshuffle.inputs.tfrecord import tiny_files
 from preshuffle.kernel import frames
 from preshuffle.kernel.encode import FeatureValues, encode
 from preshuffle.options import ReadOptions
 from preshuffle.options.memory import Budget
+from preshuffle.records.rejects import Rejects
 from preshuffle.records.rows.examples import column_of
 from preshuffle.records.rows.flat import Column
+from preshuffle.records.rows.stacks import stacks_of
+from preshuffle.records.rows.tensors import one_shape
 from preshuffle.records.schema import with_shapes
+from preshuffle.sources.format_detection import format_by_suffix, format_of
+from preshuffle.tables.cell_stats import ColumnStats, observe
+from preshuffle.tables.cell_types import (
+    MAX_CLASSES_COMPARED,
+    check_distinct_as_float32,
+    refuse_unfit,
+)
+from preshuffle.tables.column_names import class_columns, given_type, with_parents
+from preshuffle.tables.convert import clean, convert, convert_stack
+from preshuffle.tables.settle import TableFindings, TableLayout, decide_layout, join_findings
 
 _DOCUMENT = re.compile(r"(readme|licen[cs]e|copying|citation)(\.(txt|rst|cff))?|.*\.md|~\$.*", re.I)
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"

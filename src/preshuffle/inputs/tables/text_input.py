@@ -8,18 +8,18 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from preshuffle.formats.decoding import open_text
 from preshuffle.formats.defects import Defect
 from preshuffle.formats.tfrecord import Limits
 from preshuffle.inputs.base import File, Span, spans_from
-from preshuffle.inputs.places import Places
 from preshuffle.inputs.tables.columns import HAS_UTF8, NOT_UTF8, Caveat, RowBlock
-from preshuffle.inputs.tables.decoding import open_text
 from preshuffle.inputs.tables.table_input import TableInput
-from preshuffle.inputs.tables.text_blocks import TextBlock, read_blocks
 from preshuffle.kernel.arrays import Bools
 from preshuffle.kernel.text import STRAY, RowSyntax
+from preshuffle.records.places import Places
 from preshuffle.records.rows.flat import Column
 from preshuffle.storage import storage_of
+from preshuffle.tables.text_blocks import TextBlock, read_blocks
 
 _UNDECODABLE = Defect(
     "it has bytes that are not valid in the file's encoding",

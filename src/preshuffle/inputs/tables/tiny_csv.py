@@ -7,14 +7,14 @@ from dataclasses import replace
 import numpy as np
 import pyarrow.compute as pc
 
-from preshuffle.inputs import tiny_files
 from preshuffle.inputs.base import Span
-from preshuffle.inputs.places import Places
-from preshuffle.inputs.tables.cells import NA_WORDS
-from preshuffle.inputs.tables.csv_dialect import DELIMITERS, NUMBER, Dialect, are_usual_names
-from preshuffle.inputs.tables.text_blocks import TextBlock
+from preshuffle.inputs.csv.dialect import DELIMITERS, NUMBER, Dialect, are_usual_names
+from preshuffle.inputs.tfrecord import tiny_files
 from preshuffle.options import TableOptions
+from preshuffle.records.places import Places
 from preshuffle.records.rows.flat import Column
+from preshuffle.tables.cells import NA_WORDS
+from preshuffle.tables.text_blocks import TextBlock
 
 
 def joined_block(

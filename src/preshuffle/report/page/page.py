@@ -5,7 +5,7 @@ from importlib import resources
 from xml.etree.ElementTree import tostring
 
 from preshuffle.errors import UsageError
-from preshuffle.report.page import sections
+from preshuffle.report.page import panels
 from preshuffle.report.page.markup import tag
 from preshuffle.report.preview import Preview
 from preshuffle.report.words import printable
@@ -29,14 +29,14 @@ def render(view: Preview, output: str) -> str:
     )
     body = tag(
         "body",
-        sections.header(view, output),
-        sections.order(view),
-        sections.stages(view),
-        sections.lengths(view),
-        sections.positions(view),
-        sections.batches(view),
-        sections.classes(view),
-        sections.build(view, output),
+        panels.header(view, output),
+        panels.order(view),
+        panels.stages(view),
+        panels.lengths(view),
+        panels.positions(view),
+        panels.batches(view),
+        panels.classes(view),
+        panels.build(view, output),
     )
     html = tostring(tag("html", head, body, lang="en"), encoding="unicode", method="html")
     return f"<!doctype html>\n{html}\n"

@@ -1,1 +1,0 @@
-"""Folders with a layout of their own as input: images and TFDS."""

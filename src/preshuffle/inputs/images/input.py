@@ -1,0 +1,293 @@
+"""Folders of images as input. Each file is an example, and its folder is its class."""
+
+import dataclasses
+import os
+import posixpath
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from preshuffle.errors import listing
+from preshuffle.formats.defects import BadRecord, Defect, too_large
+from preshuffle.inputs.base import File, InputFormat, RecordRun, SourceLayout, Span
+from preshuffle.inputs.images.folders import (
+    ImageFolder,
+    as_typed,
+    folder_of,
+    levels_of,
+    split_folders,
+    split_warnings,
+)
+from preshuffle.inputs.images.image_labels import UNLABELLED, ImageLabels
+from preshuffle.inputs.images.metadata import (
+    KEY,
+    LABEL,
+    ImageMetadata,
+    MetadataTable,
+    is_metadata,
+    join,
+    read_tables,
+)
+from preshuffle.kernel import frames
+from preshuffle.kernel.arrays import slices_within
+from preshuffle.kernel.encode import FeatureValues, encode
+from preshuffle.kernel.image_header import JPEG, PNG
+from preshuffle.options import SOURCE
+from preshuffle.options.source import as_text
+from preshuffle.records.labels import TEXT
+from preshuffle.records.places import Places
+from preshuffle.records.rows.examples import column_of, flat_columns, row_schema_of
+from preshuffle.records.rows.row_schema import unite
+from preshuffle.records.schema import FeatureInfo, value_names
+from preshuffle.sources.side_files import is_document
+from preshuffle.storage import storage_of
+
+# A file with such a suffix must be an image. Any other file is judged by its content.
+_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".jp2", ".heic", ".heif", ".jxl"),
+)
+
+
+@dataclass
+class _ImageFindings:
+    split: str | None  # The one that the options give the source.
+    folders: set[ImageFolder] = field(default_factory=set)
+    names: list[str] = field(default_factory=list)
+    modes: set[str] = field(default_factory=set)
+    others: int = 0  # How many files are not images.
+    first_others: list[str] = field(default_factory=list)
+    tables: list[MetadataTable | str] = field(default_factory=list)
+    has_other_table: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class _ImageLayout(SourceLayout):
+    labels: ImageLabels
+    has_label: bool  # Whether those give every image one.
+    mode: str | None  # The Pillow mode that every image is converted to, if the output needs one.
+
+
+class _Image(NamedTuple):
+    file: File
+    split: str | None
+    label: int | None
+    row: int | None  # In the metadata.
+    data: bytes
+
+
+class ImageInput(InputFormat):
+    @classmethod
+    def claims(cls, files: Sequence[File]) -> bool:
+        """True if most files are images, or if a quarter of them are images in subfolders."""
+        files = [x for x in files if not (is_metadata(x) or is_document(x))] or files
+        images = [file for file in files if _has_suffix(file)]
+        nested = sum("/" in file.name for file in images)
+        if 2 * len(images) > len(files) or (nested > 1 and 4 * nested >= len(files)):
+            return True
+        # Images that were saved under a hash or an id have no suffix at all.
+        middle = files[len(files) // 2]
+        if posixpath.splitext(middle.name)[1]:
+            return False
+        with storage_of(middle.path).open(middle.path) as file:
+            head = file.read(frames.HEADER)
+        return head.startswith((JPEG, PNG)) and frames.declared_length(head) is None
+
+    def survey(self, spans: Sequence[Span]) -> _ImageFindings:
+        found = _ImageFindings(spans[0].file.split)
+        for file in (span.file for span in spans):
+            if is_metadata(file):
+                found.tables += read_tables([file], self.options, self.budget)
+            elif _is_image(file):
+                found.folders.add(folder_of(file))
+                found.names.append(as_typed(file.name))
+                if self.demands.one_image_mode and (mode := _mode_of(file)):
+                    found.modes.add(mode)
+            elif not is_document(file):
+                found.others += 1
+                found.first_others = [*found.first_others, file.name][:3]
+                found.has_other_table |= file.name.lower().endswith((".csv", ".jsonl", ".parquet"))
+        return found
+
+    def settle(self, findings: Sequence[_ImageFindings]) -> SourceLayout:
+        folders, given = (
+            {folder for found in findings for folder in found.folders},
+            findings[0].split,
+        )
+        has_split = bool(given or self.options.splits.split_from)
+        levels, (metadata, warnings) = levels_of(folders, has_split=has_split), _metadata(findings)
+        labels = ImageLabels(levels, metadata)
+        by_split = labels.by_split(folders)
+        names = sorted({x for own in by_split.values() for x in own if isinstance(x, str)})
+        trained = {x for split, own in by_split.items() if (given or split) == "train" for x in own}
+        schema = {
+            "image": FeatureInfo("bytes", 1, 1, role="image"),
+            "path": FeatureInfo("bytes", 1, 1, role="text"),
+        }
+        if any(own - {UNLABELLED} for own in by_split.values()):
+            schema[LABEL] = FeatureInfo("int64", 1, 1, names=tuple(names))
+            warnings += labels.warnings(folders, by_split)
+        if not has_split:
+            warnings += split_warnings(levels, folders)
+        modes = {mode for found in findings for mode in found.modes}
+        layout = _ImageLayout(
+            schema=schema,
+            whole=True,
+            class_by=(LABEL,) if LABEL in schema and labels.are_classes else (SOURCE,),
+            relabel=(LABEL,) if names else (),
+            trained={LABEL: {x for x in names if x in trained}} if names else {},
+            split_files={} if has_split else split_folders(levels, folders),
+            warnings=(*warnings, *_left_out(findings, has_metadata=metadata is not None)),
+            labels=labels,
+            has_label=LABEL in schema,
+            mode=_common_mode(modes) if self.demands.one_image_mode else None,
+        )
+        return self._with_columns(layout, metadata) if metadata else layout
+
+    def _with_columns(self, layout: _ImageLayout, metadata: ImageMetadata) -> _ImageLayout:
+        columns = dict.fromkeys(name for table in metadata.tables for name in table.columns)
+        layout = dataclasses.replace(
+            layout, columns=tuple(columns), origins=metadata.schema.origins
+        )
+        if self.demands.wants_records:
+            return dataclasses.replace(layout, schema=layout.schema | metadata.features())
+        own = row_schema_of(layout.schema, metadata.tables[0].file.path)
+        return dataclasses.replace(layout, rows=unite([own, metadata.schema]))
+
+    def read(self, span: Span, layout: SourceLayout) -> Iterator[RecordRun | BadRecord]:
+        return self.read_all([span], layout)
+
+    def read_all(
+        self, spans: Sequence[Span], layout: SourceLayout
+    ) -> Iterator[RecordRun | BadRecord]:
+        assert isinstance(layout, _ImageLayout)
+        held, size = list[_Image](), 0
+        for found in self._examples([span.file for span in spans], layout):
+            full = size >= self.budget.block_bytes // 2 or len(held) >= self.budget.block_rows
+            if held and (full or isinstance(found, BadRecord) or found.split != held[0].split):
+                yield _as_run(held, layout)
+                held, size = [], 0
+            if isinstance(found, BadRecord):
+                yield found
+            else:
+                held.append(found)
+                size += len(found.data)
+        if held:
+            yield _as_run(held, layout)
+
+    def _examples(self, files: list[File], layout: _ImageLayout) -> Iterator[_Image | BadRecord]:
+        """An image is one example for each row that describes it, and at least one."""
+        metadata, has_label = layout.labels.metadata, layout.has_label
+        numbers = {name: n for n, name in enumerate(value_names(layout.schema).get(LABEL, ()))}
+        rows = metadata.rows_of([as_typed(file.name) for file in files]) if metadata else {}
+        for table in metadata.tables if metadata else ():
+            yield from table.bad if table.file in files else ()
+        for file, data in self._fetch([file for file in files if _is_image(file)]):
+            folder, name = folder_of(file), as_typed(file.name)
+            split, own = layout.labels.levels.split_of(folder), [*rows.get(name, ())] or [None]
+            try:
+                labels = [layout.labels.checked(folder, name, row, has_label) for row in own]
+                image = self._prepare(file, data, layout.mode)
+            except Defect as bad:
+                # The file stays where it is, so the rejects need no copy of it.
+                yield bad.record(file.path, split=split)
+                continue
+            if not self.demands.wants_records:  # A column of text takes only UTF-8.
+                file = file._replace(name=as_text(file.name))
+            for row, label in zip(own, labels, strict=True):
+                number = numbers[label] if isinstance(label, str) else label
+                yield _Image(file, split, number, row, image)
+
+    def _fetch(self, files: list[File]) -> Iterator[tuple[File, bytes | None]]:
+        """Each file's content, unless it is too large. An object store sends several at once."""
+
+        def fetch(file: File) -> bytes | None:
+            fits = file.size <= self.options.max_record_size
+            return storage_of(file.path).read(file.path) if fits else None
+
+        sizes = np.array([file.size for file in files], np.int64)
+        for some in (files[part] for part in slices_within(sizes, self.budget.block_bytes // 2)):
+            yield from zip(some, storage_of(some[0].path).each(fetch, some), strict=True)
+
+    def _prepare(self, file: File, data: bytes | None, mode: str | None) -> bytes:
+        from preshuffle.formats.image import prepare
+
+        if data is None:
+            raise too_large(file.size, self.options.max_record_size)
+        return prepare(data, self.options.resize, mode)
+
+
+def _metadata(findings: Sequence[_ImageFindings]) -> tuple[ImageMetadata | None, list[str]]:
+    read = [table for found in findings for table in found.tables]
+    warnings, tables = (
+        [x for x in read if isinstance(x, str)],
+        [x for x in read if not isinstance(x, str)],
+    )
+    if not (tables and any(found.names for found in findings)):
+        return None, warnings
+    metadata, more = join(tables, pa.array([x for found in findings for x in found.names], TEXT))
+    return metadata, warnings + more
+
+
+def _left_out(findings: Sequence[_ImageFindings], *, has_metadata: bool) -> Iterator[str]:
+    if others := sum(found.others for found in findings):
+        some = [name for found in findings for name in found.first_others]
+        advice = (
+            " If a table describes the images, save it as metadata.csv (or .jsonl or .parquet) in "
+            f"their folder, with their names in a column {KEY!r} and any classes in {LABEL!r}."
+        )
+        is_apt = not has_metadata and any(found.has_other_table for found in findings)
+        names = listing(some, 3, others)
+        yield f"Files that are not images are left out: {names}.{advice * is_apt}"
+
+
+def _has_suffix(file: File) -> bool:
+    return file.name.lower().endswith(_SUFFIXES)
+
+
+def _is_image(file: File) -> bool:
+    return _has_suffix(file) or _mode_of(file) is not None
+
+
+def _mode_of(file: File) -> str | None:
+    from preshuffle.formats.image import mode_of
+
+    with storage_of(file.path).open(file.path) as stream:
+        return mode_of(stream)
+
+
+def _common_mode(modes: set[str]) -> str:
+    if len(modes) == 1:
+        return next(iter(modes))
+    return "L" if modes <= {"L", "I;16"} else "RGB"
+
+
+def _as_run(images: list[_Image], layout: _ImageLayout) -> RecordRun:
+    """Encodes images of one split. Either all of them have a label, or none has."""
+    columns = [
+        ("image", "bytes", pa.array([x.data for x in images], pa.large_binary())),
+        (LABEL, "int64", pa.array([x.label for x in images], pa.int64())),
+        ("path", "bytes", pa.array([os.fsencode(x.file.name) for x in images], pa.large_binary())),
+    ]
+    bounds, metadata = np.arange(len(images) + 1), layout.labels.metadata
+    features = [FeatureValues(*column, bounds) for column in columns if not column[2].null_count]
+    described = (
+        metadata.rows.take(pa.array([x.row for x in images], pa.int64())) if metadata else None
+    )
+    if described is not None and layout.rows:
+        found = {
+            x.name: column_of(x.values, bounds, layout.rows.arrow.field(x.name).type)
+            for x in features
+        }
+        found |= dict(zip(described.type.names, described.flatten(), strict=True))
+        examples = pa.StructArray.from_arrays(list(found.values()), list(found))
+    else:
+        if described is not None:
+            features += [x.feature() for x in flat_columns(described) if x.name in layout.schema]
+        (payloads,) = encode(sorted(features, key=lambda x: x.name), max_bytes=1 << 62)
+        examples = frames.frame(payloads)
+    places = Places.whole_files([image.file.path for image in images])
+    return RecordRun(examples, places, split=images[0].split, content=lambda _: b"")

@@ -1,0 +1,1 @@
+"""Plain text, with an example on each line."""

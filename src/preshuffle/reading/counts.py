@@ -1,0 +1,88 @@
+"""Adds up what each chunk of the input held, for the manifest."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from preshuffle.dataset.census import Census
+from preshuffle.dataset.filenames import REJECTS
+from preshuffle.dataset.manifest import Inputs
+from preshuffle.errors import DataError
+from preshuffle.formats.defects import BadRecord
+from preshuffle.reading.measuring import MeasuredCounts
+from preshuffle.records import schema
+from preshuffle.records.rejects import check_limit
+from preshuffle.records.rows.tensors import shapes_in
+from preshuffle.records.split_labels import GroupSample
+
+
+@dataclass
+class ChunkCounts:
+    """How many examples and bad records a chunk held, by the split that the input gave them."""
+
+    key: int
+    source: int
+    examples: Counter[str] = field(default_factory=Counter)
+    rejected: Counter[str] = field(default_factory=Counter)
+    first_bad: BadRecord | None = None
+    features: list[schema.Schema] = field(default_factory=list)  # One, if it gave any rows.
+    census: Census = field(default_factory=Census)  # In their place, if some payloads are copied.
+    groups: GroupSample = field(default_factory=GroupSample)
+    measured: MeasuredCounts = field(default_factory=MeasuredCounts)
+    files: pa.RecordBatch | None = None  # Under --origins: its rows of the table of files.
+
+
+def account(inputs: Inputs, chunks: Iterable[ChunkCounts], max_bad_records: int) -> Inputs:
+    """Adds what reading found to the description of the input."""
+    examples, rejected = ([Counter[str]() for _ in inputs.sources] for _ in range(2))
+    first_bad, features, groups = dict[int, BadRecord](), list[schema.Schema](), GroupSample()
+    measured, too_long, census = MeasuredCounts(), Counter[int](), Census()
+    for chunk in sorted(chunks, key=lambda chunk: chunk.key):
+        examples[chunk.source] += chunk.examples
+        rejected[chunk.source] += chunk.rejected
+        features += chunk.features
+        census.add(chunk.census)
+        groups.add(chunk.groups)
+        measured.add(chunk.measured)
+        too_long[chunk.source] += chunk.measured.tokens["too_long"]
+        if chunk.first_bad:
+            first_bad.setdefault(chunk.source, chunk.first_bad)
+    total, warnings = sum(counts.total() for counts in rejected), list(inputs.warnings)
+    if first := next(iter(first_bad.values()), None):
+        check_limit(total, max_bad_records, first)
+        counted = f"{total:,} bad records are" if total > 1 else "1 bad record is"
+        warnings.append(f"{counted} set aside in {REJECTS}. {first.place}: {first.reason}.")
+    sources = []
+    for index, source in enumerate(inputs.sources):
+        good, bad = (dict(sorted(counts[index].items())) for counts in (examples, rejected))
+        if not good and too_long[index]:
+            raise DataError(
+                f"--too-long drop leaves no example of the source {source.name!r}.\n"
+                "Raise --pack-length or --batch-tokens, or leave that source out."
+            )
+        if not good and (first := first_bad.get(index)):
+            raise DataError(f"Every record of the source {source.name!r} is bad. {first}")
+        if not good:
+            raise DataError(
+                f"The source {source.name!r} is empty: there are no examples in {source.path}.\n"
+                "Check the job that wrote it, or leave it out."
+            )
+        sources.append(replace(source, examples=good, rejected=bad))
+    if features:
+        named = schema.with_names(schema.merge(features), inputs.schema)
+        inputs = replace(inputs, schema=schema.with_shapes(named, shapes_in(inputs.rows.arrow)))
+    inputs = census.described(inputs)
+    measured.check(inputs)
+    largest, tokens = groups.largest() or UNSET, measured.token_info() or UNSET
+    return replace(
+        inputs,
+        sources=sources,
+        rejected=total,
+        warnings=warnings,
+        largest_group=largest,
+        tokens=tokens,
+    )

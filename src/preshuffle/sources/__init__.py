@@ -1,0 +1,1 @@
+"""Which files a source has, and what their names and side files say."""

@@ -1,0 +1,47 @@
+"""Tells CSV, JSON, Parquet and TFRecord apart by a file's content and suffix."""
+
+import functools
+import re
+
+from preshuffle.errors import DataError
+from preshuffle.formats.decoding import open_bytes, open_text
+from preshuffle.inputs.base import File
+from preshuffle.kernel import frames
+
+_SUFFIXES = {
+    **dict.fromkeys(("csv", "psv"), "csv"),
+    **dict.fromkeys(("tsv", "tab"), "tsv"),
+    **dict.fromkeys(("json", "jsonl", "ndjson", "jsonlines"), "json"),
+    **dict.fromkeys(("parquet", "parq", "pq"), "parquet"),
+    **dict.fromkeys(("tfrecord", "tfrecords", "tfrec"), "tfrecord"),
+    **dict.fromkeys(("xlsx", "xls", "ods", "zip"), "csv"),  # For the CSV reader's advice.
+}
+_SUFFIX = re.compile(r"\.(\w+?)(-\d+-of-\d+)?(\.(gz|gzip|bz2|xz|zst|zstd|lz4|zip))?$", re.I)
+_BINARY = re.compile(rb"[\0-\x08\x0e-\x19]")
+
+
+def format_by_suffix(name: str) -> str | None:
+    found = _SUFFIX.search(name)
+    return _SUFFIXES.get(found[1].lower()) if found else None
+
+
+@functools.lru_cache(maxsize=1)  # Each format asks in turn about the same file.
+def format_of(file: File) -> str | None:
+    by_suffix = format_by_suffix(file.name)
+    try:
+        with open_bytes(file.path) as stream:
+            head = stream.read(frames.HEADER)
+        if frames.declared_length(head) is not None:
+            return "tfrecord"
+        if head.startswith(b"PAR1") and (by_suffix == "parquet" or _BINARY.search(head)):
+            return "parquet"
+        with open_text(file.path, None) as text:
+            head = text.read(4096)
+    except DataError:
+        return by_suffix
+    if by_suffix != "tfrecord" and re.match(rb'\s*(\[\s*)?\{\s*"', head):
+        return "json"
+    if by_suffix or _BINARY.search(head):
+        return by_suffix
+    is_wide = len(re.findall(rb"[,;\t|]\S", head)) >= 100  # Then the first line may not end here.
+    return "csv" if is_wide or re.search(rb"[,;\t|].*[\r\n]", head) else None
