@@ -1,22 +1,20 @@
 """`--reuse`: tells whether the output is already the dataset that a build would write."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import msgspec
 
-from preshuffle.dataset.demands import Demands
 from preshuffle.dataset.lock import locked
-from preshuffle.dataset.manifest import Manifest, read_manifest
+from preshuffle.dataset.manifest import FORMAT_VERSION, Manifest, read_manifest
 from preshuffle.dataset.staging import Staging, stagings
-from preshuffle.errors import UsageError, listing
+from preshuffle.errors import UsageError
 from preshuffle.formats import tfds
 from preshuffle.options import Options, OutputOptions, ReadOptions, flag
 from preshuffle.options.memory import Budget
 from preshuffle.outputs import output_of
-from preshuffle.reading.chunks import Chunk, list_inputs
+from preshuffle.reading.chunks import list_inputs
 from preshuffle.reading.label_names import class_names_of, named_feature
 from preshuffle.reading.map_function import find_function
-from preshuffle.reading.mapping import MapDemands
 from preshuffle.storage import join, storage_of
 
 
@@ -41,9 +39,13 @@ def can_reuse(options: Options, staging: Staging) -> bool:
 
 def _differences(manifest: Manifest, options: Options, output: str) -> Iterator[str]:
     """Yields how the dataset differs from this build, cheapest test first. It reads no example."""
-    defaults = {name: getattr(Options(), name) for name, x in Options.specs().items() if x.stored}
-    defaults |= Options().stored()
-    for name, value in (defaults | options.stored()).items():
+    if manifest.format_version != FORMAT_VERSION:
+        yield (
+            f"an earlier release wrote it, with format_version {manifest.format_version}, "
+            "and may have read the input differently"
+        )
+    defaults = Options().stored()
+    for name, value in options.stored().items():
         # As JSON, since the order of a mapping such as --split has a meaning.
         before, now = _json(manifest.options.get(name, defaults[name])), _json(value)
         if before != now:
@@ -56,20 +58,14 @@ def _differences(manifest: Manifest, options: Options, output: str) -> Iterator[
     built = manifest.inputs.sources
     if len(built) != len(options.input):
         yield "it has another number of sources"
-    format_ = output_of(OutputOptions.of(options))
     reading = ReadOptions.of(options)
-    listed, chunks = list_inputs(reading, Budget(), format_)
-    for index, (old, new) in enumerate(zip(built, listed, strict=True)):
+    listed, _ = list_inputs(reading, Budget(), output_of(OutputOptions.of(options)))
+    for old, new in zip(built, listed, strict=True):
         if (old.name, old.format, old.split) != (new.name, new.format, new.split):
             yield f"the source {new.path} had another name, format or split"
         if old.stamp != new.stamp:
             yield f"it was built from other files than {new.path} has now, or older versions"
-        # An earlier release may have put the files of all the splits into `train`.
-        if not old.split_files:
-            splits = new.split_files or _image_splits(index, chunks, reading)
-            if splits and splits.keys() != {*old.examples, *old.rejected}:
-                yield f"it does not keep the splits {listing(splits)} of {new.path} apart"
-        elif new.split_files and old.split_files != new.split_files:
+        if new.split_files and old.split_files != new.split_files:
             yield f"the files of {new.path} went to other splits"
     named = manifest.inputs.schema.get(named_feature(reading))
     if options.class_names and named and named.names != class_names_of(reading):
@@ -83,14 +79,6 @@ def _differences(manifest: Manifest, options: Options, output: str) -> Iterator[
     for file, found in zip(files, stats, strict=True):
         if found is None or found.size != file.size:
             yield f"its file {file.name} is missing or damaged"
-
-
-def _image_splits(source: int, chunks: list[Chunk], options: ReadOptions) -> Mapping[str, str]:
-    """Only a survey tells which files are images, and so which folders are splits."""
-    if not (own := [x for x in chunks if x.source == source and x.format == "images"]):
-        return {}
-    reader = own[0].reader(options, Budget(), MapDemands(Demands()))
-    return reader.settle([reader.survey(chunk.spans) for chunk in own]).split_files
 
 
 def _json(value: object) -> str:

@@ -65,8 +65,7 @@ def test_rare_keys_lengths_and_types_of_lines(tmp_path, out):
     rows = [USUAL | {"n": 1, "xs": [1]}] * 196 + RARE
     rows[-1] = rows[-1] | {"n": 0.5, "xs": [1, 2], "new": {"text": "é"}}
     source = write_json(tmp_path / "in.jsonl", rows)
-    manifest = build(source, out, format="jsonl", no_shuffle=True, batch_size=100)
-    assert manifest["format_version"] == 3
+    build(source, out, format="jsonl", no_shuffle=True, batch_size=100)
     features = last_features(out, 4)
     assert (features.pop("late")[0], features.pop("n")[-1]) == (0.5, 0.5)
     assert features == {

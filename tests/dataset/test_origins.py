@@ -56,7 +56,7 @@ def test_origins_follow_repeats_splits_and_epochs_whatever_the_budget(tmp_path, 
     wanted = write_two(tmp_path / "in", "csv")
     options = OPTIONS | {"split": "train=0.8,test=0.2", "epochs": 2, "shards": 2}
     options |= {"batching": "pure", "weights": "cat=3,dog=1,eel=1"}
-    assert build(tmp_path / "in", out, **options)["format_version"] == 2
+    build(tmp_path / "in", out, **options)
     assert traced(out) == wanted
     build(tmp_path / "in", tmp_path / "tiny", TINY, **options)
     for pattern in ("origins-*", "files.parquet"):

@@ -58,12 +58,11 @@ def test_the_order_is_that_of_tfrecord_output(built, format, split):
     assert read_rows(built / format, split) == [ROWS[i] for i in ids_of(built / "tfrecord", split)]
 
 
-def test_only_what_is_new_has_the_new_version(built):
-    found = {
-        x: json.loads((built / x / "manifest.json").read_text()) for x in ("tfrecord", "jsonl")
-    }
-    assert [manifest["format_version"] for manifest in found.values()] == [1, 2]
-    assert "map" not in found["tfrecord"]["options"] | found["tfrecord"]["inputs"]
+@formats
+def test_the_manifest_has_the_newest_version_and_every_option(built, format):
+    manifest = json.loads((built / format / "manifest.json").read_text())
+    assert manifest["format_version"] == 3
+    assert manifest["options"]["map"] is None
 
 
 @pytest.mark.slow

@@ -40,7 +40,7 @@ def test_19_examples_in_batches_of_5(tmp_path, out, remainder, sizes, distinct, 
     (epoch,) = manifest["splits"]["train"]["epochs"]
     counts = [epoch[word] for word in ("read", "written", "repeated", "dropped")]
     assert counts == [19, sum(sizes), repeated, dropped]
-    assert manifest["format_version"] == 1
+    assert manifest["format_version"] == 3
 
 
 def test_pure_batches_are_shuffled_within_and_between(fruit, out):

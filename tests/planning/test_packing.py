@@ -81,8 +81,7 @@ def test_every_format_has_the_same_pinned_rows(tmp_path):
     path = write_tokens(tmp_path / "in.parquet", [5, 3, 9, 2, 2, 6, 1, 4, 7, 3])
     found = []
     for name in FORMATS:
-        manifest = build(path, tmp_path / name, pack="ids", pack_length=8, format=name)
-        assert manifest["format_version"] == 2
+        build(path, tmp_path / name, pack="ids", pack_length=8, format=name)
         found.append(rows_of(tmp_path / name))
     assert found[0] == found[1] == found[2]
     assert [row["doc"] for row in found[0]] == [[8, 2], [9, 6, 7], [1, 0], [5, 3], [4], [2]]

@@ -143,11 +143,8 @@ def test_the_order_is_pinned_and_the_same_in_every_format(tmp_path, options, gol
         | {"half": n // 6}
         for n in range(12)
     ]
-    manifest = build(
-        write_json(tmp_path / "in.jsonl", rows), tmp_path / "out", format=name, **options
-    )
+    build(write_json(tmp_path / "in.jsonl", rows), tmp_path / "out", format=name, **options)
     assert docs_of(tmp_path / "out") == [golden]
-    assert manifest["format_version"] == 2
 
 
 @slow

@@ -61,7 +61,6 @@ def test_it_runs_before_classes_and_gives_the_same_bytes_at_any_budget(
     options |= {"remainder": "keep", "format": format}
     manifest = build(source, out, **options)
     assert build(source, tmp_path / "tiny", TINY, **options) == manifest
-    assert manifest["format_version"] == 2
     assert (manifest["inputs"]["map"]["rows_in"], manifest["inputs"]["map"]["rows_out"]) == (
         120,
         106,

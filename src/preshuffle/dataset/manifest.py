@@ -15,7 +15,11 @@ from preshuffle.records.schema import FeatureInfo
 from preshuffle.storage import join, storage_of
 
 FORMAT_VERSION = 3
-"""The latest. A dataset has the lowest version that knows all that it uses."""
+"""What a build writes. Every earlier version is read too.
+
+Raise it when an earlier release could not read the manifest, as with a new option, or when the
+same input and options give another dataset: `--reuse` accepts only this version.
+"""
 
 _Count = Annotated[int, msgspec.Meta(ge=0)]
 _Hex = Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{1,64}$")]
@@ -88,13 +92,6 @@ class Inputs(msgspec.Struct, frozen=True, kw_only=True):
         """The keys of copied lines whose values no type holds, so that their columns are JSON."""
         return _json_keys(self.row_schema) if self.copied_lines else frozenset()
 
-    @property
-    def format_version(self) -> int:
-        """The first that knows all that is said here."""
-        if self.json_keys:
-            return 3
-        return 2 if any(source.format == "text" for source in self.sources) else 1
-
 
 @functools.lru_cache(maxsize=4)
 def _json_keys(row_schema: bytes) -> frozenset[str]:
@@ -165,7 +162,7 @@ class SplitInfo(msgspec.Struct, frozen=True, kw_only=True):
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """The content of manifest.json."""
 
-    format_version: int = 1
+    format_version: int
     options: dict[str, Any]
     inputs: Inputs
     classes: _Count

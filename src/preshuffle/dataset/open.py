@@ -24,6 +24,15 @@ T = TypeVar("T")
 
 _RESTORE = "Restore the file, or build the dataset again. `preshuffle verify` checks all its files."
 
+_OPTIONS_OF_EVERY_VERSION = (
+    "resize", "max_bad_records", "columns", "types", "na_values", "delimiter", "header",
+    "column_names", "quote", "decimal", "encoding", "pad", "batch_size", "class_by", "batching",
+    "classes_per_batch", "remainder", "order", "no_shuffle", "seed", "epochs", "weights",
+    "temperature", "stop", "steps", "split", "split_by", "format", "name", "features",
+    "compression", "shards",
+)  # fmt: skip
+"""A manifest may lack any other option, which then has its default."""
+
 
 class StoredDataset:
     """One build's manifest and files. `read` and `unchanged` never mix them with a later build's.
@@ -224,8 +233,8 @@ def _manifest_faults(manifest: Manifest) -> Iterator[str]:
     yield from (f"{key!r} is empty" for key, part in parts.items() if not part)
     if not manifest.classes:
         yield "'classes' is 0"
-    for name, spec in Options.specs().items():  # A default in its place would change the order.
-        if spec.stored and spec.since == 1 and name not in manifest.options:
+    for name in _OPTIONS_OF_EVERY_VERSION:  # A default in its place would change the order.
+        if name not in manifest.options:
             yield f"'options' lacks {name!r}"
     tables = {filenames.CLASSES, filenames.COUNTS}
     for split, number, epoch in manifest.epochs():

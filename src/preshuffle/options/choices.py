@@ -24,7 +24,6 @@ class FormatChoice(NamedTuple):
     reserved_splits: str = ""  # A regular expression for the names that no split may have.
     default_compression: str = "none"
     files: tuple[str, ...] = ()  # What it writes under a name that a user's own file may have.
-    format_version: int = 1  # The first that has this format.
 
 
 BATCHING_MODES = {
@@ -41,9 +40,7 @@ _tfds_choice = functools.partial(
     FormatChoice, takes=("name", "features"), reserved_splits=r"(?i:all)|train_e\d+"
 )
 # Hugging Face's `datasets` has the same meaning for `all`.
-_rows_choice = functools.partial(
-    FormatChoice, reserved_splits="all", files=("README.md",), format_version=2
-)
+_rows_choice = functools.partial(FormatChoice, reserved_splits="all", files=("README.md",))
 
 OUTPUT_FORMATS = {
     "tfrecord": FormatChoice(

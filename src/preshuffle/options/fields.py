@@ -36,7 +36,6 @@ class OptionSpec(NamedTuple):
     help: str
     repeatable: bool = False
     stored: bool = True  # Whether the manifest records it among the dataset's options.
-    since: int = 1  # The first format_version that knows it.
 
 
 def _option(default: Any, *spec: Any, **more: Any) -> Any:
@@ -71,15 +70,13 @@ class OptionFields:
         "refuse a larger record or row (default: 256MiB)", stored=False)
     map: str | Callable[[Any], Any] | None = _option(
         None, "input", "MODULE:FUNCTION", values.function,
-        "a function from a pyarrow.Table to another; MODULE may be the path of a .py file",
-        since=2)
+        "a function from a pyarrow.Table to another; MODULE may be the path of a .py file")
     class_names: tuple[str, ...] | None = _option(
         None, "input", "A,B|FILE", values.names,
-        "the names of the labels 0, 1, ..., or a file with one on each line",
-        since=2)
+        "the names of the labels 0, 1, ..., or a file with one on each line")
     origins: bool = _option(
         False, "input", None, values.switch,
-        "store each example's file, and its row or line there", since=2)
+        "store each example's file, and its row or line there")
 
     columns: tuple[str, ...] | None = _option(
         None, "tables", "A,B", values.names, "the columns to keep (default: all)")
@@ -111,7 +108,7 @@ class OptionFields:
     json_rows: str | None = _option(
         None, "tables", "KEY|keys|columns|whole", values.text,
         "where the rows are in a JSON file that is one object: under KEY, one under each of its "
-        "keys, in its columns, or the whole object is one row (default: detected)", since=2)
+        "keys, in its columns, or the whole object is one row (default: detected)")
     pad: bool = _option(
         False, "tables", None, values.switch,
         "fill short rows, and columns that a file lacks, with missing values")
@@ -132,24 +129,23 @@ class OptionFields:
 
     unique_by: tuple[str, ...] | None = _option(
         None, "sequences", "F[,G]", values.names,
-        "no two examples of a batch share a value of these features", since=2)
+        "no two examples of a batch share a value of these features")
     length_by: str | None = _option(
         None, "sequences", "F", values.text,
-        "batch examples of similar length: that of a list or a text, or a number", since=2)
+        "batch examples of similar length: that of a list or a text, or a number")
     batch_tokens: int | None = _option(
         None, "sequences", "T", values.whole(1),
-        "instead of --batch-size: a batch's examples times its longest is at most T", since=2)
+        "instead of --batch-size: a batch's examples times its longest is at most T")
     pack: tuple[str, ...] | None = _option(
         None, "sequences", "F[,G]", values.names,
-        "join examples into rows of the list F; G has the same length, and is joined alike",
-        since=2)
+        "join examples into rows of the list F; G has the same length, and is joined alike")
     pack_length: int | None = _option(
         None, "sequences", "L", values.whole(1, 1 << 24),
-        "the most values in a packed row", since=2)
+        "the most values in a packed row")
     too_long: str | None = _option(
         None, "sequences", "WHAT", values.choice(["split", "truncate", "drop"]),
         "an example longer than L: split, truncate or drop it (default: split, but with --pack F,G "
-        "it fails the build); one longer than T fails the build, unless this is drop", since=2)
+        "it fails the build); one longer than T fails the build, unless this is drop")
 
     order: str | tuple[str, ...] = _option(
         "random", "order", "ORDER", values.order,
@@ -178,7 +174,7 @@ class OptionFields:
     stage: tuple[Stage, ...] | None = _option(
         None, "mixing", "STEPS:WEIGHTS", parse_stages,
         "a stored epoch of these steps and weights; repeat it for a schedule of mixtures",
-        repeatable=True, since=2)
+        repeatable=True)
 
     split: dict[str, float] | None = _option(
         None, "splits", "train=0.8,test=0.2", values.shares,
@@ -188,7 +184,7 @@ class OptionFields:
         "keep examples with the same value of these features in one split; "
         "with @content, an example keeps its split when data is added")
     split_from: str | None = _option(
-        None, "splits", "F", values.text, "the feature whose value names the split", since=2)
+        None, "splits", "F", values.text, "the feature whose value names the split")
 
     output: str | None = _option(
         None, "output", "DIR", values.text, "the dataset's folder", stored=False)

@@ -8,7 +8,7 @@ from typing import Any, Self
 from preshuffle.errors import UsageError, suggestion
 from preshuffle.options.checks import check_combination
 from preshuffle.options.choices import OUTPUT_FORMATS
-from preshuffle.options.fields import CONTENT, SOURCE, Implied, OptionFields, OptionSpec, flag
+from preshuffle.options.fields import SOURCE, Implied, OptionFields, OptionSpec, flag
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,9 +51,7 @@ class Options(OptionFields):
         if callable(self.map):
             named = self.map if hasattr(self.map, "__qualname__") else type(self.map)
             stored["map"] = f"{named.__module__}:{named.__qualname__}"
-        # An earlier release would refuse even the name of an option that it does not have.
-        specs = self.specs()
-        return {name: x for name, x in stored.items() if specs[name].since == 1 or x}
+        return stored
 
     def given(self) -> dict[str, Any]:
         """The options that were named when this was made, or that differ from their defaults."""
@@ -76,13 +74,3 @@ class Options(OptionFields):
             raise UsageError("Every source has weight 0.\nGive at least one a weight above 0.")
         object.__setattr__(self, "weights", given)
         object.__setattr__(self, "class_by", (SOURCE,))
-
-
-def format_version_of(stored: Mapping[str, Any]) -> int:
-    """The first version of the manifest that knows all of what `Options.stored` gave."""
-    return max(
-        OUTPUT_FORMATS[stored["format"]].format_version,
-        2 if CONTENT in (stored["split_by"] or ()) else 1,
-        2 if "json" in (stored["types"] or {}).values() else 1,
-        *(Options.specs()[name].since for name in stored),
-    )

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from preshuffle.dataset import filenames
 from preshuffle.dataset.checksum import create_summed
 from preshuffle.dataset.manifest import (
+    FORMAT_VERSION,
     EpochInfo,
     EpochTokens,
     FileInfo,
@@ -21,7 +22,6 @@ from preshuffle.dataset.manifest import (
 )
 from preshuffle.dataset.staging import Staging
 from preshuffle.errors import DataError
-from preshuffle.options.public import format_version_of
 from preshuffle.outputs import OutputFormat
 from preshuffle.planning.epoch import EpochPlan
 from preshuffle.planning.plan import Plan
@@ -62,7 +62,7 @@ def finalize(
         listed = pa.Table.from_batches(files).group_by(files[0].column_names).aggregate([])
         tables[filenames.FILES] = [listed.sort_by("file_id").combine_chunks()]
     manifest = Manifest(
-        format_version=max(plan.inputs.format_version, format_version_of(stored_options)),
+        format_version=FORMAT_VERSION,
         options=msgspec.json.decode(msgspec.json.encode(stored_options)),
         inputs=msgspec.structs.replace(plan.inputs, warnings=[], largest_group=msgspec.UNSET),
         classes=len(plan.counted.names),

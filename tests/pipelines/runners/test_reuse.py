@@ -54,6 +54,25 @@ def test_another_build_is_refused_with_the_difference(again, data, out, tmp_path
     assert stamps(out) == before
 
 
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_dataset_of_an_earlier_format_version_is_another_build(again, out, version):
+    path = out / "manifest.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": version}))
+    done = again("--reuse")
+    assert done.returncode == 2 and f"with format_version {version}" in done.stderr
+    assert json.loads(again("--reuse", "--overwrite").stdout)["reused"] is False
+    assert json.loads(again("--reuse").stdout)["reused"] is True
+
+
+def test_splits_that_the_names_of_files_give_are_reused(cli, tmp_path, out):
+    for split in ("train", "test"):
+        write_classes(tmp_path / "named" / f"{split}.tfrecord", {"x": 3})
+    command = "build", "--input", tmp_path / "named", "--output", out, "--reuse", "--json"
+    first, second = (json.loads(cli(*command).stdout) for _ in range(2))
+    assert first["splits"].keys() == {"train", "test"}
+    assert (first["reused"], second["reused"]) == (False, True)
+
+
 def test_an_input_of_the_same_names_and_sizes_is_not_enough(again, data):
     write_classes(data / "a", {"x": 11, "y": 20})
     assert "other files" in again("--reuse").stderr
