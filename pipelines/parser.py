@@ -2,7 +2,7 @@
 
 import argparse
 from collections.abc import Iterator, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 from preshuffle.errors import UsageError, suggestion
 from preshuffle.options import values
@@ -21,18 +21,6 @@ class Parser(argparse.ArgumentParser):
 
     def flags(self) -> list[str]:
         return [name for name in self._option_string_actions if name.startswith("--")]
-
-    def parse(self, arguments: Sequence[str]) -> argparse.Namespace:
-        parsed, rest = self.parse_own(arguments)
-        self.refuse(rest)
-        return parsed
-
-    def parse_own(self, arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
-        """Parses flags written with dashes or underscores, and also gives those that are left."""
-        switches = argparse.Namespace()
-        return self.parse_known_args(
-            list(self._take_switches(self.respell(arguments), switches)), switches
-        )
 
     def respell(self, arguments: Sequence[str]) -> list[str]:
         """The arguments, with dashes and underscores as this parser has them."""
@@ -54,6 +42,23 @@ class Parser(argparse.ArgumentParser):
         if unknown:
             raise UsageError(f"{unknown[0]!r} belongs to no flag.\n{cure}{see}")
 
+
+class CommandParser(Parser):
+    """Takes flags as schedulers and templates write them: `--batch_size=8`, `--overwrite=false`.
+
+    Arguments that it does not know are refused, unless it has a default for `beam_flags`.
+    """
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> tuple[Any, list[str]]:
+        switches = namespace or argparse.Namespace()
+        others = list(self._take_switches(self.respell(args), switches))
+        parsed, unknown = super().parse_known_args(others, switches)
+        if "beam_flags" in parsed:
+            parsed.beam_flags = unknown
+        else:
+            self.refuse(unknown)
+        return parsed, []
+
     def _take_switches(self, arguments: list[str], into: argparse.Namespace) -> Iterator[str]:
         """Takes out each `--switch=false` or `=true`, which is all that a template can write."""
         for argument in arguments:
@@ -66,3 +71,7 @@ class Parser(argparse.ArgumentParser):
                 setattr(into, action.dest, values.switch(value))
             except ValueError as error:
                 raise UsageError(f"{name} cannot be {value!r}.\n{error}") from None
+
+
+Commands: TypeAlias = "argparse._SubParsersAction[CommandParser]"
+"""What `add_subparsers` gives."""

@@ -14,6 +14,7 @@ from preshuffle import Options
 from preshuffle.dataset.manifest import Inputs
 from preshuffle.options import PlanOptions
 from preshuffle.options.memory import Budget
+from preshuffle.pipelines.cli import make_parser
 from preshuffle.pipelines.runners.launch import run_build
 from preshuffle.planning import positions as placing
 from preshuffle.planning.class_counts import ClassCounts
@@ -156,3 +157,9 @@ def arrange(sizes, limit=1 << 20, **options):
         pairs = list(zip(classes[rows].tolist(), ordinals[rows].tolist(), strict=True))
         epochs.append([pairs[a:b] for a, b in zip([0, *ends], ends, strict=False)])
     return epochs
+
+
+def command_parsers():
+    """The parser of each command, by its name."""
+    (commands,) = (action for action in make_parser()._actions if action.dest == "command")
+    return commands.choices

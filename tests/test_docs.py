@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from preshuffle.pipelines.cli.build import make_parser
+from tests.support import command_parsers
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -18,4 +18,4 @@ def test_links_lead_somewhere(page):
 
 def test_every_flag_is_documented():
     documented = set(re.findall(r"--[a-z-]+", "".join(page.read_text() for page in PAGES)))
-    assert set(make_parser().flags()) - documented - {"--help"} == set()
+    assert set(command_parsers()["build"].flags()) - documented - {"--help"} == set()

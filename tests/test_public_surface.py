@@ -4,7 +4,6 @@ After adding one on purpose: `python -m tests.test_public_surface > tests/public
 """
 
 import dataclasses
-import importlib
 import inspect
 import subprocess
 import sys
@@ -15,7 +14,7 @@ import msgspec
 
 import preshuffle
 import preshuffle.transforms
-from preshuffle.pipelines.cli import COMMANDS
+from tests.support import command_parsers
 
 HERE = Path(__file__).parent
 _PROTOCOLS = ("__iter__", "__len__")
@@ -79,8 +78,7 @@ def surface():
     for module in (preshuffle, preshuffle.transforms):
         for name in module.__all__:
             yield from describe(f"{module.__name__}.{name}", getattr(module, name))
-    for command in COMMANDS:
-        parser = importlib.import_module(f"preshuffle.pipelines.cli.{command}").make_parser()
+    for command, parser in command_parsers().items():
         yield from (f"preshuffle {command} {flag}" for flag in sorted(parser.flags()))
     project = tomllib.loads((HERE.parent / "pyproject.toml").read_text())["project"]
     yield from (f"preshuffle[{extra}]" for extra in project["optional-dependencies"])

@@ -8,7 +8,7 @@ import apache_beam as beam
 import numpy as np
 from apache_beam.testing.util import assert_that, equal_to
 
-from preshuffle.pipelines.cli.build import make_parser
+from preshuffle.pipelines.cli import make_parser
 from preshuffle.pipelines.cli.flags import options_from
 from preshuffle.transforms import (
     OrderBatches,
@@ -38,7 +38,7 @@ def test_the_table_and_the_shards_are_as_the_page_says(tmp_path, monkeypatch):
     fruit = ["apple"] * 6 + ["orange"] * 4
     write_records("fruit.tfrecord", [example(id=i, fruit=name) for i, name in enumerate(fruit)])
     command = shlex.split(re.search(r"```sh\n(.*?)```", SECTION, re.DOTALL)[1].replace("\\\n", ""))
-    options, pipeline = options_from(make_parser().parse(command[2:])), new_pipeline()
+    options, pipeline = options_from(make_parser().parse_args(command[1:])), new_pipeline()
     blocks = pipeline | ReadExamples(options) | PartitionByClass(options)
     placed = blocks | ShuffleExamples() | PackBatches() | OrderBatches()
     assert_that(placed | beam.FlatMap(numbers), equal_to([row[:7] for row in TABLE]))

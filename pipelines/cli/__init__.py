@@ -1,7 +1,6 @@
 """The `preshuffle` command. Each command imports its heavy libraries only once it needs them."""
 
 import contextlib
-import importlib
 import io
 import json
 import os
@@ -12,25 +11,18 @@ import sys
 import threading
 from collections.abc import Sequence
 
-from preshuffle.errors import PreshuffleError, UsageError, explain, listing, suggestion
+from preshuffle.errors import PreshuffleError, UsageError, explain
+from preshuffle.pipelines.cli import (
+    build_command,
+    demo_command,
+    inspect_command,
+    plan_command,
+    verify_command,
+)
+from preshuffle.pipelines.parser import CommandParser, Parser
 from preshuffle.report.words import printable
 
-COMMANDS = {
-    "build": "shuffle examples, pack them into batches, and write a dataset",
-    "plan": "say what build would write, and how much disk it needs",
-    "verify": "re-read every byte of a dataset and check each guarantee",
-    "inspect": "show a dataset's classes, order and batches, here or as a web page",
-    "demo": "make apples and oranges, build, verify, and show the order",
-}
-
-_HELP = """\
-usage: preshuffle COMMAND [options]
-
-Builds globally shuffled, batch-packed datasets that training reads from front to back.
-
-commands:
-{commands}
-
+_EXAMPLES = """\
 examples:
   preshuffle demo
   preshuffle build --input data/ --output out --class-by label --batching pure --batch-size 32
@@ -38,6 +30,22 @@ examples:
   preshuffle inspect out --html out.html
 
 `preshuffle COMMAND --help` lists a command's options."""
+
+
+def make_parser() -> Parser:
+    parser = Parser(
+        prog="preshuffle",
+        description="Builds globally shuffled, batch-packed datasets that training reads from "
+        "front to back.",
+        epilog=_EXAMPLES,
+    )
+    parser.add_argument("--version", action="store_true", help="show the version and exit")
+    commands = parser.add_subparsers(
+        title="commands", dest="command", metavar="COMMAND", parser_class=CommandParser
+    )
+    for command in (build_command, plan_command, verify_command, inspect_command, demo_command):
+        command.add_to(commands)
+    return parser
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -52,7 +60,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             if threading.current_thread() is threading.main_thread():
                 before = signal.signal(signal.SIGTERM, _terminate)
                 stack.callback(signal.signal, signal.SIGTERM, before)
-            status = _dispatch(arguments)
+            status = _run(arguments)
             sys.stdout.flush()
             return status
     except KeyboardInterrupt as interrupt:
@@ -81,18 +89,15 @@ def _terminate(*_: object) -> None:
     raise _Terminated
 
 
-def _dispatch(arguments: list[str]) -> int:
-    name = arguments[0] if arguments else "--help"
-    if name in ("-h", "--help", "help"):
-        print(_HELP.format(commands="\n".join(f"  {n:<9}{what}" for n, what in COMMANDS.items())))
-        return 0 if arguments else UsageError.exit_status
-    if name == "--version":
-        print("preshuffle", importlib.import_module("importlib.metadata").version("preshuffle"))
+def _run(arguments: list[str]) -> int:
+    parser = make_parser()
+    parsed = parser.parse_args(arguments)
+    if parsed.version:
+        from importlib import metadata  # Too slow an import for every command.
+
+        print("preshuffle", metadata.version("preshuffle"))
         return 0
-    if name not in COMMANDS:
-        raise UsageError(
-            f"There is no command {name!r}.\n"
-            f"{suggestion(name, COMMANDS)}The commands are {listing(COMMANDS)}."
-        )
-    command = importlib.import_module(f"preshuffle.pipelines.cli.{name}")
-    return int(command.run(arguments[1:]))
+    if parsed.command is None:
+        parser.print_help()
+        return UsageError.exit_status
+    return int(parsed.run(parsed))

@@ -2,7 +2,6 @@
 
 import argparse
 import sys
-from collections.abc import Sequence
 from typing import Any
 
 from preshuffle.options import Options, flag
@@ -40,6 +39,7 @@ def add_options(parser: Parser, json_help: str) -> None:
     add("--json", action="store_true", help=json_help)
     add("--quiet", action="store_true", help="print only warnings and errors")
     add("--verbose", action="store_true", help="show the logs of Beam and TensorFlow too")
+    parser.set_defaults(beam_flags=[], parser=parser)
 
 
 def options_from(parsed: argparse.Namespace) -> Options:
@@ -48,11 +48,11 @@ def options_from(parsed: argparse.Namespace) -> Options:
     return with_config(parsed.config, {name: getattr(parsed, name) for name in Options.specs()})
 
 
-def beam_flags_from(rest: Sequence[str], parser: Parser) -> list[str]:
+def beam_flags_from(parsed: argparse.Namespace) -> list[str]:
     """Checks the arguments that the parser has left for Beam, which that has to import."""
-    if not rest:
+    if not parsed.beam_flags:
         return []
     import_beam(local=False)
     from preshuffle.pipelines.runners.beam_flags import checked_beam_flags
 
-    return checked_beam_flags(rest, parser.flags(), parser.prog)
+    return checked_beam_flags(parsed.beam_flags, parsed.parser.flags(), parsed.parser.prog)

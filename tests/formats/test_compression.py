@@ -1,11 +1,17 @@
+import bz2
+import contextlib
+import gzip
+import io
 import json
-import shutil
-import subprocess
+import lzma
+import random
 
 import pytest
 import zstandard
 
 from preshuffle import DataError
+from preshuffle.formats.compression import Decompressed
+from preshuffle.formats.defects import Defect
 from tests.tables import ROOMY, read, read_within, save
 
 LINES = "".join(json.dumps({"n": n, "square": n * n}) + "\n" for n in range(600)).encode()
@@ -21,6 +27,7 @@ def zstd(data, window_log=31):
 SAVED = {
     "long window": zstd(LINES),
     "several frames": zstd(LINES[:99]) + zstd(b"") + zstd(LINES[99:], 20),
+    "long window in a later frame": zstd(LINES[:99], 20) + zstd(LINES[99:]),
     "pzstd": b"P*M\x18\x04\0\0\0" + len(zstd(LINES, 20)).to_bytes(4, "little") + zstd(LINES, 20),
 }
 
@@ -39,10 +46,46 @@ def test_damage_behind_a_long_window_is_noticed(tmp_path, damaged):
         read(save(tmp_path / "in.jsonl.zst", damaged))
 
 
-def test_a_long_window_in_a_later_frame_is_no_corruption(tmp_path):
-    with pytest.raises(DataError, match="longer window") as refusal:
-        read(path := save(tmp_path / "in.jsonl.zst", zstd(LINES, 20) + zstd(LINES)))
-    if not shutil.which("zstd"):
-        pytest.skip("zstd is not installed, so its advice cannot be followed")
-    subprocess.run([*str(refusal.value).split("`")[1].split(), path], check=True)
-    assert read_within(ROOMY, tmp_path / "in.jsonl").column("n") == [*range(600)] * 2
+COMPRESS = {
+    "gzip": gzip.compress,
+    "bz2": bz2.compress,
+    "xz": lzma.compress,
+    "zstd": lambda data: zstd(data, 20),
+}
+FIRST, SECOND = LINES[:200], LINES[200:400]
+
+
+def decompress(data, compression):
+    return Decompressed(io.BytesIO(data), compression).read()
+
+
+@pytest.mark.parametrize("compression", COMPRESS)
+def test_long_and_empty_streams_are_read_whole(compression):
+    parts = [random.Random(0).randbytes(200_000), b"", bytes(200_000), LINES]
+    data = b"".join(map(COMPRESS[compression], parts))
+    assert decompress(data, compression) == b"".join(parts)
+
+
+@pytest.mark.parametrize("zeros", [4, 200_000])
+@pytest.mark.parametrize("compression", ["gzip", "bz2", "xz"])
+def test_zeros_after_a_stream_are_padding(compression, zeros):
+    data = b"".join(COMPRESS[compression](part) + bytes(zeros) for part in (FIRST, SECOND))
+    assert decompress(data, compression) == FIRST + SECOND
+
+
+@pytest.mark.parametrize("compression", COMPRESS)
+def test_a_later_stream_that_is_cut_off_is_noticed(compression):
+    first, second = map(COMPRESS[compression], (FIRST, SECOND))
+    for length in range(1, len(second)):
+        with pytest.raises(Defect, match="corrupt or cut off"):
+            decompress(first + second[:length], compression)
+
+
+@pytest.mark.parametrize("compression", COMPRESS)
+def test_no_damaged_byte_of_a_later_stream_changes_the_content(compression):
+    first, second = map(COMPRESS[compression], (FIRST, SECOND))
+    for offset in range(len(second)):
+        damaged = bytearray(second)
+        damaged[offset] ^= 0x10
+        with contextlib.suppress(Defect):  # Some bytes, such as gzip's time, do not matter.
+            assert decompress(first + damaged, compression) == FIRST + SECOND

@@ -3,7 +3,7 @@
 import pytest
 
 from preshuffle import Options, UsageError
-from preshuffle.pipelines.cli.build import make_parser
+from preshuffle.pipelines.cli import make_parser
 from preshuffle.pipelines.cli.flags import options_from
 
 CONFIG = "batch-size: 8\nno_shuffle: true\nweights:\n  größe: 3\n  no: 1\n"
@@ -11,7 +11,7 @@ CONFIG = "batch-size: 8\nno_shuffle: true\nweights:\n  größe: 3\n  no: 1\n"
 
 def options(tmp_path, content, *flags):
     (tmp_path / "c.yaml").write_bytes(content.encode() if isinstance(content, str) else content)
-    return options_from(make_parser().parse(["--config", str(tmp_path / "c.yaml"), *flags]))
+    return options_from(make_parser().parse_args(["build", f"--config={tmp_path}/c.yaml", *flags]))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

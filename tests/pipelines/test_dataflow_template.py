@@ -7,7 +7,7 @@ import runpy
 import subprocess
 
 from preshuffle import Options
-from preshuffle.pipelines.cli.build import make_parser
+from preshuffle.pipelines.cli import make_parser
 from preshuffle.pipelines.cli.flags import beam_flags_from, options_from
 from tests.jobs import TEMPLATES
 
@@ -34,8 +34,8 @@ def test_parameters_become_options():
         "--overwrite=false",
         "--no_use_public_ips",
     ]
-    parsed, rest = (parser := make_parser()).parse_own(list(flags(parameters)))
-    beam_flags = beam_flags_from(rest, parser)
+    parsed = make_parser().parse_args(["build", *flags(parameters)])
+    beam_flags = beam_flags_from(parsed)
     assert options_from(parsed) == Options(
         input=["web=gs://b/day=1/*", "books=gs://b/x,y"],
         remainder=["drop", "test=fill"],

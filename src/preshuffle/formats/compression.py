@@ -7,26 +7,32 @@ import gzip
 import io
 import lzma
 import re
+import sys
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any, BinaryIO
 
 import pyarrow as pa
-import zstandard
 
 from preshuffle.formats.defects import Defect
 from preshuffle.kernel.arrays import Bytes
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 _MAGIC = re.compile(
     rb"(?P<gzip>\x1f\x8b\x08)|(?P<bz2>BZh[1-9](1AY|\x17rE))|(?P<xz>\xfd7zXZ\0)"
     rb"|(?P<lz4>\x04\x22\x4d\x18)|(?P<zip>PK\x03\x04)"
     rb"|(?P<zstd>\x28\xb5\x2f\xfd|P\x2a\x4d\x18\x04\0\0\0)"  # pzstd starts with a skippable frame.
 )
-_FAILURES = OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, zstandard.ZstdError
+_FAILURES = OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, zstd.ZstdError
 
 _STEP = 1 << 20
-_ARROW_WINDOW = 1 << 27  # Arrow refuses zstd that needs more memory than this.
+_READ = 1 << 16
+_LONGEST_WINDOW_LOG = 31  # That of `zstd --long=31`. A frame takes only the memory that it names.
 _LEVEL = 4  # Twice the speed of the default 6, for a few percent of size.
 
 
@@ -50,11 +56,12 @@ class Decompressed(io.RawIOBase):
             case "zlib":
                 return pa.CompressedInputStream(self._file, "gzip")  # It reads both.
             case "bz2":
-                return bz2.open(self._file)  # Arrow's fails on some files of several streams.
+                return _JoinedStreams(self._file, bz2.BZ2Decompressor)
             case "xz":
-                return lzma.open(self._file)
-            case "zstd" if _window_of(self._file) > _ARROW_WINDOW:
-                return _LongZstd(self._file)
+                return _JoinedStreams(self._file, lzma.LZMADecompressor)
+            case "zstd":
+                window_log = zstd.DecompressionParameter.window_log_max
+                return zstd.open(self._file, options={window_log: _LONGEST_WINDOW_LOG})
             case "zip":
                 return _only_member(zipfile.ZipFile(self._file))
         return pa.CompressedInputStream(self._file, self._compression)
@@ -70,44 +77,39 @@ class Decompressed(io.RawIOBase):
         except _FAILURES as error:
             if isinstance(error, OSError) and error.errno:
                 raise  # The disk or the store failed, which says nothing about the data.
-            if "too much memory" in str(error):
-                raise Defect(
-                    "a later part of the zstd data needs a longer window than its start",
-                    "Unpack the file with `zstd -d --long=31`.",
-                ) from None
             raise Defect(f"the compressed data is corrupt or cut off ({error})") from None
 
 
-def _window_of(file: BinaryIO) -> int:
-    """How much of its output the zstd frame that starts here keeps in memory."""
-    start, head = file.tell(), file.read(18)
-    file.seek(start)
-    return zstandard.get_frame_parameters(head).window_size if head else 0
+class _JoinedStreams:
+    """Reads the streams of a bzip2 or xz file, one after another.
 
+    `bz2.open` and `lzma.open` end without an error at a later stream whose start is damaged, and at
+    the zeros that xz allows between streams. Arrow fails on some sound files of several streams.
+    """
 
-class _LongZstd:
-    """Reads what `zstd --long` writes. The library's own reader misses that a file is cut off."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._pieces, self._piece = self._decompress(file), memoryview(b"")
-
-    @staticmethod
-    def _decompress(file: BinaryIO) -> Iterator[bytes]:
-        library, data = zstandard.ZstdDecompressor(max_window_size=1 << 31), b""
-        # The steps are small, because a kilobyte can stand for 32 MiB.
-        while data := data or file.read(1 << 10):
-            frame = library.decompressobj()
-            while not frame.eof:
-                if not (data := data or file.read(1 << 10)):
-                    raise EOFError("the last frame has no end")
-                yield frame.decompress(data)
-                data = frame.unused_data
+    def __init__(self, file: BinaryIO, new_decompressor: Callable[[], Any]) -> None:
+        self._file, self._new_decompressor = file, new_decompressor
+        self._decompressor = new_decompressor()
 
     def readinto(self, buffer: Any) -> int:
-        self._piece = self._piece or memoryview(next(filter(None, self._pieces), b""))
-        count = min(len(buffer), len(self._piece))
-        memoryview(buffer)[:count], self._piece = self._piece[:count], self._piece[count:]
-        return count
+        content = b""
+        while len(buffer) and not content:
+            compressed = b""
+            if self._decompressor.eof:
+                if not (compressed := self._start_of_next_stream()):
+                    return 0
+                self._decompressor = self._new_decompressor()
+            elif self._decompressor.needs_input and not (compressed := self._file.read(_READ)):
+                raise EOFError("the last stream has no end")
+            content = self._decompressor.decompress(compressed, len(buffer))
+        memoryview(buffer)[: len(content)] = content
+        return len(content)
+
+    def _start_of_next_stream(self) -> bytes:
+        start: bytes = self._decompressor.unused_data.lstrip(b"\0")
+        while not start and (compressed := self._file.read(_READ)):
+            start = compressed.lstrip(b"\0")
+        return start
 
 
 def _only_member(archive: zipfile.ZipFile) -> Any:
@@ -129,7 +131,7 @@ class Compressor:
         self._stream: Any = (
             zlib.compressobj(_LEVEL, wbits=31)
             if compression == "gzip"
-            else zstandard.ZstdCompressor(write_checksum=True).compressobj()
+            else zstd.ZstdCompressor(options={zstd.CompressionParameter.checksum_flag: True})
         )
         self._pending = bytearray()
 

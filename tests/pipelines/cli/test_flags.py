@@ -3,13 +3,13 @@
 import pytest
 
 from preshuffle.errors import UsageError
-from preshuffle.pipelines.cli.build import make_parser
+from preshuffle.pipelines.cli import make_parser
 from preshuffle.pipelines.cli.flags import beam_flags_from, options_from
 
 
 def parse(*arguments):
-    parsed, rest = (parser := make_parser()).parse_own(arguments)
-    beam_flags = beam_flags_from(rest, parser)
+    parsed = make_parser().parse_args(["build", *arguments])
+    beam_flags = beam_flags_from(parsed)
     return options_from(parsed), beam_flags
 
 

@@ -10,10 +10,9 @@ import pytest
 from preshuffle.dataset.manifest import SourceInfo
 from preshuffle.options import Options, OutputOptions
 from preshuffle.outputs import output_of
-from preshuffle.pipelines.cli import COMMANDS
 from preshuffle.pipelines.cli.phases import PhaseMonitor
 from preshuffle.pipelines.cli.progress import Log
-from tests.support import command, run, write_classes
+from tests.support import command, command_parsers, run, write_classes
 
 MIB = 1 << 20
 
@@ -97,7 +96,7 @@ def test_a_terminal_gets_bars_and_then_its_cursor_back(flags, out):
     assert shown.rindex(b"\x1b[?25h") > shown.rindex(b"\x1b[?25l")
 
 
-@pytest.mark.parametrize("name", [None, *COMMANDS])
+@pytest.mark.parametrize("name", [None, *command_parsers()])
 def test_help_imports_nothing_heavy(name):
     arguments = [sys.executable, "-X", "importtime", "-m", "preshuffle", name, "--help"]
     result = subprocess.run(list(filter(None, arguments)), capture_output=True, text=True)

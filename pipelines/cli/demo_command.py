@@ -1,21 +1,23 @@
 """`preshuffle demo`: apples and oranges, sorted by class, become pure batches in random order."""
 
+import argparse
 import os
 import tempfile
 import time
 
 from preshuffle.options import Options
 from preshuffle.pipelines.cli.startup import import_beam
-from preshuffle.pipelines.parser import Parser
+from preshuffle.pipelines.parser import Commands
 
 _FRUIT = {"apple": 1000, "orange": 600}
 _BATCH_SIZE = 25
 _OPTIONS = {"class_by": "fruit", "batching": "pure", "batch_size": _BATCH_SIZE}
 
 
-def make_parser() -> Parser:
-    parser = Parser(
-        prog="preshuffle demo",
+def add_to(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "demo",
+        help="make apples and oranges, build, verify, and show the order",
         description="Apples and oranges, sorted by class, become pure batches in random order.",
         epilog="examples:\n  preshuffle demo\n  preshuffle demo --output fruit",
     )
@@ -23,11 +25,10 @@ def make_parser() -> Parser:
     parser.add_argument(
         "--overwrite", action="store_true", help="replace the dataset that is there"
     )
-    return parser
+    parser.set_defaults(run=run)
 
 
-def run(arguments: list[str]) -> int:
-    parsed = make_parser().parse(arguments)
+def run(parsed: argparse.Namespace) -> int:
     started = time.monotonic()
     import_beam()
     from preshuffle.dataset.open import open_dataset

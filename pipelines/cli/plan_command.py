@@ -1,12 +1,13 @@
 """`preshuffle plan`."""
 
+import argparse
 import json
 
 from preshuffle.errors import UsageError
 from preshuffle.options import DestinationOptions
 from preshuffle.pipelines.cli.flags import add_options, beam_flags_from, options_from
 from preshuffle.pipelines.cli.startup import import_beam
-from preshuffle.pipelines.parser import Parser
+from preshuffle.pipelines.parser import Commands
 from preshuffle.report.words import count, print_warnings, size
 
 _EXAMPLES = """\
@@ -18,20 +19,20 @@ examples:
   preshuffle plan --input a=web/ --input b=books/ --weights a=3,b=1 --output out"""
 
 
-def make_parser() -> Parser:
-    parser = Parser(
-        prog="preshuffle plan",
+def add_to(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "plan",
+        help="say what build would write, and how much disk it needs",
         usage="%(prog)s --input [NAME=]PATH [--input ...] [options]",
         description="Says what build would write, and how much disk it needs.",
         epilog=_EXAMPLES,
     )
     add_options(parser, "print the plan as JSON, with the counts of every class")
-    return parser
+    parser.set_defaults(run=run)
 
 
-def run(arguments: list[str]) -> int:
-    parsed, rest = (parser := make_parser()).parse_own(arguments)
-    beam_flags = beam_flags_from(rest, parser)
+def run(parsed: argparse.Namespace) -> int:
+    beam_flags = beam_flags_from(parsed)
     options = options_from(parsed)
     if not options.input:
         raise UsageError("A plan needs --input.\nSee `preshuffle plan --help`.")

@@ -5,7 +5,7 @@ import json
 
 from preshuffle.errors import UsageError
 from preshuffle.options import values
-from preshuffle.pipelines.parser import Parser
+from preshuffle.pipelines.parser import Commands
 from preshuffle.report.words import print_warnings, printable
 
 _EXAMPLES = """\
@@ -15,9 +15,10 @@ examples:
   preshuffle inspect out --step 137 --epoch 2"""
 
 
-def make_parser() -> Parser:
-    parser = Parser(
-        prog="preshuffle inspect",
+def add_to(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "inspect",
+        help="show a dataset's classes, order and batches, here or as a web page",
         description="Shows a dataset's classes, its order before and after, and its first batches.",
         epilog=_EXAMPLES,
     )
@@ -32,7 +33,7 @@ def make_parser() -> Parser:
     )
     parser.add_argument("--json", action="store_true", help="print the summary or the step as JSON")
     parser.add_argument("--quiet", action="store_true", help="print only warnings and errors")
-    return parser
+    parser.set_defaults(run=run)
 
 
 def _number(text: str) -> int:
@@ -42,8 +43,7 @@ def _number(text: str) -> int:
         raise argparse.ArgumentTypeError(f"{text!r} is no whole number from 0 on") from None
 
 
-def run(arguments: list[str]) -> int:
-    parsed = make_parser().parse(arguments)
+def run(parsed: argparse.Namespace) -> int:
     if parsed.step is not None:
         return _show_step(parsed)
     if parsed.epoch is not None:

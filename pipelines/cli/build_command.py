@@ -1,5 +1,6 @@
 """`preshuffle build`."""
 
+import argparse
 import json
 import sys
 import threading
@@ -9,7 +10,7 @@ from typing import Any, TextIO
 from preshuffle.errors import UsageError
 from preshuffle.pipelines.cli.flags import add_options, beam_flags_from, options_from
 from preshuffle.pipelines.cli.startup import import_beam
-from preshuffle.pipelines.parser import Parser
+from preshuffle.pipelines.parser import Commands
 from preshuffle.report.words import print_warnings, printable
 
 _EXAMPLES = """\
@@ -22,21 +23,21 @@ examples:
       --batching stratified --batch-size 64"""
 
 
-def make_parser() -> Parser:
-    parser = Parser(
-        prog="preshuffle build",
+def add_to(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "build",
+        help="shuffle examples, pack them into batches, and write a dataset",
         usage="%(prog)s --input [NAME=]PATH [--input ...] --output DIR [options] [Beam options]",
         description="Shuffles examples, packs them into batches, and writes a dataset.",
         epilog=_EXAMPLES,
     )
     add_options(parser, "print the summary as JSON")
-    return parser
+    parser.set_defaults(run=run)
 
 
-def run(arguments: list[str]) -> int:
+def run(parsed: argparse.Namespace) -> int:
     started = time.monotonic()
-    parsed, rest = (parser := make_parser()).parse_own(arguments)
-    beam_flags = beam_flags_from(rest, parser)
+    beam_flags = beam_flags_from(parsed)
     options = options_from(parsed)
     if not options.input or options.output is None:
         raise UsageError("A build needs --input and --output.\nSee `preshuffle build --help`.")
