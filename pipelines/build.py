@@ -7,9 +7,11 @@ from preshuffle.transforms import (
     MapExamples,
     OrderBatches,
     PackBatches,
+    PackSequences,
     PartitionByClass,
     ReadExamples,
     ShuffleExamples,
+    SplitExamples,
     WriteDataset,
 )
 from preshuffle.transforms._runtime.step import for_steps
@@ -22,6 +24,8 @@ def add_build(pipeline: beam.Pipeline, options: Options) -> beam.PCollection:
         pipeline
         | ReadExamples(options)  # Blocks of examples, each with its class.
         | MapExamples(options)  # The same after --map, if that is given.
+        | SplitExamples(options)  # Each in its split, under --split.
+        | PackSequences(options)  # Rows of several examples in their stead, under --pack.
         | PartitionByClass(options)  # Each example's ordinal in its class; the plan.
         | ShuffleExamples()  # Its place in the class's shuffled stream.
         | PackBatches()  # Its batch, and its seat there.

@@ -3,6 +3,7 @@
 `BuildDataset` is the whole build of a PCollection. Its steps can also be applied one by one:
 
     ReadExamples | MapExamples (files), or CollectExamples (a PCollection)
+    | SplitExamples | PackSequences
     | PartitionByClass | ShuffleExamples | PackBatches | OrderBatches | WriteDataset
 
 Each step gives an ordinary PCollection: of `Block`s, then `NumberedBlock`s, then `Placement`s.
@@ -15,9 +16,11 @@ from preshuffle.transforms.collect_examples import CollectExamples
 from preshuffle.transforms.map_examples import MapExamples
 from preshuffle.transforms.order_batches import OrderBatches
 from preshuffle.transforms.pack_batches import PackBatches
+from preshuffle.transforms.pack_sequences import PackSequences
 from preshuffle.transforms.partition_by_class import PartitionByClass
 from preshuffle.transforms.read_examples import ReadExamples
 from preshuffle.transforms.shuffle_examples import ShuffleExamples
+from preshuffle.transforms.split_examples import SplitExamples
 from preshuffle.transforms.write_dataset import WriteDataset
 
 __all__ = [
@@ -28,10 +31,12 @@ __all__ = [
     "NumberedBlock",
     "OrderBatches",
     "PackBatches",
+    "PackSequences",
     "PartitionByClass",
     "Placement",
     "ReadExamples",
     "ShuffleExamples",
+    "SplitExamples",
     "TableBlock",
     "WriteDataset",
 ]

@@ -10,8 +10,10 @@ from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
 from preshuffle.transforms.collect_examples import CollectExamples, Elements
 from preshuffle.transforms.order_batches import OrderBatches
 from preshuffle.transforms.pack_batches import PackBatches
+from preshuffle.transforms.pack_sequences import PackSequences
 from preshuffle.transforms.partition_by_class import PartitionByClass
 from preshuffle.transforms.shuffle_examples import ShuffleExamples
+from preshuffle.transforms.split_examples import SplitExamples
 from preshuffle.transforms.write_dataset import WriteDataset
 
 
@@ -38,6 +40,8 @@ class BuildDataset(UnhintedTransform):
         return (
             elements
             | self._collect
+            | SplitExamples(self._options)
+            | PackSequences(self._options)
             | PartitionByClass(self._options)
             | ShuffleExamples()
             | PackBatches()

@@ -17,14 +17,17 @@ from preshuffle.transforms import (
     NumberedBlock,
     OrderBatches,
     PackBatches,
+    PackSequences,
     PartitionByClass,
     Placement,
     ReadExamples,
     ShuffleExamples,
+    SplitExamples,
     WriteDataset,
 )
 from preshuffle.writing.destination import claim
 from tests.graphs import finish, new_pipeline
+from tests.sequences import write_tokens
 from tests.stores import contents
 from tests.support import build, example, read_records, shard_bytes, write_classes, write_records
 
@@ -99,6 +102,30 @@ def test_each_step_may_be_given_only_its_own_options(source, tmp_path, out):
     assert manifest == whole
 
 
+@pytest.mark.parametrize(
+    "steps", [[], [SplitExamples], [PackSequences], [SplitExamples, PackSequences]]
+)
+def test_splitting_and_packing_happen_once_whether_or_not_they_are_applied(tmp_path, out, steps):
+    source = write_tokens(tmp_path / "in.parquet", [5, 3, 9, 2, 2, 6, 1, 4, 7, 3] * 3)
+    given = {"pack": "ids", "pack_length": 8, "split": "train=0.7,test=0.3", "seed": 4}
+    options, pipeline = Options(input=source, output=out, **given), new_pipeline()
+    blocks = pipeline | ReadExamples(options)
+    for step in steps:
+        blocks |= step(options)
+    ordered(blocks, options) | WriteDataset(options)
+    assert finish(pipeline, out) == build(source, tmp_path / "whole", **given)
+    assert shard_bytes(out) == shard_bytes(tmp_path / "whole")
+
+
+@pytest.mark.parametrize("step", [SplitExamples, PackSequences])
+@pytest.mark.parametrize("late", [{"seed": 3}, {"split": "train=0.5,test=0.5"}], ids=str)
+def test_the_splits_are_settled_before_packing(source, step, late):
+    blocks = new_pipeline() | ReadExamples(Options(input=source))
+    with pytest.raises(UsageError, match=f"but {step.__name__} has already"):
+        blocks | step(Options()) | PartitionByClass(Options(**late))
+    blocks | "Another build" >> PartitionByClass(Options(**late))
+
+
 def test_the_format_may_be_given_to_the_last_step_alone(source, tmp_path, out):
     pipeline = new_pipeline()
     placed = ordered(pipeline | ReadExamples(Options(input=source)), Options())
@@ -169,7 +196,10 @@ def test_an_input_order_cannot_be_kept_where_none_was_given():
         blocks | PartitionByClass(Options(no_shuffle=True))
 
 
-@pytest.mark.parametrize("step", [ReadExamples, CollectExamples, PartitionByClass, WriteDataset])
+@pytest.mark.parametrize(
+    "step",
+    [ReadExamples, CollectExamples, SplitExamples, PackSequences, PartitionByClass, WriteDataset],
+)
 @pytest.mark.parametrize("option", [{"workers": 2}, {"temp_dir": "t"}, {"reuse": True}], ids=str)
 def test_the_options_of_a_driver_are_refused_by_name(step, option):
     with pytest.raises(UsageError, match=f"option {next(iter(option))} has no meaning"):
@@ -245,6 +275,7 @@ def test_a_step_in_the_wrong_place_says_what_it_expected(source, out):
         (pipeline, ShuffleExamples(), "the result of PartitionByClass, .* something else"),
         (both, PartitionByClass(options), "of ReadExamples and the result of ReadExamples"),
         (blocks, PackBatches(), "ShuffleExamples, and is applied to the result of ReadExamples"),
+        (blocks | PackSequences(options), SplitExamples(options), "the result of PackSequences"),
         (blocks, OrderBatches(), "the result of PackBatches"),
         (blocks, WriteDataset(options), "the result of OrderBatches"),
         (blocks, BuildDataset(Options(output=out)), "examples, and 'examples' holds Blocks"),

@@ -16,11 +16,14 @@ from preshuffle.errors import UsageError
 from preshuffle.options import Options, OutputOptions
 from preshuffle.outputs import output_of
 from preshuffle.reading.mapping import MapDemands, RowDemands
+from preshuffle.records.block import Block
 from preshuffle.transforms._runtime.beam_internals import made_from
+from preshuffle.transforms._runtime.primitives import Each
 
 _ATTRIBUTE = "preshuffle_handover"
 
 UNMAPPED = "ReadExamples with a function to map"
+READING_STEPS = "ReadExamples", "CollectExamples", "MapExamples"
 
 
 @dataclass(frozen=True)
@@ -77,8 +80,8 @@ def handover_to(step: str, elements: object, *after: str) -> Handover:
     raise UsageError(
         f"{step} expects the result of {' or '.join(after[:2])}, and is applied to {given}.\n"
         "The order is ReadExamples and MapExamples, or else CollectExamples; then "
-        "PartitionByClass, ShuffleExamples, PackBatches, OrderBatches, WriteDataset. "
-        "BuildDataset is all of them in one."
+        "SplitExamples, PackSequences, PartitionByClass, ShuffleExamples, PackBatches, "
+        "OrderBatches, WriteDataset. BuildDataset is all of them in one."
     )
 
 
@@ -92,6 +95,11 @@ def _upstream(elements: beam.PCollection) -> list[Handover]:
             else:
                 waiting += made_from(collection)
     return found
+
+
+def unchanged(blocks: beam.PCollection) -> beam.PCollection:
+    """The blocks in a collection of their own. Another build may need the handover on this one."""
+    return blocks | "Unchanged" >> Each(lambda block: [block], gives=Block)
 
 
 def options_in(*groups: str) -> list[str]:

@@ -128,6 +128,6 @@ def _check_all_counted(counted: Iterable[BlockSize], inputs: Inputs) -> None:
     read = inputs.examples
     if (arrived := sum(block.examples for block in counted)) != read:
         raise DataError(
-            f"{read:,} examples were read, but {arrived:,} reached PartitionByClass.\n"
-            "Let a step between the two pass on every block once. Filter before CollectExamples."
+            f"{read:,} examples were read, but {arrived:,} arrived to be counted.\n"
+            "Let a step of your own pass on every block once. Filter before CollectExamples."
         )

@@ -1,0 +1,41 @@
+"""SplitExamples: holds out an exact share of each class."""
+
+import apache_beam as beam
+
+from preshuffle.options import Options, SplitOptions
+from preshuffle.planning.holdout import Holdout
+from preshuffle.records.block import Block
+from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
+from preshuffle.transforms._runtime.numbering import Number
+from preshuffle.transforms._runtime.step import READING_STEPS, checked, handover_to, unchanged
+
+SPLIT_OPTIONS = "split", "seed"
+
+
+class SplitExamples(UnhintedTransform):
+    """Gives each example of the `Block`s its final split, in the shares of `options.split`.
+
+    Without `split` it passes the blocks on. So it does under `split_by`, where an example's own
+    values have already chosen its split.
+    """
+
+    def __init__(self, options: Options) -> None:
+        super().__init__()
+        self._options = checked(options, "SplitExamples")
+
+    def expand(self, blocks: beam.PCollection) -> beam.PCollection:
+        step = "SplitExamples"
+        before = handover_to(step, blocks, *READING_STEPS)
+        options = before.with_options(self._options, step)
+        splits = SplitOptions.of(options)
+        if splits.split and not splits.split_by:
+            # Exact shares need each example's ordinal in its class.
+            divided, _ = (blocks, before.facts) | Number(
+                lambda counted, _: Holdout(counted, splits),
+                lambda block, holdout: holdout.divide(block),
+                Block,
+            )
+        else:
+            divided = unchanged(blocks)
+        used = dict.fromkeys(SPLIT_OPTIONS, step) | dict(before.used)
+        return before.leave_on(divided, step=step, options=options, used=used)
