@@ -100,6 +100,10 @@ class Flink(Cluster):
             job["jid"] for job in jobs if job["state"] not in ("FINISHED", "FAILED", "CANCELED")
         ]
 
+    def state_of_last_job(self):
+        jobs = self._ask(8081, "jobs/overview")["jobs"]
+        return max(jobs, key=lambda job: job["start-time"])["state"]
+
     def cancel_jobs(self):
         for job in self.running_jobs():
             self._ask(8081, f"jobs/{job}?mode=cancel", "PATCH")

@@ -5,7 +5,6 @@ stop the job at the place where the fault is to strike.
 """
 
 import contextlib
-import os
 import platform
 import shutil
 import signal
@@ -257,13 +256,13 @@ def test_a_worker_that_differs_fails_the_job_at_once(job, cluster, table, differ
 
     job.start(f"--input={table.url}", ONE_PYTHON)
     job.wait_for(cluster.running_jobs, "the job has started")
-    started = time.monotonic()
+    # An engine that had waited for the worker would report only its own timeout, with status 1.
     assert job.status() == 2, job.stderr
-    crowding = max(1, os.getloadavg()[0] / (2 * os.cpu_count()))  # 1 on a machine of our own.
-    assert time.monotonic() - started < 60 * crowding
     assert theirs in job.stderr
     assert f"driver has preshuffle {version('preshuffle')}" in job.stderr
     python = ".".join(platform.python_version_tuple()[:2])
     assert f"Beam {version('apache-beam')} and Python {python}" in job.stderr
     wait_until(lambda: not cluster.running_jobs(), "the job has ended")
+    if cluster.name == "flink":  # Only Flink pauses between retries. After the last it says FAILED.
+        assert cluster.state_of_last_job() == "CANCELED"
     assert job.files() == set()
