@@ -1,8 +1,8 @@
 """Time preshuffle and its peers as whole processes on the same files, and print Markdown tables.
 
-A ratio is to the table's first row. Peak memory is resident memory, summed over a contender's
-processes. Inputs are read into the page cache before each run, and no run waits for the disk to
-take its output unless it asks to.
+A ratio is to the table's first row, or to the first of its group. Peak memory is resident memory,
+summed over a contender's processes. Inputs are read into the page cache before each run, and no run
+waits for the disk to take its output unless it asks to.
 """
 
 import argparse

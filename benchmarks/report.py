@@ -73,6 +73,7 @@ def as_json(work: Work, results: Sequence[Result]) -> list[dict[str, object]]:
     return [
         {
             "contender": result.trial.contender,
+            "group": result.trial.group,
             "variant": result.trial.variant,
             "data": result.trial.data.name,
             "failure": result.failure,
@@ -90,10 +91,10 @@ def as_json(work: Work, results: Sequence[Result]) -> list[dict[str, object]]:
 def _row(result: Result, ratio: float | None) -> list[str]:
     memory = f"{result.peak_bytes / 2**20:,.0f} MiB"
     if result.failure:
-        return [result.label, result.failure.replace("|", r"\|"), "", "", memory, ""]
+        return [str(result.trial), result.failure.replace("|", r"\|"), "", "", memory, ""]
     seconds = [run.seconds for run in result.runs]
     return [
-        result.label,
+        str(result.trial),
         f"{result.median_seconds:.2f} s",
         f"{min(seconds):.2f} to {max(seconds):.2f} s" if len(seconds) > 1 else "",
         "" if ratio is None else f"{ratio:.2f}",
@@ -103,9 +104,11 @@ def _row(result: Result, ratio: float | None) -> list[str]:
 
 
 def _ratio(result: Result, work: Work, results: Sequence[Result]) -> float | None:
-    """The cost over that of the work's first trial, if both ran to the end."""
-    baseline = results[0]
-    if baseline.trial is not work.trials[0] or baseline.failure or result.failure:
+    """The cost over that of its group's first trial, if both ran to the end."""
+    group = result.trial.group
+    first = next(trial for trial in work.trials if trial.group == group)
+    baseline = next(other for other in results if other.trial.group == group)
+    if baseline.trial is not first or baseline.failure or result.failure:
         return None
     ratio = result.median_seconds / baseline.median_seconds
     return ratio * baseline.bytes_written / result.bytes_written if work.per_byte else ratio

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.cache import cached
 from benchmarks.measure import Measurement, measure
-from benchmarks.trial import INPUT, OUTPUT, Trial, WrongOutputError
+from benchmarks.trial import Trial, WrongOutputError
 
 DEFAULT_RUNS = 3
 
@@ -23,11 +23,6 @@ class Result:
     bytes_written: int = 0
     failure: str | None = None
     note: str | None = None
-
-    @property
-    def label(self) -> str:
-        trial = self.trial
-        return f"{trial.contender} ({trial.variant})" if trial.variant else trial.contender
 
     @property
     def median_seconds(self) -> float:
@@ -47,7 +42,7 @@ def run_rounds(trials: Sequence[Trial], cache: Path, runs: int | None) -> list[R
                 continue
             _run_once(result, cache)
             outcome = result.failure or f"{result.runs[-1].seconds:.2f} s"
-            print(f"round {index + 1}, {result.label}: {outcome}", file=sys.stderr)
+            print(f"round {index + 1}, {result.trial}: {outcome}", file=sys.stderr)
     return results
 
 
@@ -56,11 +51,10 @@ def _run_once(result: Result, cache: Path) -> None:
     source = cached(trial.data, cache)
     with TemporaryDirectory(prefix="run-", dir=cache) as scratch:
         output, log = Path(scratch, "output"), Path(scratch, "log")
-        paths = {INPUT: str(source), OUTPUT: str(output)}
         # No contender should pay for writing back another's pages, or for reading the disk first.
         os.sync()
         _warm(source)
-        run = measure([paths.get(word, word) for word in trial.command], log)
+        run = measure(trial.command_on(source, output), log)
 
         result.runs.append(run)
         result.failure = _failure(run, log)

@@ -29,7 +29,8 @@ class Trial:
     """One contender's command on one input.
 
     `check` takes the input and output folders, and raises `WrongOutputError` or gives a note for
-    the table. A `slow` trial runs once unless a count of runs is asked for.
+    the table. A `slow` trial runs once unless a count of runs is asked for. A work that makes
+    several comparisons gives the trials of each their own `group`.
     """
 
     contender: str
@@ -38,11 +39,21 @@ class Trial:
     command: Sequence[str]
     check: Callable[[Path, Path], str | None] | None
     slow: bool = False
+    group: str = ""
+
+    def __str__(self) -> str:
+        details = ": ".join(filter(None, [self.group, self.variant]))
+        return f"{self.contender} ({details})" if details else self.contender
+
+    def command_on(self, source: Path, output: Path) -> list[str]:
+        return [
+            word.replace(INPUT, str(source)).replace(OUTPUT, str(output)) for word in self.command
+        ]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Work:
-    """Trials to compare, each with the first: by time, or by time per byte written.
+    """Trials to compare, each with the first of its group: by time, or by time per byte written.
 
     With `further`, each contender has a smaller and a larger input, and the difference is compared.
     """

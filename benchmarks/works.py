@@ -14,6 +14,7 @@ from benchmarks import (
     works_reader,
     works_rows,
     works_sequences,
+    works_shapes,
     works_tables,
     works_tfds,
 )
@@ -106,6 +107,7 @@ WORKS: dict[str, Callable[[float], Work]] = {
     "many-classes": many_classes,
     "tenfold": tenfold,
     "tiny": tiny,
+    **works_shapes.WORKS,
     **works_tables.WORKS,
     **works_rows.WORKS,
     **works_sequences.WORKS,
