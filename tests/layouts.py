@@ -8,17 +8,11 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from preshuffle import Options
 from preshuffle.dataset.manifest import Inputs
 from preshuffle.kernel import frames
-from preshuffle.options import OutputOptions, ReadOptions
-from preshuffle.outputs import output_of
-from preshuffle.reading import read as reading
-from preshuffle.reading.chunks import list_inputs
-from preshuffle.records.block import Block
+from tests.quick_read import CRAMPED, Result, blocks_in, save
 from tests.rows import write_json, write_parquet
 from tests.support import example, write_records
-from tests.tables import CRAMPED, Result, save
 from tests.tfds_support import picture
 
 PNG = picture()
@@ -42,15 +36,9 @@ class Found(NamedTuple):
 
 
 def found_in(input, **given):
-    options = Options(input=input, **given)
-    setup = ReadOptions.of(options), CRAMPED, output_of(OutputOptions.of(options))
-    sources, chunks = list_inputs(*setup)
-    settled = reading.settle(sources, [reading.survey(x, *setup) for x in chunks], *setup)
-    results = [x for c in chunks for x in reading.read_chunk(c, settled, c.reader(*setup))]
-    counts = [x for x in results if isinstance(x, reading.ChunkCounts)]
-    inputs = reading.account(settled, counts, options.max_bad_records)
+    blocks, inputs = blocks_in(CRAMPED, input, **given)
     rows, classes = defaultdict(list), defaultdict(Counter)
-    for block in (x.examples for x in results if isinstance(x, Block)):
+    for block in blocks:
         columns = (block[name].to_pylist() for name in ("split", "class"))
         for split, name, row in zip(*columns, _rows(block["payload"], given), strict=True):
             rows[split].append(row)

@@ -3,9 +3,9 @@
 import json
 
 import preshuffle
+from tests.quick_read import save
 from tests.rows import write_json, write_parquet
 from tests.support import example, write_records
-from tests.tables import save
 
 
 def row(number):

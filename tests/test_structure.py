@@ -15,6 +15,24 @@ def test_no_two_classes_share_a_name():
     assert [name for name, count in names.items() if count > 1 and name[0] != "_"] == []
 
 
+def test_no_two_files_share_a_name():
+    """Except those that have the same role in each folder."""
+    names = Counter(path.name for path in FILES)
+    shared = {name for name, count in names.items() if count > 1}
+    assert shared == {"__init__.py", "base.py", "input.py", "output.py"}
+
+
+def test_no_input_format_knows_the_output_or_the_encoder():
+    imported = {
+        node.module
+        for path, node in NODES
+        if isinstance(node, ast.ImportFrom) and {"inputs", "tables"} & set(path.parts[-3:-1])
+    }
+    unwanted = {"dataset.demands", "records.payloads", "records.encoder", "kernel.encode"}
+    assert "preshuffle.records.input_block" in imported
+    assert imported.isdisjoint(f"preshuffle.{name}" for name in unwanted)
+
+
 def test_one_module_uses_beams_private_names():
     def is_private(name):
         return name.startswith("_") and not name.endswith("__")

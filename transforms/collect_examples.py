@@ -10,9 +10,9 @@ from apache_beam.transforms.window import GlobalWindows
 
 from preshuffle.errors import UsageError
 from preshuffle.inputs.elements import sorting
-from preshuffle.options import FUNCTION, SOURCE, Options, SequenceOptions, SplitOptions
+from preshuffle.options import FUNCTION, SOURCE, Options
 from preshuffle.planning.positions import NumberedBlock, Placement
-from preshuffle.reading.elements import ElementCounts, ElementLabeller, stats_in
+from preshuffle.reading.elements import ElementCounts, ElementReader, stats_in
 from preshuffle.records.block import Block
 from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
 from preshuffle.transforms._runtime.context import context_of
@@ -21,8 +21,8 @@ from preshuffle.transforms._runtime.step import (
     DRIVER_OPTIONS,
     Handover,
     checked,
-    demands_of,
     options_in,
+    setup_of,
     used_in_reading,
 )
 
@@ -57,8 +57,7 @@ class CollectExamples(UnhintedTransform):
         pipeline, options = next(iter(sources.values())).pipeline, self._options
         budget = context_of(pipeline).budget
         class_by = (FUNCTION,) if self._class_by else options.class_by or (SOURCE,)
-        parts = SplitOptions.of(options), SequenceOptions.of(options)
-        labeller = ElementLabeller(*parts, [*sources], class_by, demands_of(options), budget)
+        reader = ElementReader(setup_of(options, budget), [*sources], class_by)
 
         collected, rules = [], (self._class_by, self._order_by, options.max_record_size, budget)
         for number, source in enumerate(sources.values()):
@@ -72,12 +71,12 @@ class CollectExamples(UnhintedTransform):
         groups = rows | "Scatter" >> Send(sorting.to_groups, cuts)
         buckets = (groups,) | "Forward" >> Receive(sorting.to_buckets, cuts, budget) | Send()
         columns = None
-        if labeller.needs_columns:
+        if reader.needs_columns:
             stats = AsIter(rows | "Survey" >> Each(stats_in))
-            columns = AsSingleton(pipeline | "Settle" >> Once(labeller.columns_of, stats))
-        results = (buckets,) | "Sort" >> Receive(labeller.label_bucket, columns)
+            columns = AsSingleton(pipeline | "Settle" >> Once(reader.columns_of, stats))
+        results = (buckets,) | "Sort" >> Receive(reader.read_bucket, columns)
         counts = AsIter(results | Only(ElementCounts))
-        inputs = pipeline | "Account" >> Once(labeller.account, counts, columns)
+        inputs = pipeline | "Account" >> Once(reader.account, counts, columns)
         used = used_in_reading(options, "CollectExamples")
         if not self._order_by:  # Then there is no input order to keep.
             used["no_shuffle"] = "CollectExamples"

@@ -7,7 +7,7 @@ from preshuffle.dataset.demands import Demands
 from preshuffle.options import Options, OrderOptions, OutputOptions, PlanOptions
 from preshuffle.outputs import output_of
 from preshuffle.planning.packing import PackedCounts, Packer
-from preshuffle.reading.mapping import with_final_types
+from preshuffle.reading.mapped_schema import with_final_types
 from preshuffle.records.block import Block
 from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
 from preshuffle.transforms._runtime.context import context_of

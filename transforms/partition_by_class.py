@@ -12,7 +12,7 @@ from preshuffle.planning.class_counts import ClassCounts
 from preshuffle.planning.outcomes import Outcome, starts_with_units
 from preshuffle.planning.plan import Plan, make_plan
 from preshuffle.planning.positions import NumberedBlock
-from preshuffle.records.split_labels import check_split_names
+from preshuffle.records.example_splits import check_split_names
 from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
 from preshuffle.transforms._runtime.context import context_of
 from preshuffle.transforms._runtime.numbering import Number

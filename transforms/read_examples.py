@@ -9,9 +9,11 @@ from apache_beam.pvalue import AsIter, AsList, AsSingleton
 
 from preshuffle.dataset.manifest import SourceInfo
 from preshuffle.errors import UsageError
-from preshuffle.options import Options, ReadOptions
-from preshuffle.reading import read as reading
+from preshuffle.options import Options
+from preshuffle.reading import settling
 from preshuffle.reading.chunks import Chunk, list_inputs
+from preshuffle.reading.counts import ChunkCounts
+from preshuffle.reading.read import account, read_chunk
 from preshuffle.records.block import Block, TableBlock, sizes_of
 from preshuffle.sources.files import Found
 from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
@@ -22,7 +24,7 @@ from preshuffle.transforms._runtime.step import (
     UNMAPPED,
     Handover,
     checked,
-    demands_of,
+    setup_of,
     used_in_reading,
 )
 
@@ -47,25 +49,25 @@ class ReadExamples(UnhintedTransform):
                 "ReadExamples expects the pipeline itself, and is applied to a PCollection.\n"
                 "Write pipeline | ReadExamples(options), or use CollectExamples for elements."
             )
-        options, context = ReadOptions.of(self._options), context_of(begin.pipeline)
-        budget, monitor = context.budget, context.monitor
-        setup = options, budget, demands_of(self._options)
+        context = context_of(begin.pipeline)
+        setup, monitor = setup_of(self._options, context.budget), context.monitor
+        options = setup.options
 
         def list_(_: bytes, found: Found | None) -> Iterator[list[SourceInfo] | Chunk]:
-            sources, chunks = list_inputs(*setup, found)
+            sources, chunks = list_inputs(setup, found)
             monitor.listed(sources)
             yield sources
             yield from chunks
 
         def cut(_: int, chunks: Iterable[Chunk]) -> list[Chunk]:
-            return [part for chunk in chunks for part in chunk.cut(*setup)]
+            return [part for chunk in chunks for part in chunk.cut(setup)]
 
-        def survey(_: int, chunks: Iterable[Chunk]) -> list[reading.ChunkFindings]:
-            return [reading.survey(chunk, *setup) for chunk in chunks]
+        def survey(_: int, chunks: Iterable[Chunk]) -> list[settling.ChunkFindings]:
+            return [settling.survey(chunk, setup) for chunk in chunks]
 
-        def read(_: int, chunks: Iterable[Chunk], settled: reading.Settled) -> Iterator[Any]:
+        def read(_: int, chunks: Iterable[Chunk], settled: settling.Settled) -> Iterator[Any]:
             for chunk in chunks:
-                for result in reading.read_chunk(chunk, settled, chunk.reader(*setup)):
+                for result in read_chunk(chunk, settled, setup):
                     if isinstance(result, Block):
                         monitor.advance("read", int(sizes_of(result.examples).sum()))
                     yield result
@@ -79,17 +81,15 @@ class ReadExamples(UnhintedTransform):
         chunks = listed | Only(Chunk) | "Cut" >> Gather(_KEY, cut)
         findings = chunks | "Survey" >> Gather(_KEY, survey)
         settled = begin | "Settle" >> Once(
-            reading.settle, AsSingleton(listed | Only(list)), AsList(findings), *setup
+            settling.settle, AsSingleton(listed | Only(list)), AsList(findings), setup
         )
         results = chunks | "Read" >> Gather(_KEY, read, AsSingleton(settled))
-        counts = results | Only(reading.ChunkCounts)
+        counts = results | Only(ChunkCounts)
         rejects = results | "Rejects" >> Send() if options.max_bad_records else None
         used = used_in_reading(self._options, "ReadExamples")
         if self._options.map:
             handover = Handover(UNMAPPED, self._options, used, settled, rejects, counts)
             return handover.leave_on(results | Only(TableBlock))
-        inputs = begin | "Account" >> Once(
-            reading.account, AsSingleton(settled), AsIter(counts), options.max_bad_records
-        )
+        inputs = begin | "Account" >> Once(account, AsSingleton(settled), AsIter(counts), setup)
         handover = Handover("ReadExamples", self._options, used, inputs, rejects, counts)
         return handover.leave_on(results | Only(Block))

@@ -7,7 +7,7 @@ import apache_beam as beam
 
 from preshuffle.planning import positions
 from preshuffle.planning.positions import NumberedBlock, Placement
-from preshuffle.reading.mapping import with_final_types
+from preshuffle.reading.mapped_schema import with_final_types
 from preshuffle.records.block import sizes_of
 from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
 from preshuffle.transforms._runtime.context import context_of

@@ -6,6 +6,7 @@ The work on blocks releases the GIL, so threads use all the cores, and they star
 """
 
 import contextlib
+import dataclasses
 import logging
 import os
 from collections.abc import Iterator, Sequence
@@ -41,6 +42,7 @@ def local_pipeline(
     with claim(staging, DestinationOptions.of(options)):
         temp = staging.temp(options.temp_dir)
         os.makedirs(temp)
+        budget = dataclasses.replace(budget, scratch=temp)
         output = output_of(OutputOptions.of(options))
         monitor.on_plan.append(lambda plan: check_room(plan, output, budget, staging.output, temp))
         transport = SpillTransport(temp, Shelf(budget.held_bytes))

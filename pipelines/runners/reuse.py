@@ -4,17 +4,18 @@ from collections.abc import Iterator
 
 import msgspec
 
+from preshuffle.dataset.demands import Demands
 from preshuffle.dataset.lock import locked
 from preshuffle.dataset.manifest import FORMAT_VERSION, Manifest, read_manifest
 from preshuffle.dataset.staging import Staging, stagings
 from preshuffle.errors import UsageError
 from preshuffle.formats import tfds
-from preshuffle.options import Options, OutputOptions, ReadOptions, flag
+from preshuffle.options import Options, ReadOptions, flag
 from preshuffle.options.memory import Budget
-from preshuffle.outputs import output_of
 from preshuffle.reading.chunks import list_inputs
-from preshuffle.reading.label_names import class_names_of, named_feature
 from preshuffle.reading.map_function import find_function
+from preshuffle.reading.setup import ReadSetup
+from preshuffle.sources.class_names import class_names_of, named_feature
 from preshuffle.storage import join, storage_of
 
 
@@ -59,7 +60,7 @@ def _differences(manifest: Manifest, options: Options, output: str) -> Iterator[
     if len(built) != len(options.input):
         yield "it has another number of sources"
     reading = ReadOptions.of(options)
-    listed, _ = list_inputs(reading, Budget(), output_of(OutputOptions.of(options)))
+    listed, _ = list_inputs(ReadSetup(reading, Budget(), Demands()))
     for old, new in zip(built, listed, strict=True):
         if (old.name, old.format, old.split) != (new.name, new.format, new.split):
             yield f"the source {new.path} had another name, format or split"

@@ -4,6 +4,7 @@ import contextlib
 import difflib
 import errno
 import itertools
+import shlex
 from collections.abc import Collection, Iterator
 
 
@@ -76,3 +77,13 @@ def explain(error: OSError | MemoryError) -> PreshuffleError:
     where = f": {error.filename}" if error.filename else ""
     cure = _CURES.get(error.errno or 0, "Check that path and its disk, then run the command again.")
     return PreshuffleError(f"{error.strerror or error}{where}.\n{cure}")
+
+
+def types_flag(word: str, *names: str) -> str:
+    """The flag that gives these columns a type, safe to paste into a shell."""
+    return "--types " + shlex.quote(",".join(f"{name}={word}" for name in names))
+
+
+def shown(text: bytes) -> str:
+    """The start of a user's value, in quotes."""
+    return repr(text[:60].decode(errors="replace") + ("..." if len(text) > 60 else ""))

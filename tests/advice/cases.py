@@ -9,9 +9,9 @@ import pytest
 
 from preshuffle import PreshuffleError
 from preshuffle.options import flag
+from tests.quick_read import save
 from tests.rows import write_parquet
 from tests.support import example, write_records
-from tests.tables import save
 
 
 class Case(NamedTuple):

@@ -15,8 +15,8 @@ import pytest
 from preshuffle import DataError
 from tests.advice.cases import case
 from tests.layouts import found_in
+from tests.quick_read import save
 from tests.support import example
-from tests.tables import save
 
 PLAIN, ROWS = "a,b\n1,x\n2,y\n", [{"a": 1, "b": "x"}, {"a": 2, "b": "y"}]
 ONLY_A, NUMBERED = (
@@ -118,19 +118,19 @@ CSV = [
     case(
         {"t.csv": "名,b\n1,x\n".encode("utf-16-le")},
         {},
-        "UTF-16 without a byte-order mark",
+        "is not text in UTF-8",
         ({"encoding": "utf-16-le"}, [{"名": 1, "b": "x"}]),
     ),
     case(
         {"t.csv": "a,b\n1,да\n".encode("cp1251")},
         {},
-        "is read as Windows-1252",
+        "line 2: it has bytes that are not valid text",
         ({"encoding": "cp1251"}, [{"a": 1, "b": "да"}]),
     ),
     case(
         {"t.txt": "é\n".encode() + b"\xe9\n"},
         {"input_format": "text"},
-        "name the encoding",
+        "name its encoding",
         ({"encoding": "latin-1"}, each("text", "Ã©", "é")),
     ),
     case(
@@ -200,7 +200,7 @@ TYPES = [
     case(
         {"t.jsonl": '{"a": 1}\n{"a": "x"}\n'},
         {},
-        "values of two types",
+        "int64 in .*line 1, but string in .*line 2",
         ({"types": "a=text"}, each("a", "1", "x")),
     ),
     case(
@@ -213,7 +213,7 @@ TYPES = [
     case(
         {"t.jsonl": '{"a": 1, "m": [[{"t": "hi"}]]}\n'},
         {},
-        "--format jsonl keeps the rows",
+        "so does --format jsonl",
         (JSONL, [{"a": 1, "m": [[{"t": "hi"}]]}]),
         ({"types": "m=json"}, [{"a": 1, "m": '[[{"t":"hi"}]]'}]),
         ({"types": "m=skip"}, ONLY_A[:1]),
@@ -287,7 +287,7 @@ TYPES = [
     case(
         {"t.parquet": {"a": [1, 2]}},
         {"types": "a=skip", **PARQUET},
-        "keep.\nCheck --columns",
+        "keep.\nCheck the file, --columns",
         ({"types": None}, ONLY_A),
     ),
 ]
@@ -415,7 +415,7 @@ SOURCES = [
     case(
         {"1.csv": "a,b\n1,x\n", "2.csv": "a\n2\n"},
         TWO,
-        "--columns selects those of a table",
+        "--columns selects the shared columns",
         ({"columns": "a"}, ONLY_A),
     ),
     case(
@@ -427,7 +427,7 @@ SOURCES = [
     case(
         {"1.csv": "a,b\n1,x\n", "2.csv": "a\n2\n"},
         {},
-        "add --pad to leave it empty",
+        "where it is left empty",
         ({"columns": "a"}, ONLY_A),
         ({"pad": True}, [ROWS[0], {"a": 2, "b": None}]),
     ),
@@ -498,7 +498,7 @@ def command_in(message, program):
 def test_iconv_drops_only_the_damaged_characters():
     data = PLAIN.encode("utf-16")
     path = save(Path("t.csv"), data[:-2] + b"\x00\xd8" + data[-2:])
-    command = command_in(refusal(input=path), "iconv")
+    command = command_in(refusal(input=path, encoding="utf-16"), "iconv")
     save(path, subprocess.run([*command, path], stdout=subprocess.PIPE).stdout)
     assert attempt(input=path) == ("", ROWS)
 

@@ -19,6 +19,7 @@ from tests.support import build, shard_bytes
 
 HERE = Path(__file__).parent
 NAMES = ["v1/tfrecord", "v1/gzip", "v1/tfds", "v1/array-record", "v2/parquet", "v2/jsonl"]
+NAMES += ["v3/tfrecord", "v3/parquet", "v3/jsonl"]
 BATCHES = {
     ("train", 0): [
         ("cat", [5, 3]),

@@ -13,9 +13,9 @@ from preshuffle.dataset.open import open_dataset
 from preshuffle.options.choices import OUTPUT_FORMATS
 from preshuffle.options.memory import Budget
 from preshuffle.verify.dataset_checks import verify
+from tests.quick_read import save
 from tests.samples import FORMATS, row, write_rows
 from tests.support import TINY, build
-from tests.tables import save
 
 slow = pytest.mark.slow
 

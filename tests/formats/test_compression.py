@@ -12,7 +12,7 @@ import zstandard
 from preshuffle import DataError
 from preshuffle.formats.compression import Decompressed
 from preshuffle.formats.defects import Defect
-from tests.tables import ROOMY, read, read_within, save
+from tests.quick_read import ROOMY, read, read_within, save
 
 LINES = "".join(json.dumps({"n": n, "square": n * n}) + "\n" for n in range(600)).encode()
 

@@ -13,13 +13,13 @@ import pyarrow as pa
 
 from preshuffle import Options, PreshuffleError, kernel
 from preshuffle.formats import tfrecord
-from preshuffle.inputs.json.scan import ItemSplitter
+from preshuffle.inputs.json.cursor import JsonCursor
 from preshuffle.kernel import decode, frames, text
 from preshuffle.kernel.example import Example, find_feature
 from preshuffle.kernel.feature_stats import is_text, stats_of
 from preshuffle.kernel.json_syntax import are_objects
 from preshuffle.kernel.key_stats import key_stats_of
-from tests.tables import CRAMPED, ROOMY, read_within, save
+from tests.quick_read import CRAMPED, ROOMY, read_within, save
 
 TARGETS = {}
 
@@ -131,23 +131,17 @@ def json_syntax(data):
 
 @target(b' [{"a": "],\\"\\\\"}, {"b": [1, {}]} ]\r\n', b"[]")
 def json_arrays(data):
-    split, rest, items = (
-        ItemSplitter("name", is_nested=False),
-        b"[" + data.lstrip().removeprefix(b"["),
-        [],
-    )
+    """Read three bytes at a time, an array gives the items that it gives when read at once."""
+    data = b"[" + data.lstrip().removeprefix(b"[")
+    stream = io.BytesIO(data)
+    cursor = JsonCursor(lambda _: stream.read(3), "name")
     try:
-        wanted = json.loads(rest.decode("latin-1"))
-    except (ValueError, RecursionError):
-        wanted = None
-    with contextlib.suppress(PreshuffleError):
-        while rest:
-            ends, widths = split(exactly(rest), 2, final=True)
-            bounds = zip([0, *ends], ends, widths, strict=False)
-            items += [rest[start : stop - 1] for start, stop, width in bounds if width]
-            rest = rest[ends[-1] :]
-    if wanted is not None:
-        assert repr([json.loads(item.decode("latin-1")) for item in items]) == repr(wanted)
+        items = [cursor.value() for _ in cursor.entries()]
+    except (PreshuffleError, RecursionError):
+        items = None
+    with contextlib.suppress(ValueError, RecursionError):
+        wanted = json.loads(data.decode())
+        assert repr(items) == repr(wanted)
 
 
 def _read_file(name, data):

@@ -14,7 +14,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from preshuffle import DataError
-from preshuffle.formats.tfrecord import Limits, boundaries, read_records, salvage_records
+from preshuffle.formats.limits import Limits
+from preshuffle.formats.tfrecord import boundaries, read_records, salvage_records
 from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import unpack
 from preshuffle.kernel.example import find_feature

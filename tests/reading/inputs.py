@@ -9,9 +9,9 @@ import zlib
 import pyarrow as pa
 
 from tests.layouts import write_table
+from tests.quick_read import save
 from tests.rows import write_json, write_parquet
 from tests.support import build, example, write_records
-from tests.tables import save
 
 ROWS = [
     {

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from preshuffle.kernel import frames
 from preshuffle.records.content import content_hashes
-from preshuffle.records.rows.examples import serialize
+from preshuffle.records.encoder import serialize_leniently
 from preshuffle.records.schema import FeatureInfo
 
 
@@ -28,7 +28,7 @@ def of_payloads(payloads):
 
 
 def of_records(objects):
-    return of_payloads(serialize(pa.array(objects)).to_pylist())
+    return of_payloads(serialize_leniently(pa.array(objects)).to_pylist())
 
 
 def test_the_hash_never_changes():
@@ -90,7 +90,7 @@ def test_a_label_counts_by_its_name_so_a_new_class_shifts_nothing():
 
 
 def test_records_of_mixed_kinds_are_each_hashed_as_if_alone():
-    payloads = [serialize(pa.array([{"x": x}]))[0].as_py() for x in (1, "a", 0.5, 2)]
+    payloads = [serialize_leniently(pa.array([{"x": x}]))[0].as_py() for x in (1, "a", 0.5, 2)]
     payloads.insert(2, b"\xff no Example")
     assert of_payloads(payloads) == [of_payloads([payload])[0] for payload in payloads]
     assert len(set(of_payloads(payloads))) == 5

@@ -12,10 +12,10 @@ from preshuffle.options.choices import OUTPUT_FORMATS
 from preshuffle.options.memory import Budget
 from preshuffle.transforms import BuildDataset
 from tests.graphs import finish, new_pipeline
+from tests.quick_read import save
 from tests.rows import write_json, write_parquet
 from tests.samples import FORMATS, ids_by_split, row, write_rows
 from tests.support import TINY, build, shard_bytes
-from tests.tables import save
 
 slow = pytest.mark.slow
 

@@ -66,6 +66,8 @@ def test_it_runs_before_classes_and_gives_the_same_bytes_at_any_budget(
         106,
     )
     found = [(b.class_name, row) for b in preshuffle.load(out) for row in b.table.to_pylist()]
+    for _, row in found if format == "tfds" else ():
+        row["size"] = manifest["inputs"]["schema"]["size"]["names"][row["size"]]
     assert all(name == row["size"] for name, row in found)
     wanted = describe(pa.Table.from_pylist(ROWS)).to_pylist()
     assert sorted((row for _, row in found), key=lambda row: row["id"]) == wanted
@@ -184,3 +186,28 @@ def test_the_step_cannot_be_left_out_or_come_too_late(source):
         new_pipeline() | ReadExamples(options) | PartitionByClass(options)
     with pytest.raises(UsageError, match="ReadExamples has already acted on map=None"):
         new_pipeline() | ReadExamples(Options(input=source)) | MapExamples(options)
+
+
+def with_shares(table):
+    return table.append_column("share", pc.divide(pc.cast(table["id"], "double"), 7.0))
+
+
+def test_digits_that_the_function_makes_are_warned_of_and_types_accepts_that(source, out):
+    (warning,) = build(source, out, map=with_shares)["warnings"]
+    assert "loses digits of 'share', such as '0.14285714285714285'" in warning
+    assert (
+        build(source, out, map=with_shares, types="share=float", overwrite=True)["warnings"] == []
+    )
+    with pytest.raises(DataError, match=r"(?s)--types names 'shar'.*Did you mean 'share'"):
+        build(source, out, map=with_shares, types="shar=float", overwrite=True)
+
+
+@pytest.mark.slow
+def test_for_tfds_a_class_that_the_function_makes_is_a_label(source, out):
+    options = {"map": describe, "class_by": "size", "format": "tfds", "overwrite": True}
+    assert build(source, out, TINY, **options)["inputs"]["schema"]["size"]["names"] == [
+        "long",
+        "short",
+    ]
+    size = build(source, out, types="size=text", **options)["inputs"]["schema"]["size"]
+    assert (size["role"], "names" in size) == ("text", False)

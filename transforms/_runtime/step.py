@@ -11,11 +11,11 @@ from typing import Any
 
 import apache_beam as beam
 
-from preshuffle.dataset.demands import Demands
 from preshuffle.errors import UsageError
-from preshuffle.options import Options, OutputOptions
+from preshuffle.options import Options, OutputOptions, ReadOptions
+from preshuffle.options.memory import Budget
 from preshuffle.outputs import output_of
-from preshuffle.reading.mapping import MapDemands, RowDemands
+from preshuffle.reading.setup import PackingDemands, ReadSetup
 from preshuffle.records.block import Block
 from preshuffle.transforms._runtime.beam_internals import made_from
 from preshuffle.transforms._runtime.primitives import Each
@@ -138,12 +138,10 @@ def for_steps(options: Options) -> Options:
     return dataclasses.replace(options, **unset)
 
 
-def demands_of(options: Options, *, mapped: bool = False) -> Demands:
-    """What the next step asks of the examples: the function of --map, packing, or the output."""
+def setup_of(options: Options, budget: Budget) -> ReadSetup:
     output = output_of(OutputOptions.of(options))
-    if options.map and not mapped:
-        return MapDemands(output)
-    return RowDemands(output) if options.pack else output
+    demands = PackingDemands(output) if options.pack else output
+    return ReadSetup(ReadOptions.of(options), budget, demands, is_mapped=bool(options.map))
 
 
 def used_in_reading(options: Options, step: str) -> dict[str, str]:

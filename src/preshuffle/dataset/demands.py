@@ -1,4 +1,4 @@
-"""What an output format needs from the input formats, which never import one another."""
+"""What an output format asks of the reading. The two never import one another."""
 
 import pyarrow as pa
 
@@ -7,14 +7,13 @@ from preshuffle.records.payloads import PayloadKind
 
 
 class Demands:
-    """The part of an output format that the inputs see. By default it takes any record as it is."""
+    """The part of an output format that the reading sees. By default it takes any record."""
 
     payloads: PayloadKind = PayloadKind()
     # Whether each feature must have a declared type. A table's text classes then become numbers
     # with names, and a missing value is left out instead of being an empty feature.
     typed_features: bool = False
     one_image_mode: bool = False  # Whether all images must have the same channels.
-    wants_tables: bool = False  # Whether the rows go to --map, and are labelled only after it.
 
     @property
     def wants_records(self) -> bool:

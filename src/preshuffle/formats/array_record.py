@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from preshuffle.errors import DataError, PreshuffleError
 from preshuffle.formats.defects import RESTORE, too_large
+from preshuffle.formats.limits import Limits
 from preshuffle.formats.stand_ins import HEAD, refuse_stand_in
-from preshuffle.formats.tfrecord import Limits
 from preshuffle.kernel import frames
 from preshuffle.storage import storage_of
 

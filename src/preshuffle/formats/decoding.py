@@ -1,10 +1,9 @@
-"""Opens a text file, whatever its compression and encoding, as a stream of UTF-8."""
+"""Opens a text file, whatever its compression, as a stream of UTF-8."""
 
 import codecs
 import contextlib
 import functools
 import io
-import json
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,11 +14,16 @@ from preshuffle.storage import storage_of
 
 T = TypeVar("T")
 
+UNDECODABLE = Defect(
+    "it has bytes that are not valid text",
+    "If the file is not UTF-8, name its encoding with --encoding, such as cp1252 or utf-16. "
+    "Or correct the line.",
+)
+
 
 class Utf8Stream(NamedTuple):
     read: Callable[[int], bytes]  # Gives about that many bytes, and none only at the end.
     offset: int | None  # Where it starts in the file. None if it is decompressed or transcoded.
-    has_known_encoding: bool  # False if UTF-8 is only assumed.
 
 
 def remembered(look: Callable[..., T]) -> Callable[..., T]:
@@ -45,25 +49,24 @@ def open_bytes(path: str) -> Iterator[io.BufferedReader]:
 def open_text(
     path: str, encoding: str | None, start: int = 0, stop: int = 1 << 62
 ) -> Iterator[Utf8Stream]:
-    """A byte-order mark overrides `encoding`. `start` and `stop` apply only to plain UTF-8."""
+    """Without an `encoding`, it is UTF-8. Only plain UTF-8 can have a `start` and a `stop`."""
     with open_bytes(path) as stream:
-        # Despite its home, this suits any text with a byte-order mark or an ASCII first character.
-        detected = json.detect_encoding(stream.peek(4)[:4])
-        is_known = encoding is not None or detected != "utf-8"
-        if encoding is None or detected in ("utf-8-sig", "utf-16", "utf-32"):
-            encoding = detected
-        if detected == "utf-8-sig":
-            start = max(start, len(stream.read(len(codecs.BOM_UTF8))))
-        if encoding not in ("utf-8", "utf-8-sig"):
-            yield Utf8Stream(_transcoder(stream, encoding, path), None, is_known)
-        elif stream.seekable():
+        if encoding not in (None, "utf-8", "utf-8-sig"):
+            yield Utf8Stream(_transcoder(stream, encoding, path), None)
+            return
+        # This is "utf-8-sig" without the decoding, because offsets and copied lines need the bytes.
+        if stream.peek(3).startswith(codecs.BOM_UTF8):
+            start = max(start, len(stream.read(3)))
+        if stream.seekable():
             stream.seek(start)
-            yield Utf8Stream(lambda n: stream.read(min(n, stop - stream.tell())), start, is_known)
+            yield Utf8Stream(lambda size: stream.read(min(size, stop - stream.tell())), start)
         else:
-            yield Utf8Stream(stream.read, None, is_known)
+            yield Utf8Stream(stream.read, None)
 
 
-def _transcoder(stream: io.BufferedReader, encoding: str, path: str) -> Callable[[int], bytes]:
+def _transcoder(
+    stream: io.BufferedReader, encoding: str | None, path: str
+) -> Callable[[int], bytes]:
     # An undecodable byte comes out as invalid UTF-8, so that only its own row is a bad record.
     text = io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline="")
 
@@ -73,7 +76,8 @@ def _transcoder(stream: io.BufferedReader, encoding: str, path: str) -> Callable
         except UnicodeError as error:
             raise DataError(
                 f"{path} is not valid {encoding}: {error}.\nName its encoding with --encoding, "
-                f"or drop the damaged characters with `iconv -c -f {encoding} -t utf-8`."
+                f"or drop the damaged characters with `iconv -c -f {encoding} -t utf-8`, and then "
+                "leave out that flag."
             ) from None
 
     return read

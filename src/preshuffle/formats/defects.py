@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from preshuffle.errors import DataError
+from preshuffle.kernel.arrays import Ints
 
 RESTORE = "Restore the file from its source, or write it again."
 
@@ -32,6 +33,13 @@ class Defect(Exception):
 
     def error(self, place: str) -> DataError:
         return DataError(str(self.record(place)))
+
+
+class Unwritable(Exception):
+    """Some rows have a value that the output cannot hold."""
+
+    def __init__(self, rows: Ints, defect: Defect) -> None:
+        self.rows, self.defect = rows, defect
 
 
 def too_large(size: int, limit: int) -> Defect:

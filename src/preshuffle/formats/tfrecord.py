@@ -10,6 +10,7 @@ import pyarrow as pa
 from preshuffle.errors import DataError
 from preshuffle.formats.compression import Decompressed, compression_of
 from preshuffle.formats.defects import BadRecord, Defect, too_large
+from preshuffle.formats.limits import Limits
 from preshuffle.formats.stand_ins import stand_in
 from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import Bytes, allocate, binary
@@ -29,14 +30,6 @@ class Cursor(NamedTuple):
 
 
 START = Cursor()
-
-
-class Limits(NamedTuple):
-    """The most bytes and records in a block, and the longest payload that is accepted."""
-
-    block_bytes: int = 8 << 20
-    block_rows: int = 1 << 16
-    max_length: int = 1 << 62
 
 
 def compression_in(file: BinaryIO) -> str | None:
@@ -125,11 +118,11 @@ def _not_tfrecord(name: str, head: bytes) -> DataError:
     if _TEXT_NAME.search(name) or (len(head) > FRAMING and not _NOT_TEXT.search(head)):
         return DataError(
             f"{name} is a text file, and not TFRecord.\nAdd --input-format text to take each line "
-            f"as an example. Or move {otherwise}"
+            f"as an example, and --encoding if it is not UTF-8. Or move {otherwise}"
         )
     return DataError(
         f"{name} is not a TFRecord file, or record 1 at offset 0 has a corrupt header.\n"
-        f"Move {otherwise}"
+        f"If it is text that is not UTF-8, add --encoding. Or move {otherwise}"
     )
 
 

@@ -1,119 +1,51 @@
-"""The interface of an input format, and the values that pass through it.
+"""The interface of an input format.
 
 A source is read in three steps. Workers `survey` its spans, `settle` joins their findings into one
-layout, and workers then `read` the spans as records in that layout.
+layout, and workers then `read` the spans as rows in that layout.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, ClassVar, NamedTuple
 
-import pyarrow as pa
-
-from preshuffle.dataset.demands import Demands
 from preshuffle.formats.defects import BadRecord
-from preshuffle.formats.tfrecord import Limits
-from preshuffle.options import SOURCE, ReadOptions
+from preshuffle.formats.limits import Limits
+from preshuffle.options import ReadOptions
 from preshuffle.options.memory import Budget
-from preshuffle.records.places import Places
-from preshuffle.records.rows.row_schema import RowSchema
-from preshuffle.records.schema import Schema
+from preshuffle.records.input_block import InputBlock
+from preshuffle.sources.files import File, Span
+from preshuffle.sources.format_detection import format_of
+from preshuffle.sources.layout import SourceLayout
+from preshuffle.tables import kept_blocks
+from preshuffle.tables.column_flags import ColumnFlags
+from preshuffle.tables.parsed_block import FileWarning, ParsedBlock
+from preshuffle.tables.survey import TableFindings, TableSurvey
+from preshuffle.tables.table_layout import TableLayout, settle_table
+from preshuffle.tables.typed_rows import typed_rows
 
 
-class File(NamedTuple):
-    path: str
-    size: int
-    stamp: str  # Changes when the file does.
-    name: str  # The path within its source.
-    number: int  # Its index among the files of its source.
-    split: str | None = None  # The split that its name or the options give it.
-    alone: bool = False  # Whether no other file of its source has its split.
+class ReadMode(NamedTuple):
+    """What the reading asks of a format, beyond the user's options."""
 
-
-class Span(NamedTuple):
-    """The part of a file from one byte up to another, and how many records lie before it."""
-
-    file: File
-    start: int
-    stop: int
-    first: int = 0
-
-
-def spans_from(file: File, cuts: Sequence[tuple[int, int]]) -> list[Span]:
-    """Spans that cover a file. Each cut is a number of records and the offset that follows them."""
-    stops = [offset for _, offset in cuts[1:]] + [file.size]
-    return [Span(file, at, stop, first) for (first, at), stop in zip(cuts, stops, strict=True)]
-
-
-@dataclass(frozen=True, kw_only=True)
-class SourceLayout:
-    """What is known of a source before it is read. A format adds whatever else it needs."""
-
-    schema: Schema
-    whole: bool  # True if the schema was taken from every example, and not from a sample.
-    class_by: tuple[str, ...] = (SOURCE,)  # Unless --class-by is given.
-    relabel: Collection[str] = ()  # The labels that `read` numbers by their names in `schema`.
-    # For each of those whose names come in no given order, the names that occur in `train`.
-    trained: Mapping[str, Collection[str]] = field(default_factory=dict)
-    split_files: Mapping[str, str] = field(default_factory=dict)  # If only the survey tells them.
-    columns: tuple[str, ...] | None = None  # A table's columns, before --columns selects some.
-    origins: Mapping[str, str] = field(default_factory=dict)  # The file that set a feature's kind.
-    tfds_features: str | None = None  # The source's own features.json.
-    warnings: tuple[str, ...] = ()
-    rows: RowSchema | None = None  # The columns, if `read` gives rows.
-    sample: list[Any] | None = None  # Some of the objects, if `read` gives lines of JSON.
-
-
-class GivenNames(NamedTuple):
-    """The names of a label's numbers 0, 1, ..., and the file that gives them."""
-
-    feature: str
-    names: tuple[str, ...]
-    file: str
-
-
-class Notes(NamedTuple):
-    """What is known of some files from their names, side files and metadata."""
-
-    warnings: tuple[str, ...] = ()
-    card_names: tuple[GivenNames, ...] = ()
-    own_names: tuple[GivenNames, ...] = ()  # From the files themselves, which outrank a card.
-
-
-class SurveyedSource(NamedTuple):
-    """What the survey found out about a source, to be compared with the other sources."""
-
-    format: str
-    first_file: str
-    layout: SourceLayout
-
-    def file_of(self, feature: str) -> str:
-        return self.layout.origins.get(feature, self.first_file)
-
-
-class RecordRun(NamedTuple):
-    """Examples that follow each other in a file: TFRecord frames, rows, or lines of JSON."""
-
-    records: pa.Array
-    where: Places
-    origin: tuple[str, int] | None = None  # Their path and offset, if a file has these very bytes.
-    split: str | None = None  # Their split, if the input says so.
-    content: Callable[[int], bytes] | None = None  # A record's original, for the rejects file.
+    copies: bool = False  # Whether to give records or lines as they are stored, instead of rows.
+    one_image_mode: bool = False  # Whether all images must have the same channels.
+    listed: tuple[str, ...] = ()  # The columns whose distinct texts the survey must find.
+    scratch_file: str | None = None  # Where the survey may leave something for `read`.
 
 
 class InputFormat(ABC):
     """Reads one source. A new format subclasses this, and gets a line in `registry.py`."""
 
-    def __init__(self, options: ReadOptions, budget: Budget, demands: Demands) -> None:
-        self.options = options
-        self.demands = demands
-        self.budget = budget
+    # The `PayloadKind` that its files hold, if they can be copied. Only such a format has a `mode`
+    # that `copies`.
+    stored_as: ClassVar[str | None] = None
+
+    def __init__(self, options: ReadOptions, budget: Budget, mode: ReadMode) -> None:
+        self.options, self.budget, self.mode = options, budget, mode
         self.limits = Limits(budget.block_bytes, budget.block_rows, options.max_record_size)
 
-    @classmethod
     @abstractmethod
-    def claims(cls, files: Sequence[File]) -> bool:
+    def claims(self, files: Sequence[File]) -> bool:
         """Whether a source with these files is in this format."""
 
     def select(self, files: Sequence[File]) -> Sequence[File]:
@@ -133,11 +65,43 @@ class InputFormat(ABC):
         """Joins the findings of all the surveys, which come in input order."""
 
     @abstractmethod
-    def read(self, span: Span, layout: SourceLayout) -> Iterator[RecordRun | BadRecord]:
-        """Yields the records in order, within the budget's bytes and rows for a block."""
+    def read(self, spans: Sequence[Span], layout: SourceLayout) -> Iterator[InputBlock | BadRecord]:
+        """Yields the rows in order, within the budget's bytes and rows for a block."""
 
-    def read_all(
-        self, spans: Sequence[Span], layout: SourceLayout
-    ) -> Iterator[RecordRun | BadRecord]:
-        """Reads several spans. A format of tiny files overrides this to join them in one run."""
-        return (found for span in spans for found in self.read(span, layout))
+
+class TableInput(InputFormat):
+    """A format of rows and columns. It only has to `parse`; `tables/` applies the flags."""
+
+    name: ClassVar[str] = ""  # What `format_of` calls it. Any other format overrides `claims`.
+    growth: ClassVar[int] = 8  # About how many times its size a block of text takes once parsed.
+
+    def __init__(self, options: ReadOptions, budget: Budget, mode: ReadMode) -> None:
+        super().__init__(options, budget, mode)
+        self.flags = ColumnFlags(options)
+        self.text_limits = self.limits._replace(block_bytes=budget.block_bytes // self.growth)
+
+    @abstractmethod
+    def parse(self, span: Span) -> Iterator[ParsedBlock | FileWarning]:
+        """The rows of a span, in order. It need not parse the columns that `flags` do not want."""
+
+    def claims(self, files: Sequence[File]) -> bool:
+        largest = max(files, key=lambda file: file.size)
+        return format_of(largest, self.options.tables.encoding) == self.name
+
+    def survey(self, spans: Sequence[Span]) -> TableFindings:
+        survey = TableSurvey(spans[0].file, self.flags, self.mode.listed)
+        with_originals = self.options.max_bad_records > 0
+        with kept_blocks.keeping(self.mode.scratch_file, with_originals=with_originals) as keep:
+            for span in spans:
+                survey.look_at(span, (keep(span.file, parsed) for parsed in self.parse(span)))
+        return survey.findings
+
+    def settle(self, findings: Sequence[Any]) -> SourceLayout:
+        return settle_table(findings, self.options)
+
+    def read(self, spans: Sequence[Span], layout: SourceLayout) -> Iterator[InputBlock | BadRecord]:
+        assert isinstance(layout, TableLayout)
+        anew = ((span.file, parsed) for span in spans for parsed in self.parse(span))
+        for file, parsed in kept_blocks.kept_in(self.mode.scratch_file) or anew:
+            if isinstance(parsed, ParsedBlock):
+                yield typed_rows(parsed, file, layout)

@@ -94,14 +94,14 @@ def count_lines(data: Bytes) -> int:
 
 
 class Kind(enum.IntEnum):
-    """What a table's value is. `classify_cells` gives those from BLANK to COMMA_GROUPS."""
+    """What a cell of text holds. `classify_cells` gives those from BLANK to COMMA_GROUPS."""
 
     MISSING = 0
     BLANK = 1  # Spaces alone.
     TEXT = 2
     INTEGER = 3
     HUGE = 4  # An integer beyond int64.
-    FLOAT = 5  # 1e5, inf, or a float of JSON or Parquet.
+    FLOAT = 5  # 1e5 or inf.
     POINT = 6  # 1.5 or 1,234.5
     COMMA = 7  # 1,5 or 1.234,5
     POINT_THREE = 8  # 1.234, which is a thousand where decimals follow a comma.
@@ -112,11 +112,6 @@ class Kind(enum.IntEnum):
     TRUE = 13
     FALSE = 14
     CODE = 15  # A number with leading zeros.
-    # Values of JSON or Parquet, whose type only --types can change.
-    STRING = 16
-    BYTES = 17
-    TIME = 18
-    OVERFLOW = 19
 
 
 ZERO_LED = 32

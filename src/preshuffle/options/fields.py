@@ -104,7 +104,7 @@ class OptionFields:
         "the decimal mark (default: detected in each column)")
     encoding: str | None = _option(
         None, "tables", "NAME", values.encoding,
-        "the encoding of text without a byte-order mark (default: UTF-8, or else Windows-1252)")
+        "the encoding of CSV, JSON and text, such as cp1252 or utf-16 (default: UTF-8)")
     json_rows: str | None = _option(
         None, "tables", "KEY|keys|columns|whole", values.text,
         "where the rows are in a JSON file that is one object: under KEY, one under each of its "

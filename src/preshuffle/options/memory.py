@@ -39,7 +39,7 @@ class Budget:
     cached_bytes: int = 1 << 62  # A larger input is evicted from the page cache as it is spilled.
     in_place: bool = False  # Whether blocks point to the records of local files, and hold none.
     memory_limit: int | None = None  # Of a local build, for all its workers together.
-    scratch: str | None = None  # The folder for temporary files that have no name.
+    scratch: str | None = None  # A folder for temporary files, if all the workers share one.
 
     @classmethod
     def within(cls, memory_limit: int, workers: int | None) -> Self:

@@ -90,8 +90,8 @@ class ReadOptions(_OptionsPart):
     tables: TableOptions
     sequences: SequenceOptions
 
-    def keys(self, class_by: Iterable[str]) -> list[str]:
-        """The features that a build must look at."""
+    def key_columns(self, class_by: Iterable[str]) -> list[str]:
+        """The columns or features that give classes, groups and splits."""
         named = {*class_by, *(self.splits.split_by or ()), self.splits.split_from}
         return sorted(x for x in named - {SOURCE, CONTENT, FUNCTION} if x)
 

@@ -1,4 +1,4 @@
-"""The output formats, one folder each. No code outside a format's folder asks which one it is."""
+"""The output formats, one folder each. Other code asks only for their `Demands`."""
 
 import pkgutil
 

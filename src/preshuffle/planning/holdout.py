@@ -9,8 +9,8 @@ from preshuffle.options import SplitOptions
 from preshuffle.order.splits import ExactSplits
 from preshuffle.planning.class_counts import ClassCounts
 from preshuffle.records.block import Block, rows_in_split, with_columns, without
+from preshuffle.records.example_splits import check_split_names
 from preshuffle.records.labels import TEXT
-from preshuffle.records.split_labels import check_split_names
 
 
 class Holdout:

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from preshuffle.dataset.demands import Demands
 from preshuffle.dataset.manifest import Inputs
 from preshuffle.errors import DataError
-from preshuffle.formats.defects import Defect
+from preshuffle.formats.defects import Defect, Unwritable
 from preshuffle.kernel import arranging
 from preshuffle.kernel.arrays import (
     Ints,
@@ -38,9 +38,8 @@ from preshuffle.records.hops import Addressed
 from preshuffle.records.labels import TEXT, hash_labels
 from preshuffle.records.packed import Pieces, packed_type
 from preshuffle.records.rows import digests
-from preshuffle.records.rows.examples import features_of_rows
+from preshuffle.records.rows.flat import features_of_rows
 from preshuffle.records.rows.row_schema import RowSchema
-from preshuffle.records.rows.to_json import Unwritable
 
 _WINDOW_ROWS, _MOST_TOKENS, _MOST_EXAMPLES = 2048, 1 << 26, 1 << 17
 

@@ -13,8 +13,10 @@ from preshuffle.errors import DataError
 from preshuffle.kernel.decode import Array
 from preshuffle.kernel.example import KINDS, features_of, values_of
 from preshuffle.reader.example_parser import ExampleParser
+from preshuffle.records import encoder
 from preshuffle.records.block import copy_of
 from preshuffle.records.rows import examples, from_json
+from preshuffle.records.rows.flat import flat_columns
 from preshuffle.records.rows.to_python import key_of, lies_within, python_values, value_at
 from preshuffle.records.rows.types import as_rows, with_children
 
@@ -145,7 +147,7 @@ class WrittenLines(Contents):
 
     def _rows(self) -> pa.StructArray:
         objects = from_json.decode_lines(self.records())
-        return from_json.typed_rows(objects, self._inputs.rows.row_type)
+        return from_json.rows_as_written(objects, self._inputs.rows.row_type)
 
 
 class CopiedLines(Contents):
@@ -185,12 +187,12 @@ class CopiedLines(Contents):
         rows, unfit = from_json.loose_rows(
             lines, _untyped(kind) if self._inputs.json_keys else kind, objects
         )
-        columns, reasons = list(examples.flat_columns(rows)), dict.fromkeys(unfit, "a second type")
+        columns, reasons = list(flat_columns(rows)), dict.fromkeys(unfit, "a second type")
         reasons |= {x.name: x.refusal for x in columns if x.refusal}
         for key, reason in reasons.items():
             if self._holds_an_array(key):
                 raise DataError(f"A line gives the key {key!r} {reason}.\n{self.parser.cure}")
-        records = examples.serialize_columns(columns, len(rows)).to_pylist()
+        records = encoder.serialize_columns(columns, len(rows)).to_pylist()
         return records, [key for key in reasons if key not in objects]
 
     def _holds_an_array(self, key: str) -> bool:
@@ -227,7 +229,7 @@ def _by_kind(messages: list[Any]) -> pa.StructArray:
 
 def _serialized(rows: pa.StructArray) -> list[bytes]:
     # A rank's slice of a short batch may be empty.
-    return list(examples.serialize(rows).to_pylist()) if len(rows) else []
+    return list(encoder.serialize_leniently(rows).to_pylist()) if len(rows) else []
 
 
 CONTENTS: dict[str, Callable[[Any, Inputs, ExampleParser], Contents]] = {  # By `PayloadKind`.

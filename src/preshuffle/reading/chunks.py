@@ -3,21 +3,17 @@
 import hashlib
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from preshuffle.dataset.demands import Demands
 from preshuffle.dataset.manifest import SourceInfo
-from preshuffle.inputs.base import File, InputFormat, Notes, Span
-from preshuffle.inputs.registry import input_of
 from preshuffle.kernel.arrays import slices_within
-from preshuffle.options import ReadOptions
-from preshuffle.options.memory import MIB, Budget
+from preshuffle.options.memory import MIB
 from preshuffle.options.source import Source, as_text
-from preshuffle.reading.recognition import ListedSource, recognise
-from preshuffle.sources.cards import names_in_footers
-from preshuffle.sources.files import Found, list_sources, stamp_of
+from preshuffle.reading.recognition import ListedSource, SideNotes, recognise
+from preshuffle.reading.setup import ReadSetup
+from preshuffle.sources.files import File, Found, Span, list_sources, stamp_of
 
 _FILE_COST = 32 << 10  # Opening a file takes about as long as reading this many bytes.
 
@@ -31,27 +27,18 @@ class Chunk:
     format: str
     spans: tuple[Span, ...]
     spacing: int  # A file of twice as many bytes is cut.
-    listed: Notes = field(default_factory=Notes)  # Those of the listing, in a source's first chunk.
+    notes: SideNotes  # A source's first chunk has them.
 
     @property
     def nbytes(self) -> int:
         return sum(span.stop - span.start for span in self.spans)
 
-    def reader(self, options: ReadOptions, budget: Budget, demands: Demands) -> InputFormat:
-        return input_of(self.format, options, budget, demands)
-
-    def notes(self, demands: Demands) -> Notes:
-        """Adds the label names in Parquet's metadata. Rows carry them along by themselves."""
-        if self.format != "parquet" or not demands.wants_records:
-            return self.listed
-        return self.listed._replace(own_names=names_in_footers(self.spans))
-
-    def cut(self, options: ReadOptions, budget: Budget, demands: Demands) -> list["Chunk"]:
+    def cut(self, setup: ReadSetup) -> list["Chunk"]:
         """Divides a chunk that is one file, too large for one worker."""
         if len(self.spans) > 1 or self.nbytes < 2 * self.spacing:
             return [self]
         spacing = max(self.spacing // 2, self.nbytes >> 15)
-        spans = self.reader(options, budget, demands).cut(self.spans[0].file, spacing)
+        spans = setup.input_format(self.format).cut(self.spans[0].file, spacing)
         return [
             replace(self, key=self.key | part << 24, spans=(span,), spacing=spacing)
             for part, span in enumerate(spans)
@@ -59,12 +46,11 @@ class Chunk:
 
 
 def list_inputs(
-    options: ReadOptions, budget: Budget, demands: Demands, stats: Found | None = None
+    setup: ReadSetup, stats: Found | None = None
 ) -> tuple[list[SourceInfo], list[Chunk]]:
+    options, budget = setup.options, setup.budget
     listed = list(list_sources(options.input, stats))
-    found = [
-        recognise(*x, options, budget, demands) for x in zip(options.input, listed, strict=True)
-    ]
+    found = [recognise(source, x, setup) for source, x in zip(options.input, listed, strict=True)]
     total = sum(file.size + _FILE_COST for source in found for file in source.files)
     spacing = max(budget.block_bytes, min(total // (4 * budget.workers), 1024 * MIB))
     # A local run deals chunks out in turn, so they are small where that takes no cutting.
@@ -73,7 +59,7 @@ def list_inputs(
     for index, (source, known) in enumerate(zip(options.input, found, strict=True)):
         sources.append(_describe(source, known, stamp_of(listed[index])))
         for number, spans in enumerate(_spans(known.files, together)):
-            notes = Notes() if number else known.notes
+            notes = SideNotes() if number else known.notes
             chunks.append(Chunk(len(chunks) << 40, index, known.format, spans, spacing, notes))
     return sources, chunks
 

@@ -1,7 +1,8 @@
 """Adds up what each chunk of the input held, for the manifest."""
 
+import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -13,11 +14,16 @@ from preshuffle.dataset.filenames import REJECTS
 from preshuffle.dataset.manifest import Inputs
 from preshuffle.errors import DataError
 from preshuffle.formats.defects import BadRecord
+from preshuffle.options import SOURCE
 from preshuffle.reading.measuring import MeasuredCounts
+from preshuffle.reading.setup import ReadSetup
 from preshuffle.records import schema
+from preshuffle.records.example_splits import GroupSample
+from preshuffle.records.float32 import Float32Losses
 from preshuffle.records.rejects import check_limit
 from preshuffle.records.rows.tensors import shapes_in
-from preshuffle.records.split_labels import GroupSample
+
+_MOST_CLASSES_COMPARED = 10_000
 
 
 @dataclass
@@ -34,18 +40,31 @@ class ChunkCounts:
     groups: GroupSample = field(default_factory=GroupSample)
     measured: MeasuredCounts = field(default_factory=MeasuredCounts)
     files: pa.RecordBatch | None = None  # Under --origins: its rows of the table of files.
+    float32: Float32Losses = field(default_factory=Float32Losses)
+    classes: set[str] = field(default_factory=set)  # All of them, unless they are too many.
+
+    def note_features(self, features: schema.Schema) -> None:
+        self.features = [schema.merge([*self.features, features])]
+
+    def note_classes(self, names: pa.Array) -> None:
+        if len(self.classes) <= _MOST_CLASSES_COMPARED:
+            self.classes.update(names[: _MOST_CLASSES_COMPARED + 1].to_pylist())
 
 
-def account(inputs: Inputs, chunks: Iterable[ChunkCounts], max_bad_records: int) -> Inputs:
+def account(inputs: Inputs, chunks: Iterable[ChunkCounts], setup: ReadSetup) -> Inputs:
     """Adds what reading found to the description of the input."""
     examples, rejected = ([Counter[str]() for _ in inputs.sources] for _ in range(2))
     first_bad, features, groups = dict[int, BadRecord](), list[schema.Schema](), GroupSample()
     measured, too_long, census = MeasuredCounts(), Counter[int](), Census()
+    float32, classes = Float32Losses(), set[str]()
     for chunk in sorted(chunks, key=lambda chunk: chunk.key):
         examples[chunk.source] += chunk.examples
         rejected[chunk.source] += chunk.rejected
         features += chunk.features
         census.add(chunk.census)
+        float32.add(chunk.float32)
+        if len(classes) <= _MOST_CLASSES_COMPARED:
+            classes |= chunk.classes
         groups.add(chunk.groups)
         measured.add(chunk.measured)
         too_long[chunk.source] += chunk.measured.tokens["too_long"]
@@ -53,9 +72,12 @@ def account(inputs: Inputs, chunks: Iterable[ChunkCounts], max_bad_records: int)
             first_bad.setdefault(chunk.source, chunk.first_bad)
     total, warnings = sum(counts.total() for counts in rejected), list(inputs.warnings)
     if first := next(iter(first_bad.values()), None):
-        check_limit(total, max_bad_records, first)
+        check_limit(total, setup.options.max_bad_records, first)
         counted = f"{total:,} bad records are" if total > 1 else "1 bad record is"
         warnings.append(f"{counted} set aside in {REJECTS}. {first.place}: {first.reason}.")
+    float32.check(is_mapped=setup.is_mapped)
+    warnings += _similar_classes(classes, inputs.class_by)
+    warnings += float32.warnings(is_mapped=setup.is_mapped)
     sources = []
     for index, source in enumerate(inputs.sources):
         good, bad = (dict(sorted(counts[index].items())) for counts in (examples, rejected))
@@ -75,7 +97,7 @@ def account(inputs: Inputs, chunks: Iterable[ChunkCounts], max_bad_records: int)
     if features:
         named = schema.with_names(schema.merge(features), inputs.schema)
         inputs = replace(inputs, schema=schema.with_shapes(named, shapes_in(inputs.rows.arrow)))
-    inputs = census.described(inputs)
+    inputs = setup.output.annotate(census.described(inputs))
     measured.check(inputs)
     largest, tokens = groups.largest() or UNSET, measured.token_info() or UNSET
     return replace(
@@ -86,3 +108,16 @@ def account(inputs: Inputs, chunks: Iterable[ChunkCounts], max_bad_records: int)
         largest_group=largest,
         tokens=tokens,
     )
+
+
+def _similar_classes(names: set[str], class_by: tuple[str, ...]) -> Iterator[str]:
+    """Warns of two classes whose names differ only in letter case, spaces or Unicode form."""
+    if len(names) > _MOST_CLASSES_COMPARED or class_by == (SOURCE,):
+        return
+    seen: dict[str, str] = {}
+    for name in sorted(names):
+        other = seen.setdefault(unicodedata.normalize("NFKC", name).casefold().strip(), name)
+        if other != name and len(name) > 1:  # 'a' and 'A' are likely meant as two.
+            column = ",".join(class_by)
+            yield f"The column {column!r} has both {other!a} and {name!a}, which are two classes."
+            return

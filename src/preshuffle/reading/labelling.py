@@ -1,128 +1,161 @@
 """Gives the examples that have been read their payloads, classes, splits and hashes."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
-from preshuffle.dataset.demands import Demands
 from preshuffle.dataset.manifest import Inputs
-from preshuffle.formats.defects import BadRecord, Defect
-from preshuffle.inputs.base import RecordRun
-from preshuffle.kernel.arrays import Ints, unpack
-from preshuffle.options import CONTENT, ReadOptions
+from preshuffle.formats.defects import BadRecord, Defect, Unwritable
+from preshuffle.kernel import frames
+from preshuffle.kernel.arrays import unpack
+from preshuffle.options import CONTENT, FUNCTION
 from preshuffle.reading.counts import ChunkCounts
 from preshuffle.reading.measuring import TooLong, measure
-from preshuffle.records import labels, schema
-from preshuffle.records import split_labels as splits
-from preshuffle.records.places import Places
+from preshuffle.reading.setup import ReadSetup
+from preshuffle.records import example_splits, labels
+from preshuffle.records.encoder import Encoder
+from preshuffle.records.input_block import InputBlock
 from preshuffle.records.pointers import pointers
 from preshuffle.records.rejects import Rejects, line_of
-from preshuffle.records.rows.examples import features_of_rows
-from preshuffle.records.rows.to_json import Unwritable
+from preshuffle.records.rows.flat import FlatColumn, features_of_rows
+from preshuffle.records.rows.types import caseless
 
 _SAMPLED_BYTES = 64 << 20  # The sample of the groups is drawn from about this much of the input.
 
 
+@dataclass
 class Labeller:
-    """Labels the examples of one chunk, and counts them."""
+    """Labels consecutive examples of one source, and adds what it learns to `counts`."""
 
-    def __init__(
-        self, key: int, source: int, options: ReadOptions, inputs: Inputs, demands: Demands
-    ) -> None:
-        self._source, self._options, self._inputs = options.input[source], options, inputs
-        self._kind, self._rejects = demands.payloads, Rejects(options.max_bad_records)
-        # A format that declares its features takes their statistics itself, as it writes.
-        self._takes_census = not (inputs.schema_is_whole or demands.typed_features)
-        self._counts = ChunkCounts(key, source)
+    setup: ReadSetup
+    inputs: Inputs
+    counts: ChunkCounts
+    source_name: str
+    rejects: Rejects
+    split_from: str | None
+    encoder: Encoder = field(default_factory=Encoder)
+    takes_census: bool = False  # Whether only the payloads can tell the schema.
+    # The features that are lists, which a record does not show. Encoding rows renews them.
+    lists: set[str] = field(default_factory=set)
 
-    def label(
-        self, found: RecordRun, split: str, more: Mapping[str, Ints]
-    ) -> Iterator[pa.RecordBatch | bytes]:
-        """Yields the good examples as a block's columns with `more`, and a line for each bad one.
+    def label(self, block: InputBlock, split: str) -> Iterator[pa.RecordBatch | bytes]:
+        """Yields the good examples as the columns of a `Block`, and a line for each bad one.
 
         One is bad if it lacks the feature for its class or split, or if no payload can hold it.
         """
-        rows, run, faults = np.arange(len(found.records)), found, dict[int, str | Defect]()
-        while len(rows):
-            try:
-                block = self._label(run, split, {name: x[rows] for name, x in more.items()})
-                if self._takes_census:
-                    self._count_features(block["payload"], found.where, rows)
-                yield block
-                break
-            except (labels.Unlabelled, Unwritable) as error:
-                why = error.defect if isinstance(error, Unwritable) else error.feature
-                faults |= dict.fromkeys(rows[error.rows].tolist(), why)
-                rows = np.delete(rows, error.rows)
-            except TooLong as error:
-                if error.defect:
-                    raise error.defect.error(found.where(int(rows[error.rows[0]]))) from None
-                self._counts.measured.add(error.counts)
-                rows = np.delete(rows, error.rows)
-            run = found._replace(records=found.records.take(rows), origin=None)
-        for row, why in sorted(faults.items()):
-            yield self.reject(self._bad_record(found, row, why), split)
+        is_encoded = self.setup.output.wants_records and labels.is_rows(block.examples)
+        for part in self._as_records(block) if is_encoded else [block]:
+            while len(part):
+                try:
+                    yield self._labelled(part, split)
+                    break
+                except labels.Unlabelled as error:
+                    rows = error.rows.tolist()
+                    part = part.rejecting({n: self._lack(part, n, error.feature) for n in rows})
+                except Unwritable as error:
+                    part = part.rejecting(dict.fromkeys(error.rows.tolist(), error.defect))
+                except TooLong as error:
+                    if error.defect:
+                        raise error.defect.error(part.places(int(error.rows[0]))) from None
+                    self.counts.measured.add(error.counts)
+                    part = part.without(error.rows)
+            yield from (self.reject(bad, split) for _, bad in part.bad)
 
     def reject(self, bad: BadRecord, split: str) -> bytes:
         """Counts a bad record, and gives its line in the rejects file."""
-        self._rejects.add(bad, split)
+        self.rejects.add(bad, split)
+        self.counts.rejected, self.counts.first_bad = self.rejects.counts, self.rejects.first
         return line_of(bad)
 
-    def counts(self) -> ChunkCounts:
-        return replace(self._counts, rejected=self._rejects.counts, first_bad=self._rejects.first)
+    def _as_records(self, block: InputBlock) -> Iterator[InputBlock]:
+        """In parts, since each Example repeats the names of its features."""
+        block, columns = self._encodable(block)
+        if not len(block):
+            yield block
+            return
+        keys, flags, start = (
+            self.setup.options.key_columns(self.inputs.class_by),
+            self.setup.flags,
+            0,
+        )
+        unaccepted = [x for x in columns if x.kind == "float" and not flags.given_type(x.name)]
+        self.counts.float32.look_at(unaccepted, block.places, keys)
+        if not self.takes_census:
+            features = self.encoder.features(columns)
+            for key in features.keys() & keys:  # A row with more or fewer values will be bad.
+                features[key] = msgspec.structs.replace(features[key], min_count=1, max_count=1)
+            self.counts.note_features(features)
+        self.lists = {column.name for column in columns if column.bounds is not None}
+        for examples in self.encoder.examples(columns, len(block), self.setup.budget.block_bytes):
+            part = block.part(start, start := start + len(examples))
+            yield replace(part, examples=frames.frame(examples))
 
-    def _label(self, run: RecordRun, split: str, more: Mapping[str, Ints]) -> pa.RecordBatch:
-        inputs, options, counts = self._inputs, self._options.splits, self._counts
-        keys = payloads = run.records
-        are_lines = self._kind.name == "lines"
+    def _encodable(self, block: InputBlock) -> tuple[InputBlock, list[FlatColumn]]:
+        """The block in which the rows that fit no Example are bad, and the others' features."""
+        while len(block):
+            try:
+                return block, self.encoder.columns(block.examples)
+            except Unwritable as error:
+                block = block.rejecting(dict.fromkeys(error.rows.tolist(), error.defect))
+        return block, []
+
+    def _labelled(self, block: InputBlock, split: str) -> pa.RecordBatch:
+        options, inputs, kind = self.setup.options, self.inputs, self.setup.output.payloads
+        is_rows, are_lines = labels.is_rows(block.examples), kind.name == "lines"
         try:
-            measures, measured = measure(
-                keys, run.where, self._options.sequences, inputs.schema, are_lines=are_lines
-            )
+            measures, measured = measure(block, options.sequences, self.lists, are_lines=are_lines)
         except Defect as defect:
-            raise defect.error(run.where(0)) from None
-        if is_rows := labels.is_rows(keys):
-            payloads = self._kind.from_rows(keys)
+            raise defect.error(block.places(0)) from None
+        keys = payloads = block.examples
+        if is_rows:
+            payloads = kind.from_rows(block.examples)
         else:
-            keys = self._kind.with_keys(
-                payloads, self._options.keys(inputs.class_by), inputs.rows.row_type
+            keys = kind.with_keys(
+                payloads, options.key_columns(inputs.class_by), inputs.rows.row_type
             )
-        examples = splits.Examples(run.records, keys, self._source.label, inputs.schema, are_lines)
-        classes = examples.labels(inputs.class_by)
-        named_by = None if self._source.split else options.split_from
-        given = splits.given_splits(examples, named_by, split)
-        final = splits.final_splits(examples, given, options)
-        columns = self._kind.columns(payloads, labels.hash_labels(classes))
-        columns |= {"class": classes, "split": final, **measures, **more}
-        if run.origin:
-            columns |= pointers(*run.origin, np.diff(unpack(payloads)[1]))
+        examples = example_splits.KeyedExamples(
+            block.examples, keys, self.source_name, inputs.schema, are_lines
+        )
+        if inputs.class_by == (FUNCTION,):
+            classes = block.carried["class"].dictionary_encode()
+        else:
+            classes = examples.labels(inputs.class_by)
+        given = example_splits.given_splits(examples, self.split_from, split)
+        final = example_splits.final_splits(examples, given, options.splits)
+        columns = kind.columns(payloads, labels.hash_labels(classes))
+        columns |= {**block.carried, "class": classes, "split": final, **measures}
+        if block.stored_at:
+            columns |= pointers(*block.stored_at, np.diff(unpack(payloads)[1]))
 
-        counts.examples += splits.count_splits(given)
+        counts, group_by = self.counts, options.splits.split_by
+        counts.examples += example_splits.count_splits(given)
         counts.measured.add(measured)
-        if is_rows and not self._takes_census:
-            counts.features = [schema.merge([*counts.features, features_of_rows(keys)])]
-        if options.split_by and final is not given and CONTENT not in options.split_by:
+        counts.note_classes(classes.dictionary)
+        if self.takes_census and are_lines:
+            counts.census.look_at_lines(payloads)
+        elif self.takes_census:
+            counts.census.look_at_records(payloads, block.places)
+        elif is_rows:
+            counts.note_features(features_of_rows(block.examples))
+        if group_by and final is not given and CONTENT not in group_by:
             nbytes = max(sum(source.bytes for source in inputs.sources), _SAMPLED_BYTES + 1)
             below = (_SAMPLED_BYTES << 64) // nbytes
-            counts.groups.look_at(examples, np.asarray(columns["hash"]), options.split_by, below)
+            counts.groups.look_at(examples, np.asarray(columns["hash"]), group_by, below)
         return pa.record_batch(columns)
 
-    def _count_features(self, payloads: pa.Array, where: Places, rows: Ints) -> None:
-        if self._kind.name == "lines":
-            self._counts.census.look_at_lines(payloads)
-        else:
-            self._counts.census.look_at_records(payloads, lambda row: where(int(rows[row])))
-
-    def _bad_record(self, run: RecordRun, row: int, why: str | Defect) -> BadRecord:
-        one = run.records.slice(row, 1)
-        keys = one if labels.is_rows(one) else self._kind.with_all_keys(one)
-        example = labels.example_at(keys, 0)
-        content = run.content(row) if run.content else example
-        if isinstance(why, Defect):
-            return why.record(run.where(row), content)
-        is_column = run.content is not None and why in self._inputs.schema
-        return BadRecord(
-            run.where(row), *labels.complaint(example, why, is_column=is_column), content
-        )
+    def _lack(self, block: InputBlock, row: int, feature: str) -> Defect:
+        """Why an example has no single value of this feature."""
+        one = block.examples.slice(row, 1)
+        keys = one if labels.is_rows(one) else self.setup.output.payloads.with_all_keys(one)
+        if keys is not one and feature not in keys.type.names:  # Then it is a copied line.
+            for other in (x for x in keys.type.names if caseless(x) == caseless(feature)):
+                return Defect(
+                    f"the line has the key {other!r}, and not {feature!r}",
+                    "Copied lines keep their keys. To write them anew with one spelling, list the "
+                    "keys in --columns. Or use --format parquet.",
+                )
+        is_column = self.encoder.is_table and feature in self.inputs.schema
+        return Defect(*labels.complaint(labels.example_at(keys, 0), feature, is_column=is_column))

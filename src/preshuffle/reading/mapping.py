@@ -1,142 +1,213 @@
-"""Applies the function of `--map` to blocks of rows, and learns the schema of what it gives."""
+"""Applies the function of `--map` to tables of rows, and labels what it gives.
+
+Rows for Parquet and JSON Lines are labelled at once. Rows that become Examples wait until the
+function has seen every table, because an empty feature and a ClassLabel depend on all of them.
+"""
 
 import dataclasses
-import json
 import traceback
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-import msgspec
 import pyarrow as pa
+from msgspec.structs import replace
 
-from preshuffle.dataset.demands import Demands
+from preshuffle.dataset import origins
 from preshuffle.dataset.manifest import Inputs, MapInfo
-from preshuffle.errors import DataError
+from preshuffle.errors import DataError, listing, suggestion
 from preshuffle.formats.defects import Defect
-from preshuffle.inputs.base import RecordRun
-from preshuffle.inputs.parquet.input import check_distinct
-from preshuffle.options import ReadOptions
-from preshuffle.reading.counts import ChunkCounts, account
-from preshuffle.reading.labelling import Labeller
+from preshuffle.reading import counts, label_names
+from preshuffle.reading.counts import ChunkCounts
 from preshuffle.reading.map_function import MapFunction
-from preshuffle.reading.read import Settled
+from preshuffle.reading.mapped_schema import one_schema, schema_of
+from preshuffle.reading.read import labeller_for
+from preshuffle.reading.settling import Settled, described, stored_rows
+from preshuffle.reading.setup import ReadSetup
 from preshuffle.reading.tracing import detach
-from preshuffle.records.block import Block, Parcel, TableBlock, with_columns
-from preshuffle.records.labels import check_float32, is_rows
-from preshuffle.records.payloads import RowPayloads
+from preshuffle.records.block import Block, Parcel, TableBlock, concat, with_columns
+from preshuffle.records.encoder import numbered
+from preshuffle.records.input_block import InputBlock
+from preshuffle.records.labels import is_rows
 from preshuffle.records.places import Places
 from preshuffle.records.rejects import lines_parcel
 from preshuffle.records.rows import digests
-from preshuffle.records.rows.examples import flat_columns
-from preshuffle.records.rows.row_schema import RowSchema, TypeConflict, unite, unite_types
-from preshuffle.records.rows.tensors import shapes_in
-from preshuffle.records.rows.types import as_rows, conform, types_within
-from preshuffle.records.schema import with_shapes
+from preshuffle.records.rows.flat import distinct_texts, features_of_rows
+from preshuffle.records.rows.row_schema import RowSchema
+from preshuffle.records.rows.to_python import lies_within
+from preshuffle.records.rows.types import as_rows
+from preshuffle.records.schema import Schema, value_names
+from preshuffle.sources.layout import SourceLayout
+from preshuffle.tables.parsed_block import check_distinct
 
 _AFTER_READING = 1 << 62  # In a key, puts a bad record after those that reading has found.
 
 
-class _AnyRows(RowPayloads):
-    def check_column(self, field: pa.Field) -> None:
-        """The function may drop a column that the output could not hold."""
+@dataclass(frozen=True)
+class MappedTable:
+    """What the function gave for one table, without the rows themselves."""
 
-
-class RowDemands(Demands):
-    """What packing asks of the inputs, in the place of the output."""
-
-    payloads = _AnyRows()
-
-    def __init__(self, output: Demands) -> None:
-        self.one_image_mode = output.one_image_mode
-
-
-class MapDemands(RowDemands):
-    """What the function asks of them."""
-
-    wants_tables = True
+    key: int
+    source: int
+    split: str
+    file: str
+    schema: RowSchema
+    texts: dict[str, set[str]]  # The values of the columns that become a ClassLabel.
 
 
 @dataclass(frozen=True)
-class MappedCounts:
-    counts: ChunkCounts
-    rows: RowSchema  # What the function gave.
+class WaitingRows:
+    """Rows that wait to be encoded."""
+
+    parcel: Parcel
+
+
+@dataclass(frozen=True)
+class Mapped:
+    """What is known once the function has seen every table."""
+
+    settled: Settled  # Its `inputs` describe the function's results.
+    row_schema: RowSchema  # As they are stored.
+    labels: dict[str, tuple[str, ...]]  # The columns of text that become numbers.
+    tables: dict[int, tuple[int, str, str]]  # By key: the source, the split and the file.
 
 
 @dataclass(frozen=True)
 class Mapper:
     function: MapFunction
-    options: ReadOptions
-    output: Demands
+    setup: ReadSetup
 
-    def apply(self, block: TableBlock, settled: Settled) -> Iterator[Block | Parcel | MappedCounts]:
-        """Yields the examples that a block becomes, the lines of its bad ones, and its counts."""
-        place = f"{block.first} to {block.last.removeprefix(_file_of(block.first) + ', ')}"
+    @property
+    def waits(self) -> bool:
+        return self.setup.output.wants_records
+
+    def apply(
+        self, block: TableBlock, settled: Settled
+    ) -> Iterator[MappedTable | WaitingRows | Block | Parcel | ChunkCounts]:
+        file = _file_of(block.first)
+        place = f"{block.first} to {block.last.removeprefix(file + ', ')}"
         if not len(table := self._call(block.table, place)):
             return
-        table, origins = detach(table, place) if self.options.origins else (table, {})
-        key, lines, kind = block.key | _AFTER_READING, bytearray(), self.output.payloads
-        labeller = Labeller(key, block.source, self.options, self._inputs(settled), self.output)
+        table, carried = detach(table, place) if self.setup.options.origins else (table, {})
+        check_distinct(table.column_names, f"What --map gave for {place}")
         try:
-            schema = _schema_of(table, place, settled.rows)
-            check_distinct(table.column_names, f"What --map gave for {place}")
-            for field in table.schema:
-                kind.check_column(field)
-            run = RecordRun(
-                as_rows(table, schema.row_type),
-                Places.whole_files([f"{_file_of(block.first)}, after --map"]),
-                content=lambda row: json.dumps(
-                    table[row : row + 1].to_pylist()[0], default=str
-                ).encode(),
-            )
-            if self.output.wants_records:
-                check_float32(run.records, self.options.keys(settled.inputs.class_by))
-            for found in labeller.label(run, block.split, origins):
-                if isinstance(found, bytes):
-                    lines += found
-                    continue
-                if is_rows(rows := found["payload"]):  # A column of nulls may have no type yet.
-                    found = with_columns(found, size=digests.sizes(rows, with_nulls=False))
-                yield Block(block.key, found)
+            for column in table.schema:
+                self.setup.output.payloads.check_column(column)
         except Defect as defect:
             raise defect.error(f"What --map gave for {place}") from None
-        if lines:
-            yield lines_parcel(key, lines)
-        yield MappedCounts(labeller.counts(), schema)
+        schema = schema_of(table, place, settled.row_schema)
+        rows = as_rows(table, schema.row_type)
+        texts = {name: distinct_texts(rows, name) for name in self.setup.class_labels}
+        yield MappedTable(block.key, block.source, block.split, file, schema, texts)
+        if self.waits:
+            columns = {"payload": rows, "size": digests.sizes(rows), **carried}
+            yield WaitingRows(Parcel(block.key, pa.record_batch(columns)))
+        else:
+            mapped = InputBlock(rows, _places(file, rows), rows, carried=carried)
+            yield from self._label(block.key, block.source, block.split, mapped, settled, schema)
+
+    def settle(self, settled: Settled, found: Iterable[MappedTable]) -> Mapped | None:
+        """None if the function has left no rows, which `account` then reports."""
+        if not (tables := sorted(found, key=lambda table: table.key)):
+            return None
+        rows = one_schema([table.schema for table in tables])
+        features = features_of_rows(pa.nulls(1, rows.row_type))
+        self._check_types(settled, features)
+        texts = {name: _texts(name, tables) for name in self.setup.class_labels}
+        trained = [table for table in tables if table.split == "train"]
+        layout = SourceLayout(
+            row_schema=rows,
+            features={x: info for x, info in settled.inputs.schema.items() if x in features},
+            distinct_texts={name: some for name, some in texts.items() if some},
+            unsorted={name: _texts(name, trained) for name, some in texts.items() if some},
+        )
+        result = label_names.with_numbered_texts(settled.sources[0]._replace(layout=layout))
+        (result,), warnings = label_names.unite_names([result])
+        labels = value_names(result.layout.features)
+        inputs = replace(
+            settled.inputs,
+            schema={name: result.layout.features[name] for name in labels},
+            warnings=[*settled.inputs.warnings, *(warnings if layout.distinct_texts else ())],
+        )
+        rows, settled = stored_rows(result, {}), dataclasses.replace(settled, inputs=inputs)
+        settled = dataclasses.replace(settled, inputs=described(settled, self.setup, rows))
+        where = {table.key: (table.source, table.split, table.file) for table in tables}
+        return Mapped(settled, rows, result.text_labels, where)
+
+    def encode(
+        self, key: int, parcels: Iterable[pa.RecordBatch], mapped: Mapped
+    ) -> Iterator[Block | Parcel | ChunkCounts]:
+        """Labels the rows that have waited."""
+        (parcel,), (source, split, file) = parcels, mapped.tables[key]
+        given = parcel["payload"]
+        rows = mapped.row_schema.conformed(numbered(given, mapped.labels), file)
+        carried = {x: parcel[x] for x in origins.SCHEMA.names if x in parcel.column_names}
+        block = InputBlock(rows, _places(file, rows), given, carried=carried)
+        return self._label(key, source, split, block, mapped.settled, mapped.row_schema)
 
     def account(
-        self, settled: Settled, read: Iterable[ChunkCounts], mapped: Iterable[MappedCounts]
+        self,
+        settled: Settled,
+        mapped: Mapped | None,
+        read: Iterable[ChunkCounts],
+        labelled: Iterable[ChunkCounts],
     ) -> Inputs:
         """Describes the input as the function has left it."""
-        before, after = list(read), sorted(mapped, key=lambda each: each.counts.key)
-        account(settled.inputs, before, self.options.max_bad_records)  # Refuses an empty source.
-        for index in {x.source for x in before} - {x.counts.source for x in after}:
+        before, after = list(read), list(labelled)
+        counts.account(settled.inputs, before, self.setup)  # Refuses an empty source.
+        for index in {x.source for x in before} - {x.source for x in after}:
             raise DataError(
-                f"--map has left no rows of the source {self.options.input[index].label!r}.\n"
+                f"--map has left no rows of the source {settled.inputs.sources[index].name!r}.\n"
                 "Check the function, or leave that source out."
             )
-        rows = _one_schema([each.rows for each in after])
-        counts = [dataclasses.replace(each, examples=Counter()) for each in before]
-        counts += [each.counts for each in after]
-        inputs = account(self._inputs(settled), counts, self.options.max_bad_records)
-        names = {column.name for column in flat_columns(pa.nulls(0, rows.row_type))}
+        assert mapped
+        rejected = [dataclasses.replace(each, examples=Counter()) for each in before]
+        inputs = counts.account(mapped.settled.inputs, [*rejected, *after], self.setup)
+        too_long = inputs.tokens.too_long if inputs.tokens and inputs.tokens.dropped else 0
         info = MapInfo(
             rows_in=sum(each.examples.total() for each in before),
-            rows_out=sum(x.counts.examples.total() + x.counts.rejected.total() for x in after)
-            + (inputs.tokens.too_long if inputs.tokens and inputs.tokens.dropped else 0),
+            rows_out=sum(x.examples.total() + x.rejected.total() for x in after) + too_long,
             fingerprint=self.function.fingerprint,
         )
-        kept = {name: found for name, found in inputs.schema.items() if name in names}
-        inputs = msgspec.structs.replace(
-            inputs,
-            schema=with_shapes(kept, shapes_in(rows.arrow)),
-            row_schema=msgspec.UNSET if self.output.wants_records else rows.encode(),
-            map=info,
-        )
-        return self.output.annotate(inputs)
+        return replace(inputs, map=info)
 
-    def _inputs(self, settled: Settled) -> Inputs:
-        return self.output.annotate(msgspec.structs.replace(settled.inputs, tfds_features=None))
+    def _label(
+        self,
+        key: int,
+        source: int,
+        split: str,
+        block: InputBlock,
+        settled: Settled,
+        rows: RowSchema,
+    ) -> Iterator[Block | Parcel | ChunkCounts]:
+        labeller = labeller_for(key | _AFTER_READING, source, settled, self.setup, rows)
+        results = list(labeller.label(block, split))
+        if batches := [result for result in results if not isinstance(result, bytes)]:
+            examples = concat(batches)
+            if is_rows(examples["payload"]):  # A column of nulls may have no type yet.
+                sizes = digests.sizes(examples["payload"], with_nulls=False)
+                examples = with_columns(examples, size=sizes)
+            yield Block(key, examples)
+        if lines := b"".join(result for result in results if isinstance(result, bytes)):
+            yield lines_parcel(key | _AFTER_READING, lines)
+        yield labeller.counts
+
+    def _check_types(self, settled: Settled, features: Schema) -> None:
+        """--types converts only the input's columns, so the function's must have their type."""
+        read = {name for source in settled.sources for name in source.column_names}
+        for name, word in (self.setup.options.tables.types or {}).items():
+            made = features.get(name)
+            is_right = made is not None and word in (made.kind, made.role)
+            if (
+                self.setup.may_keep(word)
+                and not is_right
+                and not any(lies_within(x, name) for x in read)
+            ):
+                raise DataError(
+                    f"--types names {name!r}, but the input has no such column, and --map gives "
+                    f"none of the type {word}.\n{suggestion(name, {*read, *features} - {name})}"
+                    f"The input's columns are {listing(sorted(read), 50)}."
+                )
 
     def _call(self, table: pa.Table, place: str) -> pa.Table:
         try:
@@ -145,7 +216,7 @@ class Mapper:
             raise
         except Exception as error:
             frames = traceback.extract_tb(error.__traceback__)
-            own = [x for x in frames if "/preshuffle/inputs/" not in x.filename][:1]
+            own = [x for x in frames if "/preshuffle/reading/" not in x.filename][:1]
             at = "".join(f" at {x.filename}, line {x.lineno}," for x in own)
             raise DataError(
                 f"--map {self.function.name} failed{at} on {place}: {type(error).__name__}: "
@@ -164,68 +235,9 @@ def _file_of(place: str) -> str:
     return place.rpartition(", line ")[0] or place.rpartition(", r")[0] or place
 
 
-def _schema_of(table: pa.Table, place: str, before: RowSchema) -> RowSchema:
-    """The table's schema, without what would differ if its block had been cut elsewhere."""
-    fields, categories = [], {}
-    for field, column in zip(table.schema, table.columns, strict=True):
-        kind = field.type
-        if field.name in before.categories and kind == before.arrow.field(field.name).type:
-            categories[field.name] = before.categories[field.name]
-        elif pa.types.is_dictionary(kind):
-            field = field.with_type(pa.dictionary(pa.int32(), kind.value_type, kind.ordered))
-            if kind.ordered:
-                categories[field.name] = column.combine_chunks().dictionary
-        fields.append(field.with_nullable(True))
-    metadata = (before.arrow.metadata or {}) | (table.schema.metadata or {})
-    metadata.pop(b"pandas", None)  # It holds the length of the block.
-    return RowSchema.of(pa.schema(fields, metadata or None), place, categories)
+def _places(file: str, rows: pa.Array) -> Places:
+    return Places.unnumbered([f"{file}, after --map"], len(rows))
 
 
-def _one_schema(schemas: list[RowSchema]) -> RowSchema:
-    """The examples were hashed block by block, so only a column of nulls can still get a type."""
-    known = schemas[0]
-    for schema in schemas:
-        ours, theirs = (dict(types_within("", each.row_type)) for each in (known, schema))
-        try:
-            united = unite_types(known.row_type, schema.row_type)
-            name = _difference("", known.row_type, united) or _difference(
-                "", schema.row_type, united
-            )
-        except TypeConflict as conflict:
-            name = conflict.column
-        if name:
-            first, second = (
-                f"{types.get(f'/{name}', 'no such column')} for "
-                f"{each.origins.get(name) or next(iter(each.origins.values()), 'some rows')}"
-                for types, each in ((ours, known), (theirs, schema))
-            )
-            raise DataError(
-                f"--map gave the column {name!r} as {first}, but as {second}.\nAlways give the "
-                "same columns in the same order, each with its type, as in pa.array(values, type)."
-            )
-        known = unite([known, schema])
-    return known
-
-
-def _difference(name: str, kind: pa.DataType, united: pa.DataType) -> str | None:
-    """The first column in which a type differs from the united one, other than by being null."""
-    if pa.types.is_null(kind) or kind == united:
-        return None
-    if kind.id != united.id or not pa.types.is_nested(kind):
-        return name
-    for number in range(united.num_fields):
-        field, is_struct = united.field(number), pa.types.is_struct(kind)
-        inner = f"{name}/{field.name}".removeprefix("/") if is_struct else name
-        if number >= kind.num_fields or (is_struct and kind.field(number).name != field.name):
-            return inner
-        if found := _difference(inner, kind.field(number).type, field.type):
-            return found
-    return None
-
-
-def with_final_types(block: Block, inputs: Inputs) -> Block:
-    """Gives the function's rows the types that were known only once it had seen every block."""
-    if not (inputs.map and "size" in block.examples.column_names):
-        return block
-    rows = conform(block.examples["payload"], inputs.rows.row_type)
-    return Block(block.key, with_columns(block.examples, payload=rows, size=digests.sizes(rows)))
+def _texts(name: str, tables: list[MappedTable]) -> set[str]:
+    return {text for table in tables for text in table.texts[name]}

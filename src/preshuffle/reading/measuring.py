@@ -1,7 +1,7 @@
 """Gives examples the columns that `--pack`, `--length-by` and `--unique-by` need."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,13 +9,12 @@ import pyarrow as pa
 
 from preshuffle.dataset.manifest import Inputs, TokenInfo
 from preshuffle.errors import DataError, listing, suggestion
-from preshuffle.formats.defects import Defect
+from preshuffle.formats.defects import Defect, Unwritable
 from preshuffle.kernel.arrays import Ints
 from preshuffle.options import SequenceOptions
+from preshuffle.records.input_block import InputBlock
 from preshuffle.records.measures import Kinds, Measures, SeveralKinds
-from preshuffle.records.rows.to_json import Unwritable
 from preshuffle.records.rows.types import is_binary, is_string
-from preshuffle.records.schema import Schema
 
 
 class TooLong(Exception):
@@ -66,14 +65,17 @@ class MeasuredCounts:
 
 
 def measure(
-    examples: pa.Array,
-    where: Callable[[int], str],
+    block: InputBlock,
     options: SequenceOptions,
-    schema: Schema,
+    lists: Container[str],
     *,
     are_lines: bool,
 ) -> tuple[dict[str, Ints | pa.Array], MeasuredCounts]:
-    """The column `tokens` or `values`, if any. Raises `Unwritable` or `TooLong` for some rows."""
+    """The column `tokens` or `values`, if any. Raises `Unwritable` or `TooLong` for some rows.
+
+    `lists` are the features of records that are lists, even where they have one value.
+    """
+    examples, where = block.examples, block.places
     name, counts = options.measured or "", MeasuredCounts()
     if not (names := options.unique_by or options.pack or [name] * bool(name)):
         return {}, counts
@@ -87,8 +89,7 @@ def measure(
         values, totals = measures.values(names)
         counts.values.update(dict(zip(names, totals, strict=True)))
         return {"values": values}, counts
-    several = name in schema and schema[name].max_count > 1
-    as_lists = bool(options.pack) or measures.are_lists(name, in_records=several)
+    as_lists = bool(options.pack) or measures.are_lists(name, in_records=name in lists)
     lengths = (
         _packed_lengths(examples, measures, options.pack)
         if options.pack

@@ -4,34 +4,39 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from preshuffle.dataset.demands import Demands
 from preshuffle.errors import UsageError, listing, suggestion
-from preshuffle.inputs.base import File, Notes
-from preshuffle.inputs.registry import FOLDER_FORMATS, INPUT_FORMATS, input_of
-from preshuffle.inputs.tables.table_input import TableInput
-from preshuffle.options import ReadOptions
-from preshuffle.options.memory import Budget
+from preshuffle.inputs.base import TableInput
+from preshuffle.inputs.registry import FOLDER_FORMATS, INPUT_FORMATS
 from preshuffle.options.source import Source
+from preshuffle.reading.setup import ReadSetup
+from preshuffle.records.given_names import GivenNames
 from preshuffle.sources import side_files, split_names
 from preshuffle.sources.cards import Card, read_card
-from preshuffle.sources.files import WILDCARD
+from preshuffle.sources.files import WILDCARD, File
+from preshuffle.sources.format_detection import check_one_format
 from preshuffle.sources.hive import with_hive_folders
+
+
+class SideNotes(NamedTuple):
+    """What the names and side files of a source say."""
+
+    warnings: tuple[str, ...] = ()
+    names: tuple[GivenNames, ...] = ()
 
 
 class ListedSource(NamedTuple):
     format: str
     files: Sequence[File]  # Without the side files.
     split_files: dict[str, str]
-    notes: Notes
+    notes: SideNotes
 
 
-def recognise(
-    source: Source, listed: Sequence[File], options: ReadOptions, budget: Budget, demands: Demands
-) -> ListedSource:
+def recognise(source: Source, listed: Sequence[File], setup: ReadSetup) -> ListedSource:
+    options = setup.options
     candidates = side_files.without_documents(listed)
     data = side_files.without_companions(candidates)
-    name = _format_of(source.format or options.input_format, listed, data)
-    reader, card = input_of(name, options, budget, demands), read_card(listed)
+    name = _format_of(source.format or options.input_format, listed, data, setup)
+    reader, card = setup.input_format(name), read_card(listed)
     warnings = list(card.warnings)
     if name in FOLDER_FORMATS:
         files = reader.select(listed)
@@ -44,7 +49,7 @@ def recognise(
         if not (source.split or options.splits.split_from):
             files, doubts = _with_splits(source, files, card)
             warnings += doubts
-        files = reader.select(files)
+        check_one_format(files := reader.select(files))
     split_files = split_names.describe_splits((x.name, x.split) for x in files)
     if isinstance(reader, TableInput):
         files = with_hive_folders(files, options)
@@ -53,14 +58,16 @@ def recognise(
         x._replace(number=n, split=source.split or x.split, alone=shared[x.split] == 1)
         for n, x in enumerate(files)
     ]
-    return ListedSource(name, files, split_files, Notes(tuple(warnings), tuple(card.names)))
+    return ListedSource(name, files, split_files, SideNotes(tuple(warnings), tuple(card.names)))
 
 
-def _format_of(given: str | None, listed: Sequence[File], data: Sequence[File]) -> str:
+def _format_of(
+    given: str | None, listed: Sequence[File], data: Sequence[File], setup: ReadSetup
+) -> str:
     name = given or next(
         name
-        for name, known in INPUT_FORMATS.items()
-        if known.claims(listed if name in FOLDER_FORMATS else data)
+        for name in INPUT_FORMATS
+        if setup.input_format(name).claims(listed if name in FOLDER_FORMATS else data)
     )
     if name not in INPUT_FORMATS:
         raise UsageError(

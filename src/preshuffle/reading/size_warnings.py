@@ -3,30 +3,29 @@
 from collections.abc import Iterator
 
 from preshuffle.dataset.manifest import SourceInfo
-from preshuffle.inputs.base import SourceLayout
+from preshuffle.inputs.json.input import ROWS_CURE
 
 _LARGE = 16 << 10
 _MANY_COLUMNS, _FEW_ROWS = 1000, 10
 
 _CSV_CURE = "Check the file's line ends and quotes; --quote none reads quotes as plain characters."
-JSON_CURE = "If the rows lie within an object, say where with --json-rows KEY, keys or columns."
 _CURES = {
     **dict.fromkeys(("csv", "tsv"), _CSV_CURE),
-    **dict.fromkeys(("json", "jsonl"), JSON_CURE),
+    **dict.fromkeys(("json", "jsonl"), ROWS_CURE),
     "text": "Each line is an example: check the file's line ends.",
     "parquet": "If its lists hold the examples, make rows of them with --map.",
 }
 
 
-def size_warnings(source: SourceInfo, examples: int, layout: SourceLayout) -> Iterator[str]:
+def size_warnings(source: SourceInfo, columns: int) -> Iterator[str]:
     if source.format not in _CURES:
         return
-    columns = len(layout.columns or {key for each in layout.sample or () for key in each})
+    examples = sum(source.examples.values())
     rows = "one example" if examples == 1 else f"{examples:,} examples"
     if columns >= _MANY_COLUMNS and examples <= _FEW_ROWS:
         cure = (
-            JSON_CURE
-            if _CURES[source.format] == JSON_CURE
+            ROWS_CURE
+            if _CURES[source.format] == ROWS_CURE
             else "If they are the rows, transpose it."
         )
         yield f"{source.path} has {columns:,} columns, and gives only {rows}. {cure}"

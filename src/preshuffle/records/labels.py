@@ -14,7 +14,6 @@ from google.protobuf.message import DecodeError
 from numpy.lib.stride_tricks import sliding_window_view
 
 from preshuffle.errors import listing, suggestion
-from preshuffle.formats.defects import Defect
 from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import Bools, Hashes, Ints, ints, unpack
 from preshuffle.kernel.example import Feature, features_of, find_feature, values_of
@@ -22,9 +21,9 @@ from preshuffle.kernel.gather import gather
 from preshuffle.kernel.hashing import hash_texts
 from preshuffle.options import SOURCE, SplitOptions
 from preshuffle.order.splits import split_of_groups
+from preshuffle.records.encoder import serialize_leniently
 from preshuffle.records.float_names import float32_name, float_name
-from preshuffle.records.rows.examples import flat_columns, serialize
-from preshuffle.records.rows.flat import as_float
+from preshuffle.records.rows.flat import as_float, as_integer, flat_columns
 
 TEXT = pa.large_string()
 
@@ -127,7 +126,8 @@ def is_rows(examples: pa.Array) -> bool:
 def example_at(records: pa.Array, row: int) -> bytes:
     """One record or row as a serialized Example."""
     one = records.slice(row, 1)
-    return bytes((serialize(one) if is_rows(one) else frames.payloads(one))[0].as_py())
+    examples = serialize_leniently(one) if is_rows(one) else frames.payloads(one)
+    return bytes(examples[0].as_py())
 
 
 def _single_values(rows: pa.StructArray, name: str) -> pa.Array:
@@ -139,6 +139,8 @@ def _single_values(rows: pa.StructArray, name: str) -> pa.Array:
     if column.kind == "float":
         is_narrow = values.type in (pa.float16(), pa.float32())
         values = values.cast(pa.float32()) if is_narrow else as_float(values)
+    elif column.kind != "bytes" and not pa.types.is_signed_integer(values.type):
+        values = as_integer(values)
     if column.bounds is None:
         return values
     return values.take(pa.array(column.bounds[:-1], mask=np.diff(column.bounds) != 1))
@@ -150,19 +152,6 @@ def _as_texts(values: pa.Array) -> pa.Array:
             return values.cast(TEXT)
     name = float_name if pa.types.is_float64(values.type) else _as_text
     return pa.array([None if x is None else name(x) for x in values.to_pylist()], TEXT)
-
-
-def check_float32(rows: pa.StructArray, features: Sequence[str]) -> None:
-    """Refuses rows whose labels would change when they become records."""
-    for name in features:
-        values = _single_values(rows, name)
-        for value in values.drop_null().unique().to_pylist() if values.type == pa.float64() else ():
-            if float_name(value) != float32_name(value):
-                raise Defect(
-                    f"{value!r} in the column {name!r} is a class or a group, which an Example's "
-                    f"float32 would turn into {float32_name(value)}",
-                    "Cast the column to integers or text, or use --format parquet.",
-                )
 
 
 def _decode(features: pa.Array) -> pa.Array:

@@ -8,16 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from preshuffle.errors import listing, suggestion
-from preshuffle.formats.defects import Defect
+from preshuffle.formats.defects import Defect, Unwritable
 from preshuffle.kernel.arrays import Bools, Ints, bounds_of, ints, stable_order, unpack
 from preshuffle.kernel.decode import NotAnExample, columns_of, list_payloads
 from preshuffle.kernel.example import features_of
 from preshuffle.kernel.hashing import hash_texts
 from preshuffle.records.labels import example_at, is_rows
 from preshuffle.records.rows import flat, from_json
-from preshuffle.records.rows.hugging_face import IMAGE
 from preshuffle.records.rows.row_schema import TypeConflict
-from preshuffle.records.rows.to_json import Unwritable
 from preshuffle.records.rows.to_python import lies_within
 from preshuffle.records.rows.types import is_binary, is_list, is_string
 
@@ -106,20 +104,20 @@ class Measures:
         return pa.LargeListArray.from_arrays(bounds, items), [len(each) for each in texts]
 
     def _texts(self, name: str) -> tuple[pa.Array, Ints]:
-        column = self._column(name)
-        found = dict(flat.flatten(name, column.flatten()[0] if column.type == IMAGE else column))
-        if name not in found or found[name].refusal:
+        column = next(flat.flat_columns(self._rows, only=name), None)
+        if column is None and not pa.types.is_null(self._column(name).type):
+            column = flat.FlatColumn(name, "none", pa.nulls(0), refusal="objects")
+        if column and column.refusal not in ("", flat.GAP, flat.OVERFLOW):
             raise Defect(
-                f"{name!r} has the type {column.type}, whose values cannot be compared",
+                f"{name!r} has the type {self._column(name).type}, whose values cannot be compared",
                 "Name texts, numbers, images or lists of them. A field of an object is a/b.",
             )
-        (values,), bounds = found[name].parts or [pa.nulls(0, "binary")], found[name].bounds
-        owners = np.arange(len(column)).repeat(1 if bounds is None else np.diff(bounds))
-        texts = flat.as_text(values)
+        if column is None or column.kind == "none":
+            return pa.nulls(0, pa.large_binary()), np.arange(0)
+        values, owners = column.values, column.row_of(np.arange(len(column.values)))
+        texts = flat.as_bytes(values)
         there = (np.diff(unpack(texts)[1]) > 0) & ~np.asarray(values.is_null(nan_is_null=True))
-        return (
-            (texts, owners[: len(texts)]) if there.all() else (texts.filter(there), owners[there])
-        )
+        return (texts, owners) if there.all() else (texts.filter(there), owners[there])
 
     def _column(self, name: str) -> pa.Array:
         rows, rest = self._rows, name
@@ -176,9 +174,9 @@ def _from_lines(lines: pa.Array, names: Sequence[str]) -> pa.StructArray:
         return any(lies_within(name, key) or lies_within(key, name) for name in names)
 
     try:
-        return from_json.infer_rows(from_json.decode_lines(lines.to_pylist()), wants)
+        return from_json.JsonToArrow(wants).rows(from_json.decode_lines(lines.to_pylist()))
     except TypeConflict as conflict:
         raise Defect(
-            f"{conflict.column!r} has {conflict.first}, but also {conflict.second}",
+            f"{conflict.column!r} has {', but also '.join(map(str, conflict.kinds))}",
             "Give it one type with --types.",
         ) from None

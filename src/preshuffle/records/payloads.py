@@ -6,11 +6,13 @@ from typing import ClassVar
 import numpy as np
 import pyarrow as pa
 
-from preshuffle.formats.defects import Defect
+from preshuffle.formats.defects import Defect, Unwritable
 from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import Hashes, Ints, unpack
 from preshuffle.kernel.hashing import add_byte_hashes, keyed
-from preshuffle.records.rows import digests, examples, from_json, to_json
+from preshuffle.records.encoder import Encoder
+from preshuffle.records.rows import digests, from_json, to_json
+from preshuffle.records.rows.flat import flatten
 from preshuffle.records.rows.types import items_of, types_within
 
 
@@ -20,17 +22,21 @@ class PayloadKind:
     By default a payload is a TFRecord frame, so its checksums are computed once and never again.
     """
 
-    name: ClassVar[str] = "records"  # Inputs give this form where they can, and else rows.
+    name: ClassVar[str] = "records"
 
     def check_column(self, field: pa.Field) -> None:
         """Raises a `Defect` if no payload can hold a column of this type."""
-        rows = pa.nulls(0, pa.struct([field]))
-        _refuse_unfit(list(examples.flat_columns(rows)))
+        for column in flatten(field.name, pa.nulls(0, field.type)):
+            if column.refusal:
+                raise Defect(
+                    f"the column {column.name!r} has {column.refusal}, "
+                    "which an Example cannot hold",
+                    "Change it or drop it in the function, or use --format parquet.",
+                )
 
     def from_rows(self, rows: pa.StructArray) -> pa.Array:
         """Raises `Unwritable` for rows with a value that no payload can hold."""
-        _refuse_unfit(list(examples.flat_columns(rows)))
-        return frames.frame(examples.serialize(rows))
+        return frames.frame(Encoder().serialize(rows))
 
     def with_keys(self, payloads: pa.Array, names: Sequence[str], kind: pa.DataType) -> pa.Array:
         """Records or rows in which `labels` finds these features. `kind` is the rows' type."""
@@ -52,15 +58,6 @@ class PayloadKind:
         """The columns `payload`, `hash` and, where a block needs it, `size`."""
         sized = {} if payloads.type == pa.large_binary() else {"size": self.sizes(payloads)}
         return {"payload": payloads, "hash": self.hashes(payloads, salts), **sized}
-
-
-def _refuse_unfit(columns: list[examples.FlatColumn]) -> None:
-    for column in columns:
-        if column.refusal:
-            raise Defect(
-                f"the column {column.name!r} has {column.refusal}, which an Example cannot hold",
-                "Change it or drop it in the function, or use --format parquet.",
-            )
 
 
 class RowPayloads(PayloadKind):
@@ -87,7 +84,7 @@ class RowPayloads(PayloadKind):
                     "cannot read from Parquet",
                     "Make it an ordinary list: name its values' type in --types, or cast it.",
                 )
-                raise to_json.Unwritable(wrong, defect)
+                raise Unwritable(wrong, defect)
         return rows
 
     def sizes(self, payloads: pa.Array) -> Ints:

@@ -14,9 +14,12 @@ MAX_CONTENT = 1 << 20
 
 
 class Rejects:
-    """Counts one chunk's bad records, and stops the build when they are too many."""
+    """Counts one chunk's bad records, and stops the build when they are too many.
 
-    def __init__(self, limit: int) -> None:
+    The limit is None where there is no such option.
+    """
+
+    def __init__(self, limit: int | None) -> None:
         self.counts = Counter[str]()  # By split.
         self.first: BadRecord | None = None
         self._limit = limit
@@ -27,7 +30,9 @@ class Rejects:
         check_limit(self.counts.total(), self._limit, self.first)
 
 
-def check_limit(count: int, limit: int, first: BadRecord) -> None:
+def check_limit(count: int, limit: int | None, first: BadRecord) -> None:
+    if limit is None:
+        raise DataError(str(first))
     if count > limit:
         more = (
             f"There are more bad records than the {limit:,} that --max-bad-records allows."

@@ -1,4 +1,4 @@
-"""Reads what a Hugging Face repository says of its data, in its card, infos and Parquet files."""
+"""Reads what a Hugging Face repository says of its data, in its card and its infos."""
 
 import json
 import posixpath
@@ -11,10 +11,10 @@ from typing import Any
 import yaml
 
 from preshuffle.errors import DataError, listing
-from preshuffle.inputs.base import File, GivenNames, Span
-from preshuffle.inputs.parquet.input import open_parquet
 from preshuffle.options import values
+from preshuffle.records.given_names import GivenNames
 from preshuffle.records.rows import hugging_face
+from preshuffle.sources.files import File
 from preshuffle.sources.side_files import base_name, text_of
 from preshuffle.sources.split_names import KEEP_APART, words_in
 
@@ -78,18 +78,8 @@ def read_card(files: Sequence[File]) -> Card:
     return card
 
 
-def names_in_footers(spans: Sequence[Span]) -> tuple[GivenNames, ...]:
-    """Each distinct list of names in the metadata of these Parquet files."""
-    found: dict[tuple[str, tuple[str, ...]], str] = {}
-    for path in (span.file.path for span in spans if not span.start):
-        with open_parquet(path) as parquet:
-            for label in hugging_face.label_names(parquet.schema_arrow).items():
-                found.setdefault(label, path)
-    return tuple(GivenNames(*label, path) for label, path in found.items())
-
-
 def _read_infos(text: str) -> Iterator[tuple[str, tuple[str, ...]]]:
-    content = json.loads(text.encode())  # Raises if the file was not UTF-8.
+    content = json.loads(text)
     for info in [content] if "features" in content else content.values():
         if isinstance(info, dict):
             yield from hugging_face.labels_in(info.get("features"))

@@ -6,12 +6,11 @@ import re
 import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from preshuffle.dataset.filenames import MANIFEST, REJECTS, TABLES
 from preshuffle.dataset.manifest import Inputs
 from preshuffle.errors import DataError, UsageError, suggestion
-from preshuffle.inputs.base import File
 from preshuffle.options import DestinationOptions
 from preshuffle.options.source import Source
 from preshuffle.records.pointers import changed
@@ -25,6 +24,31 @@ _LITTER = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 WILDCARD = re.compile(r"[*?\[]")
+
+
+class File(NamedTuple):
+    path: str
+    size: int
+    stamp: str  # Changes when the file does.
+    name: str  # The path within its source.
+    number: int  # Its index among the files of its source.
+    split: str | None = None  # The split that its name or the options give it.
+    alone: bool = False  # Whether no other file of its source has its split.
+
+
+class Span(NamedTuple):
+    """The part of a file from one byte up to another, and how many records lie before it."""
+
+    file: File
+    start: int
+    stop: int
+    first: int = 0
+
+
+def spans_from(file: File, cuts: Sequence[tuple[int, int]]) -> list[Span]:
+    """Spans that cover a file. Each cut is a number of records and the offset that follows them."""
+    stops = [offset for _, offset in cuts[1:]] + [file.size]
+    return [Span(file, at, stop, first) for (first, at), stop in zip(cuts, stops, strict=True)]
 
 
 Found: TypeAlias = Iterable[tuple[Source, list[FileStat]]]

@@ -2,11 +2,12 @@
 
 import functools
 import re
+from collections.abc import Sequence
 
 from preshuffle.errors import DataError
 from preshuffle.formats.decoding import open_bytes, open_text
-from preshuffle.inputs.base import File
 from preshuffle.kernel import frames
+from preshuffle.sources.files import File
 
 _SUFFIXES = {
     **dict.fromkeys(("csv", "psv"), "csv"),
@@ -25,8 +26,19 @@ def format_by_suffix(name: str) -> str | None:
     return _SUFFIXES.get(found[1].lower()) if found else None
 
 
+def check_one_format(files: Sequence[File]) -> None:
+    largest = max(files, key=lambda file: file.size)
+    for file in files:
+        formats = {format_by_suffix(each.name) for each in (file, largest)} - {None}
+        if len(formats) > 1 and formats != {"csv", "tsv"}:
+            raise DataError(
+                f"{file.path} and {largest.path} are in different formats.\nGive each format "
+                "its own --input, with a glob such as 'DIR/*.csv'."
+            )
+
+
 @functools.lru_cache(maxsize=1)  # Each format asks in turn about the same file.
-def format_of(file: File) -> str | None:
+def format_of(file: File, encoding: str | None) -> str | None:
     by_suffix = format_by_suffix(file.name)
     try:
         with open_bytes(file.path) as stream:
@@ -35,7 +47,7 @@ def format_of(file: File) -> str | None:
             return "tfrecord"
         if head.startswith(b"PAR1") and (by_suffix == "parquet" or _BINARY.search(head)):
             return "parquet"
-        with open_text(file.path, None) as text:
+        with open_text(file.path, encoding) as text:
             head = text.read(4096)
     except DataError:
         return by_suffix

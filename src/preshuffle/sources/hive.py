@@ -1,11 +1,25 @@
-"""Finds the Hive folders that lie at or above the path of a source, as `kind=owl` may."""
+"""Finds the Hive folders, such as `kind=owl`, that give the rows within them a column."""
 
 import itertools
+import urllib.parse
 from collections.abc import Collection, Iterator, Sequence
 
-from preshuffle.inputs.base import File, SurveyedSource
+from preshuffle.errors import types_flag
 from preshuffle.options import ReadOptions
-from preshuffle.tables.column_names import class_columns, types_flag
+from preshuffle.sources.files import File
+
+_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+
+def partitions_of(file: File) -> dict[str, str | None]:
+    """The columns and values in a file's name, as in `year=2024/part-0.parquet`."""
+    pairs = (folder.split("=", 1) for folder in file.name.split("/")[:-1] if _is_hive(folder))
+    unquote = urllib.parse.unquote
+    return {
+        unquote(key): None if value in ("", _NULL) else unquote(value)
+        for key, value in pairs
+        if key
+    }
 
 
 def with_hive_folders(files: Sequence[File], options: ReadOptions) -> Sequence[File]:
@@ -16,14 +30,16 @@ def with_hive_folders(files: Sequence[File], options: ReadOptions) -> Sequence[F
     return [x._replace(name="/".join([*used, x.name])) for x in files] if used else files
 
 
-def hive_warnings(sources: Sequence[SurveyedSource], options: ReadOptions) -> Iterator[str]:
-    """A warning if Hive folders tell the sources apart, and their column is lost."""
-    tables = [x for x in sources if x.layout.columns is not None and x.format != "images"]
-    if options.tables.columns or len(tables) < 2:
+def hive_warnings(
+    files: Sequence[str], columns: Collection[str], options: ReadOptions
+) -> Iterator[str]:
+    """A warning if Hive folders tell tables apart, and their column is lost.
+
+    `files` has one of each table, and `columns` are those of them all.
+    """
+    if options.tables.columns or len(files) < 2:
         return
-    known = {*_named_columns(options), *(name for x in tables for name in x.layout.columns or ())}
-    known |= {name for x in tables for line in x.layout.sample or () for name in line}
-    found = [_partitions(x.first_file) for x in tables]
+    known, found = {*_named_columns(options), *columns}, [_partitions(file) for file in files]
     for key in (key for key in found[0] if key not in known):
         if all(key in own for own in found) and len(texts := {own[key] for own in found}) > 1:
             word = "int" if all(x.isdecimal() and x == str(int(x)) for x in texts) else "text"
@@ -39,7 +55,8 @@ def _partitions(path: str) -> dict[str, str]:
 
 
 def _named_columns(options: ReadOptions) -> Collection[str]:
-    return {*class_columns(options), *(options.tables.columns or ()), *(options.tables.types or ())}
+    keys, tables = options.key_columns(options.class_by or ()), options.tables
+    return {*keys, *(tables.columns or ()), *(tables.types or ())}
 
 
 def _folders_above(root: str) -> list[str]:

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 
 from preshuffle.errors import DataError, listing
-from preshuffle.formats.decoding import open_text
-from preshuffle.inputs.base import File
+from preshuffle.sources.files import File
 from preshuffle.sources.format_detection import format_of
+from preshuffle.storage import storage_of
 
 # These are never data, so they are passed over in silence.
 _DOCUMENT = re.compile(
@@ -42,9 +42,8 @@ def base_name(file: File) -> str:
 
 
 def text_of(path: str) -> str:
-    """All of a small file. Bytes that are not valid in its encoding become lone surrogates."""
-    with open_text(path, None) as text:
-        return b"".join(iter(lambda: text.read(1 << 20), b"")).decode(errors="surrogateescape")
+    """All of a small file. Raises a `UnicodeDecodeError` unless it is UTF-8."""
+    return storage_of(path).read(path).decode("utf-8-sig")
 
 
 def is_document(file: File) -> bool:
@@ -73,5 +72,8 @@ def check_readable(files: Sequence[File]) -> None:
     """Names the formats in which datasets often come, which would pass for damaged TFRecord."""
     largest = max(files, key=lambda file: file.size)
     for pattern, (what, cure) in _UNREAD.items():
-        if re.fullmatch(pattern, base_name(largest), re.I) and format_of(largest) != "tfrecord":
+        if (
+            re.fullmatch(pattern, base_name(largest), re.I)
+            and format_of(largest, None) != "tfrecord"
+        ):
             raise DataError(f"{largest.path} is {what}.\n{cure}")

@@ -11,9 +11,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from preshuffle.dataset.manifest import SourceInfo
 from preshuffle.errors import DataError, UsageError, listing
-from preshuffle.inputs.base import File
 from preshuffle.options import ReadOptions
 from preshuffle.options.source import Source, as_text
+from preshuffle.sources.files import File
 from preshuffle.storage import join
 
 # Each word is a split of its own, so that `val` and `dev` in one source stay apart.

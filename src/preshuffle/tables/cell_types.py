@@ -1,44 +1,55 @@
-"""Decides the type of each column from its statistics over a whole source."""
+"""Decides the type of each column of cells from its statistics over a whole source."""
 
-import unicodedata
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
-import numpy as np
-
-from preshuffle.errors import DataError, listing
+from preshuffle.errors import DataError, types_flag
 from preshuffle.kernel.text import Kind
-from preshuffle.options import ReadOptions
-from preshuffle.tables.cell_stats import ColumnStats
+from preshuffle.tables.cell_stats import CellStats
 from preshuffle.tables.cells import INTEGERS, NUMBERS
-from preshuffle.tables.column_names import given_type, types_flag, with_parents
-from preshuffle.tables.convert import FeatureRecipe
+from preshuffle.tables.column_flags import ColumnFlags
+from preshuffle.tables.convert import Conversion
 
-MAX_CLASSES_COMPARED = 10_000
-
-_GAPS = {Kind.BLANK, Kind.NA}  # Missing values in a column of numbers, and text in any other.
 _TRUTHS = {Kind.TRUE, Kind.FALSE}
-_STRINGS = {Kind.STRING, Kind.BYTES}
-_WORDS = {Kind.TEXT, Kind.STRING}
 _ANY_NUMBER = NUMBERS["point"] | NUMBERS["comma"]
-_GIVEN = {"int": "int64", "float": "float", "text": "bytes", "bytes": "bytes"}
+_PLAIN = {"int": {Kind.INTEGER}, "float": {Kind.INTEGER, Kind.FLOAT, Kind.POINT, Kind.POINT_THREE}}
+_MOST_WARNINGS = 10
 
 
-def kinds_in(stats: ColumnStats) -> set[Kind]:
-    return stats.counts.keys() - _GAPS
+def conversions_for(
+    columns: Mapping[str, CellStats], flags: ColumnFlags
+) -> tuple[dict[str, Conversion], list[str]]:
+    """How to convert each column, and warnings about the doubtful ones."""
+    possible = (_possible_marks(stats.kinds) for stats in columns.values())
+    sure_marks = {marks[0] for marks in possible if len(marks) == 1}
+    conversions, warnings, decimal_flag = {}, list[str](), flags.options.tables.decimal
+    for name, stats in sorted(columns.items()):
+        given = flags.given_type(name)
+        decimal = decimal_flag or _decimal_of(name, stats, sure_marks, given)
+        to = given or _type_of(stats, decimal)
+        is_plain = stats.counts.keys() <= _PLAIN.get(to, set())
+        is_mixed = to == "float" and stats.kinds & {*INTEGERS[decimal], Kind.HUGE}
+        may_round = bool(given or not is_mixed)
+        conversions[name] = Conversion(to, decimal, flags.na_words, is_plain, may_round)
+        if not given:
+            warnings += _doubts(name, conversions[name], stats, decimal_flag)
+    if (more := len(warnings) - _MOST_WARNINGS) > 0:
+        warnings[_MOST_WARNINGS:] = [f"{more:,} more columns have such doubtful types."]
+    return conversions, warnings
 
 
-def decimals_of(columns: Iterable[ColumnStats]) -> set[str]:
-    """The decimal marks of those columns whose numbers can be read in only one way."""
-    return {marks[0] for column in columns if len(marks := _possible(kinds_in(column))) == 1}
+def place_of(stats: CellStats) -> str | None:
+    """The place of the cell that decided a column's type."""
+    telling = stats.kinds - {Kind.INTEGER} or stats.first.keys()
+    return stats.first[min(telling)].place if telling else None
 
 
-def decimal_of(name: str, stats: ColumnStats, other_marks: set[str], given: str | None) -> str:
+def _decimal_of(name: str, stats: CellStats, other_marks: set[str], given: str | None) -> str:
     """The column's decimal mark. If its numbers allow both, the other columns' marks decide."""
-    kinds = kinds_in(stats)
-    if given is None and not _possible(kinds):
-        return "comma" if other_marks == {"comma"} else "point"  # It is text.
+    kinds, usual = stats.kinds, "comma" if other_marks == {"comma"} else "point"
+    if given in ("text", "bytes") or (given is None and not _possible_marks(kinds)):
+        return usual  # It is text.
     numbers = kinds & _ANY_NUMBER
-    marks = _possible(numbers)
+    marks = _possible_marks(numbers)
     if not marks:
         shares = {m: sum(stats.counts[kind] for kind in numbers & NUMBERS[m]) for m in NUMBERS}
         return max(shares, key=shares.__getitem__)
@@ -49,7 +60,7 @@ def decimal_of(name: str, stats: ColumnStats, other_marks: set[str], given: str 
     elif Kind.COMMA_THREE in kinds and len(other_marks) != 1:
         doubtful = Kind.COMMA_THREE
     else:
-        return "comma" if other_marks == {"comma"} else "point"
+        return usual
     raise DataError(
         f"{stats.first[doubtful]} may be a fraction or a number of thousands, and the rest of "
         f"the column {name!r} does not tell which.\n"
@@ -57,116 +68,35 @@ def decimal_of(name: str, stats: ColumnStats, other_marks: set[str], given: str 
     )
 
 
-def _possible(kinds: set[Kind]) -> list[str]:
+def _possible_marks(kinds: set[Kind]) -> list[str]:
     return [mark for mark, numbers in NUMBERS.items() if kinds <= numbers]
 
 
-def kind_of(name: str, stats: ColumnStats, decimal: str, given: str | None) -> str:
-    """The kind of the column's feature."""
-    if given:
-        return _GIVEN[given]
-    kinds = kinds_in(stats)
-    if not kinds and stats.counts:
-        return "bytes"
-    if not kinds and not stats.declared:
-        return "none"
-    kinds = kinds or {stats.declared or Kind.STRING}
-    for alone in (_STRINGS, {Kind.TIME}):
-        if kinds & alone and kinds - alone:
-            ours, theirs = (stats.first[min(some)] for some in (kinds & alone, kinds - alone))
-            raise DataError(
-                f"The column {name!r} has values of two types: {theirs}, and {ours}.\n"
-                f"{types_flag('text', name)} keeps both as text; int and float take numbers only."
-            )
-    if Kind.OVERFLOW in kinds and Kind.FLOAT not in kinds:
-        raise DataError(
-            f"The column {name!r} has an integer beyond 64 bits: {stats.first[Kind.OVERFLOW]}.\n"
-            f"Keep its digits with {types_flag('text', name)}, "
-            f"or round it with {types_flag('float', name)}."
-        )
-    if kinds <= INTEGERS[decimal] or kinds <= _TRUTHS or kinds == {Kind.TIME}:
-        return "int64"
+def _type_of(stats: CellStats, decimal: str) -> str:
+    if not (kinds := stats.kinds):
+        return "text" if stats.counts else "none"
+    if kinds <= INTEGERS[decimal] or kinds <= _TRUTHS:
+        return "int"
     if kinds <= INTEGERS[decimal] | {Kind.HUGE}:
-        return "bytes"  # Such long whole numbers are identifiers, which must keep every digit.
-    return "float" if kinds <= NUMBERS[decimal] | {Kind.OVERFLOW} else "bytes"
+        return "text"  # Such long whole numbers are identifiers, which must keep every digit.
+    return "float" if kinds <= NUMBERS[decimal] else "text"
 
 
-def check_distinct_as_float32(name: str, columns: Iterable[ColumnStats]) -> None:
-    """Refuses a column of classes or groups in which two numbers would become one."""
-    numbers = np.unique(np.concatenate([stats.largest for stats in columns]))
-    with np.errstate(over="ignore"):
-        narrow = numbers.astype(np.float32)
-    for at in np.flatnonzero(narrow[1:] == narrow[:-1])[:1]:
-        first, second = (repr(x).removesuffix(".0") for x in numbers[at : at + 2].tolist())
-        is_whole = ((numbers % 1 == 0) & (np.abs(numbers) < 2**53)).all()
-        raise DataError(
-            f"The column {name!r} gives classes or groups, but an Example's float32 would make "
-            f"one of {first} and {second}.\nKeep them apart with "
-            f"{types_flag('int' if is_whole else 'text', name)}; "
-            f"{types_flag('float', name)} lets them merge."
-        )
-
-
-def refuse_unfit(columns: Mapping[str, ColumnStats], options: ReadOptions, format_: str) -> None:
-    """Refuses the columns that an Example cannot hold. The output `format_` would keep them."""
-    unfit = {
-        name: stats.refused
-        for name, stats in columns.items()
-        if stats.refused and given_type(name, options) != "skip"
-    }
-    if unfit:
-        (name, first), *others = unfit.items()
-        # The items of a list stay together, as do a message's role and content.
-        lists = {name for name, stats in columns.items() if stats.has_lists}
-        wholes = dict.fromkeys(min({name, *lists & {*with_parents(name)}}) for name in unfit)
-        raise DataError(
-            f"The column {name!r} of {first.file} has {first.value}, which an Example cannot hold"
-            + (f"; nor can it hold {listing(dict(others), 10)}" if others else "")
-            + f".\n--format {format_} keeps the rows as they are. {types_flag('json', *wholes)} "
-            f"keeps such values as JSON text, and {types_flag('skip', *wholes)} leaves them out."
-        )
-
-
-def type_warnings(
-    feature: FeatureRecipe, stats: ColumnStats, decimal_flag: str | None
+def _doubts(
+    name: str, conversion: Conversion, stats: CellStats, decimal_flag: str | None
 ) -> Iterator[str]:
     """Warns of a text column that is mostly numbers, and of 3,7 read as 3.7: it may be a list."""
-    name, kind, decimal = feature.name, feature.kind, feature.decimal
-    counts = {sort: stats.counts[sort] for sort in kinds_in(stats)}
-    others = counts.keys() - NUMBERS[decimal] or counts.keys() & {Kind.HUGE}
-    numbers = sum(counts[sort] for sort in counts.keys() & _ANY_NUMBER)
-    mostly_numbers = 2 * numbers > sum(counts.values())
-    if kind == "bytes" and others and mostly_numbers and not others & {Kind.CODE, *_STRINGS}:
+    kinds, decimal = stats.kinds, conversion.decimal
+    others = kinds - NUMBERS[decimal] or kinds & {Kind.HUGE}
+    numbers = sum(stats.counts[kind] for kind in kinds & _ANY_NUMBER)
+    is_mostly_numbers = 2 * numbers > sum(stats.counts[kind] for kind in kinds)
+    if conversion.to == "text" and others and is_mostly_numbers and Kind.CODE not in others:
         yield (
             f"The column {name!r} is mostly numbers, but is text because of "
             f"{stats.first[min(others)]}. --na-values or --types can change that."
         )
-    if kind == "float" and decimal == "comma" and Kind.COMMA in counts and not decimal_flag:
+    if conversion.to == "float" and decimal == "comma" and Kind.COMMA in kinds and not decimal_flag:
         yield (
             f"The column {name!r} is read as fractions, such as {stats.first[Kind.COMMA]}. "
             f"--decimal confirms that, and {types_flag('text', name)} keeps the text."
-        )
-
-
-def similar_class_warnings(name: str, stats: ColumnStats) -> Iterator[str]:
-    """Warns of two classes whose names differ only in letter case, spaces or Unicode form."""
-    if len(stats.texts) > MAX_CLASSES_COMPARED or not kinds_in(stats) & _WORDS:
-        return
-    seen: dict[str, str] = {}
-    for text in sorted(text.decode(errors="replace") for text in stats.texts):
-        other = seen.setdefault(unicodedata.normalize("NFKC", text).casefold().strip(), text)
-        if other != text and len(text) > 1:  # 'a' and 'A' are likely meant as two.
-            yield f"The column {name!r} has both {other!a} and {text!a}, which are two classes."
-            return
-
-
-def rounding_warnings(columns: Mapping[str, ColumnStats]) -> Iterator[str]:
-    """One warning for all the columns of floats that lose digits."""
-    rounded = {name: found.rounded for name, found in columns.items() if found.rounded}
-    if rounded:
-        names = ", ".join(map(repr, list(rounded)[:10]))
-        more = f" and {len(rounded) - 10:,} more columns" if len(rounded) > 10 else ""
-        yield (
-            f"An Example's floats are float32, which loses digits of {names}{more}, such as "
-            f"{next(iter(rounded.values()))}. --types NAME=text keeps them; NAME=float accepts it."
         )

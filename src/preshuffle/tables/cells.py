@@ -14,6 +14,7 @@ NA_WORDS = (
     *("NULL", "null", "Null", "None", "none", "\\N", "?", "-"),
 )
 
+GAPS = {Kind.BLANK, Kind.NA}  # Missing values in a column of numbers, and text in any other.
 
 # The kinds of cell that are integers, and that are numbers, under each decimal mark.
 INTEGERS = {
@@ -48,6 +49,13 @@ def classify(cells: pa.Array, *, na_words: bool = True) -> Bytes:
         found = pc.index_in(trim(cells.take(short)), pa.array(words, pa.large_string()))
         kinds[short] = np.array([*words.values(), Kind.TEXT])[np.asarray(found.fill_null(-1))]
     return kinds
+
+
+def are_gaps(texts: pa.Array, *, na_words: bool) -> bool:
+    """Whether each of the texts would be a missing value among numbers."""
+    # The first few tell for nearly every column.
+    kinds = (classify(some, na_words=na_words) for some in (texts[:16], texts))
+    return all(among(some, {Kind.MISSING, *GAPS}).all() for some in kinds)
 
 
 def swap_marks(kinds: Bytes) -> Bytes:

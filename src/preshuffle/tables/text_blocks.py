@@ -7,27 +7,18 @@ cannot say on which line a row lies. So rows are found here, and only well-forme
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 
 from preshuffle.errors import DataError
-from preshuffle.formats.tfrecord import Limits
+from preshuffle.formats.limits import Limits
 from preshuffle.kernel.arrays import Bytes, Ints, allocate, binary
 from preshuffle.kernel.text import STRAY, RowSyntax, Widths, count_lines, line_ends
 from preshuffle.records.places import Places
 
 _STEP = 1 << 20
-_IS_LINE_END, _IS_SPACE = (np.isin(np.arange(256), list(x)) for x in (b"\r\n", b"\r\n\t "))
-
-
-class RecordSplitter(Protocol):
-    def __call__(self, data: Bytes, limit: int, *, final: bool) -> tuple[Ints, Widths]:
-        """The end and the number of cells of each of the first `limit` whole records in `data`.
-
-        `final` says that no text follows. Text that is not a record has 0 cells.
-        """
+_IS_LINE_END = np.isin(np.arange(256), list(b"\r\n"))
 
 
 @dataclass(frozen=True)
@@ -61,16 +52,11 @@ class TextBlock:
         """The line on which each record starts, counting from 1."""
         if self.line_count == len(self) and _IS_LINE_END[self.data[self.bounds[1:] - 1]].all():
             return self.lines_before + 1 + np.arange(len(self))
-        starts, blank = self.bounds[:-1].copy(), np.arange(len(self))
-        # An item of a JSON array starts with the line end before it.
-        while len(blank := blank[starts[blank] < self.bounds[blank + 1] - 1]):
-            blank = blank[_IS_SPACE[self.data[starts[blank]]]]
-            starts[blank] += 1
-        return self.lines_before + np.searchsorted(self.line_ends, starts) + 1
+        return self.lines_before + np.searchsorted(self.line_ends, self.bounds[:-1]) + 1
 
     @property
-    def place(self) -> Places:
-        return Places([self.path], "line", lambda: self.lines)
+    def places(self) -> Places:
+        return Places([self.path], "line", self.lines)
 
     def content(self, index: int) -> bytes:
         return self.data[self.bounds[index] : self.bounds[index + 1]].tobytes().rstrip(b"\r\n")
@@ -78,7 +64,7 @@ class TextBlock:
 
 def read_blocks(
     read: Callable[[int], bytes],
-    split: RecordSplitter,
+    split: RowSyntax,
     path: str,
     limits: Limits,
     lines: int = 0,
@@ -98,7 +84,7 @@ def read_blocks(
             how, most = (RowSyntax(), skip - lines) if lines < skip else (split, limits.block_rows)
             ends, widths = how(window, most, final=ended and len(window) == len(data))
             if not len(ends) and len(window) == limits.max_length:
-                ends, widths = _overlong(window, how, path, lines)
+                ends, widths = _overlong(window, path, lines)
             if not len(ends):
                 break
             block = TextBlock(path, data[: ends[-1]], np.append(0, ends), widths, lines, offset)
@@ -123,9 +109,9 @@ def _fill(rest: Bytes, read: Callable[[int], bytes], wanted: int) -> tuple[Bytes
     return buffer[:size] if 2 * size > wanted else buffer[:size].copy(), size < wanted
 
 
-def _overlong(window: Bytes, split: RecordSplitter, path: str, lines: int) -> tuple[Ints, Widths]:
+def _overlong(window: Bytes, path: str, lines: int) -> tuple[Ints, Widths]:
     """A row that passes the limit over several lines has a stray quote. Any other is an error."""
-    if isinstance(split, RowSyntax) and len(ends := RowSyntax()(window, 1, final=False)[0]):
+    if len(ends := RowSyntax()(window, 1, final=False)[0]):
         return ends, np.array([STRAY], np.int32)
     raise too_long(f"{path}, line {lines + 1}", len(window))
 

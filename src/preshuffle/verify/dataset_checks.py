@@ -216,7 +216,7 @@ class _EpochCheck:
 
     def _check_records(self, payloads: pa.Array, classes: Ints, where: str, first: int) -> Hashes:
         inputs = self._stored.manifest.inputs
-        names = ReadOptions.of(self._stored.options).keys(inputs.class_by)
+        names = ReadOptions.of(self._stored.options).key_columns(inputs.class_by)
         records = self._output.payloads.with_keys(payloads, names, inputs.rows.row_type)
         try:
             if (wrong := self._misplaced(records, classes)) is not None:

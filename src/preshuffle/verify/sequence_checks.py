@@ -4,13 +4,12 @@ import numpy as np
 import pyarrow as pa
 
 from preshuffle.dataset.manifest import EpochInfo, Inputs
-from preshuffle.formats.defects import Defect
+from preshuffle.formats.defects import Defect, Unwritable
 from preshuffle.kernel.arrays import Bools, Ints, ints
 from preshuffle.options import SequenceOptions
 from preshuffle.order.seating import distinct_values
 from preshuffle.records.measures import Measures
 from preshuffle.records.packed import SEQ_LENGTHS
-from preshuffle.records.rows.to_json import Unwritable
 from preshuffle.verify.order_checks import CheckFailed
 
 

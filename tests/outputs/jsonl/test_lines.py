@@ -38,11 +38,20 @@ SAVED = {
 @pytest.mark.parametrize("saved", SAVED)
 def test_no_byte_of_a_line_changes(tmp_path, out, saved):
     (tmp_path / "in.jsonl").write_bytes(SAVED[saved](LINES))
-    build(tmp_path / "in.jsonl", out, format="jsonl", class_by="k")
+    encoding = "utf-16" if saved == "as UTF-16" else None
+    build(tmp_path / "in.jsonl", out, format="jsonl", class_by="k", encoding=encoding)
     assert sorted(read_lines(out)) == sorted(LINES)
     data = preshuffle.load(out)
     assert data.class_names == ["7", "a", "b"]
     assert [line for batch in data for line in batch.records] == read_lines(out)
+
+
+@pytest.mark.parametrize("key", ["class", "类别", 'a "b"', "é/x"])
+def test_a_class_is_found_under_any_key_however_it_is_spelled(tmp_path, out, key):
+    lines = [json.dumps({key: n, "other": 0}, ensure_ascii=bool(n)) for n in (0, 1)]
+    (tmp_path / "in.jsonl").write_text("\n".join(lines), "utf-8")
+    build(tmp_path / "in.jsonl", out, format="jsonl", class_by=[key])
+    assert preshuffle.load(out).class_names == ["0", "1"]
 
 
 @pytest.mark.slow

@@ -217,7 +217,8 @@ def test_schemas_are_united_where_nothing_is_lost(tmp_path, out):
         ([-1], pa.array([2**63], pa.uint64())),
         ([decimal.Decimal("0.1")], [0.1]),
         (pa.array([1], pa.timestamp("us", "UTC")), pa.array([1], pa.timestamp("us"))),
-        (["a"], [b"a"]),
+        ([{"a": 1}], [1]),
+        ([[[1]]], [[1]]),
     ],
 )
 def test_other_schemas_are_refused_with_the_column_and_both_files(tmp_path, out, first, second):

@@ -13,16 +13,17 @@ import numpy as np
 import pyarrow as pa
 
 from preshuffle.errors import DataError
-from preshuffle.inputs.tables.columns import MAX_COLUMNS, check_width
+from preshuffle.formats.decoding import UNDECODABLE
 from preshuffle.kernel.text import STRAY, Kind, RowSyntax
 from preshuffle.options import TableOptions
 from preshuffle.tables.cells import NA_WORDS, classify
+from preshuffle.tables.parsed_block import MAX_COLUMNS, check_width
 from preshuffle.tables.text_blocks import TextBlock
 
-DELIMITERS = "\t;,|"  # On a tie the earlier wins, since text often holds commas.
+_DELIMITERS = "\t;,|"  # On a tie the earlier wins, since text often holds commas.
 _SAMPLE_ROWS = 100
 _TITLE_ROWS = 30
-NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
+_NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
 
 # If no column holds numbers, only usual column names tell a header from a first row of data.
 _WORD = re.compile(r"[A-Z]?[a-z]+|[^\W\d_a-z]+")
@@ -89,10 +90,12 @@ def sniff(
     place = f"{path}, line {head.line}"
     if _is_garbled(head, body):
         raise DataError(
-            f"{path} is not text, or is UTF-16 without a byte-order mark.\nMove it out of the "
-            "input, check --input-format, or add --encoding utf-16-le or utf-16-be."
+            f"{path} is not text in {options.encoding or 'UTF-8'}.\nName its encoding with "
+            "--encoding, such as utf-16. Or move it out of the input, or check --input-format."
         )
-    check_width(len(head.cells), MAX_COLUMNS, path)
+    if _has_header(options) and head.content.decode(errors="ignore").encode() != head.content:
+        raise UNDECODABLE.error(place)
+    check_width(len(head.cells), path)
     spaces = head.content.count(f"{delimiter} ".encode())
     is_padded = spaces >= max(len(head.cells) - 1, 1) and not delimiter.isspace()
     commas = delimiter == ";" and not options.decimal and _has_decimal_commas([head, *body])
@@ -135,7 +138,7 @@ def _attempts(
     sample: bytes, path: str, options: TableOptions, final: bool, default: str
 ) -> Iterator[_SplitSample]:
     hint = re.match(rb'"?sep=([^\w"\r\n\x80-\xff])"?[,;\t]*(?=[\r\n])', sample)
-    likely = [mark for mark in DELIMITERS if mark == default or mark.encode() in sample]
+    likely = [mark for mark in _DELIMITERS if mark == default or mark.encode() in sample]
     quote = {None: '"', "backslash": '"', "none": ""}.get(options.quote, options.quote or "")
     first_line = options.header if isinstance(options.header, int) else 2 if hint else 1
     for delimiter in options.delimiter or (hint[1].decode() if hint else likely):
@@ -169,10 +172,7 @@ def _rows(
 
 def _cells(content: bytes, syntax: RowSyntax) -> list[str]:
     """One row's cells. Python's csv module would refuse a cell longer than 128 KiB."""
-    try:
-        text = content.decode()
-    except UnicodeDecodeError:
-        text = content.decode("cp1252", errors="replace")
+    text = content.decode(errors="replace")
     mark, quote = re.escape(syntax.delimiter), re.escape(syntax.quote)
     pad = " *" if syntax.delimiter != " " else ""
     quoted = f"{quote}((?:[^{quote}]++|{quote * 2})*+){quote}{pad}" if quote else "(?!)()"
@@ -222,16 +222,16 @@ def _shows_as_header(head: _SampleRow, body: Sequence[_SampleRow], place: str) -
     for name, cells in named:
         shape = re.sub(r"\d", "0", name)
         like_the_rest = name[0].isdigit() and shape in {re.sub(r"\d", "0", x) for x in cells[:20]}
-        if NUMBER.fullmatch(name) or like_the_rest or name in cells:
+        if _NUMBER.fullmatch(name) or like_the_rest or name in cells:
             raise DataError(
                 f"{place}: the file seems to have no header, as {name[:60]!r} looks like a value.\n"
                 "Name the columns with --column-names a,b,c, or number them with --header none. "
                 f"If that line is the header, add --header {head.line}."
             )
-    return are_usual_names(head.cells)
+    return _are_usual_names(head.cells)
 
 
-def are_usual_names(cells: Sequence[str]) -> bool:
+def _are_usual_names(cells: Sequence[str]) -> bool:
     words = [_WORD.findall(cell) for cell in cells]
     is_usual = any(len(own) <= 2 and _USUAL_WORDS & set(map(str.lower, own)) for own in words)
     return max(map(len, cells)) == 1 or (is_usual and max(map(len, words)) <= 4)
@@ -240,8 +240,8 @@ def are_usual_names(cells: Sequence[str]) -> bool:
 def _heads_numbers(name: str, cells: Sequence[str]) -> bool:
     """Whether `name` is a word, and the cells below it are all numbers."""
     values = [cell for cell in cells if cell and cell not in NA_WORDS]
-    is_word = bool(name) and name not in NA_WORDS and not NUMBER.fullmatch(name)
-    return is_word and bool(values) and all(map(NUMBER.fullmatch, values))
+    is_word = bool(name) and name not in NA_WORDS and not _NUMBER.fullmatch(name)
+    return is_word and bool(values) and all(map(_NUMBER.fullmatch, values))
 
 
 def _named(dialect: Dialect, given: Sequence[str], place: str) -> Dialect:

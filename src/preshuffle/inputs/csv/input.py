@@ -3,7 +3,7 @@
 import codecs
 import dataclasses
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import ClassVar
 
 import numpy as np
@@ -12,19 +12,18 @@ import pyarrow.compute as pc
 
 from preshuffle.formats.decoding import Utf8Stream, open_text, remembered
 from preshuffle.formats.defects import Defect
+from preshuffle.formats.limits import Limits
 from preshuffle.formats.stand_ins import refuse_stand_in
-from preshuffle.formats.tfrecord import Limits
-from preshuffle.inputs.base import File, Span
+from preshuffle.inputs.base import TableInput
 from preshuffle.inputs.csv.dialect import Dialect, sniff
-from preshuffle.inputs.tables.columns import HAS_UTF8, Caveat, RowBlock
-from preshuffle.inputs.tables.text_input import TextInput, as_utf8, good_records, rows_of
-from preshuffle.inputs.tables.tiny_csv import header_is_clear, joined_block
 from preshuffle.kernel.arrays import Bools, Ints, ints, unpack
 from preshuffle.kernel.text import STRAY, RowSyntax
 from preshuffle.options import TableOptions
-from preshuffle.records.rows.flat import Column
 from preshuffle.records.rows.stacks import WIDE
+from preshuffle.sources.files import File, Span
+from preshuffle.tables.parsed_block import FileWarning, ParsedBlock
 from preshuffle.tables.text_blocks import TextBlock, read_blocks, too_long
+from preshuffle.tables.text_files import cut_at_records, good_records, undecodable
 
 _SAMPLE_BYTES = 1 << 16
 _SAMPLE_LINES = 10
@@ -40,28 +39,32 @@ _STRAY_QUOTE = Defect(
 _HEADER_AGAIN = Defect("the header appears again", "Remove the line, or keep the files apart.")
 
 
-class CSVInput(TextInput):
+class CSVInput(TableInput):
     name = "csv"
     delimiter: ClassVar[str] = ","  # Unless the content shows another.
 
-    def syntax_for_cuts(self, file: File) -> tuple[RowSyntax, int] | None:
+    def cut(self, file: File, spacing: int) -> Iterable[Span]:
         dialect = self._dialect(file)
         if dialect is None or self.options.tables.quote == "backslash":
-            return None
-        return dialect.syntax, dialect.lines
+            return super().cut(file, spacing)
+        if (width := len(dialect.names)) >= WIDE:
+            spacing = max(spacing, width * _COLUMN_COST)
+        return cut_at_records(
+            file, spacing, self.options, self.text_limits, dialect.syntax, dialect.lines
+        )
 
-    def rows(self, span: Span, *, is_utf8: bool) -> Iterator[RowBlock | Caveat]:
+    def parse(self, span: Span) -> Iterator[ParsedBlock | FileWarning]:
         path, dialect = span.file.path, self._dialect(span.file)
         if dialect is None:
             return
         if dialect.title:
-            yield Caveat(
+            yield FileWarning(
                 "title",
                 f"{path}: the header is taken to be line {dialect.lines}, and the lines above it, "
                 f"from {dialect.title[:60]!r}, are skipped. If that is wrong, give --header LINE.",
             )
         if dialect.is_doubtful:
-            yield Caveat(
+            yield FileWarning(
                 "header",
                 f"{path}: line {dialect.lines} is taken for the header, but it is text like the "
                 "rest. If it is data, add --column-names a,b,c or --header none; "
@@ -70,30 +73,13 @@ class CSVInput(TextInput):
         with open_text(path, self.options.tables.encoding, span.start, span.stop) as text:
             read, total = _reader(text, self.options.tables.quote), None
             limits = self._limits(len(dialect.names))
-            wanted, is_known = list(filter(self.wants, dialect.names)), text.has_known_encoding
+            wanted = list(filter(self.flags.wants, dialect.names))
             for block in read_blocks(read, dialect.syntax, path, limits, span.first, dialect.lines):
-                yield from self._parse(block, dialect, wanted, is_utf8 or is_known)
+                yield from self._parse(block, dialect, wanted)
                 for index in np.flatnonzero(block.widths)[-1:].tolist():
-                    total = _TOTAL.match(block.content(index)) and block.place(index)
+                    total = _TOTAL.match(block.content(index)) and block.places(index)
         if span.stop == span.file.size and total:
-            yield Caveat("total", f"{total} looks like a row of totals, and is read as data.")
-
-    def joined_rows(self, spans: Sequence[Span]) -> RowBlock | None:
-        dialect, tables = self._dialect(spans[0].file), self.options.tables
-        if not (dialect and (joined := joined_block(spans, dialect, tables))):
-            return None
-        (block, places), wanted = joined, list(filter(self.wants, dialect.names))
-        *caveats, rows = self._parse(block, dialect, wanted, is_utf8=True)
-        assert isinstance(rows, RowBlock)
-        totals = pc.match_substring_regex(block.array, b"^" + _TOTAL.pattern, ignore_case=True)
-        if rows.bad or totals.true_count or any(x != (HAS_UTF8, "") for x in caveats):
-            return None
-        is_clear = tables.header or header_is_clear(dialect, rows.columns)
-        return rows._replace(where=places) if is_clear else None
-
-    def cut(self, file: File, spacing: int) -> Iterable[Span]:
-        width = len(dialect.names) if (dialect := self._dialect(file)) else 0
-        return super().cut(file, max(spacing, width * _COLUMN_COST * (width >= WIDE)))
+            yield FileWarning("total", f"{total} looks like a row of totals, and is read as data.")
 
     def _limits(self, width: int) -> Limits:
         """A wide table is converted a few columns at a time, so its blocks can be larger."""
@@ -107,26 +93,32 @@ class CSVInput(TextInput):
         return _dialect_of(file, tables, self.options.max_record_size, self.delimiter)
 
     def _parse(
-        self, block: TextBlock, dialect: Dialect, wanted: list[str], is_utf8: bool
-    ) -> Iterator[RowBlock | Caveat]:
+        self, block: TextBlock, dialect: Dialect, wanted: list[str]
+    ) -> Iterator[ParsedBlock | FileWarning]:
         widths, width = block.widths, len(dialect.names)
         fitting = (widths > 0) & (widths <= width) if self.options.tables.pad else widths == width
         misfits = np.flatnonzero(~fitting & (widths != 0)).tolist()
         defects = {index: _misfit(int(widths[index]), dialect) for index in misfits}
         defects |= dict.fromkeys(_headers_in(block, dialect.header), _HEADER_AGAIN)
-        array = yield from as_utf8(block, defects, is_utf8=is_utf8)
-        good = good_records(block, defects)
+        defects |= undecodable(block)
+        is_good = widths != 0
+        is_good[list(defects)] = False
         yield from _skipped_rows(block, dialect.syntax)
         if self.options.tables.quote is None:
-            yield from _merged_rows(block, good, dialect)
-        columns = dict.fromkeys(dialect.names, Column())
-        if good.any():
-            rows = array if good.all() else array.filter(good)
-            rows = _tidy(rows, width - ints(widths[good]), dialect.syntax)
-            for name, cells in zip(wanted, _cells(rows, dialect, wanted), strict=False):
-                is_unnamed = name in dialect.unnamed
-                columns[name] = Column((cells,), None, True, dialect.decimal_comma, "", is_unnamed)
-        yield rows_of(block, columns, defects, block.place)._replace(header=dialect.names)
+            yield from _merged_rows(block, is_good, dialect)
+        lines = good_records(block, defects)
+        if len(lines) and wanted:
+            texts = _tidy(lines.examples, width - ints(widths[is_good]), dialect.syntax)
+            rows = pa.StructArray.from_arrays(_cells(texts, dialect, wanted), wanted)
+        else:
+            rows = pa.repeat({}, len(lines))
+        yield ParsedBlock(
+            dataclasses.replace(lines, examples=rows),
+            dialect.names,
+            are_cells=True,
+            decimal_comma=dialect.decimal_comma,
+            unnamed=dialect.unnamed,
+        )
 
 
 class TSVInput(CSVInput):
@@ -193,16 +185,16 @@ def _headers_in(block: TextBlock, header: bytes) -> list[int]:
     return list(rows[np.asarray(found)].tolist())
 
 
-def _skipped_rows(block: TextBlock, syntax: RowSyntax) -> Iterator[Caveat]:
+def _skipped_rows(block: TextBlock, syntax: RowSyntax) -> Iterator[FileWarning]:
     blanks = np.flatnonzero(block.widths == 0)
     bare = blanks[np.asarray(pc.match_substring(block.array.take(blanks), syntax.delimiter))]
     for index in bare[:1]:
-        yield Caveat(
-            "bare", f"{block.place(index)} and any other row of bare delimiters is skipped."
+        yield FileWarning(
+            "bare", f"{block.places(index)} and any other row of bare delimiters is skipped."
         )
 
 
-def _merged_rows(block: TextBlock, good: Bools, dialect: Dialect) -> Iterator[Caveat]:
+def _merged_rows(block: TextBlock, good: Bools, dialect: Dialect) -> Iterator[FileWarning]:
     """Warns of a row that may be several rows, which a pair of stray quotes has joined."""
     is_open = block.data[-1] not in (10, 13)
     if block.line_count + is_open <= len(block) or len(dialect.names) < 2:
@@ -215,9 +207,9 @@ def _merged_rows(block: TextBlock, good: Bools, dialect: Dialect) -> Iterator[Ca
     if mark in ",;":  # Prose has a space after these, where the file's own delimiters have none.
         alike &= ints(pc.count_substring(texts, f"{mark} ")) != (lines[rows] - 1) * each
     for index in rows[alike][:1]:
-        yield Caveat(
+        yield FileWarning(
             "merged",
-            f"{block.place(index)}: quotes make one row of {lines[index]} lines that would each "
+            f"{block.places(index)}: quotes make one row of {lines[index]} lines that would each "
             "be a row. If they are stray quotes, add --quote none; --quote '\"' accepts them.",
         )
 
@@ -254,8 +246,8 @@ def _cells(rows: pa.Array, dialect: Dialect, wanted: list[str]) -> list[pa.Array
             newlines_in_values=True,
         ),
         csv.ConvertOptions(
-            column_types=dict.fromkeys(dialect.names, pa.large_string()),
-            include_columns=wanted or dialect.names[:1],
+            column_types=dict.fromkeys(dialect.names, pa.string()),
+            include_columns=wanted,
             null_values=[""],
             strings_can_be_null=True,
             check_utf8=False,

@@ -1,1 +1,1 @@
-"""The elements of a user's PCollection as input: encoded, put in an order, and labelled."""
+"""The elements of a user's PCollection as input: encoded, and put in an order."""

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from preshuffle.errors import DataError, listing
-from preshuffle.inputs.base import File
+from preshuffle.sources.files import File
 from preshuffle.sources.split_names import KEEP_APART, split_in
 
 # A folder with one of these names is a split even if it is the only one.

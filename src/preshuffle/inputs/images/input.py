@@ -1,7 +1,5 @@
 """Folders of images as input. Each file is an example, and its folder is its class."""
 
-import dataclasses
-import os
 import posixpath
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
 from preshuffle.errors import listing
 from preshuffle.formats.defects import BadRecord, Defect, too_large
-from preshuffle.inputs.base import File, InputFormat, RecordRun, SourceLayout, Span
+from preshuffle.inputs.base import InputFormat
 from preshuffle.inputs.images.folders import (
     ImageFolder,
     as_typed,
@@ -33,15 +32,18 @@ from preshuffle.inputs.images.metadata import (
 )
 from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import slices_within
-from preshuffle.kernel.encode import FeatureValues, encode
 from preshuffle.kernel.image_header import JPEG, PNG
 from preshuffle.options import SOURCE
 from preshuffle.options.source import as_text
+from preshuffle.records.input_block import InputBlock
 from preshuffle.records.labels import TEXT
 from preshuffle.records.places import Places
-from preshuffle.records.rows.examples import column_of, flat_columns, row_schema_of
+from preshuffle.records.rows.examples import column_of, row_schema_of
+from preshuffle.records.rows.hugging_face import IMAGE
 from preshuffle.records.rows.row_schema import unite
 from preshuffle.records.schema import FeatureInfo, value_names
+from preshuffle.sources.files import File, Span
+from preshuffle.sources.layout import SourceLayout
 from preshuffle.sources.side_files import is_document
 from preshuffle.storage import storage_of
 
@@ -54,6 +56,7 @@ _SUFFIXES = (
 
 @dataclass
 class _ImageFindings:
+    first_file: str
     split: str | None  # The one that the options give the source.
     folders: set[ImageFolder] = field(default_factory=set)
     names: list[str] = field(default_factory=list)
@@ -80,8 +83,7 @@ class _Image(NamedTuple):
 
 
 class ImageInput(InputFormat):
-    @classmethod
-    def claims(cls, files: Sequence[File]) -> bool:
+    def claims(self, files: Sequence[File]) -> bool:
         """True if most files are images, or if a quarter of them are images in subfolders."""
         files = [x for x in files if not (is_metadata(x) or is_document(x))] or files
         images = [file for file in files if _has_suffix(file)]
@@ -97,14 +99,14 @@ class ImageInput(InputFormat):
         return head.startswith((JPEG, PNG)) and frames.declared_length(head) is None
 
     def survey(self, spans: Sequence[Span]) -> _ImageFindings:
-        found = _ImageFindings(spans[0].file.split)
+        found = _ImageFindings(spans[0].file.path, spans[0].file.split)
         for file in (span.file for span in spans):
             if is_metadata(file):
                 found.tables += read_tables([file], self.options, self.budget)
             elif _is_image(file):
                 found.folders.add(folder_of(file))
                 found.names.append(as_typed(file.name))
-                if self.demands.one_image_mode and (mode := _mode_of(file)):
+                if self.mode.one_image_mode and (mode := _mode_of(file)):
                     found.modes.add(mode)
             elif not is_document(file):
                 found.others += 1
@@ -133,42 +135,33 @@ class ImageInput(InputFormat):
         if not has_split:
             warnings += split_warnings(levels, folders)
         modes = {mode for found in findings for mode in found.modes}
-        layout = _ImageLayout(
-            schema=schema,
-            whole=True,
+        # The label's names may still grow, so the rows do not declare them yet.
+        unnamed = {name: replace(info, names=()) for name, info in schema.items()}
+        rows, columns = row_schema_of(unnamed, findings[0].first_file), None
+        if metadata:
+            rows = unite([rows, metadata.schema])
+            columns = tuple(dict.fromkeys(x for table in metadata.tables for x in table.columns))
+        return _ImageLayout(
+            row_schema=rows,
+            features=schema,
+            column_names=columns,
             class_by=(LABEL,) if LABEL in schema and labels.are_classes else (SOURCE,),
-            relabel=(LABEL,) if names else (),
-            trained={LABEL: {x for x in names if x in trained}} if names else {},
+            to_number=(LABEL,) if names else (),
+            unsorted={LABEL: {x for x in names if x in trained}} if names else {},
             split_files={} if has_split else split_folders(levels, folders),
             warnings=(*warnings, *_left_out(findings, has_metadata=metadata is not None)),
             labels=labels,
             has_label=LABEL in schema,
-            mode=_common_mode(modes) if self.demands.one_image_mode else None,
+            mode=_common_mode(modes) if self.mode.one_image_mode else None,
         )
-        return self._with_columns(layout, metadata) if metadata else layout
 
-    def _with_columns(self, layout: _ImageLayout, metadata: ImageMetadata) -> _ImageLayout:
-        columns = dict.fromkeys(name for table in metadata.tables for name in table.columns)
-        layout = dataclasses.replace(
-            layout, columns=tuple(columns), origins=metadata.schema.origins
-        )
-        if self.demands.wants_records:
-            return dataclasses.replace(layout, schema=layout.schema | metadata.features())
-        own = row_schema_of(layout.schema, metadata.tables[0].file.path)
-        return dataclasses.replace(layout, rows=unite([own, metadata.schema]))
-
-    def read(self, span: Span, layout: SourceLayout) -> Iterator[RecordRun | BadRecord]:
-        return self.read_all([span], layout)
-
-    def read_all(
-        self, spans: Sequence[Span], layout: SourceLayout
-    ) -> Iterator[RecordRun | BadRecord]:
+    def read(self, spans: Sequence[Span], layout: SourceLayout) -> Iterator[InputBlock | BadRecord]:
         assert isinstance(layout, _ImageLayout)
         held, size = list[_Image](), 0
         for found in self._examples([span.file for span in spans], layout):
             full = size >= self.budget.block_bytes // 2 or len(held) >= self.budget.block_rows
             if held and (full or isinstance(found, BadRecord) or found.split != held[0].split):
-                yield _as_run(held, layout)
+                yield _as_rows(held, layout)
                 held, size = [], 0
             if isinstance(found, BadRecord):
                 yield found
@@ -176,12 +169,12 @@ class ImageInput(InputFormat):
                 held.append(found)
                 size += len(found.data)
         if held:
-            yield _as_run(held, layout)
+            yield _as_rows(held, layout)
 
     def _examples(self, files: list[File], layout: _ImageLayout) -> Iterator[_Image | BadRecord]:
         """An image is one example for each row that describes it, and at least one."""
         metadata, has_label = layout.labels.metadata, layout.has_label
-        numbers = {name: n for n, name in enumerate(value_names(layout.schema).get(LABEL, ()))}
+        numbers = {name: n for n, name in enumerate(value_names(layout.features).get(LABEL, ()))}
         rows = metadata.rows_of([as_typed(file.name) for file in files]) if metadata else {}
         for table in metadata.tables if metadata else ():
             yield from table.bad if table.file in files else ()
@@ -195,8 +188,6 @@ class ImageInput(InputFormat):
                 # The file stays where it is, so the rejects need no copy of it.
                 yield bad.record(file.path, split=split)
                 continue
-            if not self.demands.wants_records:  # A column of text takes only UTF-8.
-                file = file._replace(name=as_text(file.name))
             for row, label in zip(own, labels, strict=True):
                 number = numbers[label] if isinstance(label, str) else label
                 yield _Image(file, split, number, row, image)
@@ -265,29 +256,18 @@ def _common_mode(modes: set[str]) -> str:
     return "L" if modes <= {"L", "I;16"} else "RGB"
 
 
-def _as_run(images: list[_Image], layout: _ImageLayout) -> RecordRun:
-    """Encodes images of one split. Either all of them have a label, or none has."""
-    columns = [
-        ("image", "bytes", pa.array([x.data for x in images], pa.large_binary())),
-        (LABEL, "int64", pa.array([x.label for x in images], pa.int64())),
-        ("path", "bytes", pa.array([os.fsencode(x.file.name) for x in images], pa.large_binary())),
-    ]
-    bounds, metadata = np.arange(len(images) + 1), layout.labels.metadata
-    features = [FeatureValues(*column, bounds) for column in columns if not column[2].null_count]
-    described = (
-        metadata.rows.take(pa.array([x.row for x in images], pa.int64())) if metadata else None
-    )
-    if described is not None and layout.rows:
-        found = {
-            x.name: column_of(x.values, bounds, layout.rows.arrow.field(x.name).type)
-            for x in features
-        }
-        found |= dict(zip(described.type.names, described.flatten(), strict=True))
-        examples = pa.StructArray.from_arrays(list(found.values()), list(found))
-    else:
-        if described is not None:
-            features += [x.feature() for x in flat_columns(described) if x.name in layout.schema]
-        (payloads,) = encode(sorted(features, key=lambda x: x.name), max_bytes=1 << 62)
-        examples = frames.frame(payloads)
-    places = Places.whole_files([image.file.path for image in images])
-    return RecordRun(examples, places, split=images[0].split, content=lambda _: b"")
+def _as_rows(images: list[_Image], layout: _ImageLayout) -> InputBlock:
+    """The rows of images of one split."""
+    data = pa.array([image.data for image in images], pa.binary())
+    columns = {
+        "image": column_of(data, np.arange(len(images) + 1), IMAGE),
+        "path": pa.array([as_text(image.file.name) for image in images], pa.string()),
+    }
+    if layout.has_label:
+        columns[LABEL] = pa.array([image.label for image in images], pa.int64())
+    if metadata := layout.labels.metadata:
+        described = metadata.rows.take(pa.array([image.row for image in images], pa.int64()))
+        columns |= dict(zip(described.type.names, described.flatten(), strict=True))
+    rows = pa.StructArray.from_arrays(list(columns.values()), list(columns))
+    places = Places.unnumbered([image.file.path for image in images], len(images))
+    return InputBlock(rows, places, split=images[0].split)

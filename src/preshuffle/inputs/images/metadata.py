@@ -10,33 +10,29 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from preshuffle.dataset.demands import Demands
-from preshuffle.errors import DataError, listing
+from preshuffle.errors import DataError, listing, types_flag
 from preshuffle.formats.defects import BadRecord
-from preshuffle.inputs.base import File, Span
+from preshuffle.inputs.base import ReadMode, TableInput
 from preshuffle.inputs.csv.input import CSVInput, TSVInput
 from preshuffle.inputs.images.folders import as_typed
-from preshuffle.inputs.tables.json_rows import JSONRowInput
-from preshuffle.inputs.tables.parquet_rows import ParquetRowInput
-from preshuffle.inputs.tables.table_input import TableInput
+from preshuffle.inputs.json.input import JSONInput
+from preshuffle.inputs.parquet.input import ParquetInput
 from preshuffle.options import ReadOptions
 from preshuffle.options.memory import Budget
+from preshuffle.records.input_block import InputBlock
 from preshuffle.records.labels import TEXT
-from preshuffle.records.payloads import RowPayloads
-from preshuffle.records.rows.examples import features_of_rows, flat_columns
 from preshuffle.records.rows.row_schema import RowSchema, unite
 from preshuffle.records.rows.types import conform, is_string
-from preshuffle.records.schema import Schema
+from preshuffle.sources.files import File, Span
 from preshuffle.sources.side_files import base_name
-from preshuffle.tables.column_names import class_columns, types_flag
 
 KEY, LABEL = "file_name", "label"
 
 _TINY_IMAGENET = "val_annotations.txt"  # It has no header, and its images lie in `images`.
 _READERS: dict[str, type[TableInput]] = {
     "metadata.csv": CSVInput,
-    "metadata.jsonl": JSONRowInput,
-    "metadata.parquet": ParquetRowInput,
+    "metadata.jsonl": JSONInput,
+    "metadata.parquet": ParquetInput,
     _TINY_IMAGENET: TSVInput,
 }
 
@@ -90,23 +86,6 @@ class ImageMetadata:
             found[name].append(row)
         return found
 
-    def features(self) -> Schema:
-        """Refuses the columns that an Example cannot hold."""
-        if unfit := [column for column in flat_columns(self.rows) if column.refusal]:
-            name, skip = unfit[0].name, types_flag("skip", *(x.name for x in unfit))
-            raise DataError(
-                f"The column {name!r} of {self.schema.origins.get(name, self.tables[0].file.path)} "
-                f"has {unfit[0].refusal}, which an Example cannot hold.\n"
-                f"Keep it with --format parquet, or add {skip}."
-            )
-        missing = pa.nulls(1 if self.bare else 0, self.rows.type)
-        found = features_of_rows(pa.concat_arrays([self.rows, missing]))
-        return {name: info for name, info in found.items() if info.kind != "none"}
-
-
-class _RowDemands(Demands):
-    payloads = RowPayloads()
-
 
 def read_tables(
     files: Sequence[File], options: ReadOptions, budget: Budget
@@ -136,20 +115,21 @@ def _read_table(file: File, options: ReadOptions, budget: Budget) -> MetadataTab
     # The class and the split may come from the folders, so the table need not have them.
     splits = replace(options.splits, split_by=None, split_from=None)
     own = replace(options, tables=tables, class_by=None, splits=splits)
-    reader = _READERS[name](own, budget, _RowDemands())
+    reader = _READERS[name](own, budget, ReadMode())
     span = Span(file._replace(name=name), 0, file.size)
     layout = reader.settle([reader.survey([span])])
-    if layout.rows is None or KEY not in layout.rows.arrow.names:
+    if KEY not in layout.row_schema.arrow.names:
         return None
-    found, kind = list(reader.read(span, layout)), layout.rows.row_type
-    runs = [conform(x.records, kind) for x in found if not isinstance(x, BadRecord)]
-    bad = [x for x in found if isinstance(x, BadRecord)]
-    if not runs:
+    blocks = [block for block in reader.read([span], layout) if isinstance(block, InputBlock)]
+    if not any(blocks):
         return None
-    rows, columns = pa.concat_arrays(runs), layout.columns or ()
-    table = MetadataTable(file, columns, layout.rows, rows, bad, layout.warnings)
+    rows, columns = pa.concat_arrays([x.examples for x in blocks if x]), layout.column_names or ()
+    bad = [record for block in blocks for _, record in block.bad]
+    table = MetadataTable(file, columns, layout.row_schema, rows, bad, layout.warnings)
     spellings = [name for name in rows.type.names if name.lower() == LABEL]
-    is_plain = len(spellings) == 1 and spellings[0] not in class_columns(options)
+    is_plain = len(spellings) == 1 and spellings[0] not in options.key_columns(
+        options.class_by or ()
+    )
     return _renamed(table, spellings[0], LABEL) if is_plain else table
 
 
@@ -167,7 +147,7 @@ def join(
     schema, place = unite(x.schema for x in tables), listing([x.file.path for x in tables], 2)
     for name in sorted({"image", "path"}.intersection(schema.arrow.names)):
         raise DataError(
-            f"{schema.origins.get(name, tables[0].file.path)} has a column {name!r}, which is a "
+            f"{schema.places.get(name, tables[0].file.path)} has a column {name!r}, which is a "
             f"feature of the images themselves.\nRename it, or add {types_flag('skip', name)}."
         )
     keys = pa.array([key for table in tables for key in _keys(table)], TEXT)

@@ -1,99 +1,97 @@
-"""JSON as input to JSON Lines. A line's syntax is checked, and its bytes stay as they are."""
+"""Copies JSON to JSON Lines. A line's syntax is checked, and its bytes stay as they are."""
 
-import collections
 import json
 from collections.abc import Iterator, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from preshuffle.errors import DataError
+from preshuffle.errors import DataError, types_flag
 from preshuffle.formats.decoding import open_text
 from preshuffle.formats.defects import BadRecord, Defect
-from preshuffle.inputs.base import InputFormat, RecordRun, SourceLayout, Span
 from preshuffle.inputs.json.input import JSONInput, Objects, decode_object
-from preshuffle.inputs.tables.columns import Caveat
-from preshuffle.inputs.tables.table_input import interleave, partitions_of
-from preshuffle.inputs.tables.text_input import as_utf8, good_records, rows_of
 from preshuffle.kernel.json_syntax import are_objects
 from preshuffle.kernel.text import RowSyntax
 from preshuffle.options.memory import MIB, Budget
-from preshuffle.tables.column_names import class_columns, types_flag
-from preshuffle.tables.settle import Caveats, file_warnings
+from preshuffle.records.input_block import InputBlock
+from preshuffle.sources.files import Span
+from preshuffle.sources.hive import partitions_of
+from preshuffle.sources.layout import SourceLayout
+from preshuffle.tables.parsed_block import file_warnings
 from preshuffle.tables.text_blocks import TextBlock, read_blocks
+from preshuffle.tables.text_files import good_records, undecodable
 
+_encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 _SAMPLE_FILES = 8
 _SAMPLE = Budget(block_bytes=JSONInput.growth * MIB, block_rows=128)
 
 
-class JSONLineInput(JSONInput):
-    def survey(self, spans: Sequence[Span]) -> tuple[Objects, dict[str, str], Caveats]:
-        """The first objects of the first files, for the reader, and a file for each partition."""
-        sample, reader = [], JSONInput(self.options, _SAMPLE, self.demands)
-        caveats: Caveats = {}
+class _LineFindings(NamedTuple):
+    sample: Objects  # The first objects of the first files.
+    partitions: dict[str, str]  # The name of each Hive folder's column, and a file within it.
+    warnings: dict[tuple[str, str], str]
+
+
+class LineCopier(JSONInput):
+    def survey(self, spans: Sequence[Span]) -> Any:
+        findings, sampler = _LineFindings([], {}, {}), JSONInput(self.options, _SAMPLE, self.mode)
         for file in (span.file for span in spans if not span.start):
             if warning := self.shape(file).warning:
-                caveats["shape", file.path] = warning
+                findings.warnings["shape", file.path] = warning
             if file.number < _SAMPLE_FILES:
-                blocks = reader.objects(Span(file, 0, file.size), is_utf8=True)
-                sample += next((x[1] for x in blocks if not isinstance(x, Caveat) and x[1]), [])
-        partitions = {name: s.file.path for s in spans[::-1] for name in partitions_of(s.file)}
-        return sample, partitions, caveats
+                blocks = sampler.objects(Span(file, 0, file.size))
+                findings.sample.extend(next((objects for _, objects in blocks if objects), []))
+            for name in partitions_of(file):
+                findings.partitions.setdefault(name, file.path)
+        return findings
 
-    def settle(self, findings: Sequence[Any]) -> SourceLayout:
-        samples, partitions, caveats = zip(*findings, strict=True)
-        sample = [each for objects in samples for each in objects]
-        warnings = list(file_warnings({k: v for found in caveats for k, v in found.items()}))
-        for name, path in sorted(collections.ChainMap(*partitions).items()):
-            if not any(name in each for each in sample):
+    def settle(self, findings: Sequence[_LineFindings]) -> SourceLayout:
+        sample = [one for each in findings for one in each.sample]
+        warnings = file_warnings({k: v for each in findings for k, v in each.warnings.items()})
+        partitions = {k: v for each in reversed(findings) for k, v in each.partitions.items()}
+        for name, path in sorted(partitions.items()):
+            if not any(name in one for one in sample):
                 cause = f"The lines are kept as they are, without {name!r} from the path {path}."
                 cure = f"{types_flag('text', name)} writes them anew with it."
-                if name in class_columns(self.options):
+                if name in self.options.key_columns(self.options.class_by or ()):
                     raise DataError(f"{cause}\n{cure}")
                 warnings.append(f"{cause} {cure}")
-        return SourceLayout(
-            schema={}, whole=False, columns=(), sample=sample, warnings=tuple(warnings)
-        )
+        return SourceLayout(column_names=(), sample=sample, warnings=tuple(warnings))
 
-    read_all = InputFormat.read_all  # Each file by itself.
+    def read(self, spans: Sequence[Span], layout: SourceLayout) -> Iterator[InputBlock | BadRecord]:
+        for span in spans:
+            is_lines = self.shape(span.file).kind == "lines"
+            yield from self._copied(span) if is_lines else self._written_anew(span)
 
-    def read(self, span: Span, layout: SourceLayout) -> Iterator[RecordRun | BadRecord]:
-        if self.shape(span.file).kind != "lines":
-            yield from self._write_anew(span)
-            return
+    def _copied(self, span: Span) -> Iterator[InputBlock]:
+        path = span.file.path
         # These lines become no objects, so a block can be larger than `text_limits` allows.
-        path, limits = (
-            span.file.path,
-            self.limits._replace(block_bytes=self.budget.block_bytes // 4),
-        )
+        limits = self.limits._replace(block_bytes=self.budget.block_bytes // 4)
         with open_text(path, self.options.tables.encoding, span.start, span.stop) as text:
             for block in read_blocks(text.read, RowSyntax(), path, limits, span.first):
-                sound, defects = _check(block)
-                rows = rows_of(block, {}, defects, block.place)
-                if sound and _ends_in_line_feeds(block):
-                    origin = None if text.offset is None else (path, text.offset + block.offset)
-                    yield RecordRun(block.array, rows.where, origin, content=rows.content)
-                else:
-                    lines = _tidy(block.array.filter(good_records(block, defects)))
-                    yield from interleave(rows, [lines], {})
+                is_sound, defects = _check(block)
+                lines = good_records(block, defects)
+                if not (is_sound and _ends_in_line_feeds(block)):
+                    lines = replace(lines, examples=_tidy(lines.examples))
+                elif text.offset is not None:
+                    lines = replace(lines, stored_at=(path, text.offset + block.offset))
+                yield lines
 
-    def _write_anew(self, span: Span) -> Iterator[RecordRun | BadRecord]:
-        for found in self.objects(span, is_utf8=True):
-            if not isinstance(found, Caveat):
-                lines = [json.dumps(each, ensure_ascii=False) + "\n" for each in found[1]]
-                yield from interleave(found[0], [pa.array(lines, pa.large_binary())], {})
+    def _written_anew(self, span: Span) -> Iterator[InputBlock]:
+        for block, objects in self.objects(span):
+            lines = [_encode(each) + "\n" for each in objects]
+            yield replace(block, examples=pa.array(lines, pa.large_binary()))
 
 
 def _check(block: TextBlock) -> tuple[bool, dict[int, Defect]]:
     """Whether every line is an object as it stands, and the defects by line."""
-    defects: dict[int, Defect] = {}
-    collections.deque(as_utf8(block, defects, is_utf8=True), maxlen=0)
-    sound = are_objects(block.array)
-    for index in np.flatnonzero(~sound & good_records(block, defects)).tolist():
-        if isinstance(found := decode_object(block.content(index)), Defect):
-            defects[index] = found
+    defects, sound = undecodable(block), are_objects(block.array)
+    for index in np.flatnonzero(~sound & (block.widths != 0)).tolist():
+        if isinstance(decoded := defects.get(index) or decode_object(block.content(index)), Defect):
+            defects[index] = decoded
     return bool(sound.all()) and not defects, defects
 
 

@@ -1,28 +1,27 @@
 """Tells where the rows of a JSON file are: on its lines, in an array, or within one object."""
 
-import contextlib
-import io
 import itertools
 import re
 import shlex
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
-
-import numpy as np
 
 from preshuffle.errors import DataError, listing, suggestion
 from preshuffle.formats.decoding import open_text, remembered
 from preshuffle.formats.stand_ins import refuse_stand_in
-from preshuffle.inputs.base import File
-from preshuffle.inputs.json.scan import CutOff, Member, loads, members_of
-from preshuffle.kernel.text import count_lines
+from preshuffle.inputs.json.cursor import InvalidJSON, open_cursor
 from preshuffle.records.rows.to_python import key_of
+from preshuffle.sources.files import File
 
-_SAMPLE = 200  # An object with more members is no wrapper and no record, but is keyed by id.
+_MAX_MEMBERS = 200  # An object with more is no wrapper and no record, but is keyed by id.
+_SAMPLE_LENGTH = 1 << 14
 _DEEPEST = 4
+_WHOLE = "--json-rows whole makes one example of the file."
 _LINES_NAME = re.compile(r"\.(jsonl|ndjson|jsonlines)(\.\w+)?$", re.IGNORECASE)
-_SPLIT = re.compile(r"train(ing)?|val(id(ation)?)?|dev|eval|test(ing)?", re.IGNORECASE)
+_SPLIT = re.compile(
+    r"train(ing)?|val(id(ation)?)?|dev|eval(uation)?|test(ing)?|holdout", re.IGNORECASE
+)
 _ID = re.compile(r"-?\d+|\d{4}-\d\d-\d\d.*|[\da-f-]{16,}|.+\.(jpe?g|png|wav|mp[34]|txt)", re.I)
 
 
@@ -45,40 +44,57 @@ class Shape(NamedTuple):
         return _flag(*self.path) if self.kind == "items" else _flag(*self.path, self.kind)
 
 
-class Document(NamedTuple):
-    path: str
+class _Member(NamedTuple):
+    key: str
+    sample: Any  # The start of its value.
+    length: int  # The number of entries in the whole value.
+    start: int
+    size: int
+
+
+class _Object(NamedTuple):
+    """An object that may hold the rows, with its first members."""
+
+    file: str
     encoding: str | None
+    start: int
+    path: tuple[str, ...]
+    members: list[_Member]
+    is_followed: bool  # By more text. It is known only if `members` are all that it has.
 
-    @contextlib.contextmanager
-    def open(self, start: int) -> Iterator[tuple[Callable[[int], bytes], int]]:
-        """Reads the text from an offset on. Also gives the number of lines before it."""
-        with open_text(self.path, self.encoding) as text:
-            lines, rest, after_return = 0, io.BytesIO(), False
-            while start > 0 and (data := text.read(1 << 20)):
-                skipped, rest, start = data[:start], io.BytesIO(data[start:]), start - len(data)
-                lines += count_lines(np.frombuffer(skipped, np.uint8))
-                lines -= after_return and data.startswith(b"\n")
-                after_return = data.endswith(b"\r")
-            yield (lambda size: rest.read(size) or text.read(size)), lines
+    @property
+    def by_key(self) -> dict[str, _Member]:
+        return {member.key: member for member in self.members}
 
-    def members(self, start: int) -> Iterator[Member | bytes]:
-        with self.open(start) as (read, _):
-            yield from members_of(read, start, self.path)
+    def inner(self, member: _Member) -> "_Object":
+        return _look(self.file, self.encoding, member.start, (*self.path, member.key))
 
-    def text(self, start: int, stop: int) -> bytearray:
-        data = bytearray()
-        with self.open(start) as (read, _):
-            while len(data) < stop - start and (more := read(min(stop - start, 1 << 20))):
-                data += more
-        del data[stop - start :]
-        return data
+    def flag(self, last: str) -> str:
+        return _flag(*self.path, last)
+
+    def as_columns(self) -> Shape:
+        return Shape("columns", self.start, self.path)
+
+    def as_keyed(self) -> Shape:
+        is_taken = any(type(x.sample) is dict and "key" in x.sample for x in self.members)
+        return Shape("keys", self.start, self.path, key="_key" if is_taken else "key")
+
+
+def _look(file: str, encoding: str | None, start: int, path: tuple[str, ...]) -> _Object:
+    members = []
+    with open_cursor(file, encoding, start) as cursor:
+        for key in itertools.islice(cursor.entries(), _MAX_MEMBERS + 1):
+            offset = cursor.offset
+            sample, length = cursor.sample(offset + _SAMPLE_LENGTH)
+            members.append(_Member(key, sample, length, offset, cursor.offset - offset))
+        is_followed = len(members) <= _MAX_MEMBERS and bool(cursor.peek())
+    return _Object(file, encoding, start, path, members, is_followed)
 
 
 @remembered
-def shape_of(file: File, encoding: str | None, flag: str | None) -> Shape:
+def detect_shape(file: File, encoding: str | None, flag: str | None) -> Shape:
     """`flag` is the value of --json-rows."""
-    document = Document(file.path, encoding)
-    first, line_end, follows = _first_line(document)
+    first, line_end, follows = _first_line(file.path, encoding)
     unused = f"--json-rows does not apply to {file.path}, which is not one object."
     lines = Shape("lines", warning=unused if first and flag not in (None, "whole") else "")
     if first != b"{":
@@ -90,20 +106,22 @@ def shape_of(file: File, encoding: str | None, flag: str | None) -> Shape:
     if flag == "whole":
         return whole
     try:
-        members, rest = _look(document, 0)
-    except CutOff:
-        if not takes_lines or _are_lines(document):
+        top = _look(file.path, encoding, 0, ())
+    except InvalidJSON:
+        is_one_of_many = not takes_lines and not file.alone and not flag
+        if is_one_of_many or _has_objects_on_lines(file.path, encoding):
             return lines  # Whose first is a bad record.
         raise
-    if rest:
+    if top.is_followed:
         return lines._replace(kind="values")
     if flag:
-        return _given(document, 0, (), members, flag)
+        return _follow_flag(top, flag)
     if file.alone:
-        return _detect(document, 0, (), members) or whole
+        return _detect(top) or whole
     # A folder often has a file for each example, which may well hold a list of objects.
     try:
-        within = (found := _detect(document, 0, (), members)) and found.flag
+        shape = _detect(top)
+        within = shape.flag if shape else ""
     except DataError:
         within = "--json-rows KEY, keys or columns"
     warning = (
@@ -113,15 +131,13 @@ def shape_of(file: File, encoding: str | None, flag: str | None) -> Shape:
     return whole._replace(warning=warning) if within else whole
 
 
-def _first_line(document: Document) -> tuple[bytes, bytes, bytes]:
+def _first_line(path: str, encoding: str | None) -> tuple[bytes, bytes, bytes]:
     """The first and the last character of the first line that is not blank, and the next one."""
     first, last, has_ended = b"", b"", False
-    with document.open(0) as (read, _):
-        for number in itertools.count():
-            if not (text := read(1 << min(12 + number, 20))):
-                break
+    with open_text(path, encoding) as stream:
+        while text := stream.read(1 << 16):
             if not first and (text := text.lstrip()):
-                refuse_stand_in(text, document.path)
+                refuse_stand_in(text, path)
                 if (first := text[:1]) != b"{":
                     break
             if not has_ended:
@@ -132,160 +148,132 @@ def _first_line(document: Document) -> tuple[bytes, bytes, bytes]:
     return first, last, b""
 
 
-def _are_lines(document: Document) -> bool:
-    lines = bytes(document.text(0, 1 << 20)).split(b"\n")[1:3]
+def _has_objects_on_lines(path: str, encoding: str | None) -> bool:
+    with open_text(path, encoding) as stream:
+        lines = stream.read(1 << 20).split(b"\n")[1:3]
     return any(line.rstrip().endswith(b"}") and line.startswith(b"{") for line in lines)
 
 
-def _look(document: Document, start: int) -> tuple[list[Member], bytes]:
-    """An object's first members, and what follows the object if these are all."""
-    with contextlib.closing(document.members(start)) as found:  # type: ignore[type-var]
-        some = list(itertools.islice(found, _SAMPLE + 1))
-    members = [x for x in some if isinstance(x, Member)]
-    return members, some[-1] if isinstance(some[-1], bytes) else b""
-
-
-def _given(
-    document: Document, start: int, path: tuple[str, ...], members: list[Member], flag: str
-) -> Shape:
+def _follow_flag(outer: _Object, flag: str) -> Shape:
     """Follows a value of --json-rows such as `data`, `result/rows` or `data/keys`."""
-    by_key = {member.key: member for member in members}
-    key = key_of(flag, by_key)
     if flag == "keys":
-        return _keyed(start, path, [member.sample for member in members])
+        return outer.as_keyed()
     # pandas' own key `columns` holds only names, so the word always means the orientation.
     if flag == "columns":
-        return Shape("columns", start, path)
-    if key is None or not by_key[key].head.startswith((b"[", b"{")):
-        holders = [x.key for x in members if x.head.startswith((b"[", b"{"))]
-        raise DataError(
-            f"--json-rows names {flag!r}, but {document.path} has no list or object there.\n"
-            f"{suggestion(flag, holders)}Give keys, columns or whole"
-            + (f", or one of {listing(holders)}." if holders else ".")
-        )
-    member, rest, path = by_key[key], flag[len(key) + 1 :], (*path, key)
-    if member.head.startswith(b"[") and not rest:
-        return Shape("items", member.start, path, _names(document, by_key, member))
-    inner = _look(document, member.start)[0] if member.head.startswith(b"{") else []
-    if rest:
-        return _given(document, member.start, path, inner, rest)
-    found = _detect(document, member.start, path, inner)
-    return found or _keyed(member.start, path, [each.sample for each in inner])
+        return outer.as_columns()
+    holders = [x.key for x in outer.members if isinstance(x.sample, list | dict)]
+    key = key_of(flag, outer.by_key)
+    if key is not None:
+        member, rest = outer.by_key[key], flag[len(key) + 1 :]
+        if isinstance(member.sample, list) and not rest:
+            return Shape("items", member.start, (*outer.path, key), _names(outer, member))
+        if isinstance(member.sample, dict):
+            inner = outer.inner(member)
+            return _follow_flag(inner, rest) if rest else _detect(inner) or inner.as_keyed()
+    raise DataError(
+        f"--json-rows names {flag!r}, but {outer.file} has no list or object there.\n"
+        f"{suggestion(flag, holders)}Give keys, columns or whole"
+        + (f", or one of {listing(holders)}." if holders else ".")
+    )
 
 
-def _detect(
-    document: Document, start: int, path: tuple[str, ...], members: list[Member]
-) -> Shape | None:
+def _detect(outer: _Object) -> Shape | None:
     """None if the object looks like one row. Raises if it may hold rows in several ways."""
-    values, by_key = [member.sample for member in members], {x.key: x for x in members}
-    holders = [x.key for x, value in zip(members, values, strict=True) if _holds_rows(value)]
-    if len(splits := [key for key in holders if _SPLIT.fullmatch(key)]) > 1:
-        cure = f"Choose one, as in {_flag(*path, splits[0])}, and build each by itself."
-        raise DataError(f"{document.path} holds the splits {listing(splits)}.\n{cure}")
-    if (data := by_key.get("data")) and (names := _names(document, by_key, data)):
-        index = by_key.get("index")
-        is_plain = index is None or index.sample == list(range(len(index.sample or ())))
+    members, by_key = outer.members, outer.by_key
+    if len(splits := [x.key for x in members if x.length and _SPLIT.fullmatch(x.key)]) > 1:
+        cure = f"Choose one, as in {outer.flag(splits[0])}, and build each by itself."
+        raise DataError(f"{outer.file} holds the splits {listing(splits)}.\n{cure}")
+    if (data := by_key.get("data")) and (names := _names(outer, data)):
+        index = by_key["index"].sample if "index" in by_key else []
+        is_plain = isinstance(index, list) and index == list(range(len(index)))
         known = {"columns", "index"} if is_plain else {"columns"}
-        return _wrapped(document, path, members, data, known)._replace(names=names)
-    kinds = set(map(type, values))
-    if len(members) > 1 and kinds == {dict} and (found := _of_objects(document, path, members)):
-        return _keyed(start, path, values) if found == "keys" else Shape("columns", start, path)
-    ids = _are_ids(list(by_key))
-    tables = [
-        member
-        for member, value in zip(members, values, strict=True)
-        if type(value) is list and value and {type(x) for x in value[:1]} <= {dict}
-    ]
+        return _wrapped(outer, data, known)._replace(names=names)
+    kinds = {type(member.sample) for member in members}
+    if len(members) > 1 and kinds == {dict} and (shape := _of_objects(outer)):
+        return shape
+    has_ids = _are_ids(list(by_key))
+    tables = [x for x in members if _is_list_of(dict, x.sample)]
     lengths = {member.length for member in members}
     if kinds == {list} and len(lengths) == 1 and min(lengths) > 1 and len(tables) < len(members):
-        if ids:
-            raise _either(document, path)
-        warning = (
-            f"{document.path} is read as {len(members):,} columns of {min(lengths):,} rows. "
-            f"{_flag(*path, 'columns')} confirms that, and "
-            f"{_flag(*path, 'keys')} makes a row of each key."
+        if has_ids:
+            raise _either(outer)
+        return outer.as_columns()._replace(
+            warning=f"{outer.file} is read as {len(members):,} columns of {min(lengths):,} rows. "
+            f"{outer.flag('columns')} confirms that, and "
+            f"{outer.flag('keys')} makes a row of each key."
         )
-        return Shape("columns", start, path, warning=warning)
-    if ids and len(kinds - {type(None)}) <= 1:
-        shape = _keyed(start, path, values)
-        return shape._replace(
-            warning=f"Each key of {document.path} gives a row, with the columns 'key' and 'value'. "
-            f"{shape.flag} confirms that, and --json-rows whole makes one example of the file."
+    if has_ids and len(kinds - {type(None)}) <= 1:
+        return outer.as_keyed()._replace(
+            warning=f"Each key of {outer.file} gives a row, with the columns 'key' and 'value'. "
+            f"{outer.flag('keys')} confirms that, and {_WHOLE}"
         )
     if len(tables) > 1:
         longest = max(tables, key=lambda member: member.length)
         raise DataError(
-            f"{document.path} has several lists of objects: {listing([x.key for x in tables])}.\n"
-            f"Name the one that holds the rows, as in {_flag(*path, longest.key)}. "
-            "--json-rows whole makes one example of the file."
+            f"{outer.file} has several lists of objects: {listing([x.key for x in tables])}.\n"
+            f"Name the one that holds the rows, as in {outer.flag(longest.key)}. {_WHOLE}"
         )
     if tables and (tables[0].length > 1 or len(members) == 1):
-        is_pandas = b'"fields"' in getattr(by_key.get("schema"), "head", b"")
-        return _wrapped(document, path, members, tables[0], {"schema"} if is_pandas else set())
+        schema = by_key["schema"].sample if "schema" in by_key else None
+        is_pandas = isinstance(schema, dict) and "fields" in schema
+        return _wrapped(outer, tables[0], {"schema"} if is_pandas else set())
     # The rows may lie deeper, in an object that makes up most of the file.
-    largest = max(members, key=lambda member: member.stop - member.start, default=None)
-    if largest and largest.head.startswith(b"{") and len(path) < _DEEPEST:
-        inner = _look(document, largest.start)[0]
-        if deeper := _detect(document, largest.start, (*path, largest.key), inner):
-            outer = _wrapped(document, path, members, largest, set())
-            return deeper._replace(warning=f"{outer.warning} {deeper.warning}".strip())
+    largest = max(members, key=lambda member: member.size, default=None)
+    if not largest or not isinstance(largest.sample, dict) or len(outer.path) >= _DEEPEST:
+        return None
+    if deeper := _detect(outer.inner(largest)):
+        left_out = _wrapped(outer, largest, set()).warning
+        return deeper._replace(warning=f"{left_out} {deeper.warning}".strip())
     return None
 
 
-def _holds_rows(value: Any) -> bool:
-    return bool(value) and isinstance(value, list | dict)
+def _is_list_of(kind: type, value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], kind)
 
 
-def _wrapped(
-    document: Document, path: tuple[str, ...], members: list[Member], rows: Member, known: set[str]
-) -> Shape:
-    shape = Shape("items", rows.start, (*path, rows.key))
-    if not (others := [x.key for x in members if x is not rows and x.key not in known]):
+def _wrapped(outer: _Object, rows: _Member, known: set[str]) -> Shape:
+    """The rows of one member, with a warning of the others whose keys are not `known`."""
+    shape = Shape("items", rows.start, (*outer.path, rows.key))
+    if not (others := [x.key for x in outer.members if x is not rows and x.key not in known]):
         return shape
     return shape._replace(
-        warning=f"The rows of {document.path} are taken from {rows.key!r}, and "
+        warning=f"The rows of {outer.file} are taken from {rows.key!r}, and "
         f"{listing(others, 5)} {'are' if others[1:] else 'is'} left out. {shape.flag} confirms "
-        "that, and --json-rows whole makes one example of the file."
+        f"that, and {_WHOLE}"
     )
 
 
-def _names(document: Document, by_key: dict[str, Member], rows: Member) -> tuple[str, ...]:
+def _names(outer: _Object, rows: _Member) -> tuple[str, ...]:
     """The columns of rows that are lists of values, as pandas writes with orient="split"."""
-    names = by_key.get("columns")
-    if not (names and names.head.startswith(b"[") and re.match(rb"\[\s*\[", rows.head)):
+    columns = outer.by_key.get("columns")
+    if not (columns and isinstance(columns.sample, list) and _is_list_of(list, rows.sample)):
         return ()
-    found = loads(bytes(document.text(names.start, min(names.stop, names.start + (1 << 24)))))
-    if any(type(name) is dict for name in found):
+    with open_cursor(outer.file, outer.encoding, columns.start) as cursor:
+        names, _ = cursor.sample(columns.start + (1 << 24))
+    if any(type(name) is dict for name in names):
         return ()
-    return tuple("/".join(map(str, x)) if type(x) is list else str(x) for x in found)
+    return tuple("/".join(map(str, x)) if type(x) is list else str(x) for x in names)
 
 
-def _keyed(start: int, path: tuple[str, ...], values: list[Any]) -> Shape:
-    is_taken = any(type(value) is dict and "key" in value for value in values)
-    return Shape("keys", start, path, key="_key" if is_taken else "key")
-
-
-def _of_objects(document: Document, path: tuple[str, ...], members: list[Member]) -> str | None:
-    """Whether each of these objects is a row ("keys") or a column, or None if they are unlike."""
-    objects, outer = [member.sample for member in members], [member.key for member in members]
-    inner = Counter(key for each in objects for key in each)
+def _of_objects(outer: _Object) -> Shape | None:
+    """Whether each member, an object, is a row or a column. None if they are unlike."""
+    objects, outer_keys = [x.sample for x in outer.members], [x.key for x in outer.members]
+    inner_keys = Counter(key for each in objects for key in each)
     shortest = min(map(len, objects))
-    is_grid = len({x.length for x in members}) == 1 and shortest
+    is_grid = len({x.length for x in outer.members}) == 1 and shortest
     if not is_grid or len({tuple(each)[:shortest] for each in objects}) > 1:
-        shares_keys = 2 * max(inner.values(), default=0) > len(objects)
-        return "keys" if shares_keys or _are_ids(outer) else None
+        shares_keys = 2 * max(inner_keys.values(), default=0) > len(objects)
+        return outer.as_keyed() if shares_keys or _are_ids(outer_keys) else None
     # A column's values have one type, and a row's need not.
-    rows = [[_type(value) for value in list(each.values())[:shortest]] for each in objects]
-    mixed_within, mixed_across = (
-        any(len({*line} - {None}) > 1 for line in lines)
-        for lines in (rows, zip(*rows, strict=True))
-    )
+    types = [[_type(value) for value in list(each.values())[:shortest]] for each in objects]
+    mixed_within = any(len({*line} - {None}) > 1 for line in types)
+    mixed_across = any(len({*line} - {None}) > 1 for line in zip(*types, strict=True))
     if mixed_within != mixed_across:
-        return "keys" if mixed_within else "columns"
-    for test in (_are_ids, _are_numbered):
-        if test(outer) != test(list(inner)):
-            return "keys" if test(outer) else "columns"
-    raise _either(document, path)
+        return outer.as_keyed() if mixed_within else outer.as_columns()
+    for name_rows in (_are_ids, _are_numbered):
+        if name_rows(outer_keys) != name_rows(list(inner_keys)):
+            return outer.as_keyed() if name_rows(outer_keys) else outer.as_columns()
+    raise _either(outer)
 
 
 def _type(value: Any) -> type | None:
@@ -293,7 +281,7 @@ def _type(value: Any) -> type | None:
 
 
 def _are_ids(keys: Sequence[str]) -> bool:
-    return len(keys) > _SAMPLE or (len(keys) > 1 and all(map(_ID.fullmatch, keys)))
+    return len(keys) > _MAX_MEMBERS or (len(keys) > 1 and all(map(_ID.fullmatch, keys)))
 
 
 def _are_numbered(keys: Sequence[str]) -> bool:
@@ -301,12 +289,11 @@ def _are_numbered(keys: Sequence[str]) -> bool:
     return len(keys) > 4 and len({re.sub(r"\d+", "0", key) for key in keys}) == 1
 
 
-def _either(document: Document, path: tuple[str, ...]) -> DataError:
+def _either(outer: _Object) -> DataError:
     return DataError(
-        f"{document.path} is one object, and does not show whether its keys name rows or columns."
-        f"\nAdd {_flag(*path, 'keys')} for a row under each key, "
-        f"{_flag(*path, 'columns')} for a column under each, or --json-rows whole for "
-        "one example."
+        f"{outer.file} is one object, and does not show whether its keys name rows or columns.\n"
+        f"Add {outer.flag('keys')} for a row under each key, {outer.flag('columns')} for a column "
+        "under each, or --json-rows whole for one example."
     )
 
 

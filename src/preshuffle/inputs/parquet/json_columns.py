@@ -2,37 +2,22 @@
 
 import json
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from preshuffle.errors import DataError
+from preshuffle.formats.defects import Unwritable
 from preshuffle.kernel.arrays import Ints
 from preshuffle.records.rows import to_json
 from preshuffle.records.rows.types import conform, is_list, items_of, nest, plain_type
-
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
-
-
-def set_json_text(value: Any, name: str) -> None:
-    """Replaces what a decoded object has under a name such as `a/b` by its text."""
-    if type(value) is list:
-        for item in value:
-            set_json_text(item, name)
-    elif type(value) is dict and name in value:
-        value[name] = None if value[name] is None else _encode(value[name])
-    elif type(value) is dict and "/" in name:
-        for key, inner in value.items():
-            if name.startswith(f"{key}/"):
-                set_json_text(inner, name[len(key) + 1 :])
 
 
 def with_json_columns(
     batch: pa.RecordBatch, names: Sequence[str], where: Callable[[int], str]
 ) -> pa.RecordBatch:
-    """The same for Arrow's columns. `where` names a row."""
+    """The batch with these columns or fields as text. `where` names a row."""
 
     def changed(name: str, array: pa.Array, rows: Ints) -> pa.Array:
         if name in names:
@@ -66,7 +51,8 @@ def _texts(name: str, array: pa.Array, where: Callable[[int], str]) -> pa.Array:
     rows = pa.StructArray.from_arrays([conform(array, plain_type(array.type))], [name])
     try:
         lines = to_json.lines_of(rows)
-    except to_json.Unwritable as error:
+    except Unwritable as error:
         raise DataError(f"{where(int(error.rows[0]))}: {error.defect.reason}.\n{cure}") from None
-    texts = pc.binary_slice(lines, len(f"{{{_encode(name)}:".encode()), -len("}\n"))
+    key = json.dumps(name, ensure_ascii=False)
+    texts = pc.binary_slice(lines, len(f"{{{key}:".encode()), -len("}\n"))
     return pc.if_else(array.is_valid(), texts, None).cast(pa.string())

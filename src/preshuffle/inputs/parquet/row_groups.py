@@ -39,11 +39,10 @@ class RowGroupReader:
         wanted, paths = set(names), parquet.reader.column_paths
         self._tops = {leaf: parts[0] for leaf, parts in enumerate(paths) if parts[0] in wanted}
 
-    def batches(self, groups: list[int], growth: int) -> Iterator[pa.RecordBatch]:
-        """`growth` is about how many times its size a batch takes on its way to examples."""
+    def batches(self, groups: list[int]) -> Iterator[pa.RecordBatch]:
         with self._reopen(buffer_size=1) as footer:
             bands = {group: self._bands(footer, group) for group in groups}
-            rows = self._batch_rows(footer, groups, growth)
+            rows = self._batch_rows(footer, groups)
         for is_banded, some in itertools.groupby(groups, lambda group: bool(bands[group])):
             if is_banded:
                 yield from (x for group in some for x in self._by_bands(group, bands[group], rows))
@@ -55,7 +54,7 @@ class RowGroupReader:
             batch.validate(full=True)
             yield batch
 
-    def _batch_rows(self, footer: Any, groups: list[int], growth: int) -> int:
+    def _batch_rows(self, footer: Any, groups: list[int]) -> int:
         """How many rows fit in a block. Decoded text can be far larger than the footer says."""
         room, rows = self._budget.block_bytes, self._budget.block_rows
         leaves = {leaf: footer.schema.column(leaf) for leaf in self._tops}
@@ -67,7 +66,7 @@ class RowGroupReader:
             chunks = dict(zip(uneven, chunks_of(footer, group, uneven), strict=True))
             count = footer.metadata.row_group(group).num_rows
             size = sum(max(x.total_uncompressed_size, 8 * x.num_values) for x in chunks.values())
-            rows = max(min(rows, room * count // max(growth * (size + width * count), 1)), 1)
+            rows = max(min(rows, room * count // max(size + width * count, 1)), 1)
             for leaf in texts:
                 rows = self._text_rows(group, leaf, chunks[leaf], rows, 2 * room // len(texts))
         return rows

@@ -1,6 +1,6 @@
-"""`--input-format text`: each line is an example with the feature `text`."""
+"""`--input-format text`: each line is a row with the column `text`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,47 +8,45 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from preshuffle.formats import stand_ins
-from preshuffle.formats.decoding import open_text
-from preshuffle.formats.defects import Defect
-from preshuffle.inputs.base import File, Span
-from preshuffle.inputs.tables.columns import Caveat, RowBlock
-from preshuffle.inputs.tables.text_input import TextInput, as_utf8, good_records, rows_of
+from preshuffle.formats.decoding import UNDECODABLE, open_text
+from preshuffle.inputs.base import TableInput
 from preshuffle.kernel.text import RowSyntax
-from preshuffle.records.rows.flat import Column
+from preshuffle.sources.files import File, Span
+from preshuffle.tables.parsed_block import FileWarning, ParsedBlock
 from preshuffle.tables.text_blocks import read_blocks
+from preshuffle.tables.text_files import cut_at_records, good_records, undecodable
 
 
-class PlainTextInput(TextInput):
+class TextInput(TableInput):
     name = "text"
     growth = 4
 
-    @classmethod
-    def claims(cls, files: Sequence[File]) -> bool:
+    def claims(self, files: Sequence[File]) -> bool:
         return False  # Nothing tells lines of prose from a table of one column.
 
-    def syntax_for_cuts(self, file: File) -> tuple[RowSyntax, int]:
-        return RowSyntax(), 0
+    def cut(self, file: File, spacing: int) -> Iterable[Span]:
+        return cut_at_records(file, spacing, self.options, self.text_limits, RowSyntax())
 
-    def rows(self, span: Span, *, is_utf8: bool) -> Iterator[RowBlock | Caveat]:
+    def parse(self, span: Span) -> Iterator[ParsedBlock | FileWarning]:
         path = span.file.path
         with open_text(path, self.options.tables.encoding, span.start, span.stop) as text:
             for block in read_blocks(text.read, RowSyntax(), path, self.text_limits, span.first):
                 if not block.lines_before:
                     yield from _check_start(block.data[: stand_ins.HEAD].tobytes(), path)
                 block = replace(block, widths=np.ones_like(block.widths))  # A blank line counts.
-                defects: dict[int, Defect] = {}
-                is_known = is_utf8 or text.has_known_encoding
-                lines = yield from as_utf8(block, defects, is_utf8=is_known)
-                lines = lines.filter(good_records(block, defects)).view(pa.large_string())
-                columns = {"text": Column((pc.ascii_rtrim(lines, "\r\n"),))}
-                yield rows_of(block, columns, defects, block.place)._replace(header=("text",))
+                lines = good_records(block, undecodable(block))
+                texts = pc.ascii_rtrim(lines.examples.view(pa.large_string()), "\r\n")
+                rows = pa.StructArray.from_arrays([texts.cast(pa.string())], ["text"])
+                yield ParsedBlock(replace(lines, examples=rows), ["text"])
 
 
-def _check_start(head: bytes, path: str) -> Iterator[Caveat]:
-    """Refuses a pointer to the data. A web page is text too, and may be meant."""
-    if not (found := stand_ins.stand_in(head)):
+def _check_start(head: bytes, path: str) -> Iterator[FileWarning]:
+    """Refuses what is no text, or only points to it. A web page is text too, and may be meant."""
+    if b"\0" in head[:4] or b"\n\0" in head or b"\0\n" in head:
+        raise UNDECODABLE.error(path)
+    if not (stand_in := stand_ins.stand_in(head)):
         return
-    if found.reason != stand_ins.WEB_PAGE:
-        raise found.error(path)
+    if stand_in.reason != stand_ins.WEB_PAGE:
+        raise stand_in.error(path)
     if ".htm" not in path.rpartition("/")[2].lower():
-        yield Caveat("page", f"{path} is an HTML page, and its lines are read as text.")
+        yield FileWarning("page", f"{path} is an HTML page, and its lines are read as text.")

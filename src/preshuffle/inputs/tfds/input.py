@@ -14,13 +14,15 @@ from preshuffle.errors import DataError, listing
 from preshuffle.formats import tfds
 from preshuffle.formats.array_record import MAGIC, ArrayRecordFile
 from preshuffle.formats.defects import BadRecord
+from preshuffle.formats.limits import Limits
 from preshuffle.formats.stand_ins import refuse_stand_in
-from preshuffle.formats.tfrecord import Limits
-from preshuffle.inputs.base import File, InputFormat, RecordRun, SourceLayout, Span
 from preshuffle.inputs.tfrecord.input import TFRecordInput
 from preshuffle.options import values
 from preshuffle.records import schema
+from preshuffle.records.input_block import InputBlock
 from preshuffle.records.places import Places
+from preshuffle.sources.files import File, Span
+from preshuffle.sources.layout import SourceLayout
 from preshuffle.storage import join, storage_of
 
 _SHARD = re.compile(r"\.(tfrecord|array_record)|-\d{5,}-of-\d{5,}$")
@@ -44,8 +46,7 @@ class _TfdsLayout(SourceLayout):
 
 
 class TfdsInput(TFRecordInput):
-    @classmethod
-    def claims(cls, files: Sequence[File]) -> bool:
+    def claims(self, files: Sequence[File]) -> bool:
         # Hugging Face's folders have a dataset_info.json too, so there must also be shards.
         return any(map(_is_info, files)) and any(_SHARD.search(file.name) for file in files)
 
@@ -90,33 +91,41 @@ class TfdsInput(TFRecordInput):
             warning = f"There is no {path}, so feature types and label names are unknown."
             return replace(layout, warnings=(*layout.warnings, warning))
         features = tfds.read_features(path)
-        known = schema.with_tfds_features(layout.schema, features)
-        return replace(layout, schema=known, tfds_features=tfds.to_text(features))
+        known = schema.with_tfds_features(layout.features, features)
+        return replace(layout, features=known, tfds_features=tfds.to_text(features))
 
-    read_all = InputFormat.read_all  # Each file by itself, since its records are counted.
-
-    def read(self, span: Span, layout: SourceLayout) -> Iterator[RecordRun | BadRecord]:
+    def _records(
+        self, spans: Sequence[Span], layout: SourceLayout
+    ) -> Iterator[InputBlock | BadRecord]:
+        """Each file by itself, since its records are counted."""
         assert isinstance(layout, _TfdsLayout)
-        if (shard := layout.shards.get(span.file.path)) is None:
-            return
+        for span in spans:
+            if shard := layout.shards.get(span.file.path):
+                yield from self._of_shard(span, shard)
+
+    def _of_shard(self, span: Span, shard: _ShardInfo) -> Iterator[InputBlock | BadRecord]:
         if shard.file_format == "array_record":
-            yield from _array_record_runs(span, self.limits, shard)
+            yield from _array_record_blocks(span, self.limits, shard)
             return
         count = span.first
-        for found in super().read(span, layout):
-            count += len(found.records) if isinstance(found, RecordRun) else 1
-            yield found._replace(split=shard.split)
+        for found in super()._blocks(span, self.limits):
+            if isinstance(found, BadRecord):
+                count += 1
+                yield found._replace(split=shard.split)
+            else:
+                count += len(found)
+                yield replace(found, split=shard.split)
         if span.stop == span.file.size:
             _check_count(span.file, count, shard)
 
-    def _runs(self, span: Span, limits: Limits) -> Iterator[RecordRun | BadRecord]:
-        read = _array_record_runs if _is_array_record(span.file) else super()._runs
+    def _blocks(self, span: Span, limits: Limits) -> Iterator[InputBlock | BadRecord]:
+        read = _array_record_blocks if _is_array_record(span.file) else super()._blocks
         return read(span, limits)
 
 
-def _array_record_runs(
+def _array_record_blocks(
     span: Span, limits: Limits, shard: _ShardInfo | None = None
-) -> Iterator[RecordRun]:
+) -> Iterator[InputBlock]:
     path = span.file.path
     with ArrayRecordFile(path) as file:
         if shard:
@@ -124,7 +133,7 @@ def _array_record_runs(
         share = (len(file) * at // span.file.size for at in (span.start, span.stop))
         for first, records in file.blocks(limits, *share):
             where = Places.counted(path, "record", first, len(records))
-            yield RecordRun(records, where, split=shard.split if shard else None)
+            yield InputBlock(records, where, split=shard.split if shard else None)
 
 
 def _shards_in(path: str) -> dict[str, _ShardInfo]:

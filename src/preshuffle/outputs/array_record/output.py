@@ -12,7 +12,8 @@ from preshuffle.dataset.index import BatchLocations
 from preshuffle.dataset.manifest import FileInfo, Inputs, Shard
 from preshuffle.dataset.open import StoredDataset
 from preshuffle.formats.array_record import ArrayRecordFile, write_array_record
-from preshuffle.formats.tfrecord import Limits, read_records
+from preshuffle.formats.limits import Limits
+from preshuffle.formats.tfrecord import read_records
 from preshuffle.kernel.arrays import Ints, unpack
 from preshuffle.outputs.base import Progress, ShardFacts
 from preshuffle.outputs.fetcher import Fetcher, runs_of

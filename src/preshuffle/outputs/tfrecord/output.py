@@ -7,7 +7,8 @@ import pyarrow as pa
 
 from preshuffle.dataset.manifest import Inputs
 from preshuffle.dataset.open import StoredDataset
-from preshuffle.formats.tfrecord import Limits, read_records
+from preshuffle.formats.limits import Limits
+from preshuffle.formats.tfrecord import read_records
 from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import Bytes, Ints, unpack
 from preshuffle.kernel.decode import list_payloads

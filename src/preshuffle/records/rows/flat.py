@@ -1,118 +1,195 @@
 """Rows as the flat columns that an Example can hold, and their values as its three kinds."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from preshuffle.kernel.arrays import Ints, bounds_of, ints
+from preshuffle.kernel.arrays import Ints
 from preshuffle.kernel.text import Kind, classify_cells
-from preshuffle.records.rows.types import is_binary, is_string
+from preshuffle.records.rows.hugging_face import IMAGE
+from preshuffle.records.rows.to_python import lies_within
+from preshuffle.records.rows.types import is_binary, is_list, is_string, items_of
+from preshuffle.records.schema import FeatureInfo, Schema
 
 MAX_NESTING = 64
 
 TOO_DEEP = f"more than {MAX_NESTING} levels of nesting"
-NESTED_LISTS = "lists within lists"
+# Unlike the other refusals, these two depend on a column's values, and not on its type.
+OVERFLOW = "an integer beyond 64 bits"
+GAP = "a missing value within a list"
 
 _MICROSECONDS = {"s": 10**6, "ms": 10**3, "us": 1}
 
 
-class Column(NamedTuple):
-    """The values of one column in a block of rows.
+class FlatColumn(NamedTuple):
+    """A column as a feature would hold it, but still with its own type and its nulls."""
 
-    A JSON key may have values of several types. Each type is then an array in `parts`, of the full
-    length and with nulls where a value has another type.
-    """
-
-    parts: tuple[pa.Array, ...] = ()
+    name: str
+    kind: str  # bytes, float or int64; none if it has no type.
+    values: pa.Array
     bounds: Ints | None = None  # Where each row's values start, if they are lists.
-    untyped: bool = False  # Whether its text may be numbers, as in CSV.
-    decimal_comma: bool = False  # Whether its file writes 1.234,5 for 1,234.5.
+    role: str = ""
     refusal: str = ""  # If an Example cannot hold its values, what they are.
-    unnamed: bool = False  # Whether its name is made up. If so, it is dropped when empty.
+
+    def row_of(self, indices: Ints) -> Ints:
+        """The rows in which these values lie."""
+        return (
+            indices if self.bounds is None else np.searchsorted(self.bounds, indices, "right") - 1
+        )
+
+    def info(self) -> FeatureInfo:
+        if self.bounds is None:
+            nulls = self.values.null_count
+            fewest, most = nulls == 0, nulls < len(self.values)
+        else:
+            counts = np.diff(self.bounds)
+            fewest, most = (counts.min(), counts.max()) if len(counts) else (0, 0)
+        kind = "mixed" if self.refusal else self.kind
+        return FeatureInfo(kind, int(fewest), int(most), role=self.role)
 
 
-def flatten(name: str, array: pa.Array, bounds: Ints | None = None) -> Iterator[tuple[str, Column]]:
+def flat_columns(
+    rows: pa.StructArray,
+    only: str | None = None,
+    tensors: Container[str] = (),
+    structs: Container[str] = (),
+) -> Iterator[FlatColumn]:
+    """The columns, or only the one of that name.
+
+    An image is one column, which is its bytes, unless it is among `structs`. The lists within
+    lists of `tensors` become one list.
+    """
+    for name, array in zip(rows.type.names, rows.flatten(), strict=True):
+        if only is not None and not lies_within(only, name):
+            continue
+        if isinstance(array, pa.StructArray) and array.type == IMAGE and name not in structs:
+            columns = [x._replace(role="image") for x in flatten(name, array.flatten()[0])]
+        else:
+            columns = list(flatten(name, array, tensors))
+        yield from (column for column in columns if only in (None, column.name))
+
+
+def features_of_rows(rows: pa.StructArray) -> Schema:
+    """The features that the reader makes of these rows."""
+    return {column.name: column.info() for column in flat_columns(rows)}
+
+
+def distinct_texts(rows: pa.StructArray, name: str) -> set[str]:
+    """The values of a column of text or bytes. Any other column has none."""
+    columns = (x for x in flat_columns(rows, only=name) if x.kind == "bytes")
+    values = (as_bytes(x.values).unique().drop_null().to_pylist() for x in columns)
+    return {text.decode(errors="replace") for texts in values for text in texts}
+
+
+def flatten(
+    name: str, array: pa.Array, tensors: Container[str] = (), bounds: Ints | None = None
+) -> Iterator[FlatColumn]:
     """An Arrow column as flat columns: `a/b` for a struct's field, lists for a list of structs."""
-    kind, types = array.type, pa.types
-    if isinstance(array, pa.NumericArray) and not types.is_interval(kind):
-        yield name, Column((array,), bounds)
+    kind = array.type
+
+    def without_values(refusal: str = "") -> FlatColumn:
+        if bounds is None:
+            return FlatColumn(name, "none", pa.nulls(len(array)), refusal=refusal)
+        return FlatColumn(name, "none", pa.nulls(0), np.zeros_like(bounds), refusal=refusal)
+
+    if isinstance(array, pa.FloatingPointArray | pa.IntegerArray):  # First, as most columns are.
+        yield _with_values(name, array, bounds)
     elif isinstance(kind, pa.BaseExtensionType):
-        yield from flatten(name, array.storage, bounds)
-    elif types.is_dictionary(kind):
-        yield from flatten(name, array.dictionary_decode(), bounds)
+        yield from flatten(name, array.storage, tensors, bounds)
+    elif pa.types.is_dictionary(kind):
+        yield from flatten(name, array.dictionary_decode(), tensors, bounds)
     elif name.count("/") > MAX_NESTING:
-        yield name, Column(refusal=TOO_DEEP)
-    elif types.is_struct(kind):
-        for field, child in zip(kind, array.flatten(), strict=True):
-            yield from flatten(f"{name}/{field.name}", child, bounds)
-    elif types.is_map(kind):
-        yield name, Column(refusal="maps")
-    elif hasattr(kind, "value_field") and bounds is not None:
-        yield name, Column(refusal=NESTED_LISTS)
-    elif hasattr(kind, "value_field"):
-        lengths = ints(pc.list_value_length(array).fill_null(0))
-        yield from flatten(name, array.flatten(), bounds_of(lengths))
-    elif types.is_null(kind):
-        yield name, Column((), None if bounds is None else np.zeros_like(bounds))
-    elif is_string(kind):
-        yield name, Column((array.cast(pa.large_string()),), bounds)
-    elif is_binary(kind):
-        yield name, Column((array.cast(pa.large_binary()),), bounds)
-    elif types.is_nested(kind) or types.is_interval(kind):
-        yield name, Column(refusal=f"values of the type {kind}")
+        yield without_values(TOO_DEEP)
+    elif pa.types.is_struct(kind) and kind.num_fields:
+        for key, child in zip(kind.names, array.flatten(), strict=True):
+            yield from flatten(f"{name}/{key}", child, tensors, bounds)
+    elif pa.types.is_null(kind) or pa.types.is_struct(kind):
+        yield without_values()
+    elif pa.types.is_map(kind):
+        yield without_values("maps")
+    elif is_list(kind) and (bounds is None or name in tensors):
+        items, starts = items_of(array)
+        yield from flatten(name, items, tensors, starts if bounds is None else starts[bounds])
+    elif is_list(kind):
+        yield without_values("lists within lists")
+    elif pa.types.is_nested(kind) or pa.types.is_interval(kind):
+        yield without_values(f"values of the type {kind}")
     else:
-        yield name, Column((array,), bounds)
+        yield _with_values(name, array, bounds)
 
 
-def is_text(part: pa.Array) -> bool:
-    return bool(pa.types.is_large_string(part.type))
+def _with_values(name: str, values: pa.Array, bounds: Ints | None) -> FlatColumn:
+    type_, kind, role, refusal = values.type, "int64", "", ""
+    if pa.types.is_floating(type_) or (pa.types.is_decimal(type_) and type_.scale):
+        kind = "float"
+    elif is_string(type_):
+        kind, role = "bytes", "text"
+    elif is_binary(type_):
+        kind = "bytes"
+    elif not _fits_int64(type_) and len(overflows_in(values)):
+        refusal = OVERFLOW
+    if bounds is not None and values.null_count:
+        refusal = refusal or GAP
+    return FlatColumn(name, kind, values, bounds, role, refusal)
 
 
-def as_text(part: pa.Array) -> pa.LargeBinaryArray:
-    if pa.types.is_timestamp(part.type):
-        part = part.cast(pa.timestamp(part.type.unit))  # UTC, whatever the zone.
-    if not (is_text(part) or pa.types.is_large_binary(part.type)):
-        part = part.cast(pa.large_string())
-    return part.cast(pa.large_binary())
+def _fits_int64(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) and not pa.types.is_uint64(kind))
 
 
-def as_float(part: pa.Array) -> pa.DoubleArray:
-    if pa.types.is_decimal(part.type):
-        part = part.cast(pa.large_string())  # Arrow's own cast is off in the last digit.
-    elif pa.types.is_temporal(part.type):
-        part = as_integer(part)
-    return part.cast(pa.float64(), safe=False)
+def overflows_in(values: pa.Array) -> Ints:
+    """The indices of the whole numbers or times that no int64 holds."""
+    integers = as_integer(values)
+    if integers.null_count == values.null_count:
+        return np.arange(0)
+    return np.flatnonzero(np.asarray(pc.and_(integers.is_null(), values.is_valid())))
 
 
-def as_integer(part: pa.Array) -> pa.Int64Array:
+def as_bytes(values: pa.Array) -> pa.LargeBinaryArray:
+    if pa.types.is_timestamp(values.type):
+        values = values.cast(pa.timestamp(values.type.unit))  # UTC, whatever the zone.
+    if not (is_string(values.type) or is_binary(values.type)):
+        values = values.cast(pa.large_string())
+    return values.cast(pa.large_binary())
+
+
+def as_float(values: pa.Array) -> pa.DoubleArray:
+    if pa.types.is_decimal(values.type):
+        values = values.cast(pa.large_string())  # Arrow's own cast is off in the last digit.
+    elif pa.types.is_temporal(values.type):
+        values = as_integer(values)
+    return values.cast(pa.float64(), safe=False)
+
+
+def as_integer(values: pa.Array) -> pa.Int64Array:
     """A value that is not a 64-bit integer becomes a null."""
-    kind = part.type
+    kind = values.type
     if pa.types.is_temporal(kind):
-        return _microseconds(part)
+        return _microseconds(values)
     if pa.types.is_floating(kind):
-        part = as_float(part)
+        values = as_float(values)
         # From 2**53 on, a double no longer tells which integer was meant.
-        fits = pc.and_(pc.equal(pc.floor(part), part), pc.less(pc.abs(part), 2.0**53))
-        return pc.if_else(fits, part, None).cast(pa.int64())
+        fits = pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), 2.0**53))
+        return pc.if_else(fits, values, None).cast(pa.int64())
     if pa.types.is_decimal(kind) or pa.types.is_uint64(kind):
         digits = pc.replace_substring_regex(
-            part.cast(pa.large_string()), r"\.0+$|^(0)E-\d+$", r"\1"
+            values.cast(pa.large_string()), r"\.0+$|^(0)E-\d+$", r"\1"
         )
         return pc.if_else(classify_cells(digits) == Kind.INTEGER, digits, None).cast(pa.int64())
-    return part.cast(pa.int64())
+    return values.cast(pa.int64())
 
 
-def _microseconds(part: pa.Array) -> pa.Int64Array:
+def _microseconds(values: pa.Array) -> pa.Int64Array:
     """Times since 1970 in UTC, times of day and durations, all in one unit."""
-    ticks = part.view(pa.int32() if part.type.bit_width == 32 else pa.int64()).cast(pa.int64())
-    if pa.types.is_date(part.type):
-        factor = 86_400 * 10**6 if part.type.bit_width == 32 else 10**3
-    elif part.type.unit == "ns":
+    ticks = values.view(pa.int32() if values.type.bit_width == 32 else pa.int64()).cast(pa.int64())
+    if pa.types.is_date(values.type):
+        factor = 86_400 * 10**6 if values.type.bit_width == 32 else 10**3
+    elif values.type.unit == "ns":
         return pa.array(np.asarray(ticks.fill_null(0)) // 1000, mask=np.asarray(ticks.is_null()))
     else:
-        factor = _MICROSECONDS[part.type.unit]
+        factor = _MICROSECONDS[values.type.unit]
     fits = pc.less_equal(pc.abs(ticks), ((1 << 63) - 1) // factor)
     return pc.multiply(pc.if_else(fits, ticks, None), factor)

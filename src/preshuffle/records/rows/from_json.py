@@ -1,19 +1,23 @@
 """Reads JSON objects as rows."""
 
+import functools
 import itertools
 import json
-from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any, TypedDict
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from preshuffle.kernel.arrays import bounds_of
+from preshuffle.errors import types_flag
+from preshuffle.kernel.arrays import Ints, bounds_of
 from preshuffle.kernel.key_stats import decode_line
 from preshuffle.records.float_names import float_name
-from preshuffle.records.rows.flat import MAX_NESTING
+from preshuffle.records.rows.flat import MAX_NESTING, TOO_DEEP
 from preshuffle.records.rows.row_schema import TypeConflict, unite_types
 from preshuffle.records.rows.to_json import is_quoted
 from preshuffle.records.rows.types import conform, types_within, with_children
@@ -21,80 +25,137 @@ from preshuffle.records.rows.types import conform, types_within, with_children
 JSON_TEXT = pa.large_string()
 """Among the columns of copied lines, that of a key whose values no other type holds."""
 
-_NAMES = {
-    dict: "objects",
-    list: "lists",
-    str: "text",
-    bool: "true or false",
-    int: "numbers",
-    float: "numbers",
-}
+_TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
+_FLOAT_BITS = "the 53 bits that a float keeps"
 _NO_OBJECT: dict[str, Any] = {}
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
-def decode_lines(lines: Sequence[bytes]) -> list[dict[str, Any]]:
-    """The objects of lines that are known to be sound."""
+def decode_lines(lines: Sequence[bytes], needed: Iterable[str] = ()) -> list[dict[str, Any]]:
+    """The objects of lines that are known to be sound. Naming the `needed` keys saves time."""
+    fields, decoder = dict.fromkeys(needed, Any), msgspec.json.Decoder()
+    if fields and all(map(str.isascii, fields)):  # msgspec does not find other keys of a TypedDict.
+        decoder = msgspec.json.Decoder(TypedDict("Needed", fields, total=False))  # type: ignore[operator]
     try:
-        return list(map(msgspec.json.decode, lines))
+        return [decoder.decode(line) for line in lines]
     except msgspec.DecodeError:
         return list(map(decode_line, lines))
 
 
-def infer_rows(
-    objects: list[Any],
-    wants: Callable[[str], bool] = lambda _: True,
-    is_text: Callable[[str], bool] = lambda _: False,
-    json_keys: Collection[str] = (),
-) -> pa.StructArray:
-    """Rows with the types that the values have. Raises `TypeConflict` if a key has several.
+@dataclass(frozen=True)
+class JsonToArrow:
+    """Gives objects the types that their values have."""
 
-    Keys that are not wanted are left out. Under a key that `is_text`, numbers become text. Under
-    one of `json_keys`, each value becomes its JSON.
-    """
+    wants: Callable[[str], bool] = lambda _: True  # Other keys are left out.
+    json_keys: Collection[str] = ()  # Under these, each value becomes its JSON.
+    has_type: Callable[[str], bool] = lambda _: False  # Whether `convert` decides a key's type.
+    # Gets a key's single values of one type, and their rows, before its types are united.
+    convert: Callable[[str, pa.Array, Ints], pa.Array] = lambda _, values, __: values
 
-    def infer(values: list[Any], name: str, depth: int) -> pa.Array:
-        if depth and name in json_keys:
-            return pa.array([None if x is None else _json_of(x) for x in values], JSON_TEXT)
-        kinds = set(map(type, values))
-        nulls = pa.array([x is None for x in values]) if type(None) in kinds else None
-        kinds.discard(type(None))
+    def rows(self, objects: list[dict[str, Any]]) -> pa.StructArray:
+        """Raises `TypeConflict` if no type holds all the values of a key."""
+        return self._struct(objects, "", np.arange(len(objects)), 0, None)
+
+    def _array(
+        self, values: list[Any], name: str, rows: Ints, depth: int, in_list: bool = False
+    ) -> pa.Array:
+        """`rows` says in which row each value lies."""
+        if name in self.json_keys:
+            texts = pa.array([None if x is None else _json_of(x) for x in values], JSON_TEXT)
+            return self.convert(name, texts, rows)
         if depth > MAX_NESTING:
-            raise TypeConflict(name, f"more than {MAX_NESTING} levels", "Arrow takes fewer")
-        if kinds == {dict}:
-            values = [x or _NO_OBJECT for x in values]
-            keys = dict.fromkeys(itertools.chain.from_iterable(values))
-            names = {
-                key: inner for key in keys if wants(inner := f"{name}/{key}" if depth else key)
-            }
-            fields = [infer([x.get(key) for x in values], names[key], depth + 1) for key in names]
-            if not fields:
-                return pa.array(
-                    values, pa.struct([]), mask=None if nulls is None else np.asarray(nulls)
-                )
-            return pa.StructArray.from_arrays(fields, list(names), mask=nulls)
-        if kinds == {list}:
-            values = [x or () for x in values]
-            bounds = bounds_of(np.fromiter(map(len, values), np.int64, len(values)))
-            items = infer(list(itertools.chain.from_iterable(values)), name, depth + 1)
-            return pa.ListArray.from_arrays(bounds, items, mask=nulls)
-        if kinds and not kinds & {dict, list} and is_text(name):
-            texts = [x if x is None or type(x) is str else json.dumps(x) for x in values]
-            return pa.array(texts, pa.string())
-        if len(found := list(dict.fromkeys(v for k, v in _NAMES.items() if k in kinds))) > 1:
-            raise TypeConflict(name, *found[:2])
-        try:
-            return pa.array(values)
-        except UnicodeError:
-            raise TypeConflict(name, "text", "half of a surrogate pair") from None
-        except (OverflowError, pa.ArrowInvalid):
-            raise TypeConflict(name, "numbers", "an integer too long for their type") from None
+            cure = f"{types_flag('json', name.partition('/')[0])} keeps it as JSON text."
+            raise _unfit(name, TOO_DEEP, cure, rows[0] if len(rows) else 0)
+        present = set(map(type, values))
+        kinds = [kind for kind in (dict, list, *_TYPES) if kind in present]
+        if kinds == [int, float] and not self.has_type(name):
+            kinds = [float]  # Arrow takes both at once, if it loses nothing.
+        if len(kinds) > 1:
+            parts = [
+                self._array([x if type(x) is kind else None for x in values], name, rows, depth)
+                for kind in kinds
+            ]
+            return _united(parts, name, rows, in_list)
+        if not kinds:
+            return pa.nulls(len(values))
+        if kinds[0] in _TYPES:
+            return self.convert(name, self._single_values(values, kinds[0], name, rows), rows)
+        nulls = pa.array([x is None for x in values]) if type(None) in present else None
+        if kinds == [dict]:
+            return self._struct([x or _NO_OBJECT for x in values], f"{name}/", rows, depth, nulls)
+        lists = [x or () for x in values]
+        lengths = np.fromiter(map(len, lists), np.int64, len(lists))
+        items = list(itertools.chain.from_iterable(lists))
+        inner = self._array(items, name, rows.repeat(lengths), depth + 1, in_list=True)
+        return pa.ListArray.from_arrays(bounds_of(lengths), inner, mask=nulls)
 
-    return infer(objects, "", 0) if objects else pa.array([], pa.struct([]))
+    def _struct(
+        self, objects: list[Any], prefix: str, rows: Ints, depth: int, nulls: pa.Array | None
+    ) -> pa.StructArray:
+        keys = dict.fromkeys(itertools.chain.from_iterable(objects))
+        if not (wanted := [key for key in keys if self.wants(prefix + key)]):
+            mask = None if nulls is None else np.asarray(nulls)
+            return pa.array([_NO_OBJECT] * len(objects), pa.struct([]), mask=mask)
+        fields = [
+            self._array([each.get(key) for each in objects], prefix + key, rows, depth + 1)
+            for key in wanted
+        ]
+        return pa.StructArray.from_arrays(fields, wanted, mask=nulls)
+
+    def _single_values(self, values: list[Any], kind: type, name: str, rows: Ints) -> pa.Array:
+        try:
+            return pa.array(values, _TYPES[kind])
+        except UnicodeError:
+            raise _unfit(name, "half of a surrogate pair", "Correct it.", rows[0]) from None
+        except (OverflowError, pa.ArrowInvalid):
+            if self.has_type(name):  # Their digits can still become text or floats.
+                return pa.array([None if x is None else str(x) for x in values], pa.string())
+        limit = 1 << (63 if kind is int else 53)
+        index = next(n for n, x in enumerate(values) if type(x) is int and not -limit <= x < limit)
+        raise _too_long(name, "64 bits" if kind is int else _FLOAT_BITS, rows[index])
+
+
+def _united(parts: list[pa.Array], name: str, rows: Ints, in_list: bool) -> pa.Array:
+    """One array of several, each of which has the values of one type, and nulls for the others."""
+    parts = [part for part in parts if part.null_count < len(part)] or parts
+    firsts = [int(rows[np.asarray(part.is_valid()).argmax()]) for part in parts]
+    (first, kind), *others = sorted(
+        zip(firsts, [x.type for x in parts], strict=True), key=itemgetter(0)
+    )
+    for row, other in others:
+        try:
+            kind = unite_types(kind, other, name, in_list)
+        except TypeConflict as conflict:
+            conflict.rows = first, row
+            raise
+    try:
+        conformed = [conform(part, kind) for part in parts]
+    except pa.ArrowInvalid:
+        raise _too_long(name, _FLOAT_BITS, first) from None
+    # Arrow's `coalesce` does not take every nested type.
+    owners = functools.reduce(
+        np.maximum, (n * np.asarray(x.is_valid()) for n, x in enumerate(parts))
+    )
+    return pa.concat_arrays(conformed).take(owners * len(rows) + np.arange(len(rows)))
+
+
+def _too_long(name: str, bits: str, row: int) -> TypeConflict:
+    cure = (
+        f"Keep its digits with {types_flag('text', name)}, "
+        f"or round it with {types_flag('float', name)}."
+    )
+    return _unfit(name, f"an integer beyond {bits}", cure, row)
+
+
+def _unfit(name: str, what: str, cure: str, row: int) -> TypeConflict:
+    conflict = TypeConflict(name, what, cure=cure)
+    conflict.rows = int(row), int(row)
+    return conflict
 
 
 def _json_of(value: Any) -> bytes:
     """Half of a surrogate pair stays an escape."""
-    return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace")
+    return _encode(value).encode(errors="backslashreplace")
 
 
 def loose_rows(
@@ -111,7 +172,7 @@ def loose_rows(
 
     while True:
         try:
-            rows = infer_rows(objects, wants, json_keys=json_keys)
+            rows = JsonToArrow(wants, json_keys).rows(objects)
             return conform(rows, unite_types(_as_written(known), rows.type)), mixed
         except TypeConflict as conflict:
             mixed.append(conflict.column)
@@ -119,7 +180,7 @@ def loose_rows(
             return rows, mixed
 
 
-def typed_rows(objects: list[Any], kind: pa.StructType) -> pa.StructArray:
+def rows_as_written(objects: list[Any], kind: pa.StructType) -> pa.StructArray:
     """The rows from which `to_json` made these objects."""
     return conform(pa.array(objects, _as_written(kind)), kind, from_text)
 
@@ -143,7 +204,7 @@ def key_rows(lines: Sequence[bytes], names: Sequence[str], kind: pa.StructType) 
     `kind` tells which of the texts stand for times or decimals.
     """
     types = dict(pair for field in kind for pair in types_within(field.name, field.type))
-    objects, columns = decode_lines(lines), []
+    objects, columns = decode_lines(lines, (key for x in names for key in _keys_for(x))), []
     for name in names:
         texts = pa.array([_label(_find(each, name)) for each in objects], pa.string())
         columns.append(from_text(texts, types[name]) if is_quoted(types.get(name, kind)) else texts)
@@ -156,9 +217,13 @@ def _find(value: Any, name: str) -> Any:
         value = value[0]
     if not name or type(value) is not dict:
         return None if name else value
-    keys = (name[:at] for at in range(len(name), 0, -1) if name[at : at + 1] in ("", "/"))
-    key = name if name in value else next((key for key in keys if key in value), name)
+    key = name if name in value else next((key for key in _keys_for(name) if key in value), name)
     return _find(value.get(key), name[len(key) + 1 :])
+
+
+def _keys_for(name: str) -> Iterator[str]:
+    """The keys under which a name's value may lie, longest first: `a/b`, then `a`."""
+    return (name[:at] for at in range(len(name), 0, -1) if name[at : at + 1] in ("", "/"))
 
 
 def _label(value: Any) -> bytes | str | None:

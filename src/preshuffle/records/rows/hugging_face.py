@@ -28,6 +28,11 @@ def with_features(arrow: pa.Schema, schema: Schema) -> pa.Schema:
     return _declaring(arrow, declared | added) if added else arrow
 
 
+def with_feature_of(arrow: pa.Schema, other: pa.Schema, column: str) -> pa.Schema:
+    """Declares a column as the other schema does."""
+    return _declaring(arrow, _features(arrow) | {column: _features(other)[column]})
+
+
 def without_feature(arrow: pa.Schema, name: str) -> pa.Schema:
     return _declaring(arrow, {k: v for k, v in _features(arrow).items() if k != name})
 

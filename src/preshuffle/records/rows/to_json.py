@@ -6,18 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from preshuffle.formats.defects import Defect
+from preshuffle.formats.defects import Defect, Unwritable
 from preshuffle.kernel.arrays import Bools, Ints, unpack
 from preshuffle.records.rows.types import is_list, is_string, items_of, plain_type, types_within
 
 _TEXT = pa.large_string()
-
-
-class Unwritable(Exception):
-    """Some rows have a value that the output cannot hold."""
-
-    def __init__(self, rows: Ints, defect: Defect) -> None:
-        self.rows, self.defect = rows, defect
 
 
 def is_quoted(kind: pa.DataType) -> bool:

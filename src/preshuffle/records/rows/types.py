@@ -1,6 +1,7 @@
 """Takes nested Arrow arrays apart, and gives them another type without changing a value."""
 
 import functools
+import unicodedata
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -9,6 +10,17 @@ import pyarrow.compute as pc
 
 from preshuffle.kernel.arrays import Ints, bounds_of, ints
 
+MISSING_TEXT = pa.opaque(pa.string(), "missing", "preshuffle")
+"""Texts such as "NA" alone. They become nulls if their column also has numbers or booleans."""
+
+_STRINGS = {kind.id for kind in (pa.string(), pa.large_string(), pa.string_view())}
+_BINARIES = {kind.id for kind in (pa.binary(), pa.large_binary(), pa.binary_view(), pa.binary(1))}
+
+
+def caseless(name: str) -> str:
+    """A form of a column's name that is the same in any letter case."""
+    return unicodedata.normalize("NFC", name).casefold()
+
 
 def is_list(kind: pa.DataType) -> bool:
     """True for every sort of list, and for a map, which is a list of keys with their values."""
@@ -16,12 +28,11 @@ def is_list(kind: pa.DataType) -> bool:
 
 
 def is_string(kind: pa.DataType) -> bool:
-    return kind in (pa.string(), pa.large_string(), pa.string_view())
+    return kind.id in _STRINGS
 
 
 def is_binary(kind: pa.DataType) -> bool:
-    is_fixed = pa.types.is_fixed_size_binary(kind)
-    return is_fixed or kind in (pa.binary(), pa.large_binary(), pa.binary_view())
+    return kind.id in _BINARIES
 
 
 def items_of(lists: pa.Array) -> tuple[pa.Array, Ints]:
@@ -77,25 +88,30 @@ def types_within(name: str, kind: pa.DataType) -> Iterator[tuple[str, pa.DataTyp
 def conform(array: pa.Array, to: pa.DataType, cast: Callable[..., pa.Array] = pc.cast) -> pa.Array:
     """The same values in another type. Raises `ArrowInvalid` if one would change.
 
-    Fields are matched by name, and a missing one is null. `cast` converts what is not nested.
+    Fields are matched by name, or else in any letter case, and a missing one is null. A single
+    value becomes a list of one. `cast` converts what is not nested.
     """
     kind = array.type
     if kind == to:
         return array
+    if pa.types.is_null(kind):
+        return pa.nulls(len(array), to)
+    if is_list(to) and not is_list(plain_type(kind)):
+        bounds = bounds_of(np.asarray(array.is_valid()).astype(np.int64))
+        return nest(to, array, [conform(array.drop_null(), to.value_type, cast)], bounds)
+    if kind == MISSING_TEXT and not is_string(to):
+        return pa.nulls(len(array), to)
     if isinstance(kind, pa.BaseExtensionType):
         return conform(array.storage, to)
     if pa.types.is_dictionary(kind):
         return conform(array.dictionary, to).take(array.indices)
-    if pa.types.is_null(kind):
-        return pa.nulls(len(array), to)
     if isinstance(to, pa.BaseExtensionType):
         return pa.ExtensionArray.from_storage(to, conform(array, to.storage_type))
     if pa.types.is_dictionary(to):
         return with_dictionary(array, to, pa.nulls(0, to.value_type))
     if pa.types.is_struct(to):
-        found = {field.name: array.field(number) for number, field in enumerate(kind)}
-        children = [conform(found.get(x.name, pa.nulls(len(array))), x.type, cast) for x in to]
-        return nest(to, array, children)
+        children = zip(_fields_named(array, to.names), to, strict=True)
+        return nest(to, array, [conform(child, field.type, cast) for child, field in children])
     if pa.types.is_fixed_size_list(to):
         items = array.values.slice(array.offset * to.list_size, len(array) * to.list_size)
         return nest(to, array, [conform(items, to.value_type, cast)])
@@ -103,6 +119,60 @@ def conform(array: pa.Array, to: pa.DataType, cast: Callable[..., pa.Array] = pc
         items, bounds = items_of(array)
         return nest(to, array, [conform(items, to.field(0).type, cast)], bounds)
     return cast(array, to)
+
+
+def _fields_named(structs: pa.StructArray, names: list[str]) -> Iterator[pa.Array]:
+    fields = {name: structs.field(number) for number, name in enumerate(structs.type.names)}
+    others = {caseless(name): fields[name] for name in fields.keys() - set(names)}
+    absent = pa.nulls(len(structs))
+    return (fields[x] if x in fields else others.get(caseless(x), absent) for x in names)
+
+
+def with_leaves(
+    rows: pa.StructArray,
+    change: Callable[[str, pa.Array, Ints], pa.Array],
+    visits: Callable[[str], bool],
+    keeps: Callable[[str], bool] = lambda _: True,
+) -> pa.StructArray:
+    """The rows with `change(name, values, their rows)` in the place of their innermost values.
+
+    Only the columns and fields that it `visits` lose their encoding, and maps stay as they are.
+    """
+
+    def changed(name: str, array: pa.Array, owners: Ints) -> pa.Array:
+        if name and not visits(name):
+            return array
+        if name and not pa.types.is_nested(array.type) and array.type != MISSING_TEXT:
+            array = conform(array, plain_type(array.type))
+        if pa.types.is_struct(array.type):
+            fields, children = [], []
+            for field, child in zip(array.type, array.flatten(), strict=True):
+                if keeps(path := f"{name}/{field.name}" if name else field.name):
+                    children.append(changed(path, child, owners))
+                    fields.append(field.with_type(children[-1].type).with_nullable(True))
+            return nest(pa.struct(fields), array, children)
+        if pa.types.is_map(array.type):
+            return array
+        if is_list(array.type):
+            items, bounds = items_of(array)
+            items = changed(name, items, owners.repeat(np.diff(bounds)))
+            return nest(pa.list_(items.type), array, [items], bounds)
+        return change(name, array, owners)
+
+    return changed("", rows, np.arange(len(rows)))
+
+
+def first_rows(name: str, array: pa.Array, owners: Ints) -> Iterator[tuple[str, int]]:
+    """For a column and each field within it, the row of its first value. `owners` give the rows."""
+    if array.null_count == len(array):
+        return
+    yield name, int(owners[np.asarray(array.is_valid()).argmax() if array.null_count else 0])
+    if pa.types.is_struct(array.type):
+        for key, child in zip(array.type.names, array.flatten(), strict=True):
+            yield from first_rows(f"{name}/{key}" if name else key, child, owners)
+    elif is_list(array.type):
+        items, bounds = items_of(array)
+        yield from first_rows(name, items, owners.repeat(np.diff(bounds)))
 
 
 def nest(

@@ -1,0 +1,89 @@
+"""Refuses, before any example is read, options and sources that do not fit together."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from preshuffle.errors import DataError, UsageError, listing, suggestion
+from preshuffle.options import flag
+from preshuffle.reading.setup import ReadSetup
+from preshuffle.reading.surveyed_source import SurveyedSource
+from preshuffle.records.schema import Schema
+from preshuffle.tables.column_flags import no_such_column
+from preshuffle.tables.column_names import with_parents
+
+
+def check_table_flags(sources: Sequence[SurveyedSource], setup: ReadSetup) -> None:
+    """Refuses the flags of tables in a build without any, and a name in them that no table has."""
+    options, first = setup.options, sources[0]
+    tables = [source.layout.column_names or () for source in sources if source.takes_table_flags]
+    types = {
+        x: word for x, word in (options.tables.types or {}).items() if not setup.may_keep(word)
+    }
+    for name, value in (vars(options.tables) | {"types": types or None}).items():
+        if value not in (None, False) and not tables:
+            raise UsageError(
+                f"{flag(name)} applies to CSV, JSON and Parquet, but {first.first_file} is "
+                f"read as {first.format}.\nLeave it out, or check --input-format."
+            )
+    if options.resize and all(source.is_table for source in sources):
+        raise UsageError(
+            f"--resize applies to image folders, but {first.first_file} is a table.\nLeave it out."
+        )
+    known = dict.fromkeys(each for names in tables for name in names for each in with_parents(name))
+    if known:
+        file = next(source.first_file for source in sources if source.layout.column_names)
+        setup.flags.check_selected(dict.fromkeys(itertools.chain(*tables)), file)
+    for name in types:
+        if known and name not in known:
+            raise DataError(
+                f"--types names {name!r}, but there is no such column.\n"
+                f"{suggestion(name, known)}The columns are {listing(known, 50)}."
+            )
+
+
+def check_key_columns(sources: Sequence[SurveyedSource], setup: ReadSetup) -> None:
+    """Each table must have, and keep, the columns that give classes, groups and splits."""
+    options = setup.options
+    for source, name in itertools.product(sources, options.key_columns(options.class_by or ())):
+        if not (source.is_table and source.layout.column_names):
+            continue
+        flag_ = "--split-from" if name == options.splits.split_from else "--class-by or --split-by"
+        if name not in source.layout.column_names:
+            raise no_such_column(flag_, name, source.layout.column_names, source.first_file)
+        if not setup.flags.keeps(name):
+            raise DataError(
+                f"{flag_} names {name!r}, which is left out of the examples.\n"
+                "Add it to --columns, and do not skip it in --types."
+            )
+
+
+def compare_with_records(
+    sources: Sequence[SurveyedSource], schemas: Sequence[Schema]
+) -> Iterator[str]:
+    """Copied records take no part in the one schema, so their first ones are compared with it.
+
+    Raises if a feature has two kinds, and yields warnings for lesser differences. Two TFRecord
+    sources are never compared, since their payloads may be anything.
+    """
+    pairs = list(zip(sources, schemas, strict=True))
+    distinct = {
+        (source.format, repr(features)): (source, features) for source, features in pairs[::-1]
+    }
+    for (a, ours), (b, theirs) in itertools.permutations(reversed(distinct.values()), 2):
+        if not (a.is_copied or b.is_copied) or a.format == b.format == "tfrecord":
+            continue
+        is_table = a.is_table or b.is_table
+        for name, feature in ours.items():
+            other = theirs.get(name)
+            if other and len({feature.kind, other.kind} - {"none"}) > 1:
+                cure = "Give it one type with --types, or convert" if is_table else "Convert"
+                raise DataError(
+                    f"The feature {name!r} is {feature.kind} in {a.place_of(name)}, but "
+                    f"{other.kind} in {b.place_of(name)}.\n{cure} one of the sources."
+                )
+            # An empty feature reads like an absent one.
+            is_expected = feature.min_count if a.is_copied else name in a.layout.row_schema.names
+            if not other and is_expected:
+                hint = suggestion(name, sorted(theirs.keys() - ours.keys()))
+                cause = f"The feature {name!r} is in {a.first_file}, but not in {b.first_file}."
+                yield f"{cause} {hint}".strip()

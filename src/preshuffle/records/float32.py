@@ -1,0 +1,117 @@
+"""Notices what an Example's float32 does to numbers: it loses digits, and may merge classes."""
+
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from preshuffle.errors import DataError, types_flag
+from preshuffle.kernel.arrays import Bools
+from preshuffle.records.places import Places
+from preshuffle.records.rows.flat import FlatColumn, as_float
+from preshuffle.records.rows.stacks import stacks_of
+
+Doubles: TypeAlias = npt.NDArray[np.float64]
+
+_MADE = " Cast the column to integers or text in the function, if --map makes it."
+_SURE_DIGITS = 6  # Float32 keeps any number of this many digits.
+_NUMBERS_KEPT = 1 << 14
+_TILE = 1 << 13  # So many numbers stay in the cache, and their arrays take no new pages.
+with np.errstate(over="ignore"):  # By a number's exponent, what makes its sure digits whole.
+    _SCALES = 10.0 ** (_SURE_DIGITS - 1 - np.r_[0:330, -330:0])
+
+
+@dataclass
+class Float32Losses:
+    """Takes rows in their order. How they are grouped does not change the result."""
+
+    rounded: dict[str, str] = field(
+        default_factory=dict
+    )  # A column's first such number, and place.
+    # For a column of classes or groups, its largest numbers, which are the first to merge.
+    largest: dict[str, Doubles] = field(default_factory=dict)
+
+    def look_at(self, columns: Sequence[FlatColumn], places: Places, keys: Container[str]) -> None:
+        """`keys` name the columns that give classes or groups."""
+        wide = [x for x in columns if x.kind == "float" and not _is_narrow(x.values.type)]
+        for column in (x for x in wide if x.name in keys):
+            self._keep_largest(column.name, np.asarray(as_float(column.values).drop_null()))
+        unseen = (x for x in wide if x.name not in self.rounded)
+        stackable = ((x, x.values, True if x.bounds is None else None) for x in unseen)
+        for alike, stack in stacks_of(stackable, len(places.numbers)):
+            numbers = as_float(stack).to_numpy(zero_copy_only=False).reshape(len(alike), -1)
+            lost = _loses_digits(numbers.ravel()).reshape(numbers.shape)
+            for owner in np.flatnonzero(lost.any(axis=1)).tolist():
+                column, index = alike[owner], lost[owner].argmax()
+                place = places(int(column.row_of(index)))
+                self.rounded[column.name] = f"{_shown(numbers[owner, index])!r} in {place}"
+
+    def add(self, later: "Float32Losses") -> None:
+        self.rounded = later.rounded | self.rounded
+        for name, numbers in later.largest.items():
+            self._keep_largest(name, numbers)
+
+    def check(self, *, is_mapped: bool) -> None:
+        """Refuses a column of classes or groups in which two numbers would become one."""
+        for name, largest in sorted(self.largest.items()):
+            numbers = np.sort(largest)
+            with np.errstate(over="ignore"):
+                narrow = numbers.astype(np.float32)
+            for at in np.flatnonzero(narrow[1:] == narrow[:-1])[:1]:
+                is_whole = ((numbers % 1 == 0) & (np.abs(numbers) < 2**53)).all()
+                raise DataError(
+                    f"The column {name!r} gives classes or groups, but an Example's float32 would "
+                    f"make one of {_shown(numbers[at])} and {_shown(numbers[at + 1])}.\n"
+                    f"Keep them apart with {types_flag('int' if is_whole else 'text', name)} or "
+                    f"--format parquet; {types_flag('float', name)} lets them merge."
+                    + (_MADE if is_mapped else "")
+                )
+
+    def warnings(self, *, is_mapped: bool) -> Iterator[str]:
+        """One warning for all the columns that lose digits."""
+        if names := sorted(self.rounded):
+            more = f" and {len(names) - 10:,} more columns" if len(names) > 10 else ""
+            yield (
+                f"An Example's floats are float32, which loses digits of "
+                f"{', '.join(map(repr, names[:10]))}{more}, such as {self.rounded[names[0]]}. "
+                "--types NAME=text keeps them; NAME=float accepts it."
+                + (_MADE if is_mapped else "")
+            )
+
+    def _keep_largest(self, name: str, numbers: Doubles) -> None:
+        known = self.largest.get(name, np.zeros(0))
+        if len(known) == _NUMBERS_KEPT:
+            numbers = numbers[np.abs(numbers) >= abs(known[0])]
+        distinct = np.union1d(known, numbers[np.isfinite(numbers)])
+        self.largest[name] = distinct[np.argsort(np.abs(distinct), kind="stable")][-_NUMBERS_KEPT:]
+
+
+def _is_narrow(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_float32(kind) or pa.types.is_float16(kind))
+
+
+def _shown(number: float) -> str:
+    return repr(float(number)).removesuffix(".0")
+
+
+def _loses_digits(numbers: Doubles) -> Bools:
+    """Which numbers float32 changes. 0.1 is not one: its float32 rounds back to 0.1."""
+    lost = np.zeros(len(numbers), np.bool_)
+    with np.errstate(all="ignore"):
+        for at in range(0, len(numbers), _TILE):
+            some = numbers[at : at + _TILE]
+            narrow = some.astype(np.float32).astype(np.float64)
+            rows = np.flatnonzero((narrow != some) & np.isfinite(some))
+            some, narrow = some[rows], narrow[rows]
+            scale = _SCALES[np.floor(np.log10(np.abs(some))).astype(np.int64)]
+            for _ in range(_SURE_DIGITS, 10):
+                given = some * scale
+                left = ~(np.abs(np.rint(narrow * scale) - given) <= 1e-14 * np.abs(given))
+                if not len(rows := rows[left]):
+                    break
+                some, narrow, scale = some[left], narrow[left], 10 * scale[left]
+            lost[at + rows] = True
+    return lost

@@ -1,0 +1,151 @@
+import json
+import shutil
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from preshuffle.errors import DataError
+from preshuffle.options.memory import Budget
+from tests.quick_read import ROOMY, blocks_in
+from tests.support import build, read_records, shard_bytes, values, write_records
+from tests.tfds_support import builder_of, examples_of, picture, tfds, write_files
+
+F = tfds.features
+KINDS = ["pear", "fig", "lime"]
+
+
+class Orchard(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+    VERSION = tfds.core.Version("2.1.0")
+
+    def _info(self):
+        features = {
+            "id": np.int32,
+            "fruit": {"kind": F.ClassLabel(names=KINDS)},
+            "rows": F.Sequence(F.Sequence(np.int64)),
+            "grid": F.Tensor(shape=(None, None), dtype=np.uint8, encoding="zlib"),
+        }
+        return tfds.core.DatasetInfo(builder=self, features=F.FeaturesDict(features))
+
+    def _split_generators(self, _):
+        return {
+            "train": self._generate_examples(0, 90),
+            "test-dev": self._generate_examples(90, 99),
+        }
+
+    def _generate_examples(self, start, stop):
+        for i in range(start, stop):
+            grid = np.ones((2, i % 3 + 1), np.uint8)
+            yield i, {"id": i, "fruit": {"kind": i % 3}, "rows": [[i], [1, 2]], "grid": grid}
+
+
+@pytest.fixture(scope="module")
+def prepared(tmp_path_factory):
+    """The data folder of a dataset that TFDS itself made, by its file format."""
+    folders = {name: tmp_path_factory.mktemp(name) for name in ("tfrecord", "array_record")}
+    config = tfds.download.DownloadConfig(try_download_gcs=False, num_shards=3)
+    for name, folder in folders.items():
+        Orchard(data_dir=folder, file_format=name).download_and_prepare(download_config=config)
+    return folders
+
+
+@pytest.fixture
+def copy(prepared, tmp_path):
+    return shutil.copytree(prepared["tfrecord"] / "orchard/2.1.0", tmp_path / "in/1.0.0")
+
+
+@pytest.mark.parametrize("file_format", ["tfrecord", "array_record"])
+def test_features_label_names_and_splits_carry_over(prepared, out, file_format):
+    options = {"class_by": "fruit/kind", "weights": "pear=2,fig=1,lime=0", "format": "tfds"}
+    assert build(prepared[file_format], out, **options)["warnings"] == []
+    features = builder_of(out).info.features
+    assert features.to_proto() == Orchard(data_dir=out).info.features.to_proto()
+    assert features["fruit"]["kind"].names == KINDS
+    assert Counter(one["fruit"]["kind"] for one in examples_of(out)) == {0: 60, 1: 30}
+    held_out = {one["id"]: one["grid"].shape for one in examples_of(out, "test_dev")}
+    assert held_out == {i: (2, i % 3 + 1) for i in range(90, 99)}
+
+
+@pytest.mark.slow
+def test_array_record_shards_are_shared_among_workers_without_loss(prepared, tmp_path, out):
+    build(prepared["array_record"], out, Budget(workers=4, block_bytes=1024, block_rows=7))
+    assert sorted(values(read_records(out), "id")) == list(range(90))
+    build(prepared["array_record"], tmp_path / "whole")
+    assert shard_bytes(tmp_path / "whole") == shard_bytes(out)
+
+
+def test_the_bridge_episodes_pass_through_with_their_nested_features(shared_data, out):
+    source = shared_data / "tfds/bridge_dataset/1.0.0"
+    build(source, out, format="tfds")
+    assert builder_of(out).info.features.to_proto() == F.FeaturesDict.from_config(source).to_proto()
+    for split in ("train", "val"):
+        written = read_records(out / "dataset/1.0.0", f"*-{split}.*")
+        assert len(written) == 25 and sorted(written) == sorted(
+            read_records(source, f"*-{split}.*")
+        )
+    (episode,) = builder_of(out).as_dataset(split="val[:1]")
+    assert [step["action"].shape for step in episode["steps"]] == [(7,)] * 10
+
+
+def test_a_missing_shard_is_named(copy, out):
+    (copy / "orchard-train.tfrecord-00001-of-00003").unlink()
+    with pytest.raises(DataError, match=r"missing: 'orchard-train.tfrecord-00001-of-00003'"):
+        build(copy, out)
+
+
+def test_a_shard_that_ends_early_at_a_record_is_noticed(copy, out):
+    name = "orchard-train.tfrecord-00002-of-00003"
+    write_records(copy / name, read_records(copy, name)[:-1])
+    with pytest.raises(DataError, match=f"{name} has 29 records, but dataset_info.json says 30"):
+        build(copy, out)
+
+
+def test_a_corrupt_record_is_set_aside_and_still_counts_towards_its_shard(copy, out):
+    shard = copy / "orchard-train.tfrecord-00000-of-00003"
+    shard.write_bytes(shard.read_bytes().replace(b"fruit", b"fruiT", 1))
+    with pytest.raises(DataError, match="00003, record 1 at offset 0: the record is corrupt"):
+        build(copy, out)
+    assert build(copy, out, max_bad_records=1)["inputs"]["rejected"] == 1
+    assert len(set(read_records(out))) == 89
+
+
+def test_a_table_beside_another_tools_description_is_not_claimed(tmp_path):
+    files = {"dataset_info.json": b'{"builder_name": "csv"}', "train.csv": b"x,y\n1,2\n"}
+    source = write_files(tmp_path / "in", files)
+    assert blocks_in(ROOMY, source)[1].sources[0].format == "csv"
+
+
+@pytest.mark.slow
+def test_images_join_a_dataset_and_its_label_grows(tmp_path, out):
+    write_files(tmp_path, {f"{path}/1.png": picture() for path in ("a/pear", "a/fig", "b/date")})
+    build(tmp_path / "a", tmp_path / "first", format="tfds")
+    build([tmp_path / "first", tmp_path / "b"], out, format="tfds")
+    assert builder_of(out).info.features["label"].names == ["fig", "pear", "date"]
+    found = {one["path"]: one["label"] for one in examples_of(out)}
+    assert found == {b"fig/1.png": 0, b"pear/1.png": 1, b"date/1.png": 2}
+
+
+def test_what_cannot_apply_or_carry_over_gets_a_warning(copy, out):
+    (copy / "features.json").unlink()
+    resize, features = build(copy, out, resize="4x4")["warnings"]
+    assert "only to image folders" in resize and "label names are unknown" in features
+
+
+def test_two_versions_are_not_mixed(copy, out):
+    shutil.copytree(copy, copy.with_name("2.0.0"))
+    with pytest.raises(DataError, match=r"several: '.*1\.0\.0', '.*2\.0\.0'"):
+        build(copy.parent, out)
+
+
+@pytest.mark.parametrize(
+    "info",
+    [
+        "{",
+        {"name": "x", "fileFormat": "parquet"},
+        {"name": "x", "splits": [{"name": "a", "shardLengths": ["1"], "filepathTemplate": "{X}"}]},
+    ],
+)
+def test_an_unusable_description_is_explained(copy, out, info):
+    (copy / "dataset_info.json").write_text(info if isinstance(info, str) else json.dumps(info))
+    with pytest.raises(DataError, match=r"dataset_info\.json.*\nPrepare the dataset"):
+        build(copy, out)

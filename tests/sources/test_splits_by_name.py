@@ -1,0 +1,252 @@
+"""Splits that the names of files and folders show, and the files that are not data."""
+
+import pytest
+
+from preshuffle.errors import DataError, UsageError
+from tests.layouts import advised, found_in, lay_out, write_table
+from tests.quick_read import save
+from tests.rows import read_rows
+
+LAYOUTS = {
+    "hub": {
+        "data/test-00000-of-00001.parquet": "test",
+        "data/train-00000-of-00002.parquet": "train",
+        "data/train-00001-of-00002.parquet": "train",
+        "data/unsupervised-00000-of-00001.parquet": "unsupervised",
+    },
+    "hub, converted": {
+        "en/train/0000.parquet": "train",
+        "en/validation/0000.parquet": "validation",
+    },
+    "hub, mnli": {
+        "train-00000-of-00001.parquet": "train",
+        "validation_matched-00000-of-00001.parquet": "validation_matched",
+        "validation_mismatched-00000-of-00001.parquet": "validation_mismatched",
+    },
+    "hub, only evaluation": {"dev.jsonl": "dev", "test.jsonl": "test"},
+    "c4": {"c4-train.00000-of-01024.jsonl": "train", "c4-validation.00000.jsonl": "validation"},
+    "kaggle": {"fraudTest.csv": "test", "fraudTrain.csv": "train"},
+    "long words": {
+        "Evaluation.csv": "evaluation",
+        "TESTING.csv": "test",
+        "training_set.csv": "train",
+    },
+    "years": {"train2017.jsonl": "train", "val2017.jsonl": "val"},
+    "spark": {"split=test/part-0.parquet": "test", "split=train/part-0.parquet": "train"},
+    "spark, saved twice": {"test.csv/part-0.csv": "test", "train.csv/part-0.csv": "train"},
+    "imagenet": {
+        "train.tfrecord-00000-of-01024": "train",
+        "validation.tfrecord-00000": "validation",
+    },
+    "tfx": {"Split-eval/data.tfrecord": "eval", "Split-train/data.tfrecord": "train"},
+    "a word in the name": {"turing_test-test.csv": "test", "turing_test-train.csv": "train"},
+    "one split": {"test-0.csv": "train", "test-1.csv": "train"},
+    "words within words": {"contest.csv": "train", "interval.csv": "train", "strain.csv": "train"},
+    "a column's values": {f"env={x}/0.csv": "train" for x in ("dev", "prod", "test")},
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_each_file_goes_to_the_split_of_its_name(tmp_path, layout):
+    splits = list(LAYOUTS[layout].values())
+    found = found_in(lay_out(tmp_path, *LAYOUTS[layout]))
+    assert found.column("id") == {x: [n for n, y in enumerate(splits) if y == x] for x in splits}
+    assert found.warnings == ""
+
+
+@pytest.mark.parametrize("output", ["tfrecord", "parquet", "jsonl"])
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet", "tfrecord"])
+def test_every_format_keeps_its_splits(tmp_path, suffix, output):
+    lay_out(tmp_path, *(f"{name}.{suffix}" for name in ("test", "train-0", "train-1")))
+    found = found_in(tmp_path, format=output)
+    assert found.column("id") == {"test": [0], "train": [1, 2]}
+    files = {"test": f"test.{suffix}", "train": f"train-*.{suffix} (2 files)"}
+    assert found.inputs.sources[0].split_files == files
+
+
+def test_lines_of_text_keep_their_splits(tmp_path):
+    for split in ("train", "valid"):
+        save(tmp_path / f"wiki.{split}.txt", f"{split}\n")
+    found = found_in(tmp_path, input_format="text")
+    assert found.column("text") == {"train": ["train"], "valid": ["valid"]}
+
+
+def test_a_given_split_a_glob_and_a_feature_override_the_names(tmp_path):
+    lay_out(tmp_path, "test.csv", "train.csv")
+    assert found_in({"path": tmp_path, "split": "train"}).column("id") == {"train": [0, 1]}
+    assert found_in(f"{tmp_path}/test*").column("id") == {"train": [0]}
+    assert found_in(f"{tmp_path}/*.csv").column("id") == {"test": [0], "train": [1]}
+    write_table(tmp_path / "test.csv", [{"id": 0, "part": "train"}])
+    write_table(tmp_path / "train.csv", [{"id": 1, "part": "dev"}])
+    assert found_in(tmp_path, split_from="part").column("id") == {"train": [0], "dev": [1]}
+
+
+def test_a_file_of_no_clear_split_is_refused_and_each_cure_works(tmp_path):
+    lay_out(tmp_path, "extra.csv", "test.csv", "train.csv")
+    with pytest.raises(DataError, match=r"the split of 'extra\.csv' is not known.*\n.*--config"):
+        found_in(tmp_path)
+    assert found_in(f"{tmp_path}/t*").column("id") == {"test": [1], "train": [2]}
+    splits = {"extra": "train", "test": "test", "train": "train"}
+    sources = [{"path": tmp_path / f"{x}.csv", "split": split} for x, split in splits.items()]
+    assert found_in(sources).column("id") == {"train": [0, 2], "test": [1]}
+
+
+def test_a_test_file_beside_unnamed_ones_gets_a_warning(tmp_path):
+    lay_out(tmp_path, "data.csv", "test.csv")
+    assert "'test.csv' is named like a split, but 'data.csv' is not" in found_in(tmp_path).warnings
+    assert found_in({"path": tmp_path, "split": "train"}).warnings == ""
+
+
+def test_a_few_names_among_many_give_a_warning_and_no_splits(tmp_path):
+    lay_out(tmp_path, "blood_test.csv", "train_station.csv", *(f"{n}.csv" for n in range(19)))
+    found = found_in(tmp_path)
+    assert list(found.rows) == ["train"] and "'blood_test.csv' is named like" in found.warnings
+
+
+@pytest.mark.parametrize("names", [("train.csv", "test.csv"), ("train/a/1.png", "test/a/1.png")])
+def test_inputs_named_like_splits_get_a_warning_and_each_cure_works(tmp_path, names):
+    paths = [lay_out(tmp_path, *names) / name.split("/")[0] for name in names]
+    merged = found_in(paths)
+    assert list(merged.rows) == ["train"] and "are merged into 'train'" in merged.warnings
+    for cured, splits in (
+        (tmp_path, {"train", "test"}),
+        ([{"path": x, "split": x.stem} for x in paths], {"train", "test"}),
+        ([{"path": x, "split": "train"} for x in paths], {"train"}),
+    ):
+        found = found_in(cured)
+        assert (set(found.rows), found.warnings) == (splits, "")
+
+
+def test_documents_are_passed_over_and_companions_are_named(tmp_path):
+    lay_out(tmp_path, "test.csv", "train.csv", "sample_submission.csv")
+    for name in ("README.md", "LICENSE", "data_description.txt", "dataset-metadata.json"):
+        save(tmp_path / name, "{}" * 99)
+    found = found_in(tmp_path)
+    assert found.column("id") == {"test": [0], "train": [1]}
+    (warning,) = found.inputs.warnings
+    assert "left out: 'sample_submission.csv'." in warning
+    assert found_in(advised(warning, "such as")).column("id") == {"train": [2]}
+
+
+CARD = """---
+configs:
+- config_name: small
+  data_files:
+  - split: train
+    path: small/a*
+  - split: hard-test
+    path: [small/b.csv]
+- config_name: large
+  data_files: large/*
+---
+# Words
+"""
+
+
+@pytest.mark.parametrize("end", ["\r\n", "\r"])
+def test_a_card_may_have_any_line_ends(tmp_path, end):
+    lay_out(tmp_path, "small/a.csv", "small/b.csv")
+    (tmp_path / "README.md").write_text(CARD, newline=end)
+    assert found_in(tmp_path).column("id") == {"train": [0], "hard_test": [1]}
+
+
+def test_a_card_gives_the_splits_and_its_advice_works(tmp_path):
+    lay_out(tmp_path, "small/a.csv", "small/b.csv", "raw.csv")
+    save(tmp_path / "README.md", CARD)
+    found = found_in(tmp_path)
+    assert found.column("id") == {"train": [0], "hard_test": [1]}
+    assert "the card does not list are left out: 'raw.csv'" in found.warnings
+    lay_out(tmp_path, "large/c.csv")
+    assert (
+        "'large' of the dataset card are read together. To read one, list"
+        in found_in(tmp_path).warnings
+    )
+    save(tmp_path / "README.md", CARD.replace("b.csv", "test.csv").replace("/a*", "/train*"))
+    (tmp_path / "small/a.csv").rename(tmp_path / "small/train.csv")
+    (tmp_path / "small/b.csv").rename(tmp_path / "small/test.csv")
+    assert "give its folder as --input" in found_in(tmp_path).warnings
+    assert found_in(tmp_path / "small").column("id") == {"train": [0], "test": [1]}
+
+
+@pytest.mark.parametrize("text", ["---\nconfigs: [\n---\n", "---\ndataset_info: 3\n---\n"])
+def test_a_damaged_card_is_passed_over_with_a_warning(tmp_path, text):
+    save(lay_out(tmp_path, "a.csv") / "README.md", text)
+    found = found_in(tmp_path)
+    assert found.column("id") == {"train": [0]} and "README.md is passed over" in found.warnings
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("train/data-00000-of-00001.arrow", "save_to_disk"),
+        ("cifar-10-python.tar.gz", "an archive"),
+        ("train-images-idx3-ubyte", "does not read"),
+        ("data_batch_1", "does not read"),
+    ],
+)
+def test_formats_that_are_not_read_are_named(tmp_path, name, cause):
+    save(tmp_path / name, b"\x80\x02" * 99)
+    with pytest.raises(DataError, match=cause):
+        found_in(tmp_path)
+
+
+@pytest.mark.slow
+def test_the_advice_for_save_to_disk_works(tmp_path):
+    datasets = pytest.importorskip("datasets")
+    features = datasets.Features({"label": datasets.ClassLabel(names=["no", "yes"])})
+    columns = {"train": {"label": [1, 0]}, "test": {"label": [1]}}
+    splits = {k: datasets.Dataset.from_dict(v, features) for k, v in columns.items()}
+    datasets.DatasetDict(splits).save_to_disk(tmp_path / "saved")
+    with pytest.raises(DataError, match=r"load_from_disk\(DIR\)\[SPLIT\]\.to_parquet"):
+        found_in(tmp_path / "saved")
+    for split in splits:
+        datasets.load_from_disk(tmp_path / "saved")[split].to_parquet(
+            tmp_path / f"new/{split}.parquet"
+        )
+    found = found_in(tmp_path / "new")
+    assert (found.column("label"), found.names) == ({"test": [1], "train": [1, 0]}, ["no", "yes"])
+
+
+def test_a_built_dataset_keeps_its_splits_and_one_epoch_is_selected(tmp_path):
+    lay_out(
+        tmp_path,
+        *(f"{x}-00000-of-00001.jsonl" for x in ("held-e0000", "train-e0000", "train-e0001")),
+    )
+    with pytest.raises(UsageError, match="several epochs") as refusal:
+        found_in(tmp_path)
+    assert found_in(advised(refusal.value, "the glob")).column("id") == {"held": [0], "train": [1]}
+
+
+@pytest.mark.parametrize("output", ["tfrecord", "parquet", "jsonl"])
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
+def test_hive_folders_above_the_inputs_are_columns(tmp_path, suffix, output):
+    lay_out(tmp_path, f"year=1/kind=owl/0.{suffix}", f"year=1/kind=wren/0.{suffix}")
+    owls, wrens = (tmp_path / f"year=1/kind={kind}" for kind in ("owl", "wren"))
+    types = "kind=text" if suffix == output == "jsonl" else None  # Or the lines stay as they are.
+    found = found_in([owls, wrens], class_by="kind", format=output, types=types)
+    assert found.classes == {"train": {"owl": 1, "wren": 1}}
+    assert found.column("kind") == {"train": ["owl", "wren"]}
+
+
+@pytest.mark.parametrize(("text", "values"), [("2", [1, 2]), ("02", ["1", "02"])])
+def test_hive_folders_that_tell_inputs_apart_get_a_warning(tmp_path, text, values):
+    lay_out(tmp_path, "year=1/n=1/0.csv", f"year=1/n={text}/0.csv")
+    sources = [tmp_path / f"year=1/n={n}" for n in ("1", text)]
+    found = found_in(sources)
+    assert found.rows["train"][0] == {"id": 0, "label": 0}
+    cured = found_in(sources, types=advised(found.warnings, "--types"))
+    assert (cured.column("n"), cured.warnings) == ({"train": values}, "")
+    confirmed = found_in(sources, types="n=skip")
+    assert (confirmed.rows, confirmed.warnings) == (found.rows, "")
+    assert found_in(sources[0], class_by="year").classes == {"train": {"1": 1}}
+
+
+def test_only_train_is_divided_and_the_summary_names_the_files(tmp_path, out, cli):
+    write_table(tmp_path / "in/train.csv", [{"id": n} for n in range(4)])
+    write_table(tmp_path / "in/test.csv", [{"id": 9}])
+    flags = "--format", "jsonl", "--split", "train=0.5,val=0.5", "--batch-size", "1"
+    assert (
+        "test: test.csv" in cli("build", "--input", tmp_path / "in", "--output", out, *flags).stdout
+    )
+    assert [len(read_rows(out, split)) for split in ("train", "val")] == [2, 2]
+    assert read_rows(out, "test") == [{"id": 9}]
