@@ -179,3 +179,14 @@ def test_a_small_table_beside_records_is_named_as_another_format(tmp_path):
     with pytest.raises(DataError, match=r"(?s)are in different formats.*glob"):
         found_in(tmp_path)
     assert read(tmp_path / "*.tfrecord").column("id") == list(range(9))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_null_in_a_files_own_column_is_not_filled_from_its_hive_folder(tmp_path, suffix):
+    rows = [{"id": 1, "year": 1999}, {"id": 2, "year": None}]
+    if suffix == "csv":
+        save(tmp_path / "year=2023" / "a.csv", "id,year\n1,1999\n2,\n")
+    else:
+        write_table(tmp_path / "year=2023" / "a.parquet", rows)
+    write_table(tmp_path / "year=2024" / f"a.{suffix}", [{"id": 3}])
+    assert read(tmp_path).column("year") == [1999, None, 2024]

@@ -19,11 +19,12 @@ class ParsedBlock(NamedTuple):
     are_cells: bool = False  # Whether the values are text that may be numbers, as in CSV.
     decimal_comma: bool = False  # Whether these cells write 1.234,5 for 1,234.5.
     unnamed: Collection[str] = ()  # The columns with made-up names, which are dropped if empty.
+    has_header: bool = True  # False if each row has its own keys: an absent one is then a null.
 
     def lacks(self, name: str) -> bool:
-        """Whether some row has no such column. In JSON, that is the same as a null."""
-        rows, has_header = self.block.examples, self.are_cells or self.declared
-        if has_header or name not in rows.type.names:
+        """Whether some row has no such column."""
+        rows = self.block.examples
+        if self.has_header or name not in rows.type.names:
             return name not in self.names
         return bool(rows.field(name).null_count)
 

@@ -117,7 +117,8 @@ class JSONInput(TableInput):
             yield from self._as_rows(block.part(0, half), objects[:half])
             yield from self._as_rows(block.part(half, len(objects)), objects[half:])
             return
-        yield ParsedBlock(replace(block, examples=rows).rejecting(defects), list(names))
+        block = replace(block, examples=rows).rejecting(defects)
+        yield ParsedBlock(block, list(names), has_header=False)
 
     def _after_flags(
         self, name: str, values: pa.Array, rows: Ints, defects: dict[int, Defect]
