@@ -84,6 +84,14 @@ def types_flag(word: str, *names: str) -> str:
     return "--types " + shlex.quote(",".join(f"{name}={word}" for name in names))
 
 
+def digits_cure(name: str) -> str:
+    """For an integer that its column's type cannot hold."""
+    return (
+        f"Keep its digits with {types_flag('text', name)}, "
+        f"or round it with {types_flag('float', name)}."
+    )
+
+
 def shown(text: bytes) -> str:
     """The start of a user's value, in quotes."""
     return repr(text[:60].decode(errors="replace") + ("..." if len(text) > 60 else ""))

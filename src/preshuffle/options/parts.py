@@ -90,9 +90,10 @@ class ReadOptions(_OptionsPart):
     tables: TableOptions
     sequences: SequenceOptions
 
-    def key_columns(self, class_by: Iterable[str]) -> list[str]:
-        """The columns or features that give classes, groups and splits."""
-        named = {*class_by, *(self.splits.split_by or ()), self.splits.split_from}
+    def key_columns(self, class_by: Iterable[str] | None = None) -> list[str]:
+        """The columns or features that give classes, groups and splits. `class_by` overrides."""
+        classes = (self.class_by or ()) if class_by is None else class_by
+        named = {*classes, *(self.splits.split_by or ()), self.splits.split_from}
         return sorted(x for x in named - {SOURCE, CONTENT, FUNCTION} if x)
 
 

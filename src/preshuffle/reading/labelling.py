@@ -76,11 +76,7 @@ class Labeller:
         if not len(block):
             yield block
             return
-        keys, flags, start = (
-            self.setup.options.key_columns(self.inputs.class_by),
-            self.setup.flags,
-            0,
-        )
+        keys, flags = self.setup.options.key_columns(self.inputs.class_by), self.setup.flags
         unaccepted = [x for x in columns if x.kind == "float" and not flags.given_type(x.name)]
         self.counts.float32.look_at(unaccepted, block.places, keys)
         if not self.takes_census:
@@ -89,6 +85,7 @@ class Labeller:
                 features[key] = msgspec.structs.replace(features[key], min_count=1, max_count=1)
             self.counts.note_features(features)
         self.lists = {column.name for column in columns if column.bounds is not None}
+        start = 0
         for examples in self.encoder.examples(columns, len(block), self.setup.budget.block_bytes):
             part = block.part(start, start := start + len(examples))
             yield replace(part, examples=frames.frame(examples))

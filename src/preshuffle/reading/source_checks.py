@@ -44,7 +44,7 @@ def check_table_flags(sources: Sequence[SurveyedSource], setup: ReadSetup) -> No
 def check_key_columns(sources: Sequence[SurveyedSource], setup: ReadSetup) -> None:
     """Each table must have, and keep, the columns that give classes, groups and splits."""
     options = setup.options
-    for source, name in itertools.product(sources, options.key_columns(options.class_by or ())):
+    for source, name in itertools.product(sources, options.key_columns()):
         if not (source.is_table and source.layout.column_names):
             continue
         flag_ = "--split-from" if name == options.splits.split_from else "--class-by or --split-by"

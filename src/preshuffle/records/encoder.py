@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import replace
 
-from preshuffle.errors import DataError, listing, types_flag
+from preshuffle.errors import DataError, digits_cure, listing, types_flag
 from preshuffle.formats.defects import Defect, Unwritable
 from preshuffle.kernel.arrays import Ints, bounds_of, stable_order
 from preshuffle.kernel.encode import FeatureValues, encode
@@ -21,7 +21,7 @@ from preshuffle.records.rows.flat import FlatColumn
 from preshuffle.records.rows.row_schema import RowSchema
 from preshuffle.records.rows.stacks import stacks_of
 from preshuffle.records.rows.to_python import lies_within
-from preshuffle.records.rows.types import is_list, types_within, with_leaves
+from preshuffle.records.rows.types import column_types, is_list, with_leaves
 from preshuffle.records.schema import Schema, Shape
 
 _UNLIMITED = 1 << 62
@@ -157,12 +157,10 @@ def _fitting(column: FlatColumn) -> FlatColumn:
     """Empties the lists of nulls alone, and raises for the other values that do not fit."""
     name = column.name
     if column.refusal == flat.OVERFLOW:
-        cure = (
-            f"Keep its digits with {types_flag('text', name)}, "
-            f"or round it with {types_flag('float', name)}."
-        )
         rows = np.unique(column.row_of(flat.overflows_in(column.values)))
-        raise Unwritable(rows, Defect(f"the column {name!r} has {flat.OVERFLOW}", cure))
+        raise Unwritable(
+            rows, Defect(f"the column {name!r} has {flat.OVERFLOW}", digits_cure(name))
+        )
     if column.refusal != flat.GAP:
         return column
     assert column.bounds is not None
@@ -205,8 +203,7 @@ def _refusal(unfit: list[FlatColumn], rows: RowSchema) -> DataError:
     order = {name: number for number, name in enumerate(rows.names)}
     first, *others = unfit = sorted(unfit, key=lambda column: order.get(column.name, 0))
     # The items of a list stay together, as do a message's role and content.
-    within = (pair for column in rows.row_type for pair in types_within(column.name, column.type))
-    lists = [name for name, kind in within if is_list(kind)]
+    lists = [name for name, kind in column_types(rows.row_type) if is_list(kind)]
     wholes = dict.fromkeys(
         next((name for name in lists if lies_within(x.name, name)), x.name) for x in unfit
     )

@@ -28,9 +28,8 @@ with np.errstate(over="ignore"):  # By a number's exponent, what makes its sure 
 class Float32Losses:
     """Takes rows in their order. How they are grouped does not change the result."""
 
-    rounded: dict[str, str] = field(
-        default_factory=dict
-    )  # A column's first such number, and place.
+    # For a column that loses digits, its first such number and that number's place.
+    rounded: dict[str, str] = field(default_factory=dict)
     # For a column of classes or groups, its largest numbers, which are the first to merge.
     largest: dict[str, Doubles] = field(default_factory=dict)
 

@@ -19,9 +19,7 @@ class InputBlock:
 
     examples: pa.Array  # Rows. Or the records or lines themselves, if they are copied.
     places: Places
-    originals: pa.Array | None = (
-        None  # The lines, rows or records as they were, for the rejects file.
-    )
+    originals: pa.Array | None = None  # The examples as they were, for the rejects file.
     bad: Sequence[tuple[int, BadRecord]] = ()  # Each with the number of examples before it.
     split: str | None = None  # Their split, if the input says so.
     stored_at: tuple[str, int] | None = None  # The path and offset of these very bytes.

@@ -28,8 +28,9 @@ def format_by_suffix(name: str) -> str | None:
 
 def check_one_format(files: Sequence[File]) -> None:
     largest = max(files, key=lambda file: file.size)
+    main_format = format_by_suffix(largest.name)
     for file in files:
-        formats = {format_by_suffix(each.name) for each in (file, largest)} - {None}
+        formats = {format_by_suffix(file.name), main_format} - {None}
         if len(formats) > 1 and formats != {"csv", "tsv"}:
             raise DataError(
                 f"{file.path} and {largest.path} are in different formats.\nGive each format "

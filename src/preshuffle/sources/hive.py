@@ -55,7 +55,7 @@ def _partitions(path: str) -> dict[str, str]:
 
 
 def _named_columns(options: ReadOptions) -> Collection[str]:
-    keys, tables = options.key_columns(options.class_by or ()), options.tables
+    keys, tables = options.key_columns(), options.tables
     return {*keys, *(tables.columns or ()), *(tables.types or ())}
 
 

@@ -123,7 +123,7 @@ class ColumnFlags:
 
     @functools.cached_property
     def _keys(self) -> set[str]:
-        return {caseless(name) for name in self.options.key_columns(self.options.class_by or ())}
+        return {caseless(name) for name in self.options.key_columns()}
 
 
 def _is_related(name: str, others: Collection[str]) -> bool:

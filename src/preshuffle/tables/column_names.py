@@ -32,7 +32,7 @@ class Spelling:
         flagged = [
             *(tables.types or ()),
             *(tables.columns or ()),
-            *options.key_columns(options.class_by or ()),
+            *options.key_columns(),
         ]
         alike: dict[str, dict[str, None]] = {}
         for name in (*flagged, *names):

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from preshuffle.errors import shown, types_flag
+from preshuffle.errors import digits_cure, shown
 from preshuffle.formats.defects import Defect
 from preshuffle.kernel.arrays import Ints
 from preshuffle.kernel.text import Kind, trim
@@ -60,8 +60,7 @@ def misfit(name: str, conversion: Conversion, value: pa.Array) -> Defect:
     if not conversion.may_round:
         return Defect(
             f"{what} is a whole number among floats, and has more digits than a float keeps",
-            f"Keep them with {types_flag('text', name)}, or round it with "
-            f"{types_flag('float', name)}.",
+            digits_cure(name),
         )
     return Defect(
         f"{what} is not {'a 64-bit integer' if conversion.to == 'int' else 'a number'}",

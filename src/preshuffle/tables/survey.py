@@ -64,7 +64,8 @@ class TableSurvey:
             return
         for name, text in partitions.items():
             findings.folders.setdefault((name, text), path)
-        self._list_cells({name: pa.array([text], pa.string()) for name, text in partitions.items()})
+            cell = self._flags.cleaned_cells(name, pa.array([text], pa.string()))
+            self._list_cells({name: cell})
         header |= dict.fromkeys(partitions)
         findings.has_rows = True
         findings.names |= header
@@ -85,7 +86,7 @@ class TableSurvey:
                 na_words=flags.na_words,
                 decimal_comma=parsed.decimal_comma,
             )
-            self._list_cells(columns)
+            self._list_cells(cells)
             return
         if parsed.declared or rows.type != self._last_type:
             self._last_type = rows.type
@@ -97,8 +98,7 @@ class TableSurvey:
     def _list_cells(self, columns: Mapping[str, pa.Array]) -> None:
         for name in columns if self._listed else ():
             if caseless(name) in self._listed:
-                cells = self._flags.cleaned_cells(name, columns[name])
-                self._list_texts(pa.StructArray.from_arrays([cells], [name]))
+                self._list_texts(pa.StructArray.from_arrays([columns[name]], [name]))
 
     def _after_flags(self, schema: RowSchema) -> RowSchema:
         schema = self._flags.apply_to_schema(schema, is_final=False)

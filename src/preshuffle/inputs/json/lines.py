@@ -56,7 +56,7 @@ class LineCopier(JSONInput):
             if not any(name in one for one in sample):
                 cause = f"The lines are kept as they are, without {name!r} from the path {path}."
                 cure = f"{types_flag('text', name)} writes them anew with it."
-                if name in self.options.key_columns(self.options.class_by or ()):
+                if name in self.options.key_columns():
                     raise DataError(f"{cause}\n{cure}")
                 warnings.append(f"{cause} {cure}")
         return SourceLayout(column_names=(), sample=sample, warnings=tuple(warnings))

@@ -13,14 +13,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from preshuffle.errors import types_flag
+from preshuffle.errors import digits_cure, types_flag
 from preshuffle.kernel.arrays import Ints, bounds_of
 from preshuffle.kernel.key_stats import decode_line
 from preshuffle.records.float_names import float_name
 from preshuffle.records.rows.flat import MAX_NESTING, TOO_DEEP
 from preshuffle.records.rows.row_schema import TypeConflict, unite_types
 from preshuffle.records.rows.to_json import is_quoted
-from preshuffle.records.rows.types import conform, types_within, with_children
+from preshuffle.records.rows.types import column_types, conform, with_children
 
 JSON_TEXT = pa.large_string()
 """Among the columns of copied lines, that of a key whose values no other type holds."""
@@ -140,11 +140,7 @@ def _united(parts: list[pa.Array], name: str, rows: Ints, in_list: bool) -> pa.A
 
 
 def _too_long(name: str, bits: str, row: int) -> TypeConflict:
-    cure = (
-        f"Keep its digits with {types_flag('text', name)}, "
-        f"or round it with {types_flag('float', name)}."
-    )
-    return _unfit(name, f"an integer beyond {bits}", cure, row)
+    return _unfit(name, f"an integer beyond {bits}", digits_cure(name), row)
 
 
 def _unfit(name: str, what: str, cure: str, row: int) -> TypeConflict:
@@ -203,7 +199,7 @@ def key_rows(lines: Sequence[bytes], names: Sequence[str], kind: pa.StructType) 
 
     `kind` tells which of the texts stand for times or decimals.
     """
-    types = dict(pair for field in kind for pair in types_within(field.name, field.type))
+    types = dict(column_types(kind))
     objects, columns = decode_lines(lines, (key for x in names for key in _keys_for(x))), []
     for name in names:
         texts = pa.array([_label(_find(each, name)) for each in objects], pa.string())

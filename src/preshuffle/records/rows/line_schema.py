@@ -9,7 +9,7 @@ from preshuffle.kernel.key_stats import Held, KeyStats, is_unicode
 from preshuffle.records.rows.from_json import JSON_TEXT
 from preshuffle.records.rows.to_json import is_quoted
 from preshuffle.records.rows.to_python import key_of
-from preshuffle.records.rows.types import types_within
+from preshuffle.records.rows.types import column_types
 from preshuffle.records.schema import FeatureInfo, Schema
 
 _VALUES = {  # By the types that a key has held. Any other mixture of them stays JSON.
@@ -36,8 +36,7 @@ def line_schema(lines: KeyStats, known: pa.StructType) -> LineSchema | None:
     columns = dict(_members(lines, None))
     if not all(map(is_unicode, columns)):
         return None
-    quoted = {name: kind for x in known for name, kind in types_within(x.name, x.type)}
-    quoted = {name: kind for name, kind in quoted.items() if is_quoted(kind)}
+    quoted = {name: kind for name, kind in dict(column_types(known)).items() if is_quoted(kind)}
     types, features = {}, dict[str, FeatureInfo]()
     for name, stats in columns.items():
         # The key "a/b", and the key "b" within "a", cannot both be the feature a/b.

@@ -16,6 +16,7 @@ from preshuffle.records.rows.types import (
     MISSING_TEXT,
     as_table,
     caseless,
+    column_types,
     conform,
     is_binary,
     is_list,
@@ -59,7 +60,7 @@ class RowSchema:
 
     @classmethod
     def of(cls, arrow: pa.Schema, file: str, categories: Mapping[str, pa.Array] = {}) -> Self:
-        inside = (pair for x in arrow for pair in types_within(x.name, plain_type(x.type)))
+        inside = column_types(plain_type(pa.struct(arrow)))
         return cls(
             arrow, dict(categories), {name: file for name, kind in inside if kind != pa.null()}
         )
@@ -71,8 +72,7 @@ class RowSchema:
     @property
     def names(self) -> list[str]:
         """Those of the columns, and of the fields within them, such as `a/b`."""
-        inside = (pair for x in self.row_type for pair in types_within(x.name, x.type))
-        return list(dict.fromkeys(name for name, _ in inside))
+        return list(dict(column_types(self.row_type)))
 
     def place_of(self, name: str) -> str:
         key = key_of(name, self.places)

@@ -2,7 +2,7 @@
 
 import functools
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -83,6 +83,11 @@ def types_within(name: str, kind: pa.DataType) -> Iterator[tuple[str, pa.DataTyp
     yield name, kind
     for field in map(kind.field, range(kind.num_fields)):
         yield from types_within(name if is_list(kind) else f"{name}/{field.name}", field.type)
+
+
+def column_types(columns: Iterable[pa.Field]) -> Iterator[tuple[str, pa.DataType]]:
+    """`types_within` for each of the columns."""
+    return (pair for column in columns for pair in types_within(column.name, column.type))
 
 
 def conform(array: pa.Array, to: pa.DataType, cast: Callable[..., pa.Array] = pc.cast) -> pa.Array:
