@@ -8,14 +8,12 @@ from typing import Self
 import pyarrow as pa
 
 from preshuffle.errors import DataError, types_flag
-from preshuffle.records.given_names import GivenNames
-from preshuffle.records.rows import hugging_face
+from preshuffle.records.rows.other_readers import united_metadata
 from preshuffle.records.rows.tensors import shape_of
 from preshuffle.records.rows.to_python import key_of
 from preshuffle.records.rows.types import (
     MISSING_TEXT,
     as_table,
-    caseless,
     column_types,
     conform,
     is_binary,
@@ -176,24 +174,8 @@ def _respelled(path: str, kind: pa.DataType, spell: Callable[[str], str]) -> pa.
     return pa.struct(fields.values())
 
 
-def _united_metadata(a: RowSchema, b: RowSchema) -> Mapping[bytes, bytes] | None:
-    """That of the first schema that has any, but with the longer list of each label's names."""
-    arrow = a.arrow.with_metadata(a.arrow.metadata or b.arrow.metadata or {})
-    known = {
-        caseless(name): GivenNames(name, names, a.place_of(name))
-        for name, names in hugging_face.label_names(a.arrow).items()
-    }
-    for name, names in hugging_face.label_names(b.arrow).items():
-        ours = known.get(caseless(name), GivenNames(name, (), ""))
-        ours.check_same(GivenNames(name, names, b.place_of(name)), is_table=True)
-        if len(names) > len(ours.names) and a.arrow.metadata:
-            column = key_of(name, b.arrow.names) or name
-            arrow = hugging_face.with_feature_of(arrow, b.arrow, column)
-    return arrow.metadata or None
-
-
 def _unite_two(a: RowSchema, b: RowSchema) -> RowSchema:
-    metadata = _united_metadata(a, b)
+    metadata = united_metadata(a.arrow, b.arrow, a.place_of, b.place_of)
     widened: list[str] = []
     fields = {x.name: x for x in _unite_fields(a.arrow, b.arrow, "", widened)}
     categories = {}
