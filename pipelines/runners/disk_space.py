@@ -21,7 +21,7 @@ _BESIDE_A_RECORD, _BESIDE_A_POINTER = 28, 40
 
 @dataclass(frozen=True)
 class Space:
-    """The most bytes that a build holds at any one time."""
+    """The most bytes that a build is sure to hold at one time."""
 
     dataset: int  # The shards, before any compression.
     output: int  # In the output folder, where the parts of a shard wait to be joined.
@@ -31,10 +31,12 @@ class Space:
 
 def space_for(plan: Plan, format_: OutputFormat, budget: Budget, waiting: int) -> Space:
     """`waiting` is the size of the temporary folder once the input has been read."""
-    dataset = plan.payload_bytes
+    dataset, are_rows = plan.payload_bytes, format_.payloads.name == "rows"
     examples = sum(int(epoch.written.sum()) for epoch in plan.epochs)
-    # Nothing tells how well the records compress, and a build that may fit must not be refused.
-    output = dataset + (joined_bytes(plan, format_) if format_.options.compression == "none" else 0)
+    # Nothing tells how well shards compress, and a build that may fit must not be refused. Parquet
+    # encodes its columns even without compression.
+    is_plain = format_.options.compression == "none" and not are_rows
+    output = (dataset if is_plain else 0) + joined_bytes(plan, format_)
     ranges = sum(len(epoch.cuts) for epoch in plan.epochs)
     at_once = min(budget.workers, ranges)  # The ranges that are being written are in both folders.
     if plan.pointed or plan.counted.bytes.sum() >= LARGE_RECORD * plan.counted.sizes.sum():
@@ -42,7 +44,9 @@ def space_for(plan: Plan, format_: OutputFormat, budget: Budget, waiting: int) -
         together = max(pointers, output) + min(pointers, output) * at_once // ranges
         return Space(dataset, output, waiting + pointers, waiting + together)
     moving = dataset + _BESIDE_A_RECORD * examples
-    in_both = dataset * at_once // ranges
+    if are_rows:  # They stay in memory while there is room.
+        moving = max(moving - budget.held_bytes, 0)
+    in_both = min(moving, output) * at_once // ranges
     return Space(dataset, output, max(waiting, moving), max(waiting, moving + in_both, output))
 
 

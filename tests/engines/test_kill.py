@@ -3,13 +3,14 @@
 import contextlib
 import os
 import subprocess
+import sys
 import time
 
 import psutil
 import pytest
 
+from tests.faults.process import IN_PARTS
 from tests.faults.scene import CONCLUDING, FLAGS, JOINING, READING, STAGED, WRITING
-from tests.support import command
 
 PUBLISHING = r"rename out/train-e0000-00001.*"
 CLEARING = r"rmtree out/.preshuffle/\w+"
@@ -28,8 +29,12 @@ def overwrite_until(scene, stopping_worker):
             *("--environment_type=PROCESS", "--sdk_worker_parallelism=2"),
             f"--environment_option=process_command={stopping_worker(scene.folder, operation)}",
         ]
+        code = f"{IN_PARTS}import runpy; runpy.run_module('preshuffle', run_name='__main__')"
         driver = psutil.Popen(
-            command("build", *flags), cwd=scene.folder, stderr=subprocess.PIPE, text=True
+            [sys.executable, "-c", code, "build", *flags],
+            cwd=scene.folder,
+            stderr=subprocess.PIPE,
+            text=True,
         )
         started.append(driver)
         link = scene.folder / "stopped"

@@ -25,6 +25,12 @@ _CONTEXT.set_forkserver_preload(
     ["preshuffle.pipelines.runners.launch", "preshuffle.report.summary", "psutil"]
 )
 _PATIENCE = 120
+# Code after which a small shard is written in parts, as one is that does not fit in memory.
+IN_PARTS = """
+from preshuffle.options.memory import Budget
+make = Budget.__init__
+Budget.__init__ = lambda self, **given: make(self, **given | {"range_bytes": 200_000})
+"""
 
 
 class Process:
@@ -109,6 +115,8 @@ def _main(folder, arguments, logs, stop_at, limits, unprivileged, spilled):
         _obey_permissions()
     if spilled:
         plan._fits_mapped = lambda *_: False
+    if "/parts/" in (stop_at or ""):
+        exec(IN_PARTS, {})
     first = threading.Lock()
 
     def watch(operation):

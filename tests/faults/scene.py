@@ -9,7 +9,7 @@ from preshuffle.verify.dataset_checks import verify
 from tests.faults.process import Process
 from tests.support import build, shard_bytes, write_classes
 
-# Plain files are read in place and gzip files are spilled. Gzip shards are joined from parts.
+# Plain files are read in place and gzip files are spilled.
 OPTIONS = {"class_by": "label", "batch_size": 4, "shards": 2, "compression": "gzip", "workers": 2}
 FLAGS = [f"--{name}={value}" for name, value in OPTIONS.items()]
 

@@ -17,6 +17,7 @@ from tests.faults.scene import (
     Scene,
     tree,
 )
+from tests.layouts import write_table
 from tests.support import build, example, shard_bytes, write_records
 
 pytestmark = pytest.mark.slow
@@ -82,6 +83,20 @@ def test_a_disk_that_is_too_small_is_refused_before_any_example_moves(scene, dis
         assert process.finish() == 0, process.log("stderr")
     first = shard_bytes(scene.folder / "new")
     assert first.items() < shard_bytes(places["--output"]).items()
+
+
+@pytest.mark.parametrize(
+    ("format_", "compression"), [("parquet", "snappy"), ("parquet", "none"), ("jsonl", "zstd")]
+)
+def test_a_dataset_that_fits_once_it_is_compressed_is_built(tmp_path, disk, format_, compression):
+    rows = [{"id": n, "text": "word " * 200} for n in range(10_000)]  # 10 MB, and the disk has 4.
+    source = write_table(tmp_path / f"in.{format_}", rows)
+    flags = "--input", source, "--output", disk.path / "x", f"--format={format_}"
+    for action in ("plan", "build"):
+        with Process(tmp_path, action, *flags, f"--compression={compression}") as process:
+            assert process.finish() == 0 and "needs" not in process.log("stderr")
+    with Process(tmp_path, "verify", disk.path / "x") as process:
+        assert process.finish() == 0 and "10,000" in process.log("stdout")
 
 
 def test_a_limit_on_the_size_of_files(scene):

@@ -82,6 +82,7 @@ def test_quiet_shows_nothing(cli, flags, out):
 
 @pytest.mark.slow
 def test_a_terminal_gets_bars_and_then_its_cursor_back(flags, out):
+    flags = *flags[:-1], "--format=array-record"  # Whose shards are always joined from parts.
     ours, theirs = pty.openpty()
     settings = {"stdout": subprocess.PIPE, "stderr": theirs, "env": os.environ | {"TERM": "xterm"}}
     with subprocess.Popen(command(*flags, "--output", out), **settings) as process:

@@ -44,7 +44,7 @@ class JSONLinesOutput(StreamOutput):
     def read(self, path: str, name: str, inputs: Inputs) -> Iterator[tuple[pa.Array, Ints]]:
         rest, offset, count = b"", 0, 0
         with storage_of(path).open(path) as file:
-            stream = file if self.part_is_shard else Decompressed(file, self.options.compression)
+            stream = file if self.is_plain else Decompressed(file, self.options.compression)
             try:
                 while more := stream.read(max(_BLOCK, len(rest))):
                     data = np.frombuffer(rest := rest + more, np.uint8)
