@@ -24,6 +24,9 @@ def keep(table):
 
 def fail(table):
     return 1 / 0
+
+def leave(table):
+    raise SystemExit("no model")
 """
 
 
@@ -138,6 +141,18 @@ def test_an_exception_is_shown_with_the_file_and_the_rows(source, script, out, c
     assert result.returncode == 1
     assert f"{script}, line 8, on {source}, line 1 to line 120: ZeroDivisionError" in result.stderr
     assert not list(out.glob("*"))
+
+
+@pytest.mark.parametrize(
+    ("ending", "cause"), [("", "line 11, on"), ("raise SystemExit('no model')", "cannot load")]
+)
+def test_an_exit_within_the_function_or_its_file_is_an_error(
+    source, script, out, cli, ending, cause
+):
+    script.write_text(SCRIPT + ending)
+    result = cli("build", "--input", source, "--output", out, f"--map={script}:leave", "--quiet")
+    error, _cure = result.stderr.splitlines()
+    assert result.returncode and cause in error and "SystemExit: no model" in error
 
 
 @pytest.mark.parametrize(

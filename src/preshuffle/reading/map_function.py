@@ -52,7 +52,7 @@ def find_function(given: str | Callable[[Any], Any]) -> MapFunction:
     try:
         source = storage_of(where).read(where) if where.endswith(".py") else None
         module = pkgutil.resolve_name(where) if source is None else _run_file(where, source)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         cure = f"Give {where}.py:{name}." if os.path.exists(f"{where}.py") else "Correct that."
         raise UsageError(
             f"--map cannot load {where}: {type(error).__name__}: {error}.\n{cure} MODULE is the "

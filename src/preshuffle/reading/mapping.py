@@ -214,7 +214,7 @@ class Mapper:
             result = self.function.call(table)
         except MemoryError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             frames = traceback.extract_tb(error.__traceback__)
             own = [x for x in frames if "/preshuffle/reading/" not in x.filename][:1]
             at = "".join(f" at {x.filename}, line {x.lineno}," for x in own)
