@@ -154,7 +154,7 @@ PROMISES = {
     "Batches for a triplet or contrastive loss": lambda: mixes(32, "person") == {(4,) * 8},
     "3 to 1 in every batch": lambda: mixes(32) == {(24, 8)},
     "Balance skewed classes": lambda: (
-        mixes(60) == {(20, 20, 20)} and len(set(column("id"))) == 80 + 60 + 20
+        mixes(30) == {(10, 10, 10)} and len(set(column("id"))) == 320 + 60 + 20
     ),
     "Soften the skew, for a fixed number of steps": lambda: mixes(1000) == {(594, 257, 149)},
     "Alternate between datasets": lambda: column() == ["web", "books"] * 100 + ["web"] * 100,
@@ -179,7 +179,7 @@ PROMISES = {
 CONFIGS = {
     "mixture": mixture_holds,
     "metric-learning": lambda: mixes(32, "person") == {(4,) * 8} and people_stay_apart(),
-    "class-weights": lambda: column() == (["cat"] * 32 + ["dog"] * 16) * 6,
+    "class-weights": lambda: column() == (["cat"] * 32 + ["dog"] * 16) * 20,
 }
 
 

@@ -14,6 +14,5 @@ weights:
   cat: 2
   dog: 1
   eel: 0  # Left out.
-stop: first-exhausted  # Nothing repeats; the next epoch goes on with the examples left over.
 epochs: 2
 order: [cat, cat, dog]
