@@ -66,6 +66,8 @@ def _differences(manifest: Manifest, options: Options, output: str) -> Iterator[
             yield f"the source {new.path} had another name, format or split"
         if old.stamp != new.stamp:
             yield f"it was built from other files than {new.path} has now, or older versions"
+        if old.fingerprint != new.fingerprint:
+            yield f"it was built from another subset of {new.path}"
         if new.split_files and old.split_files != new.split_files:
             yield f"the files of {new.path} went to other splits"
     named = manifest.inputs.schema.get(named_feature(reading))

@@ -84,6 +84,11 @@ def types_flag(word: str, *names: str) -> str:
     return "--types " + shlex.quote(",".join(f"{name}={word}" for name in names))
 
 
+def source_flag(name: str, source: str, value: str) -> str:
+    """The flag that gives one source a split or a subset, safe to paste into a shell."""
+    return f"--{name} {shlex.quote(f'{source}={value}')}"
+
+
 def digits_cure(name: str) -> str:
     """For an integer that its column's type cannot hold."""
     return (

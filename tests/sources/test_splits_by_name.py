@@ -24,7 +24,7 @@ LAYOUTS = {
         "validation_mismatched-00000-of-00001.parquet": "validation_mismatched",
     },
     "hub, only evaluation": {"dev.jsonl": "dev", "test.jsonl": "test"},
-    "c4": {"c4-train.00000-of-01024.jsonl": "train", "c4-validation.00000.jsonl": "validation"},
+    "c4": {"c4-train.00000-of-00001.jsonl": "train", "c4-validation.00000.jsonl": "validation"},
     "kaggle": {"fraudTest.csv": "test", "fraudTrain.csv": "train"},
     "long words": {
         "Evaluation.csv": "evaluation",
@@ -35,11 +35,15 @@ LAYOUTS = {
     "spark": {"split=test/part-0.parquet": "test", "split=train/part-0.parquet": "train"},
     "spark, saved twice": {"test.csv/part-0.csv": "test", "train.csv/part-0.csv": "train"},
     "imagenet": {
-        "train.tfrecord-00000-of-01024": "train",
+        "train.tfrecord-00000-of-00001": "train",
         "validation.tfrecord-00000": "validation",
     },
     "tfx": {"Split-eval/data.tfrecord": "eval", "Split-train/data.tfrecord": "train"},
     "a word in the name": {"turing_test-test.csv": "test", "turing_test-train.csv": "train"},
+    "one test file": {"part-0.csv": "train", "part-1.csv": "train", "test.csv": "test"},
+    "one test folder": {"a/0.csv": "train", "b/0.csv": "train", "val_set/0.csv": "val"},
+    "a test file with the data's name": {"cars.csv": "train", "cars_heldout.csv": "heldout"},
+    "more to train on": {"extra.csv": "train", "train.csv": "train"},
     "one split": {"test-0.csv": "train", "test-1.csv": "train"},
     "words within words": {"contest.csv": "train", "interval.csv": "train", "strain.csv": "train"},
     "a column's values": {f"env={x}/0.csv": "train" for x in ("dev", "prod", "test")},
@@ -83,7 +87,9 @@ def test_a_given_split_a_glob_and_a_feature_override_the_names(tmp_path):
 
 def test_a_file_of_no_clear_split_is_refused_and_each_cure_works(tmp_path):
     lay_out(tmp_path, "extra.csv", "test.csv", "train.csv")
-    with pytest.raises(DataError, match=r"the split of 'extra\.csv' is not known.*\n.*--config"):
+    with pytest.raises(
+        DataError, match=r"the split of 'extra\.csv' is not known.*\n.*--input-split"
+    ):
         found_in(tmp_path)
     assert found_in(f"{tmp_path}/t*").column("id") == {"test": [1], "train": [2]}
     splits = {"extra": "train", "test": "test", "train": "train"}
@@ -91,30 +97,68 @@ def test_a_file_of_no_clear_split_is_refused_and_each_cure_works(tmp_path):
     assert found_in(sources).column("id") == {"train": [0, 2], "test": [1]}
 
 
-def test_a_test_file_beside_unnamed_ones_gets_a_warning(tmp_path):
-    lay_out(tmp_path, "data.csv", "test.csv")
-    assert "'test.csv' is named like a split, but 'data.csv' is not" in found_in(tmp_path).warnings
-    assert found_in({"path": tmp_path, "split": "train"}).warnings == ""
+@pytest.mark.parametrize("name", ["blood_test.csv", "trainval.csv", "unit tests/dev notes.csv"])
+def test_one_doubtful_name_among_many_is_refused_and_each_cure_works(tmp_path, name):
+    lay_out(tmp_path, name, *(f"{n}.csv" for n in range(19)))
+    with pytest.raises(DataError, match="is not known") as refusal:
+        found_in(tmp_path)
+    merged = found_in(tmp_path, input_split=advised(refusal.value, "--input-split"))
+    assert (list(merged.rows), len(merged.rows["train"]), merged.warnings) == (["train"], 20, "")
+    apart = found_in(
+        [f"{tmp_path}/[0-9]*", f"held={tmp_path / name}"], input_split=["train", "held=test"]
+    )
+    assert (apart.column("id")["test"], len(apart.rows["train"])) == ([0], 19)
 
 
-def test_a_few_names_among_many_give_a_warning_and_no_splits(tmp_path):
-    lay_out(tmp_path, "blood_test.csv", "train_station.csv", *(f"{n}.csv" for n in range(19)))
-    found = found_in(tmp_path)
-    assert list(found.rows) == ["train"] and "'blood_test.csv' is named like" in found.warnings
+INPUTS = {
+    "files": {"train.csv": "train", "test.csv": "test"},
+    "longer names": {"fraudTrain.csv": "train", "fraudTest.csv": "test"},
+    "only one is named": {"web/0.csv": "train", "books/0.csv": "train", "val/0.csv": "val"},
+    "the files within are named": {"web/0.csv": "train", "quiz/test.csv": "test"},
+    "the outer name counts": {"train/train.csv": "train", "test/train.csv": "test"},
+    "only evaluation": {"dev.csv": "dev", "test.csv": "test"},
+    "all alike": {"test-0.csv": "train", "test-1.csv": "train"},
+    "images": {"train/a/1.png": "train", "test/a/1.png": "test"},
+}
 
 
-@pytest.mark.parametrize("names", [("train.csv", "test.csv"), ("train/a/1.png", "test/a/1.png")])
-def test_inputs_named_like_splits_get_a_warning_and_each_cure_works(tmp_path, names):
-    paths = [lay_out(tmp_path, *names) / name.split("/")[0] for name in names]
-    merged = found_in(paths)
-    assert list(merged.rows) == ["train"] and "are merged into 'train'" in merged.warnings
-    for cured, splits in (
-        (tmp_path, {"train", "test"}),
-        ([{"path": x, "split": x.stem} for x in paths], {"train", "test"}),
-        ([{"path": x, "split": "train"} for x in paths], {"train"}),
-    ):
-        found = found_in(cured)
-        assert (set(found.rows), found.warnings) == (splits, "")
+@pytest.mark.parametrize("layout", INPUTS)
+def test_inputs_that_are_named_like_splits_are_those_splits(tmp_path, layout):
+    lay_out(tmp_path, *INPUTS[layout])
+    paths = [tmp_path / name.split("/")[0] for name in INPUTS[layout]]
+    found = found_in(paths)
+    assert [list(x.examples) for x in found.inputs.sources] == [
+        [x] for x in INPUTS[layout].values()
+    ]
+    assert found.warnings == ""
+    assert list(found_in(paths, input_split="train").rows) == ["train"]
+
+
+def test_a_test_input_is_held_out_beside_any_other(tmp_path):
+    lay_out(tmp_path, "a/train.csv", "a/val.csv", "test.csv", "b/test-0.csv", "b/0.csv")
+    test = tmp_path / "test.csv"
+    assert found_in([tmp_path / "a", test]).column("id") == {"train": [0], "val": [1], "test": [2]}
+    assert found_in([{"path": tmp_path / "b", "split": "train"}, test]).column("id")["test"] == [2]
+    globs = [f"{tmp_path}/b/0*", f"{tmp_path}/b/test-*"]
+    assert found_in(globs).column("id") == {"train": [4], "test": [3]}
+    named = [f"web={tmp_path}/b/0.csv", f"val={tmp_path}/b/test-0.csv"]
+    assert found_in(named).column("id") == {"train": [4], "val": [3]}
+
+
+@pytest.mark.parametrize("name", ["blood_test.csv", "dev/en/0.csv"])
+def test_an_input_that_may_be_held_out_is_refused_and_each_cure_works(tmp_path, name):
+    lay_out(tmp_path, "xray.csv", name)
+    paths = [tmp_path / "xray.csv", tmp_path / name.removesuffix("/0.csv")]
+    with pytest.raises(DataError, match="may be meant as the split") as refusal:
+        found_in(paths)
+    hold, train = (advised(x, "--input-split") for x in str(refusal.value).split(", or "))
+    assert list(found_in(paths, input_split=hold).column("id").values()) == [[0], [1]]
+    assert found_in(paths, input_split=train).column("id") == {"train": [0, 1]}
+
+
+def test_a_split_for_an_unknown_source_is_refused(tmp_path):
+    with pytest.raises(UsageError, match=r"names 'wbe', which is no source.\nDid you mean 'web'"):
+        found_in(tmp_path / "web", input_split="wbe=test")
 
 
 def test_documents_are_passed_over_and_companions_are_named(tmp_path):
@@ -126,53 +170,6 @@ def test_documents_are_passed_over_and_companions_are_named(tmp_path):
     (warning,) = found.inputs.warnings
     assert "left out: 'sample_submission.csv'." in warning
     assert found_in(advised(warning, "such as")).column("id") == {"train": [2]}
-
-
-CARD = """---
-configs:
-- config_name: small
-  data_files:
-  - split: train
-    path: small/a*
-  - split: hard-test
-    path: [small/b.csv]
-- config_name: large
-  data_files: large/*
----
-# Words
-"""
-
-
-@pytest.mark.parametrize("end", ["\r\n", "\r"])
-def test_a_card_may_have_any_line_ends(tmp_path, end):
-    lay_out(tmp_path, "small/a.csv", "small/b.csv")
-    (tmp_path / "README.md").write_text(CARD, newline=end)
-    assert found_in(tmp_path).column("id") == {"train": [0], "hard_test": [1]}
-
-
-def test_a_card_gives_the_splits_and_its_advice_works(tmp_path):
-    lay_out(tmp_path, "small/a.csv", "small/b.csv", "raw.csv")
-    save(tmp_path / "README.md", CARD)
-    found = found_in(tmp_path)
-    assert found.column("id") == {"train": [0], "hard_test": [1]}
-    assert "the card does not list are left out: 'raw.csv'" in found.warnings
-    lay_out(tmp_path, "large/c.csv")
-    assert (
-        "'large' of the dataset card are read together. To read one, list"
-        in found_in(tmp_path).warnings
-    )
-    save(tmp_path / "README.md", CARD.replace("b.csv", "test.csv").replace("/a*", "/train*"))
-    (tmp_path / "small/a.csv").rename(tmp_path / "small/train.csv")
-    (tmp_path / "small/b.csv").rename(tmp_path / "small/test.csv")
-    assert "give its folder as --input" in found_in(tmp_path).warnings
-    assert found_in(tmp_path / "small").column("id") == {"train": [0], "test": [1]}
-
-
-@pytest.mark.parametrize("text", ["---\nconfigs: [\n---\n", "---\ndataset_info: 3\n---\n"])
-def test_a_damaged_card_is_passed_over_with_a_warning(tmp_path, text):
-    save(lay_out(tmp_path, "a.csv") / "README.md", text)
-    found = found_in(tmp_path)
-    assert found.column("id") == {"train": [0]} and "README.md is passed over" in found.warnings
 
 
 @pytest.mark.parametrize(
@@ -188,6 +185,11 @@ def test_formats_that_are_not_read_are_named(tmp_path, name, cause):
     save(tmp_path / name, b"\x80\x02" * 99)
     with pytest.raises(DataError, match=cause):
         found_in(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["00001.tar.parquet", "a.tar.jsonl", "b.tar.csv"])
+def test_a_table_that_is_named_after_an_archive_is_read(tmp_path, name):
+    assert found_in(lay_out(tmp_path, name)).column("id") == {"train": [0]}
 
 
 @pytest.mark.slow
@@ -228,16 +230,12 @@ def test_hive_folders_above_the_inputs_are_columns(tmp_path, suffix, output):
     assert found.column("kind") == {"train": ["owl", "wren"]}
 
 
-@pytest.mark.parametrize(("text", "values"), [("2", [1, 2]), ("02", ["1", "02"])])
-def test_hive_folders_that_tell_inputs_apart_get_a_warning(tmp_path, text, values):
-    lay_out(tmp_path, "year=1/n=1/0.csv", f"year=1/n={text}/0.csv")
-    sources = [tmp_path / f"year=1/n={n}" for n in ("1", text)]
+def test_hive_folders_that_tell_inputs_apart_are_columns(tmp_path):
+    lay_out(tmp_path, "year=1/n=1/0.csv", "year=1/n=2/0.csv")
+    sources = [tmp_path / f"year=1/n={n}" for n in (1, 2)]
     found = found_in(sources)
-    assert found.rows["train"][0] == {"id": 0, "label": 0}
-    cured = found_in(sources, types=advised(found.warnings, "--types"))
-    assert (cured.column("n"), cured.warnings) == ({"train": values}, "")
-    confirmed = found_in(sources, types="n=skip")
-    assert (confirmed.rows, confirmed.warnings) == (found.rows, "")
+    assert (found.rows["train"][1], found.warnings) == ({"id": 1, "label": 1, "n": 2}, "")
+    assert found_in(sources, types="n=skip").rows["train"][1] == {"id": 1, "label": 1}
     assert found_in(sources[0], class_by="year").classes == {"train": {"1": 1}}
 
 

@@ -61,6 +61,14 @@ class OptionFields:
     input_format: str | None = _option(
         None, "input", "FORMAT", values.text,
         "the format of every source (default: detected from content and suffix)", stored=False)
+    input_split: dict[str, str] | None = _option(
+        None, "input", "[SOURCE=]SPLIT", values.by_source(values.split_name),
+        "put all of a source in this split (default: what its names show, or else train)",
+        repeatable=True, stored=False)
+    subset: dict[str, str] | None = _option(
+        None, "input", "[SOURCE=]NAME", values.by_source(values.text),
+        "the configuration to read, of those in a dataset card (default: the card's own)",
+        repeatable=True, stored=False)
     resize: tuple[int, int] | None = _option(
         None, "input", "WxH", values.dimensions, "resize images to this width and height")
     max_bad_records: int = _option(

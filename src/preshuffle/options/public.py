@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from preshuffle.errors import UsageError, suggestion
+from preshuffle.errors import UsageError, listing, suggestion
 from preshuffle.options.checks import check_combination
 from preshuffle.options.choices import OUTPUT_FORMATS
 from preshuffle.options.fields import SOURCE, Implied, OptionFields, OptionSpec, flag
@@ -26,6 +26,8 @@ class Options(OptionFields):
         if isinstance(self.compression, Implied):
             implied = Implied(OUTPUT_FORMATS[self.format].default_compression)
             object.__setattr__(self, "compression", implied)
+        self._give_to_sources("input_split", "split")
+        self._give_to_sources("subset", "subset")
         self._take_weights_from_sources()
         check_combination(self)
 
@@ -60,6 +62,22 @@ class Options(OptionFields):
             for field in dataclasses.fields(self)
             if field.name in vars(self)["_arguments"] or getattr(self, field.name) != field.default
         }
+
+    def _give_to_sources(self, option: str, field: str) -> None:
+        """A source goes by its name or its path. A value for all of them leaves each its own."""
+        given = getattr(self, option) or {}
+        known = {name for source in self.input for name in (source.label, source.path)}
+        for name in sorted(given.keys() - known - {""}):
+            raise UsageError(
+                f"{flag(option)} names {name!r}, which is no source.\n{suggestion(name, known)}"
+                f"The sources are {listing([source.label for source in self.input])}."
+            )
+        sources = []
+        for source in self.input:
+            named = given.get(source.path) or given.get(source.label)
+            value: Any = named or getattr(source, field) or given.get("")
+            sources.append(dataclasses.replace(source, **{field: value}))
+        object.__setattr__(self, "input", tuple(sources))
 
     def _take_weights_from_sources(self) -> None:
         given = {source.label: source.weight for source in self.input if source.weight is not None}

@@ -19,6 +19,7 @@ class Source:
     format: str | None = None
     weight: float | None = None
     split: str | None = None
+    subset: str | None = None
 
     @property
     def label(self) -> str:

@@ -175,6 +175,18 @@ def remainders(value: Any) -> dict[str, str]:
     return {split_name(k): choice(["fill", "drop", "keep"])(v) for k, v in value.items()}
 
 
+def by_source(parse: Callable[[Any], str]) -> Callable[[Any], dict[str, str]]:
+    """A value for each source. One without SOURCE= is for them all, under the name ""."""
+
+    def parse_each(value: Any) -> dict[str, str]:
+        if not isinstance(value, Mapping):
+            items = (text(item).rpartition("=") for item in _list(value))
+            value = {source: word for source, _, word in items}
+        return {str(source): parse(word) for source, word in value.items()}
+
+    return parse_each
+
+
 def types(value: Any) -> dict[str, str]:
     """The types that columns are given. Common synonyms, such as int64, are accepted too."""
     if not isinstance(value, Mapping):

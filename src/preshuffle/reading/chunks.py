@@ -50,7 +50,7 @@ def list_inputs(
 ) -> tuple[list[SourceInfo], list[Chunk]]:
     options, budget = setup.options, setup.budget
     listed = list(list_sources(options.input, stats))
-    found = [recognise(source, x, setup) for source, x in zip(options.input, listed, strict=True)]
+    found = recognise(listed, setup)
     total = sum(file.size + _FILE_COST for source in found for file in source.files)
     spacing = max(budget.block_bytes, min(total // (4 * budget.workers), 1024 * MIB))
     # A local run deals chunks out in turn, so they are small where that takes no cutting.

@@ -12,9 +12,10 @@ from preshuffle.reading.setup import ReadSetup
 from preshuffle.records.given_names import GivenNames
 from preshuffle.sources import side_files, split_names
 from preshuffle.sources.cards import Card, read_card
-from preshuffle.sources.files import WILDCARD, File
+from preshuffle.sources.files import File
 from preshuffle.sources.format_detection import check_one_format
 from preshuffle.sources.hive import with_hive_folders
+from preshuffle.sources.shard_sets import check_shards
 
 
 class SideNotes(NamedTuple):
@@ -31,34 +32,71 @@ class ListedSource(NamedTuple):
     notes: SideNotes
 
 
-def recognise(source: Source, listed: Sequence[File], setup: ReadSetup) -> ListedSource:
+def recognise(listed: Sequence[Sequence[File]], setup: ReadSetup) -> list[ListedSource]:
+    """Takes the files of each source. Their names also say how the sources belong together."""
     options = setup.options
+    found = [_by_itself(*pair, setup) for pair in zip(options.input, listed, strict=True)]
+    splits = [source.split for source in options.input]
+    if not options.splits.split_from:
+        splits = _whole_splits(options.input, found)
+    found = [_in_split(*each) for each in zip(options.input, found, splits, strict=True)]
+    tables = [n for n, x in enumerate(found) if issubclass(INPUT_FORMATS[x.format], TableInput)]
+    renamed = with_hive_folders([found[n].files for n in tables], options)
+    for n, files in zip(tables, renamed, strict=True):
+        found[n] = found[n]._replace(files=files)
+    return found
+
+
+def _by_itself(source: Source, listed: Sequence[File], setup: ReadSetup) -> ListedSource:
+    given = source.format or setup.options.input_format
+    has_split = source.split or setup.options.splits.split_from
+    card = Card() if setup.input_format("tfds").claims(listed) else read_card(listed)
+    present, warnings = side_files.without_documents(listed), list[str]()
+    if subset := card.subset_for(source, listed):
+        listed = card.files_of(subset, source, listed)
+        if has_split:
+            listed = [file._replace(split=None) for file in listed]
+        if len(card.subsets) == 1:
+            warnings += side_files.left_out(present, listed, "Files that the card does not list")
     candidates = side_files.without_documents(listed)
     data = side_files.without_companions(candidates)
-    name = _format_of(source.format or options.input_format, listed, data, setup)
-    reader, card = setup.input_format(name), read_card(listed)
-    warnings = list(card.warnings)
+    name = _format_of(given, listed, data, setup)
     if name in FOLDER_FORMATS:
-        files = reader.select(listed)
+        files = setup.input_format(name).select(listed)
     else:
         files = candidates if name == "text" else data  # Any file of text may be its data.
         warnings += side_files.left_out(candidates, files, "Files that seem to describe the data")
-        warnings += card.config_warnings(files)
-        if not WILDCARD.search(source.path):
-            split_names.check_one_epoch(source, files)
-        if not (source.split or options.splits.split_from):
-            files, doubts = _with_splits(source, files, card)
-            warnings += doubts
-        check_one_format(files := reader.select(files))
-    split_files = split_names.describe_splits((x.name, x.split) for x in files)
-    if isinstance(reader, TableInput):
-        files = with_hive_folders(files, options)
-    shared = Counter(x.split for x in files)
-    files = [
-        x._replace(number=n, split=source.split or x.split, alone=shared[x.split] == 1)
-        for n, x in enumerate(files)
+        check_shards(source, files, present)
+        if not (has_split or files[0].split):
+            splits = split_names.splits_by_name(source, files)
+            files = [x._replace(split=split) for x, split in zip(files, splits, strict=True)]
+        check_one_format(files := setup.input_format(name).select(files))
+    return ListedSource(name, files, {}, SideNotes(tuple(warnings), card.label_names(subset)))
+
+
+def _whole_splits(sources: Sequence[Source], found: Sequence[ListedSource]) -> list[str | None]:
+    shared = split_names.shared_parts(sources)
+    hints = [
+        split_names.Hint("train", source.label, is_sure=True)  # Its info gives the splits.
+        if known.format == "tfds" and not source.split
+        else split_names.hint_of(source, known.files, shared)
+        for source, known in zip(sources, found, strict=True)
     ]
-    return ListedSource(name, files, split_files, SideNotes(tuple(warnings), tuple(card.names)))
+    return split_names.splits_of_sources(sources, hints)
+
+
+def _in_split(source: Source, known: ListedSource, split: str | None) -> ListedSource:
+    """Puts all the files in a split. Without one, they keep theirs if they have several."""
+    split = source.split or split
+    has_several = len({file.split for file in known.files}) > 1
+    splits = [split or (file.split if has_several else None) for file in known.files]
+    sizes = Counter(splits)
+    files = [
+        file._replace(number=number, split=own, alone=sizes[own] == 1)
+        for number, (file, own) in enumerate(zip(known.files, splits, strict=True))
+    ]
+    named = () if source.split else ((file.name, file.split) for file in files)
+    return known._replace(files=files, split_files=split_names.describe_splits(named))
 
 
 def _format_of(
@@ -77,14 +115,3 @@ def _format_of(
     if not given and name not in FOLDER_FORMATS:
         side_files.check_readable(data)
     return name
-
-
-def _with_splits(
-    source: Source, files: Sequence[File], card: Card
-) -> tuple[Sequence[File], list[str]]:
-    """The files with the splits that the card or else their names give them, and warnings."""
-    if splits := card.splits_of(files):
-        kept = [x._replace(split=split) for x, split in zip(files, splits, strict=True) if split]
-        return kept, list(side_files.left_out(files, kept, "Files that the card does not list"))
-    splits, warnings = split_names.splits_by_name(source, files)
-    return [x._replace(split=split) for x, split in zip(files, splits, strict=True)], warnings

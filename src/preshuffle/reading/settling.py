@@ -23,8 +23,6 @@ from preshuffle.records.rows.examples import row_schema_of
 from preshuffle.records.rows.flat import features_of_rows
 from preshuffle.records.rows.row_schema import RowSchema, unite
 from preshuffle.records.rows.tensors import shapes_in
-from preshuffle.sources import split_names
-from preshuffle.sources.hive import hive_warnings
 from preshuffle.tables.column_names import Spelling, gap_warnings
 
 
@@ -74,10 +72,7 @@ def settle(infos: list[SourceInfo], surveys: Iterable[ChunkFindings], setup: Rea
     sources, gaps = _with_one_spelling(_with_record_columns(sources), setup)
     sources, doubts = label_names.with_one_list(sources, options)
     warnings = [warning for source in sources for warning in source.layout.warnings]
-    warnings += [*gaps, *doubts, *split_names.merge_warnings(options, infos)]
-    tables = [source for source in sources if source.is_table]
-    columns = {name for source in tables for name in source.column_names}
-    warnings += hive_warnings([source.first_file for source in tables], columns, options)
+    warnings += [*gaps, *doubts]
     named = schema.merge(source.layout.features for source in sources)
     rows = _declaring(unite(stored_rows(source, named) for source in sources), named)
     inputs = Inputs(

@@ -14,6 +14,8 @@ from preshuffle.errors import DataError, UsageError, suggestion
 from preshuffle.options import DestinationOptions
 from preshuffle.options.source import Source
 from preshuffle.records.pointers import changed
+from preshuffle.sources.delta import Partition
+from preshuffle.sources.table_logs import live_files
 from preshuffle.storage import FileStat, join, storage_of
 
 # Files that other tools leave beside data. Other names with a leading underscore may be real data.
@@ -34,6 +36,7 @@ class File(NamedTuple):
     number: int  # Its index among the files of its source.
     split: str | None = None  # The split that its name or the options give it.
     alone: bool = False  # Whether no other file of its source has its split.
+    partition: Partition = ()
 
 
 class Span(NamedTuple):
@@ -97,7 +100,7 @@ def check_apart(options: DestinationOptions) -> None:
 
 
 def files_of(source: Source, found: Iterable[FileStat] | None = None) -> list[File]:
-    """The files of a source in sorted order, without hidden files and markers.
+    """The files of a source in sorted order, without hidden files, markers and dead files.
 
     Workers may have `found` them already, in any order, in the sections of a `Listing`.
     """
@@ -124,7 +127,17 @@ def files_of(source: Source, found: Iterable[FileStat] | None = None) -> list[Fi
     root = path if literal else _above_wildcards(path)
     if literal and path in stats:
         root = path.rpartition("/")[0]
-    return [File(*stats[p], p.removeprefix(root).lstrip("/"), i) for i, p in enumerate(paths)]
+    live = live_files(paths, path if literal else None)
+    return [
+        File(*stats[own], own.removeprefix(root).lstrip("/"), number, partition=partition)
+        for number, (own, partition) in enumerate(live.items())
+    ]
+
+
+def is_folder(source: Source) -> bool:
+    """Whether a source stands for all that lies there. A glob or a file selects a part."""
+    storage = storage_of(source.path)
+    return storage.is_folder(storage.absolute(source.path))
 
 
 def stats_below(path: str) -> list[FileStat]:

@@ -2,9 +2,9 @@
 
 import itertools
 import urllib.parse
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
-from preshuffle.errors import types_flag
 from preshuffle.options import ReadOptions
 from preshuffle.sources.files import File
 
@@ -22,36 +22,19 @@ def partitions_of(file: File) -> dict[str, str | None]:
     }
 
 
-def with_hive_folders(files: Sequence[File], options: ReadOptions) -> Sequence[File]:
-    """The files, with names that start at the first Hive folder whose column a flag names."""
-    named = _named_columns(options)
-    above = _folders_above(files[0].path.removesuffix(files[0].name))
-    used = list(itertools.dropwhile(lambda folder: folder.partition("=")[0] not in named, above))
-    return [x._replace(name="/".join([*used, x.name])) for x in files] if used else files
+def with_hive_folders(
+    tables: Sequence[Sequence[File]], options: ReadOptions
+) -> Iterator[Sequence[File]]:
+    """The files of each source, with names that start at the first Hive folder that matters.
 
-
-def hive_warnings(
-    files: Sequence[str], columns: Collection[str], options: ReadOptions
-) -> Iterator[str]:
-    """A warning if Hive folders tell tables apart, and their column is lost.
-
-    `files` has one of each table, and `columns` are those of them all.
+    One above a source matters if a flag names its column, or if it tells the sources apart.
     """
-    if options.tables.columns or len(files) < 2:
-        return
-    known, found = {*_named_columns(options), *columns}, [_partitions(file) for file in files]
-    for key in (key for key in found[0] if key not in known):
-        if all(key in own for own in found) and len(texts := {own[key] for own in found}) > 1:
-            word = "int" if all(x.isdecimal() and x == str(int(x)) for x in texts) else "text"
-            yield (
-                f"The inputs lie in different Hive folders of {key!r}, which is not among the "
-                f"features. {types_flag(word, key)} adds it, and {types_flag('skip', key)} "
-                "confirms that it is not wanted."
-            )
-
-
-def _partitions(path: str) -> dict[str, str]:
-    return dict(x.split("=", 1) for x in _folders_above(path.rpartition("/")[0]))
+    folders = [_folders_above(files[0].path.removesuffix(files[0].name)) for files in tables]
+    keys = Counter(folder.partition("=")[0] for folder in set(itertools.chain(*folders)))
+    wanted = {*_named_columns(options), *(key for key, values in keys.items() if values > 1)}
+    for files, above in zip(tables, folders, strict=True):
+        used = list(itertools.dropwhile(lambda x: x.partition("=")[0] not in wanted, above))
+        yield [x._replace(name="/".join([*used, x.name])) for x in files] if used else files
 
 
 def _named_columns(options: ReadOptions) -> Collection[str]:

@@ -28,7 +28,10 @@ _UNREAD = {
         "an Arrow file, as Hugging Face's save_to_disk writes them",
         "Write each split as Parquet: load_from_disk(DIR)[SPLIT].to_parquet('NEW/SPLIT.parquet').",
     ),
-    r".*\.(tar(\.\w+)?|tgz|7z|rar)": ("an archive", "Unpack it, and give the folder as --input."),
+    r".*\.(tar(\.(gz|bz2|xz|zst|lz4|lzma|z))?|tgz|7z|rar)": (
+        "an archive",
+        "Unpack it, and give the folder as --input.",
+    ),
     r".*(idx\d-ubyte(\.gz)?|\.(npz|h5|hdf5|mat|pkl|pickle|pt|orc|avro|feather))"
     r"|(data_batch_\d|test_batch)(\.bin)?": (
         "in a format that preshuffle does not read",

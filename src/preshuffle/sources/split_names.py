@@ -7,26 +7,26 @@ import os
 import re
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-from preshuffle.dataset.manifest import SourceInfo
-from preshuffle.errors import DataError, UsageError, listing
-from preshuffle.options import ReadOptions
+from preshuffle.errors import DataError, listing, source_flag
 from preshuffle.options.source import Source, as_text
-from preshuffle.sources.files import File
+from preshuffle.sources.files import WILDCARD, File
 from preshuffle.storage import join
 
 # Each word is a split of its own, so that `val` and `dev` in one source stay apart.
 _OWN = "train", "val", "valid", "validation", "dev", "test", "eval", "evaluation", "holdout"
-_SPLITS = {word: [word] for word in _OWN}
+_SPLITS = {word: [word] for word in (*_OWN, "heldout")}
 _SPLITS |= {"training": ["train"], "testing": ["test"], "trainval": ["train", "val"]}
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _WORD = re.compile(r"([^\W\d_]+?)(?:set|data)?(?![^\W\d_])")
-_OUR_SHARD = re.compile(r"(?:^|/)(\w+)-(e\d{4})-\d+-of-\d+\.(tfrecord|parquet|jsonl)(\.gz|\.zst)?$")
+_FILLERS = {"data", "dataset", "set", "split", "part", "shard", "of"}
+OUR_SHARD = re.compile(r"(?:^|/)(\w+)-(e\d{4})-\d+-of-\d+\.(tfrecord|parquet|jsonl)(\.gz|\.zst)?$")
 _HUB_SHARD = re.compile(r"(?:^|/)([A-Za-z]\w*)-\d{5}-of-\d{5}(-\w+)?\.parquet$", re.ASCII)
 _shared_start = os.path.commonprefix  # Of texts, or of the lists of the parts of paths.
 
-KEEP_APART = "list the sources in a --config file, each with its `split`"
+KEEP_APART = "give each part as an --input, with --input-split SOURCE=SPLIT"
 
 
 def words_in(name: str) -> list[str]:
@@ -41,32 +41,46 @@ def split_in(name: str) -> str | None:
     return found.pop() if len(found := set(words_in(name))) == 1 else None
 
 
-def splits_by_name(source: Source, files: Sequence[File]) -> tuple[list[str | None], list[str]]:
-    """Each file's split, if the names show two or more, and warnings."""
+def splits_by_name(source: Source, files: Sequence[File]) -> list[str | None]:
+    """Each file's split. Files that show none are for `train` beside those that are held out."""
     names = [file.name for file in files]
-    found = _of_our_shards(names) or _of_hub_shards(names) or _of_words(names)
-    shown = sorted({split for split in found if split})
+    found = _shown_by(names)
+    if len(set(found)) == 1 or set(found) == {"train", None}:
+        return [None] * len(files)
     unclear = [name for name, x in zip(names, found, strict=True) if not x or " " in x]
-    # Among many files that are named by their content or at random, some have such words by chance.
-    is_meant = len(shown) > 1 and len(unclear) <= 0.9 * len(names)
-    if is_meant and unclear:
-        clear = {x: name for name, x in zip(names, found, strict=True) if x and " " not in x}
-        like = f" as {listing(clear.values(), 3)} {'do' if len(clear) > 1 else 'does'}"
+    clear = {name: x for name, x in zip(names, found, strict=True) if x and " " not in x}
+    if unclear and not _are_plainly_held_out(clear, unclear):
+        like = f", as {listing(dict(zip(clear.values(), clear, strict=True)).values(), 3)} does"
         raise DataError(
-            f"In {source.path}, the split of {listing(unclear, 3)} is not known: "
-            f"the name does not show one{like if clear else ''}.\n"
-            f"Rename or move such files, select others with a glob, or {KEEP_APART}."
+            f"In {source.path}, the split of {listing(unclear, 3)} is not known: the name does "
+            f"not show one{like if clear else ''}.\nIf all is for training, add "
+            f"{source_flag('input-split', source.path, 'train')}. Or rename such files, select "
+            f"others with a glob, or {KEEP_APART}."
         )
-    if is_meant:
-        return found, []
-    warnings = []
-    if unclear and (held := [x for x in shown if x != "train" and " " not in x]):
-        warnings.append(
-            f"In {source.path}, {names[found.index(held[0])]!r} is named like a split, but "
-            f"{unclear[0]!r} is not, so all the files go to 'train'. To keep them apart, or to "
-            f"confirm this, {KEEP_APART}."
-        )
-    return [None] * len(files), warnings
+    return [split or "train" for split in found]
+
+
+def _shown_by(names: Sequence[str]) -> list[str | None]:
+    return _of_our_shards(names) or _of_hub_shards(names) or _of_words(names)
+
+
+def _are_plainly_held_out(named: dict[str, str], others: Sequence[str]) -> bool:
+    """True of `test.csv`, and of `reviews_test.csv` beside `reviews.csv`; not of `blood_test.csv`.
+
+    Beside a name that shows `train`, the others may be anything.
+    """
+    if "train" in named.values() or any(map(words_in, others)):
+        return False
+    known = {frozenset[str](), *(_other_words(part) for x in others for part in x.split("/"))}
+    return all(
+        any(split_in(part) == split and _other_words(part) in known for part in name.split("/"))
+        for name, split in named.items()
+    )
+
+
+def _other_words(name: str) -> frozenset[str]:
+    words = _WORD.findall(_HUMP.sub(" ", name.partition(".")[0]).lower())
+    return frozenset(words).difference(_SPLITS, _FILLERS)
 
 
 def _of_words(names: Sequence[str]) -> list[str | None]:
@@ -99,23 +113,13 @@ def _of_hub_shards(names: Sequence[str]) -> list[str | None] | None:
 
 
 def _of_our_shards(names: Sequence[str]) -> list[str | None] | None:
-    found = [shard[1] for name in names if (shard := _OUR_SHARD.search(name))]
+    found = [shard[1] for name in names if (shard := OUR_SHARD.search(name))]
     return [*found] if len(found) == len(names) else None
 
 
 def glob_within(folder: str, pattern: str) -> str:
     """A glob for a message, safe to paste into a shell."""
     return shlex.quote(join(glob.escape(folder), pattern))
-
-
-def check_one_epoch(source: Source, files: Sequence[File]) -> None:
-    """Several epochs of a dataset that preshuffle built hold the same examples."""
-    epochs = sorted({found[2] for file in files if (found := _OUR_SHARD.search(file.name))})
-    if len(epochs) > 1:
-        raise UsageError(
-            f"{source.path} holds several epochs of a dataset, which repeat its examples.\n"
-            f"Select one with the glob {glob_within(source.path, f'**/*-{epochs[0]}-*')}."
-        )
 
 
 def describe_splits(named: Iterable[tuple[str, str | None]]) -> dict[str, str]:
@@ -135,19 +139,53 @@ def _pattern(names: Sequence[str]) -> str:
     return f"{head}*{''.join(tail.partition('.')[1:])} ({len(names):,} files)"
 
 
-def merge_warnings(options: ReadOptions, infos: Sequence[SourceInfo]) -> Iterator[str]:
-    """A warning if sources that all go to `train` are named like different splits."""
-    free = [pair for pair in zip(options.input, infos, strict=True) if not pair[0].split]
-    paths = [source.path.rstrip("/").split("/") for source, _ in free]
-    shared = len(_shared_start([parts[:-1] for parts in paths]))
-    named: dict[str, str] = {}
-    for (source, info), parts in zip(free, paths, strict=True):
-        hints = ["train"] if info.split_files else [source.name or "", *parts[shared:][::-1]]
-        if split := next(filter(None, map(split_in, hints)), None):
-            named.setdefault(split, info.path)
-    if len(named) > 1 and not options.splits.split_from:
-        yield (
-            f"The inputs {listing(named.values(), 3)} are named like the splits "
-            f"{listing(named, 3)}, but are merged into 'train'. To keep them apart, give the "
-            f"folder that holds them as one --input. Or {KEEP_APART}, which also confirms a merge."
-        )
+class Hint(NamedTuple):
+    """The split that a source as a whole is named like, and the name."""
+
+    split: str | None
+    name: str
+    is_sure: bool = False  # Whether the options, a card or the source's own layout say so.
+
+
+def hint_of(source: Source, files: Sequence[File], shared: int) -> Hint:
+    """`shared` counts the first parts of the path that all sources have."""
+    given, shown = {file.split for file in files}, set(_shown_by([file.name for file in files]))
+    if source.split:
+        return Hint(source.split, source.label, is_sure=True)
+    if len(given) > 1 or (len(shown) > 1 and None not in shown):  # It has splits of its own.
+        return Hint("train", source.label, is_sure=True)
+    if split := given.pop():
+        return Hint(split, source.label, is_sure=True)
+    # The name, then the outermost part of the path that is near enough to mean something.
+    parts = source.path.rstrip("/").split("/")[shared:]
+    parts = [part for part in parts if WILDCARD.split(part)[0]][-2:]
+    for name in (source.name or "", *parts):
+        if split := split_in(name):
+            return Hint(split, name)
+    if len(shown) == 1 and (split := shown.pop()) and " " not in split:
+        return Hint(split, files[0].name)
+    return Hint(None, source.label)
+
+
+def shared_parts(sources: Sequence[Source]) -> int:
+    return len(_shared_start([source.path.rstrip("/").split("/")[:-1] for source in sources]))
+
+
+def splits_of_sources(sources: Sequence[Source], hints: Sequence[Hint]) -> list[str | None]:
+    """The held-out split of each source that is named like one, unless they all are named alike."""
+    if len({hint.split for hint in hints}) == 1 and not any(x.split for x in sources):
+        return [None] * len(sources)
+    others = [hint.name for hint in hints if hint.split in (None, "train")]
+    has_train = any(hint.split == "train" and not hint.is_sure for hint in hints)
+    splits = [None if hint.split == "train" else hint.split for hint in hints]
+    for source, hint, split in zip(sources, hints, splits, strict=True):
+        if not split or hint.is_sure or has_train or not others:
+            continue
+        is_folder_above = hint.name != source.label and hint.name in source.path.split("/")
+        if is_folder_above or not _are_plainly_held_out({hint.name: split}, others):
+            raise DataError(
+                f"The input {source.path} may be meant as the split {split!r}, because of the name "
+                f"{hint.name!r}.\nAdd {source_flag('input-split', source.path, split)} to hold it "
+                f"out, or {source_flag('input-split', source.path, 'train')} to train on it."
+            )
+    return splits

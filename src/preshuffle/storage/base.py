@@ -5,12 +5,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import BinaryIO, NamedTuple, TypeVar
 
+from preshuffle.errors import PreshuffleError
+
 T = TypeVar("T")
 R = TypeVar("R")
 
 
 class LockHeld(Exception):
     """Another process that is alive has the lock."""
+
+
+class Denied(PreshuffleError):
+    """The store refuses a request for lack of rights."""
 
 
 class FileStat(NamedTuple):

@@ -9,8 +9,8 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from preshuffle.errors import DataError, PreshuffleError, UsageError
-from preshuffle.storage.base import FileStat, Section, join
+from preshuffle.errors import DataError, UsageError
+from preshuffle.storage.base import Denied, FileStat, Section, join
 from preshuffle.storage.remote import Info, RemoteStorage, split
 from preshuffle.storage.sections import find_bounds
 
@@ -24,10 +24,6 @@ UNCACHED = {"use_listings_cache": False, "skip_instance_cache": True}
 
 _DRIVERS: dict[tuple[object, ...], Any] = {}
 _KNOWN_BUCKETS: set[tuple[object, ...]] = set()
-
-
-class Denied(PreshuffleError):
-    """The store refuses a request for lack of rights."""
 
 
 class BucketStorage(RemoteStorage):

@@ -13,7 +13,8 @@ from gcsfs.core import GCSFileSystem  # The package's own class adds experiments
 
 from preshuffle.errors import PreshuffleError
 from preshuffle.storage import remote
-from preshuffle.storage.buckets import UNCACHED, BucketStorage, Denied
+from preshuffle.storage.base import Denied
+from preshuffle.storage.buckets import UNCACHED, BucketStorage
 
 _LOG_IN = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS."
 

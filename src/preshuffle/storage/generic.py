@@ -12,6 +12,7 @@ from fsspec.registry import known_implementations
 
 from preshuffle.errors import PreshuffleError, UsageError, suggestion
 from preshuffle.storage import FileStat, join
+from preshuffle.storage.base import Denied
 from preshuffle.storage.remote import Info, RemoteStorage, names_in
 from preshuffle.storage.streams import PART
 
@@ -126,6 +127,8 @@ class GenericStorage(RemoteStorage):
             self.write(path, data)
 
     def _explain(self, error: Exception, driver: Any, path: str) -> Exception:
+        if isinstance(error, PermissionError) or getattr(error, "status_code", 0) in (401, 403):
+            return Denied(f"Access to {path} is denied.\nUse credentials that have rights there.")
         return FileNotFoundError() if isinstance(error, NotADirectoryError) else error
 
 

@@ -13,7 +13,8 @@ from fsspec.utils import read_block
 
 from preshuffle.errors import PreshuffleError
 from preshuffle.storage import FileStat, Section, remote
-from preshuffle.storage.buckets import PAGE, UNCACHED, BucketStorage, Denied
+from preshuffle.storage.base import Denied
+from preshuffle.storage.buckets import PAGE, UNCACHED, BucketStorage
 
 _ATTEMPTS = 20  # With the pauses of `_pause`, they last over a minute.
 

@@ -77,7 +77,7 @@ def test_the_advice_for_folders_that_are_no_classes_works(tmp_path):
     assert "give it as --input" in found_in(tmp_path / "a").warnings
     assert found_in(tmp_path / "a/all").names == ["cat", "dog"]
     lay_out(tmp_path / "b", "train/cat/1.png", "extra/cat/1.png")
-    with pytest.raises(DataError, match="--config"):
+    with pytest.raises(DataError, match="--input-split"):
         found_in(tmp_path / "b")
     sources = [{"path": tmp_path / "b" / x, "split": x} for x in ("train", "extra")]
     assert found_in(sources).classes == {"train": {"cat": 1}, "extra": {"cat": 1}}

@@ -138,12 +138,11 @@ def test_hive_folders_give_columns(tmp_path):
     assert read(tmp_path / "in").rows == table.to_pylist()
 
 
-def test_pandas_index_is_no_feature_and_a_delta_log_is_warned_of(tmp_path):
-    save(tmp_path / "in/_delta_log/0.json", "{}")
+def test_pandas_index_is_no_feature(tmp_path):
+    (tmp_path / "in").mkdir()
     pq.write_table(pa.table({"x": [1], "__index_level_0__": [5]}), tmp_path / "in/0.parquet")
     result = read(tmp_path / "in")
     assert result.rows == [{"x": 1}]
-    assert "is a Delta table" in result.warnings
 
 
 def test_files_that_disagree_are_both_named(tmp_path):

@@ -12,6 +12,7 @@ from preshuffle.inputs.base import TableInput
 from preshuffle.inputs.parquet.declared_types import categories_in, int96_unit
 from preshuffle.inputs.parquet.footer import groups_in, open_parquet, row_group_starts
 from preshuffle.inputs.parquet.json_columns import with_json_columns
+from preshuffle.inputs.parquet.partition_columns import with_partition
 from preshuffle.inputs.parquet.row_groups import RowGroupReader
 from preshuffle.kernel.arrays import slices_within
 from preshuffle.records.input_block import InputBlock
@@ -21,8 +22,7 @@ from preshuffle.records.rows.to_python import lies_within
 from preshuffle.records.rows.types import caseless, types_within
 from preshuffle.sources.files import File, Span, spans_from
 from preshuffle.sources.layout import SourceLayout
-from preshuffle.storage import join, storage_of
-from preshuffle.tables.parsed_block import FileWarning, ParsedBlock, check_distinct, check_width
+from preshuffle.tables.parsed_block import ParsedBlock, check_distinct, check_width
 from preshuffle.tables.survey import TableFindings, TableSurvey
 
 
@@ -40,7 +40,8 @@ class ParquetInput(TableInput):
         """The footers tell the types, so the rows need not be parsed."""
         survey = TableSurvey(spans[0].file, self.flags, self.mode.listed)
         for span in spans:
-            survey.look_at(span, self._outline(span))
+            outline = (with_partition(x, span.file, self.flags) for x in self._outline(span))
+            survey.look_at(span, outline)
         return survey.findings
 
     def settle(self, findings: Sequence[Any]) -> SourceLayout:
@@ -51,16 +52,15 @@ class ParquetInput(TableInput):
         ]
         return replace(layout, index_columns=index)
 
-    def parse(self, span: Span) -> Iterator[ParsedBlock | FileWarning]:
+    def parse(self, span: Span) -> Iterator[ParsedBlock]:
         with open_parquet(span.file.path, int96_unit(span)) as parquet:
             names = parquet.schema_arrow.names
             for block in self._blocks(parquet, span, list(filter(self.flags.wants, names))):
-                yield ParsedBlock(block, names)
+                yield with_partition(ParsedBlock(block, names), span.file, self.flags)
 
-    def _outline(self, span: Span) -> Iterator[ParsedBlock | FileWarning]:
+    def _outline(self, span: Span) -> Iterator[ParsedBlock]:
         """A block without rows for the footer, and then the values of the listed columns."""
         path = span.file.path
-        yield from _delta_warning(span.file)
         with open_parquet(path, int96_unit(span)) as parquet:
             if not groups_in(parquet, span):
                 return
@@ -100,14 +100,3 @@ class ParquetInput(TableInput):
             first += len(batch)
         if first != span.first + sum(parquet.metadata.row_group(x).num_rows for x in groups):
             raise pa.ArrowInvalid("it has other rows than its footer counts")
-
-
-def _delta_warning(file: File) -> Iterator[FileWarning]:
-    """A Delta table also holds the files of earlier versions, and only its log says which."""
-    root = file.path.removesuffix(file.name)
-    if file.number == 0 and storage_of(root).children(join(root, "_delta_log")):
-        yield FileWarning(
-            "delta",
-            f"{root} is a Delta table. Its log is not read, so rows that were deleted or replaced "
-            "may be among the examples. Export the table as plain Parquet to be sure.",
-        )
