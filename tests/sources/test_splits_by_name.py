@@ -116,6 +116,7 @@ INPUTS = {
     "only one is named": {"web/0.csv": "train", "books/0.csv": "train", "val/0.csv": "val"},
     "the files within are named": {"web/0.csv": "train", "quiz/test.csv": "test"},
     "the outer name counts": {"train/train.csv": "train", "test/train.csv": "test"},
+    "one is not named": {"train.csv": "train", "web/0.csv": "train", "test.csv": "test"},
     "only evaluation": {"dev.csv": "dev", "test.csv": "test"},
     "all alike": {"test-0.csv": "train", "test-1.csv": "train"},
     "images": {"train/a/1.png": "train", "test/a/1.png": "test"},
@@ -149,11 +150,20 @@ def test_a_test_input_is_held_out_beside_any_other(tmp_path):
 def test_an_input_that_may_be_held_out_is_refused_and_each_cure_works(tmp_path, name):
     lay_out(tmp_path, "xray.csv", name)
     paths = [tmp_path / "xray.csv", tmp_path / name.removesuffix("/0.csv")]
+    with pytest.raises(DataError, match="may be meant as the split"):
+        found_in(paths, input_split="xray.csv=val")
     with pytest.raises(DataError, match="may be meant as the split") as refusal:
         found_in(paths)
     hold, train = (advised(x, "--input-split") for x in str(refusal.value).split(", or "))
     assert list(found_in(paths, input_split=hold).column("id").values()) == [[0], [1]]
     assert found_in(paths, input_split=train).column("id") == {"train": [0, 1]}
+
+
+def test_a_held_out_file_that_another_input_has_too_is_refused(tmp_path):
+    held = {"path": lay_out(folder := tmp_path / "in", "a.csv", "b.csv") / "b.csv", "split": "test"}
+    with pytest.raises(DataError, match=r"b\.csv is in two inputs.* both 'train' and 'test'"):
+        found_in([folder, held])
+    assert found_in([f"{folder}/a*", held]).column("id") == {"train": [0], "test": [1]}
 
 
 def test_a_split_for_an_unknown_source_is_refused(tmp_path):

@@ -10,7 +10,7 @@ from preshuffle.inputs.registry import FOLDER_FORMATS, INPUT_FORMATS
 from preshuffle.options.source import Source
 from preshuffle.reading.setup import ReadSetup
 from preshuffle.records.given_names import GivenNames
-from preshuffle.sources import side_files, split_names
+from preshuffle.sources import side_files, source_splits, split_names
 from preshuffle.sources.cards import Card, read_card
 from preshuffle.sources.files import File
 from preshuffle.sources.format_detection import check_one_format
@@ -36,10 +36,12 @@ def recognise(listed: Sequence[Sequence[File]], setup: ReadSetup) -> list[Listed
     """Takes the files of each source. Their names also say how the sources belong together."""
     options = setup.options
     found = [_by_itself(*pair, setup) for pair in zip(options.input, listed, strict=True)]
-    splits = [source.split for source in options.input]
-    if not options.splits.split_from:
-        splits = _whole_splits(options.input, found)
+    splits: list[str | None] = [None] * len(found)
+    if len(found) > 1 and not options.splits.split_from:
+        named = [None if known.format == "tfds" else known.files for known in found]
+        splits = source_splits.splits_of_sources(options.input, named)
     found = [_in_split(*each) for each in zip(options.input, found, splits, strict=True)]
+    source_splits.check_no_file_in_two_splits([known.files for known in found])
     tables = [n for n, x in enumerate(found) if issubclass(INPUT_FORMATS[x.format], TableInput)]
     renamed = with_hive_folders([found[n].files for n in tables], options)
     for n, files in zip(tables, renamed, strict=True):
@@ -72,17 +74,6 @@ def _by_itself(source: Source, listed: Sequence[File], setup: ReadSetup) -> List
             files = [x._replace(split=split) for x, split in zip(files, splits, strict=True)]
         check_one_format(files := setup.input_format(name).select(files))
     return ListedSource(name, files, {}, SideNotes(tuple(warnings), card.label_names(subset)))
-
-
-def _whole_splits(sources: Sequence[Source], found: Sequence[ListedSource]) -> list[str | None]:
-    shared = split_names.shared_parts(sources)
-    hints = [
-        split_names.Hint("train", source.label, is_sure=True)  # Its info gives the splits.
-        if known.format == "tfds" and not source.split
-        else split_names.hint_of(source, known.files, shared)
-        for source, known in zip(sources, found, strict=True)
-    ]
-    return split_names.splits_of_sources(sources, hints)
 
 
 def _in_split(source: Source, known: ListedSource, split: str | None) -> ListedSource:

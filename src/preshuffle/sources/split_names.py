@@ -8,11 +8,10 @@ import re
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from preshuffle.errors import DataError, listing, source_flag
 from preshuffle.options.source import Source, as_text
-from preshuffle.sources.files import WILDCARD, File
+from preshuffle.sources.files import File
 from preshuffle.storage import join
 
 # Each word is a split of its own, so that `val` and `dev` in one source stay apart.
@@ -24,7 +23,7 @@ _WORD = re.compile(r"([^\W\d_]+?)(?:set|data)?(?![^\W\d_])")
 _FILLERS = {"data", "dataset", "set", "split", "part", "shard", "of"}
 OUR_SHARD = re.compile(r"(?:^|/)(\w+)-(e\d{4})-\d+-of-\d+\.(tfrecord|parquet|jsonl)(\.gz|\.zst)?$")
 _HUB_SHARD = re.compile(r"(?:^|/)([A-Za-z]\w*)-\d{5}-of-\d{5}(-\w+)?\.parquet$", re.ASCII)
-_shared_start = os.path.commonprefix  # Of texts, or of the lists of the parts of paths.
+shared_start = os.path.commonprefix  # Of texts, or of the lists of the parts of paths.
 
 KEEP_APART = "give each part as an --input, with --input-split SOURCE=SPLIT"
 
@@ -44,12 +43,12 @@ def split_in(name: str) -> str | None:
 def splits_by_name(source: Source, files: Sequence[File]) -> list[str | None]:
     """Each file's split. Files that show none are for `train` beside those that are held out."""
     names = [file.name for file in files]
-    found = _shown_by(names)
+    found = shown_by(names)
     if len(set(found)) == 1 or set(found) == {"train", None}:
         return [None] * len(files)
     unclear = [name for name, x in zip(names, found, strict=True) if not x or " " in x]
     clear = {name: x for name, x in zip(names, found, strict=True) if x and " " not in x}
-    if unclear and not _are_plainly_held_out(clear, unclear):
+    if unclear and not are_plainly_held_out(clear, unclear):
         like = f", as {listing(dict(zip(clear.values(), clear, strict=True)).values(), 3)} does"
         raise DataError(
             f"In {source.path}, the split of {listing(unclear, 3)} is not known: the name does "
@@ -60,11 +59,12 @@ def splits_by_name(source: Source, files: Sequence[File]) -> list[str | None]:
     return [split or "train" for split in found]
 
 
-def _shown_by(names: Sequence[str]) -> list[str | None]:
+def shown_by(names: Sequence[str]) -> list[str | None]:
+    """The split in each name. Spaces join several."""
     return _of_our_shards(names) or _of_hub_shards(names) or _of_words(names)
 
 
-def _are_plainly_held_out(named: dict[str, str], others: Sequence[str]) -> bool:
+def are_plainly_held_out(named: dict[str, str], others: Sequence[str]) -> bool:
     """True of `test.csv`, and of `reviews_test.csv` beside `reviews.csv`; not of `blood_test.csv`.
 
     Beside a name that shows `train`, the others may be anything.
@@ -84,9 +84,9 @@ def _other_words(name: str) -> frozenset[str]:
 
 
 def _of_words(names: Sequence[str]) -> list[str | None]:
-    """The outermost part of a path that mentions splits decides. Spaces join several."""
+    """The outermost part of a path that mentions splits decides."""
     paths = [name.split("/") for name in names]
-    shared = len(_shared_start([parts[:-1] for parts in paths]))
+    shared = len(shared_start([parts[:-1] for parts in paths]))
     # In `env=test` beside `env=prod`, the word is a column's value.
     pairs = (part.partition("=") for parts in paths for part in parts[:-1])
     columns = {key for key, sign, value in pairs if sign and not split_in(value)} - {"split"}
@@ -134,58 +134,6 @@ def describe_splits(named: Iterable[tuple[str, str | None]]) -> dict[str, str]:
 def _pattern(names: Sequence[str]) -> str:
     if len(names) == 1:
         return names[0]
-    head = _shared_start(names).rstrip("0123456789")
-    tail = _shared_start([name[len(head) :][::-1] for name in names])[::-1]
+    head = shared_start(names).rstrip("0123456789")
+    tail = shared_start([name[len(head) :][::-1] for name in names])[::-1]
     return f"{head}*{''.join(tail.partition('.')[1:])} ({len(names):,} files)"
-
-
-class Hint(NamedTuple):
-    """The split that a source as a whole is named like, and the name."""
-
-    split: str | None
-    name: str
-    is_sure: bool = False  # Whether the options, a card or the source's own layout say so.
-
-
-def hint_of(source: Source, files: Sequence[File], shared: int) -> Hint:
-    """`shared` counts the first parts of the path that all sources have."""
-    given, shown = {file.split for file in files}, set(_shown_by([file.name for file in files]))
-    if source.split:
-        return Hint(source.split, source.label, is_sure=True)
-    if len(given) > 1 or (len(shown) > 1 and None not in shown):  # It has splits of its own.
-        return Hint("train", source.label, is_sure=True)
-    if split := given.pop():
-        return Hint(split, source.label, is_sure=True)
-    # The name, then the outermost part of the path that is near enough to mean something.
-    parts = source.path.rstrip("/").split("/")[shared:]
-    parts = [part for part in parts if WILDCARD.split(part)[0]][-2:]
-    for name in (source.name or "", *parts):
-        if split := split_in(name):
-            return Hint(split, name)
-    if len(shown) == 1 and (split := shown.pop()) and " " not in split:
-        return Hint(split, files[0].name)
-    return Hint(None, source.label)
-
-
-def shared_parts(sources: Sequence[Source]) -> int:
-    return len(_shared_start([source.path.rstrip("/").split("/")[:-1] for source in sources]))
-
-
-def splits_of_sources(sources: Sequence[Source], hints: Sequence[Hint]) -> list[str | None]:
-    """The held-out split of each source that is named like one, unless they all are named alike."""
-    if len({hint.split for hint in hints}) == 1 and not any(x.split for x in sources):
-        return [None] * len(sources)
-    others = [hint.name for hint in hints if hint.split in (None, "train")]
-    has_train = any(hint.split == "train" and not hint.is_sure for hint in hints)
-    splits = [None if hint.split == "train" else hint.split for hint in hints]
-    for source, hint, split in zip(sources, hints, splits, strict=True):
-        if not split or hint.is_sure or has_train or not others:
-            continue
-        is_folder_above = hint.name != source.label and hint.name in source.path.split("/")
-        if is_folder_above or not _are_plainly_held_out({hint.name: split}, others):
-            raise DataError(
-                f"The input {source.path} may be meant as the split {split!r}, because of the name "
-                f"{hint.name!r}.\nAdd {source_flag('input-split', source.path, split)} to hold it "
-                f"out, or {source_flag('input-split', source.path, 'train')} to train on it."
-            )
-    return splits
