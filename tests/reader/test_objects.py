@@ -2,7 +2,6 @@
 
 import datetime
 import decimal
-import warnings
 from pathlib import Path
 
 import pyarrow as pa
@@ -75,18 +74,14 @@ def test_frameworks_get_them_too(built, framework):
     assert objects_of(next(iter(getattr(preshuffle.load(built), f"as_{framework}")()))) == OBJECTS
 
 
-def test_tensorflow_says_what_it_leaves_out_until_its_advice_is_taken(built):
+def test_tensorflow_leaves_out_no_feature_unasked(built):
     data = preshuffle.load(built)
-    with pytest.warns(UserWarning, match="leaves out 'days', .*'void', whose") as caught:
-        assert next(iter(data.as_tf_dataset())).keys() == ARRAYS
-    (warning,) = (x for x in caught if "leaves out" in str(x.message))
-    assert warning.filename == __file__
-    chosen = eval(str(warning.message).partition("schema=")[2].partition(". ")[0])
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", "as_tf_dataset")
-        assert next(iter(preshuffle.load(built, schema=chosen).as_tf_dataset())).keys() == ARRAYS
-        assert len(next(iter(data.as_tf_dataset(parse=False)))) == 2
-    with pytest.raises(UsageError, match="No tensor can hold the values of 'grid'"):
+    with pytest.raises(UsageError, match=r"the values of 'days', .*'void'") as raised:
+        data.as_tf_dataset()
+    chosen = eval(str(raised.value).partition("schema=")[2].partition(". ")[0])
+    assert next(iter(preshuffle.load(built, schema=chosen).as_tf_dataset())).keys() == ARRAYS
+    assert len(next(iter(data.as_tf_dataset(parse=False)))) == 2
+    with pytest.raises(UsageError, match=r"No tensor can hold the values of .*'grid'"):
         data.as_tf_dataset(label="grid")
 
 

@@ -13,12 +13,14 @@ from preshuffle.dataset.index import BatchLocations
 from preshuffle.dataset.manifest import EpochInfo
 from preshuffle.dataset.open import StoredDataset
 from preshuffle.dataset.origins import origins_of
+from preshuffle.errors import UsageError
 from preshuffle.kernel.arrays import Ints, bounds_of, slices_within
 from preshuffle.reader.batch import Batch, place
 from preshuffle.reader.contents import CONTENTS, Contents
 from preshuffle.reader.example_parser import ExampleParser
 from preshuffle.reader.features import CLASS
 from preshuffle.reader.open_epoch import OpenEpoch
+from preshuffle.reader.ranks import is_default
 from preshuffle.reader.request import ReadRequest
 from preshuffle.reader.steps import Steps
 
@@ -53,6 +55,14 @@ class BatchReader:
         self._dataset, self._split, self.options = dataset, split, dataset.order_of(split)
         # A missing or cut-off shard should stop a run at once, and not hours into it.
         dataset.check_sizes(split, request.epoch_numbers)
+        left = 0 if request.split_batches else self.stored_epoch.steps % request.world_size
+        if left and split != "train" and is_default(request.leftover):
+            raise UsageError(
+                f"{request.world_size} ranks would leave out the last {left} of the "
+                f"{self.stored_epoch.steps:,} steps of {split!r}.\nTo evaluate on every example, "
+                "pass leftover='repeat', and give no weight to the steps past the end. "
+                "leftover='drop' accepts the loss."
+            )
 
     def at_epoch(self, epoch: int) -> "BatchReader":
         return BatchReader(self._dataset, self._split, self.request.at_epoch(epoch), self.parser)

@@ -1,7 +1,6 @@
 """`Dataset.as_tf_dataset`: Python reads and checks the records, and the graph parses them."""
 
 import threading
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -22,7 +21,7 @@ _MOST_PAUSED = 4
 
 def tf_dataset(reader: BatchReader) -> Any:
     if reader.request.parse and reader.parser.objects:
-        _leave_out_objects(reader)
+        raise _refusal_of_objects(reader)
     schema, size, steps = reader.parser.arrays, reader.batch_size, len(reader.request)
     source, label = _GroupServer(reader), reader.request.label
 
@@ -62,20 +61,13 @@ def tf_dataset(reader: BatchReader) -> Any:
     )
 
 
-def _leave_out_objects(reader: BatchReader) -> None:
-    objects, label = reader.parser.objects, reader.request.label
-    others = "batch.features, as_torch and as_grain give them as Python objects."
-    if label in objects or not reader.parser.arrays:
-        needed = [label] if label in objects else objects
-        raise UsageError(
-            f"No tensor can hold the values of {listing(needed)}.\n"
-            f"Build with --types NAME=json or --map to make them text or flat lists. {others}"
-        )
-    warnings.warn(
-        f"as_tf_dataset leaves out {listing(objects)}, whose values no tensor can hold.\n"
-        "To choose the features yourself, pass to load "
-        "schema={name: x for name, x in data.schema.items() if x.dtype != 'object'}. " + others,
-        stacklevel=4,
+def _refusal_of_objects(reader: BatchReader) -> UsageError:
+    return UsageError(
+        f"No tensor can hold the values of {listing(reader.parser.objects)}.\n"
+        "To leave them out, pass to load "
+        "schema={name: x for name, x in data.schema.items() if x.dtype != 'object'}. "
+        "Build with --types NAME=json or --map to make them text or flat lists. "
+        "batch.features, as_torch and as_grain give them as Python objects."
     )
 
 
