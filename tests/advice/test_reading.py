@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from preshuffle import DataError
+from preshuffle.options import flag
 from tests.advice.cases import case
 from tests.layouts import found_in
 from tests.quick_read import save
@@ -71,7 +72,7 @@ CSV = [
     case(
         {"t.csv": 'a,b\n1,"x\n2,y"\n'},
         {},
-        "quotes make one row of 2 lines",
+        "quotes make one row of several lines",
         ({"quote": "none"}, [{"a": 1, "b": '"x'}, {"a": 2, "b": 'y"'}]),
         ({"quote": '"'}, [{"a": 1, "b": "x\n2,y"}]),
     ),
@@ -84,7 +85,7 @@ CSV = [
     case(
         {"t.csv": "Ann\nBob\n"},
         {},
-        "is taken for the header, but it is text",
+        "is the header or a row of data",
         ({"column_names": "a"}, each("a", "Ann", "Bob")),
         ({"header": "none"}, each("column_1", "Ann", "Bob")),
         ({"header": 1}, each("Ann", "Bob")),
@@ -158,7 +159,7 @@ TYPES = [
     case(
         {"t.csv": 'a\n"1,5"\n"2,25"\n'},
         {},
-        "is read as fractions",
+        "may be a fraction or a list",
         ({"decimal": "comma"}, each("a", 1.5, 2.25)),
         ({"types": "a=text"}, each("a", "1,5", "2,25")),
     ),
@@ -182,6 +183,19 @@ TYPES = [
         "loses digits",
         ({"types": "a=text"}, each("a", "0.123456789012")),
         ({"types": "a=float"}, each("a", pytest.approx(0.123456789))),
+    ),
+    case(
+        {"t.parquet": {"a": [1700000001.0, None]}},
+        {},
+        "may hold ids or times",
+        ({"types": "a=int"}, each("a", 1700000001, None)),
+        ({"types": "a=float"}, each("a", 1700000000, None)),
+    ),
+    case(
+        {"t.jsonl": '{"a": []}\n{"a": [0.5, 1e300]}\n'},
+        {},
+        r"'1e\+300' in .*line 2, .*infinite or 0",
+        (PARQUET, each("a", [], [0.5, 1e300])),
     ),
     case(
         {"t.csv": "a\n" + "1\n" * 20 + "tbd\n"},
@@ -493,6 +507,21 @@ def command_in(message, program):
     if not shutil.which(program):
         pytest.skip(f"{program} is not installed")
     return shlex.split(message.split("`")[1])
+
+
+@pytest.mark.parametrize("output", [{}, PARQUET, JSONL])
+@pytest.mark.parametrize(
+    ("name", "content", "confirmation"),
+    [
+        ("t.json", f'{{"a": "{LONG}\\nx"}}', {"json_rows": "whole"}),
+        ("t.csv", f'a\n"{LONG}\nx"\n', {"quote": '"'}),
+    ],
+    ids=["json", "csv"],
+)
+def test_a_large_file_is_one_example_only_if_a_flag_says_so(name, content, confirmation, output):
+    path = save(Path(name), content)
+    assert f"If it is one example, add {flag(*confirmation)}" in refusal(input=path, **output)
+    assert attempt(input=path, **confirmation, **output)[1] == each("a", f"{LONG}\nx")
 
 
 def test_iconv_drops_only_the_damaged_characters():

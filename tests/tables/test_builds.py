@@ -115,12 +115,18 @@ def test_public_tables_read_as_arrow_reads_them(shared_data, name, options, labe
     from pyarrow import csv as arrow_csv
 
     path = shared_data / name
+    types = None
     if options is None:
-        table = pq.read_table(path)
+        with pytest.raises(DataError, match="--types dropoff_census_tract=int keeps"):
+            read_within(ROOMY, path)
+        table, types = pq.read_table(path), "dropoff_census_tract=int"
+        tracts = table["dropoff_census_tract"].cast(pa.int64())
+        table = table.drop_columns("dropoff_census_tract")
+        table = table.append_column("dropoff_census_tract", tracts)
     else:
         parse = arrow_csv.ParseOptions(newlines_in_values=True, **options)
         table = arrow_csv.read_csv(path, parse_options=parse)
-    result = read_within(ROOMY, path, class_by=label)
+    result = read_within(ROOMY, path, class_by=label, types=types)
     rows = result.rows
     kinds = {"int64": "int64", "double": "float", "string": "bytes"}
     assert result.kinds == {field.name: kinds[str(field.type)] for field in table.schema}

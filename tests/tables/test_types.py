@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from preshuffle import DataError
+from tests.layouts import found_in
 from tests.quick_read import read, save
 
 
@@ -20,7 +21,7 @@ def column(tmp_path):
         (["1", "", "-3", "+4", " 5 "], "int64", [1, None, -3, 4, 5]),
         (["1", "NA", "null", "?", " "], "int64", [1, None, None, None, None]),
         (["1"] * 20 + ["0.5"], "float", [1] * 20 + [0.5]),
-        (["1"] * 20 + ["x"], "bytes", ["1"] * 20 + ["x"]),
+        (["1"] * 20 + ["x"] * 4, "bytes", ["1"] * 20 + ["x"] * 4),
         (["1e3", ".5", "2.", "-inf", "NaN"], "float", [1000, 0.5, 2, -np.inf, None]),
         (["12", "007", "NA"], "bytes", ["12", "007", "NA"]),
         (["003.1", "4.2"], "bytes", ["003.1", "4.2"]),
@@ -34,7 +35,6 @@ def column(tmp_path):
         (["1,234.5", "1,234"], "float", [1234.5, 1234]),
         (["1,234,567", "1,234"], "int64", [1234567, 1234]),
         (["1.250"], "float", [1.25]),
-        (["1,5", "2.5"], "bytes", ["1,5", "2.5"]),
         (["2024-01-31", "10.0.0.1"], "bytes", ["2024-01-31", "10.0.0.1"]),
         (["", ""], "none", [None, None]),
     ],
@@ -58,7 +58,9 @@ def test_other_columns_tell_the_decimal_mark(tmp_path):
 
 
 def test_without_semicolons_a_decimal_comma_is_doubtful(tmp_path):
-    assert "fractions, such as '3,7'" in read(save(tmp_path / "a.tsv", "a\tb\n1\t3,7\n")).warnings
+    with pytest.raises(DataError, match=r"'3,7' in .* may be a fraction or a list"):
+        read(save(tmp_path / "a.tsv", "a\tb\n1\t3,7\n"))
+    assert read(save(tmp_path / "c.tsv", "a\tb\n1\t1.234,5\n")).column("b") == [1234.5]
     with pytest.raises(DataError, match="--decimal"):
         read(save(tmp_path / "b.tsv", "a\tb\n1.250\t3,7\n"))
 
@@ -89,12 +91,57 @@ def test_a_cell_that_does_not_fit_its_given_type_is_a_bad_record(column, cell):
     assert column(["1", cell, "3"], types="x=int", max_bad_records=1).column("x") == [1, 3]
 
 
-def test_one_word_among_numbers_is_pointed_out(column):
-    assert "is text because of '12kg' in" in column(["1", "2", "12kg"]).warnings
+@pytest.mark.parametrize(
+    ("cells", "odd"),
+    [
+        (["1", "2", "12kg"], "12kg"),
+        (["1"] * 50 + ["tbd"] * 4, "tbd"),
+        (["0.5"] * 5 + ["#DIV/0!"] * 4, "#DIV/0!"),
+        (["1,5", "2.5"], "1,5"),
+    ],
+)
+def test_a_few_cells_do_not_make_text_of_numbers_unasked(column, cells, odd):
+    with pytest.raises(DataError, match=f"mostly numbers, but has '{odd}' in"):
+        column(cells)
+    numbers = [None if cell == odd else float(cell) for cell in cells]
+    assert column(cells, na_values=[odd]).column("x") == numbers
+    assert column(cells, types="x=float", max_bad_records=9).column("x") == [*filter(None, numbers)]
+    assert column(cells, types="x=text").column("x") == cells
+
+
+def test_codes_that_are_often_numbers_stay_text(column):
+    tickets = ["113803", "373450", "A/5 21171"] * 4
+    result = column(tickets)
+    assert result.column("x") == tickets
+    assert "is kept as text because of 'A/5 21171' in" in result.warnings
     assert column(["1", "2", "007"]).warnings == column(["1", "a", "b"]).warnings == ""
 
 
-@pytest.mark.parametrize("cell", ["41.8809944", "16777217", "1e39", "1e-50", "0,123456789"])
+@pytest.mark.parametrize(
+    ("cells", "cause", "rounded"),
+    [
+        (["0.123456789", "1e39"], "infinite or 0", [np.float32(0.123456789), np.inf]),
+        (["0.5", "-1e-50"], "infinite or 0", [0.5, 0]),
+        (["7.0", "16777217.0"], "ids or times", [7, 16777216]),
+        (["1700000000.25", "1700000001.5"], "ids or times", [1700000000, 1700000000]),
+    ],
+)
+def test_float32_does_no_worse_than_round_a_measurement(column, tmp_path, cells, cause, rounded):
+    with pytest.raises(DataError, match=f"(?s){cause}.*--types x=text.*--types x=float"):
+        column(cells)
+    assert found_in(tmp_path / "in.csv", format="parquet").column("x") == {
+        "train": [*map(float, cells)]
+    }
+    assert column(cells, types="x=text").column("x") == cells
+    assert column(cells, types="x=float").column("x") == rounded
+
+
+def test_one_fraction_anywhere_shows_that_large_numbers_are_measurements(column):
+    assert "loses digits" in column(["16777217"] * 30 + ["0.5"]).warnings
+    assert "loses digits" in column(["5.97216812345e24"]).warnings
+
+
+@pytest.mark.parametrize("cell", ["41.8809944", "16777217", "0,123456789"])
 def test_lost_digits_are_warned_of(column, cell):
     half = "0,5" if "," in cell else "0.5"
     shown = str(float(cell.replace(",", "."))).removesuffix(".0")

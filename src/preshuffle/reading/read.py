@@ -121,6 +121,6 @@ def account(settled: Settled, chunks: Iterable[ChunkCounts], setup: ReadSetup) -
     doubts = [
         warning
         for info, source in zip(inputs.sources, settled.sources, strict=True)
-        for warning in size_warnings(info, len(source.column_names))
+        for warning in size_warnings(info, source, setup.options)
     ]
     return msgspec.structs.replace(inputs, warnings=[*inputs.warnings, *doubts])

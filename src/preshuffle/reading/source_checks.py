@@ -7,13 +7,24 @@ from preshuffle.errors import DataError, UsageError, listing, suggestion
 from preshuffle.options import flag
 from preshuffle.reading.setup import ReadSetup
 from preshuffle.reading.surveyed_source import SurveyedSource
+from preshuffle.records.rows.types import caseless
 from preshuffle.records.schema import Schema
 from preshuffle.tables.column_flags import no_such_column
 from preshuffle.tables.column_names import with_parents
 
+# The formats that obey each flag which not all tables do. Images may have a table of metadata.
+_CSV, _JSON = {"csv", "tsv", "images"}, {"json", "jsonl", "images"}
+_FORMATS_OF_FLAGS = {
+    "delimiter": _CSV,
+    "quote": _CSV,
+    "header": _CSV | _JSON,
+    "column_names": _CSV | _JSON,
+    "json_rows": _JSON,
+}
+
 
 def check_table_flags(sources: Sequence[SurveyedSource], setup: ReadSetup) -> None:
-    """Refuses the flags of tables in a build without any, and a name in them that no table has."""
+    """Refuses a flag of tables that no source would obey, and a name in one that no table has."""
     options, first = setup.options, sources[0]
     tables = [source.layout.column_names or () for source in sources if source.takes_table_flags]
     types = {
@@ -25,6 +36,18 @@ def check_table_flags(sources: Sequence[SurveyedSource], setup: ReadSetup) -> No
                 f"{flag(name)} applies to CSV, JSON and Parquet, but {first.first_file} is "
                 f"read as {first.format}.\nLeave it out, or check --input-format."
             )
+    for name, formats in _FORMATS_OF_FLAGS.items():
+        if getattr(options.tables, name) and not any(x.format in formats for x in sources):
+            raise UsageError(
+                f"{flag(name)} does not apply to {first.first_file}, which is read as "
+                f"{first.format}.\nLeave it out, or check --input-format."
+            )
+    columns = {caseless(name) for source in sources for name in source.column_names}
+    if (given := options.tables.column_names) and columns and caseless(given[0]) not in columns:
+        raise UsageError(
+            f"--column-names does not apply to {first.first_file}, whose objects have their own "
+            "keys.\nLeave it out, or rename the columns with --map."
+        )
     if options.resize and all(source.is_table for source in sources):
         raise UsageError(
             f"--resize applies to image folders, but {first.first_file} is a table.\nLeave it out."

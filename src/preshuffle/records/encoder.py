@@ -73,6 +73,7 @@ class Encoder:
         columns = self.columns(pa.nulls(0, rows.row_type))
         if unfit := [column for column in columns if column.refusal]:
             raise _refusal(unfit, rows)
+        _refuse_permuted(rows)
         return {
             name: replace(info, shape=self.shapes.get(name, ()))
             for name, info in self.features(columns).items()
@@ -125,6 +126,17 @@ def permutation_warnings(rows: RowSchema) -> Iterator[str]:
                 f"axes in another order. The feature has the stored shape "
                 f"{tuple(column.type.shape)}; transpose{tuple(axes)} on an example gives the "
                 "declared one."
+            )
+
+
+def _refuse_permuted(rows: RowSchema) -> None:
+    for column in rows.arrow:
+        if (axes := getattr(column.type, "permutation", None)) and axes != sorted(axes):
+            raise DataError(
+                f"The tensor {column.name!r} of {rows.place_of(column.name)} is stored with its "
+                "axes in another order, which an Example cannot note.\n--format parquet keeps it "
+                "as it is. Or store it anew, as with --map, from "
+                "numpy.ascontiguousarray(column.combine_chunks().to_numpy_ndarray())."
             )
 
 

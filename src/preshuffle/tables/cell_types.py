@@ -1,10 +1,10 @@
 """Decides the type of each column of cells from its statistics over a whole source."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from preshuffle.errors import DataError, types_flag
 from preshuffle.kernel.text import Kind
-from preshuffle.tables.cell_stats import CellStats
+from preshuffle.tables.cell_stats import CellStats, SeenCell
 from preshuffle.tables.cells import INTEGERS, NUMBERS
 from preshuffle.tables.column_flags import ColumnFlags
 from preshuffle.tables.convert import Conversion
@@ -12,16 +12,19 @@ from preshuffle.tables.convert import Conversion
 _TRUTHS = {Kind.TRUE, Kind.FALSE}
 _ANY_NUMBER = NUMBERS["point"] | NUMBERS["comma"]
 _PLAIN = {"int": {Kind.INTEGER}, "float": {Kind.INTEGER, Kind.FLOAT, Kind.POINT, Kind.POINT_THREE}}
+_FRACTIONS = {Kind.POINT, Kind.COMMA, Kind.POINT_THREE}
+_FEW_CELLS = 3
 _MOST_WARNINGS = 10
 
 
 def conversions_for(
     columns: Mapping[str, CellStats], flags: ColumnFlags
 ) -> tuple[dict[str, Conversion], list[str]]:
-    """How to convert each column, and warnings about the doubtful ones."""
+    """How to convert each column, and warnings. Refuses the columns whose type is in doubt."""
     possible = (_possible_marks(stats.kinds) for stats in columns.values())
     sure_marks = {marks[0] for marks in possible if len(marks) == 1}
     conversions, warnings, decimal_flag = {}, list[str](), flags.options.tables.decimal
+    spoiled = dict[str, SeenCell]()
     for name, stats in sorted(columns.items()):
         given = flags.given_type(name)
         decimal = decimal_flag or _decimal_of(name, stats, sure_marks, given)
@@ -30,10 +33,24 @@ def conversions_for(
         is_mixed = to == "float" and stats.kinds & {*INTEGERS[decimal], Kind.HUGE}
         may_round = bool(given or not is_mixed)
         conversions[name] = Conversion(to, decimal, flags.na_words, is_plain, may_round)
-        if not given:
-            warnings += _doubts(name, conversions[name], stats, decimal_flag)
+        if not given and to == "float" and decimal == "comma" and not decimal_flag:
+            _refuse_pairs(name, stats)
+        if not given and to == "text" and (others := _among_numbers(stats, decimal)):
+            if _are_codes(stats, others):
+                warnings.append(
+                    f"The column {name!r} is mostly numbers, but is kept as text because of "
+                    f"{stats.first[min(others)]}. --na-values or --types can change that."
+                )
+            else:
+                spoiled[name] = stats.first[min(others)]
+    for name, cell in spoiled.items():
+        raise DataError(
+            f"The column {name!r} is mostly numbers, but has {cell}.\nIf that is a missing value, "
+            f"list all such words in --na-values. {types_flag('float', name)} makes a bad record "
+            f"of its row, and {types_flag('text', *spoiled)} keeps the cells as text."
+        )
     if (more := len(warnings) - _MOST_WARNINGS) > 0:
-        warnings[_MOST_WARNINGS:] = [f"{more:,} more columns have such doubtful types."]
+        warnings[_MOST_WARNINGS:] = [f"{more:,} more such columns are kept as text."]
     return conversions, warnings
 
 
@@ -51,7 +68,7 @@ def _decimal_of(name: str, stats: CellStats, other_marks: set[str], given: str |
     numbers = kinds & _ANY_NUMBER
     marks = _possible_marks(numbers)
     if not marks:
-        shares = {m: sum(stats.counts[kind] for kind in numbers & NUMBERS[m]) for m in NUMBERS}
+        shares = {mark: _count(stats, NUMBERS[mark]) for mark in NUMBERS}
         return max(shares, key=shares.__getitem__)
     if len(marks) == 1:
         return marks[0]
@@ -82,21 +99,29 @@ def _type_of(stats: CellStats, decimal: str) -> str:
     return "float" if kinds <= NUMBERS[decimal] else "text"
 
 
-def _doubts(
-    name: str, conversion: Conversion, stats: CellStats, decimal_flag: str | None
-) -> Iterator[str]:
-    """Warns of a text column that is mostly numbers, and of 3,7 read as 3.7: it may be a list."""
-    kinds, decimal = stats.kinds, conversion.decimal
+def _among_numbers(stats: CellStats, decimal: str) -> set[Kind]:
+    """If a column of text is mostly numbers, the kinds of cell that made it text."""
+    kinds = stats.kinds
     others = kinds - NUMBERS[decimal] or kinds & {Kind.HUGE}
-    numbers = sum(stats.counts[kind] for kind in kinds & _ANY_NUMBER)
-    is_mostly_numbers = 2 * numbers > sum(stats.counts[kind] for kind in kinds)
-    if conversion.to == "text" and others and is_mostly_numbers and Kind.CODE not in others:
-        yield (
-            f"The column {name!r} is mostly numbers, but is text because of "
-            f"{stats.first[min(others)]}. --na-values or --types can change that."
-        )
-    if conversion.to == "float" and decimal == "comma" and Kind.COMMA in kinds and not decimal_flag:
-        yield (
-            f"The column {name!r} is read as fractions, such as {stats.first[Kind.COMMA]}. "
-            f"--decimal confirms that, and {types_flag('text', name)} keeps the text."
+    is_mostly_numbers = 2 * _count(stats, _ANY_NUMBER) > _count(stats, kinds)
+    return others if is_mostly_numbers and Kind.CODE not in others else set()
+
+
+def _are_codes(stats: CellStats, others: set[Kind]) -> bool:
+    """Whether they are like tickets: whole numbers that are very long, or often have letters."""
+    count = _count(stats, others)
+    are_many = count > _FEW_CELLS and 10 * count > _count(stats, stats.kinds)
+    return others == {Kind.HUGE} or (are_many and not stats.kinds & _FRACTIONS)
+
+
+def _count(stats: CellStats, kinds: set[Kind]) -> int:
+    return sum(stats.counts.get(kind, 0) for kind in kinds)
+
+
+def _refuse_pairs(name: str, stats: CellStats) -> None:
+    """3,7 may be a list. Between semicolons it is a fraction, and has been counted as 3.7."""
+    if (cell := stats.first.get(Kind.COMMA)) and "." not in cell.value:
+        raise DataError(
+            f"{cell} may be a fraction or a list of two numbers.\nAdd --decimal comma for "
+            f"fractions, or keep the column as text with {types_flag('text', name)}."
         )

@@ -25,7 +25,8 @@ def cut_at_records(
         # Finding records in a remote file would cost as much as reading it.
         if storage_of(file.path).local and text.offset is not None:
             for block in read_blocks(text.read, syntax, file.path, limits, 0, skip):
-                if text.offset + block.offset - cuts[-1][1] >= spacing:
+                # Blank lines start no span, so a file's last record lies in its last span.
+                if text.offset + block.offset - cuts[-1][1] >= spacing and block.widths.any():
                     cuts.append((block.lines_before, text.offset + block.offset))
                 strays += int(np.count_nonzero(block.widths == STRAY))
                 if strays > options.max_bad_records:

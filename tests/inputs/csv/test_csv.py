@@ -9,6 +9,8 @@ import pyarrow as pa
 import pytest
 
 from preshuffle import DataError, UsageError
+from preshuffle.options import flag
+from tests.layouts import found_in
 from tests.quick_read import read, save
 
 CLEAN = 'id,name,price\n1,Zoë,1.5\n2,"a, ""b""",2.25\n3,€,\n'
@@ -94,9 +96,27 @@ def test_what_is_skipped_or_guessed_is_told(csv, how, warning):
     assert csv(CLEAN).warnings == ""
 
 
-def test_a_last_row_of_totals_is_pointed_out(csv):
-    assert "line 4 looks like a row of totals" in csv("a,b\nx,1\ny,2\nTotal,3\n").warnings
-    assert csv("a,b\nx,1\ntotal,2\ny,3\n").warnings == ""
+@pytest.mark.parametrize("last", ["Total,3", '"Grand total:","3 kg"', "SUM,"])
+@pytest.mark.parametrize("end", ["", "\n", "\n" * 200])
+def test_a_last_row_of_totals_is_a_bad_record(csv, last, end):
+    text = f"a,b\nx,1\ny,2\n{last}{end}"
+    with pytest.raises(DataError, match=r"(?s)line 4: .*totals.*--types a=text.*--max-bad-records"):
+        csv(text)
+    assert csv(text, max_bad_records=1).rows == [{"a": "x", "b": 1}, {"a": "y", "b": 2}]
+    assert len(csv(text, types="a=text,b=text").rows) == 3
+
+
+@pytest.mark.parametrize("rows", ["total,2\n" + "\n" * 99 + "y,3\n", "x,un\nsum,la somme\n"])
+def test_the_word_total_elsewhere_is_data(csv, rows):
+    result = csv(f"a,b\n{rows}")
+    assert (len(result.rows), result.warnings) == (2, "")
+
+
+def test_a_table_above_the_table_is_not_skipped_as_its_title(csv):
+    text = "id,age\n1,30\n2,40\n\n" + CLEAN
+    with pytest.raises(DataError, match=r"two tables, from line 1 and from line 5.\n.*--header 5"):
+        csv(text)
+    assert csv(text, header=5).rows == ROWS
 
 
 def test_quoted_line_ends_stay_and_later_lines_are_still_counted(csv):
@@ -144,16 +164,22 @@ def test_an_ambiguity_names_the_flag_that_settles_it(csv, text, cause, flag, opt
 
 def test_two_stray_quotes_do_not_merge_rows_silently(csv):
     text = 'a,b\n1,"x\n2,y\n3,5"\n4,z\n'
-    assert "line 2: quotes make one row of 3 lines" in csv(text).warnings
-    assert csv(text, quote='"').warnings == ""
+    with pytest.raises(DataError, match="line 2: quotes make one row of several lines"):
+        csv(text, max_bad_records=9)
+    assert csv(text, quote='"').column("b") == ["x\n2,y\n3,5", "z"]
     assert csv(text, quote="none").column("a") == [1, 2, 3, 4]
 
 
 def test_prose_with_a_comma_and_a_line_end_is_no_merged_row(csv):
     assert csv('text,label\n"Well, it broke.\nHelp!",faults\nHello,greetings\n').warnings == ""
-    assert (
-        "quotes make one row" in csv('text,label\n"Broke, faults\nHelp", pleas\nHi, x\n').warnings
-    )
+    assert csv('text,label\n"1,000 or 2,000\nor\nnone",sums\nHello,greetings\n').warnings == ""
+    with pytest.raises(DataError, match="quotes make one row"):
+        csv('text,label\n"Broke, faults\nHelp", pleas\nHi, x\n')
+
+
+def test_a_file_that_needs_its_quotes_keeps_a_cell_of_several_lines(csv):
+    result = csv('text,label\n"Hi, you",greetings\n"It cost 1,000\nHelp",faults\n')
+    assert result.column("text") == ["Hi, you", "It cost 1,000\nHelp"]
 
 
 @pytest.mark.parametrize(
@@ -168,8 +194,9 @@ def test_prose_with_a_comma_and_a_line_end_is_no_merged_row(csv):
 )
 def test_a_first_row_of_text_is_not_lost_silently(csv, first):
     text = f"{first}\nDull and long,negative\n"
-    assert "line 1 is taken for the header" in csv(text).warnings
-    assert csv(text, header=1).warnings == ""
+    with pytest.raises(DataError, match=r"line 1: nothing tells .*\n.*--column-names.*--header 1"):
+        csv(text)
+    assert list(csv(text, header=1).kinds) == sorted(first.split(","))
     assert len(csv(text, column_names="a,b").rows) == 2
 
 
@@ -178,6 +205,49 @@ def test_a_first_row_of_text_is_not_lost_silently(csv, first):
 )
 def test_usual_names_above_text_are_a_header(csv, header):
     assert csv(f"{header}\nDull and long,negative\n").warnings == ""
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "options", "count"),
+    [
+        ("en,fr", "Room {0} is free.,La salle {0} est libre.", {}, 20),
+        ("tree,soil", "oak{0},clay", {}, 20),
+        ("tree,soil", "oak{0},clay", {"class_by": "Soil"}, 1),
+        (",tree", "{0},oak{0}", {}, 1),
+    ],
+)
+def test_other_names_are_a_header_if_the_rows_or_a_flag_show_it(csv, header, row, options, count):
+    result = csv("\n".join([header, *map(row.format, range(count))]), **options)
+    assert (len(result.rows), result.warnings) == (count, "")
+
+
+@pytest.mark.parametrize("row", ["name_{0},town_{0}", "Ann{1},Rio{1}", "It is{1}.,C'est{1}."])
+def test_many_rows_do_not_make_a_header_of_one_like_them(csv, row):
+    with pytest.raises(DataError, match="--column-names"):
+        csv("\n".join(row.format(n, "a" * n) for n in range(30)))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options", "unused"),
+    [
+        ("in.txt", "text\nHi\n", {"input_format": "text"}, {"header": 1}),
+        ("in.jsonl", '{"a": 1}\n', {}, {"delimiter": ";"}),
+        ("in.jsonl", '{"a": 1}\n', {}, {"quote": "none"}),
+        ("in.jsonl", '{"a": 1}\n', {}, {"column_names": "b"}),
+        ("in.jsonl", '{"a": 1}\n', {"format": "jsonl"}, {"column_names": "b"}),
+        ("in.csv", CLEAN, {}, {"json_rows": "keys"}),
+    ],
+)
+def test_a_flag_that_no_source_would_obey_is_refused(tmp_path, name, content, options, unused):
+    path = save(tmp_path / name, content)
+    with pytest.raises(UsageError, match=f"{flag(*unused)} does not apply to .*\nLeave it out"):
+        found_in(path, **options, **unused)
+    assert found_in(path, **options).rows
+
+
+def test_a_flag_needs_only_one_source_to_obey_it(tmp_path):
+    paths = [save(tmp_path / "a.jsonl", '{"a": 1}\n'), save(tmp_path / "b.csv", "2\n")]
+    assert read(paths, column_names="a", delimiter=";").column("a") == [1, 2]
 
 
 def test_a_stray_quote_costs_only_its_own_line(csv):
@@ -214,7 +284,7 @@ def test_cyrillic_is_never_garbled(csv, text):
 def test_utf16_that_starts_beyond_latin_needs_its_encoding_named(csv, text, encoding):
     with pytest.raises(DataError, match="--encoding"):
         csv(text.encode(encoding))
-    assert csv(text.encode(encoding), encoding=encoding).rows == csv(text).rows
+    assert csv(text.encode(encoding), encoding=encoding, header=1).rows == csv(text, header=1).rows
 
 
 def test_utf16_that_is_cut_off_is_refused(csv):

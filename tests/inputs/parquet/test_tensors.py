@@ -63,12 +63,15 @@ def test_tensors_of_two_shapes_are_refused(tmp_path):
         read(tmp_path)
 
 
-def test_permuted_axes_are_pointed_out(tmp_path):
+def test_permuted_axes_are_refused_as_an_example(tmp_path):
     meant = VALUES.transpose(0, 2, 1)
     column = pa.ExtensionArray.from_storage(
         pa.fixed_shape_tensor(pa.float32(), [2, 3], permutation=[1, 0]), ARROW.storage
     )
-    result = read(write_parquet(tmp_path / "in.parquet", {"t": column}))
-    assert "transpose(1, 0)" in result.warnings
-    first = np.reshape(result.column("t")[0], result.inputs.schema["t"].shape).transpose(1, 0)
+    path = write_parquet(tmp_path / "in.parquet", {"t": column})
+    with pytest.raises(DataError, match=r"axes in another order.*\n.*ascontiguousarray"):
+        read(path)
+    anew = np.ascontiguousarray(pa.chunked_array([column]).combine_chunks().to_numpy_ndarray())
+    result = read(write_parquet(path, {"t": pa.FixedShapeTensorArray.from_numpy_ndarray(anew)}))
+    first = np.reshape(result.column("t")[0], result.inputs.schema["t"].shape)
     assert first.tolist() == meant[0].tolist() == column.to_numpy_ndarray()[0].tolist()

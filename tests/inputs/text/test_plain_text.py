@@ -32,6 +32,15 @@ def test_prose_is_called_text_and_the_advice_works(tmp_path, name):
     assert read(source, input_format="text").column("text") == ["the first line", "the second line"]
 
 
+def test_a_web_page_is_text_only_under_the_name_of_one(tmp_path):
+    lines = ["<!DOCTYPE html>", "<html>Sign in, please</html>"]
+    source = save(tmp_path / "in/corpus.txt", "\n".join(lines))
+    with pytest.raises(DataError, match=r"is an HTML page.*\n.*add \.html to its name"):
+        read(source.parent, input_format="text")
+    source.rename(f"{source}.html")
+    assert read(source.parent, input_format="text").column("text") == lines
+
+
 def test_text_that_starts_as_zlib_does_is_called_text(tmp_path):
     with pytest.raises(DataError, match="is a text file"):
         read(save(tmp_path / "in.txt", "x^2 is a square\n"))

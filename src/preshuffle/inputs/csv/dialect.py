@@ -6,7 +6,7 @@ Python's `csv.Sniffer` gives up on a file with a title above its header, or with
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from preshuffle.errors import DataError
 from preshuffle.formats.decoding import UNDECODABLE
 from preshuffle.kernel.text import STRAY, Kind, RowSyntax
 from preshuffle.options import TableOptions
+from preshuffle.records.rows.types import caseless
 from preshuffle.tables.cells import NA_WORDS, classify
 from preshuffle.tables.parsed_block import MAX_COLUMNS, check_width
 from preshuffle.tables.text_blocks import TextBlock
@@ -25,7 +26,11 @@ _SAMPLE_ROWS = 100
 _TITLE_ROWS = 30
 _NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
 
-# If no column holds numbers, only usual column names tell a header from a first row of data.
+# If no column holds numbers, these tell a header from a first row of data.
+_ENOUGH_ROWS = 20  # Among fewer rows, a value may well be the only one of its kind.
+_ONE_WORD = re.compile(r"[^\W\d]\w*")
+_PLAIN_NAME = re.compile(r"[^\W\d][\w -]*")
+
 _WORD = re.compile(r"[A-Z]?[a-z]+|[^\W\d_a-z]+")
 _USUAL_WORDS = {
     *("id", "name", "text", "label", "class", "category", "type", "title", "description"),
@@ -42,7 +47,7 @@ class Dialect(NamedTuple):
     lines: int = 0  # How many lines come before the first row of data.
     title: str = ""  # The first of the lines above the header, unless a flag skips them.
     decimal_comma: bool = False
-    is_doubtful: bool = False  # Whether the header could also be a row of data.
+    needs_quotes: bool = False  # Whether some row is whole only because its quotes are real.
 
 
 class _SampleRow(NamedTuple):
@@ -73,11 +78,17 @@ class _SplitSample(NamedTuple):
 
 
 def sniff(
-    sample: bytes, path: str, options: TableOptions, final: bool, default: str
+    sample: bytes,
+    path: str,
+    options: TableOptions,
+    final: bool,
+    default: str,
+    flagged: Collection[str],
 ) -> Dialect | None:
     """The file's dialect, or None if the sample has no row.
 
     `final` says that the sample is the whole file. `default` is the delimiter if none fits.
+    `flagged` are the columns that flags name, in their caseless form.
     """
     attempts = _attempts(sample, path, options, final, default)
     best = max(
@@ -99,8 +110,12 @@ def sniff(
     spaces = head.content.count(f"{delimiter} ".encode())
     is_padded = spaces >= max(len(head.cells) - 1, 1) and not delimiter.isspace()
     commas = delimiter == ";" and not options.decimal and _has_decimal_commas([head, *body])
+    whole = (x for x in body if x.line == x.last_line and len(x.cells) == len(head.cells))
     dialect = Dialect(
-        RowSyntax(delimiter, quote, is_padded), lines=head.line - 1, decimal_comma=commas
+        RowSyntax(delimiter, quote, is_padded),
+        lines=head.line - 1,
+        decimal_comma=commas,
+        needs_quotes=any(delimiter in cell for row in whole for cell in row.cells),
     )
     if not _has_header(options):
         names = list(options.column_names or [""] * len(head.cells))
@@ -112,7 +127,8 @@ def sniff(
             "Correct it, or add --quote none if the file's quotes are plain characters."
         )
     elif not options.header:
-        dialect = dialect._replace(is_doubtful=not _shows_as_header(head, body, place))
+        _check_title(best.rows[: best.at], head, path)
+        _check_header(head, body, flagged, place)
     names = list(options.column_names or head.cells)
     if body and all(row.cells[len(names) :] == [""] for row in body):
         names.append("")  # Each row ends with a delimiter, and the header does not.
@@ -205,8 +221,21 @@ def _has_decimal_commas(rows: Sequence[_SampleRow]) -> bool:
     return bool(np.count_nonzero(kinds == Kind.COMMA) > np.count_nonzero(kinds == Kind.POINT))
 
 
-def _shows_as_header(head: _SampleRow, body: Sequence[_SampleRow], place: str) -> bool:
-    """Whether the row is clearly a header. Raises if it is clearly not one."""
+def _check_title(above: Sequence[_SampleRow], head: _SampleRow, path: str) -> None:
+    """Refuses to skip what is a table itself."""
+    rows = [row for row in above if row.filled > 1 and not row.cells[0].startswith("#")]
+    columns = zip(*(row.cells for row in rows), strict=False)
+    if len(rows) > 2 and any(_heads_numbers(name, cells) for name, *cells in columns):
+        raise DataError(
+            f"{path} seems to hold two tables, from line {rows[0].line} and from line {head.line}."
+            f"\nSave each in a file of its own, or skip the first with --header {head.line}."
+        )
+
+
+def _check_header(
+    head: _SampleRow, body: Sequence[_SampleRow], flagged: Collection[str], place: str
+) -> None:
+    """Refuses a row that may be data, which would be lost as the header."""
     body = [row for row in body if len(row.cells) == len(head.cells) and row.cells != head.cells]
     columns = [[row.cells[index] for row in body] for index in range(len(head.cells))]
     named = [(name, cells) for name, cells in zip(head.cells, columns, strict=True) if name]
@@ -218,23 +247,46 @@ def _shows_as_header(head: _SampleRow, body: Sequence[_SampleRow], place: str) -
                 f"names, as in --header {body[0].line}."
             )
     if any(_heads_numbers(name, cells) for name, cells in named):
-        return True
+        return
+    cure = (
+        "Name the columns with --column-names a,b,c, or number them with --header none. "
+        f"If that line is the header, add --header {head.line}."
+    )
     for name, cells in named:
         shape = re.sub(r"\d", "0", name)
-        like_the_rest = name[0].isdigit() and shape in {re.sub(r"\d", "0", x) for x in cells[:20]}
+        like_the_rest = "0" in shape and shape in {re.sub(r"\d", "0", x) for x in cells[:20]}
         if _NUMBER.fullmatch(name) or like_the_rest or name in cells:
             raise DataError(
-                f"{place}: the file seems to have no header, as {name[:60]!r} looks like a value.\n"
-                "Name the columns with --column-names a,b,c, or number them with --header none. "
-                f"If that line is the header, add --header {head.line}."
+                f"{place}: the file seems to have no header, as {name[:60]!r} looks like a value."
+                f"\n{cure}"
             )
-    return _are_usual_names(head.cells)
+    is_flagged = any(caseless(name) in flagged for name in head.cells)
+    has_index = not head.cells[0] and columns[0][:1] in (["0"], ["1"])  # As pandas and R write it.
+    if not (is_flagged or has_index or _are_names(named)):
+        if len(head.cells) == 1:
+            cure += " If it has several cells, give --delimiter."
+        raise DataError(
+            f"{place}: nothing tells whether {head.content.decode()[:60]!r} is the header or a row "
+            f"of data.\n{cure}"
+        )
 
 
-def _are_usual_names(cells: Sequence[str]) -> bool:
-    words = [_WORD.findall(cell) for cell in cells]
+def _are_names(columns: Sequence[tuple[str, Sequence[str]]]) -> bool:
+    """Whether the texts above these columns are all short, and one is a name and no value."""
+    names = [name for name, _ in columns]
+    words = [_WORD.findall(name) for name in names]
     is_usual = any(len(own) <= 2 and _USUAL_WORDS & set(map(str.lower, own)) for own in words)
-    return max(map(len, cells)) == 1 or (is_usual and max(map(len, words)) <= 4)
+    are_plain = all(map(_PLAIN_NAME.fullmatch, names))
+    has_name = is_usual or (are_plain and any(itertools.starmap(_stands_out, columns)))
+    return max(map(len, names)) == 1 or (has_name and max(map(len, words)) <= 4)
+
+
+def _stands_out(name: str, cells: Sequence[str]) -> bool:
+    """Whether it is one word above cells that never are, or above values that all repeat."""
+    counts = Counter(filter(None, cells))
+    if counts.total() < _ENOUGH_ROWS or not _ONE_WORD.fullmatch(name):
+        return False
+    return min(counts.values()) > 1 or not any(map(_ONE_WORD.fullmatch, counts))
 
 
 def _heads_numbers(name: str, cells: Sequence[str]) -> bool:

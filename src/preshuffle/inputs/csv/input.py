@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from preshuffle.errors import types_flag
 from preshuffle.formats.decoding import Utf8Stream, open_text, remembered
 from preshuffle.formats.defects import Defect
 from preshuffle.formats.limits import Limits
@@ -20,6 +21,7 @@ from preshuffle.kernel.arrays import Bools, Ints, ints, unpack
 from preshuffle.kernel.text import STRAY, RowSyntax
 from preshuffle.options import TableOptions
 from preshuffle.records.rows.stacks import WIDE
+from preshuffle.records.rows.types import caseless
 from preshuffle.sources.files import File, Span
 from preshuffle.tables.parsed_block import FileWarning, ParsedBlock
 from preshuffle.tables.text_blocks import TextBlock, read_blocks, too_long
@@ -30,11 +32,16 @@ _SAMPLE_LINES = 10
 _LARGE_SAMPLE = 4 << 20  # A sample of this size needs only one whole line.
 _COLUMN_COST = 16 << 10  # For each span, a column costs as much as this many bytes of rows.
 
-_TOTAL = re.compile(rb'"?(grand )?(total|sum)s?:?"?[,;\t|]', re.IGNORECASE)
+# The word, and then some number or no more words.
+_TOTAL = re.compile(rb'"?(grand )?(total|sum)s?:?"? *[,;\t|](.*\d|\W*$)', re.IGNORECASE)
 _STRAY_QUOTE = Defect(
     "a stray quote opens a cell and does not close it",
     "Correct it, or add --quote none if quotes are plain characters there, or --quote backslash "
     'if they are escaped as \\".',
+)
+_MERGED = Defect(
+    "quotes make one row of several lines that would each be a row",
+    "If they are stray quotes, add --quote none; --quote '\"' accepts them.",
 )
 _HEADER_AGAIN = Defect("the header appears again", "Remove the line, or keep the files apart.")
 
@@ -63,23 +70,13 @@ class CSVInput(TableInput):
                 f"{path}: the header is taken to be line {dialect.lines}, and the lines above it, "
                 f"from {dialect.title[:60]!r}, are skipped. If that is wrong, give --header LINE.",
             )
-        if dialect.is_doubtful:
-            yield FileWarning(
-                "header",
-                f"{path}: line {dialect.lines} is taken for the header, but it is text like the "
-                "rest. If it is data, add --column-names a,b,c or --header none; "
-                f"--header {dialect.lines} confirms it.",
-            )
         with open_text(path, self.options.tables.encoding, span.start, span.stop) as text:
-            read, total = _reader(text, self.options.tables.quote), None
+            read = _reader(text, self.options.tables.quote)
             limits = self._limits(len(dialect.names))
             wanted = list(filter(self.flags.wants, dialect.names))
-            for block in read_blocks(read, dialect.syntax, path, limits, span.first, dialect.lines):
-                yield from self._parse(block, dialect, wanted)
-                for index in np.flatnonzero(block.widths)[-1:].tolist():
-                    total = _TOTAL.match(block.content(index)) and block.places(index)
-        if span.stop == span.file.size and total:
-            yield FileWarning("total", f"{total} looks like a row of totals, and is read as data.")
+            blocks = read_blocks(read, dialect.syntax, path, limits, span.first, dialect.lines)
+            for block, total in _with_totals(blocks, ends_file=span.stop == span.file.size):
+                yield from self._parse(block, dialect, wanted, total)
 
     def _limits(self, width: int) -> Limits:
         """A wide table is converted a few columns at a time, so its blocks can be larger."""
@@ -89,23 +86,36 @@ class CSVInput(TableInput):
         return self.limits._replace(block_rows=rows)
 
     def _dialect(self, file: File) -> Dialect | None:
-        tables = dataclasses.replace(self.options.tables, types=None)  # Which makes it hashable.
-        return _dialect_of(file, tables, self.options.max_record_size, self.delimiter)
+        options, tables = self.options, self.options.tables
+        flagged = frozenset(
+            map(caseless, (*options.key_columns(), *(tables.columns or ()), *(tables.types or ())))
+        )
+        hashable = dataclasses.replace(tables, types=None)
+        return _dialect_of(file, hashable, options.max_record_size, self.delimiter, flagged)
 
     def _parse(
-        self, block: TextBlock, dialect: Dialect, wanted: list[str]
+        self, block: TextBlock, dialect: Dialect, wanted: list[str], total: int | None
     ) -> Iterator[ParsedBlock | FileWarning]:
+        """`total` is the index of the file's last row, if that looks like a row of totals."""
         widths, width = block.widths, len(dialect.names)
         fitting = (widths > 0) & (widths <= width) if self.options.tables.pad else widths == width
         misfits = np.flatnonzero(~fitting & (widths != 0)).tolist()
         defects = {index: _misfit(int(widths[index]), dialect) for index in misfits}
         defects |= dict.fromkeys(_headers_in(block, dialect.header), _HEADER_AGAIN)
         defects |= undecodable(block)
+        if total is not None and total not in defects:
+            if self.flags.given_type(dialect.names[0]) != "text":
+                defects[total] = _totals(dialect.names[0])
+            else:
+                yield FileWarning("total", f"{block.places(total)} is read as data, not as totals.")
         is_good = widths != 0
         is_good[list(defects)] = False
         yield from _skipped_rows(block, dialect.syntax)
-        if self.options.tables.quote is None:
-            yield from _merged_rows(block, is_good, dialect)
+        if self.options.tables.quote is None and (merged := _merged_rows(block, is_good, dialect)):
+            place = block.places(merged[0])
+            if not dialect.needs_quotes:
+                raise _MERGED.error(place)
+            yield FileWarning("merged", f"{place}: {_MERGED.reason}. --quote '\"' confirms that.")
         lines = good_records(block, defects)
         if len(lines) and wanted:
             texts = _tidy(lines.examples, width - ints(widths[is_good]), dialect.syntax)
@@ -139,7 +149,9 @@ def _reader(text: Utf8Stream, quote: str | None) -> Callable[[int], bytes]:
 
 
 @remembered
-def _dialect_of(file: File, options: TableOptions, limit: int, default: str) -> Dialect | None:
+def _dialect_of(
+    file: File, options: TableOptions, limit: int, default: str, flagged: frozenset[str]
+) -> Dialect | None:
     """Sniffs the start of the file, in a sample that grows until it holds a few lines."""
     sample, size = bytearray(), _SAMPLE_BYTES
     with open_text(file.path, options.encoding) as text:
@@ -150,7 +162,7 @@ def _dialect_of(file: File, options: TableOptions, limit: int, default: str) -> 
             final, lines = len(sample) < size, max(sample.count(b"\n"), sample.count(b"\r"))
             refuse_stand_in(bytes(sample), file.path)
             if final or lines >= (_SAMPLE_LINES if size < _LARGE_SAMPLE else 1):
-                found = sniff(bytes(sample), file.path, options, final, default)
+                found = sniff(bytes(sample), file.path, options, final, default, flagged)
                 if found or final:
                     return found
             if size >= max(limit, _LARGE_SAMPLE):
@@ -169,6 +181,32 @@ def _misfit(width: int, dialect: Dialect) -> Defect:
         f"the row is ragged: it has {width:,} {'cells' if width > 1 else 'cell'}, "
         f"and the table has {columns:,} {'columns' if columns > 1 else 'column'}",
         f"Correct it: {cure}. If the table is misread, give --delimiter or --header LINE.",
+    )
+
+
+def _with_totals(
+    blocks: Iterable[TextBlock], *, ends_file: bool
+) -> Iterator[tuple[TextBlock, int | None]]:
+    """Each block, with the index of a row in it that ends the file and looks like totals."""
+    held: list[tuple[TextBlock, int | None]] = []  # A block that ends so, and blank ones after it.
+    for block in blocks:
+        total = None
+        if len(filled := np.flatnonzero(block.widths)):
+            yield from ((earlier, None) for earlier, _ in held)
+            held = []
+            if ends_file and _TOTAL.match(block.content(filled[-1])):
+                total = int(filled[-1])
+        if held or total is not None:
+            held.append((block, total))
+        else:
+            yield block, None
+    yield from held
+
+
+def _totals(first_column: str) -> Defect:
+    return Defect(
+        "the last row looks like a row of totals",
+        f"Remove it. If it is data, say so with {types_flag('text', first_column)}.",
     )
 
 
@@ -194,11 +232,11 @@ def _skipped_rows(block: TextBlock, syntax: RowSyntax) -> Iterator[FileWarning]:
         )
 
 
-def _merged_rows(block: TextBlock, good: Bools, dialect: Dialect) -> Iterator[FileWarning]:
-    """Warns of a row that may be several rows, which a pair of stray quotes has joined."""
+def _merged_rows(block: TextBlock, good: Bools, dialect: Dialect) -> list[int]:
+    """The rows that may be several rows, which a pair of stray quotes has joined."""
     is_open = block.data[-1] not in (10, 13)
     if block.line_count + is_open <= len(block) or len(dialect.names) < 2:
-        return
+        return []
     lines = np.diff(np.searchsorted(block.line_ends, block.bounds))
     lines[-1] += is_open
     rows = np.flatnonzero(good & (lines > 1))
@@ -206,12 +244,11 @@ def _merged_rows(block: TextBlock, good: Bools, dialect: Dialect) -> Iterator[Fi
     alike = ints(pc.count_substring(texts, mark)) == lines[rows] * each
     if mark in ",;":  # Prose has a space after these, where the file's own delimiters have none.
         alike &= ints(pc.count_substring(texts, f"{mark} ")) != (lines[rows] - 1) * each
-    for index in rows[alike][:1]:
-        yield FileWarning(
-            "merged",
-            f"{block.places(index)}: quotes make one row of {lines[index]} lines that would each "
-            "be a row. If they are stray quotes, add --quote none; --quote '\"' accepts them.",
-        )
+    return [
+        index
+        for index in rows[alike].tolist()
+        if all(line.count(mark.encode()) == each for line in block.content(index).splitlines())
+    ]
 
 
 def _tidy(rows: pa.Array, lacking: Ints, syntax: RowSyntax) -> pa.Array:
