@@ -20,6 +20,7 @@ Doubles: TypeAlias = npt.NDArray[np.float64]
 _MADE = " Cast the column to integers or text in the function, if --map makes it."
 _EXACT = 2.0**24  # Float32 has every whole number up to this, and no fraction beyond it.
 _SURE_DIGITS = 6  # Float32 keeps any number of this many digits.
+_MOST_NAMED = 50
 _NUMBERS_KEPT = 1 << 14
 _TILE = 1 << 13  # So many numbers stay in the cache, and their arrays take no new pages.
 with np.errstate(over="ignore"):  # By a number's exponent, what makes its sure digits whole.
@@ -81,13 +82,13 @@ class Float32Losses:
                     f"Keep them apart with {types_flag('int' if is_whole else 'text', name)} or "
                     f"--format parquet; {types_flag('float', name)} lets them merge.{made}"
                 )
-        if names := sorted(self.out_of_range):
+        if names := sorted(self.out_of_range)[:_MOST_NAMED]:
             raise DataError(
                 f"The column {names[0]!r} has {self.out_of_range[names[0]]}, which an Example's "
                 f"float32 would make infinite or 0.\nKeep it with {types_flag('text', *names)} or "
                 f"--format parquet; {types_flag('float', *names)} accepts the loss.{made}"
             )
-        if names := sorted(self.rounded.keys() - self.measurements):
+        if names := sorted(self.rounded.keys() - self.measurements)[:_MOST_NAMED]:
             raise DataError(
                 f"The column {names[0]!r} may hold ids or times, and an Example's float32 would "
                 f"change {self.rounded[names[0]]}.\n{types_flag('int', *names)} keeps whole "

@@ -14,6 +14,7 @@ _ANY_NUMBER = NUMBERS["point"] | NUMBERS["comma"]
 _PLAIN = {"int": {Kind.INTEGER}, "float": {Kind.INTEGER, Kind.FLOAT, Kind.POINT, Kind.POINT_THREE}}
 _FRACTIONS = {Kind.POINT, Kind.COMMA, Kind.POINT_THREE}
 _FEW_CELLS = 3
+_MOST_NAMED = 50
 _MOST_WARNINGS = 10
 
 
@@ -43,11 +44,12 @@ def conversions_for(
                 )
             else:
                 spoiled[name] = stats.first[min(others)]
-    for name, cell in spoiled.items():
+    if names := list(spoiled)[:_MOST_NAMED]:
         raise DataError(
-            f"The column {name!r} is mostly numbers, but has {cell}.\nIf that is a missing value, "
-            f"list all such words in --na-values. {types_flag('float', name)} makes a bad record "
-            f"of its row, and {types_flag('text', *spoiled)} keeps the cells as text."
+            f"The column {names[0]!r} is mostly numbers, but has {spoiled[names[0]]}.\n"
+            "If that is a missing value, list all such words in --na-values. "
+            f"{types_flag('float', *names)} (or int) makes a bad record of each such row, and "
+            f"{types_flag('text', *names)} keeps the cells as text."
         )
     if (more := len(warnings) - _MOST_WARNINGS) > 0:
         warnings[_MOST_WARNINGS:] = [f"{more:,} more such columns are kept as text."]

@@ -245,6 +245,12 @@ def test_a_flag_that_no_source_would_obey_is_refused(tmp_path, name, content, op
     assert found_in(path, **options).rows
 
 
+def test_a_shard_with_only_its_header_is_no_doubt(tmp_path):
+    save(tmp_path / "in/1.csv", "tree,height\noak,3\n")
+    save(tmp_path / "in/2.csv", "tree,height\n")
+    assert read(tmp_path / "in").rows == [{"tree": "oak", "height": 3}]
+
+
 def test_a_flag_needs_only_one_source_to_obey_it(tmp_path):
     paths = [save(tmp_path / "a.jsonl", '{"a": 1}\n'), save(tmp_path / "b.csv", "2\n")]
     assert read(paths, column_names="a", delimiter=";").column("a") == [1, 2]

@@ -236,6 +236,7 @@ def _check_header(
     head: _SampleRow, body: Sequence[_SampleRow], flagged: Collection[str], place: str
 ) -> None:
     """Refuses a row that may be data, which would be lost as the header."""
+    has_rows = bool(body)
     body = [row for row in body if len(row.cells) == len(head.cells) and row.cells != head.cells]
     columns = [[row.cells[index] for row in body] for index in range(len(head.cells))]
     named = [(name, cells) for name, cells in zip(head.cells, columns, strict=True) if name]
@@ -262,7 +263,8 @@ def _check_header(
             )
     is_flagged = any(caseless(name) in flagged for name in head.cells)
     has_index = not head.cells[0] and columns[0][:1] in (["0"], ["1"])  # As pandas and R write it.
-    if not (is_flagged or has_index or _are_names(named)):
+    # A lone line is the header of an empty shard, or else its source is refused as empty.
+    if has_rows and not (is_flagged or has_index or _are_names(named)):
         if len(head.cells) == 1:
             cure += " If it has several cells, give --delimiter."
         raise DataError(
