@@ -8,6 +8,7 @@ from preshuffle.options import DestinationOptions
 from preshuffle.pipelines.cli.flags import add_options, beam_flags_from, options_from
 from preshuffle.pipelines.cli.startup import import_beam
 from preshuffle.pipelines.parser import Commands
+from preshuffle.report.tokens import unit_of
 from preshuffle.report.words import count, print_warnings, size
 
 _EXAMPLES = """\
@@ -52,14 +53,15 @@ def run(parsed: argparse.Namespace) -> int:
         print(json.dumps(facts | {"class_counts": found.class_counts()}, indent=2))
     elif not parsed.quiet:
         space, first, out = found.space, found.plan.epochs[0], report.console()
+        unit = unit_of(found.plan.inputs)
         headline = (
             f"A build would write {size(space.dataset)}"
             f"{'' if options.compression == 'none' else ' before compression'}: "
-            f"{report.shape_of(first.options, facts['classes'])}"
+            f"{report.shape_of(first.options, facts['classes'], unit)}"
         )
-        names = found.plan.counted.names
-        report.print_overview(headline, facts["splits"], first.split, names, counts_of(first))
-        report.print_tokens(facts, first.options)
+        names, counts = found.plan.counted.names, counts_of(first)
+        report.print_overview(headline, facts["splits"], first.split, names, counts, unit)
+        report.print_tokens(facts, first.options, unit)
         report.print_split_files(found.plan.inputs)
         if rejected := facts["rejected"]:
             out.print(f"\nIt would set aside {count(rejected, 'bad record')}.", style="yellow")

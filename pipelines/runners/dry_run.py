@@ -53,8 +53,8 @@ class DryRun:
             "splits": splits,
             **token_facts(
                 plan.inputs,
-                sum(int(x.expected_tokens.sum()) for x in plan.epochs),
-                sum(x.padded_tokens for x in plan.epochs),
+                [x.unpadded_tokens for x in plan.epochs],
+                [x.padded_tokens for x in plan.epochs],
             ),
             **split_files(plan.inputs),
             "temp_bytes": self.space.temp,

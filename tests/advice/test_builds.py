@@ -125,16 +125,10 @@ SEQUENCES = [
         ({"columns": "id,ids"}, BOTH),
     ),
     case(
-        {"t.parquet": {"id": [1, 2], "o": [{"ids": [1, 1]}, {"ids": [2, 2]}]}},
-        PACK | {"pack": "o/ids"},
-        "Make it a column with --map",
-        (
-            {
-                "pack": "ids",
-                "map": lambda t: pa.table({"id": t["id"], "ids": pc.struct_field(t["o"], 0)}),
-            },
-            BOTH,
-        ),
+        {"t.parquet": {"id": [1, 2], "ids": [[[1, 1]], [[2, 2]]]}},
+        PACK,
+        "Make it a flat list with --map",
+        ({"map": lambda t: t.set_column(1, "ids", pc.list_flatten(t["ids"]))}, BOTH),
     ),
     case(
         {"t.parquet": {"id": [1, 2, 3], "n": [1, 1, -1]}},
@@ -143,15 +137,15 @@ SEQUENCES = [
         ({"map": lambda t: t.filter(pc.field("n") >= 0)}, BOTH),
     ),
     case(
-        {"t.parquet": {"id": [1, 2], "n": pa.array([5, 6], "duration[s]")}},
+        {"t.parquet": {"id": [1, 2], "n": pa.array([[("a", 1)]] * 2, pa.map_("str", "i8"))}},
         {"length_by": "n", **PARQUET},
-        "has no length",
-        ({"map": adding(n=lambda t: t["n"].cast("int64"))}, BOTH),
+        "have no length",
+        ({"map": adding(n=lambda t: t["id"])}, BOTH),
     ),
     case(
         {"t.jsonl": '{"id": 1, "n": 1}\n{"id": 2, "n": "xy"}\n'},
         {"length_by": "n", **JSONL},
-        "Give it one type with --types",
+        "give it one type with --types",
         ({"types": "n=text"}, BOTH),
     ),
     case(

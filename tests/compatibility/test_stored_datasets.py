@@ -7,7 +7,8 @@ Each was built in this folder by
 
 with `--compression gzip` or `--format NAME` added as its name says. Those in `SEQUENCES` are
 Parquet, and their manifests have their options. So do those of `v2/nested` and `v2/sampled`, which
-tests/reader/test_objects.py reads.
+tests/reader/test_objects.py reads, and those in `OTHER_LENGTHS`, whose manifests have no `unit`:
+they count seconds rounded up, and the items of a list of lists.
 """
 
 from pathlib import Path
@@ -41,9 +42,10 @@ SEQUENCES = {
     "v2/packed": [[[2, 1, 5, 6]], [[3, 7, 0, 4]], [[2, 1, 5, 6]], [[8, 10, 9, 11]]],
     "v2/tokens": [[7, 6, 5], [4, 3, 2, 1, 0], [9, 8], [11, 10]],
 }
+OTHER_LENGTHS = ["v3/seconds", "v3/outer_lists"]
 
 
-@pytest.mark.parametrize("name", [*NAMES, *SEQUENCES, "v2/nested", "v2/sampled"])
+@pytest.mark.parametrize("name", [*NAMES, *SEQUENCES, *OTHER_LENGTHS, "v2/nested", "v2/sampled"])
 def test_it_verifies_and_can_be_inspected(name, cli, tmp_path):
     assert cli("verify", HERE / name).returncode == 0
     assert cli("inspect", HERE / name, "--html", tmp_path / "page.html").returncode == 0

@@ -126,7 +126,8 @@ def test_small_classes_lose_nothing_under_pk_although_their_batches_lie_far_apar
 GOLDEN = [
     ({"unique_by": "text", "batch_size": 4, **PK}, [[1, 0, 6, 7], [3, 2, 9, 8], [5, 4, 10, 11]]),
     ({"length_by": "text", "batch_size": 3}, [[6, 2, 10], [5, 1, 9], [4, 8, 0], [3, 11, 7]]),
-    ({"length_by": "seconds", "batch_tokens": 9}, [[8, 7, 4], [0], [9, 6], [11, 10], [5, 3, 1, 2]]),
+    ({"length_by": "whole", "batch_tokens": 9}, [[8, 7, 4], [0], [9, 6], [11, 10], [5, 3, 1, 2]]),
+    ({"length_by": "seconds", "batch_tokens": 9}, [[7, 6, 5], [4, 3, 2, 1, 0], [9, 8], [11, 10]]),
     ({"length_by": "ids", "batch_tokens": 8}, [[4, 1, 10, 7], [6, 3, 0, 9], [2, 11], [5, 8]]),
     (
         {"unique_by": "text,ids", "batch_size": 2},
@@ -140,7 +141,7 @@ GOLDEN = [
 def test_the_order_is_pinned_and_the_same_in_every_format(tmp_path, options, golden, name):
     rows = [
         {"doc": n, "text": "é" * (n % 4 + 1), "seconds": n / 3 + 0.1, "ids": [n // 2] * (n % 3 + 1)}
-        | {"half": n // 6}
+        | {"half": n // 6, "whole": n // 3 + 1}
         for n in range(12)
     ]
     build(write_json(tmp_path / "in.jsonl", rows), tmp_path / "out", format=name, **options)
@@ -148,10 +149,12 @@ def test_the_order_is_pinned_and_the_same_in_every_format(tmp_path, options, gol
 
 
 @slow
-def test_a_frequent_value_is_dropped_counted_and_named(tmp_path):
+def test_a_frequent_value_is_named_and_dropped_only_on_request(tmp_path):
     texts = ["[deleted]" if n % 4 == 0 else f"text {n}" for n in range(400)]
     path = write_parquet(tmp_path / "in.parquet", {"doc": range(400), "text": texts})
-    manifest = build_both_ways(path, tmp_path, unique_by="text", batch_size=20)
+    with pytest.raises(DataError, match=r"at least 80 .*'\[deleted\]'.*\n.* --remainder drop "):
+        build(path, tmp_path / "out", unique_by="text", batch_size=20)
+    manifest = build_both_ways(path, tmp_path, unique_by="text", batch_size=20, remainder="drop")
     (batches,), (epoch,) = epochs_of(tmp_path / "out"), manifest["splits"]["train"]["epochs"]
     assert all(len({row["text"] for row in batch}) == 20 for batch in batches)
     assert len({row["doc"] for batch in batches for row in batch}) == 320
@@ -159,6 +162,21 @@ def test_a_frequent_value_is_dropped_counted_and_named(tmp_path):
     assert "no batch for 80 " in manifest["warnings"][0]
     assert "'[deleted]' (100 times)" in manifest["warnings"][0]
     assert not build(path, tmp_path / "cured", unique_by="text", batch_size=4)["warnings"]
+
+
+@slow
+def test_a_held_out_split_loses_no_example_unasked(tmp_path):
+    rows = [{"doc": n, "text": f"t{max(n, 2)}", "fold": "test"} for n in range(8)]
+    path = write_json(tmp_path / "in.jsonl", [*rows, *(x | {"fold": "train"} for x in rows[4:])])
+    options = {"unique_by": "text", "split_from": "fold", "remainder": "drop"}
+    with pytest.raises(
+        DataError, match=r"In 'test', .*\nLower --batch-size.*--remainder test=drop"
+    ):
+        build(path, tmp_path / "out", batch_size=4, **options)
+    build(path, tmp_path / "out", batch_size=2, **options)
+    assert sorted(np.ravel(docs_of(tmp_path / "out", "test"))) == list(range(8))
+    manifest = build(path, tmp_path / "lossy", batch_size=4, **options | {"remainder": "test=drop"})
+    assert manifest["splits"]["test"]["epochs"][0]["dropped"] == 1
 
 
 @slow

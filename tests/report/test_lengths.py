@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from preshuffle.dataset.open import open_dataset
-from preshuffle.report.lengths import Lengths, sample_lengths, stage_mixture
+from preshuffle.report.lengths import LengthSample, sample_lengths, stage_mixture
 from preshuffle.report.preview import Preview
 from tests.sequences import FORMATS, write_tokens
 from tests.support import build
@@ -12,8 +12,9 @@ from tests.support import build
 
 def test_the_histogram_is_on_a_log_scale_without_gaps():
     lengths = np.repeat([1, 2, 3, 4], [2, 1, 1, 0])
-    assert Lengths(lengths, None).histogram(12).min() > 0
-    assert Lengths(np.array([1, 1, 100, 10_000]), None).histogram(3).tolist() == [1, 0.5, 0.5]
+    assert LengthSample(lengths, None).histogram(12).min() > 0
+    assert LengthSample(lengths / 10, None).histogram(12).min() > 0
+    assert LengthSample(np.array([1, 1, 100, 10_000]), None).histogram(3).tolist() == [1, 0.5, 0.5]
 
 
 @pytest.mark.slow

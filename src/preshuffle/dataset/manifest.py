@@ -22,6 +22,7 @@ same input and options give another dataset: `--reuse` accepts only this version
 """
 
 _Count = Annotated[int, msgspec.Meta(ge=0)]
+_Length = _Count | Annotated[float, msgspec.Meta(ge=0)]
 _Hex = Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{1,64}$")]
 # An overwrite deletes the files that the old manifest names, so no name may leave the folder.
 _Name = Annotated[str, msgspec.Meta(pattern=r"^(?!(?:[^/]*/)*\.\.?(?:/|\Z))[^/\0]+(?:/[^/\0]+)*\Z")]
@@ -50,12 +51,15 @@ class MapInfo(msgspec.Struct, frozen=True, kw_only=True):
 class TokenInfo(msgspec.Struct, frozen=True, kw_only=True):
     """The lengths under --pack or --length-by. The splits hold read - cut - dropped."""
 
-    read: _Count
-    cut: _Count  # From the ends of examples that were truncated.
-    dropped: _Count  # With examples that were too long.
+    read: _Length
+    cut: _Length  # From the ends of examples that were truncated.
+    dropped: _Length  # With examples that were too long.
     too_long: _Count  # The number of examples that were split, truncated or dropped.
     of_lists: bool  # Whether a length is a number of values.
     rows: _Count = 0  # How many packed rows they make.
+    # "tokens", "bytes", or the feature whose numbers are the lengths. A dataset that lacks it has
+    # counted a number rounded up, and only the outermost of nested lists.
+    unit: str | msgspec.UnsetType = msgspec.UNSET
 
 
 class Inputs(msgspec.Struct, frozen=True, kw_only=True):
@@ -133,14 +137,14 @@ class HashSums(msgspec.Struct, frozen=True, kw_only=True):
 class EpochTokens(msgspec.Struct, frozen=True, kw_only=True):
     """The sums of the examples' lengths. The shards hold read - dropped + repeated."""
 
-    read: _Count
-    dropped: _Count
-    repeated: _Count
-    padded: _Count  # What the shards hold, with the padding that its rows or batches need.
+    read: _Length
+    dropped: _Length
+    repeated: _Length
+    padded: _Length  # What the shards hold, with the padding that its rows or batches need.
 
     @property
-    def written(self) -> int:
-        return self.read - self.dropped + self.repeated
+    def written(self) -> float:
+        return round(self.read - self.dropped + self.repeated, 6)
 
 
 class EpochInfo(msgspec.Struct, frozen=True, kw_only=True):

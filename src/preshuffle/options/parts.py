@@ -59,7 +59,7 @@ class SequenceOptions(_OptionsPart):
 
     unique_by: tuple[str, ...] | None = None
     length_by: str | None = None
-    batch_tokens: int | None = None
+    batch_tokens: float | None = None
     pack: tuple[str, ...] | None = None
     pack_length: int | None = None
     too_long: str | None = None

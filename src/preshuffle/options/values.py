@@ -53,6 +53,13 @@ def positive(value: Any) -> float:
     return parsed
 
 
+def amount(value: Any) -> float:
+    """A number above 0, which is an int if it is whole."""
+    if (parsed := positive(value)) > 1 << 40:
+        raise ValueError(f"Give at most {1 << 40:,}.")
+    return int(parsed) if parsed.is_integer() else parsed
+
+
 def switch(value: Any) -> bool:
     word = str(value).strip().lower()
     if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):

@@ -18,6 +18,8 @@ from preshuffle.kernel.arrays import (
 )
 from preshuffle.kernel.hashing import derive, keyed
 from preshuffle.kernel.permutation import permute
+from preshuffle.order import millionths
+from preshuffle.order.millionths import Lengths
 
 # Lengths are sorted as if each were up to 2% longer, so that every epoch has other batches.
 _SCALE, _JITTER = 1 << 12, 82
@@ -38,7 +40,7 @@ class Batches(NamedTuple):
     groups: Ints  # For each batch.
 
 
-def by_length(lengths: Ints, groups: Ints, sizes: Ints, key: int) -> Ints:
+def by_length(lengths: Lengths, groups: Ints, sizes: Ints, key: int) -> Ints:
     """The example for each seat, so that batches of these sizes hold similar lengths.
 
     An example stays within its group, and all the seats of a batch belong to one group.
@@ -52,10 +54,12 @@ def by_length(lengths: Ints, groups: Ints, sizes: Ints, key: int) -> Ints:
     return who
 
 
-def by_tokens(lengths: Ints, groups: Ints, limit: int, key: int) -> Batches:
+def by_tokens(lengths: Lengths, groups: Ints, limit: float, key: int) -> Batches:
     """Cuts the examples of each group into batches of similar lengths, in random order."""
     order = _longest_first(lengths, groups, key)
-    cut = arranging.cut_batches(lengths[order], groups[order], limit)
+    # An example of length 0 still takes some room, or a batch of them would have no end.
+    sizes = millionths.of(lengths[order].clip(min=lengths[lengths > 0].min(initial=1)))
+    cut = arranging.cut_batches(sizes, groups[order], millionths.within(limit))
     firsts = starts_of(np.bincount(cut))
     owners = groups[order[firsts]]
     numbers, seats = np.empty((2, len(lengths)), np.int64)
@@ -64,10 +68,10 @@ def by_tokens(lengths: Ints, groups: Ints, limit: int, key: int) -> Batches:
     return Batches(numbers, seats, owners)
 
 
-def padded_tokens(lengths: Ints, batches: Ints) -> int:
+def padded_tokens(lengths: Lengths, batches: Ints) -> float:
     """The sum over the batches of their size times their longest."""
-    np.maximum.at(longest := np.zeros(batches.max() + 1, np.int64), batches, lengths)
-    return int(longest[batches].sum())
+    np.maximum.at(longest := np.zeros(batches.max() + 1, lengths.dtype), batches, lengths)
+    return millionths.add_lengths(longest[batches])
 
 
 def apart(values: Hashes, classes: Ints, sizes: Ints, key: int) -> Ints:
@@ -103,7 +107,7 @@ def _shuffled(groups: Ints, key: int) -> Ints:
     return order[stable_order(groups[order], int(groups.max()) + 1)]
 
 
-def _longest_first(lengths: Ints, groups: Ints, key: int) -> Ints:
+def _longest_first(lengths: Lengths, groups: Ints, key: int) -> Ints:
     order = permute(np.arange(len(lengths)), len(lengths), derive(key, "ties"))
     jitter = (keyed(derive(key, "jitter"), order) % _JITTER).astype(np.int64)
     order = order[np.argsort(-lengths[order] * (_SCALE + jitter), kind="stable")]

@@ -17,6 +17,7 @@ from preshuffle.kernel.arrays import (
     starts_of,
 )
 from preshuffle.options import SOURCE
+from preshuffle.order.millionths import Lengths
 from preshuffle.planning.prefix_sums import BlockSize, BucketTotals, group_codes
 from preshuffle.records.block import Block, concat, with_columns
 from preshuffle.records.labels import TEXT, part_of
@@ -36,7 +37,7 @@ class ClassCounts:
     ranks: Ints
     block_keys: Ints  # Sorted.
     block_starts: Ints  # How many examples the input has before each of those blocks.
-    tokens: Ints  # All zero unless the blocks have such a column.
+    tokens: Lengths  # All zero unless the blocks have such a column.
 
 
 def join_counts(
@@ -53,7 +54,8 @@ def join_counts(
     bucket_starts = starts_of(widths)
     found = {s for b in buckets for s, sizes in zip(b.splits, b.sizes, strict=True) if sizes.any()}
     splits = sorted(found, key=lambda split: (split != "train", split))
-    sizes, bytes_, tokens = np.zeros((3, len(splits), len(names)), np.int64)
+    sizes, bytes_ = np.zeros((2, len(splits), len(names)), np.int64)
+    tokens = np.zeros(sizes.shape, np.result_type(*{bucket.tokens.dtype for bucket in buckets}))
     hashes = np.zeros(len(splits), np.uint64)
     for bucket in buckets:
         columns = ranks[bucket_starts[bucket.bucket] :][: len(bucket.names)]

@@ -7,6 +7,7 @@ import numpy as np
 from preshuffle.kernel.arrays import Ints
 from preshuffle.options import OrderOptions
 from preshuffle.order.batching.base import Batching
+from preshuffle.order.millionths import Lengths
 from preshuffle.order.ring import Rings
 from preshuffle.order.rounding import mul_div
 
@@ -20,7 +21,7 @@ class EpochPlan:
     rings: Rings
     batching: Batching
     written: Ints  # Examples of each class. `found`, `repeated` and `dropped` are by class too.
-    tokens: Ints  # Of the examples that were found.
+    tokens: Lengths  # Of the examples that were found.
     payload_bytes: int  # Exact unless examples are repeated or dropped.
     weight: int  # The memory that sorting it all at once would take.
     shard_steps: Ints  # The first step of each shard, and then the number of steps.
@@ -44,12 +45,20 @@ class EpochPlan:
         return np.asarray((self.found - self.written).clip(min=0) + self.batching.displaced)
 
     @property
-    def expected_tokens(self) -> Ints:
+    def expected_tokens(self) -> Lengths:
         """Those that are written. Exact unless examples are repeated or dropped."""
-        return mul_div(self.written, self.tokens, np.maximum(self.found, 1))[0]
+        found = np.maximum(self.found, 1)
+        if self.tokens.dtype.kind == "f":
+            return np.asarray(np.round(self.written / found * self.tokens, 6))
+        return mul_div(self.written, self.tokens, found)[0]
 
     @property
-    def padded_tokens(self) -> int:
+    def unpadded_tokens(self) -> float:
+        """All that are written. Under --length-by, the windows have counted them."""
+        return self.batching.unpadded or int(self.expected_tokens.sum())
+
+    @property
+    def padded_tokens(self) -> float:
         """The tokens that are written, with their padding."""
         length = self.options.sequences.pack_length
         return length * int(self.written.sum()) if length else self.batching.padded

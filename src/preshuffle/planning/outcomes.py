@@ -11,6 +11,7 @@ from preshuffle.options import OrderOptions
 from preshuffle.order.batching import batching_named
 from preshuffle.order.batching.base import Batching
 from preshuffle.order.batching.reseated import AfterUnits, ByTokens, Reseated, Units
+from preshuffle.order.millionths import add_lengths
 
 
 class Outcome(NamedTuple):
@@ -19,7 +20,8 @@ class Outcome(NamedTuple):
     epoch: int = 0
     window: int = 0
     of_units: bool = False  # Whether its batches were those of `Units`.
-    padded: int = 0  # The sum over its batches of their size times their longest.
+    unpadded: float = 0  # The sum of its lengths.
+    padded: float = 0  # The sum over its batches of their size times their longest.
     batches: Mapping[int, int] = {}  # Under --batch-tokens: how many each group has.
     largest: int = 0  # The most examples in one of those.
     displaced: Mapping[int, int] = {}  # For each class, the examples that fitted in no batch.
@@ -55,7 +57,8 @@ def reseated(
         batching = ByTokens(drafted, options, cycle, key, (by_window, by_group), largest)
     else:
         batching = Reseated(drafted)
-    batching.padded = sum(x.padded for x in outcomes)
+    batching.unpadded = add_lengths([x.unpadded for x in outcomes])
+    batching.padded = add_lengths([x.padded for x in outcomes])
     if any(x.displaced for x in outcomes):
         batching.displaced = _added([x.displaced for x in outcomes], classes)
     return batching

@@ -20,6 +20,8 @@ import pyarrow as pa
 from preshuffle.kernel.arrays import Hashes, Ints, ints, members, stable_order, starts_of, sums_by
 from preshuffle.kernel.hashing import hash_texts, keyed
 from preshuffle.options.memory import Budget
+from preshuffle.order import millionths
+from preshuffle.order.millionths import Lengths
 from preshuffle.order.rounding import ceil_div
 from preshuffle.planning.sketch import distinct, sketch_of
 from preshuffle.records.block import Block, Parcel, concat, sizes_of, with_columns
@@ -41,7 +43,7 @@ class BucketTotals:
     splits: list[str]
     sizes: Ints
     bytes: Ints
-    tokens: Ints
+    tokens: Lengths
     hashes: Hashes  # One sum for each split.
 
 
@@ -112,13 +114,14 @@ def sum_bucket(bucket: int, parcels: Iterable[pa.RecordBatch]) -> Iterator[Parce
     rows, firsts = _add_up(parcels)
     classes, splits, (groups, size) = rows["class"], rows["split"], group_codes(rows)
     shape = len(splits.dictionary), len(classes.dictionary)
+    whole, rest = (sums_by(groups, part, size) for part in _lengths_in(rows))
     yield BucketTotals(
         bucket,
         classes.dictionary,
         splits.dictionary.to_pylist(),
         sums_by(groups, ints(rows["count"]), size).reshape(shape),
         sums_by(groups, ints(rows["bytes"]), size).reshape(shape),
-        sums_by(groups, ints(rows["tokens"]), size).reshape(shape),
+        millionths.joined(whole, rest).reshape(shape),
         sums_by(ints(splits.indices), np.asarray(rows["hash"]), shape[0]),
     )
     own = {"bucket": np.full(len(rows), bucket, np.int32), "number": classes.indices}
@@ -149,7 +152,6 @@ def _by_group(
     )
     found = np.flatnonzero(totals)
     splits, classes = np.divmod(found, len(rows["class"].dictionary))
-    tokens = ints(rows["tokens"]) if "tokens" in rows.column_names else np.zeros_like(groups)
     columns = {
         "sender": np.full(len(found), sender),
         "group": found.astype(np.int32),
@@ -157,10 +159,21 @@ def _by_group(
         "split": pa.DictionaryArray.from_arrays(splits.astype(np.int32), rows["split"].dictionary),
         "count": totals[found],
         "bytes": sums_by(groups, nbytes, size)[found],
-        "tokens": sums_by(groups, tokens, size)[found],
         "hash": sums_by(groups, np.asarray(rows["hash"]), size)[found],
     }
+    if "tokens" in rows.column_names:
+        whole, rest = (sums_by(groups, part, size)[found] for part in _lengths_in(rows))
+        columns |= {"tokens": whole, "millionths": rest}
     return pa.record_batch(columns)
+
+
+def _lengths_in(rows: pa.RecordBatch) -> tuple[Ints, Ints]:
+    """The two parts of the examples' lengths, or of their sums so far. Zeros if there are none."""
+    if "millionths" in rows.column_names:
+        return ints(rows["tokens"]), ints(rows["millionths"])
+    if "tokens" in rows.column_names:
+        return millionths.parts_of(np.asarray(rows["tokens"]))
+    return (zeros := np.zeros(len(rows), np.int64)), zeros
 
 
 def _to_buckets(counts: pa.RecordBatch, buckets: int, base: int = 0) -> Iterator[Parcel]:

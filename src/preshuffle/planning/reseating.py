@@ -20,6 +20,7 @@ from preshuffle.options.memory import Budget
 from preshuffle.order import seating
 from preshuffle.order.batching.base import units_in
 from preshuffle.order.batching.reseated import Units
+from preshuffle.order.millionths import add_lengths
 from preshuffle.order.rounding import ceil_div, mul_div
 from preshuffle.planning.epoch import EpochPlan
 from preshuffle.planning.outcomes import Outcome, describe_values
@@ -120,18 +121,22 @@ def _windows_of(placement: Placement) -> tuple[Ints, int]:
 def _sort_by_length(
     rows: pa.RecordBatch, epoch: EpochPlan, seed: int
 ) -> tuple[pa.RecordBatch, Outcome]:
-    lengths, positions = ints(rows["tokens"]), ints(rows["position"])
+    lengths, positions = np.asarray(rows["tokens"]), ints(rows["position"])
+    unpadded = add_lengths(lengths)
     groups = ints(rows["class"]) * (epoch.options.batching == "pure")
     if limit := epoch.options.sequences.batch_tokens:
         numbers, seats, owners = seating.by_tokens(lengths, groups, limit, seed)
         padded = seating.padded_tokens(lengths, numbers)
-        outcome = Outcome(padded=padded, batches=_tallied(owners), largest=int(seats.max()) + 1)
+        batches, largest = _tallied(owners), int(seats.max()) + 1
+        outcome = Outcome(unpadded=unpadded, padded=padded, batches=batches, largest=largest)
         return _seated(rows, epoch, rows["fate"], seats, numbers), outcome
     sizes = epoch.batching.batch_sizes(positions)
     who = seating.by_length(lengths, groups, sizes, seed)
     padded = seating.padded_tokens(lengths[who], np.arange(len(sizes)).repeat(sizes))
     moved = rows.take(who)
-    return _seated(moved, epoch, moved["fate"], positions), Outcome(padded=padded)
+    return _seated(moved, epoch, moved["fate"], positions), Outcome(
+        unpadded=unpadded, padded=padded
+    )
 
 
 def _keep_apart(
@@ -162,6 +167,8 @@ def _keep_apart(
     lost = np.flatnonzero((firsts < 0) & (fates == 0))
     dropped = _seated(slim.take(lost), epoch, DROPPED, 0)
     frequent = _frequent(values, parcels, among=values[firsts < 0])
+    if len(lost) and epoch.options.remainder != "drop":
+        raise _unasked_loss(epoch, len(lost), frequent)
     return concat([seats, dropped]), Outcome(displaced=_tallied(classes[lost]), frequent=frequent)
 
 
@@ -202,6 +209,17 @@ def _frequent(
     for value, count in zip(wanted, counts[top].tolist(), strict=True):
         found[texts[value]] = max(found[texts[value]], count)
     return found
+
+
+def _unasked_loss(epoch: EpochPlan, lost: int, frequent: Counter[str]) -> DataError:
+    """Other windows may lose more."""
+    split = "" if epoch.split == "train" else f"{epoch.split}="
+    return DataError(
+        f"In {epoch.split!r}, --unique-by finds no batch of {epoch.options.batch_size:,} for at "
+        f"least {lost:,} of the examples.{describe_values(frequent)}\n"
+        f"Lower --batch-size, or filter such values with --map. --remainder {split}drop leaves "
+        "such examples out, and repeats others in their place."
+    )
 
 
 def _impossible(epoch: EpochPlan, name: str, frequent: Counter[str]) -> DataError:

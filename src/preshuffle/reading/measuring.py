@@ -6,31 +6,51 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from preshuffle.dataset.manifest import Inputs, TokenInfo
-from preshuffle.errors import DataError, listing, suggestion
+from preshuffle.errors import DataError, listing, suggestion, types_flag
 from preshuffle.formats.defects import Defect, Unwritable
-from preshuffle.kernel.arrays import Ints
+from preshuffle.kernel.arrays import Ints, ints
 from preshuffle.options import SequenceOptions
+from preshuffle.order import millionths
+from preshuffle.order.millionths import Lengths
 from preshuffle.records.input_block import InputBlock
 from preshuffle.records.measures import Kinds, Measures, SeveralKinds
-from preshuffle.records.rows.types import is_binary, is_string
+from preshuffle.records.rows.types import is_binary, is_list, is_string
+
+_HEAD = 32  # The bytes of a value that tell its sort.
+_NUMERALS, _MEDIA, _WRAPPED = (
+    "numbers as text",
+    "compressed pictures or sound",
+    "lists of one value",
+)
+_PATTERNS = {
+    _NUMERALS: r"^\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*$",
+    _MEDIA: r"(?s)^(\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|fLaC|OggS\x00|ID3[\x02-\x04])",
+}
 
 
 class TooLong(Exception):
     """These examples are left out. If there is a `defect`, the first fails the build instead."""
 
-    def __init__(self, rows: Ints, lengths: Ints, defect: Defect | None) -> None:
+    def __init__(self, rows: Ints, lengths: Lengths, defect: Defect | None) -> None:
         self.rows, self.defect = rows, defect
-        tokens = int(lengths[rows].sum())
+        tokens = millionths.total(lengths[rows])
         self.counts = MeasuredCounts(Counter(read=tokens, dropped=tokens, too_long=len(rows)))
 
 
 @dataclass
 class MeasuredCounts:
-    tokens: Counter[str] = field(default_factory=Counter)  # By the fields of `TokenInfo`.
+    tokens: Counter[str] = field(
+        default_factory=Counter
+    )  # As in `TokenInfo`; lengths in millionths.
     values: Counter[str] = field(default_factory=Counter)  # For each feature of --unique-by.
     kinds: dict[str, tuple[str, str]] = field(default_factory=dict)  # By feature, and its place.
+    unit: str = ""  # Of the lengths.
+    # How many examples gave lengths, and how many are of each sort whose length says nothing.
+    sorts: Counter[str] = field(default_factory=Counter)
+    feature: str = ""  # The one that gave the lengths.
 
     def note_all(self, kinds: Kinds, where: Callable[[int], str]) -> None:
         for (name, kind), row in sorted(kinds.items(), key=lambda pair: pair[1]):
@@ -41,7 +61,7 @@ class MeasuredCounts:
         if known != kind:
             raise DataError(
                 f"{place}: {name!r} has {kind} here, and {known} before ({first}).\n"
-                "Write it with one kind of value in every record."
+                "Write it with one kind of value in every record, or give it one type with --types."
             )
 
     def add(self, other: "MeasuredCounts") -> None:
@@ -49,19 +69,48 @@ class MeasuredCounts:
             self._note(name, *found)
         self.tokens.update(other.tokens)
         self.values.update(other.values)
+        self.sorts.update(other.sorts)
+        self.unit, self.feature = self.unit or other.unit, self.feature or other.feature
 
     def token_info(self) -> TokenInfo | None:
-        counts = {name: self.tokens[name] for name in ("read", "too_long", "cut", "dropped")}
-        return TokenInfo(**counts, of_lists=self.tokens["lists"] > 0) if self.tokens else None
+        if not self.tokens:
+            return None
+        read, cut, dropped = (
+            millionths.as_length(self.tokens[x]) for x in ("read", "cut", "dropped")
+        )
+        return TokenInfo(
+            read=read,
+            cut=cut,
+            dropped=dropped,
+            too_long=self.tokens["too_long"],
+            of_lists=self.tokens["lists"] > 0,
+            unit=self.unit,
+        )
 
     def check(self, inputs: Inputs) -> None:
-        """A missing value equals nothing, so a misspelt name would pass in silence."""
+        """Refuses what only all the examples together can show."""
+        examples = self.sorts["all"]
+        if examples and self.sorts[_WRAPPED] == examples + self.tokens["too_long"]:
+            raise self._false_length(_WRAPPED, "Add a column with the length in --map.")
+        if 2 * self.sorts[_MEDIA] > examples:
+            cure = "Name a column with the width, the pixels or the duration. --map can add one."
+            raise self._false_length(_MEDIA, cure)
+        if 2 * self.sorts[_NUMERALS] > examples:
+            flag = types_flag("float", self.feature)
+            cure = f"Make them numbers with {flag}, or add a column with the length in --map."
+            raise self._false_length(_NUMERALS, cure)
+        # A missing value equals nothing, so a misspelt name would pass in silence.
         for name in (name for name, count in self.values.items() if not count):
             others = sorted(inputs.schema.keys() - {name})
             raise DataError(
                 f"--unique-by names {name!r}, of which no example has a value.\n"
                 f"{suggestion(name, others)}The features are {listing(others, 50)}."
             )
+
+    def _false_length(self, sort: str, cure: str) -> DataError:
+        return DataError(
+            f"--length-by would count the {self.unit} of {self.feature!r}, which holds {sort}.\n{cure}"
+        )
 
 
 def measure(
@@ -70,7 +119,7 @@ def measure(
     lists: Container[str],
     *,
     are_lines: bool,
-) -> tuple[dict[str, Ints | pa.Array], MeasuredCounts]:
+) -> tuple[dict[str, Lengths | pa.Array], MeasuredCounts]:
     """The column `tokens` or `values`, if any. Raises `Unwritable` or `TooLong` for some rows.
 
     `lists` are the features of records that are lists, even where they have one value.
@@ -89,36 +138,80 @@ def measure(
         values, totals = measures.values(names)
         counts.values.update(dict(zip(names, totals, strict=True)))
         return {"values": values}, counts
-    as_lists = bool(options.pack) or measures.are_lists(name, in_records=name in lists)
-    lengths = (
-        _packed_lengths(examples, measures, options.pack)
-        if options.pack
-        else measures.lengths(name, as_lists=as_lists)
-    )
+    if options.pack:
+        as_lists, lengths = True, _packed_lengths(measures, options.pack)
+    else:
+        as_lists = _are_lists(measures, name, name in lists, counts, where)
+        # The blocks are joined, so each has doubles whether or not it has a fraction.
+        lengths = measures.lengths(name, as_lists=as_lists).astype(np.float64)
     limit = options.pack_length or options.batch_tokens
     too_long = np.flatnonzero(lengths > limit) if limit else np.arange(0)
     if len(too_long) and options.too_long == "drop":
         raise TooLong(too_long, lengths, None)
     if len(too_long) and options.batch_tokens:
+        length = millionths.add_lengths(lengths[too_long[:1]])
         defect = Defect(
-            f"its length is {lengths[too_long[0]]:,}, which is over --batch-tokens {limit:,}",
+            f"its length is {length:,}, which is over --batch-tokens {limit:,}",
             "Raise that, or leave out such examples with --too-long drop.",
         )
         raise TooLong(too_long, lengths, defect)
     kept = np.minimum(lengths, limit) if limit and options.too_long == "truncate" else lengths
-    read, cut = int(lengths.sum()), int((lengths - kept).sum())
+    read, cut = millionths.total(lengths), millionths.total(lengths - kept)
     counts.tokens = Counter(read=read, too_long=len(too_long), cut=cut, lists=as_lists)
+    counts.feature, counts.unit = name, "tokens" if as_lists else name
+    counts.sorts = Counter(all=len(lengths))
+    if as_lists and options.length_by:
+        counts.sorts[_WRAPPED] = int((lengths == 1).sum())
+    elif not as_lists and (texts := measures.texts(name)) is not None:
+        counts.unit, heads = "bytes", pc.binary_slice(texts, 0, _HEAD)
+        for sort, pattern in _PATTERNS.items():
+            counts.sorts[sort] = pc.match_substring_regex(heads, pattern).true_count
     return {"tokens": kept}, counts
 
 
-def _packed_lengths(rows: pa.StructArray, measures: Measures, names: tuple[str, ...]) -> Ints:
-    for column in rows.type:
-        if column.name in names and (is_string(column.type) or is_binary(column.type)):
+def _are_lists(
+    measures: Measures,
+    name: str,
+    in_records: bool,
+    counts: MeasuredCounts,
+    where: Callable[[int], str],
+) -> bool:
+    """Notes the answer in `counts`, which refuses examples that are measured in different ways.
+
+    A record does not tell a list of one value from that value, so `in_records` does.
+    """
+    if not measures.are_records:
+        shapes = measures.shapes(name)
+        counts.note_all({(name, shape): row for shape, row in shapes.items()}, where)
+        return "lists" in shapes
+    sizes = ints(pc.list_value_length(measures.column(name)))
+    if not in_records and sizes.max() > 1:  # No bad record: it is the others that may be misread.
+        raise DataError(
+            f"{where(int((sizes > 1).argmax()))}: {name!r} has several values, though the first "
+            "records have one, which was taken for the length.\nIf it is a list, --format parquet "
+            "counts its values. Or add a column with the length in --map."
+        )
+    if sizes.any():
+        shape = "lists" if in_records else "single values"
+        counts.note_all({(f"--length-by {name}", shape): int(sizes.argmax())}, where)
+    return in_records
+
+
+def _packed_lengths(measures: Measures, names: tuple[str, ...]) -> Ints:
+    for name in names:
+        if is_string(kind := measures.column(name).type) or is_binary(kind):
             raise Defect(
-                f"--pack joins lists, and {column.name!r} is a text",
+                f"--pack joins lists, and {name!r} is a text",
                 "Tokenise it with --map, and name the list of tokens.",
             )
-    first, *others = (measures.lengths(name, as_lists=True) for name in names)
+    # The others may have a list or an object for each token, since the first gives their length.
+    kind = measures.column(names[0]).type
+    if pa.types.is_nested(kind.field(0).type if is_list(kind) else kind):
+        raise Defect(
+            f"--pack counts the values of {names[0]!r}, which holds lists or objects",
+            "Make it a flat list with --map, or name first a flat list of the same length.",
+        )
+    first, *others = map(measures.item_counts, names)
     for name, lengths in zip(names[1:], others, strict=True):
         if len(wrong := np.flatnonzero(lengths != first)):
             reason = f"{name!r} has another length than {names[0]!r}"

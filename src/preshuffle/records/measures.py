@@ -1,7 +1,8 @@
 """Reads each example's length, and the values for `--unique-by`, from a record, a row or a line."""
 
-from collections.abc import Sequence
-from typing import TypeAlias
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -9,18 +10,30 @@ import pyarrow.compute as pc
 
 from preshuffle.errors import listing, suggestion
 from preshuffle.formats.defects import Defect, Unwritable
-from preshuffle.kernel.arrays import Bools, Ints, bounds_of, ints, stable_order, unpack
+from preshuffle.kernel.arrays import (
+    Bools,
+    Ints,
+    bounds_of,
+    ints,
+    stable_order,
+    sums_between,
+    unpack,
+)
 from preshuffle.kernel.decode import NotAnExample, columns_of, list_payloads
 from preshuffle.kernel.example import features_of
 from preshuffle.kernel.hashing import hash_texts
+from preshuffle.order import millionths
+from preshuffle.order.millionths import Lengths
 from preshuffle.records.labels import example_at, is_rows
 from preshuffle.records.rows import flat, from_json
 from preshuffle.records.rows.row_schema import TypeConflict
+from preshuffle.records.rows.to_json import is_quoted
 from preshuffle.records.rows.to_python import lies_within
-from preshuffle.records.rows.types import is_binary, is_list, is_string
+from preshuffle.records.rows.types import caseless, column_types, is_list, is_string, items_of
 
 _KINDS = {1: pa.large_binary(), 2: pa.float32(), 3: pa.int64()}
 _WORDS = {1: "bytes", 2: "floats", 3: "integers"}
+_SHAPES = {list: "lists", str: "texts", int: "numbers", float: "numbers", bool: "numbers"}
 _LONGEST = 1 << 40
 _EXCERPT = 32  # The bytes of a value that a message shows.
 
@@ -36,57 +49,87 @@ class SeveralKinds(Defect):
 
 
 class Measures:
-    """Some features of a run of examples. A method raises `Unwritable` for those that are bad."""
+    """Some features of a run of examples. A method raises `Unwritable` for those that are bad.
 
-    def __init__(self, examples: pa.Array, names: Sequence[str], *, are_lines: bool) -> None:
-        self._examples, self._are_lines = examples, are_lines
-        self._are_records = not (are_lines or is_rows(examples))
-        self.kinds: Kinds = {}
-        if self._are_records:
-            self._rows = _from_records(examples, names, self.kinds)
-        else:
-            self._rows = examples if is_rows(examples) else _from_lines(examples, names)
+    `written_as` is the type of the rows that lines were written from. It tells which of their
+    texts are decimals or times.
+    """
 
-    def are_lists(self, name: str, *, in_records: bool) -> bool:
-        """A record does not tell a list of one value from that value, so `in_records` does."""
-        return in_records if self._are_records else is_list(self._column(name).type)
+    def __init__(
+        self,
+        examples: pa.Array,
+        names: Sequence[str],
+        written_as: pa.StructType | None = None,
+        *,
+        are_lines: bool,
+    ) -> None:
+        self._examples, self._are_lines = examples, are_lines and not is_rows(examples)
+        self.are_records = not (are_lines or is_rows(examples))
+        self.kinds: Kinds = {}  # Of records.
+        self._types = dict(column_types(written_as or ()))
+        self._json: dict[str, list[Any]] = {}
+        self._columns: dict[str, pa.Array] = {}
+        if self._are_lines:
+            lines = from_json.decode_lines(examples.to_pylist())
+            self._json = {name: [_value_in(line, name) for line in lines] for name in names}
+            return
+        rows = _from_records(examples, names, self.kinds) if self.are_records else examples
+        rows = flat.unnested(rows, names)
+        self._columns = dict(zip(rows.type.names, rows.flatten(), strict=True))
 
-    def lengths(self, name: str, *, as_lists: bool) -> Ints:
-        """The values in each list; or else the bytes of each text, or each number rounded up."""
-        column = self._column(name)
-        if as_lists and not is_list(column.type):
-            self._require(np.asarray(column.is_valid()), name)
-            return np.ones(len(column), np.int64)
-        if is_list(column.type):
-            counts = ints(pc.list_value_length(column).fill_null(0))
-            self._require(counts > 0, name)
-            if as_lists:
-                return counts
-            _refuse(counts > 1, f"{name!r} has several values, though the first records have one")
-            column = column.flatten()
-        if is_string(column.type) or is_binary(column.type):
-            counts = ints(pc.binary_length(column).fill_null(0))
+    def shapes(self, name: str) -> dict[str, int]:
+        """Which of lists, texts and numbers the rows or lines have, and the first with each."""
+        if self._are_lines:
+            types = list(map(type, self._json[name]))
+            return {_SHAPES[x]: types.index(x) for x in set(types) & _SHAPES.keys()}
+        if (column := self.column(name)).null_count == len(column):
+            return {}
+        is_text = self._flat(name).kind == "bytes"
+        shape = "lists" if is_list(column.type) else "texts" if is_text else "numbers"
+        return {shape: int(np.asarray(column.is_valid()).argmax())}
+
+    def column(self, name: str) -> pa.Array:
+        """A feature with all its nesting. Of records, it is always lists."""
+        if self._are_lines and name not in self._columns:
+            self._columns[name] = _from_json(name, self._json[name], self._parsed)
+        return self._columns.get(name, pa.nulls(len(self._examples)))
+
+    def lengths(self, name: str, *, as_lists: bool) -> Lengths:
+        """The values in each list, however nested; or else each text's bytes, or each number."""
+        column = self._flat(name)
+        is_value = ~np.asarray(column.values.is_null(nan_is_null=not as_lists))
+        bounds = np.arange(len(is_value) + 1) if column.bounds is None else column.bounds
+        self._require(sums_between(is_value.astype(np.int64), bounds) > 0, name)
+        if as_lists:
+            return np.diff(bounds)
+        _refuse(np.diff(bounds) > 1, f"{name!r} has several values")
+        if column.kind == "bytes":
+            counts = ints(pc.binary_length(column.values))
             self._require(counts > 0, name)
             return counts
-        self._require(~np.asarray(column.is_null(nan_is_null=True)), name)
-        if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
-            column = flat.as_float(column).cast(pa.float32(), safe=False)  # As a record holds it.
-        elif not pa.types.is_integer(column.type):
-            raise Defect(
-                f"{name!r} has the type {column.type}, which has no length",
-                "Name a list, a text or a number. --map can make one.",
-            )
-        numbers = np.asarray(column, np.float64)
+        numbers = _numbers(column)
         _refuse(numbers < 0, f"the length {name!r} is negative")
         _refuse(numbers > _LONGEST, f"the length {name!r} is over {_LONGEST:,}")
-        return np.ceil(numbers).astype(np.int64)
+        return millionths.rounded_up(numbers)
+
+    def texts(self, name: str) -> pa.LargeBinaryArray | None:
+        """The values of a feature of texts or bytes."""
+        column = self._flat(name)
+        return flat.as_bytes(column.values) if column.kind == "bytes" else None
+
+    def item_counts(self, name: str) -> Ints:
+        """The items of each outermost list. A single value counts as a list of one."""
+        column = self.column(name)
+        counts = np.diff(items_of(column)[1]) if is_list(column.type) else ints(column.is_valid())
+        self._require(counts > 0, name)
+        return counts
 
     def items(self, name: str) -> Ints:
         """The values of lists of whole numbers, one list after another."""
-        return ints(self._column(name).flatten())
+        return ints(self.column(name).flatten())
 
     def sums(self, name: str) -> Ints:
-        bounds = bounds_of(self.lengths(name, as_lists=True))
+        bounds = bounds_of(self.item_counts(name))
         return np.add.reduceat(self.items(name), bounds[:-1])
 
     def values(self, names: Sequence[str]) -> tuple[pa.Array, list[int]]:
@@ -94,51 +137,60 @@ class Measures:
 
         Also gives how many values each feature had. A null, a NaN and an empty text are none.
         """
-        texts, owners = zip(*map(self._texts, names), strict=True)
+        texts, owners = zip(*map(self._compared, names), strict=True)
         owner = np.concatenate(owners)
-        order = stable_order(owner, len(self._rows))
+        order = stable_order(owner, len(self._examples))
         hashes = np.concatenate([hash_texts(each) for each in texts]) | np.uint64(1)
         starts = pa.concat_arrays([pc.binary_slice(each, 0, _EXCERPT) for each in texts])
         items = pa.StructArray.from_arrays([hashes, starts], ["hash", "excerpt"]).take(order)
-        bounds = bounds_of(np.bincount(owner, minlength=len(self._rows)))
+        bounds = bounds_of(np.bincount(owner, minlength=len(self._examples)))
         return pa.LargeListArray.from_arrays(bounds, items), [len(each) for each in texts]
 
-    def _texts(self, name: str) -> tuple[pa.Array, Ints]:
-        column = next(flat.flat_columns(self._rows, only=name), None)
-        if column is None and not pa.types.is_null(self._column(name).type):
-            column = flat.FlatColumn(name, "none", pa.nulls(0), refusal="objects")
-        if column and column.refusal not in ("", flat.GAP, flat.OVERFLOW):
-            raise Defect(
-                f"{name!r} has the type {self._column(name).type}, whose values cannot be compared",
-                "Name texts, numbers, images or lists of them. A field of an object is a/b.",
+    def _compared(self, name: str) -> tuple[pa.Array, Ints]:
+        """A text for each value, which is the same in every format, and the row that has it."""
+        if self._are_lines:  # A key may have numbers in some lines and texts in others.
+            self._columns[name] = _from_json(
+                name, self._json[name], lambda *cells: _as_texts(self._parsed(*cells))
             )
-        if column is None or column.kind == "none":
+        column = self._flat(name)
+        if column.kind == "none":
             return pa.nulls(0, pa.large_binary()), np.arange(0)
-        values, owners = column.values, column.row_of(np.arange(len(column.values)))
-        texts = flat.as_bytes(values)
-        there = (np.diff(unpack(texts)[1]) > 0) & ~np.asarray(values.is_null(nan_is_null=True))
+        texts, owners = _as_texts(column.values), column.row_of(np.arange(len(column.values)))
+        there = (np.diff(unpack(texts)[1]) > 0) & np.asarray(texts.is_valid())
         return (texts, owners) if there.all() else (texts.filter(there), owners[there])
 
-    def _column(self, name: str) -> pa.Array:
-        rows, rest = self._rows, name
-        while is_rows(rows):
-            columns = dict(zip(rows.type.names, rows.flatten(), strict=True))
-            if rest in columns:
-                return columns[rest]
-            first, _, rest = rest.partition("/")
-            rows = columns.get(first, pa.nulls(0))
-        return pa.nulls(len(self._rows))
+    def _flat(self, name: str) -> flat.FlatColumn:
+        """The feature's innermost values. Refuses objects, which have no length or single value."""
+        rows = pa.StructArray.from_arrays([self.column(name)], [name])
+        first, *_ = columns = list(flat.flat_columns(rows, tensors=[name]))
+        if first.name != name:
+            raise Defect(
+                f"{name!r} holds objects, which have no length and cannot be compared",
+                f"Name one of their fields: {listing([column.name for column in columns], 20)}.",
+            )
+        if first.refusal not in ("", flat.GAP, flat.OVERFLOW):
+            raise Defect(
+                f"{name!r} holds {first.refusal}, which have no length and cannot be compared",
+                "Name texts, numbers or lists of them. --map can make such a column.",
+            )
+        return first
+
+    def _parsed(self, name: str, values: pa.Array, _: Ints) -> pa.Array:
+        if is_string(values.type) and is_quoted(kind := self._types.get(name, values.type)):
+            with contextlib.suppress(pa.ArrowInvalid):
+                return from_json.from_text(values, kind)
+        return values
 
     def _require(self, present: Bools, name: str) -> None:
         if present.all():
             return
         row = int(present.argmin())
-        if self._are_lines and not is_rows(self._examples):
+        if self._are_lines:
             known = list(from_json.decode_lines([self._examples[row].as_py()])[0])
-        elif self._are_records:
+        elif self.are_records:
             known = sorted(features_of(example_at(self._examples, row)))
         else:
-            known = self._rows.type.names
+            known = list(self._columns)
         if name in known or present.any():
             _refuse(~present, f"{name!r} is missing or empty")
         cure = f"{suggestion(name, known)}Its features are {listing(known, 50)}."
@@ -169,12 +221,54 @@ def _from_records(records: pa.Array, names: Sequence[str], kinds: Kinds) -> pa.S
     return pa.StructArray.from_arrays(columns, names)
 
 
-def _from_lines(lines: pa.Array, names: Sequence[str]) -> pa.StructArray:
-    def wants(key: str) -> bool:
-        return any(lies_within(name, key) or lies_within(key, name) for name in names)
+def _numbers(column: flat.FlatColumn) -> Lengths:
+    """As a record holds them, so that every format has the same batches."""
+    if column.kind == "int64":
+        return np.asarray(flat.as_integer(column.values).fill_null(_LONGEST + 1), np.float64)
+    narrow = flat.as_float(column.values).cast(pa.float32(), safe=False)
+    numbers = np.array(narrow, np.float64)
+    # The float32 for 0.1 is 0.100000001. Its shortest digits are what was meant.
+    has_fraction = np.floor(numbers) != numbers
+    numbers[has_fraction] = narrow.filter(has_fraction).cast(pa.string()).cast(pa.float64())
+    return numbers
 
+
+def _as_texts(values: pa.Array) -> pa.LargeBinaryArray:
+    """Booleans, times and decimals are the numbers that they are in a record. NaN is a null."""
+    kind = values.type
+    if pa.types.is_floating(kind):
+        wide = values.cast(pa.float32()) if pa.types.is_float16(kind) else values
+        return flat.as_bytes(pc.if_else(pc.is_nan(wide), None, wide))
+    texts = flat.as_bytes(values)
+    if pa.types.is_decimal(kind):
+        return pc.replace_substring_regex(texts, r"\.0+$|(\.\d*[1-9])0+$", r"\1")
+    if pa.types.is_boolean(kind) or pa.types.is_temporal(kind):
+        return pc.coalesce(flat.as_bytes(flat.as_integer(values)), texts)
+    return texts
+
+
+def _value_in(value: Any, name: str) -> Any:
+    """A feature of a line. A key in another letter case stands in for it, as it does in rows."""
+    if isinstance(value, list):
+        return [_value_in(item, name) for item in value]
+    if not isinstance(value, dict):
+        return None
+    if (own := value.get(name)) is not None:
+        return own
+    keys = [key for key in value if lies_within(name, key)]
+    for key in keys or [key for key in value if lies_within(caseless(name), caseless(key))]:
+        rest = name.split("/")[key.count("/") + 1 :]
+        if (inner := _value_in(value[key], "/".join(rest)) if rest else value[key]) is not None:
+            return inner
+    return None
+
+
+def _from_json(
+    name: str, values: list[Any], convert: Callable[[str, pa.Array, Ints], pa.Array]
+) -> pa.Array:
+    reader = from_json.JsonToArrow(has_type=lambda _: True, convert=convert)
     try:
-        return from_json.JsonToArrow(wants).rows(from_json.decode_lines(lines.to_pylist()))
+        return reader.rows([{name: value} for value in values]).field(0)
     except TypeConflict as conflict:
         raise Defect(
             f"{conflict.column!r} has {', but also '.join(map(str, conflict.kinds))}",

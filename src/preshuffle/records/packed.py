@@ -9,6 +9,7 @@ from preshuffle.errors import listing
 from preshuffle.formats.defects import Defect
 from preshuffle.kernel.arrays import Ints, bounds_of
 from preshuffle.records.rows import digests
+from preshuffle.records.rows.flat import unnested
 from preshuffle.records.rows.types import is_list, items_of
 
 SEQ_LENGTHS = "seq_lengths"
@@ -21,8 +22,7 @@ def packed_type(rows: pa.StructType, names: Sequence[str]) -> pa.StructType:
             f"the examples have a column {SEQ_LENGTHS!r} already",
             "Build from the examples before they were packed, or leave it out with --columns.",
         )
-    if nested := [name for name in names if name not in rows.names]:
-        raise Defect(f"{listing(nested)} lies within an object", "Make it a column with --map.")
+    rows = unnested(pa.nulls(0, rows), names).type
     if others := [x.name for x in rows if is_list(x.type) and x.name not in names]:
         raise Defect(
             f"--pack does not name the list {listing(others)}",
@@ -37,6 +37,7 @@ class Pieces:
     """Rows whose named columns are lists of one length. A single value counts as a list of one."""
 
     def __init__(self, rows: pa.StructArray, names: Sequence[str]) -> None:
+        rows = unnested(rows, names)
         self._length, self._first = len(rows), names[0]
         self._columns = dict(zip(rows.type.names, rows.flatten(), strict=True))
         self._lists = {

@@ -6,53 +6,66 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from preshuffle.dataset.manifest import Inputs
 from preshuffle.kernel import frames
-from preshuffle.kernel.arrays import Ints, ints
+from preshuffle.kernel.arrays import ints
 from preshuffle.kernel.decode import Array
+from preshuffle.order.millionths import Lengths
+from preshuffle.outputs import output_of
 from preshuffle.reader import load
-from preshuffle.reader.batch import examples_in
+from preshuffle.reader.batch import Batch
 from preshuffle.records.measures import Measures
 from preshuffle.records.packed import SEQ_LENGTHS
+from preshuffle.records.rows.types import as_rows
 from preshuffle.report.preview import Preview
+from preshuffle.verify.sequence_checks import stored_lengths
 
 _STEPS, _BYTES = 512, 64 << 20
 
 
-class Lengths(NamedTuple):
+class LengthSample(NamedTuple):
     """Of the first batches, which are a random sample since their order is random."""
 
-    lengths: Ints  # Of the examples or, in packed rows, of their pieces.
+    lengths: Lengths  # Of the examples or, in packed rows, of their pieces.
     fills: Array  # The share of each batch that is not padding.
 
     def histogram(self, bins: int) -> Array:
         """The counts in bins of equal ratio from the shortest to the longest; the largest is 1."""
-        spans = np.log(self.lengths + 0.5), np.log(self.lengths + 1.5)
-        # A whole length covers a span, so that no bin between two short lengths stays empty.
+        # A length covers the span of its last digit, so no bin between two short ones stays empty.
+        digits = next((x for x in range(6) if (self.lengths.round(x) == self.lengths).all()), 6)
+        whole = self.lengths * 10.0**digits
+        spans = np.log(whole + 0.5), np.log(whole + 1.5)
         edges = np.linspace(spans[0].min(), spans[1].max(), bins + 1)[:, None]
         counts = np.diff(((edges - spans[0]) / (spans[1] - spans[0])).clip(0, 1).sum(axis=1))
         return np.asarray(counts / counts.max())
 
 
 @functools.lru_cache(maxsize=1)  # The page and the terminal both draw it.
-def sample_lengths(view: Preview) -> Lengths | None:
-    options, tokens = view.options.sequences, view.stored.manifest.inputs.tokens
-    if not (tokens and options.measured):
+def sample_lengths(view: Preview) -> LengthSample | None:
+    options, inputs = view.options.sequences, view.stored.manifest.inputs
+    if not (inputs.tokens and options.measured):
         return None
     found, fills, nbytes = [], [], 0
     name = SEQ_LENGTHS if options.pack else options.measured
+    kind = output_of(view.stored.output_options).payloads.name
     for batch in load(view.stored.folder, view.split, schema={}).batches():
-        records = frames.frame(pa.array(examples_in(batch), pa.large_binary()))
-        measures = Measures(records, [name], are_lines=False)
+        payloads = _payloads_of(batch, kind, inputs)
+        measures = Measures(payloads, [name], inputs.rows.row_type, are_lines=kind == "lines")
         own = (
-            measures.items(name)
-            if options.pack
-            else measures.lengths(name, as_lists=tokens.of_lists)
+            measures.items(name) if options.pack else stored_lengths(measures, name, inputs.tokens)
         )
         found.append(own)
-        fills.append(own.sum() / max(len(batch) * (options.pack_length or own.max()), 1))
-        if (nbytes := nbytes + records.nbytes) > _BYTES or len(fills) == _STEPS:
+        fills.append(own.sum() / (len(batch) * (options.pack_length or own.max() or 1)))
+        if (nbytes := nbytes + payloads.nbytes) > _BYTES or len(fills) == _STEPS:
             break
-    return Lengths(np.concatenate(found)[: 1 << 17], np.array(fills))
+    return LengthSample(np.concatenate(found)[: 1 << 17], np.array(fills))
+
+
+def _payloads_of(batch: Batch, kind: str, inputs: Inputs) -> pa.Array:
+    if kind == "rows":
+        return as_rows(batch.table, inputs.rows.row_type)
+    records = pa.array(batch.records, pa.large_binary())
+    return records if kind == "lines" else frames.frame(records)
 
 
 def stage_mixture(view: Preview, columns: int) -> Array | None:

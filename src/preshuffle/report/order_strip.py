@@ -12,6 +12,7 @@ from preshuffle.report.lengths import sample_lengths, stage_mixture
 from preshuffle.report.palette import COLOURS, Palette
 from preshuffle.report.preview import Preview
 from preshuffle.report.summary import console
+from preshuffle.report.words import figure
 
 _MARGIN = 9
 _GOLDEN = 0.6180339887
@@ -42,7 +43,8 @@ def print_lengths(view: Preview, width: int = 40) -> None:
         return
     found, fills, out = sample.lengths, sample.fills[:width], console()
     bars = _BARS if out.encoding.startswith("utf") else _PLAIN_BARS
-    spread = f"{found.min():,} to {found.max():,} on a log scale, median {np.median(found):,.0f}"
+    shortest, median, longest = map(figure, np.quantile(found, [0, 0.5, 1], method="lower"))
+    spread = f"{shortest} to {longest} on a log scale, median {median}"
     for title, heights, note in (
         ("lengths", sample.histogram(width), spread),
         ("fill", fills, f"{fills.min():.2%} to {fills.max():.2%} in the first steps"),

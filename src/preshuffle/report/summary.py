@@ -13,11 +13,10 @@ from rich.table import Table
 from preshuffle.dataset.filenames import REJECTS
 from preshuffle.dataset.manifest import EpochInfo, Inputs, Manifest
 from preshuffle.dataset.open import StoredDataset
-from preshuffle.kernel.arrays import ints
 from preshuffle.options import OrderOptions
 from preshuffle.outputs import output_of
-from preshuffle.report.tokens import token_facts, token_lines
-from preshuffle.report.words import count, duration, printable, shorten, size
+from preshuffle.report.tokens import amount, token_facts, token_lines, unit_of
+from preshuffle.report.words import count, duration, figure, printable, shorten, size
 from preshuffle.storage import join
 
 _COUNTS = ("read", "written", "repeated", "dropped")
@@ -48,9 +47,7 @@ def summary(stored: StoredDataset, output: str, seconds: float | None = None) ->
         "rejected": manifest.inputs.rejected,
         "rejects_file": join(output, REJECTS) if manifest.inputs.rejected else None,
         "splits": splits,
-        **token_facts(
-            manifest.inputs, sum(x.written for x in tokens), sum(x.padded for x in tokens)
-        ),
+        **token_facts(manifest.inputs, [x.written for x in tokens], [x.padded for x in tokens]),
         **split_files(manifest.inputs),
         "warnings": manifest.warnings,
     }
@@ -73,16 +70,16 @@ def totals_of(splits: Splits) -> dict[str, int]:
     return {key: sum(split[key] for split in splits.values()) for key in (*_COUNTS, "bytes")}
 
 
-def shape_of(options: OrderOptions, classes: int) -> str:
+def shape_of(options: OrderOptions, classes: int, unit: str) -> str:
     budget, length = options.sequences.batch_tokens, options.sequences.pack_length
-    size = f"up to {budget:,} tokens" if budget else f"{options.batch_size:,}"
+    size = f"up to {amount(budget, unit)}" if budget else f"{options.batch_size:,}"
     if length:
         size = f"{count(options.batch_size, 'row')} of {count(length, 'token')}"
     return f"{count(classes, 'class', 'classes')}, {options.batching} batches of {size}"
 
 
-def print_tokens(facts: dict[str, Any], options: OrderOptions) -> None:
-    if lines := list(token_lines(facts, options)):
+def print_tokens(facts: dict[str, Any], options: OrderOptions, unit: str) -> None:
+    if lines := list(token_lines(facts, options, unit)):
         console().print("", *lines, sep="\n")
 
 
@@ -94,10 +91,11 @@ def print_summary(stored: StoredDataset, output: str, seconds: float) -> None:
 
 def print_contents(stored: StoredDataset, output: str, split: str, title: str) -> None:
     manifest, facts = stored.manifest, summary(stored, output)
-    options = stored.order_of(next(iter(manifest.splits)))
-    headline = f"{title}: {size(facts['bytes'])}, {shape_of(options, manifest.classes)}"
-    print_overview(headline, facts["splits"], split, stored.class_names, stored.counts(split, 0))
-    print_tokens(facts, options)
+    options, unit = stored.order_of(next(iter(manifest.splits))), unit_of(manifest.inputs)
+    headline = f"{title}: {size(facts['bytes'])}, {shape_of(options, manifest.classes, unit)}"
+    counts = stored.counts(split, 0)
+    print_overview(headline, facts["splits"], split, stored.class_names, counts, unit)
+    print_tokens(facts, options, unit)
     print_split_files(manifest.inputs)
     if facts["rejected"]:
         console().print(
@@ -148,14 +146,14 @@ def split_rows(splits: Splits) -> list[list[str]]:
 class ClassRow(NamedTuple):
     number: int | None  # None for the last row, which sums up the classes that have no row.
     name: str
-    counts: list[int]
+    counts: list[float]
 
 
 def class_rows(
     names: pa.Array, counts: pa.Table, limit: int, columns: Sequence[str] = CLASS_COUNTS
 ) -> list[ClassRow]:
     """A row for each class, or for the largest ones and then one for all the rest."""
-    table = np.stack([ints(counts[word]) for word in columns], axis=1)
+    table = np.stack([np.asarray(counts[word]) for word in columns], axis=1)
     shown = (
         np.arange(len(names))
         if len(names) <= limit
@@ -169,7 +167,7 @@ def class_rows(
 
 
 def print_overview(
-    headline: str, splits: Splits, split: str, names: pa.Array, counts: pa.Table
+    headline: str, splits: Splits, split: str, names: pa.Array, counts: pa.Table, unit: str
 ) -> None:
     """A headline, the splits, and the classes in the first epoch of one split."""
     console().print(headline, style="bold")
@@ -177,11 +175,11 @@ def print_overview(
     note = f" ({split}, epoch 0)" if sum(row["epochs"] for row in splits.values()) > 1 else ""
     columns = class_columns(counts)
     rows = class_rows(names, counts, _SHOWN, columns)
-    cells = [[row.name, *(f"{number:,}" for number in row.counts)] for row in rows]
+    cells = [[row.name, *map(figure, row.counts)] for row in rows]
     if "tokens" in columns:
-        columns.append("of tokens")
+        columns[-1:] = [unit, f"of {unit}"]
         for row, texts in zip(rows, cells, strict=True):
-            texts.append(f"{row.counts[-1] / max(ints(counts['tokens']).sum(), 1):.1%}")
+            texts.append(f"{row.counts[-1] / (np.sum(np.asarray(counts['tokens'])) or 1):.1%}")
     _print_table([f"class{note}", *columns], cells)
 
 

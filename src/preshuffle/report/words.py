@@ -26,6 +26,11 @@ def count(number: int, one: str, many: str | None = None) -> str:
     return f"{number:,} {one if number == 1 else many or one + 's'}"
 
 
+def figure(number: float) -> str:
+    """A count, or a length that may have a fraction."""
+    return f"{number:,.6f}".rstrip("0").rstrip(".")
+
+
 def duration(seconds: float) -> str:
     if seconds < 59.5:
         return f"{seconds:.1f} s" if seconds < 9.95 else f"{seconds:.0f} s"

@@ -22,7 +22,7 @@ from preshuffle.planning.quotas import by_name
 from preshuffle.records import schema
 from preshuffle.records.labels import Unlabelled, labels_of, part_of, splits_of
 from preshuffle.verify.order_checks import CheckFailed, OrderChecks, split_faults
-from preshuffle.verify.sequence_checks import SequenceChecks
+from preshuffle.verify.sequence_checks import SequenceChecks, are_equal_lengths
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def _faults(stored: StoredDataset, output: OutputFormat) -> Iterator[str]:
     if tokens := manifest.inputs.tokens:
         firsts = [split.epochs[0].tokens for split in manifest.splits.values()]
         read, given = sum(x.read for x in firsts if x), tokens.read - tokens.cut - tokens.dropped
-        if read != given:
+        if not are_equal_lengths(read, given, tokens.read):
             yield f"the splits account for {read:,} tokens, but {given:,} were kept of the sources"
 
 

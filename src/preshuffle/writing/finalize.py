@@ -22,6 +22,7 @@ from preshuffle.dataset.manifest import (
 )
 from preshuffle.dataset.staging import Staging
 from preshuffle.errors import DataError
+from preshuffle.order.millionths import add_lengths, as_length
 from preshuffle.outputs import OutputFormat
 from preshuffle.planning.epoch import EpochPlan
 from preshuffle.planning.plan import Plan
@@ -80,7 +81,7 @@ def counts_of(epoch: EpochPlan, tally: Tally | None = None) -> pa.Table:
     if epoch.options.sequences.measured:
         tokens = {"found_tokens": epoch.tokens, "tokens": (written := epoch.expected_tokens)}
         if tally:
-            written[list(tally.tokens)] = list(tally.tokens.values())
+            written[list(tally.tokens)] = list(map(as_length, tally.tokens.values()))
     return pa.table(
         {
             "split": pa.repeat(epoch.split, classes),
@@ -112,9 +113,9 @@ def _reconcile(plan: Plan, epoch: EpochPlan, shards: list[WrittenShard], tally: 
     )
     if epoch.options.sequences.measured:
         tokens = EpochTokens(
-            read=int(epoch.tokens.sum()),
-            dropped=tally.dropped_tokens,
-            repeated=tally.repeated_tokens,
+            read=add_lengths(epoch.tokens),
+            dropped=as_length(tally.dropped_tokens),
+            repeated=as_length(tally.repeated_tokens),
             padded=epoch.padded_tokens,
         )
         info = msgspec.structs.replace(info, tokens=tokens)

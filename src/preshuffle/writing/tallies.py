@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from preshuffle.kernel.arrays import ints, sums_by
 from preshuffle.kernel.hashing import keyed, total
+from preshuffle.order import millionths
 from preshuffle.planning.positions import Placement
 
 
@@ -17,7 +17,7 @@ class Tally(NamedTuple):
     repeated_hash: int = 0
     dropped_hash: int = 0
     sequence_hash: int = 0
-    repeated_tokens: int = 0
+    repeated_tokens: int = 0  # In millionths, as are the next two.
     dropped_tokens: int = 0
     tokens: Mapping[int, int] = {}  # Those that are written, by class.
 
@@ -41,19 +41,22 @@ def tally_of(placement: Placement) -> Tally:
     )
     if "tokens" not in placement.block.examples.column_names:
         return tally
-    lengths = ints(placement.block.examples["tokens"])
-    classes, groups = np.unique(placement.classes, return_inverse=True)
-    written = sums_by(groups, lengths[placement.rows], len(classes))
+    lengths = np.asarray(placement.block.examples["tokens"])
     return tally._replace(
-        repeated_tokens=int(lengths[repeated].sum()),
-        dropped_tokens=int(lengths[placement.dropped].sum()),
-        tokens=dict(zip(classes.tolist(), written.tolist(), strict=True)),
+        repeated_tokens=millionths.total(lengths[repeated]),
+        dropped_tokens=millionths.total(lengths[placement.dropped]),
+        tokens=millionths.totals_by(placement.classes, lengths[placement.rows]),
     )
 
 
 def add_up(tallies: Iterable[Tally]) -> Tally:
-    sums, tokens = np.zeros(len(Tally._fields) - 1, np.uint64), Counter[int]()
+    sums, tokens = np.zeros(len(Tally._fields) - 1, object), Counter[int]()
     for tally in tallies:
-        sums += np.array(tally[:-1], np.uint64)
+        sums += np.array(tally[:-1], object)
         tokens.update(tally.tokens)
-    return Tally._make([*sums.tolist(), tokens])
+    added = Tally._make([*sums, tokens])
+    return added._replace(
+        repeated_hash=added.repeated_hash % (1 << 64),
+        dropped_hash=added.dropped_hash % (1 << 64),
+        sequence_hash=added.sequence_hash % (1 << 64),
+    )

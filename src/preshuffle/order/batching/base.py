@@ -28,7 +28,9 @@ class Batching(ABC):
     short_batch_is_last: ClassVar[bool] = True  # False if `--remainder keep` leaves them anywhere.
     steps: int  # The number of batches. The constructor of a mode sets it, and `span`.
     span: int
-    padded = 0  # Under --length-by: the sum over the batches of their size times their longest.
+    # Under --length-by: the sum of all lengths, and that of each batch's size times its longest.
+    unpadded: float = 0
+    padded: float = 0
     displaced: Ints | int = 0  # Under --unique-by: each class's examples that repeats replace.
 
     def __init__(self, options: OrderOptions, lengths: Ints, cycle: Ints | None, key: int) -> None:

@@ -1,17 +1,18 @@
 """Rows as the flat columns that an Example can hold, and their values as its three kinds."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Collection, Container, Iterator
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from preshuffle.formats.defects import Defect
 from preshuffle.kernel.arrays import Ints
 from preshuffle.kernel.text import Kind, classify_cells
 from preshuffle.records.rows.hugging_face import IMAGE
 from preshuffle.records.rows.to_python import lies_within
-from preshuffle.records.rows.types import is_binary, is_list, is_string, items_of
+from preshuffle.records.rows.types import is_binary, is_list, is_string, items_of, nest
 from preshuffle.records.schema import FeatureInfo, Schema
 
 MAX_NESTING = 64
@@ -70,6 +71,45 @@ def flat_columns(
         else:
             columns = list(flatten(name, array, tensors))
         yield from (column for column in columns if only in (None, column.name))
+
+
+def unnested(rows: pa.StructArray, names: Collection[str]) -> pa.StructArray:
+    """The rows with a column for each of these features, by the name that an Example gives it.
+
+    An object that holds one of them, or a list of such objects, gives way to all of its fields.
+    """
+    columns: dict[str, pa.Array] = {}
+
+    def add(name: str, array: pa.Array) -> None:
+        is_outer = name not in names and any(lies_within(x, name) for x in names)
+        if is_outer and (fields := _fields_of(array)):
+            for key, child in fields:
+                add(f"{name}/{key}", child)
+        else:
+            columns[name] = _either(name, columns[name], array) if name in columns else array
+
+    for name, array in _fields_of(rows):
+        add(name, array)
+    return pa.StructArray.from_arrays(columns.values(), list(columns)) if columns else rows
+
+
+def _fields_of(array: pa.Array) -> list[tuple[str, pa.Array]]:
+    """Of a list of objects, each field is a list."""
+    if pa.types.is_struct(array.type):
+        return list(zip(array.type.names, array.flatten(), strict=True))
+    if not is_list(array.type) or pa.types.is_map(array.type):
+        return []
+    items, bounds = items_of(array)
+    return [(key, nest(pa.list_(x.type), array, [x], bounds)) for key, x in _fields_of(items)]
+
+
+def _either(name: str, a: pa.Array, b: pa.Array) -> pa.Array:
+    """One column of the key `a/b` and of the key `b` within `a`."""
+    if pa.types.is_null(a.type) or pa.types.is_null(b.type):
+        return b if pa.types.is_null(a.type) else a
+    if a.type != b.type or pc.and_(a.is_valid(), b.is_valid()).true_count:
+        raise Defect(f"two keys give the column {name!r}", "Rename one of them.")
+    return pa.concat_arrays([a, b]).take(np.arange(len(a)) + len(a) * np.asarray(a.is_null()))
 
 
 def features_of_rows(rows: pa.StructArray) -> Schema:

@@ -19,7 +19,8 @@ from preshuffle.report.page import gallery as examples
 from preshuffle.report.page.markup import Content, table, tag
 from preshuffle.report.page.scatter import BUFFER, Positions, buffered_positions, stored_positions
 from preshuffle.report.preview import Preview
-from preshuffle.report.words import count, printable, shorten, size
+from preshuffle.report.tokens import unit_of
+from preshuffle.report.words import count, figure, printable, shorten, size
 
 _CLASS_ROWS = 30
 _MOSAIC_STEPS, _MOSAIC_SEATS = 96, 32
@@ -36,7 +37,10 @@ def header(view: Preview, output: str) -> Element:
     )
     figures = [
         *(words.split(" ", 1) for words in counted),
-        (f"{budget or view.batch_size:,}", "tokens a batch" if budget else "batch size"),
+        (
+            figure(budget or view.batch_size),
+            f"{unit_of(manifest.inputs)} a batch" if budget else "batch size",
+        ),
         (size(sum(shard.size for shard in epoch.shards)), count(len(epoch.shards), "shard")),
     ]
     return tag(
@@ -94,12 +98,13 @@ def lengths(view: Preview) -> list[Element]:
     if (sample := sample_lengths(view)) is None:
         return []
     found, fills = sample.lengths, sample.fills[:_MOSAIC_STEPS]
+    shortest, median, longest = map(figure, np.quantile(found, [0, 0.5, 1], method="lower"))
     figures = _pair(
         _figure(
             "Lengths of the pieces" if view.options.sequences.pack else "Lengths",
-            f"median {np.median(found):,.0f}, in the first {count(len(sample.fills), 'step')}",
+            f"median {median}, in the first {count(len(sample.fills), 'step')}",
             charts.bars(sample.histogram(48), "How many have each length"),
-            _axis(f"{found.min():,}", "length, on a log scale", f"{found.max():,}"),
+            _axis(shortest, "length, on a log scale", longest),
         ),
         _figure(
             "Fill",
