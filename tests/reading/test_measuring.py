@@ -11,6 +11,7 @@ import pytest
 
 from preshuffle import DataError, Options
 from preshuffle.pipelines.runners.dry_run import dry_run
+from preshuffle.records.measures import Measures
 from tests.layouts import PNG
 from tests.quick_read import CRAMPED, ROOMY, blocks_in
 from tests.rows import write_json, write_parquet
@@ -140,6 +141,13 @@ def test_lists_that_only_wrap_a_value_are_refused(tmp_path, format_):
     path = write_json(tmp_path / "in.jsonl", [{"n": [0.4]}, {"n": [7.5]}])
     with pytest.raises(DataError, match=r"lists of one value.*\n.*--map"):
         blocks_in(ROOMY, path, format=format_, length_by="n")
+
+
+def test_values_of_the_json_type_are_compared_whole_in_lines():
+    lines = pa.array([b'{"a": [{"x": 1}, {"y": [2]}]}', b'{"a": [{"x": 1}]}', b'{"a": []}'])
+    measures = Measures(lines, ["a"], pa.struct({"a": pa.list_(pa.json_())}), are_lines=True)
+    both, first, none = measures.values(["a"])[0].to_pylist()
+    assert (len(both), both[:1], none) == (2, first, [])
 
 
 def test_a_list_that_the_first_records_hide_is_no_bad_record(tmp_path):

@@ -109,7 +109,8 @@ class MeasuredCounts:
 
     def _false_length(self, sort: str, cure: str) -> DataError:
         return DataError(
-            f"--length-by would count the {self.unit} of {self.feature!r}, which holds {sort}.\n{cure}"
+            f"--length-by would count the {self.unit} of {self.feature!r}, which holds {sort}.\n"
+            + cure
         )
 
 

@@ -1,6 +1,7 @@
 """Reads each example's length, and the values for `--unique-by`, from a record, a row or a line."""
 
 import contextlib
+import json
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -29,7 +30,7 @@ from preshuffle.records.rows import flat, from_json
 from preshuffle.records.rows.row_schema import TypeConflict
 from preshuffle.records.rows.to_json import is_quoted
 from preshuffle.records.rows.to_python import lies_within
-from preshuffle.records.rows.types import caseless, column_types, is_list, is_string, items_of
+from preshuffle.records.rows.types import caseless, is_list, is_string, items_of, types_within
 
 _KINDS = {1: pa.large_binary(), 2: pa.float32(), 3: pa.int64()}
 _WORDS = {1: "bytes", 2: "floats", 3: "integers"}
@@ -64,12 +65,14 @@ class Measures:
         are_lines: bool,
     ) -> None:
         self._examples, self._are_lines = examples, are_lines and not is_rows(examples)
+        self._become_lines = are_lines and is_rows(examples)
         self.are_records = not (are_lines or is_rows(examples))
         self.kinds: Kinds = {}  # Of records.
-        self._types = dict(column_types(written_as or ()))
         self._json: dict[str, list[Any]] = {}
         self._columns: dict[str, pa.Array] = {}
         if self._are_lines:
+            written = flat.unnested(pa.nulls(0, written_as or pa.struct([])), names).type
+            self._types = {field.name: field.type for field in written}
             lines = from_json.decode_lines(examples.to_pylist())
             self._json = {name: [_value_in(line, name) for line in lines] for name in names}
             return
@@ -96,6 +99,11 @@ class Measures:
 
     def lengths(self, name: str, *, as_lists: bool) -> Lengths:
         """The values in each list, however nested; or else each text's bytes, or each number."""
+        if self._become_lines and isinstance(self._innermost(name), pa.JsonType):
+            raise Defect(
+                f"{name!r} has the type JSON, and is no text in a line",
+                "--format parquet counts its bytes. Or add a column with the length in --map.",
+            )
         column = self._flat(name)
         is_value = ~np.asarray(column.values.is_null(nan_is_null=not as_lists))
         bounds = np.arange(len(is_value) + 1) if column.bounds is None else column.bounds
@@ -149,8 +157,11 @@ class Measures:
     def _compared(self, name: str) -> tuple[pa.Array, Ints]:
         """A text for each value, which is the same in every format, and the row that has it."""
         if self._are_lines:  # A key may have numbers in some lines and texts in others.
+            values = self._json[name]
+            if isinstance(self._innermost(name), pa.JsonType):
+                values = [_as_json(value, self._types[name]) for value in values]
             self._columns[name] = _from_json(
-                name, self._json[name], lambda *cells: _as_texts(self._parsed(*cells))
+                name, values, lambda *cells: _as_texts(self._parsed(*cells))
             )
         column = self._flat(name)
         if column.kind == "none":
@@ -175,8 +186,12 @@ class Measures:
             )
         return first
 
+    def _innermost(self, name: str) -> pa.DataType:
+        kind = self._types.get(name, pa.null()) if self._are_lines else self.column(name).type
+        return dict(types_within(name, kind))[name]
+
     def _parsed(self, name: str, values: pa.Array, _: Ints) -> pa.Array:
-        if is_string(values.type) and is_quoted(kind := self._types.get(name, values.type)):
+        if is_string(values.type) and is_quoted(kind := self._innermost(name)):
             with contextlib.suppress(pa.ArrowInvalid):
                 return from_json.from_text(values, kind)
         return values
@@ -261,6 +276,13 @@ def _value_in(value: Any, name: str) -> Any:
         if (inner := _value_in(value[key], "/".join(rest)) if rest else value[key]) is not None:
             return inner
     return None
+
+
+def _as_json(value: Any, kind: pa.DataType) -> Any:
+    """A row has an object or a list of the JSON type as its text."""
+    if is_list(kind) and isinstance(value, list):
+        return [_as_json(item, kind.value_type) for item in value]
+    return json.dumps(value) if value and isinstance(value, dict | list) else value or None
 
 
 def _from_json(

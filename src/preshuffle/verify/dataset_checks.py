@@ -89,9 +89,9 @@ def _faults(stored: StoredDataset, output: OutputFormat) -> Iterator[str]:
         yield f"the splits account for {read:,} examples, but the sources held {given:,}"
     if tokens := manifest.inputs.tokens:
         firsts = [split.epochs[0].tokens for split in manifest.splits.values()]
-        read, given = sum(x.read for x in firsts if x), tokens.read - tokens.cut - tokens.dropped
-        if not are_equal_lengths(read, given, tokens.read):
-            yield f"the splits account for {read:,} tokens, but {given:,} were kept of the sources"
+        held, kept = sum(x.read for x in firsts if x), tokens.read - tokens.cut - tokens.dropped
+        if not are_equal_lengths(held, kept, tokens.read):
+            yield f"the splits account for {held:,} tokens, but {kept:,} were kept of the sources"
 
 
 def _file_fault(stored: StoredDataset, file: FileInfo) -> str | None:
