@@ -21,7 +21,7 @@ def rounded_up(numbers: npt.NDArray[np.float64]) -> Lengths:
     """The lengths of these decimal numbers, none of which is shorter than its number."""
     # The double for 0.67 lies a little above 0.67, which must not make it 0.670001.
     lengths = np.ceil(numbers * (MILLION * (1 - 1e-14))) / MILLION
-    return np.where(numbers % 1 == 0, numbers, lengths)
+    return np.where(np.floor(numbers) == numbers, numbers, lengths)
 
 
 def parts_of(lengths: Lengths) -> tuple[Ints, Ints]:

@@ -105,12 +105,15 @@ class Measures:
                 "--format parquet counts its bytes. Or add a column with the length in --map.",
             )
         column = self._flat(name)
-        is_value = ~np.asarray(column.values.is_null(nan_is_null=not as_lists))
-        bounds = np.arange(len(is_value) + 1) if column.bounds is None else column.bounds
-        self._require(sums_between(is_value.astype(np.int64), bounds) > 0, name)
+        bounds = np.arange(len(column.values) + 1) if column.bounds is None else column.bounds
+        counts = present = np.diff(bounds)
+        if column.values.null_count or not as_lists:  # Or else no token needs a look.
+            is_value = ~np.asarray(column.values.is_null(nan_is_null=not as_lists))
+            present = sums_between(is_value.astype(np.int64), bounds)
+        self._require(present > 0, name)
         if as_lists:
-            return np.diff(bounds)
-        _refuse(np.diff(bounds) > 1, f"{name!r} has several values")
+            return counts
+        _refuse(counts > 1, f"{name!r} has several values")
         if column.kind == "bytes":
             counts = ints(pc.binary_length(column.values))
             self._require(counts > 0, name)
