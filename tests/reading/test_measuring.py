@@ -177,7 +177,7 @@ def test_a_picture_is_not_measured_by_its_compressed_bytes(tmp_path, format_):
 
 
 @slow
-@pytest.mark.parametrize("options", [{"batch_size": 8}, {"batch_tokens": 6}], ids=str)
+@pytest.mark.parametrize("options", [{"batch_size": 8}, {"batch_tokens": 7.5}], ids=str)
 def test_every_figure_of_seconds_is_the_real_one(tmp_path, cli, options):
     hundredths = np.random.default_rng(0).integers(30, 190, 203)
     rows = [{"doc": n, "seconds": x / 100, "k": n % 2} for n, x in enumerate(hundredths.tolist())]
@@ -187,7 +187,7 @@ def test_every_figure_of_seconds_is_the_real_one(tmp_path, cli, options):
     assert build(path, tmp_path / "tiny", TINY, **options) == manifest
     batches = [hundredths[batch] for batch in docs_of(out)[0]]
     written, padded = sum(map(sum, batches)), [len(x) * x.max() for x in batches]
-    assert "batch_size" in options or max(padded) <= 600
+    assert "batch_size" in options or max(padded) <= 750
     tokens = manifest["splits"]["train"]["epochs"][0]["tokens"]
     assert (tokens["read"], tokens["padded"]) == (hundredths.sum() / 100, sum(padded) / 100)
     counts = pq.read_table(out / "_tables/counts.parquet")

@@ -44,7 +44,7 @@ def test_an_example_keeps_its_split_when_data_is_added(by_content, tmp_path, out
     # The new file comes first, has copies, a new class and a new column, and makes `score` text.
     more = [row(n) | {"label": "ant", "score": "high", "note": "x"} for n in range(200, 260)]
     write_rows(tmp_path / "in/a.csv", more + [one | {"note": ""} for one in ROWS[:40]])
-    build(tmp_path / "in", out, TINY, pad=True, class_by="label", **BY_CONTENT)
+    build(tmp_path / "in", out, TINY, pad=True, types="score=text", class_by="label", **BY_CONTENT)
     found = ids_by_split(out)
     assert {split: ids & set(range(200)) for split, ids in found.items()} == by_content
 

@@ -141,9 +141,10 @@ class OptionFields:
     length_by: str | None = _option(
         None, "sequences", "F", values.text,
         "batch examples of similar length: that of a list or a text, or a number")
-    batch_tokens: int | None = _option(
-        None, "sequences", "T", values.whole(1),
-        "instead of --batch-size: a batch's examples times its longest is at most T")
+    batch_tokens: float | None = _option(
+        None, "sequences", "T", values.amount,
+        "instead of --batch-size: a batch's examples times its longest is at most T, which "
+        "may be seconds")
     pack: tuple[str, ...] | None = _option(
         None, "sequences", "F[,G]", values.names,
         "join examples into rows of the list F; G has the same length, and is joined alike")

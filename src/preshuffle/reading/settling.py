@@ -17,7 +17,7 @@ from preshuffle.reading.recognition import SideNotes
 from preshuffle.reading.setup import ReadSetup
 from preshuffle.reading.surveyed_source import SurveyedSource
 from preshuffle.records import schema
-from preshuffle.records.encoder import Encoder, numbered, permutation_warnings
+from preshuffle.records.encoder import Encoder, numbered
 from preshuffle.records.rows import from_json, hugging_face
 from preshuffle.records.rows.examples import row_schema_of
 from preshuffle.records.rows.flat import features_of_rows
@@ -100,7 +100,7 @@ def described(settled: Settled, setup: ReadSetup, rows: RowSchema) -> Inputs:
             else settled.encoder(n, setup, rows).schema(rows)
             for n, source in enumerate(sources)
         ]
-        warnings = [*source_checks.compare_with_records(sources, each), *permutation_warnings(rows)]
+        warnings = list(source_checks.compare_with_records(sources, each))
         features = schema.with_names(schema.merge(each), inputs.schema)
         inputs = replace(inputs, schema=features, warnings=[*inputs.warnings, *warnings])
         return setup.output.annotate(inputs)

@@ -118,17 +118,6 @@ def numbered(rows: pa.StructArray, labels: Mapping[str, Sequence[str]]) -> pa.St
     return with_leaves(rows, number, lambda name: any(lies_within(x, name) for x in labels))
 
 
-def permutation_warnings(rows: RowSchema) -> Iterator[str]:
-    for column in rows.arrow:
-        if (axes := getattr(column.type, "permutation", None)) and axes != sorted(axes):
-            yield (
-                f"The tensor {column.name!r} of {rows.places[column.name]} is stored with its "
-                f"axes in another order. The feature has the stored shape "
-                f"{tuple(column.type.shape)}; transpose{tuple(axes)} on an example gives the "
-                "declared one."
-            )
-
-
 def _refuse_permuted(rows: RowSchema) -> None:
     for column in rows.arrow:
         if (axes := getattr(column.type, "permutation", None)) and axes != sorted(axes):
