@@ -25,7 +25,8 @@ def write_files(folder, files):
 
 
 def builder_of(output, name="dataset"):
-    return tfds.builder_from_directory(output / name / "1.0.0")
+    (version,) = (output / name).iterdir()
+    return tfds.builder_from_directory(version)
 
 
 def examples_of(output, split="train", name="dataset"):

@@ -9,7 +9,8 @@ from tensorflow_datasets.core.utils import gcs_utils
 import preshuffle
 from preshuffle.dataset.index import read_index
 from preshuffle.dataset.open import open_dataset
-from preshuffle.errors import DataError
+from preshuffle.errors import DataError, UsageError
+from preshuffle.kernel.example import Example
 from preshuffle.options.memory import Budget
 from preshuffle.verify.dataset_checks import verify
 from tests.support import build, example, read_batches, run, values, write_records
@@ -117,8 +118,13 @@ def test_an_overwrite_leaves_nothing_of_the_old_dataset(built, out):
     assert sorted(path.name for path in out.iterdir()) == ["_tables", "manifest.json", "new"]
 
 
-def test_a_name_that_tfds_has_already_gets_a_warning_and_loads_by_version(built, out):
-    (warning,) = build(built / "in", out, format="tfds", name="mnist")["warnings"]
+def test_a_name_that_tfds_has_already_needs_a_version(built, out):
+    with pytest.raises(UsageError, match=r"--name imdb_reviews_shuffled\.$"):  # It has configs.
+        build(built / "in", out, format="tfds", name="imdb_reviews", dataset_version="1.0.0")
+    with pytest.raises(UsageError, match=r"would download instead.\n.*--dataset-version 1.0.0"):
+        build(built / "in", out, format="tfds", name="mnist")
+    manifest = build(built / "in", out, format="tfds", name="mnist", dataset_version="1.0.0")
+    (warning,) = manifest["warnings"]
     assert "'mnist:1.0.0'" in warning
     assert tfds.builder("mnist:1.0.0", data_dir=out).info.splits["train"].num_examples == 600
 
@@ -228,11 +234,23 @@ def test_the_taxi_trips_load_with_their_nulls(shared_data, out):
     assert len(trips) == 18 and trips["trip_seconds"].shape == (15_000,)
 
 
-def test_array_record_leaves_out_features_that_data_source_fails_on(shared_data, out):
-    source = shared_data / "tfrecord/taxi/data_tfrecord-00001-of-00002.gz"
-    (warning,) = build(source, out, format="array-record")["warnings"]
-    assert "'pickup_census_tract'" in warning and "'fare'" not in warning
-    assert sum(trip["payment_type"] == b"Cash" for trip in examples_of(out)) == 3313
+def test_array_record_refuses_a_feature_without_a_kind_and_the_cure_keeps_it(tmp_path, out):
+    null = Example.FromString(example(id=1, x=0))
+    null.features.feature["x"].Clear()
+    source = write_records(tmp_path / "in", [example(id=0, x=7), null.SerializeToString()])
+    with pytest.raises(DataError, match=r"no kind, .* in 'x'.*\n.*--format parquet first"):
+        build(source, out, format="array-record")
+    build(source, tmp_path / "rows", format="parquet")
+    build(tmp_path / "rows", out, format="array-record")
+    assert {one["id"]: one["x"] for one in examples_of(out)} == {0: 7, 1: None}
+
+
+def test_array_record_leaves_images_of_several_depths_encoded(tmp_path, out):
+    images = [picture(), picture(mode="L"), picture(mode="P")]
+    source = write_records(tmp_path / "in", [example(x=x) for x in images])
+    (warning,) = build(source, out, format="array-record", no_shuffle=True)["warnings"]
+    assert "as encoded bytes" in warning
+    assert [one["x"] for one in examples_of(out)] == images
 
 
 @pytest.mark.parametrize("name", ["tft_sequence", "nucleus"])
@@ -277,6 +295,9 @@ def test_given_features_are_used_and_name_the_classes(tmp_path, out):
         ({"x": [1, 2]}, F.Scalar(np.int64), "one example has 2 values"),
         ({"y": 1}, F.Scalar(np.int64), "missing from 1 of 501"),
         ({"x": 1}, F.Tensor(shape=(None, 2), dtype=np.int64), "which 1 values cannot fill"),
+        ({"x": 256}, F.Scalar(np.uint8), "'x' is uint8, but one example has 256"),
+        ({"x": -1}, F.Sequence(np.bool_), "'x' is bool, but one example has -1"),
+        ({"x": 2}, F.ClassLabel(num_classes=2), "a label of 2 classes, but one example has 2"),
     ],
 )
 @pytest.mark.slow
@@ -317,21 +338,25 @@ def test_a_label_may_be_called_like_a_hidden_file(tmp_path, out):
 
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.slow
-def test_colour_images_beside_a_gray_dataset_get_a_warning(tmp_path, out, format):
+def test_colour_images_beside_a_gray_dataset_are_refused(tmp_path, out, format):
     write_files(tmp_path, {"gray/a/1.png": picture(mode="L"), "colour/a/1.png": picture()})
     build(tmp_path / "gray", tmp_path / "prepared", format=format)
     assert build(tmp_path / "prepared", tmp_path / "alone", format=format)["warnings"] == []
     mixed = [tmp_path / "prepared", tmp_path / "colour"]
-    (warning,) = build(mixed, out, format=format)["warnings"]
-    assert "'image' the shape (6, 8, 1)" in warning
+    with pytest.raises(DataError, match=r"'image' the shape \(6, 8, 1\).*\n.*--features"):
+        build(mixed, out, format=format)
+    features = saved(tmp_path, image=F.Image(shape=(6, 8, 3)))
+    build(mixed, out, format="tfds", features=features)
+    assert [one["image"].shape for one in examples_of(out)] == [(6, 8, 3)] * 2
 
 
-def test_a_class_beyond_the_labels_names_gets_a_warning(tmp_path, out):
-    F.FeaturesDict({"label": F.ClassLabel(names=["pear", "a/b"])}).save_config(str(tmp_path))
-    source = write_records(tmp_path / "in", (example(label=label) for label in (0, 1, 2, -1)))
-    options = {"format": "tfds", "class_by": "label", "features": tmp_path / "features.json"}
-    (warning,) = build(source, out, **options)["warnings"]
-    assert "has the values '2', but its ClassLabel names only 0 to 1" in warning
+def test_a_class_beyond_the_labels_names_is_refused(tmp_path, out):
+    source = write_records(tmp_path / "in", (example(label=label) for label in (0, 1, 2)))
+    options = {"format": "tfds", "class_by": "label"}
+    with pytest.raises(DataError, match="has the values '2', but its ClassLabel names only 0 to 1"):
+        build(source, out, class_names="pear,fig", **options)
+    build(source, out, class_names="pear,fig,lime", **options)
+    assert builder_of(out).info.features["label"].names == ["pear", "fig", "lime"]
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -346,7 +371,7 @@ def test_a_build_neither_asks_the_public_bucket_nor_switches_it_off(
 
     monkeypatch.setattr(gcs_utils, "gcs_path", local_path)
     monkeypatch.setattr(gcs_utils, "_is_gcs_disabled", False)
-    build(built / format / "fruit", out, format=format, name="mnist")
+    build(built / format / "fruit", out, format=format, name="mnist", dataset_version="1.0.0")
     assert (asked, gcs_utils._is_gcs_disabled) == ([], False)
     builder_of(out, "mnist").info.initialize_from_bucket()  # The caller's own TFDS still asks.
     assert asked

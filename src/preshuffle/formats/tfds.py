@@ -8,7 +8,7 @@ import posixpath
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from preshuffle.errors import DataError, UsageError, needing_extra
 from preshuffle.formats.stand_ins import refuse_stand_in
@@ -16,8 +16,18 @@ from preshuffle.storage import join, storage_of
 
 INFO = "dataset_info.json"
 FEATURES = "features.json"
+METADATA = "metadata.json"
 
 Connector: TypeAlias = Any  # A tfds.features.FeatureConnector.
+
+
+class SourceDescription(NamedTuple):
+    """What a prepared dataset says of itself, beside its features."""
+
+    name: str
+    version: str
+    info: bytes  # A serialized DatasetInfo, without the splits.
+    metadata: bytes | None  # The content of metadata.json.
 
 
 def api() -> Any:

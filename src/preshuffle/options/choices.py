@@ -37,7 +37,9 @@ BATCHING_MODES = {
 
 # In TFDS, `all` stands for every split, and we store the later epochs as train_e1 and so on.
 _tfds_choice = functools.partial(
-    FormatChoice, takes=("name", "features"), reserved_splits=r"(?i:all)|train_e\d+"
+    FormatChoice,
+    takes=("name", "dataset_version", "features"),
+    reserved_splits=r"(?i:all)|train_e\d+",
 )
 # Hugging Face's `datasets` has the same meaning for `all`.
 _rows_choice = functools.partial(FormatChoice, reserved_splits="all", files=("README.md",))

@@ -202,6 +202,9 @@ class OptionFields:
     name: str | None = _option(
         None, "output", "NAME", values.dataset_name,
         "the name of a TFDS dataset (default: dataset)")
+    dataset_version: str | None = _option(
+        None, "output", "X.Y.Z", values.dataset_version,
+        "the version of a TFDS dataset (default: that of a TFDS input, or else 1.0.0)")
     features: str | None = _option(
         None, "output", "FILE", values.text,
         "a TFDS features.json for the output (default: inferred from all the examples)")

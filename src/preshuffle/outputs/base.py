@@ -52,7 +52,14 @@ class OutputFormat(Demands, ABC):
 
     @abstractmethod
     def shard_name(self, split: str, epoch: int, number: int, shards: int) -> str:
-        """A shard's path within the dataset's folder."""
+        """A shard's path within the `shard_folder`."""
+
+    def shard_folder(self, inputs: Inputs) -> str:
+        """What comes before each `shard_name`: nothing, or a folder with its slash."""
+        return ""
+
+    def check_payloads(self, payloads: pa.Array, inputs: Inputs) -> None:
+        """Refuses values that the format's own readers would change."""
 
     @abstractmethod
     def write_part(self, payloads: Iterable[pa.Array], file: SummedFile) -> Any:

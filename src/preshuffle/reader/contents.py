@@ -102,7 +102,7 @@ class RowContents(Contents):
             if self._whole and (whole := self._whole[0]()) is not None:
                 self._made = whole.records()[self._whole[1]]
             else:
-                self._made = _serialized(as_rows(self._fetched, self._inputs.rows.row_type))
+                self._made = [record for rows in self._rows() for record in _serialized(rows)]
         return self._made
 
     def table(self, where: Where) -> pa.Table:
@@ -111,7 +111,15 @@ class RowContents(Contents):
     def _objects(self) -> Objects:
         if not self.parser.objects:
             return {}
-        return _objects_in(as_rows(self._fetched, self._inputs.rows.row_type), self.parser.objects)
+        parts = [_objects_in(rows, self.parser.objects) for rows in self._rows()]
+        return {name: [x for part in parts for x in part[name]] for name in parts[0]}
+
+    def _rows(self) -> list[pa.StructArray]:
+        """In one piece, unless that could exceed the 2 GiB of text that an array holds."""
+        tables = [self._fetched]
+        if self._fetched.get_total_buffer_size() >> 30:
+            tables = [pa.table(batch) for batch in self._fetched.to_batches()]
+        return [as_rows(table, self._inputs.rows.row_type) for table in tables]
 
     def part(self, some: slice) -> Contents:
         copies = list(map(copy_of, self._fetched[some].to_batches()))

@@ -1,11 +1,12 @@
 """Learns the columns that the function of `--map` gives, from each of its tables."""
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from preshuffle.dataset.manifest import Inputs
 from preshuffle.errors import DataError
 from preshuffle.records.block import Block, with_columns
-from preshuffle.records.rows import digests
+from preshuffle.records.rows import digests, other_readers
 from preshuffle.records.rows.row_schema import RowSchema, TypeConflict, unite, unite_types
 from preshuffle.records.rows.types import conform, types_within
 
@@ -16,15 +17,17 @@ def schema_of(table: pa.Table, place: str, before: RowSchema) -> RowSchema:
     for field, column in zip(table.schema, table.columns, strict=True):
         kind = field.type
         if field.name in before.categories and kind == before.arrow.field(field.name).type:
-            categories[field.name] = before.categories[field.name]
+            categories[field.name] = known = before.categories[field.name]
+            values = conform(column.combine_chunks(), known.type).drop_null()
+            if pc.index_in(values, known).null_count:  # Polars lists an Enum's values in a note.
+                field = field.remove_metadata()
         elif pa.types.is_dictionary(kind):
             field = field.with_type(pa.dictionary(pa.int32(), kind.value_type, kind.ordered))
             if kind.ordered:
                 categories[field.name] = column.combine_chunks().dictionary
         fields.append(field.with_nullable(True))
-    metadata = (before.arrow.metadata or {}) | (table.schema.metadata or {})
-    metadata.pop(b"pandas", None)  # It holds the length of the block.
-    return RowSchema.of(pa.schema(fields, metadata or None), place, categories)
+    arrow = other_readers.mapped(pa.schema(fields, table.schema.metadata), before.arrow)
+    return RowSchema.of(arrow, place, categories)
 
 
 def one_schema(schemas: list[RowSchema]) -> RowSchema:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from preshuffle.formats.tfds import SourceDescription
 from preshuffle.options import SOURCE
 from preshuffle.records.rows.row_schema import RowSchema
 from preshuffle.records.schema import Schema
@@ -22,6 +23,7 @@ class SourceLayout:
     class_by: tuple[str, ...] = (SOURCE,)  # Unless --class-by is given.
     split_files: Mapping[str, str] = field(default_factory=dict)  # If only the survey tells them.
     tfds_features: str | None = None  # The source's own features.json.
+    tfds_info: SourceDescription | None = None
     warnings: tuple[str, ...] = ()
 
     # Some labels are names in the input, and `reading/label_names.py` gives them their numbers.

@@ -12,9 +12,11 @@ from preshuffle.formats.defects import Defect
 from preshuffle.kernel.arrays import Ints
 from preshuffle.kernel.text import trim
 from preshuffle.options import ReadOptions
+from preshuffle.records.rows.column_notes import is_same_type
+from preshuffle.records.rows.other_readers import carried
 from preshuffle.records.rows.row_schema import RowSchema
 from preshuffle.records.rows.to_python import lies_within
-from preshuffle.records.rows.types import caseless, with_leaves
+from preshuffle.records.rows.types import caseless, plain_type, with_leaves
 from preshuffle.tables.column_names import Spelling, with_parents
 from preshuffle.tables.convert import Conversion, convert, misfit, without_words
 
@@ -99,7 +101,8 @@ class ColumnFlags:
         if not self.change_values:
             return schema
         rows = self.apply(pa.nulls(0, pa.struct(schema.arrow)), {}, is_final=is_final)
-        arrow = pa.schema(rows.type, schema.arrow.metadata)
+        fields = [self._encoded(field, schema.arrow.field(field.name)) for field in rows.type]
+        arrow = carried(pa.schema(fields), [schema.arrow])
         encoded = {x.name for x in arrow if pa.types.is_dictionary(x.type)}
         categories = {name: x for name, x in schema.categories.items() if name in encoded}
         return RowSchema(arrow, categories, schema.places)
@@ -109,6 +112,13 @@ class ColumnFlags:
         for name in self.options.tables.columns or ():
             if name not in objects:
                 raise no_such_column("--columns", name, names, file)
+
+    def _encoded(self, changed: pa.Field, own: pa.Field) -> pa.Field:
+        """A column that only --na-values has touched keeps its categories or its extension type."""
+        is_typed = _is_related(self.spelling(own.name), self.options.tables.types or ())
+        if is_typed or not is_same_type(plain_type(own.type), changed.type):
+            return changed
+        return changed.with_type(own.type) if not own.type.num_fields else changed
 
     def _may_change(self, name: str) -> bool:
         tables, spelled = self.options.tables, self.spelling(name)

@@ -82,6 +82,7 @@ class ShardWriter:
             for rows in in_order:
                 yield (found := payloads_of(rows))
                 watch.look_at(found)
+                self.output.check_payloads(found, plan.inputs)
                 salts, sizes = plan.salts[ints(rows["class_index"])], sizes_of(rows)
                 hashes.append(self.output.payloads.hashes(found, salts))
                 facts = rows.select([name for name in _FACTS if name in rows.column_names])
@@ -91,7 +92,9 @@ class ShardWriter:
         is_shard = len(epoch.ranges_of(shard)) == 1 and self.output.part_is_shard
         direct = is_shard and self.budget.direct and epoch.payload_bytes > PIECE * epoch.shards
         target = (
-            (staging.dataset, self._name(epoch, shard)) if is_shard else (staging.parts, str(key))
+            (staging.dataset, self._name(plan, epoch, shard))
+            if is_shard
+            else (staging.parts, str(key))
         )
         with create_summed(*target, direct=direct) as file:
             if is_shard:
@@ -137,7 +140,7 @@ class ShardWriter:
         listed = (
             (at + ints(x["offset"]), ints(x["examples"])) for at, x in _batches(parts, self._kept)
         )
-        facts, name = ShardFacts(plan.inputs, listed), self._name(*addressee(plan, key))
+        facts, name = ShardFacts(plan.inputs, listed), self._name(plan, *addressee(plan, key))
         file = self.output.join(paths, facts, staging.dataset, name, progress)
         return self._described(parts, file, plan, self._kept)
 
@@ -165,8 +168,9 @@ class ShardWriter:
         losses = join_losses(part.losses for part in parts)
         return WrittenShard(key, described, sum(part.hash for part in parts), notes, losses)
 
-    def _name(self, epoch: EpochPlan, shard: int) -> str:
-        return self.output.shard_name(epoch.split, epoch.number, shard, epoch.shards)
+    def _name(self, plan: Plan, epoch: EpochPlan, shard: int) -> str:
+        name = self.output.shard_name(epoch.split, epoch.number, shard, epoch.shards)
+        return self.output.shard_folder(plan.inputs) + name
 
     def _keep(self, part: Part, kind: str, table: pa.Table) -> None:
         """Stores a table about a part, until the parts are joined."""

@@ -5,14 +5,15 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from preshuffle.errors import DataError
+from preshuffle.errors import DataError, UsageError
 from preshuffle.options.memory import Budget
 from tests.quick_read import ROOMY, blocks_in
-from tests.support import build, read_records, shard_bytes, values, write_records
+from tests.support import build, example, read_records, shard_bytes, values, write_records
 from tests.tfds_support import builder_of, examples_of, picture, tfds, write_files
 
 F = tfds.features
 KINDS = ["pear", "fig", "lime"]
+CREDITS = {"description": "Trees.", "citation": "@a{b}", "homepage": "x.test", "license": "CC0"}
 
 
 class Orchard(tfds.core.GeneratorBasedBuilder, skip_registration=True):
@@ -25,7 +26,13 @@ class Orchard(tfds.core.GeneratorBasedBuilder, skip_registration=True):
             "rows": F.Sequence(F.Sequence(np.int64)),
             "grid": F.Tensor(shape=(None, None), dtype=np.uint8, encoding="zlib"),
         }
-        return tfds.core.DatasetInfo(builder=self, features=F.FeaturesDict(features))
+        return tfds.core.DatasetInfo(
+            builder=self,
+            features=F.FeaturesDict(features),
+            supervised_keys=({"x": "grid", "y": ("rows",)}, "id"),
+            metadata=tfds.core.MetadataDict(mean=0.5),
+            **CREDITS,
+        )
 
     def _split_generators(self, _):
         return {
@@ -125,10 +132,55 @@ def test_images_join_a_dataset_and_its_label_grows(tmp_path, out):
     assert found == {b"fig/1.png": 0, b"pear/1.png": 1, b"date/1.png": 2}
 
 
-def test_what_cannot_apply_or_carry_over_gets_a_warning(copy, out):
+def test_a_dataset_without_features_gets_a_warning(copy, out):
     (copy / "features.json").unlink()
-    resize, features = build(copy, out, resize="4x4")["warnings"]
-    assert "only to image folders" in resize and "label names are unknown" in features
+    (warning,) = build(copy, out)["warnings"]
+    assert "label names are unknown" in warning
+
+
+def test_resize_is_refused_where_it_would_do_nothing(copy, out):
+    with pytest.raises(UsageError, match=r"--resize applies to image folders, but .* holds rec"):
+        build(copy, out, resize="4x4")
+
+
+@pytest.mark.parametrize("format_", ["tfds", "array-record"])
+def test_the_version_the_credits_and_the_supervised_keys_carry_over(copy, out, format_):
+    assert "tfds_infos" not in build(copy, out, format=format_)["inputs"]
+    info = tfds.builder("dataset:2.1.0", data_dir=out).info
+    assert (info.description, info.citation, info.homepage) == ("Trees.", "@a{b}", "x.test")
+    assert (info.redistribution_info.license, dict(info.metadata)) == ("CC0", {"mean": 0.5})
+    if format_ == "tfds":
+        inputs, id_ = next(iter(tfds.load("dataset", data_dir=out, as_supervised=True)["train"]))
+        assert inputs["y"][0].to_list() == [[id_], [1, 2]]
+
+
+def only_ids(table):
+    return table.select(["id"])
+
+
+def test_another_version_can_be_asked_for_and_keys_go_with_their_features(copy, out):
+    build(copy, out, format="tfds", dataset_version="3.0.0", map=only_ids)
+    info = tfds.builder("dataset:3.0.0", data_dir=out).info
+    assert (info.supervised_keys, dict(info.metadata), info.citation) == (None, {}, "@a{b}")
+
+
+def test_another_source_adds_its_features_and_must_fit_the_types(tmp_path, out):
+    F.FeaturesDict({"x": np.uint8}).save_config(tmp_path)
+    first, features = write_records(tmp_path / "a", [example(x=1)]), tmp_path / "features.json"
+    build(first, tmp_path / "prepared", format="tfds", features=features)
+    sources = [tmp_path / "prepared", write_records(tmp_path / "b", [example(x=300, y="new")])]
+    with pytest.raises(DataError, match="'x' is uint8, but one example has 300"):
+        build(sources, out, format="tfds")
+    write_records(tmp_path / "b", [example(x=255, y="new")])
+    build(sources, out, format="tfds")
+    assert sorted((one["x"], one["y"]) for one in examples_of(out)) == [(1, b""), (255, b"new")]
+
+
+def test_a_dataset_may_keep_a_name_that_tfds_has(tmp_path, out):
+    source = write_records(tmp_path / "in", [example(x=1)])
+    build(source, tmp_path / "a", format="tfds", name="mnist", dataset_version="3.0.1")
+    build(tmp_path / "a", out, format="tfds", name="mnist")
+    assert list(tfds.builder("mnist:3.0.1", data_dir=out).info.features) == ["x"]
 
 
 def test_two_versions_are_not_mixed(copy, out):

@@ -1,6 +1,7 @@
 """Opens a Parquet file, and finds a span's row groups in its footer."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ import pyarrow as pa
 from preshuffle.errors import DataError
 from preshuffle.formats import stand_ins
 from preshuffle.inputs.parquet.page_sizes import BUFFER
+from preshuffle.inputs.parquet.wide_integers import narrowed_footer
 from preshuffle.kernel.arrays import Ints, bounds_of
 from preshuffle.sources.files import File, Span
 from preshuffle.storage import storage_of
@@ -22,15 +24,25 @@ def open_parquet(
     import pyarrow.parquet as pq
 
     with storage_of(path).open(path) as file:
+        opened = functools.partial(
+            pq.ParquetFile,
+            file,
+            buffer_size=buffer_size,
+            pre_buffer=False,
+            coerce_int96_timestamp_unit=int96,
+            page_checksum_verification=True,
+        )
         try:
-            yield pq.ParquetFile(
-                file,
-                buffer_size=buffer_size,
-                pre_buffer=False,
-                coerce_int96_timestamp_unit=int96,
-                page_checksum_verification=True,
-                **settings,
-            )
+            try:
+                parquet = opened(**settings)
+            except pa.ArrowNotImplementedError:
+                parquet = opened(**settings | {"metadata": pq.read_metadata(narrowed_footer(file))})
+            yield parquet
+        except pa.ArrowNotImplementedError as error:
+            raise DataError(
+                f"{path} holds what pyarrow {pa.__version__} cannot read: {error}.\n"
+                "Upgrade pyarrow, or write the file again with other types."
+            ) from None
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno):
                 raise

@@ -11,12 +11,14 @@ import pyarrow as pa
 from preshuffle.inputs.base import TableInput
 from preshuffle.inputs.parquet.declared_types import categories_in, int96_unit
 from preshuffle.inputs.parquet.footer import groups_in, open_parquet, row_group_starts
+from preshuffle.inputs.parquet.foreign_types import check_types
 from preshuffle.inputs.parquet.json_columns import with_json_columns
 from preshuffle.inputs.parquet.partition_columns import with_partition
 from preshuffle.inputs.parquet.row_groups import RowGroupReader
 from preshuffle.kernel.arrays import slices_within
 from preshuffle.records.input_block import InputBlock
 from preshuffle.records.places import Places
+from preshuffle.records.rows.other_readers import carried, lasting, with_range_index
 from preshuffle.records.rows.row_schema import RowSchema, unite
 from preshuffle.records.rows.to_python import lies_within
 from preshuffle.records.rows.types import caseless, types_within
@@ -54,7 +56,7 @@ class ParquetInput(TableInput):
 
     def parse(self, span: Span) -> Iterator[ParsedBlock]:
         with open_parquet(span.file.path, int96_unit(span)) as parquet:
-            names = parquet.schema_arrow.names
+            names = _schema_of(parquet)[0].names
             for block in self._blocks(parquet, span, list(filter(self.flags.wants, names))):
                 yield with_partition(ParsedBlock(block, names), span.file, self.flags)
 
@@ -65,7 +67,8 @@ class ParquetInput(TableInput):
             if not groups_in(parquet, span):
                 return
             check_width(parquet.metadata.num_columns, path)
-            whole = RowSchema(parquet.schema_arrow)
+            check_types(parquet, self.flags, path)
+            whole = RowSchema(lasting(_schema_of(parquet)[0]))
             for _, kind in types_within("", whole.row_type):
                 check_distinct([kind.field(n).name for n in range(kind.num_fields)], path)
             arrow = self._after_json_flags(whole.arrow, path)
@@ -81,18 +84,24 @@ class ParquetInput(TableInput):
 
     def _after_json_flags(self, arrow: pa.Schema, path: str) -> pa.Schema:
         """The wanted columns, with those of the type json as text."""
-        wanted = pa.schema([x for x in arrow if self.flags.wants(x.name)], arrow.metadata)
-        if not self.flags.json_columns:
-            return wanted
-        empty = pa.record_batch([pa.nulls(0, kind) for kind in wanted.types], wanted)
-        return with_json_columns(empty, self.flags.json_columns, lambda _: path).schema
+        wanted = pa.schema([x for x in arrow if self.flags.wants(x.name)])
+        if self.flags.json_columns:
+            empty = pa.record_batch([pa.nulls(0, kind) for kind in wanted.types], wanted)
+            wanted = with_json_columns(empty, self.flags.json_columns, lambda _: path).schema
+        return carried(wanted, [arrow])
 
     def _blocks(self, parquet: Any, span: Span, names: list[str]) -> Iterator[InputBlock]:
         path, first, groups = span.file.path, span.first, groups_in(parquet, span)
         if not groups:
             return
-        reader = RowGroupReader(parquet, partial(open_parquet, path), path, names, self.budget)
+        arrow, index = _schema_of(parquet)
+        index = index if arrow.names[-1] in names else None
+        stored = [name for name in names if not index or name != arrow.names[-1]]
+        reader = RowGroupReader(parquet, partial(open_parquet, path), path, stored, self.budget)
         for batch in reader.batches(groups):
+            if index:
+                ids = index[first] + index.step * np.arange(len(batch))
+                batch = batch.append_column(arrow.names[-1], pa.array(ids))
             places = Places.counted(path, "row", first, len(batch))
             originals = batch.to_struct_array()
             rows = with_json_columns(batch, self.flags.json_columns, places).to_struct_array()
@@ -100,3 +109,7 @@ class ParquetInput(TableInput):
             first += len(batch)
         if first != span.first + sum(parquet.metadata.row_group(x).num_rows for x in groups):
             raise pa.ArrowInvalid("it has other rows than its footer counts")
+
+
+def _schema_of(parquet: Any) -> tuple[pa.Schema, range | None]:
+    return with_range_index(parquet.schema_arrow, parquet.metadata.num_rows)

@@ -87,8 +87,12 @@ class TfdsInput(TFRecordInput):
         path = join(posixpath.dirname(info), tfds.FEATURES)
         sampled = super().settle([found.schemas for found in findings])
         layout = _TfdsLayout(**vars(sampled), shards=_shards_in(info))
+        layout = replace(layout, tfds_info=_description(info))
         if not storage_of(path).stat(path):  # TFDS has written it since version 4.
-            warning = f"There is no {path}, so feature types and label names are unknown."
+            warning = (
+                f"There is no {path}, so feature types and label names are unknown. --class-names "
+                "gives a label its names."
+            )
             return replace(layout, warnings=(*layout.warnings, warning))
         features = tfds.read_features(path)
         known = schema.with_tfds_features(layout.features, features)
@@ -136,13 +140,26 @@ def _array_record_blocks(
             yield InputBlock(records, where, split=shard.split if shard else None)
 
 
-def _shards_in(path: str) -> dict[str, _ShardInfo]:
-    """The shards that a dataset_info.json names, by path, in the order of its splits."""
+def _info_in(path: str) -> Any:
     data = storage_of(path).read(path).removeprefix(codecs.BOM_UTF8)
     refuse_stand_in(data, path)
+    info = tfds.api().core.proto.dataset_info_pb2.DatasetInfo()
+    return json_format.Parse(data, info, ignore_unknown_fields=True)
+
+
+def _description(path: str) -> tfds.SourceDescription:
+    info, beside = _info_in(path), join(posixpath.dirname(path), tfds.METADATA)
+    info.ClearField("splits")
+    storage = storage_of(path)
+    metadata = storage.read(beside) if storage.stat(beside) else None
+    content = info.SerializeToString(deterministic=True)
+    return tfds.SourceDescription(info.name, info.version, content, metadata)
+
+
+def _shards_in(path: str) -> dict[str, _ShardInfo]:
+    """The shards that a dataset_info.json names, by path, in the order of its splits."""
     try:
-        info = tfds.api().core.proto.dataset_info_pb2.DatasetInfo()
-        json_format.Parse(data, info, ignore_unknown_fields=True)
+        info = _info_in(path)
         offered = [info.file_format or "tfrecord", *info.alternative_file_formats]
         file_format = next((name for name in offered if name in _FILE_FORMATS), None)
         if file_format is None:

@@ -13,12 +13,16 @@ import pyarrow.parquet as pq
 
 from preshuffle.errors import DataError
 from preshuffle.kernel.arrays import Ints
+from preshuffle.records.rows import digests
 from preshuffle.records.rows.row_schema import RowSchema
 from preshuffle.records.rows.types import leaves_of, plain_type, with_children
 
 # A row group is the batches that start within one window of this many bytes, as the rows take in
 # memory. Never change it: the reader reshuffles by the same windows.
 ROW_GROUP_BYTES = 16 << 20
+
+# A larger batch gets several row groups, because one array of Arrow holds only 2 GiB of text.
+_MOST_GROUP_BYTES = 256 << 20
 
 _SAMPLE = 4096  # The values of a column from which its encoding is chosen.
 
@@ -80,14 +84,17 @@ def _group_sizes(batches: Iterable[tuple[Ints, Ints]]) -> list[int]:
 
 def _regroup(payloads: Iterable[pa.Array], sizes: list[int]) -> Iterator[pa.StructArray]:
     """One array for each row group, since Parquet's pages would follow the chunks of several."""
-    held, waiting = list[pa.Array](), sizes[::-1]
+    held, waiting, room = list[pa.Array](), sizes[::-1], _MOST_GROUP_BYTES
     for rows in payloads:
         while len(rows):
-            held.append(rows[: waiting[-1]])
-            rows, waiting[-1] = rows[waiting[-1] :], waiting[-1] - len(held[-1])
-            if not waiting[-1]:
-                group, held = pa.concat_arrays(held), []
-                waiting.pop()
+            ends = np.cumsum(digests.sizes(rows[: waiting[-1]]))
+            count = min(int(np.searchsorted(ends, room)) + 1, len(ends))
+            held.append(rows[:count])
+            rows, waiting[-1], room = rows[count:], waiting[-1] - count, room - ends[count - 1]
+            if not waiting[-1] or room <= 0:
+                group, held, room = pa.concat_arrays(held), [], _MOST_GROUP_BYTES
+                if not waiting[-1]:
+                    waiting.pop()
                 yield group
 
 

@@ -1,18 +1,22 @@
 """Checks the records against the TFDS features that the input or --features declares."""
 
+import functools
 import math
 import re
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from msgspec.structs import replace
 
 from preshuffle.dataset.manifest import Inputs
 from preshuffle.errors import DataError, listing, suggestion
 from preshuffle.formats import tfds
+from preshuffle.kernel import frames
+from preshuffle.kernel.decode import KINDS, NotAnExample, columns_of
 from preshuffle.kernel.feature_stats import ExampleStats, FeatureStats, Seen
-from preshuffle.outputs.tfds.inferred_features import CHANNELS, TfdsLoader
+from preshuffle.outputs.tfds.inferred_features import CHANNELS, TfdsLoader, infer
 from preshuffle.records.schema import with_tfds_features
 
 _RAGGED = re.compile(r"/ragged_(flat_values|row_lengths_\d+)$")
@@ -33,7 +37,7 @@ def with_features_file(inputs: Inputs, path: str) -> Inputs:
 
 
 def checked(
-    inputs: Inputs, examples: ExampleStats, loader: TfdsLoader
+    inputs: Inputs, examples: ExampleStats, classes: pa.Array, loader: TfdsLoader
 ) -> tuple[tfds.Connector, list[str]]:
     """The declared features, checked against all the records, and warnings on what they hide."""
     features = tfds.from_text(inputs.tfds_features or "")
@@ -42,12 +46,64 @@ def checked(
     unknown = sorted(
         {_RAGGED.sub("", n) for n in examples.by_feature.keys() - specs} - specs.keys()
     )
+    warnings = list(_about_channels(features, examples, inputs, loader))
+    kinds = tfds.api().features
+    if unknown and _is_borrowed(inputs, loader) and isinstance(features, kinds.FeaturesDict):
+        rest = {name: info for name, info in inputs.schema.items() if name in unknown}
+        added, doubts = infer(replace(inputs, schema=rest), examples, classes, loader)
+        return kinds.FeaturesDict(dict(features.items()) | dict(added.items())), warnings + doubts
     warning = f"{_origin(loader)} does not list {listing(unknown)}, which TFDS will not show."
-    return features, [*([warning] if unknown else []), *_about_channels(features, examples, loader)]
+    return features, [warning, *warnings] if unknown else warnings
+
+
+def check_numbers(records: pa.Array, inputs: Inputs, loader: TfdsLoader) -> None:
+    """Refuses an integer that TFDS would wrap, or that is beyond its label's classes."""
+    if not (inputs.tfds_features and (loader.features or _is_borrowed(inputs, loader))):
+        return
+    if not (bounds := _bounds(inputs.tfds_features, has_fixed_labels=bool(loader.features))):
+        return
+    try:
+        found = columns_of(frames.payloads(records).to_pylist(), list(bounds))
+    except NotAnExample:
+        return  # This and a wrong kind are refused once all the records are counted.
+    for row, (key, (low, high, declared)) in enumerate(bounds.items()):
+        if not np.isin(found.kinds[row], (0, KINDS["int64"])).all():
+            continue
+        numbers = found.values(row, KINDS["int64"])
+        if len(outside := numbers[(numbers < low) | (numbers > high)]):
+            raise DataError(
+                f"{_origin(loader)} does not fit the records: {key!r} is {declared}, but one "
+                f"example has {outside[0]}.\nGive --features a features.json that does, or use "
+                "--format tfrecord."
+            )
+
+
+@functools.lru_cache(maxsize=1)
+def _bounds(text: str, *, has_fixed_labels: bool) -> dict[str, tuple[int, int, str]]:
+    """The lowest and the highest number of each key that has fewer than int64, and its type."""
+    features, bounds = tfds.from_text(text), {}
+    for key, spec in _specs(features).items():
+        if (dtype := np.dtype(spec.np_dtype)).kind == "b":
+            bounds[_values_key(key, spec)] = 0, 1, "bool"
+        elif dtype.kind in "iu" and dtype.itemsize < 8:
+            bounds[_values_key(key, spec)] = np.iinfo(dtype).min, np.iinfo(dtype).max, dtype.name
+    for key, label in tfds.labels_in(features).items() if has_fixed_labels else ():
+        if count := label.num_classes:  # A negative number marks an example that has no label.
+            bounds[key] = -(1 << 63), count - 1, f"a label of {count:,} classes"
+    return bounds
+
+
+def _is_borrowed(inputs: Inputs, loader: TfdsLoader) -> bool:
+    """Whether the features are one source's own, and have to serve the others too."""
+    return not loader.features and len(inputs.sources) > 1
+
+
+def _values_key(key: str, spec: Any) -> str:
+    return f"{key}/ragged_flat_values" if spec.sequence_rank > 1 else key
 
 
 def _about_channels(
-    features: tfds.Connector, examples: ExampleStats, loader: TfdsLoader
+    features: tfds.Connector, examples: ExampleStats, inputs: Inputs, loader: TfdsLoader
 ) -> Iterator[str]:
     """Warns of images with other channels than declared: only TensorFlow converts those."""
     for key, _, feature in tfds.leaves(features):
@@ -59,9 +115,17 @@ def _about_channels(
             continue
         start = f"{_origin(loader)} gives {key!r} the shape {feature.shape}, but some images have"
         if loader.is_data_source and (others := found - {declared}):
-            yield f"{start} a depth of {max(others)}, and tfds.data_source converts none."
+            problem = f"{start} a depth of {max(others)}, and tfds.data_source converts none."
         elif declared == 1 and found - {1}:
-            yield f"{start} colours, which TFDS turns gray. --features can declare 3 channels."
+            problem = f"{start} colours, which TFDS turns gray."
+        else:
+            continue
+        if _is_borrowed(inputs, loader):
+            raise DataError(
+                f"{problem}\nUse --format tfds, and give --features a features.json with the "
+                "channels that you want."
+            )
+        yield problem
 
 
 def check_fit(
@@ -70,7 +134,7 @@ def check_fit(
     """Refuses features with which TFDS would fail on any of these records."""
     leaves = {key: feature for key, _, feature in tfds.leaves(features)}
     for key, spec in _specs(features).items():
-        name = f"{key}/ragged_flat_values" if spec.sequence_rank > 1 else key
+        name = _values_key(key, spec)
         stats = examples.by_feature.get(name, FeatureStats())
         problem = _misfit(spec, stats, examples.records, loader)
         if problem := problem or _wrong_size(leaves.get(key), stats):

@@ -34,11 +34,22 @@ def check_examples(examples: ExampleStats, where: str) -> None:
         )
 
 
+def check_kinds(examples: ExampleStats, where: str, loader: TfdsLoader) -> None:
+    kindless = [name for name, stats in examples.by_feature.items() if stats.seen & Seen.NO_KIND]
+    if kindless and loader.is_data_source:
+        raise DataError(
+            f"Some records {where} have a Feature with no kind, as TFX writes a null, in "
+            f"{listing(sorted(kindless))}. tfds.data_source fails on those.\nUse --format tfds, or "
+            "build with --format parquet first and use that as the input."
+        )
+
+
 def infer(
     inputs: Inputs, examples: ExampleStats, classes: pa.Array, loader: TfdsLoader
 ) -> tuple[tfds.Connector, list[str]]:
     """A FeaturesDict for the whole schema, and warnings on what TFDS will make of it."""
     by_feature = {name: examples.by_feature.get(name, FeatureStats()) for name in inputs.schema}
+    check_kinds(ExampleStats(by_feature=by_feature), "in the input", loader)
     features = {}
     for name, info in inputs.schema.items():
         if info.kind == "mixed":
@@ -47,9 +58,8 @@ def infer(
                 f"The feature {name!r} is {kinds} in others, but TFDS gives a feature one type.\n"
                 "Correct the input, or give --features a features.json that leaves it out."
             )
-        if not _stops_data_source(by_feature[name], loader):
-            count = len(classes) if inputs.class_by == (name,) and _count_up(classes) else 0
-            features[name] = _feature(info, by_feature[name], count, loader)
+        count = len(classes) if inputs.class_by == (name,) and _count_up(classes) else 0
+        features[name] = _feature(info, by_feature[name], count, loader)
     if not features:
         raise DataError("The records have no features for TFDS.\nUse --format tfrecord.")
     warnings = list(_warnings(inputs.schema, by_feature, loader))
@@ -61,9 +71,9 @@ def _count_up(classes: pa.Array) -> bool:
     return set(classes.to_pylist()) == set(map(str, range(len(classes))))
 
 
-def _stops_data_source(stats: FeatureStats, loader: TfdsLoader) -> bool:
-    """Whether tfds.data_source would fail on it: its parser needs each Feature to have a kind."""
-    return loader.is_data_source and bool(stats.seen & Seen.NO_KIND)
+def _stays_encoded(stats: FeatureStats, loader: TfdsLoader) -> bool:
+    """tfds.data_source converts no channels, and gives a palette's indices as if they were gray."""
+    return loader.is_data_source and stats.is_image and stats.pixels not in CHANNELS
 
 
 def _feature(
@@ -71,6 +81,8 @@ def _feature(
 ) -> tfds.Connector:
     kinds, dtype = tfds.api().features, _DTYPES.get(info.kind, np.str_)
     length = info.max_count if 0 < info.min_count == info.max_count else None
+    if _stays_encoded(stats, loader):
+        stats = stats._replace(pixels=0)
     if stats.is_image:
         item = _image(stats)
     elif info.kind == "int64" and (info.names or classes):
@@ -131,17 +143,10 @@ def _warnings(
                 "lowest number, such as -3.4e38. Replace it in a map before training."
             )
         return
-    if omitted := [name for name, stats in by_feature.items() if _stops_data_source(stats, loader)]:
+    if uneven := [name for name, stats in by_feature.items() if _stays_encoded(stats, loader)]:
         yield (
-            f"TFDS's features leave out {listing(omitted)}, because tfds.data_source fails on a "
-            "Feature that has no kind. The records keep them: use --format tfds or preshuffle.load."
-        )
-    if uneven := [
-        name for name, t in by_feature.items() if t.is_image and t.pixels not in CHANNELS
-    ]:
-        yield (
-            f"The images in {listing(uneven)} are not all gray, all RGB or all RGBA in 8 bits, "
-            "and tfds.data_source converts none. Decode them yourself, with SkipDecoding."
+            f"The images in {listing(uneven)} are not all gray, all RGB or all RGBA, and "
+            "tfds.data_source converts none. So it gives them as encoded bytes."
         )
 
 
@@ -165,15 +170,16 @@ def name_labels(features: tfds.Connector, schema: Schema) -> list[str]:
     return warnings
 
 
-def unnamed_classes(inputs: Inputs, classes: pa.Array) -> Iterator[str]:
-    """A warning if the class is a label with names, and some of its numbers have none."""
+def check_classes(inputs: Inputs, classes: pa.Array) -> None:
+    """Refuses a class that is a label with names, if some of its numbers have none."""
     key, *others = inputs.class_by
     names = inputs.schema[key].names if key in inputs.schema and not others else ()
-    # TFDS marks an example that has no label with -1.
-    if names and (unnamed := sorted(set(classes.to_pylist()) - {*names, "-1"})):
-        yield (
+    # A negative number marks an example that has no label.
+    if names and (unnamed := sorted(filter(str.isdigit, set(classes.to_pylist()) - {*names}))):
+        raise DataError(
             f"{key!r} has the values {listing(unnamed)}, but its ClassLabel names only 0 to "
-            f"{len(names) - 1}. Check that the sources and --features number the classes alike."
+            f"{len(names) - 1}.\nName every class, in --class-names or the label file of "
+            "--features, or use --format tfrecord."
         )
 
 

@@ -1,11 +1,13 @@
 """The folder that TFDS loads: the names of its shards, and its metadata files."""
 
+import posixpath
 import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
 import pyarrow as pa
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from preshuffle.dataset.checksum import SummedFile, create_summed
@@ -17,15 +19,13 @@ from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import unpack
 from preshuffle.kernel.feature_stats import ExampleStats, join_stats, stats_of
 from preshuffle.outputs.base import OutputFormat
-from preshuffle.outputs.tfds import declared_features, inferred_features
+from preshuffle.outputs.tfds import declared_features, description, inferred_features
 from preshuffle.outputs.tfrecord.output import (
     DISTRIBUTE_OPTIONS,
     TFRecordOutput,
     folder_for_tensorflow,
 )
 from preshuffle.records.schema import whole_schema
-
-VERSION = "1.0.0"
 
 
 def tfds_split(split: str, epoch: int) -> str:
@@ -49,6 +49,7 @@ class TfdsFolder(OutputFormat):
         return inferred_features.TfdsLoader(self.options.features, self.is_data_source)
 
     def annotate(self, inputs: Inputs) -> Inputs:
+        description.check_name(self.options, inputs)
         path = self.options.features
         return inputs if path is None else declared_features.with_features_file(inputs, path)
 
@@ -63,7 +64,10 @@ class TfdsFolder(OutputFormat):
     def shard_name(self, split: str, epoch: int, number: int, shards: int) -> str:
         file = f"{self.name}-{tfds_split(split, epoch)}.{self.file_format}"
         digits = max(5, len(str(shards)))
-        return f"{self.name}/{VERSION}/{file}-{number:0{digits}d}-of-{shards:05d}"
+        return f"{file}-{number:0{digits}d}-of-{shards:05d}"
+
+    def shard_folder(self, inputs: Inputs) -> str:
+        return f"{self.name}/{description.version_of(self.options, inputs)}/"
 
     def check_sample(self, records: pa.Array, path: str) -> None:
         sample, where = stats_of(records), f"at the start of {path}"
@@ -71,6 +75,11 @@ class TfdsFolder(OutputFormat):
         if self.options.features:
             features = tfds.read_features(self.options.features)
             declared_features.check_fit(features, sample, where, self._loader)
+        else:
+            inferred_features.check_kinds(sample, where, self._loader)
+
+    def check_payloads(self, payloads: pa.Array, inputs: Inputs) -> None:
+        declared_features.check_numbers(payloads, inputs, self._loader)
 
     def write_part(self, payloads: Iterable[pa.Array], file: SummedFile) -> ExampleStats:
         found = ExampleStats()
@@ -89,19 +98,20 @@ class TfdsFolder(OutputFormat):
         schema = whole_schema(examples, manifest.inputs.schema)
         inputs = replace(manifest.inputs, schema=schema, schema_is_whole=True)
         if inputs.tfds_features:
-            features, warnings = declared_features.checked(inputs, examples, self._loader)
+            features, warnings = declared_features.checked(inputs, examples, classes, self._loader)
         else:
             features, warnings = inferred_features.infer(inputs, examples, classes, self._loader)
         warnings += inferred_features.name_labels(features, inputs.schema)
-        warnings += inferred_features.unnamed_classes(inputs, classes)
-        if self.name in tfds.api().list_builders(with_community_datasets=False):
+        inferred_features.check_classes(inputs, classes)
+        if description.is_built_in(self.options.name):
+            version = description.version_of(self.options, inputs)
             warnings.append(
-                f"TFDS has a dataset of its own called {self.name!r}, which tfds.load would "
-                f"download instead. Load '{self.name}:{VERSION}', or choose another --name."
+                f"TFDS has a dataset of its own called {self.name!r}, so give tfds.load the "
+                f"version too: '{self.name}:{version}'."
             )
         return replace(
             manifest,
-            inputs=inputs,
+            inputs=replace(inputs, tfds_infos=UNSET),
             files=[*manifest.files, *self._write_metadata(manifest, features, folder)],
             warnings=[*manifest.warnings, *warnings],
         )
@@ -113,24 +123,28 @@ class TfdsFolder(OutputFormat):
         self, manifest: Manifest, features: tfds.Connector, folder: str
     ) -> list[FileInfo]:
         """TFDS cannot reach every store, so it writes into a local folder, which we copy."""
-        files = []
+        files, inside = [], self.shard_folder(manifest.inputs)
         with tempfile.TemporaryDirectory(prefix="preshuffle-") as local:
             self._describe(manifest, features, local).write_to_directory(local)
+            if metadata := description.metadata_of(manifest.inputs):
+                Path(local, tfds.METADATA).write_bytes(metadata)
             for path in sorted(Path(local).iterdir()):
-                with create_summed(folder, f"{self.name}/{VERSION}/{path.name}") as file:
+                with create_summed(folder, inside + path.name) as file:
                     file.write(path.read_bytes())
                 files.append(file.info())
         return files
 
     def _describe(self, manifest: Manifest, features: tfds.Connector, folder: str) -> Any:
         core = tfds.api().core
+        version = core.Version(description.version_of(self.options, manifest.inputs))
         info = core.DatasetInfo(
-            builder=core.DatasetIdentity(self.name, core.Version(VERSION), folder, module_name=""),
+            builder=core.DatasetIdentity(self.name, version, folder, module_name=""),
             features=features,
             supervised_keys=inferred_features.supervised_keys(features, manifest.inputs.class_by),
             # Without this, TFDS interleaves the shards, which cuts the batches apart.
             disable_shuffling=True,
         )
+        description.carry_over(manifest.inputs, info)
         info.set_file_format(self.file_format)
         splits = [
             core.SplitInfo(
@@ -156,11 +170,13 @@ class TfdsOutput(TfdsFolder, TFRecordOutput):
             return None
         epochs = range(len(dataset.manifest.splits[split].epochs))
         splits = "+".join(tfds_split(split, epoch) for epoch in epochs)
+        shard = dataset.manifest.splits[split].epochs[0].shards[0]
+        name = posixpath.dirname(shard.name).replace("/", ":")
         size = dataset.order_of(split).batch_size
         return [
             "import tensorflow as tf",
             "import tensorflow_datasets as tfds",
-            f"examples = tfds.load('{self.name}:{VERSION}', data_dir={folder!r}, split={splits!r})",
+            f"examples = tfds.load({name!r}, data_dir={folder!r}, split={splits!r})",
             *DISTRIBUTE_OPTIONS,
             # Equal shapes stay dense. Unequal ones are not padded with zeros, as by `batch_size=`.
             f"dataset = examples.ragged_batch({size}).with_options(options)",

@@ -11,7 +11,7 @@ from preshuffle.records.schema import Schema
 
 IMAGE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
 
-_KEY = b"huggingface"
+KEY = b"huggingface"
 
 
 def with_features(arrow: pa.Schema, schema: Schema) -> pa.Schema:
@@ -26,11 +26,6 @@ def with_features(arrow: pa.Schema, schema: Schema) -> pa.Schema:
         elif kind == IMAGE and info.role == "image" and name not in declared:
             added[name] = {"_type": "Image"}
     return _declaring(arrow, declared | added) if added else arrow
-
-
-def with_feature_of(arrow: pa.Schema, other: pa.Schema, column: str) -> pa.Schema:
-    """Declares a column as the other schema does."""
-    return _declaring(arrow, _features(arrow) | {column: _features(other)[column]})
 
 
 def without_feature(arrow: pa.Schema, name: str) -> pa.Schema:
@@ -59,11 +54,11 @@ def labels_in(features: Any, path: str = "") -> Iterator[tuple[str, tuple[str, .
 
 def _features(arrow: pa.Schema) -> dict[str, Any]:
     try:
-        return dict(json.loads((arrow.metadata or {})[_KEY])["info"]["features"])
+        return dict(json.loads((arrow.metadata or {})[KEY])["info"]["features"])
     except (KeyError, TypeError, ValueError):
         return {}
 
 
 def _declaring(arrow: pa.Schema, features: dict[str, Any]) -> pa.Schema:
     content = json.dumps({"info": {"features": features}})
-    return arrow.with_metadata((arrow.metadata or {}) | {_KEY: content})
+    return arrow.with_metadata((arrow.metadata or {}) | {KEY: content})
