@@ -28,7 +28,7 @@ _ELEMENTS = {
 
 # A released line never changes, so each argument that came later has a line of its own.
 _LATER = ("skip", "split_batches", "pad")
-_NEVER_STORED = ("largest_group",)
+_NEVER_STORED = ("largest_group", "tfds_infos")
 
 
 def signatures(function):

@@ -8,6 +8,7 @@ import msgspec
 
 from preshuffle.dataset.filenames import MANIFEST
 from preshuffle.errors import DataError
+from preshuffle.formats.tfds import SourceDescription
 from preshuffle.records.rows.from_json import JSON_TEXT
 from preshuffle.records.rows.row_schema import RowSchema
 from preshuffle.records.rows.types import types_within
@@ -68,6 +69,8 @@ class Inputs(msgspec.Struct, frozen=True, kw_only=True):
     schema: dict[str, FeatureInfo]
     schema_is_whole: bool
     tfds_features: str | None = None  # The input's own features.json.
+    # What each TFDS source says of itself, until the output has written it.
+    tfds_infos: list[SourceDescription] | msgspec.UnsetType = msgspec.UNSET
     rejected: _Count = 0
     warnings: list[str] = []
     row_schema: bytes | msgspec.UnsetType = msgspec.UNSET  # An encoded `RowSchema`.

@@ -172,6 +172,7 @@ class OutputOptions(_OptionsPart):
 
     format: str
     name: str | None
+    dataset_version: str | None
     features: str | None
     compression: str
 

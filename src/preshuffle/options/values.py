@@ -166,6 +166,12 @@ def dataset_name(value: Any) -> str:
     return str(value)
 
 
+def dataset_version(value: Any) -> str:
+    if not re.fullmatch(r"\.".join(["(0|[1-9][0-9]*)"] * 3), str(value)):
+        raise ValueError("Give three whole numbers without leading zeros, such as 2.1.0.")
+    return str(value)
+
+
 def shares(value: Any) -> dict[str, float]:
     parsed = {split_name(k): number(v) for k, v in _pairs(value, "train=0.8,test=0.2").items()}
     if min(parsed.values()) < 0:

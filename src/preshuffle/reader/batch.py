@@ -47,7 +47,8 @@ class Batch:
     @property
     def table(self) -> pa.Table:
         """A row for each example. Of Parquet, it has every column with its own type."""
-        return self._contents.table(self._place)
+        first, *rest = (piece.table(self._place) for piece in self._contents.pieces())
+        return pa.concat_tables([first, *rest], promote_options="permissive") if rest else first
 
     @property
     def features(self) -> dict[str, Array]:

@@ -1,6 +1,7 @@
 """The examples that were read together, in each of the forms that a batch offers."""
 
 import functools
+import operator
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias, cast
@@ -10,6 +11,7 @@ import pyarrow as pa
 
 from preshuffle.dataset.manifest import Inputs
 from preshuffle.errors import DataError
+from preshuffle.kernel.arrays import slices_within
 from preshuffle.kernel.decode import Array
 from preshuffle.kernel.example import KINDS, features_of, values_of
 from preshuffle.reader.example_parser import ExampleParser
@@ -22,6 +24,8 @@ from preshuffle.records.rows.types import as_rows, with_children
 
 Where: TypeAlias = Callable[[int], str]
 Objects: TypeAlias = dict[str, list[Any]]  # For each feature, a Python value for each example.
+
+_PIECE_BYTES = 1 << 30  # An array of Arrow holds only 2 GiB of text.
 
 # The column of a feature that has several kinds. Each example has a list in one of the fields.
 _ANY_KIND = pa.struct(
@@ -45,10 +49,19 @@ class Contents:
         return self.records()
 
     def features(self, where: Where) -> dict[str, Array]:
-        features = self.parser.parse(self.examples(), where)
-        for name, values in self._objects().items():
-            features[name] = np.fromiter(values, object, len(values))
+        pieces = self.pieces()
+        features = self.parser.parse(_joined(x.examples() for x in pieces), where)
+        objects = [piece._objects() for piece in pieces]
+        for name in objects[0]:
+            features[name] = np.fromiter(_joined(x[name] for x in objects), object, len(self))
         return features
+
+    def pieces(self) -> "list[Contents]":
+        """Itself, or runs of its examples if it is too large to become one array."""
+        if sum(map(len, self._fetched)) <= _PIECE_BYTES:
+            return [self]
+        sizes = np.array([len(record) for record in self._fetched])
+        return [self.only([some]) for some in slices_within(sizes, _PIECE_BYTES)]
 
     def table(self, where: Where) -> pa.Table:
         self.parser.check(records := self.examples(), where)
@@ -101,25 +114,25 @@ class RowContents(Contents):
         if self._made is None:
             if self._whole and (whole := self._whole[0]()) is not None:
                 self._made = whole.records()[self._whole[1]]
+            elif len(pieces := self.pieces()) > 1:
+                self._made = _joined(piece.records() for piece in pieces)
             else:
-                self._made = [record for rows in self._rows() for record in _serialized(rows)]
+                self._made = _serialized(as_rows(self._fetched, self._inputs.rows.row_type))
         return self._made
 
     def table(self, where: Where) -> pa.Table:
         return self._fetched
 
+    def pieces(self) -> list[Contents]:
+        if self._fetched.get_total_buffer_size() <= _PIECE_BYTES:
+            return [self]
+        tables = [pa.table(batch) for batch in self._fetched.to_batches()]
+        return [RowContents(table, self._inputs, self.parser) for table in tables] or [self]
+
     def _objects(self) -> Objects:
         if not self.parser.objects:
             return {}
-        parts = [_objects_in(rows, self.parser.objects) for rows in self._rows()]
-        return {name: [x for part in parts for x in part[name]] for name in parts[0]}
-
-    def _rows(self) -> list[pa.StructArray]:
-        """In one piece, unless that could exceed the 2 GiB of text that an array holds."""
-        tables = [self._fetched]
-        if self._fetched.get_total_buffer_size() >> 30:
-            tables = [pa.table(batch) for batch in self._fetched.to_batches()]
-        return [as_rows(table, self._inputs.rows.row_type) for table in tables]
+        return _objects_in(as_rows(self._fetched, self._inputs.rows.row_type), self.parser.objects)
 
     def part(self, some: slice) -> Contents:
         copies = list(map(copy_of, self._fetched[some].to_batches()))
@@ -165,9 +178,10 @@ class CopiedLines(Contents):
         return self._flattened(from_json.decode_lines(self.records()))[0]
 
     def features(self, where: Where) -> dict[str, Array]:
-        lines = from_json.decode_lines(self.records())
-        records, unfit = self._flattened(lines)
-        features = self.parser.parse(records, where)
+        pieces = [from_json.decode_lines(piece.records()) for piece in self.pieces()]
+        flat = [self._flattened(some) for some in pieces]
+        lines, unfit = _joined(pieces), _joined(keys for _, keys in flat)
+        features = self.parser.parse(_joined(records for records, _ in flat), where)
         # What a sample has missed is given all the same, since it fits no other feature's array.
         for name in [*self.parser.objects, *(unfit if self.parser.sampled else ())]:
             # A line that lacks the key "a/b" must not give what it has under "a".
@@ -233,6 +247,10 @@ def _by_kind(messages: list[Any]) -> pa.StructArray:
     return pa.array(
         [x and {KINDS[x.WhichOneof("kind")]: values_of(x)} for x in messages], _ANY_KIND
     )
+
+
+def _joined(lists: Iterable[list[Any]]) -> list[Any]:
+    return functools.reduce(operator.add, lists)
 
 
 def _serialized(rows: pa.StructArray) -> list[bytes]:

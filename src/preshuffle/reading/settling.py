@@ -18,7 +18,7 @@ from preshuffle.reading.setup import ReadSetup
 from preshuffle.reading.surveyed_source import SurveyedSource
 from preshuffle.records import schema
 from preshuffle.records.encoder import Encoder, numbered
-from preshuffle.records.rows import from_json, hugging_face
+from preshuffle.records.rows import from_json, hugging_face, other_readers
 from preshuffle.records.rows.examples import row_schema_of
 from preshuffle.records.rows.flat import features_of_rows
 from preshuffle.records.rows.row_schema import RowSchema, unite
@@ -83,6 +83,9 @@ def settle(infos: list[SourceInfo], surveys: Iterable[ChunkFindings], setup: Rea
         tfds_features=next(filter(None, (x.layout.tfds_features for x in sources)), None),
         warnings=list(dict.fromkeys(warnings)),
     )
+    if setup.output.typed_features and any(x.layout.tfds_info for x in sources):
+        said = [x.layout.tfds_info for x in sources if x.layout.tfds_info]
+        inputs = replace(inputs, tfds_infos=said)
     settled = Settled(sources, rows, inputs)
     if setup.is_mapped:  # The function decides the columns.
         return dataclasses.replace(settled, inputs=replace(inputs, tfds_features=None))
@@ -172,9 +175,12 @@ def stored_rows(source: SurveyedSource, named: schema.Schema) -> RowSchema:
             own if new.type == plain.type else new
             for own, plain, new in zip(rows.arrow, rows.row_type, kind, strict=True)
         ]
-        rows = RowSchema(pa.schema(fields), places=rows.places)
+        categories = {name: x for name, x in rows.categories.items() if name not in labels}
+        arrow = other_readers.carried(pa.schema(fields), [rows.arrow])
+        rows = RowSchema(arrow, categories, rows.places)
     return _declaring(rows, named)
 
 
 def _declaring(rows: RowSchema, named: schema.Schema) -> RowSchema:
-    return dataclasses.replace(rows, arrow=hugging_face.with_features(rows.arrow, named))
+    arrow = other_readers.completed(hugging_face.with_features(rows.arrow, named), rows.categories)
+    return dataclasses.replace(rows, arrow=arrow)

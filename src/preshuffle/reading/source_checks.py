@@ -48,9 +48,11 @@ def check_table_flags(sources: Sequence[SurveyedSource], setup: ReadSetup) -> No
             f"--column-names does not apply to {first.first_file}, whose objects have their own "
             "keys.\nLeave it out, or rename the columns with --map."
         )
-    if options.resize and all(source.is_table for source in sources):
+    if options.resize and all(source.is_table or source.is_records for source in sources):
+        kind = "is a table" if first.is_table else "holds records"
         raise UsageError(
-            f"--resize applies to image folders, but {first.first_file} is a table.\nLeave it out."
+            f"--resize applies only to image folders, but {first.first_file} {kind}.\n"
+            "Leave it out, or resize the images with --map."
         )
     known = dict.fromkeys(each for names in tables for name in names for each in with_parents(name))
     if known:

@@ -12,11 +12,10 @@ from preshuffle.formats.defects import Defect
 from preshuffle.kernel.arrays import Ints
 from preshuffle.kernel.text import trim
 from preshuffle.options import ReadOptions
-from preshuffle.records.rows.column_notes import is_same_type
 from preshuffle.records.rows.other_readers import carried
 from preshuffle.records.rows.row_schema import RowSchema
 from preshuffle.records.rows.to_python import lies_within
-from preshuffle.records.rows.types import caseless, plain_type, with_leaves
+from preshuffle.records.rows.types import caseless, with_leaves
 from preshuffle.tables.column_names import Spelling, with_parents
 from preshuffle.tables.convert import Conversion, convert, misfit, without_words
 
@@ -114,18 +113,22 @@ class ColumnFlags:
                 raise no_such_column("--columns", name, names, file)
 
     def _encoded(self, changed: pa.Field, own: pa.Field) -> pa.Field:
-        """A column that only --na-values has touched keeps its categories or its extension type."""
-        is_typed = _is_related(self.spelling(own.name), self.options.tables.types or ())
-        if is_typed or not is_same_type(plain_type(own.type), changed.type):
-            return changed
-        return changed.with_type(own.type) if not own.type.num_fields else changed
+        """--na-values alone leaves a column its categories, extension type or fixed size."""
+        kind = own.type
+        if pa.types.is_fixed_size_list(kind) and kind.value_field.nullable:
+            kind = kind.value_type
+        is_kept = not (pa.types.is_nested(kind) or self._is_named(own.name))
+        return changed.with_type(own.type) if is_kept else changed
 
     def _may_change(self, name: str) -> bool:
-        tables, spelled = self.options.tables, self.spelling(name)
+        return bool(self.options.tables.na_values) or self._is_named(name)
+
+    def _is_named(self, name: str) -> bool:
+        """Whether --types gives it or a part of it a type, or --columns selects a part."""
         selects_within = any(
             x != caseless(name) and lies_within(x, caseless(name)) for x in self._selected
         )
-        return bool(tables.na_values or selects_within or _is_related(spelled, tables.types or ()))
+        return selects_within or _is_related(self.spelling(name), self.options.tables.types or ())
 
     @functools.cached_property
     def _selected(self) -> set[str]:

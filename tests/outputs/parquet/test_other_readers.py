@@ -97,6 +97,18 @@ def test_a_hive_column_may_join_columns_whose_names_are_numbers(source):
     assert pd.read_parquet(written(source)).to_dict("records") == [{"0": 1, "1": 2, "land": "no"}]
 
 
+def test_na_values_leaves_columns_their_types(source):
+    tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(np.arange(8).reshape(2, 2, 2))
+    columns = {"t": tensors, "v": pa.array([[1, 7], [2, 3]], pa.list_(pa.int8(), 2))}
+    path = write_parquet(source / "a", columns | {"u": pa.array([bytes(16)] * 2, pa.uuid())})
+    found = pq.read_table(written(source, na_values="7"))
+    assert found.schema == pq.read_schema(path)
+    assert found.select(["t", "v"]).to_pydict() == {
+        "t": [[4, 5, 6, None], [0, 1, 2, 3]],
+        "v": [[2, 3], [1, None]],
+    }
+
+
 def points(path, x, crs):
     import geopandas
 

@@ -61,7 +61,7 @@ def _annotated(parquet: Any) -> Iterator[tuple[str, _ForeignType]]:
 
 def _wide_integers(parquet: Any) -> Iterator[tuple[str, _ForeignType]]:
     """Those that `open_parquet` has declared as narrow, and that Arrow so reads as bytes."""
-    stored = (parquet.metadata.metadata or {}).get(b"ARROW:schema")
+    stored = (parquet.metadata.metadata or {}).get(b"ARROW:schema", b"")
     for column in parquet.schema_arrow if stored else ():
         raw = {x for x, kind in types_within(column.name, column.type) if kind == pa.binary(16)}
         if raw:

@@ -22,7 +22,7 @@ from preshuffle.records.rows.types import leaves_of, plain_type, with_children
 ROW_GROUP_BYTES = 16 << 20
 
 # A larger batch gets several row groups, because one array of Arrow holds only 2 GiB of text.
-_MOST_GROUP_BYTES = 256 << 20
+_MOST_GROUP_BYTES = 128 << 20
 
 _SAMPLE = 4096  # The values of a column from which its encoding is chosen.
 

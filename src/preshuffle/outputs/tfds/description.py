@@ -25,19 +25,27 @@ def is_built_in(name: str | None) -> bool:
 
 def check_name(options: OutputOptions, inputs: Inputs) -> None:
     """Refuses a name with which tfds.load would give other data, unless it is clearly meant."""
-    if not is_built_in(name := options.name):
+    if not ((name := options.name) and is_built_in(name)):
         return
     cause = (
         f"TFDS has a dataset of its own called {name!r}, which tfds.load would download instead."
     )
     cure = f"Choose another name, such as --name {name}_shuffled"
-    if tfds.api().builder_cls(name).BUILDER_CONFIGS:  # It would look in the folder of a config.
+    if _has_configs(name):
         raise UsageError(f"{cause}\n{cure}.")
     if not options.dataset_version and name not in (x.name for x in inputs.tfds_infos or ()):
         raise UsageError(
             f"{cause}\n{cure}. Or add --dataset-version {_FIRST_VERSION}, and load "
             f"'{name}:{_FIRST_VERSION}'."
         )
+
+
+def _has_configs(name: str) -> bool:
+    """Then tfds.load looks in the folder of a config, even if it is given a version."""
+    try:
+        return bool(tfds.api().builder_cls(name).BUILDER_CONFIGS)
+    except ImportError:  # So tfds.load would fail too.
+        return True
 
 
 def metadata_of(inputs: Inputs) -> bytes | None:

@@ -132,7 +132,7 @@ class SparkNotes(ColumnNotes):
     ) -> Json | None:
         known, entries = self.entries(document), {}
         for x in arrow:
-            plain = {"type": self._NAMES.get(x.type), "metadata": {}}
+            plain: Json = {"type": self._NAMES.get(x.type), "metadata": {}}
             entries[x.name] = plain | known.get(x.name, {}) | {"nullable": x.nullable}
         is_whole = known and all(entry["type"] for entry in entries.values())
         return self.with_entries([document], entries) if is_whole else None
@@ -146,7 +146,7 @@ class GeoNotes(ColumnNotes):
         return dict(document["columns"])
 
     def with_entries(self, documents: Sequence[Json], entries: Json) -> Json:
-        columns = {  # An empty list of types means any.
+        columns: Json = {  # An empty list of types means any.
             name: {k: v for k, v in entry.items() if k != "bbox"} | {"geometry_types": []}
             for name, entry in entries.items()
         }
@@ -224,4 +224,6 @@ class HuggingFaceNotes(ColumnNotes):
 
 
 PANDAS, GEO = PandasNotes(), GeoNotes()
-COLUMN_NOTES = {x.key: x for x in (PANDAS, SparkNotes(), GEO, HuggingFaceNotes())}
+COLUMN_NOTES: dict[bytes, ColumnNotes] = {
+    x.key: x for x in (PANDAS, SparkNotes(), GEO, HuggingFaceNotes())
+}

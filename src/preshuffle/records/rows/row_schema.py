@@ -8,7 +8,7 @@ from typing import Self
 import pyarrow as pa
 
 from preshuffle.errors import DataError, types_flag
-from preshuffle.records.rows.other_readers import united_metadata
+from preshuffle.records.rows.other_readers import carried, check_same_meaning
 from preshuffle.records.rows.tensors import shape_of
 from preshuffle.records.rows.to_python import key_of
 from preshuffle.records.rows.types import (
@@ -101,7 +101,7 @@ class RowSchema:
             raise conflict.error(seen[0], seen[-1]) from None
         categories = {name: x for name, x in self.categories.items() if spell(name) == name}
         places = {spell(name): place for name, place in reversed([*self.places.items()])}
-        return RowSchema(pa.schema(fields, self.arrow.metadata), categories, places)
+        return RowSchema(carried(pa.schema(fields), [self.arrow]), categories, places)
 
     def table(self, rows: pa.StructArray) -> pa.Table:
         """Gives plain rows their own types back."""
@@ -130,7 +130,7 @@ class RowSchema:
 
 
 def unite(schemas: Iterable[RowSchema]) -> RowSchema:
-    """A schema that loses nothing of any of these. Columns and metadata keep their first order."""
+    """A schema that loses nothing of any of these. Columns keep their first order."""
     rest = (schema for schema in schemas if schema.arrow.names)
     united = next(rest, RowSchema())
     for other in rest:
@@ -175,7 +175,7 @@ def _respelled(path: str, kind: pa.DataType, spell: Callable[[str], str]) -> pa.
 
 
 def _unite_two(a: RowSchema, b: RowSchema) -> RowSchema:
-    metadata = united_metadata(a.arrow, b.arrow, a.place_of, b.place_of)
+    check_same_meaning(a.arrow, b.arrow, a.place_of, b.place_of)
     widened: list[str] = []
     fields = {x.name: x for x in _unite_fields(a.arrow, b.arrow, "", widened)}
     categories = {}
@@ -191,7 +191,7 @@ def _unite_two(a: RowSchema, b: RowSchema) -> RowSchema:
             if fields[name].type.index_type.bit_width > 16 and not kind.ordered:
                 del categories[name]
     places = {**b.places, **a.places} | {x: b.places[x] for x in widened if x in b.places}
-    return RowSchema(pa.schema(fields.values(), metadata), categories, places)
+    return RowSchema(carried(pa.schema(fields.values()), [a.arrow, b.arrow]), categories, places)
 
 
 def _unite_fields(
