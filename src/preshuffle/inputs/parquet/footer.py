@@ -38,17 +38,17 @@ def open_parquet(
             except pa.ArrowNotImplementedError:
                 parquet = opened(**settings | {"metadata": pq.read_metadata(narrowed_footer(file))})
             yield parquet
-        except pa.ArrowNotImplementedError as error:
-            raise DataError(
-                f"{path} holds what pyarrow {pa.__version__} cannot read: {error}.\n"
-                "Upgrade pyarrow, or write the file again with other types."
-            ) from None
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno):
                 raise
             file.seek(0)
             stand_ins.refuse_stand_in(file.read(stand_ins.HEAD), path)
             detail = str(error).partition("\n")[0].rstrip(". ")
+            if isinstance(error, pa.ArrowNotImplementedError) or "LogicalType that is" in detail:
+                raise DataError(
+                    f"{path} holds what pyarrow {pa.__version__} cannot read: {detail}.\n"
+                    "Upgrade pyarrow, or write the file again with other types."
+                ) from None
             raise DataError(
                 f"{path} is not a Parquet file, or is damaged: {detail}.\n"
                 "Restore it from its source, or move it out of the input."
