@@ -37,12 +37,14 @@ def test_the_kernel_agrees_with_python_on_every_small_change(value, byte):
 
 def is_object(text):
     try:
-        return isinstance(json.loads(text.decode(), strict=False), dict)
+        members = json.loads(text.decode(), strict=False, object_pairs_hook=tuple)
+        json.dumps(members, ensure_ascii=False).encode()  # Raises for half of a surrogate pair.
+        return isinstance(members, tuple)
     except ValueError:
         return False
 
 
-def test_deep_nesting_and_long_numbers_are_sound(either_path):
+def test_deep_nesting_and_long_numbers_are_objects(either_path):
     deep = b'{"k":' + b"[" * 200 + b"]" * 200 + b"}"
     texts = [deep, deep[:-2] + b"}", b'{"k":' + b"1" * 5000 + b"}", b"", b"1"]
     assert are_objects(pa.array(texts, pa.large_binary())).tolist() == [

@@ -53,9 +53,13 @@ def test_the_kernel_agrees_with_python_however_lines_are_grouped(lines, most_pat
 def test_each_number_and_text_has_its_type(either_path):
     expected = {
         str(2**53): Held.INTEGER,
-        str(-(2**53) - 1): Held.LONG,
-        str(-(2**63)): Held.LONG,
-        str(2**63): Held.UNFIT,
+        str(-(2**53) - 1): Held.LONG | Held.NEGATIVE,
+        str(-(2**63)): Held.LONG | Held.NEGATIVE,
+        str(-(2**63) - 1): Held.UNFIT,
+        "-0": Held.INTEGER,
+        str(2**63): Held.UNSIGNED,
+        str(2**64 - 1): Held.UNSIGNED,
+        str(2**64): Held.UNFIT,
         "1" * 5000: Held.UNFIT,
         "1e999": Held.FLOAT,
         r'"\ud83d\ude00"': Held.TEXT,
@@ -67,7 +71,7 @@ def test_each_number_and_text_has_its_type(either_path):
 @pytest.mark.parametrize(
     ("odd", "held"),
     [
-        (-100, 0),
+        (-100, Held.NEGATIVE),
         (10**14, 0),
         (2**53 + 1, Held.LONG),
         (0.5, Held.FLOAT),
@@ -79,7 +83,8 @@ def test_one_odd_item_among_tokens_is_seen_wherever_it_lies(either_path, odd, he
     for at in range(41):
         tokens = surveyed([json.dumps({"k": [7] * at + [odd] + [12] * (40 - at)})]).within["k"]
         assert tokens.longest == 41
-        assert tokens.within[None] == KeyStats(40 if odd is None else 41, Held.INTEGER | held)
+        nulls = int(odd is None)
+        assert tokens.within[None] == KeyStats(41 - nulls, Held.INTEGER | held, nulls=nulls)
 
 
 def test_lines_after_an_unusual_one_still_count(either_path):

@@ -64,7 +64,7 @@ def test_what_loses_nothing_is_united(tmp_path, how, values, in_parquet, in_exam
     [
         ([1, "one"], "text", ["1", "one"]),
         ([0.5, 2**53 + 1], "float", [0.5, 2.0**53]),
-        ([{"a": 1}, 2], "json", ['{"a":1}', "2"]),
+        ([{"a": 1}, 2, "x"], "json", ['{"a":1}', "2", '"x"']),
     ],
     ids=str,
 )
@@ -136,10 +136,8 @@ def test_na_values_are_compared_in_the_type_of_the_column(tmp_path, type_, word,
 @pytest.mark.parametrize("how", ["lines", "json files"])
 def test_a_word_like_none_beside_objects_is_not_taken_for_a_null(tmp_path, how):
     source = write(how, tmp_path, [{"name": "search"}, "none"])
-    with pytest.raises(DataError, match=r"(?s)The column 'v' has struct.*string.*v=json"):
-        found_in(source, format="parquet")
-    cured = found_in(source, format="parquet", types="v=json").column("v")["train"]
-    assert cured == ['{"name":"search"}', '"none"']
+    found = found_in(source, format="parquet").column("v")["train"]
+    assert found == ['{"name":"search"}', '"none"']
 
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])

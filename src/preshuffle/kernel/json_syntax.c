@@ -1,7 +1,7 @@
 /* Checks JSON and finds its keys, without building its values. Twins: json_syntax.py, key_stats.py. */
 #include "kernel.h"
 
-enum { DEEPEST = 64 };
+enum { DEEPEST = 64, MOST_DIGITS = 640 }; /* No setting of Python allows fewer digits. */
 
 typedef uint8_t Lanes __attribute__((vector_size(16)));
 
@@ -43,12 +43,21 @@ static void skip_letters(Bytes *s) {
     s->at = p;
 }
 
+/* For an escape from \uD800 to \uDFFF: 1 for a pair's first half, and 2 for its second. Else 0. */
+static int half_at(const Bytes *s) {
+    if (s->end - s->at < 6 || s->at[0] != '\\' || s->at[1] != 'u' || (s->at[2] | 32) != 'd') return 0;
+    int digit = s->at[3] | 32;
+    return digit < '8' ? 0 : digit < 'c' ? 1 : 2;
+}
+
 static int skip_string(Bytes *s) {
     if (!skip(s, '"')) return 0;
-    while (skip_letters(s), skip(s, '\\')) {
+    for (int half, is_open = 0; skip_letters(s), half = half_at(s), skip(s, '\\'); is_open = half == 1) {
+        if (is_open != (half == 2)) return 0;
         if (skip(s, 'u')) {
             for (int digit = 0; digit < 4; digit++)
                 if (!skip_any(s, "0123456789abcdefABCDEF")) return 0;
+            if (half == 1 && half_at(s) != 2) return 0;
         } else if (!skip_any(s, "n\"\\/trbf")) return 0;
     }
     return skip(s, '"');
@@ -56,7 +65,9 @@ static int skip_string(Bytes *s) {
 
 static int skip_number(Bytes *s) {
     skip(s, '-');
+    const uint8_t *first = s->at;
     if (!skip(s, '0') && !skip_digits(s)) return skip_word(s, "Infinity");
+    if (s->at - first > MOST_DIGITS) return 0;
     if (skip(s, '.') && !skip_digits(s)) return 0;
     return !(skip(s, 'e') || skip(s, 'E')) || (skip_any(s, "+-"), skip_digits(s));
 }
@@ -107,7 +118,7 @@ INTERNAL PyObject *find_objects(PyObject *self, PyObject *args) {
 
 /* The flags of `Held`, and `DEEPEST` of key_stats.py. */
 enum { BOOLEAN = 1, INTEGER = 2, LONG = 4, FLOAT = 8, TEXT = 16, LIST = 32, OBJECT = 64, UNFIT = 128 };
-enum { DEEPEST_KEY = 60 };
+enum { UNSIGNED = 512, NEGATIVE = 1024, DEEPEST_KEY = 60 };
 
 /* A row of the hash table. Row 0 is the lines themselves, and the items of a list have the key -1. */
 typedef struct {
@@ -115,7 +126,7 @@ typedef struct {
     int64_t object; /* The last of its parent's objects that had it. */
     int64_t next; /* The row that was wanted after this one, the last time. */
     int64_t paths; /* Of a key of the lines: how many rows lie within it. */
-    int64_t values, held, items, shortest, longest;
+    int64_t values, held, items, shortest, longest, nulls;
 } Key;
 
 typedef struct {
@@ -152,13 +163,6 @@ static Key *key_within(Keys *keys, const Key *outer, Bytes name, int is_item) {
     return keys->last = row;
 }
 
-/* For an escape from \uD800 to \uDFFF: 1 for a pair's first half, and 2 for its second. Else 0. */
-static int half_at(const Bytes *s) {
-    if (s->end - s->at < 6 || s->at[0] != '\\' || s->at[1] != 'u' || (s->at[2] | 32) != 'd') return 0;
-    int digit = s->at[3] | 32;
-    return digit < '8' ? 0 : digit < 'c' ? 1 : 2;
-}
-
 static int take_text(Bytes *s) {
     int held = TEXT;
     for (s->at++; skip_letters(s), s->end - s->at >= 2 && *s->at == '\\';) {
@@ -179,11 +183,14 @@ static int take_number(Bytes *s) {
         while (s->at < s->end && *s->at > ' ' && *s->at != ',' && (*s->at | 32) != '}') s->at++;
         return FLOAT; /* Also NaN and Infinity. Above, | 32 makes a brace of a bracket. */
     }
-    if (s->at - first <= 15) return INTEGER;
-    if (s->at - first > 19) return UNFIT;
+    int sign = is_negative && *first != '0' ? NEGATIVE : 0;
+    if (s->at - first <= 15) return INTEGER | sign;
     uint64_t size = 0;
-    while (first != s->at) size = 10 * size + (*first++ - '0');
-    return size <= 1ull << 53 ? INTEGER : size < (1ull << 63) + is_negative ? LONG : UNFIT;
+    while (first != s->at)
+        if (__builtin_mul_overflow(size, 10, &size) || __builtin_add_overflow(size, *first++ - '0', &size))
+            return UNFIT;
+    if (size >= (1ull << 63) + is_negative) return is_negative ? UNFIT : UNSIGNED;
+    return (size <= 1ull << 53 ? INTEGER : LONG) | sign;
 }
 
 static void skip_blanks(Bytes *s) {
@@ -192,7 +199,7 @@ static void skip_blanks(Bytes *s) {
 
 /* Passes a list's items for as long as they are short integers, 16 bytes at a time, and counts them.
  * One by one, tokens would each cost a mispredicted branch. It leaves at least the last item. */
-static int64_t skip_integers(Bytes *s) {
+static int64_t skip_integers(Bytes *s, int64_t *held) {
     const uint64_t ones = 0x0101010101010101;
     int64_t count = 0;
     const uint8_t *p = s->at;
@@ -207,6 +214,8 @@ static int64_t skip_integers(Bytes *s) {
     }
     if (!count) return 0;
     while (p[-1] != ',') p--;
+    for (const uint8_t *minus = s->at; !(*held & NEGATIVE) && (minus = memchr(minus, '-', p - minus));)
+        if (*++minus != '0') *held |= NEGATIVE;
     s->at = p;
     return count;
 }
@@ -218,7 +227,7 @@ static int add_items(Keys *keys, Key *row, Bytes *s, int depth);
 static inline int add_value(Keys *keys, Key *row, Bytes *s, int depth) {
     if (!row) return keys->outcome == DONE && skip_value(s, depth);
     if (skip_blanks(s), s->at == s->end || depth > DEEPEST_KEY) return 0;
-    if (*s->at == 'n') return skip_word(s, "null");
+    if (*s->at == 'n') return row->nulls++, skip_word(s, "null");
     row->values++;
     switch (*s->at) {
     case '{': return row->held |= OBJECT, add_members(keys, row, s, depth + 1);
@@ -253,7 +262,7 @@ static int add_items(Keys *keys, Key *row, Bytes *s, int depth) {
     s->at++;
     if (skip_blanks(s), !skip(s, ']')) {
         Key *item = key_within(keys, row, (Bytes){s->at, s->at}, 1);
-        if (item && (length = skip_integers(s))) item->values += length, item->held |= INTEGER;
+        if (item && (length = skip_integers(s, &item->held))) item->values += length, item->held |= INTEGER;
         do {
             if (length++, !add_value(keys, item, s, depth)) return 0;
         } while (skip(s, ',') || (skip_blanks(s), skip(s, ',')));

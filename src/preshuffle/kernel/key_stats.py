@@ -19,7 +19,7 @@ DEEPEST = 60  # Arrow stores no schema of more than 64 levels.
 
 _UNSET = 1 << 62
 _EXACT = 1 << 53  # A float holds every integer up to this.
-_ROW_WIDTH = 11
+_ROW_WIDTH = 12
 
 
 class Held:
@@ -27,13 +27,15 @@ class Held:
 
     BOOLEAN = 1
     INTEGER = 2
-    LONG = 4  # An integer that fits 64 bits, but not a float.
+    LONG = 4  # An integer that fits int64, but not a float.
     FLOAT = 8
     TEXT = 16
     LIST = 32
     OBJECT = 64
     UNFIT = 128  # What Arrow cannot hold: a larger integer, half a surrogate pair, deep nesting.
     MANY = 256  # Over `MOST_PATHS` keys within it, which have been forgotten.
+    UNSIGNED = 512  # An integer that fits only uint64.
+    NEGATIVE = 1024  # Beside INTEGER or LONG.
 
 
 @dataclass
@@ -45,6 +47,7 @@ class KeyStats:
     items: int = 0  # Of all its lists together, with the nulls.
     shortest: int = _UNSET
     longest: int = 0
+    nulls: int = 0
     # The keys of its objects in the order of their first use. None stands for its lists' items.
     within: "dict[str | None, KeyStats]" = field(default_factory=dict, kw_only=True)
 
@@ -61,6 +64,7 @@ class KeyStats:
 
     def _add(self, other: "KeyStats") -> None:
         self.values += other.values
+        self.nulls += other.nulls
         self.held |= other.held
         self.items += other.items
         self.shortest = min(self.shortest, other.shortest)
@@ -78,6 +82,7 @@ class KeyStats:
 
     def _note(self, value: Any, depth: int) -> None:
         if value is None:
+            self.nulls += 1
             return
         self.values += 1
         if depth > DEEPEST:
@@ -89,12 +94,12 @@ class KeyStats:
         elif isinstance(value, list):
             self._add(KeyStats(0, Held.LIST, len(value), len(value), len(value)))
             if set(map(type, value)) == {int} and max(map(abs, value)) <= _EXACT:
-                self._inner(None).values += len(value) - 1  # The first stands for all.
-                value = value[:1]
+                self._inner(None).values += len(value) - 1  # The least stands for all.
+                value = [min(value)]
             for item in value:
                 self._inner(None)._note(item, depth + 1)
         else:
-            self.held |= _held(value)
+            self.held |= held_by(value)
 
 
 def key_stats_of(lines: pa.Array) -> KeyStats:
@@ -136,16 +141,17 @@ def _from_table(rows: dict[int, list[int]], data: Bytes, lines: int) -> KeyStats
     return by_row[0]
 
 
-def _held(value: str | float) -> int:
+def held_by(value: str | float) -> int:
     if isinstance(value, str):
         return Held.TEXT if is_unicode(value) else Held.TEXT | Held.UNFIT
     if isinstance(value, bool):
         return Held.BOOLEAN
     if isinstance(value, float):
         return Held.FLOAT
-    if abs(value) <= _EXACT:
-        return Held.INTEGER
-    return Held.LONG if -(1 << 63) <= value < 1 << 63 else Held.UNFIT
+    if -(1 << 63) <= value < 1 << 63:
+        sign = Held.NEGATIVE if value < 0 else 0
+        return (Held.INTEGER if abs(value) <= _EXACT else Held.LONG) | sign
+    return Held.UNSIGNED if 0 < value < 1 << 64 else Held.UNFIT
 
 
 def is_unicode(text: str) -> bool:

@@ -7,7 +7,7 @@ Stored splits depend on this hash, so it must never change.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,11 +19,12 @@ from preshuffle.kernel.arrays import Hashes, Ints, ints, ranks_in_groups, sums_b
 from preshuffle.kernel.decode import columns_of
 from preshuffle.kernel.feature_stats import stats_of
 from preshuffle.kernel.hashing import add_byte_hashes, derive, keyed
+from preshuffle.kernel.key_stats import decode_line
 from preshuffle.records.labels import TEXT
 from preshuffle.records.rows import flat
 from preshuffle.records.rows.from_json import decode_lines
 from preshuffle.records.rows.hugging_face import IMAGE
-from preshuffle.records.rows.types import is_binary, is_list, is_string, items_of
+from preshuffle.records.rows.types import conform, is_binary, is_json, is_list, is_string, items_of
 from preshuffle.records.schema import Schema
 
 _KINDS = {"bytes": (1, pa.large_binary()), "float": (2, pa.float32()), "int64": (3, pa.int64())}
@@ -42,7 +43,10 @@ class _Leaves(NamedTuple):
     owners: Ints
 
 
-def content_hashes(examples: pa.Array, schema: Schema, *, are_lines: bool) -> Hashes:
+def content_hashes(
+    examples: pa.Array, schema: Schema, *, are_lines: bool, json_names: Container[str] = ()
+) -> Hashes:
+    """`json_names` are the features of records that were made of values of the JSON type."""
     if pa.types.is_struct(examples.type):
         found = _in_rows("", examples, np.arange(len(examples)))
     else:
@@ -50,13 +54,31 @@ def content_hashes(examples: pa.Array, schema: Schema, *, are_lines: bool) -> Ha
     # Copies of an image differ only in their paths.
     passed_over = "path" if any(info.role == "image" for info in schema.values()) else None
     sums = np.zeros(len(examples), np.uint64)
-    for name, values, owners in found:
+    for name, values, owners in _with_json_parsed(found, json_names):
         if name != passed_over:
             hashes = _hashes(values, schema[name].names if name in schema else ())
             hashes, owners = hashes[hashes > 0], owners[hashes > 0]
             places = keyed(derive(name), ranks_in_groups(owners, len(sums)))
             sums += sums_by(owners, keyed(places, hashes), len(sums))
     return sums
+
+
+def _with_json_parsed(found: Iterable[_Leaves], json_names: Container[str]) -> Iterator[_Leaves]:
+    """JSON counts by its values, because added data may turn a column of objects into JSON."""
+    for leaves in found:
+        name, values, owners = leaves
+        if not (is_json(values.type) or name in json_names):
+            yield leaves
+            continue
+        texts = conform(values, pa.large_binary()).fill_null(b"null").to_pylist()
+        yield from _in_values(name, map(_parsed, texts), owners.tolist())
+
+
+def _parsed(text: bytes) -> Any:
+    try:
+        return decode_line(text)
+    except (ValueError, RecursionError):  # An Example takes any text.
+        return text.decode(errors="replace")
 
 
 def _in_rows(name: str, array: pa.Array, owners: Ints) -> Iterator[_Leaves]:
@@ -90,6 +112,10 @@ def _in_records(records: pa.Array, first: int) -> Iterator[_Leaves]:
 
 
 def _in_lines(lines: pa.Array) -> Iterator[_Leaves]:
+    return _in_values("", decode_lines(lines.to_pylist()), range(len(lines)))
+
+
+def _in_values(outer: str, parsed: Iterable[Any], rows: Iterable[int]) -> Iterator[_Leaves]:
     """Each value is hashed by the text that stands for it, since a key may have several types."""
     found: Mapping[str, tuple[list[Any], list[int]]] = defaultdict(lambda: ([], []))
 
@@ -104,8 +130,8 @@ def _in_lines(lines: pa.Array) -> Iterator[_Leaves]:
             found[name][0].append(value)
             found[name][1].append(owner)
 
-    for owner, value in enumerate(decode_lines(lines.to_pylist())):
-        walk("", value, owner)
+    for value, owner in zip(parsed, rows, strict=True):
+        walk(outer, value, owner)
     for name, (values, owners) in found.items():
         texts = [
             (x if isinstance(x, str) else str(x + 0)).encode(errors="surrogatepass") for x in values

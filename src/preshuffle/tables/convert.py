@@ -15,7 +15,7 @@ from preshuffle.formats.defects import Defect
 from preshuffle.kernel.arrays import Ints
 from preshuffle.kernel.text import Kind, trim
 from preshuffle.records.rows.flat import as_bytes, as_float, as_integer
-from preshuffle.records.rows.types import MISSING_TEXT, is_binary, is_string
+from preshuffle.records.rows.types import JSON, MISSING_TEXT, is_binary, is_json, is_string
 from preshuffle.tables import cells
 from preshuffle.tables.cells import GAPS, INTEGERS, NUMBERS, among
 
@@ -24,6 +24,7 @@ TYPES = {
     "float": pa.float64(),
     "text": pa.string(),
     "bytes": pa.binary(),
+    "json": JSON,  # The values are its text already.
     "none": pa.null(),
 }
 
@@ -39,10 +40,10 @@ class Conversion(NamedTuple):
 def convert(values: pa.Array, conversion: Conversion) -> tuple[pa.Array, Ints]:
     """The values in the new type, and the indices of those that do not fit it, which are null."""
     to = TYPES[conversion.to]
-    values = values.storage if values.type == MISSING_TEXT else values
+    values = values.storage if values.type == MISSING_TEXT or is_json(values.type) else values
     if values.null_count == len(values):
         result = pa.nulls(len(values), to)
-    elif conversion.to in ("text", "bytes"):
+    elif conversion.to in ("text", "bytes", "json"):
         result = (values if is_string(values.type) else as_bytes(values)).cast(to)
     elif is_string(values.type) or is_binary(values.type):
         result, values = _parsed(values, conversion)

@@ -40,6 +40,11 @@ def kept_in(path: str | None) -> Iterator[tuple[File, Parsed]] | None:
     return _load(path) if path and os.path.exists(path) else None
 
 
+def discard(path: str | None) -> None:
+    if path and os.path.exists(path):
+        os.remove(path)
+
+
 def _load(path: str) -> Iterator[tuple[File, Parsed]]:
     with open(path, "rb") as stream:
         os.remove(path)

@@ -71,7 +71,7 @@ def test_numbers(load):
         ('{"id":1,"a":[1,null]}', "line 1: the column 'a' has a missing value within a list"),
         ('{"id":1,"a":1}\n{"id":1,"a":"x"}', "'a' has int64 in .*line 1, but string in .*line 2"),
         (f'{{"id":1,"a":{2**64}}}', "'a' has an integer beyond 64 bits"),
-        ('{"id":1,' + '"a":{' * 70 + "}" * 71, "more than 64 levels"),
+        ('{"id":1,"a":' + "[" * 70 + "]" * 70 + "}", "more than 64 levels"),
         ('{"id":1,"a/b":1,"a":{"b":2}}', "two keys give the column 'a/b'"),
     ],
     ids=lambda value: value[:30],
@@ -89,7 +89,7 @@ def test_what_an_example_cannot_hold_is_refused_by_name(load, text, message):
         ("17", "'17' is not an object"),
         ('{"a":"\\ud800"}', "surrogate"),
         ('{"a":' + "[" * 100_000, "levels of nesting"),
-        ('{"a":' + "1" * 5000 + "}", "not valid JSON"),
+        ('{"a":' + "1" * 5000 + "}", "thousands of digits"),
     ],
     ids=lambda value: value[:20],
 )

@@ -131,13 +131,39 @@ def test_the_cause_is_named_for_the_rest(load, value, flag, message):
         load(value, json_rows=flag)
 
 
+@pytest.mark.parametrize(
+    ("value", "message", "flag"),
+    [
+        ({"data": ROWS, "test": KEYED}, "more of its data under 'test'", "data"),
+        ({"data": ROWS, "test_texts": ["a"]}, "under 'test_texts'", "data"),
+        ({"v": 1, "data": ROWS, "labels": [0] * 8}, "under 'labels'", "data"),
+        ({"data": ROWS, "more": {"rows": ROWS[:2]}}, "under 'more'", "data"),
+        ({"v": 1, "test": ROWS}, "may be held out", "test"),
+        ({"v": 1, "dev": {"rows": ROWS}}, "may be held out", "dev/rows"),
+    ],
+    ids=lambda value: str(value)[-24:],
+)
+def test_data_is_not_left_out_or_trained_on_unasked(load, value, message, flag):
+    with pytest.raises(DataError, match=f"{message}.*\n--json-rows {flag} reads"):
+        load(value)
+    assert load(value, json_rows=flag).rows == ROWS
+
+
+def test_lists_of_one_type_may_be_columns_or_classes(load):
+    value = {"cat": ["a", "b"], "dog": ["c", "d"]}
+    with pytest.raises(DataError, match="whether its keys name rows or columns"):
+        load(value)
+    assert load(value, json_rows="columns").column("dog") == ["c", "d"]
+    assert load(value, json_rows="keys").column("key") == ["cat", "dog"]
+
+
 def test_a_file_for_each_example_and_a_last_shard_of_one_line_stay_rows(tmp_path):
     row = {"id": 1, "boxes": [{"w": 1}, {"w": 2}]}
     for name in "ab":
         save(tmp_path / "each" / f"{name}.json", json.dumps(row, indent=1))
-    found = read(tmp_path / "each")
-    assert found.column("boxes/w") == [[1, 2]] * 2
-    assert "--json-rows boxes reads the rows within each file" in found.warnings
+    with pytest.raises(DataError, match=r"whole makes one example.*--json-rows boxes reads"):
+        read(tmp_path / "each")
+    assert read(tmp_path / "each", json_rows="whole").column("boxes/w") == [[1, 2]] * 2
     assert read(tmp_path / "each", json_rows="boxes").column("w") == [1, 2, 1, 2]
     one = read(save(tmp_path / "one.jsonl", json.dumps(row)))
     assert (one.column("id"), one.warnings) == ([1], "")

@@ -13,6 +13,8 @@ import preshuffle
 from preshuffle import DataError
 from preshuffle.options.memory import Budget
 from preshuffle.reader import batch_reader
+from tests.layouts import found_in
+from tests.quick_read import save
 from tests.rows import read_lines, read_rows, write_json, write_parquet
 from tests.sampled import as_released
 from tests.support import TINY, build, shard_bytes
@@ -20,16 +22,14 @@ from tests.support import TINY, build, shard_bytes
 LINES = [
     b'{"k": "a",   "n": 1.10, "big": 123456789012345678901234567890}',
     b' {"n":"text","k":"b","k2":{"x":[1,"two",null,{}]}}\t',
-    b'{"k":"a","n":NaN,"n":-Infinity,"s":"\\u00e9\\ud800\\/"}',
+    b'{"k":"a","n":NaN,"n":-Infinity,"s":"\\u00e9\\ud83d\\ude00\\/"}',
     '{"k": 7, "é": "\u2028"}'.encode(),
 ]
 SAVED = {
     "plain": lambda lines: b"\n".join(lines) + b"\n",
     "without a last line end": b"\n".join,
     "by Windows": lambda lines: codecs.BOM_UTF8 + b"\r\n\r\n".join(lines) + b"\r\n",
-    "joined": lambda lines: b"".join(
-        codecs.BOM_UTF8 + x + b"\n" if b"ud8" not in x else x + b"\n" for x in lines
-    ),
+    "joined": lambda lines: b"".join(codecs.BOM_UTF8 + x + b"\n" for x in lines),
     "as UTF-16": lambda lines: b"\n".join(lines).decode().encode("utf-16"),
     "with gzip": lambda lines: gzip.compress(b"\n".join(lines), mtime=0),
 }
@@ -109,12 +109,37 @@ def test_tables_of_lines_keep_the_types_of_the_sample(tmp_path, out):
     assert late.table.to_pylist() == [{"n": "2", "deep": None, "late": [True]}]
 
 
-def test_a_partition_is_not_dropped_in_silence(tmp_path, out):
-    write_json(tmp_path / "in/lang=en/0.jsonl", [{"n": 1}])
-    (warning,) = build(tmp_path / "in", tmp_path / "as-is", format="jsonl")["warnings"]
-    assert "--types lang=text" in warning
-    build(tmp_path / "in", out, format="jsonl", class_by="lang", types="lang=text")
-    assert read_rows(out) == [{"n": 1, "lang": "en"}]
+def test_a_hive_folder_is_added_to_the_lines_that_lack_its_key(tmp_path, out):
+    save(tmp_path / "in/lang=en/year=2024/0.jsonl", '{"n": 1.10} \n{ }\n{"lang":"fr","s":"{"}\n')
+    assert not build(tmp_path / "in", out, format="jsonl", class_by="lang")["warnings"]
+    assert sorted(read_lines(out)) == [
+        b'{ "lang": "en", "year": 2024}',
+        b'{"lang":"fr","s":"{", "year": 2024}',
+        b'{"n": 1.10, "lang": "en", "year": 2024}',
+    ]
+    assert preshuffle.load(out).class_names == ["en", "fr"]
+
+
+@pytest.mark.parametrize("as_array", [False, True])
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        (r'{"a":"\ud800"}', "surrogate"),
+        (r'{"\ude00\ud83d":1}', "surrogate"),
+        (r'{"a":"\ud83d \ude00"}', "surrogate"),
+        ('{"a":' + "[" * 300 + "]" * 300 + "}", "256 levels"),
+        ('{"a":' + "1" * 5000 + "}", "thousands of digits"),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_a_line_that_would_stop_a_reader_is_bad(tmp_path, line, reason, as_array, either_path):
+    good = '{"a":' + "[" * 200 + "1" * 1000 + "]" * 200 + "}"
+    source = save(tmp_path / "in.json", f"[{good},{line}]" if as_array else f"{good}\n{line}")
+    with pytest.raises(DataError, match=reason):
+        found_in(source, format="jsonl")
+    if not (as_array and "digits" in reason):  # That ends an array.
+        found = found_in(source, format="jsonl", max_bad_records=1)
+        assert found.rows == {"train": [json.loads(good)]}
 
 
 def test_rows_become_objects_and_come_back(tmp_path, out):

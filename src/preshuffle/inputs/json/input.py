@@ -4,7 +4,7 @@ import codecs
 import functools
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import msgspec
@@ -13,22 +13,27 @@ import pyarrow as pa
 
 from preshuffle.errors import shown
 from preshuffle.formats.decoding import UNDECODABLE, open_text
-from preshuffle.formats.defects import Defect
+from preshuffle.formats.defects import BadRecord, Defect
 from preshuffle.inputs.base import TableInput
-from preshuffle.inputs.json.items import MAX_KEYS, read_items
+from preshuffle.inputs.json.items import MAX_KEYS, TOO_DEEP, read_items
 from preshuffle.inputs.json.shapes import Shape, detect_shape
 from preshuffle.kernel.arrays import Ints
 from preshuffle.kernel.text import RowSyntax
+from preshuffle.options import ReadOptions
 from preshuffle.records.input_block import InputBlock
 from preshuffle.records.places import Places
-from preshuffle.records.rows.flat import TOO_DEEP
 from preshuffle.records.rows.from_json import JsonToArrow
-from preshuffle.records.rows.row_schema import TypeConflict
-from preshuffle.records.rows.types import MISSING_TEXT
+from preshuffle.records.rows.json_keys import KeyNotes, KeyPath, name_of, with_types
+from preshuffle.records.rows.row_schema import RowSchema, TypeConflict
+from preshuffle.records.rows.types import MISSING_TEXT, caseless
 from preshuffle.sources.files import File, Span
 from preshuffle.sources.layout import SourceLayout
+from preshuffle.tables import kept_blocks
 from preshuffle.tables.cells import are_gaps
+from preshuffle.tables.column_names import with_parents
 from preshuffle.tables.parsed_block import FileWarning, ParsedBlock, check_width
+from preshuffle.tables.survey import TableFindings
+from preshuffle.tables.table_layout import TableLayout
 from preshuffle.tables.text_blocks import TextBlock, read_blocks
 from preshuffle.tables.text_files import cut_at_records, good_records, undecodable
 
@@ -42,10 +47,23 @@ class _TooSparse(Exception):
     """A block has so many different keys that its columns would take too much memory."""
 
 
+@dataclass(kw_only=True)
+class _JsonFindings(TableFindings):
+    notes: KeyNotes
+
+
+@dataclass(frozen=True, kw_only=True)
+class _JsonLayout(TableLayout):
+    json_paths: frozenset[KeyPath]
+
+
 class JSONInput(TableInput):
     name = "json"
     stored_as = "lines"
     growth = 16  # Python's objects take far more memory than their text.
+
+    _notes: KeyNotes | None = None  # During the survey.
+    _json_paths: frozenset[KeyPath] = frozenset()  # After it.
 
     def cut(self, file: File, spacing: int) -> Iterable[Span]:
         if self.shape(file).kind != "lines":
@@ -55,17 +73,29 @@ class JSONInput(TableInput):
     def parse(self, span: Span) -> Iterator[ParsedBlock | FileWarning]:
         if warning := self.shape(span.file).warning:
             yield FileWarning("shape", warning)
-        names: set[str] = set()
+        columns: set[str] = set()
         for block, objects in self.objects(span):
-            for parsed in self._as_rows(block, objects):
-                names.update(parsed.names)
-                check_width(len(names), span.file.path, MAX_KEYS, ROWS_CURE)
-                yield parsed
+            yield from self._as_rows(block, objects, columns)
+
+    def survey(self, spans: Sequence[Span]) -> Any:
+        self._notes = notes = KeyNotes(_named_keys(self.options))
+        return _JsonFindings(**vars(super().survey(spans)), notes=notes)
 
     def settle(self, findings: Sequence[Any]) -> SourceLayout:
+        notes = share_notes(findings)
+        notes.check_columns()
+        if notes.json_paths or notes.unsigned:
+            findings = [_as_decided(each, notes) for each in findings]
         names = {name for each in findings for name in each.names}
         check_width(len(names), findings[0].first_file, MAX_KEYS, ROWS_CURE)
-        return super().settle(findings)
+        return _JsonLayout(**vars(super().settle(findings)), json_paths=frozenset(notes.json_paths))
+
+    def read(self, spans: Sequence[Span], layout: SourceLayout) -> Iterator[InputBlock | BadRecord]:
+        assert isinstance(layout, _JsonLayout)
+        self._notes, self._json_paths = None, layout.json_paths
+        if layout.json_paths:  # Only the text still has those values as they were written.
+            kept_blocks.discard(self.mode.scratch_file)
+        return super().read(spans, layout)
 
     def shape(self, file: File) -> Shape:
         return detect_shape(file, self.options.tables.encoding, self.options.tables.json_rows)
@@ -92,14 +122,18 @@ class JSONInput(TableInput):
             block = InputBlock(pa.nulls(len(items.values)), places, originals).rejecting(defects)
             yield block, [x for n, x in enumerate(items.values) if n not in defects]
 
-    def _as_rows(self, block: InputBlock, objects: Objects) -> Iterator[ParsedBlock]:
+    def _as_rows(
+        self, block: InputBlock, objects: Objects, columns: set[str]
+    ) -> Iterator[ParsedBlock]:
+        """Adds the keys of the rows to `columns`. Those within them may yet turn out to be JSON."""
         names, defects, flags = dict[str, None](), dict[int, Defect](), self.flags
 
         def wants(name: str) -> bool:
             names[name] = None
             if len(objects) > 1 and len(objects) * len(names) > self.budget.block_bytes // 8:
                 raise _TooSparse
-            check_width(len(names), block.places.path(0), MAX_KEYS, ROWS_CURE)
+            columns.add(name.partition("/")[0])
+            check_width(len(columns), block.places.path(0), MAX_KEYS, ROWS_CURE)
             return flags.wants(name)
 
         converter = JsonToArrow(
@@ -107,6 +141,8 @@ class JSONInput(TableInput):
             flags.json_columns,
             lambda name: flags.given_type(name) is not None,
             functools.partial(self._after_flags, defects=defects),
+            self._notes,
+            self._json_paths,
         )
         try:
             rows = converter.rows(objects)
@@ -114,8 +150,8 @@ class JSONInput(TableInput):
             raise conflict.error(*map(block.places, conflict.rows)) from None
         except _TooSparse:
             half = len(objects) // 2
-            yield from self._as_rows(block.part(0, half), objects[:half])
-            yield from self._as_rows(block.part(half, len(objects)), objects[half:])
+            yield from self._as_rows(block.part(0, half), objects[:half], columns)
+            yield from self._as_rows(block.part(half, len(objects)), objects[half:], columns)
             return
         block = replace(block, examples=rows).rejecting(defects)
         yield ParsedBlock(block, list(names), has_header=False)
@@ -129,6 +165,44 @@ class JSONInput(TableInput):
         if is_text and are_gaps(values, na_words=self.flags.na_words):
             return pa.ExtensionArray.from_storage(MISSING_TEXT, values)
         return values
+
+
+def _named_keys(options: ReadOptions) -> frozenset[str]:
+    """The keys that options read, and the objects in which any option names a key."""
+    tables, sequences = options.tables, options.sequences
+    read = [*options.key_columns(), *(sequences.unique_by or ()), *(sequences.pack or ())]
+    read += filter(None, [sequences.length_by])
+    listed = [*(tables.columns or ()), *(tables.types or ())]
+    names = [*read, *(outer for name in (*read, *listed) for outer in with_parents(name)[1:])]
+    return frozenset(map(caseless, names))
+
+
+def share_notes(findings: Iterable[Any]) -> KeyNotes:
+    """Gives each survey of JSON rows among these the notes of them all, which it also returns."""
+    surveys = [each for each in findings if isinstance(each, _JsonFindings)]
+    joined = KeyNotes(surveys[0].notes.named if surveys else ())
+    for notes in {id(each.notes): each.notes for each in surveys}.values():
+        joined.add(notes)
+    for each in surveys:
+        each.notes = joined
+    return joined
+
+
+def _as_decided(findings: _JsonFindings, notes: KeyNotes) -> _JsonFindings:
+    """The findings of a survey that had known the types from its start."""
+    before = findings.typed
+    kind = with_types(pa.struct(before.arrow), notes.json_paths, notes.unsigned)
+    json_names = set(map(name_of, notes.json_paths))
+    places = dict.fromkeys(json_names, findings.first_file) | dict(before.places)
+    typed = RowSchema(pa.schema(kind), places=places)
+    within = {x for x in findings.names if not json_names.isdisjoint(with_parents(x)[1:])}
+    gone = within.difference(typed.names)
+    return replace(
+        findings,
+        typed=typed,
+        names={name: None for name in findings.names if name not in gone},
+        headers={header - gone: file for header, file in reversed(findings.headers.items())},
+    )
 
 
 def _decoded(text: TextBlock) -> tuple[InputBlock, Objects]:
@@ -150,15 +224,15 @@ def decode_object(line: bytes) -> dict[str, Any] | Defect:
             value = json.loads(line.removeprefix(codecs.BOM_UTF8).decode(), strict=False)
             json.dumps(value, ensure_ascii=False).encode()  # Raises for a lone surrogate.
     except RecursionError:
-        return Defect(f"it has {TOO_DEEP}", "Flatten the record.")
+        return TOO_DEEP
     except UnicodeError:
         return Defect("it has half of a surrogate pair, which is not valid Unicode", _CURE)
     except json.JSONDecodeError as error:
         if b"\0" in line:  # As UTF-16 has.
             return UNDECODABLE
         return Defect(f"it is not valid JSON ({error.msg} column {error.colno})", _CURE)
-    except ValueError as error:
-        return Defect(f"it is not valid JSON ({error})", _CURE)
+    except ValueError:
+        return Defect("it has an integer of thousands of digits", "Put it in quotes.")
     return value if isinstance(value, dict) else _no_object(value)
 
 

@@ -14,6 +14,7 @@ from preshuffle.formats.limits import Limits
 from preshuffle.inputs.json.cursor import JsonCursor, TooLongValue, open_cursor
 from preshuffle.inputs.json.shapes import Shape
 from preshuffle.kernel.arrays import Ints
+from preshuffle.kernel.json_syntax import MAX_DEPTH
 from preshuffle.options import TableOptions
 from preshuffle.tables.parsed_block import check_distinct
 
@@ -25,6 +26,7 @@ _NO_NAMES = Defect(
     "Name them with --column-names a,b,c, or number them with --header none. If the first list "
     "holds the names, add --header 1.",
 )
+TOO_DEEP = Defect(f"it has more than {MAX_DEPTH} levels of nesting", "Flatten the record.")
 _SURROGATE = Defect("it has half of a surrogate pair, which is not valid Unicode", "Correct it.")
 
 

@@ -2,69 +2,81 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from preshuffle.errors import DataError, types_flag
+from preshuffle.errors import DataError
 from preshuffle.formats.decoding import open_text
 from preshuffle.formats.defects import BadRecord, Defect
 from preshuffle.inputs.json.input import JSONInput, Objects, decode_object
-from preshuffle.kernel.json_syntax import are_objects
+from preshuffle.inputs.json.items import TOO_DEEP
+from preshuffle.kernel.json_syntax import is_too_deep, sound_objects
 from preshuffle.kernel.text import RowSyntax
 from preshuffle.options.memory import MIB, Budget
 from preshuffle.records.input_block import InputBlock
-from preshuffle.sources.files import Span
+from preshuffle.records.places import Places
+from preshuffle.records.rows.from_json import decode_lines
+from preshuffle.sources.files import File, Span
 from preshuffle.sources.hive import partitions_of
 from preshuffle.sources.layout import SourceLayout
-from preshuffle.tables.parsed_block import file_warnings
+from preshuffle.tables.parsed_block import ParsedBlock
+from preshuffle.tables.survey import TableFindings
+from preshuffle.tables.table_layout import TableLayout, settle_table
 from preshuffle.tables.text_blocks import TextBlock, read_blocks
 from preshuffle.tables.text_files import good_records, undecodable
+from preshuffle.tables.typed_rows import typed_rows
 
 _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
+_TEXT, _BYTES = pa.large_string(), pa.large_binary()
 _SAMPLE_FILES = 8
 _SAMPLE = Budget(block_bytes=JSONInput.growth * MIB, block_rows=128)
 
 
 class _LineFindings(NamedTuple):
-    sample: Objects  # The first objects of the first files.
-    partitions: dict[str, str]  # The name of each Hive folder's column, and a file within it.
-    warnings: dict[tuple[str, str], str]
+    samples: list[tuple[File, Objects]]  # The first objects of the first files.
+    table: TableFindings  # Of the Hive folders, as if the lines had no keys.
+
+
+@dataclass(frozen=True, kw_only=True)
+class _LineLayout(SourceLayout):
+    folders: TableLayout
 
 
 class LineCopier(JSONInput):
     def survey(self, spans: Sequence[Span]) -> Any:
-        findings, sampler = _LineFindings([], {}, {}), JSONInput(self.options, _SAMPLE, self.mode)
+        sampler, samples = JSONInput(self.options, _SAMPLE, self.mode), []
+        table = TableFindings(spans[0].file.path, spans[0].file.split)
         for file in (span.file for span in spans if not span.start):
             if warning := self.shape(file).warning:
-                findings.warnings["shape", file.path] = warning
+                table.warnings["shape", file.path] = warning
             if file.number < _SAMPLE_FILES:
                 blocks = sampler.objects(Span(file, 0, file.size))
-                findings.sample.extend(next((objects for _, objects in blocks if objects), []))
-            for name in partitions_of(file):
-                findings.partitions.setdefault(name, file.path)
-        return findings
+                samples.append((file, next((objects for _, objects in blocks if objects), [])))
+            for name, text in partitions_of(file).items():
+                table.names[name] = None
+                table.folders.setdefault((name, text), file.path)
+        return _LineFindings(samples, table)
 
     def settle(self, findings: Sequence[_LineFindings]) -> SourceLayout:
-        sample = [one for each in findings for one in each.sample]
-        warnings = file_warnings({k: v for each in findings for k, v in each.warnings.items()})
-        partitions = {k: v for each in reversed(findings) for k, v in each.partitions.items()}
-        for name, path in sorted(partitions.items()):
-            if not any(name in one for one in sample):
-                cause = f"The lines are kept as they are, without {name!r} from the path {path}."
-                cure = f"{types_flag('text', name)} writes them anew with it."
-                if name in self.options.key_columns():
-                    raise DataError(f"{cause}\n{cure}")
-                warnings.append(f"{cause} {cure}")
-        return SourceLayout(column_names=(), sample=sample, warnings=tuple(warnings))
+        folders, sample = settle_table([each.table for each in findings], self.options), []
+        for file, objects in (pair for each in findings for pair in each.samples):
+            values = _folder_values(file, folders)
+            sample += [one | values | one for one in objects]
+        return _LineLayout(
+            column_names=(), sample=sample, warnings=folders.warnings, folders=folders
+        )
 
     def read(self, spans: Sequence[Span], layout: SourceLayout) -> Iterator[InputBlock | BadRecord]:
+        assert isinstance(layout, _LineLayout)
         for span in spans:
             is_lines = self.shape(span.file).kind == "lines"
-            yield from self._copied(span) if is_lines else self._written_anew(span)
+            values = _folder_values(span.file, layout.folders)
+            for block in self._copied(span) if is_lines else self._written_anew(span):
+                yield _with_keys(block, values) if values else block
 
     def _copied(self, span: Span) -> Iterator[InputBlock]:
         path = span.file.path
@@ -82,16 +94,49 @@ class LineCopier(JSONInput):
 
     def _written_anew(self, span: Span) -> Iterator[InputBlock]:
         for block, objects in self.objects(span):
-            lines = [_encode(each) + "\n" for each in objects]
-            yield replace(block, examples=pa.array(lines, pa.large_binary()))
+            lines = pa.array([_encode(each) + "\n" for each in objects], pa.large_binary())
+            too_deep = np.flatnonzero(~sound_objects(lines)).tolist()
+            yield replace(block, examples=lines).rejecting(dict.fromkeys(too_deep, TOO_DEEP))
+
+
+def _folder_values(file: File, folders: TableLayout) -> dict[str, Any]:
+    """The values of a file's Hive folders, in the types that they would have in a table."""
+    if not (names := partitions_of(file)):
+        return {}
+    keyless = InputBlock(pa.repeat({}, 1), Places.unnumbered([file.path], 1))
+    typed = typed_rows(ParsedBlock(keyless, ()), file, folders)
+    if typed.bad:
+        raise DataError(f"A Hive folder of {file.path} does not fit its column.\nRename it.")
+    return {name: x for name, x in typed.examples[0].as_py().items() if name in names}
+
+
+def _with_keys(block: InputBlock, values: dict[str, Any]) -> InputBlock:
+    """Adds each key at the end of the lines that lack it."""
+    lines = block.examples
+    objects = decode_lines(lines.to_pylist(), values)
+    for key, value in values.items():
+        if any(lacks := [key not in each for each in objects]):
+            opened = pc.binary_slice(_trimmed(lines), 0, -1)
+            is_empty = pc.ends_with(_trimmed(opened), "{")
+            member = _encode({key: value}).encode()[1:] + b"\n"
+            ends = pc.if_else(is_empty, member, b", " + member).cast(_BYTES)
+            longer = pc.binary_join_element_wise(opened, ends, pa.scalar(b"", _BYTES))
+            lines = pc.if_else(lacks, longer, lines)
+    return block if lines is block.examples else replace(block, examples=lines, stored_at=None)
+
+
+def _trimmed(lines: pa.Array) -> pa.Array:
+    return pc.ascii_rtrim_whitespace(lines.view(_TEXT)).view(_BYTES)
 
 
 def _check(block: TextBlock) -> tuple[bool, dict[int, Defect]]:
     """Whether every line is an object as it stands, and the defects by line."""
-    defects, sound = undecodable(block), are_objects(block.array)
+    defects, sound = undecodable(block), sound_objects(block.array)
     for index in np.flatnonzero(~sound & (block.widths != 0)).tolist():
         if isinstance(decoded := defects.get(index) or decode_object(block.content(index)), Defect):
             defects[index] = decoded
+        elif is_too_deep(decoded):
+            defects[index] = TOO_DEEP
     return bool(sound.all()) and not defects, defects
 
 

@@ -124,11 +124,13 @@ def detect_shape(file: File, encoding: str | None, flag: str | None) -> Shape:
         within = shape.flag if shape else ""
     except DataError:
         within = "--json-rows KEY, keys or columns"
-    warning = (
-        f"{file.path} is one object among several files, and so is one example. --json-rows whole "
-        f"confirms that, and {within} reads the rows within each file."
-    )
-    return whole._replace(warning=warning) if within else whole
+    if within:
+        raise DataError(
+            f"{file.path} is one object among several files, and may be one example or hold many."
+            f"\n--json-rows whole makes one example of each file, and {within} reads the rows "
+            "within each."
+        )
+    return whole
 
 
 def _first_line(path: str, encoding: str | None) -> tuple[bytes, bytes, bytes]:
@@ -195,13 +197,10 @@ def _detect(outer: _Object) -> Shape | None:
     tables = [x for x in members if _is_list_of(dict, x.sample)]
     lengths = {member.length for member in members}
     if kinds == {list} and len(lengths) == 1 and min(lengths) > 1 and len(tables) < len(members):
-        if has_ids:
+        # Lists of one type may as well be the members of each class.
+        if has_ids or len({_type(x) for each in members for x in each.sample} - {None}) < 2:
             raise _either(outer)
-        return outer.as_columns()._replace(
-            warning=f"{outer.file} is read as {len(members):,} columns of {min(lengths):,} rows. "
-            f"{outer.flag('columns')} confirms that, and "
-            f"{outer.flag('keys')} makes a row of each key."
-        )
+        return outer.as_columns()
     if has_ids and len(kinds - {type(None)}) <= 1:
         return outer.as_keyed()._replace(
             warning=f"Each key of {outer.file} gives a row, with the columns 'key' and 'value'. "
@@ -222,7 +221,7 @@ def _detect(outer: _Object) -> Shape | None:
     if not largest or not isinstance(largest.sample, dict) or len(outer.path) >= _DEEPEST:
         return None
     if deeper := _detect(outer.inner(largest)):
-        left_out = _wrapped(outer, largest, set()).warning
+        left_out = _wrapped(outer, largest, set(), deeper.flag).warning
         return deeper._replace(warning=f"{left_out} {deeper.warning}".strip())
     return None
 
@@ -231,16 +230,44 @@ def _is_list_of(kind: type, value: Any) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[0], kind)
 
 
-def _wrapped(outer: _Object, rows: _Member, known: set[str]) -> Shape:
-    """The rows of one member, with a warning of the others whose keys are not `known`."""
+def _wrapped(outer: _Object, rows: _Member, known: set[str], flag: str = "") -> Shape:
+    """The rows of one member. The others, unless their keys are `known`, must only describe it."""
     shape = Shape("items", rows.start, (*outer.path, rows.key))
-    if not (others := [x.key for x in outer.members if x is not rows and x.key not in known]):
+    flag = flag or shape.flag
+    if _SPLIT.fullmatch(rows.key) and not rows.key.lower().startswith("train"):
+        raise DataError(
+            f"The rows of {outer.file} lie under {rows.key!r}, so they may be held out.\n"
+            f"{flag} reads them all the same."
+        )
+    others = [x for x in outer.members if x is not rows and x.key not in known]
+    if holders := [x.key for x in others if _may_hold_rows(x, rows)]:
+        raise DataError(
+            f"{outer.file} has rows under {rows.key!r}, and may have more of its data under "
+            f"{listing(holders, 5)}.\n{flag} reads only those rows, and {_WHOLE}"
+        )
+    if not others:
         return shape
     return shape._replace(
         warning=f"The rows of {outer.file} are taken from {rows.key!r}, and "
-        f"{listing(others, 5)} {'are' if others[1:] else 'is'} left out. {shape.flag} confirms "
-        f"that, and {_WHOLE}"
+        f"{listing([x.key for x in others], 5)} {'are' if others[1:] else 'is'} left out. "
+        f"{flag} confirms that, and {_WHOLE}"
     )
+
+
+def _may_hold_rows(member: _Member, rows: _Member) -> bool:
+    """Whether it is named like a split, has a value for each of the rows, or has a table."""
+    if member.key == "index" and _is_list_of(int, member.sample):  # pandas' numbers of the rows.
+        return False
+    is_column = member.length == rows.length and isinstance(rows.sample, list)
+    is_named = member.length and any(map(_SPLIT.fullmatch, re.split(r"[\W_]", member.key)))
+    return bool(is_named or is_column or member.length > _MAX_MEMBERS or _has_table(member.sample))
+
+
+def _has_table(value: Any) -> bool:
+    if not isinstance(value, dict):
+        return _is_list_of(dict, value) or _is_list_of(list, value)
+    is_keyed = len(value) > 1 and {type(x) for x in value.values()} in ({dict}, {list})
+    return is_keyed or any(map(_has_table, value.values()))
 
 
 def _names(outer: _Object, rows: _Member) -> tuple[str, ...]:

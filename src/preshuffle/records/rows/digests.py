@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from preshuffle.kernel.arrays import Bytes, Hashes, Ints, sums_between, unpack
 from preshuffle.kernel.hashing import add_byte_hashes, add_number_hashes, derive, hash_lists
-from preshuffle.records.rows.types import is_list, items_of
+from preshuffle.records.rows.types import is_json, is_list, items_of
 
 _OFFSET = 4  # The bytes that a text or a list takes beside its content.
 _VARIABLE = pa.string(), pa.large_string(), pa.binary(), pa.large_binary()
@@ -19,6 +19,8 @@ def sizes(rows: pa.StructArray, *, with_nulls: bool = True) -> Ints:
 def _sizes(array: pa.Array, with_nulls: bool) -> Ints | int:
     kind = array.type
     found: Ints | int
+    if is_json(kind):
+        return _sizes(array.storage, with_nulls)
     if pa.types.is_struct(kind):
         parts = [_sizes(child, with_nulls) for child in array.flatten()]
         return sum(sorted(parts, key=np.ndim))  # Constants first, which cost nothing to add.
@@ -58,6 +60,8 @@ def hashes(array: pa.Array) -> Hashes:
 def _add(array: pa.Array, key: int, sums: Hashes) -> None:
     if array.null_count == len(array):
         return
+    if is_json(array.type):
+        array = array.storage
     nulls = _nulls(array)
     before = sums[nulls]
     if (numbers := _numbers(array)) is not None:
@@ -74,7 +78,7 @@ def _add(array: pa.Array, key: int, sums: Hashes) -> None:
 def _numbers(array: pa.Array) -> np.ndarray | None:
     """The values as unsigned integers, if they have the width of some."""
     kind = array.type
-    if pa.types.is_nested(kind) or pa.types.is_null(kind) or kind in _VARIABLE:
+    if pa.types.is_nested(kind) or pa.types.is_null(kind) or kind in _VARIABLE or is_json(kind):
         return None
     if pa.types.is_boolean(kind):
         return np.asarray(array.fill_null(False)).view(np.uint8)

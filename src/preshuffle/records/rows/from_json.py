@@ -1,8 +1,8 @@
 """Reads JSON objects as rows."""
 
+import contextlib
 import functools
 import itertools
-import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
@@ -15,20 +15,39 @@ import pyarrow.compute as pc
 
 from preshuffle.errors import digits_cure, types_flag
 from preshuffle.kernel.arrays import Ints, bounds_of
-from preshuffle.kernel.key_stats import decode_line
+from preshuffle.kernel.key_stats import DEEPEST, Held, decode_line, held_by
 from preshuffle.records.float_names import float_name
 from preshuffle.records.rows.flat import MAX_NESTING, TOO_DEEP
+from preshuffle.records.rows.json_keys import KeyNotes, KeyPath, name_of, with_types
 from preshuffle.records.rows.row_schema import TypeConflict, unite_types
-from preshuffle.records.rows.to_json import is_quoted
-from preshuffle.records.rows.types import column_types, conform, with_children
+from preshuffle.records.rows.to_json import is_quoted, json_of
+from preshuffle.records.rows.types import (
+    JSON,
+    column_types,
+    conform,
+    has_json,
+    is_json,
+    with_children,
+)
 
 JSON_TEXT = pa.large_string()
 """Among the columns of copied lines, that of a key whose values no other type holds."""
 
 _TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
+_HELD = {
+    type(None): 0,
+    bool: Held.BOOLEAN,
+    int: Held.INTEGER,
+    float: Held.FLOAT,
+    str: Held.TEXT,
+    list: Held.LIST,
+    dict: Held.OBJECT,
+}
+_MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw] | None)
+_ITEMS = msgspec.json.Decoder(list[msgspec.Raw] | None)
+_INTEGER_BITS = "64 bits, or beyond 63 among negative ones,"
 _FLOAT_BITS = "the 53 bits that a float keeps"
 _NO_OBJECT: dict[str, Any] = {}
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 def decode_lines(lines: Sequence[bytes], needed: Iterable[str] = ()) -> list[dict[str, Any]]:
@@ -51,54 +70,83 @@ class JsonToArrow:
     has_type: Callable[[str], bool] = lambda _: False  # Whether `convert` decides a key's type.
     # Gets a key's single values of one type, and their rows, before its types are united.
     convert: Callable[[str, pa.Array, Ints], pa.Array] = lambda _, values, __: values
+    # A survey takes `notes`, and gives nulls for what stays JSON. They then tell the `json_paths`.
+    notes: KeyNotes | None = None
+    json_paths: Collection[KeyPath] = ()
 
     def rows(self, objects: list[dict[str, Any]]) -> pa.StructArray:
         """Raises `TypeConflict` if no type holds all the values of a key."""
-        return self._struct(objects, "", np.arange(len(objects)), 0, None)
+        return self._struct(objects, (), np.arange(len(objects)), None)
 
-    def _array(
-        self, values: list[Any], name: str, rows: Ints, depth: int, in_list: bool = False
-    ) -> pa.Array:
+    def _array(self, values: list[Any], path: KeyPath, rows: Ints) -> pa.Array:
         """`rows` says in which row each value lies."""
+        name = name_of(path)
         if name in self.json_keys:
-            texts = pa.array([None if x is None else _json_of(x) for x in values], JSON_TEXT)
-            return self.convert(name, texts, rows)
-        if depth > MAX_NESTING:
+            return self.convert(name, _json_texts(values, JSON_TEXT), rows)
+        if path in self.json_paths:
+            return pa.ExtensionArray.from_storage(JSON, _json_texts(values, JSON.storage_type))
+        present = set(map(type, values))
+        if not (notes := self.notes) or self.has_type(name):
+            return self._typed(values, present, path, rows)
+        held = sum(_HELD[kind] for kind in present)
+        notes.note_values(path, held | Held.UNFIT if held and len(path) > DEEPEST else held)
+        if not notes.stays_json(path):
+            try:
+                array = self._typed(values, present, path, rows)
+            except TypeConflict:  # Of an integer that does not fit.
+                notes.note_values(path, Held.UNFIT)
+                if not notes.stays_json(path):
+                    raise
+        return pa.nulls(len(values)) if notes.stays_json(path) else array
+
+    def _typed(self, values: list[Any], present: set[type], path: KeyPath, rows: Ints) -> pa.Array:
+        name = name_of(path)
+        if len(path) > MAX_NESTING:
             cure = f"{types_flag('json', name.partition('/')[0])} keeps it as JSON text."
             raise _unfit(name, TOO_DEEP, cure, rows[0] if len(rows) else 0)
-        present = set(map(type, values))
         kinds = [kind for kind in (dict, list, *_TYPES) if kind in present]
         if kinds == [int, float] and not self.has_type(name):
             kinds = [float]  # Arrow takes both at once, if it loses nothing.
         if len(kinds) > 1:
             parts = [
-                self._array([x if type(x) is kind else None for x in values], name, rows, depth)
+                self._array([x if type(x) is kind else None for x in values], path, rows)
                 for kind in kinds
             ]
-            return _united(parts, name, rows, in_list)
+            return _united(parts, name, rows, in_list=path[-1] is None)
         if not kinds:
             return pa.nulls(len(values))
         if kinds[0] in _TYPES:
-            return self.convert(name, self._single_values(values, kinds[0], name, rows), rows)
+            singles = self._single_values(values, kinds[0], name, rows)
+            if self.notes and kinds == [int] and not self.has_type(name):
+                least, most = pc.min_max(singles).as_py().values()
+                self.notes.note_values(path, held_by(least) | held_by(most))
+            return self.convert(name, singles, rows)
         nulls = pa.array([x is None for x in values]) if type(None) in present else None
         if kinds == [dict]:
-            return self._struct([x or _NO_OBJECT for x in values], f"{name}/", rows, depth, nulls)
+            return self._struct(values, path, rows, nulls)
         lists = [x or () for x in values]
         lengths = np.fromiter(map(len, lists), np.int64, len(lists))
         items = list(itertools.chain.from_iterable(lists))
-        inner = self._array(items, name, rows.repeat(lengths), depth + 1, in_list=True)
+        inner = self._array(items, (*path, None), rows.repeat(lengths))
         return pa.ListArray.from_arrays(bounds_of(lengths), inner, mask=nulls)
 
     def _struct(
-        self, objects: list[Any], prefix: str, rows: Ints, depth: int, nulls: pa.Array | None
-    ) -> pa.StructArray:
-        keys = dict.fromkeys(itertools.chain.from_iterable(objects))
-        if not (wanted := [key for key in keys if self.wants(prefix + key)]):
+        self, objects: list[Any], path: KeyPath, rows: Ints, nulls: pa.Array | None
+    ) -> pa.Array:
+        real = objects
+        if nulls is not None:
+            real = [x for x in objects if x is not None]
+            objects = [x or _NO_OBJECT for x in objects]
+        keys = dict.fromkeys(itertools.chain.from_iterable(real))
+        if self.notes and path and not self.has_type(name_of(path)):
+            self.notes.note_objects(path, real, keys)
+            if self.notes.stays_json(path):
+                return pa.nulls(len(objects))
+        if not (wanted := [key for key in keys if self.wants(name_of((*path, key)))]):
             mask = None if nulls is None else np.asarray(nulls)
             return pa.array([_NO_OBJECT] * len(objects), pa.struct([]), mask=mask)
         fields = [
-            self._array([each.get(key) for each in objects], prefix + key, rows, depth + 1)
-            for key in wanted
+            self._array([each.get(key) for each in objects], (*path, key), rows) for key in wanted
         ]
         return pa.StructArray.from_arrays(fields, wanted, mask=nulls)
 
@@ -110,12 +158,19 @@ class JsonToArrow:
         except (OverflowError, pa.ArrowInvalid):
             if self.has_type(name):  # Their digits can still become text or floats.
                 return pa.array([None if x is None else str(x) for x in values], pa.string())
+        if kind is int:
+            with contextlib.suppress(OverflowError, pa.ArrowInvalid):
+                return pa.array(values, pa.uint64())
         limit = 1 << (63 if kind is int else 53)
         index = next(n for n, x in enumerate(values) if type(x) is int and not -limit <= x < limit)
-        raise _too_long(name, "64 bits" if kind is int else _FLOAT_BITS, rows[index])
+        raise _too_long(name, _INTEGER_BITS if kind is int else _FLOAT_BITS, rows[index])
 
 
-def _united(parts: list[pa.Array], name: str, rows: Ints, in_list: bool) -> pa.Array:
+def _json_texts(values: list[Any], kind: pa.DataType) -> pa.Array:
+    return pa.array([None if x is None else json_of(x) for x in values], kind)
+
+
+def _united(parts: list[pa.Array], name: str, rows: Ints, *, in_list: bool) -> pa.Array:
     """One array of several, each of which has the values of one type, and nulls for the others."""
     parts = [part for part in parts if part.null_count < len(part)] or parts
     firsts = [int(rows[np.asarray(part.is_valid()).argmax()]) for part in parts]
@@ -149,11 +204,6 @@ def _unfit(name: str, what: str, cure: str, row: int) -> TypeConflict:
     return conflict
 
 
-def _json_of(value: Any) -> bytes:
-    """Half of a surrogate pair stays an escape."""
-    return _encode(value).encode(errors="backslashreplace")
-
-
 def loose_rows(
     objects: list[Any],
     known: pa.StructType,
@@ -162,6 +212,7 @@ def loose_rows(
 ) -> tuple[pa.StructArray, list[str]]:
     """Rows with the known columns and any others, and the keys left out for having two types."""
     mixed: list[str] = []
+    unsigned = {name for name, kind in column_types(known) if kind == pa.uint64()}
 
     def wants(name: str) -> bool:
         return name not in mixed and name not in unwanted
@@ -169,16 +220,52 @@ def loose_rows(
     while True:
         try:
             rows = JsonToArrow(wants, json_keys).rows(objects)
-            return conform(rows, unite_types(_as_written(known), rows.type)), mixed
+            united = unite_types(_as_written(known), rows.type)
+            return conform(rows, with_types(united, (), unsigned) if unsigned else united), mixed
         except TypeConflict as conflict:
             mixed.append(conflict.column)
         except pa.ArrowInvalid:  # An integer is too long for a column of floats.
             return rows, mixed
 
 
-def rows_as_written(objects: list[Any], kind: pa.StructType) -> pa.StructArray:
-    """The rows from which `to_json` made these objects."""
+def rows_as_written(lines: Sequence[bytes], kind: pa.StructType) -> pa.StructArray:
+    """The rows from which `to_json` made these lines."""
+    objects = _written_values(list(lines), kind)
     return conform(pa.array(objects, _as_written(kind)), kind, from_text)
+
+
+def _written_values(texts: list[bytes], kind: pa.DataType) -> list[Any]:
+    """Parses the texts, but not the values of the JSON type within them."""
+    if is_json(kind):
+        return [None if text == b"null" else text for text in texts]
+    if not has_json(kind):
+        return decode_lines(texts)
+    if pa.types.is_struct(kind):
+        objects = [_parts(text, _MEMBERS) for text in texts]
+        for field in kind:
+            having = [x for x in objects if x and field.name in x]
+            values = _written_values([bytes(x[field.name]) for x in having], field.type)
+            for each, value in zip(having, values, strict=True):
+                each[field.name] = value
+        return objects
+    if pa.types.is_map(kind):
+        maps = [_parts(text, _MEMBERS) for text in texts]
+        items = [bytes(value) for x in maps if x for value in x.values()]
+        inner = iter(_written_values(items, kind.item_type))
+        return [x and {key: next(inner) for key in x} for x in maps]
+    lists = [_parts(text, _ITEMS) for text in texts]
+    inner = iter(_written_values([bytes(item) for x in lists if x for item in x], kind.value_type))
+    return [x and [next(inner) for _ in x] for x in lists]
+
+
+def _parts(text: bytes, decoder: msgspec.json.Decoder[Any]) -> Any:
+    """An object or a list with the text of each of its values, or None."""
+    try:
+        return decoder.decode(text)
+    except msgspec.DecodeError:  # It has NaN.
+        if isinstance(value := decode_line(text), dict):
+            return {key: json_of(member) for key, member in value.items()}
+        return list(map(json_of, value))
 
 
 def from_text(texts: pa.Array, kind: pa.DataType) -> pa.Array:
@@ -189,7 +276,7 @@ def from_text(texts: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def _as_written(kind: pa.DataType) -> pa.DataType:
-    if is_quoted(kind):
+    if is_quoted(kind) or is_json(kind):
         return pa.string()
     return pa.float64() if pa.types.is_floating(kind) else with_children(kind, _as_written)
 
@@ -200,6 +287,8 @@ def key_rows(lines: Sequence[bytes], names: Sequence[str], kind: pa.StructType) 
     `kind` tells which of the texts stand for times or decimals.
     """
     types = dict(column_types(kind))
+    if any(is_json(types.get(name, kind)) for name in names):  # Its text is the label.
+        return rows_as_written(lines, kind)
     objects, columns = decode_lines(lines, (key for x in names for key in _keys_for(x))), []
     for name in names:
         texts = pa.array([_label(_find(each, name)) for each in objects], pa.string())

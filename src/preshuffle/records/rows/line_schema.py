@@ -7,21 +7,13 @@ import pyarrow as pa
 
 from preshuffle.kernel.key_stats import Held, KeyStats, is_unicode
 from preshuffle.records.rows.from_json import JSON_TEXT
+from preshuffle.records.rows.json_keys import single_type
 from preshuffle.records.rows.to_json import is_quoted
 from preshuffle.records.rows.to_python import key_of
 from preshuffle.records.rows.types import column_types
 from preshuffle.records.schema import FeatureInfo, Schema
 
-_VALUES = {  # By the types that a key has held. Any other mixture of them stays JSON.
-    0: (pa.null(), "none"),
-    Held.BOOLEAN: (pa.bool_(), "int64"),
-    Held.INTEGER: (pa.int64(), "int64"),
-    Held.LONG: (pa.int64(), "int64"),
-    Held.INTEGER | Held.LONG: (pa.int64(), "int64"),
-    Held.FLOAT: (pa.float64(), "float"),
-    Held.INTEGER | Held.FLOAT: (pa.float64(), "float"),
-    Held.TEXT: (pa.string(), "bytes"),
-}
+_KINDS = {pa.bool_(): "int64", pa.int64(): "int64", pa.float64(): "float", pa.string(): "bytes"}
 # Objects with more keys than this, of which each has under a tenth, are maps and not records.
 _WIDE, _SPARSE = 1000, 10
 
@@ -70,7 +62,9 @@ def _stays_json(stats: KeyStats) -> bool:
     if stats.held == Held.LIST:
         return _stays_json(_items(stats))
     if stats.held != Held.OBJECT:
-        return stats.held not in _VALUES
+        return single_type(stats.held) is None
+    if not any(inner.values + inner.nulls == stats.values for inner in stats.within.values()):
+        return True  # They share no key.
     keys, values = len(stats.within), sum(inner.values for inner in stats.within.values())
     is_map = keys > _WIDE and _SPARSE * values < keys * stats.values
     return is_map or not _can_be_named(stats)
@@ -79,7 +73,7 @@ def _stays_json(stats: KeyStats) -> bool:
 def _can_be_named(objects: KeyStats) -> bool:
     """Whether each key gives a name that stands for nothing else."""
     keys = {key: inner for key, inner in objects.within.items() if key is not None}
-    nesting = {key for key, inner in keys.items() if inner.held not in _VALUES}
+    nesting = {key for key, inner in keys.items() if single_type(inner.held) is None}
     outer = (key_of(key.rpartition("/")[0], nesting) for key in keys if "/" in key)
     return all(map(is_unicode, keys)) and all(key is None for key in outer)
 
@@ -92,7 +86,7 @@ def _type_of(name: str, stats: KeyStats, quoted: dict[str, pa.DataType]) -> pa.D
     if stats.held == Held.OBJECT:
         members = stats.within.items()
         return pa.struct({key: _type_of(f"{name}/{key}", x, quoted) for key, x in members})
-    return quoted[name] if name in quoted and stats.held == Held.TEXT else _VALUES[stats.held][0]
+    return quoted[name] if name in quoted and stats.held == Held.TEXT else single_type(stats.held)
 
 
 def _features_of(
@@ -100,14 +94,14 @@ def _features_of(
 ) -> Iterator[tuple[str, FeatureInfo]]:
     """As `flat.flatten` names them. `lists` are those that these values lie in."""
     is_list = pa.types.is_list(kind)
-    if kind == JSON_TEXT or (is_list and lists):
+    if kind in (JSON_TEXT, pa.uint64()) or (is_list and lists):
         yield name, FeatureInfo("mixed", 0, 0)
     elif is_list:
         yield from _features_of(name, _items(stats), kind.value_type, lines, stats)
     elif kind.num_fields:
         for field, (path, inner) in zip(kind, _members(stats, name), strict=True):
             yield from _features_of(path, inner, field.type, lines, lists)
-    elif stats.held in (0, Held.OBJECT):
+    elif not stats.held:
         yield name, FeatureInfo("none", 0, 0)
     elif lists and stats.values < lists.items:  # An Example's list has no gaps.
         yield name, FeatureInfo("mixed", 0, 0)
@@ -115,4 +109,4 @@ def _features_of(
         fewest, most = (lists.shortest, lists.longest) if lists else (1, 1)
         fewest = fewest if (lists or stats).values == lines else 0
         role = "text" if stats.held == Held.TEXT else ""
-        yield name, FeatureInfo(_VALUES[stats.held][1], fewest, most, role=role)
+        yield name, FeatureInfo(_KINDS[single_type(stats.held)], fewest, most, role=role)

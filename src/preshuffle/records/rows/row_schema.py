@@ -17,6 +17,7 @@ from preshuffle.records.rows.types import (
     column_types,
     conform,
     is_binary,
+    is_json,
     is_list,
     is_string,
     plain_type,
@@ -40,7 +41,7 @@ class TypeConflict(Exception):
     def error(self, first_place: str, second_place: str) -> DataError:
         places = zip(self.kinds, (first_place, second_place), strict=False)
         seen = ", but ".join(f"{kind} in {place}" for kind, place in places)
-        is_nested = any(getattr(kind, "num_fields", 0) for kind in self.kinds)
+        is_nested = any(is_json(x) or getattr(x, "num_fields", 0) for x in self.kinds)
         cure = self.cure or (
             f"Give it one type with {types_flag('json' if is_nested else 'text', self.column)} or "
             "another of --types, or leave it out with --columns. If the input is JSON, "
@@ -234,6 +235,8 @@ def _unite_types(
         index = max(a.index_type, b.index_type, key=lambda kind: kind.bit_width)
         values = _unite_types(a.value_type, b.value_type, name, widened)
         return pa.dictionary(index, values, a.ordered and b.ordered)
+    if is_json(a) and is_json(b):
+        return pa.json_(_unite_types(a.storage_type, b.storage_type, name, widened))
     if _is_encoded(a) != _is_encoded(b):
         a, b = (plain_type(x) if _is_encoded(x) else x for x in (a, b))
         return _unite_types(a, b, name, widened, in_list)
@@ -249,8 +252,9 @@ def _unite_types(
 
 
 def _is_encoded(kind: pa.DataType) -> bool:
-    is_extension = isinstance(kind, pa.BaseExtensionType) and kind != MISSING_TEXT
-    return is_extension or bool(pa.types.is_dictionary(kind))
+    if kind == MISSING_TEXT or is_json(kind):
+        return False
+    return isinstance(kind, pa.BaseExtensionType) or bool(pa.types.is_dictionary(kind))
 
 
 def _unite_lists(a: pa.DataType, b: pa.DataType, name: str, widened: list[str]) -> pa.DataType:

@@ -1,16 +1,29 @@
 """Writes rows as lines of JSON, a column at a time."""
 
 import json
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from preshuffle.errors import types_flag
 from preshuffle.formats.defects import Defect, Unwritable
 from preshuffle.kernel.arrays import Bools, Ints, unpack
-from preshuffle.records.rows.types import is_list, is_string, items_of, plain_type, types_within
+from preshuffle.kernel.json_syntax import sound_objects
+from preshuffle.kernel.key_stats import decode_line
+from preshuffle.records.rows.types import (
+    has_json,
+    is_json,
+    is_list,
+    is_string,
+    items_of,
+    plain_type,
+    types_within,
+)
 
 _TEXT = pa.large_string()
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 def is_quoted(kind: pa.DataType) -> bool:
@@ -23,7 +36,7 @@ def is_quoted(kind: pa.DataType) -> bool:
 def refusal(field: pa.Field) -> tuple[str, pa.DataType] | None:
     """The first part of a column that JSON cannot hold, with its type."""
     types = pa.types
-    tests = is_string, is_quoted, is_list, types.is_struct, types.is_null, types.is_boolean
+    tests = is_string, is_json, is_quoted, is_list, types.is_struct, types.is_null, types.is_boolean
     for name, kind in types_within(field.name, plain_type(field.type)):
         is_known = types.is_integer(kind) or types.is_floating(kind) or any(x(kind) for x in tests)
         if not is_known or (types.is_map(kind) and not is_string(kind.key_type)):
@@ -33,6 +46,29 @@ def refusal(field: pa.Field) -> tuple[str, pa.DataType] | None:
 
 def lines_of(rows: pa.StructArray) -> pa.LargeBinaryArray:
     return _join(_texts(rows, "", np.arange(len(rows))), "\n").view(pa.large_binary())
+
+
+def check_json(array: pa.Array, name: str, rows: Ints) -> None:
+    """Raises `Unwritable` for the rows in which a value of the JSON type is no JSON."""
+    if is_json(array.type):
+        texts = array.storage.cast(_TEXT).fill_null("null")
+        # Either by itself would pass some texts that close one value and open another.
+        wrapped = _join('{"":', texts, "}"), _join('{"":[', texts, "]}")
+        is_member, is_item = (sound_objects(x.view(pa.large_binary())) for x in wrapped)
+        _refuse(
+            ~(is_member & is_item),
+            rows,
+            f"the column {name!r} has the type JSON, and a value that is not valid JSON",
+            f"Correct it, or make the column plain text with {types_flag('text', name)}.",
+        )
+    elif not has_json(array.type):
+        return
+    elif is_list(array.type):
+        items, bounds = items_of(array)
+        check_json(items, name, rows.repeat(np.diff(bounds)))
+    else:
+        for key, child in zip(array.type.names, array.flatten(), strict=True):
+            check_json(child, f"{name}/{key}" if name else key, rows)
 
 
 def _texts(array: pa.Array, name: str, rows: Ints) -> pa.LargeStringArray:
@@ -55,6 +91,9 @@ def _texts(array: pa.Array, name: str, rows: Ints) -> pa.LargeStringArray:
             pa.LargeListArray.from_arrays(bounds, inside), pa.scalar(",", _TEXT)
         )
         texts = _join("{", joined, "}") if is_map else _join("[", joined, "]")
+    elif is_json(kind):
+        check_json(array, name, rows)
+        texts = _on_one_line(array.storage.cast(_TEXT))
     elif is_string(kind):
         texts = _join('"', _escaped(array.cast(_TEXT)), '"')
     elif pa.types.is_floating(kind):
@@ -72,6 +111,20 @@ def _escaped(texts: pa.Array) -> pa.Array:
     for byte in np.flatnonzero(special)[::-1].tolist():  # The backslash comes first.
         texts = pc.replace_substring(texts, chr(byte), json.dumps(chr(byte))[1:-1])
     return texts
+
+
+def _on_one_line(texts: pa.Array) -> pa.Array:
+    """A text that has line feeds or other control characters is written anew."""
+    if not (unpack(texts)[0] < 0x20).any():
+        return texts
+    has_controls = pc.match_substring_regex(texts, r"[\x00-\x1f]").fill_null(False)
+    anew = [json_of(decode_line(x.encode())) for x in texts.filter(has_controls).to_pylist()]
+    return pc.replace_with_mask(texts, has_controls, pa.array(anew, _TEXT))
+
+
+def json_of(value: Any) -> bytes:
+    """Half of a surrogate pair stays an escape."""
+    return _encode(value).encode(errors="backslashreplace")
 
 
 def _floats(array: pa.Array, name: str, rows: Ints) -> pa.Array:

@@ -6,11 +6,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from preshuffle.records.rows.types import is_list, items_of
+from preshuffle.kernel.key_stats import decode_line
+from preshuffle.records.rows.types import is_json, is_list, items_of
 
 
 def python_values(array: pa.Array) -> list[Any]:
-    """As `to_pylist`, of a plain type. But a map is a dict, and no time is out of range."""
+    """As `to_pylist`, of a plain type. But a map is a dict, JSON is parsed, and any time fits."""
     kind = array.type
     values: list[Any]
     if pa.types.is_struct(kind) and kind.num_fields:
@@ -24,6 +25,8 @@ def python_values(array: pa.Array) -> list[Any]:
         else:
             inner = python_values(items)
             values = [inner[a:b] for a, b in itertools.pairwise(bounds.tolist())]
+    elif is_json(kind):
+        return [text and decode_line(text.encode()) for text in array.storage.to_pylist()]
     elif pa.types.is_temporal(kind):
         return list(map(_time, array))
     else:

@@ -13,6 +13,9 @@ from preshuffle.kernel.arrays import Ints, bounds_of, ints
 MISSING_TEXT = pa.opaque(pa.string(), "missing", "preshuffle")
 """Texts such as "NA" alone. They become nulls if their column also has numbers or booleans."""
 
+JSON = pa.json_()
+"""Any value of JSON as its text. It is the one extension type that rows keep as they travel."""
+
 _STRINGS = {kind.id for kind in (pa.string(), pa.large_string(), pa.string_view())}
 _BINARIES = {kind.id for kind in (pa.binary(), pa.large_binary(), pa.binary_view(), pa.binary(1))}
 
@@ -35,12 +38,22 @@ def is_binary(kind: pa.DataType) -> bool:
     return kind.id in _BINARIES
 
 
+def is_json(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.JsonType)
+
+
+def has_json(kind: pa.DataType) -> bool:
+    return any(is_json(inner) for _, inner in types_within("", kind))
+
+
 def items_of(lists: pa.Array) -> tuple[pa.Array, Ints]:
     """The items of all the lists, and where each list starts. A null has no items."""
     if pa.types.is_map(lists.type):
         kind, buffers = pa.list_(lists.type.field(0)), lists.buffers()[:2]
         lists = pa.Array.from_buffers(kind, len(lists), buffers, -1, lists.offset, [lists.values])
-    return lists.flatten(), bounds_of(ints(pc.list_value_length(lists).fill_null(0)))
+    bounds = bounds_of(ints(pc.list_value_length(lists).fill_null(0)))
+    # Arrow cannot make an empty array with the JSON type within it, as `flatten` would.
+    return lists.flatten() if bounds[-1] else lists.values[:0], bounds
 
 
 def leaves_of(array: pa.Array) -> Iterator[pa.Array]:
@@ -50,7 +63,7 @@ def leaves_of(array: pa.Array) -> Iterator[pa.Array]:
     elif is_list(array.type):
         yield from leaves_of(items_of(array)[0])
     else:
-        yield array
+        yield array.storage if is_json(array.type) else array
 
 
 def with_children(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
@@ -68,9 +81,10 @@ def with_children(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataType
 
 
 def plain_type(kind: pa.DataType) -> pa.DataType:
-    """The type without dictionaries, views and extensions, which differ from block to block."""
+    """The type without dictionaries, views and extensions but JSON, which differ among blocks."""
     if isinstance(kind, pa.BaseExtensionType):
-        return plain_type(kind.storage_type)
+        storage = plain_type(kind.storage_type)
+        return pa.json_(storage) if is_json(kind) else storage
     if pa.types.is_dictionary(kind):
         return plain_type(kind.value_type)
     if pa.types.is_string_view(kind):
@@ -103,7 +117,8 @@ def conform(array: pa.Array, to: pa.DataType, cast: Callable[..., pa.Array] = pc
         return pa.nulls(len(array), to)
     if is_list(to) and not is_list(plain_type(kind)):
         bounds = bounds_of(np.asarray(array.is_valid()).astype(np.int64))
-        return nest(to, array, [conform(array.drop_null(), to.value_type, cast)], bounds)
+        singles = array.filter(array.is_valid())
+        return nest(to, array, [conform(singles, to.value_type, cast)], bounds)
     if kind == MISSING_TEXT and not is_string(to):
         return pa.nulls(len(array), to)
     if isinstance(kind, pa.BaseExtensionType):
