@@ -71,7 +71,7 @@ def test_numbers(load):
         ('{"id":1,"a":[1,null]}', "line 1: the column 'a' has a missing value within a list"),
         ('{"id":1,"a":1}\n{"id":1,"a":"x"}', "'a' has int64 in .*line 1, but string in .*line 2"),
         (f'{{"id":1,"a":{2**64}}}', "'a' has an integer beyond 64 bits"),
-        ('{"id":1,"a":' + "[" * 70 + "]" * 70 + "}", "more than 64 levels"),
+        ('{"id":1,"a":' + "[" * 63 + "]" * 63 + "}", "more than 60 levels"),
         ('{"id":1,"a/b":1,"a":{"b":2}}', "two keys give the column 'a/b'"),
     ],
     ids=lambda value: value[:30],

@@ -206,7 +206,7 @@ def test_a_column_of_parquet_comes_back_from_json_lines_and_verifies(tmp_path, o
 @pytest.mark.parametrize("text", ["", "words", '1,"id":2', '1],"id":[2', "1,2", r'"\ud800"'])
 def test_a_text_that_is_no_json_is_a_bad_record(tmp_path, format_, text):
     source = write_parquet(tmp_path / "in", with_json_texts(["1", text, None]))
-    with pytest.raises(DataError, match=r"row 2: .*not valid JSON.\n.*--types v=text"):
+    with pytest.raises(DataError, match=r"row 2: .*cannot be parsed as such.\n.*--types v=text"):
         found_in(source, format=format_)
     assert found_in(source, format=format_, types="v=text").column("v")["train"][1] == text
     assert found_in(source, format=format_, max_bad_records=1).column("id")["train"] == [0, 2]

@@ -17,7 +17,6 @@ from preshuffle.errors import digits_cure, types_flag
 from preshuffle.kernel.arrays import Ints, bounds_of
 from preshuffle.kernel.key_stats import DEEPEST, Held, decode_line, held_by
 from preshuffle.records.float_names import float_name
-from preshuffle.records.rows.flat import MAX_NESTING, TOO_DEEP
 from preshuffle.records.rows.json_keys import KeyNotes, KeyPath, name_of, with_types
 from preshuffle.records.rows.row_schema import TypeConflict, unite_types
 from preshuffle.records.rows.to_json import is_quoted, json_of
@@ -93,7 +92,7 @@ class JsonToArrow:
         if not notes.stays_json(path):
             try:
                 array = self._typed(values, present, path, rows)
-            except TypeConflict:  # Of an integer that does not fit.
+            except TypeConflict:  # An integer does not fit.
                 notes.note_values(path, Held.UNFIT)
                 if not notes.stays_json(path):
                     raise
@@ -101,9 +100,9 @@ class JsonToArrow:
 
     def _typed(self, values: list[Any], present: set[type], path: KeyPath, rows: Ints) -> pa.Array:
         name = name_of(path)
-        if len(path) > MAX_NESTING:
+        if len(path) > DEEPEST and present - {type(None)}:
             cure = f"{types_flag('json', name.partition('/')[0])} keeps it as JSON text."
-            raise _unfit(name, TOO_DEEP, cure, rows[0] if len(rows) else 0)
+            raise _unfit(name, f"more than {DEEPEST} levels of nesting", cure, rows[0])
         kinds = [kind for kind in (dict, list, *_TYPES) if kind in present]
         if kinds == [int, float] and not self.has_type(name):
             kinds = [float]  # Arrow takes both at once, if it loses nothing.

@@ -58,7 +58,7 @@ def check_json(array: pa.Array, name: str, rows: Ints) -> None:
         _refuse(
             ~(is_member & is_item),
             rows,
-            f"the column {name!r} has the type JSON, and a value that is not valid JSON",
+            f"the column {name!r} has the type JSON, and a value that cannot be parsed as such",
             f"Correct it, or make the column plain text with {types_flag('text', name)}.",
         )
     elif not has_json(array.type):
