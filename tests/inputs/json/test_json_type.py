@@ -198,7 +198,7 @@ def test_a_column_of_parquet_comes_back_from_json_lines_and_verifies(tmp_path, o
     table = next(iter(preshuffle.load(out))).table.sort_by("id")
     assert table["v"].to_pylist() == [*TEXTS[:2], '{"b":"\\t"}']
     source = write_parquet(tmp_path / "keys", with_json_texts(TEXTS[:2]))
-    build(source, tmp_path / "keyed", format="jsonl", class_by="v", unique_by="v")
+    build(source, tmp_path / "keyed", format="jsonl", class_by="v")
     assert set(preshuffle.load(tmp_path / "keyed").class_names) == set(TEXTS[:2])
 
 
