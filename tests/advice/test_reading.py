@@ -274,10 +274,10 @@ TYPES = [
         (PARQUET, each("a", 1.5, math.inf)),
     ),
     case(
-        {"t.jsonl": '{"a": 1, "b": {}}\n'},
-        PARQUET,
-        "--format jsonl keeps it",
-        ({"columns": "a"}, ONLY_A[:1]),
+        {"t.jsonl": '{"a": 1, "b": {"c": 2}}\n'},
+        PARQUET | {"types": "b/c=skip"},
+        "which Parquet cannot hold",
+        ({"types": "b=skip"}, ONLY_A[:1]),
         (JSONL, [{"a": 1, "b": {}}]),
     ),
     case(
@@ -357,7 +357,7 @@ JSON = [
     case(
         {"t.json": '{"a": [1, 2], "b": [3, 4]}'},
         {},
-        "is read as 2 columns",
+        "--json-rows columns for a column under each",
         ({"json_rows": "columns"}, [{"a": 1, "b": 3}, {"a": 2, "b": 4}]),
         ({"json_rows": "keys"}, [{"key": "a", "value": [1, 2]}, {"key": "b", "value": [3, 4]}]),
     ),
@@ -393,12 +393,6 @@ JSON = [
         {},
         "gives only one example.*--json-rows",
         ({"json_rows": "keys"}, [{"key": "p", "value": LONG}, {"key": "q", "value": "y"}]),
-    ),
-    case(
-        {"b=x/t.jsonl": '{"a": 1}\n'},
-        JSONL,
-        "--types b=text writes them anew",
-        ({"types": "b=text"}, ROWS[:1]),
     ),
     case(
         {"t.jsonl": '{"a": 1}\n{"a": 2}\n'},

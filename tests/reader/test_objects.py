@@ -124,7 +124,9 @@ def test_nor_is_it_in_copied_lines(tmp_path, out):
 def test_an_object_without_keys_is_a_feature(tmp_path, out):
     source = write_json(tmp_path / "in.jsonl", [{"a": {}, "n": 1}, {"n": 2}])
     build(source, out, format="jsonl", columns="a,n", **IN_ORDER)
-    assert next(iter(preshuffle.load(out))).features["a"].tolist() == [{}, None]
+    assert next(iter(preshuffle.load(out))).features["a"].tolist() == [b"{}", b""]
+    data = preshuffle.load(out, schema={"a": Feature("object")})
+    assert next(iter(data)).features["a"].tolist() == [{}, None]
 
 
 def test_a_column_and_a_field_of_one_name_are_both_given(tmp_path, out):

@@ -20,7 +20,7 @@ from preshuffle.records.block import copy_of
 from preshuffle.records.rows import examples, from_json
 from preshuffle.records.rows.flat import flat_columns
 from preshuffle.records.rows.to_python import key_of, lies_within, python_values, value_at
-from preshuffle.records.rows.types import as_rows, with_children
+from preshuffle.records.rows.types import JSON, as_rows, conform, with_children
 
 Where: TypeAlias = Callable[[int], str]
 Objects: TypeAlias = dict[str, list[Any]]  # For each feature, a Python value for each example.
@@ -167,8 +167,7 @@ class WrittenLines(Contents):
         return _objects_in(self._rows(), self.parser.objects) if self.parser.objects else {}
 
     def _rows(self) -> pa.StructArray:
-        objects = from_json.decode_lines(self.records())
-        return from_json.rows_as_written(objects, self._inputs.rows.row_type)
+        return from_json.rows_as_written(self.records(), self._inputs.rows.row_type)
 
 
 class CopiedLines(Contents):
@@ -198,6 +197,8 @@ class CopiedLines(Contents):
                 f"{where(0)}, or another of that step, gives the key {mixed[0]!r} a second type.\n"
                 "Use batch.records, or pass schema='scan' to load if the schema is from a sample."
             )
+        if self._inputs.json_keys:
+            rows = conform(rows, _with_json_keys_as(JSON, rows.type))
         return pa.Table.from_struct_array(rows)
 
     def _flattened(self, lines: list[dict[str, Any]]) -> tuple[list[bytes], list[str]]:
@@ -206,9 +207,9 @@ class CopiedLines(Contents):
             return [], []
         kind = self._inputs.rows.row_type
         objects = {name for name in self.parser.objects if not self._holds_an_array(name)}
-        rows, unfit = from_json.loose_rows(
-            lines, _untyped(kind) if self._inputs.json_keys else kind, objects
-        )
+        if self._inputs.json_keys:  # Each batch decides on their types.
+            kind = _with_json_keys_as(pa.null(), kind)
+        rows, unfit = from_json.loose_rows(lines, kind, objects)
         columns, reasons = list(flat_columns(rows)), dict.fromkeys(unfit, "a second type")
         reasons |= {x.name: x.refusal for x in columns if x.refusal}
         for key, reason in reasons.items():
@@ -226,9 +227,11 @@ class CopiedLines(Contents):
         return set(self._inputs.rows.arrow.names)
 
 
-def _untyped(kind: pa.DataType) -> pa.DataType:
-    """The type that leaves each batch to decide on the keys that stay JSON."""
-    return pa.null() if kind == from_json.JSON_TEXT else with_children(kind, _untyped)
+def _with_json_keys_as(new: pa.DataType, kind: pa.DataType) -> pa.DataType:
+    """The type of copied lines, with another one for the keys that stay JSON."""
+    if kind == from_json.JSON_TEXT:
+        return new
+    return with_children(kind, functools.partial(_with_json_keys_as, new))
 
 
 def _lines(fetched: Any, inputs: Inputs, parser: ExampleParser) -> Contents:

@@ -21,7 +21,7 @@ from preshuffle.records.input_block import InputBlock
 from preshuffle.records.pointers import pointers
 from preshuffle.records.rejects import Rejects, line_of
 from preshuffle.records.rows.flat import FlatColumn, features_of_rows
-from preshuffle.records.rows.types import caseless
+from preshuffle.records.rows.types import caseless, column_types, is_json
 
 _SAMPLED_BYTES = 64 << 20  # The sample of the groups is drawn from about this much of the input.
 
@@ -40,6 +40,7 @@ class Labeller:
     takes_census: bool = False  # Whether only the payloads can tell the schema.
     # The features that are lists, which a record does not show. Encoding rows renews them.
     lists: set[str] = field(default_factory=set)
+    json_names: set[str] = field(default_factory=set)  # Nor does it show that a text is JSON.
 
     def label(self, block: InputBlock, split: str) -> Iterator[pa.RecordBatch | bytes]:
         """Yields the good examples as the columns of a `Block`, and a line for each bad one.
@@ -85,6 +86,7 @@ class Labeller:
                 features[key] = msgspec.structs.replace(features[key], min_count=1, max_count=1)
             self.counts.note_features(features)
         self.lists = {column.name for column in columns if column.bounds is not None}
+        self.json_names = {name for name, x in column_types(block.examples.type) if is_json(x)}
         start = 0
         for examples in self.encoder.examples(columns, len(block), self.setup.budget.block_bytes):
             part = block.part(start, start := start + len(examples))
@@ -114,7 +116,7 @@ class Labeller:
                 payloads, options.key_columns(inputs.class_by), inputs.rows.row_type
             )
         examples = example_splits.KeyedExamples(
-            block.examples, keys, self.source_name, inputs.schema, are_lines
+            block.examples, keys, self.source_name, inputs.schema, are_lines, self.json_names
         )
         if inputs.class_by == (FUNCTION,):
             classes = block.carried["class"].dictionary_encode()

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from preshuffle.dataset.manifest import Inputs, SourceInfo
 from preshuffle.formats.defects import Defect
+from preshuffle.inputs.json.input import share_notes
 from preshuffle.reading import label_names, source_checks
 from preshuffle.reading.chunks import Chunk
 from preshuffle.reading.recognition import SideNotes
@@ -125,6 +126,7 @@ def _surveyed(
     infos: Sequence[SourceInfo], surveys: Iterable[ChunkFindings], setup: ReadSetup
 ) -> Iterator[SurveyedSource]:
     in_order = sorted(surveys, key=lambda chunk: chunk.key)
+    share_notes(chunk.findings for chunk in in_order)  # What stays JSON does so in every source.
     for index, group in itertools.groupby(in_order, key=lambda chunk: chunk.source):
         format_, chunks = infos[index].format, list(group)
         layout = setup.input_format(format_).settle([chunk.findings for chunk in chunks])

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +32,7 @@ class KeyedExamples(NamedTuple):
     source: str | pa.DictionaryArray
     schema: Schema
     are_lines: bool = False
+    json_names: Container[str] = ()  # The features of records whose texts are JSON.
 
     def labels(self, features: Iterable[str]) -> pa.DictionaryArray:
         return labels.labels_of(self.keys, tuple(features), self.source, value_names(self.schema))
@@ -84,7 +85,12 @@ def final_splits(
     if not (options.split and options.split_by) or "train" not in given.dictionary.to_pylist():
         return given
     if options.split_by == (CONTENT,):
-        groups = content_hashes(examples.whole, examples.schema, are_lines=examples.are_lines)
+        groups = content_hashes(
+            examples.whole,
+            examples.schema,
+            are_lines=examples.are_lines,
+            json_names=examples.json_names,
+        )
         numbers = split_of_groups(groups, list(options.split.values()), options.seed)
         chosen = pa.DictionaryArray.from_arrays(numbers, pa.array(list(options.split), TEXT))
     else:

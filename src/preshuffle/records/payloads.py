@@ -85,6 +85,7 @@ class RowPayloads(PayloadKind):
                     "Make it an ordinary list: name its values' type in --types, or cast it.",
                 )
                 raise Unwritable(wrong, defect)
+        to_json.check_json(rows, "", np.arange(len(rows)))
         return rows
 
     def sizes(self, payloads: pa.Array) -> Ints:

@@ -44,11 +44,10 @@ class ColumnFlags:
         return [name for name in names if not any(x in names for x in with_parents(name)[1:])]
 
     def given_type(self, name: str) -> str | None:
-        """The type from --types. A value of the type json has become text as it was parsed."""
+        """The type from --types. A value of the type json has become its text as it was parsed."""
         if not (types := self.options.tables.types):
             return None
-        word = next((types[x] for x in with_parents(self.spelling(name)) if x in types), None)
-        return "text" if word == "json" else word
+        return next((types[x] for x in with_parents(self.spelling(name)) if x in types), None)
 
     def wants(self, name: str) -> bool:
         """False if the flags leave this column or object out in any spelling."""

@@ -18,7 +18,7 @@ from preshuffle import DataError
 from preshuffle.outputs.parquet import writer
 from preshuffle.records.rows import digests
 from preshuffle.records.rows.row_schema import RowSchema
-from preshuffle.records.rows.types import as_rows, conform, is_list, plain_type
+from preshuffle.records.rows.types import as_rows, conform, is_list, plain_type, with_children
 from tests.rows import read_rows, read_table, write_json, write_parquet
 from tests.support import TINY, build, example, shard_bytes, write_records
 from tests.tfds_support import picture, write_files
@@ -78,6 +78,10 @@ def value_of(kind, draw, nulls=0.2):
     return draw.random() < 0.5 if types.is_boolean(kind) else json.dumps("é" * draw.randrange(5))
 
 
+def without_json(kind):
+    return pa.string() if kind == pa.json_() else with_children(kind, without_json)
+
+
 @st.composite
 def tables(draw):
     """A table as pyarrow reads it from a file, whose first column numbers the rows."""
@@ -87,7 +91,7 @@ def tables(draw):
     )
     columns = {"id": pa.array(range(40))}
     for number, kind in enumerate(kinds):
-        plain = plain_type(kind)
+        plain = without_json(plain_type(kind))
         found = pa.array([value_of(plain, values) for _ in range(40)], plain)
         columns[f"c{number}"] = conform(found, kind)
     pq.write_table(pa.table(columns, metadata={"note": "kept"}), file := io.BytesIO())
@@ -184,7 +188,7 @@ def test_views_stay_views_where_arrow_could_not_write_them():
 def test_a_null_object_is_not_an_empty_one(tmp_path, out):
     rows = [{"s": {}}, {"s": None}] * 60 + [{"s": {"x": 1}}]
     build(write_json(tmp_path / "in.jsonl", rows), out, TINY, format="parquet", no_shuffle=True)
-    assert read_table(out)["s"].to_pylist() == [{"x": None}, None] * 60 + [{"x": 1}]
+    assert read_table(out)["s"].to_pylist() == ["{}", None] * 60 + ['{"x":1}']
 
 
 def two_files(folder, first, second):
@@ -290,15 +294,15 @@ def test_json_keeps_its_nesting_and_its_digits(tmp_path, out):
 @pytest.mark.slow
 @pytest.mark.parametrize("budget", [None, TINY])
 def test_a_key_of_two_types_is_refused_and_the_advice_works(tmp_path, out, budget):
-    rows = [{"meta": {"id": 1}}] * 30 + [{"meta": {"id": "x"}}]
+    rows = [{"id": 1}] * 30 + [{"id": "x"}]
     source = write_json(tmp_path / "in.jsonl", rows)
     with pytest.raises(
         DataError,
-        match=r"'meta/id' has int64 in .*, but string in .*line 31.\n.*--types.*--format jsonl",
+        match=r"'id' has int64 in .*, but string in .*line 31.\n.*--types.*--format jsonl",
     ):
         build(source, out, budget, format="parquet")
-    build(source, out, budget, format="parquet", types="meta/id=text", no_shuffle=True)
-    assert [row["meta"]["id"] for row in read_rows(out)] == ["1"] * 30 + ["x"]
+    build(source, out, budget, format="parquet", types="id=text", no_shuffle=True)
+    assert [row["id"] for row in read_rows(out)] == ["1"] * 30 + ["x"]
 
 
 def test_csv_has_float64_in_its_own_column_order(tmp_path, out):
