@@ -31,7 +31,7 @@ class SplitExamples(UnhintedTransform):
         if splits.split and not splits.split_by:
             # Exact shares need each example's ordinal in its class.
             divided, _ = (blocks, before.facts) | Number(
-                lambda counted, _: Holdout(counted, splits),
+                lambda counted, inputs: Holdout(counted, splits, inputs),
                 lambda block, holdout: holdout.divide(block),
                 Block,
             )

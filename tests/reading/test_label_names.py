@@ -129,17 +129,53 @@ def test_names_do_not_move_the_groups_of_split_by(tmp_path):
 
 
 @pytest.mark.parametrize("output", ["tfrecord", "tfds", "parquet"])
-def test_numbered_folders_get_a_warning_whose_advice_works(tmp_path, output):
-    lay_out(tmp_path, *(f"{n}/a.png" for n in range(12)))
+@pytest.mark.parametrize("form", ["{}", "{:02}", "class_{}"])
+def test_numbered_folders_get_their_numbers(tmp_path, output, form):
+    names = [form.format(n) for n in range(12)]
+    # One is only in `test`, and most are only in `train`.
+    lay_out(tmp_path, *(f"{'test' if x == names[3] else 'train'}/{x}/a.png" for x in names))
     found = found_in(tmp_path, format=output)
-    assert "'10' gets the label 2" in found.warnings and found.names[2] == "10"
-    cured = found_in(tmp_path, format=output, class_names=advised(found.warnings, "--class-names"))
-    assert cured.warnings == ""
-    assert {x["path"]: x["label"] for x in cured.rows["train"]} == {
-        f"{n}/a.png": n for n in range(12)
-    }
-    with pytest.raises(UsageError, match="lacks '10', '11'"):
-        found_in(tmp_path, class_names=list("0123456789"))
+    assert (found.names, found.warnings) == (names, "")
+    for row in (*found.rows["train"], *found.rows["test"]):
+        assert row["path"].split("/")[1] == form.format(row["label"])
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        [*map(str, range(11)), "background", "other"],
+        [*map(str, range(1, 12))],
+        ["age 2-9", "age 10-19"],
+        ["x1.25", "x1.5"],
+        ["Audi 100", "Audi 90", "BMW"],
+    ],
+    ids=lambda names: names[-1],
+)
+def test_folders_and_texts_are_numbered_in_this_order(tmp_path, names):
+    images = lay_out(tmp_path / "images", *(f"{x}/a.png" for x in names))
+    table = write_table(tmp_path / "a.jsonl", [{"label": x} for x in reversed(names)])
+    for source in (images, table):
+        found = found_in(source, class_by="label", format="tfds")
+        assert (found.names, found.warnings) == (names, "")
+
+
+def test_a_gap_in_numbered_folders_can_be_filled(tmp_path):
+    lay_out(tmp_path, *(f"{n}/a.png" for n in "013"))
+    assert "'3' gets the label 2" in found_in(tmp_path).warnings
+    cured = found_in(tmp_path, class_names="0,1,2,3")
+    assert (cured.column("label"), cured.warnings) == ({"train": [0, 1, 3]}, "")
+    with pytest.raises(UsageError, match="lacks '3'"):
+        found_in(tmp_path, class_names="0,1,2")
+
+
+def test_bare_numbers_beside_class_folders_need_the_names_in_their_order(tmp_path):
+    table = write_table(tmp_path / "a.csv", [{"label": 0}])
+    sources = [lay_out(tmp_path / "pets", "cat/1.png", "dog/1.png"), table]
+    with pytest.raises(DataError, match=r"but a number in .*\n.*--class-names cat,dog"):
+        found_in(sources)
+    assert found_in(sources, class_names="dog,cat").classes == {"train": {"cat": 1, "dog": 2}}
+    sources[0] = lay_out(tmp_path / "digits", "0/1.png", "1/1.png")
+    assert found_in(sources).classes == {"train": {"0": 2, "1": 1}}
 
 
 def test_a_class_that_only_evaluation_has_shifts_no_label(tmp_path):

@@ -62,7 +62,7 @@ def test_every_format_has_the_same_splits(by_content, given, output, tmp_path, o
 def _pictures(folder):
     from tests.tfds_support import picture, write_files
 
-    files = {f"{'ab'[n % 2]}/{n}.png": picture(seed=n // 4) for n in range(80)}
+    files = {f"{'ab'[n % 2]}/{n}.png": picture(seed=n & ~2) for n in range(80)}
     return write_files(folder / "in", files), "path", ("tfrecord", "tfds", "parquet")
 
 

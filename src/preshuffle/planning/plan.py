@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec import UNSET
+from msgspec.structs import replace
 
 from preshuffle import kernel
 from preshuffle.dataset.manifest import Inputs
@@ -64,6 +66,7 @@ def make_plan(
 
     `outcomes` are those of the windows, once the examples of a draft have been reseated.
     """
+    inputs = replace(inputs, picture_splits=UNSET)  # It is large, and has done its work.
     reported = defaultdict(list)
     for outcome in outcomes:
         reported[outcome.epoch].append(outcome)
@@ -72,7 +75,7 @@ def make_plan(
     for row, split in enumerate(counted.splits):
         order = by_name(options.for_split(split), inputs)
         planner = _Planner(counted, row, order, options.shards, budget, as_rows)
-        for number, draw in enumerate(planner.draws()):
+        for number, draw in enumerate(planner.draws(inputs)):
             index = len(epochs)
             epochs.add(functools.partial(planner.epoch, index, number, reported[index]), draw)
     # This looks at every epoch, so a refusal of any comes now.
@@ -110,10 +113,11 @@ class _Planner:
     budget: Budget
     as_rows: bool
 
-    def draws(self) -> Iterator[Draw]:
+    def draws(self, inputs: Inputs) -> Iterator[Draw]:
         names, sizes = self.counted.names, self.counted.sizes[self.row]
         start = np.zeros_like(sizes)
-        for drawn, lengths, cycle in quotas(self.options, names, sizes, self._key("rounding")):
+        key = self._key("rounding")
+        for drawn, lengths, cycle in quotas(self.options, names, sizes, inputs, key):
             yield Draw(start, drawn, lengths, cycle)
             if drawn is not sizes:
                 start = (start + drawn) % np.maximum(sizes, 1)

@@ -16,6 +16,7 @@ from preshuffle.order.batching import batching_named
 from preshuffle.order.batching.base import list_classes, units_in
 from preshuffle.order.rounding import Rounder, ceil_div, mul_div
 from preshuffle.order.weights import tempered, whole_numbers
+from preshuffle.planning.unlabelled import check_doubtful, left_out
 from preshuffle.records.labels import TEXT
 from preshuffle.records.schema import value_names
 
@@ -26,6 +27,8 @@ def by_name(options: OrderOptions, inputs: Inputs) -> OrderOptions:
     """Where the class is a label with names, weights and patterns may give its numbers instead."""
     names = value_names(inputs.schema).get("/".join(inputs.class_by), ())
     numbers = {str(number): name for number, name in enumerate(names)}
+    if "-1" not in names:
+        numbers["-1"] = "-1"  # No label.
 
     def named(given: Any) -> Any:
         keys = set(given) if isinstance(given, dict | tuple) else set()
@@ -71,14 +74,15 @@ def class_cycle(options: OrderOptions, names: pa.Array, weights: Ints) -> Ints |
 
 
 def quotas(
-    whole: OrderOptions, names: pa.Array, sizes: Ints, key: int
+    whole: OrderOptions, names: pa.Array, found: Ints, inputs: Inputs, key: int
 ) -> Iterator[tuple[Ints, Ints, Ints | None]]:
     """For each epoch: the examples drawn from each ring, the streams' lengths, and the cycle."""
-    batching, rounder = batching_named(whole.batching), Rounder(len(sizes), key)
+    batching, rounder = batching_named(whole.batching), Rounder(len(found), key)
     unit, remainder = batching.unit(whole), whole.remainder
     for epoch in range(whole.epochs):
         if epoch == 0 or whole.stage:
             options = whole.in_epoch(epoch)
+            sizes = _in_mixture(options, names, found, inputs)
             weights = class_weights(options, names, sizes)
             cycle = class_cycle(options, names, weights)
             batching.check(options, names, weights)
@@ -95,6 +99,19 @@ def quotas(
         # Examples that only complete a class's last unit count as fill, so `keep` leaves them out.
         drawn = np.where((sizes < lengths) & (lengths < sizes + unit), sizes, lengths)
         yield drawn, (drawn if remainder == "keep" else lengths), cycle
+
+
+def _in_mixture(options: OrderOptions, names: pa.Array, found: Ints, inputs: Inputs) -> Ints:
+    """The sizes of the classes, without the examples that have no label if they get no share."""
+    check_doubtful(options, names, found, inputs)
+    if not (absent := left_out(options, names, inputs)).any():
+        return found
+    if not found[~absent].any():
+        raise DataError(
+            "No example of 'train' has a label, so there are no classes to mix.\n"
+            "Name another feature in --class-by, or shuffle without weights, --order and pk."
+        )
+    return np.where(absent, 0, found)
 
 
 def _units_until_stop(options: OrderOptions, names: pa.Array, sizes: Ints, weights: Ints) -> int:

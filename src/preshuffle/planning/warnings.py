@@ -17,6 +17,7 @@ from preshuffle.planning.class_counts import ClassCounts
 from preshuffle.planning.epoch import EpochPlan
 from preshuffle.planning.epochs import Epochs
 from preshuffle.planning.outcomes import Outcome, describe_values, frequent_in
+from preshuffle.planning.unlabelled import left_out
 
 _MANY_REPEATS = 10
 _FAR_FROM_WEIGHT = 0.005
@@ -60,7 +61,7 @@ def warnings_about(
             written += epoch.written
         longest = epochs[max(own, key=lambda each: each.steps).number]
         found = (
-            *_about_classes(longest, counted.names),
+            *_about_classes(longest, counted.names, inputs),
             *_about_stages(longest, written, counted.names),
             *_about_tokens(longest, counted.names),
             *_about_duplicates(own, outcomes),
@@ -70,8 +71,8 @@ def warnings_about(
 
 
 def _about_shares(options: SplitOptions, counted: ClassCounts, inputs: Inputs) -> Iterator[str]:
-    """`--split-by` gives whole groups to a split, so a few large ones upset the shares."""
-    if not (options.split and options.split_by):
+    """Whole groups or pictures go to a split, so a few large ones upset the shares."""
+    if not (options.split and (options.split_by or inputs.shares_pictures)):
         return
     sizes = dict(zip(counted.splits, counted.sizes.sum(axis=1).tolist(), strict=True))
     for source in inputs.sources:  # --split does not divide what the input has held out itself.
@@ -82,8 +83,14 @@ def _about_shares(options: SplitOptions, counted: ClassCounts, inputs: Inputs) -
     gaps = (abs(got[x] - share) / min(share, 1 - share or 1) for x, share in options.split.items())
     if total and max(gaps) > _FAR_FROM_SHARE:
         shares = ", ".join(f"{x} {got[x]:.1%} ({options.split[x]:.1%} asked)" for x in got)
+        if not options.split_by:
+            yield (
+                f"--split gives {shares}, because the examples that share a picture stay together. "
+                "Try another --seed, or name the groups yourself with --split-by."
+            )
+            return
         name, share = inputs.largest_group or ("", 0)
-        cause = f"The group {name!r} alone has about {share:.0%} of the examples. "
+        cause = f"The group {name[:80]!r} alone has about {share:.0%} of the examples. "
         yield (
             f"--split-by {','.join(options.split_by)} gives {shares}. "
             f"{cause if share >= 0.02 else 'There are too few groups for closer shares. '}"
@@ -91,8 +98,9 @@ def _about_shares(options: SplitOptions, counted: ClassCounts, inputs: Inputs) -
         )
 
 
-def _about_classes(epoch: EpochPlan, names: pa.Array) -> Iterator[str]:
-    options, found, written = epoch.options, epoch.found, epoch.written
+def _about_classes(epoch: EpochPlan, names: pa.Array, inputs: Inputs) -> Iterator[str]:
+    options, written = epoch.options, epoch.written
+    found = np.where(left_out(options, names, inputs), 0, epoch.found)
     unit = batching_named(options.batching).unit(options)
     if (small := (found < unit) & (written > found)).any():
         yield (

@@ -1,5 +1,7 @@
 """Adds up what each chunk of the input held, for the manifest."""
 
+import json
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -20,10 +22,13 @@ from preshuffle.reading.setup import ReadSetup
 from preshuffle.records import schema
 from preshuffle.records.example_splits import GroupSample
 from preshuffle.records.float32 import Float32Losses
+from preshuffle.records.labels import NO_LABEL, has_negative_name
+from preshuffle.records.pictures import SeenPictures
 from preshuffle.records.rejects import check_limit
 from preshuffle.records.rows.tensors import shapes_in
 
 _MOST_CLASSES_COMPARED = 10_000
+_NEGATIVE = re.compile(rf"(^|/)(-\d|{NO_LABEL})")
 
 
 @dataclass
@@ -38,6 +43,7 @@ class ChunkCounts:
     features: list[schema.Schema] = field(default_factory=list)  # One, if it gave any rows.
     census: Census = field(default_factory=Census)  # In their place, if some payloads are copied.
     groups: GroupSample = field(default_factory=GroupSample)
+    pictures: SeenPictures = field(default_factory=SeenPictures)
     measured: MeasuredCounts = field(default_factory=MeasuredCounts)
     files: pa.RecordBatch | None = None  # Under --origins: its rows of the table of files.
     float32: Float32Losses = field(default_factory=Float32Losses)
@@ -56,7 +62,7 @@ def account(inputs: Inputs, chunks: Iterable[ChunkCounts], setup: ReadSetup) -> 
     examples, rejected = ([Counter[str]() for _ in inputs.sources] for _ in range(2))
     first_bad, features, groups = dict[int, BadRecord](), list[schema.Schema](), GroupSample()
     measured, too_long, census = MeasuredCounts(), Counter[int](), Census()
-    float32, classes = Float32Losses(), set[str]()
+    float32, classes, pictures = Float32Losses(), set[str](), SeenPictures()
     for chunk in sorted(chunks, key=lambda chunk: chunk.key):
         examples[chunk.source] += chunk.examples
         rejected[chunk.source] += chunk.rejected
@@ -66,6 +72,7 @@ def account(inputs: Inputs, chunks: Iterable[ChunkCounts], setup: ReadSetup) -> 
         if len(classes) <= _MOST_CLASSES_COMPARED:
             classes |= chunk.classes
         groups.add(chunk.groups)
+        pictures.parts += chunk.pictures.parts
         measured.add(chunk.measured)
         too_long[chunk.source] += chunk.measured.tokens["too_long"]
         if chunk.first_bad:
@@ -100,6 +107,8 @@ def account(inputs: Inputs, chunks: Iterable[ChunkCounts], setup: ReadSetup) -> 
     inputs = setup.output.annotate(census.described(inputs))
     measured.check(inputs)
     largest, tokens = groups.largest() or UNSET, measured.token_info() or UNSET
+    warnings += pictures.check(setup.options.splits, inputs.schema)
+    dealt = pictures.dealt(setup.options.splits)
     return replace(
         inputs,
         sources=sources,
@@ -107,7 +116,34 @@ def account(inputs: Inputs, chunks: Iterable[ChunkCounts], setup: ReadSetup) -> 
         warnings=warnings,
         largest_group=largest,
         tokens=tokens,
+        negatives=dict(_negatives(classes, inputs, setup)) or UNSET,
+        shares_pictures=bool(dealt) or UNSET,
+        picture_splits=dealt or UNSET,
     )
+
+
+def _negatives(classes: set[str], inputs: Inputs, setup: ReadSetup) -> Iterator[tuple[str, str]]:
+    """What a negative number is in each feature of the class, unless it is known to be a class."""
+    if len(classes) <= _MOST_CLASSES_COMPARED and not any(map(_NEGATIVE.search, classes)):
+        return
+    has_flags = all(source.path for source in inputs.sources)  # A PCollection takes none.
+    for name in inputs.class_by:
+        if not (info := inputs.schema.get(name)) or info.kind != "int64":
+            continue
+        if has_negative_name(info.names):
+            yield name, "names"
+        elif info.names or _is_class_label(inputs.tfds_features, name):
+            yield name, "no label"
+        elif has_flags and not setup.flags.given_type(name):
+            yield name, "unknown"
+
+
+def _is_class_label(tfds_features: str | None, name: str) -> bool:
+    """Whether TFDS declares it so. Its ClassLabel need not have names."""
+    feature = json.loads(tfds_features or "{}")
+    for key in name.split("/"):
+        feature = feature.get("featuresDict", {}).get("features", {}).get(key, {})
+    return "classLabel" in feature
 
 
 def _similar_classes(names: set[str], class_by: tuple[str, ...]) -> Iterator[str]:

@@ -3,7 +3,8 @@
 import dataclasses
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from decimal import Decimal
 
 import pyarrow as pa
 from msgspec.structs import replace
@@ -18,7 +19,7 @@ from preshuffle.records.rows.flat import features_of_rows
 from preshuffle.records.schema import FeatureInfo, Schema, value_names
 from preshuffle.sources.class_names import class_names_of, named_feature
 
-_DIGITS = re.compile(r"([0-9]+)")
+_NUMBER = re.compile(r"[0-9]+(?:\.[0-9]+)?")
 
 
 def with_own_names(
@@ -73,15 +74,15 @@ def unite_names(sources: Sequence[SurveyedSource]) -> tuple[list[SurveyedSource]
     united, warnings = {}, list[str]()
     for feature in sorted({name for x in sources for name in value_names(x.layout.features)}):
         having = [x for x in sources if feature in value_names(x.layout.features)]
-        warnings += _unnamed_warnings(feature, sources)
         head, trained, others = _groups(feature, having)
         united[feature] = (*head, *trained, *others)
+        _check_unnamed(feature, united[feature], sources)
         if others and any(x.layout.unsorted.get(feature) for x in having):
             warnings.append(
                 f"The split 'train' has no examples of {listing(others, 5)}. Such classes of "
                 f"{feature!r} are numbered last, from {len(head) + len(trained):,}."
             )
-        warnings += _number_warnings(feature, united[feature], trained or others)
+        warnings += _gap_warnings(feature, () if head else united[feature])
 
     def renamed(source: SurveyedSource) -> SurveyedSource:
         schema = source.layout.features
@@ -141,7 +142,7 @@ def _named(
 def _groups(
     feature: str, sources: Sequence[SurveyedSource]
 ) -> tuple[tuple[str, ...], list[str], list[str]]:
-    """The names whose numbers are given, then the other ones of `train`, and then the rest."""
+    """The names whose numbers are settled, then the other ones of `train`, and then the rest."""
     given = [
         GivenNames(feature, x.layout.features[feature].names, x.place_of(feature))
         for x in sources
@@ -152,23 +153,53 @@ def _groups(
         head.check_same(other, is_table=all(x.takes_table_flags for x in sources))
     free = {name for x in sources for name in x.layout.features[feature].names} - set(head.names)
     trained = {name for x in sources for name in x.layout.unsorted.get(feature, ())}
-    return head.names, sorted(free & trained), sorted(free - trained)
+    first = head.names or _counted_from_zero(free)
+    ordered = _in_order(free - set(first))
+    return first, [x for x in ordered if x in trained], [x for x in ordered if x not in trained]
 
 
-def _unnamed_warnings(feature: str, sources: Sequence[SurveyedSource]) -> Iterator[str]:
+def _numbers_in(name: str) -> list[Decimal]:
+    return list(map(Decimal, _NUMBER.findall(name)))
+
+
+def _differ_only_in_numbers(names: Collection[str]) -> bool:
+    return len({_NUMBER.sub("0", name) for name in names}) == 1
+
+
+def _in_order(names: Collection[str]) -> list[str]:
+    """Sorted as text, except that `class_2` comes before `class_10` if all are of that form."""
+    ordered = sorted(names)
+    return sorted(ordered, key=_numbers_in) if _differ_only_in_numbers(names) else ordered
+
+
+def _counted_from_zero(names: Collection[str]) -> tuple[str, ...]:
+    """The names that say their own numbers: `0`, `01` or `class_2`, from 0 and without a gap."""
+    own = _in_order(
+        names if _differ_only_in_numbers(names) else [*filter(_NUMBER.fullmatch, names)]
+    )
+    return tuple(own) if all(_numbers_in(x) == [n] for n, x in enumerate(own)) else ()
+
+
+def _check_unnamed(feature: str, names: tuple[str, ...], sources: Sequence[SurveyedSource]) -> None:
     """Bare numbers beside a label that the build numbers itself are unlikely to mean the same."""
-    named = next((source for source in sources if feature in source.layout.to_number), None)
-    for source in sources if named else ():
+    named = next((x for x in sources if feature in x.layout.to_number), None)
+    for source in (x for x in sources if named and feature not in x.layout.to_number):
         info = _features(source).get(feature)
-        if named and info and info.kind == "int64" and not info.names:
-            cause = (
-                f"The label {feature!r} is a name in {named.first_file}, but a number in "
-                f"{source.first_file}."
-            )
-            if feature in named.layout.distinct_texts:
-                raise DataError(f"{cause}\nGive it one type with --types, or convert a source.")
-            yield f"{cause} The numbers are taken as indices into the sorted names."
+        if not (named and info and info.kind == "int64" and not info.names):
+            continue
+        if feature in named.layout.distinct_texts:
+            cure = "Give it one type with --types, or convert a source."
+        elif _counted_from_zero(names) == names:
             return
+        else:
+            listed = shlex.quote(",".join(names)) if len(names) <= 30 else "FILE"
+            cure = (
+                f"List the names in the order of those numbers, as in {CLASS_NAMES_FLAG} {listed}."
+            )
+        raise DataError(
+            f"The label {feature!r} is a name in {named.first_file}, but a number in "
+            f"{source.first_file}.\n{cure}"
+        )
 
 
 def _digit_warnings(given: GivenNames, options: ReadOptions) -> Iterator[str]:
@@ -182,24 +213,13 @@ def _digit_warnings(given: GivenNames, options: ReadOptions) -> Iterator[str]:
             )
 
 
-def _number_warnings(feature: str, names: tuple[str, ...], chosen: list[str]) -> Iterator[str]:
-    """A warning if the names that we have sorted differ only in numbers, which are out of order."""
-
-    def numbers(name: str) -> list[tuple[int, str]]:
-        return [(len(x.lstrip("0")), x.lstrip("0")) for x in _DIGITS.findall(name)]
-
-    if len({_DIGITS.sub("0", name) for name in chosen}) != 1:
+def _gap_warnings(feature: str, names: tuple[str, ...]) -> Iterator[str]:
+    """Names that are numbers from 0 on would be their own labels, but for one that is missing."""
+    if not (names and all(map(_NUMBER.fullmatch, names)) and Decimal(names[0]) == 0):
         return
-    natural = sorted(chosen, key=numbers)
-    if early := next((x for x, y in zip(chosen, natural, strict=True) if x != y), None):
-        wanted = sorted(names, key=numbers) if len(names) == len(chosen) else None
-        listed = shlex.quote(",".join(wanted)) if wanted and len(wanted) <= 30 else None
-        yield (
-            f"The names of {feature!r} are sorted as text, so {early!r} gets the label "
-            f"{names.index(early):,}. To number them in another order, or to confirm this one, "
-            + (
-                f"add {CLASS_NAMES_FLAG} {listed}."
-                if listed
-                else f"add {CLASS_NAMES_FLAG} FILE, with a name a line."
-            )
-        )
+    label, name = next((n, x) for n, x in enumerate(names) if Decimal(x) != n)
+    yield (
+        f"The names of {feature!r} are numbers, but not 0 to {len(names) - 1:,}, so {name!r} gets "
+        f"the label {label:,}. To number them otherwise, or to confirm this, list every name, "
+        f"also those without examples, in {CLASS_NAMES_FLAG}."
+    )

@@ -10,7 +10,7 @@ import pyarrow as pa
 from preshuffle.dataset.manifest import Inputs
 from preshuffle.formats.defects import BadRecord, Defect, Unwritable
 from preshuffle.kernel import frames
-from preshuffle.kernel.arrays import unpack
+from preshuffle.kernel.arrays import Hashes, unpack
 from preshuffle.options import CONTENT, FUNCTION
 from preshuffle.reading.counts import ChunkCounts
 from preshuffle.reading.measuring import TooLong, measure
@@ -18,6 +18,7 @@ from preshuffle.reading.setup import ReadSetup
 from preshuffle.records import example_splits, labels
 from preshuffle.records.encoder import Encoder
 from preshuffle.records.input_block import InputBlock
+from preshuffle.records.pictures import picture_hashes
 from preshuffle.records.pointers import pointers
 from preshuffle.records.rejects import Rejects, line_of
 from preshuffle.records.rows.flat import FlatColumn, features_of_rows
@@ -82,8 +83,13 @@ class Labeller:
         self.counts.float32.look_at(unaccepted, block.places, keys)
         if not self.takes_census:
             features = self.encoder.features(columns)
+            single = {*self.inputs.class_by, self.setup.options.splits.split_from}
             for key in features.keys() & keys:  # A row with more or fewer values will be bad.
-                features[key] = msgspec.structs.replace(features[key], min_count=1, max_count=1)
+                info = features[key]
+                counts = (1, 1) if key in single else (info.min_count or 1, info.max_count or 1)
+                features[key] = msgspec.structs.replace(
+                    info, min_count=counts[0], max_count=counts[1]
+                )
             self.counts.note_features(features)
         self.lists = {column.name for column in columns if column.bounds is not None}
         self.json_names = {name for name, x in column_types(block.examples.type) if is_json(x)}
@@ -124,7 +130,7 @@ class Labeller:
             classes = examples.labels(inputs.class_by)
         given = example_splits.given_splits(examples, self.split_from, split)
         final = example_splits.final_splits(examples, given, options.splits)
-        columns = kind.columns(payloads, labels.hash_labels(classes))
+        columns = kind.columns(payloads, salts := labels.hash_labels(classes))
         columns |= {**block.carried, "class": classes, "split": final, **measures}
         if block.stored_at:
             columns |= pointers(*block.stored_at, np.diff(unpack(payloads)[1]))
@@ -132,6 +138,11 @@ class Labeller:
         counts, group_by = self.counts, options.splits.split_by
         counts.examples += example_splits.count_splits(given)
         counts.measured.add(measured)
+        pictures = None if are_lines else self._pictures(block.examples, given)
+        if pictures is not None:
+            counts.pictures.look_at(pictures, salts, final)
+            if options.splits.split and not group_by:  # SplitExamples will need them.
+                columns["picture"] = pictures
         counts.note_classes(classes.dictionary)
         if self.takes_census and are_lines:
             counts.census.look_at_lines(payloads)
@@ -144,6 +155,16 @@ class Labeller:
             below = (_SAMPLED_BYTES << 64) // nbytes
             counts.groups.look_at(examples, np.asarray(columns["hash"]), group_by, below)
         return pa.record_batch(columns)
+
+    def _pictures(self, examples: pa.Array, given: pa.DictionaryArray) -> Hashes | None:
+        """The hashes of the pictures whose splits the options choose."""
+        splits = self.setup.options.splits
+        if not (splits.split or self.split_from):
+            return None
+        hashes = picture_hashes(examples, self.inputs.schema, splits.split_by or ())
+        if hashes is not None and not self.split_from and given[0].as_py() != "train":
+            hashes[:] = 0
+        return hashes
 
     def _lack(self, block: InputBlock, row: int, feature: str) -> Defect:
         """Why an example has no single value of this feature."""

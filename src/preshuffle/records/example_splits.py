@@ -34,8 +34,9 @@ class KeyedExamples(NamedTuple):
     are_lines: bool = False
     json_names: Container[str] = ()  # The features of records whose texts are JSON.
 
-    def labels(self, features: Iterable[str]) -> pa.DictionaryArray:
-        return labels.labels_of(self.keys, tuple(features), self.source, value_names(self.schema))
+    def labels(self, features: Iterable[str], *, takes_lists: bool = False) -> pa.DictionaryArray:
+        names = value_names(self.schema)
+        return labels.labels_of(self.keys, tuple(features), self.source, names, takes_lists)
 
 
 def given_splits(examples: KeyedExamples, feature: str | None, split: str) -> pa.DictionaryArray:
@@ -119,7 +120,8 @@ class GroupSample(Counter[tuple[int, str]]):
         bound = max(self)[0] if len(self) >= _SAMPLE else below
         lowest = np.unique(hashes[hashes <= bound])[:_SAMPLE]
         if len(rows := np.flatnonzero(np.isin(hashes, lowest))):
-            groups = examples._replace(keys=examples.keys.take(rows)).labels(by).to_pylist()
+            some = examples._replace(keys=examples.keys.take(rows))
+            groups = some.labels(by, takes_lists=True).to_pylist()
             self.add(Counter(zip(hashes[rows].tolist(), groups, strict=True)))
 
     def add(self, other: Counter[tuple[int, str]]) -> None:

@@ -5,7 +5,7 @@ Only a float64 that a record would round has a label of its own, so that ids do 
 """
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from preshuffle.errors import listing, suggestion
 from preshuffle.kernel import frames
-from preshuffle.kernel.arrays import Bools, Hashes, Ints, ints, unpack
+from preshuffle.kernel.arrays import Bools, Hashes, Ints, bounds_of, ints, unpack
 from preshuffle.kernel.example import Feature, features_of, find_feature, values_of
 from preshuffle.kernel.gather import gather
 from preshuffle.kernel.hashing import hash_texts
@@ -23,9 +23,12 @@ from preshuffle.options import SOURCE, SplitOptions
 from preshuffle.order.splits import split_of_groups
 from preshuffle.records.encoder import serialize_leniently
 from preshuffle.records.float_names import float32_name, float_name
-from preshuffle.records.rows.flat import as_float, as_integer, flat_columns
+from preshuffle.records.list_names import list_names, lists_in_records
+from preshuffle.records.rows.flat import FlatColumn, as_float, as_integer, flat_columns
 
 TEXT = pa.large_string()
+NO_LABEL = "no label"
+"""What -1 is called in a label whose own names are like "-1"."""
 
 
 class Unlabelled(Exception):
@@ -51,15 +54,17 @@ def labels_of(
     features: Sequence[str],
     source: str | pa.DictionaryArray,
     value_names: Mapping[str, Sequence[str]],
+    takes_lists: bool = False,
 ) -> pa.DictionaryArray:
     """Each record's label as text; the dictionary holds each label that occurs, once.
 
     `value_names` names the values 0, 1, ... of some features. The values of several features are
-    joined with a slash, so a slash within a value is written %2F.
+    joined with a slash, so a slash within a value is written %2F. With `takes_lists`, a feature may
+    have several values.
     """
     sources = constant(source, len(records)) if isinstance(source, str) else source
     parts = [
-        sources if name == SOURCE else _values(records, name, value_names.get(name))
+        sources if name == SOURCE else _values(records, name, value_names.get(name), takes_lists)
         for name in features
     ]
     if len(parts) == 1:
@@ -77,14 +82,13 @@ def splits_of(
     """The split that `--split-by` gives each record. Without that option, it is `train`."""
     if not (options.split and options.split_by):
         return constant("train", len(records))
-    (name, *others), texts = options.split_by, None
+    name, *others = options.split_by
     if not others and name != SOURCE and name not in value_names and not is_rows(records):
         # Groups such as user ids seldom repeat, so this skips the dictionary of `labels_of`.
         texts = _decode(find_feature(records, name).fill_null(b""))
-    if texts is None or texts.null_count:
-        groups = hash_labels(labels_of(records, options.split_by, source, value_names))
+        groups = hash_texts(_complete(texts, records, name, takes_lists=True))
     else:
-        groups = hash_texts(texts)
+        groups = hash_labels(labels_of(records, options.split_by, source, value_names, True))
     chosen = split_of_groups(groups, list(options.split.values()), options.seed)
     return pa.DictionaryArray.from_arrays(chosen, pa.array(list(options.split), TEXT))
 
@@ -101,7 +105,9 @@ def part_of(labels: pa.Array, index: int) -> pa.Array:
     return pc.replace_substring_regex(part, "%25((25)*2F)", r"%\1")
 
 
-def _values(records: pa.Array, name: str, value_names: Sequence[str] | None) -> pa.DictionaryArray:
+def _values(
+    records: pa.Array, name: str, value_names: Sequence[str] | None, takes_lists: bool
+) -> pa.DictionaryArray:
     # Labels repeat, so only the distinct ones are decoded.
     if is_rows(records):
         found = _single_values(records, name).dictionary_encode("encode")
@@ -109,14 +115,42 @@ def _values(records: pa.Array, name: str, value_names: Sequence[str] | None) -> 
     else:
         found = find_feature(records, name).fill_null(b"").dictionary_encode()
         texts = _decode(found.dictionary)
-    if texts.null_count:
-        rows = np.flatnonzero(np.asarray(texts.is_null())[ints(found.indices)])
-        raise Unlabelled(rows, name, example_at(records, int(rows[0])))
     if value_names:
-        numbers = pa.array(np.arange(len(value_names))).cast(TEXT)
-        texts = pc.coalesce(pa.array(value_names, TEXT).take(pc.index_in(texts, numbers)), texts)
+        numbers, names = pa.array(np.arange(len(value_names))).cast(TEXT), [*value_names]
+        if has_negative_name(names) and not takes_lists:
+            numbers, names = pa.concat_arrays([numbers, pa.array(["-1"], TEXT)]), [*names, NO_LABEL]
+        texts = pc.coalesce(pa.array(names, TEXT).take(pc.index_in(texts, numbers)), texts)
+    if texts.null_count:
+        return _complete(texts.take(found.indices), records, name, takes_lists).dictionary_encode()
     distinct = texts.dictionary_encode()
     return pa.DictionaryArray.from_arrays(distinct.indices.take(found.indices), distinct.dictionary)
+
+
+def has_negative_name(names: Sequence[str]) -> bool:
+    return any(name.startswith("-") for name in names)
+
+
+def _complete(texts: pa.Array, records: pa.Array, name: str, takes_lists: bool) -> pa.Array:
+    """Fills in the names of lists among the texts of single values, and raises for the rest."""
+    if texts.null_count and takes_lists:
+        for rows, values, counts in _lists(records, name):
+            at = np.full(len(texts), -1)
+            at[rows] = np.arange(len(rows))
+            names = list_names(values, bounds_of(counts)).take(pa.array(at, mask=at < 0))
+            texts = pc.coalesce(texts, names)
+    if texts.null_count:
+        rows = np.flatnonzero(np.asarray(texts.is_null()))
+        raise Unlabelled(rows, name, example_at(records, int(rows[0])))
+    return texts
+
+
+def _lists(records: pa.Array, name: str) -> Iterator[tuple[Ints, pa.Array, Ints]]:
+    """The records or rows that have values of this feature, those values, and how many each has."""
+    if not is_rows(records):
+        yield from lists_in_records(records, name)
+    elif (column := _column(records, name)) and column.bounds is not None and len(column.values):
+        rows = np.flatnonzero(counts := np.diff(column.bounds))
+        yield rows, column.values, counts[rows]
 
 
 def is_rows(examples: pa.Array) -> bool:
@@ -130,20 +164,32 @@ def example_at(records: pa.Array, row: int) -> bytes:
     return bytes(examples[0].as_py())
 
 
-def _single_values(rows: pa.StructArray, name: str) -> pa.Array:
-    """A column's values, with a null for each row that has none or several."""
-    column = next(flat_columns(rows, only=name), None)
+def _column(rows: pa.StructArray, name: str) -> FlatColumn | None:
+    """The values that a record would have under this name."""
+    # So `image/bytes` names an image's bytes, and a tensor is the list of its values.
+    outer = [name[:at] for at, letter in enumerate(name) if letter == "/"]
+    column = next(flat_columns(rows, only=name, tensors=[name, *outer], structs=outer), None)
     if column is None:
-        return pa.nulls(len(rows), TEXT)
-    values = column.values
+        return None
+    values, bounds = column.values, column.bounds
     if column.kind == "float":
         is_narrow = values.type in (pa.float16(), pa.float32())
         values = values.cast(pa.float32()) if is_narrow else as_float(values)
-    elif column.kind != "bytes" and not pa.types.is_signed_integer(values.type):
+    elif column.kind != "bytes" and not pa.types.is_integer(values.type):
         values = as_integer(values)
+    if bounds is not None and values.null_count:
+        bounds = bounds_of(ints(np.asarray(values.is_valid())))[bounds]
+        values = values.drop_null()
+    return column._replace(values=values, bounds=bounds)
+
+
+def _single_values(rows: pa.StructArray, name: str) -> pa.Array:
+    """A column's values, with a null for each row that has none or several."""
+    if (column := _column(rows, name)) is None:
+        return pa.nulls(len(rows), TEXT)
     if column.bounds is None:
-        return values
-    return values.take(pa.array(column.bounds[:-1], mask=np.diff(column.bounds) != 1))
+        return column.values
+    return column.values.take(pa.array(column.bounds[:-1], mask=np.diff(column.bounds) != 1))
 
 
 def _as_texts(values: pa.Array) -> pa.Array:
@@ -195,13 +241,19 @@ def _varints(rows: np.ndarray[tuple[int, ...], np.dtype[np.uint8]]) -> tuple[Int
 
 def _decode_one(feature: bytes) -> str | None:
     try:
-        (value,) = values_of(Feature.FromString(feature))
+        parsed = Feature.FromString(feature)
+        kind = parsed.WhichOneof("kind") or "bytes_list"
+        (value,) = getattr(parsed, kind).value
     except (DecodeError, ValueError):
         return None
     return _as_text(value)
 
 
 def _as_text(value: bytes | float) -> str:
+    if isinstance(value, bytes) and b"\\udc" not in value:
+        # The same text as below, many times sooner for the bytes of an image.
+        escaped = value.decode(errors="surrogateescape").encode(errors="backslashreplace")
+        return escaped.replace(b"\\udc", b"\\x").decode()
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     return float32_name(value) if isinstance(value, float) else str(value)

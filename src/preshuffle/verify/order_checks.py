@@ -32,10 +32,15 @@ class OrderChecks:
         names: pa.Array,
         counts: pa.Table,
         turns: Ints | None = None,
+        left_out: Bools | bool = False,
     ) -> None:
-        """`turns` are the batches of each class, if those differ in size."""
+        """`turns` are the batches of each class, if those differ in size.
+
+        `left_out` marks the examples without a label, where they get no share.
+        """
         self._options, self._number, self._steps, self._names = options, number, steps, names
         self._found, self._claimed = ints(counts["found"]), ints(counts["written"])
+        self._found = np.where(left_out, 0, self._found)
         self._weights = class_weights(options, names, self._found)
         self._mode = batching_named(options.batching)
         self._unit = self._mode.unit(options)
@@ -72,6 +77,7 @@ class OrderChecks:
         self._require_classes(
             written == self._claimed, "has another count than the table of counts gives"
         )
+        self._require_classes((written == 0) | (found > 0), "has a share, and should have none")
         if options.steps and self._step != options.steps[self._number % len(options.steps)]:
             raise CheckFailed(f"there are {self._step:,} steps, against --steps")
         units, whole = -(-written // self._unit), int(self._weights.sum())

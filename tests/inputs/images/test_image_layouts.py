@@ -31,6 +31,11 @@ LAYOUTS = {
     "words in classes": {
         f"{name}/1.png": f"train {name}" for name in ("bullet_train", "test_tube", "a", "b", "c")
     },
+    "a wrapper": {"all/cat/1.png": "train cat", "all/dog/1.png": "train dog"},
+    "files named after their class": {
+        f"{name}/{name}_1.png": f"train {name}" for name in ("test_tube", "a", "b")
+    },
+    "a word by chance": {f"a/{name}.png": "train a" for name in (*range(40), "x7dev2q", "k0val9z")},
     "splits in file names": {
         "a/train_1.png": "train a",
         "b/train_1.png": "train b",
@@ -73,9 +78,13 @@ def test_tiny_imagenet_gets_its_validation_labels(tmp_path, output):
 
 
 def test_the_advice_for_folders_that_are_no_classes_works(tmp_path):
-    lay_out(tmp_path / "a", "all/cat/1.png", "all/dog/1.png")
-    assert "give it as --input" in found_in(tmp_path / "a").warnings
-    assert found_in(tmp_path / "a/all").names == ["cat", "dog"]
+    lay_out(tmp_path / "a", *(f"{x}/{y}/1.png" for x in ("seen", "unseen") for y in ("cat", "dog")))
+    with pytest.raises(DataError, match="Either may be the classes") as refusal:
+        found_in(tmp_path / "a")
+    outer = found_in(tmp_path / "a", class_names=advised(refusal.value, "--class-names"))
+    assert (outer.classes, outer.warnings) == ({"train": {"seen": 2, "unseen": 2}}, "")
+    inner = found_in([tmp_path / "a/seen", tmp_path / "a/unseen"])
+    assert (inner.classes, inner.warnings) == ({"train": {"cat": 2, "dog": 2}}, "")
     lay_out(tmp_path / "b", "train/cat/1.png", "extra/cat/1.png")
     with pytest.raises(DataError, match="--input-split"):
         found_in(tmp_path / "b")
@@ -93,6 +102,48 @@ def test_a_given_split_merges_the_folders_and_keeps_the_classes(tmp_path):
     found = found_in({"path": tmp_path, "split": "train"})
     assert (found.classes, found.warnings) == ({"train": {"cat": 1, "dog": 1}}, "")
     assert found.names == ["cat", "dog"]
+
+
+@pytest.mark.parametrize(
+    "held_out",
+    [
+        ["test/1.png"],
+        ["holdout/1.png"],
+        ["Test_Images/1.png"],
+        ["cat/test/2.png", "dog/test/2.png"],
+        ["cat/more/val2017/2.png"],
+        ["cat/test_2.png"],
+        ["cat/COCO_val2014_2.png", "dog/COCO_train2014_2.png"],
+    ],
+    ids=str,
+)
+def test_held_out_images_among_the_classes_are_refused_until_confirmed(tmp_path, held_out):
+    lay_out(tmp_path, "cat/1.png", "dog/1.png", *held_out)
+    with pytest.raises(DataError, match=r"named like a held-out image.*\n.*`split: train`"):
+        found_in(tmp_path)
+    confirmed = found_in({"path": tmp_path, "split": "train"})
+    assert (len(confirmed.rows["train"]), confirmed.warnings) == (2 + len(held_out), "")
+
+
+@pytest.mark.parametrize(("folder", "split"), [("test", "test"), ("holdout_set", "holdout")])
+def test_loose_images_beside_a_held_out_folder_are_for_training(tmp_path, folder, split):
+    found = found_in(lay_out(tmp_path, "1.png", "2.png", f"{folder}/3.png"))
+    assert found.column("path") == {"train": ["1.png", "2.png"], split: [f"{folder}/3.png"]}
+    assert found.inputs.sources[0].split_files == {"train": "the other images", split: f"{folder}/"}
+    assert len(found_in({"path": tmp_path, "split": "train"}).rows["train"]) == 3
+
+
+def test_a_lone_held_out_folder_keeps_its_split_and_classes(tmp_path):
+    found = found_in(lay_out(tmp_path, "test_set/cat/1.png", "test_set/dog/1.png"))
+    assert found.classes == {"test": {"cat": 1, "dog": 1}}
+
+
+@pytest.mark.parametrize("output", ["tfrecord", "tfds", "parquet"])
+@pytest.mark.parametrize("image", ["test/1.png", "test/unknown/1.png"])
+def test_a_held_out_source_without_class_folders_has_no_labels(tmp_path, output, image):
+    lay_out(tmp_path, "train/cat/1.png", "train/dog/1.png", image)
+    found = found_in([{"path": tmp_path / x, "split": x} for x in ("train", "test")], format=output)
+    assert (found.names, found.column("label")) == (["cat", "dog"], {"train": [0, 1], "test": [-1]})
 
 
 DESCRIBED = [
@@ -123,20 +174,15 @@ def test_a_label_that_is_no_text_stays_as_it_is(tmp_path, output, label, unlabel
 
 
 @pytest.mark.parametrize("output", ["tfrecord", "parquet"])
-def test_rows_and_images_that_do_not_pair_up_get_warnings(tmp_path, output):
+def test_a_row_without_its_image_is_a_bad_record(tmp_path, output):
     rows = [{"file_name": f"a/{n}.png", "text": text} for n, text in ("1x", "1y", "3z")]
     write_table(lay_out(tmp_path, "a/1.png", "b/2.png") / "metadata.csv", rows)
-    found = found_in(tmp_path, format=output)
+    with pytest.raises(DataError, match=r"'a/3.png', which is not there(.|\n)*--max-bad-records"):
+        found_in(tmp_path, format=output)
+    found = found_in(tmp_path, format=output, max_bad_records=1)
     assert found.column("text") == {"train": ["x", "y", None]}
     assert found.classes == {"train": {"a": 2, "b": 1}}
-    lost, bare, twice = found.inputs.warnings
-    assert "'a/3.png'" in lost and "'b/2.png'" in bare
-    for seed in range(4):
-        by = advised(twice, "--split-by")
-        cured = found_in(
-            tmp_path, format=output, split="train=0.5,test=0.5", split_by=by, seed=seed
-        )
-        assert any({"x", "y"} <= set(texts) for texts in cured.column("text").values())
+    assert found.inputs.rejected == 1 and "'b/2.png'" in found.warnings
 
 
 def test_an_image_without_its_label_is_a_bad_record(tmp_path):
@@ -160,9 +206,12 @@ def test_the_advice_for_a_competitions_table_works(tmp_path):
     table = save(tmp_path / "labels.csv", "id,breed\n0a,pug\n1b,husky\n")
     assert "save it as metadata.csv" in found_in(tmp_path).warnings
     table = table.rename(tmp_path / "metadata.csv")
-    assert "no rows with a column 'file_name'" in found_in(tmp_path).warnings
+    with pytest.raises(DataError, match=r"no rows with a column 'file_name'.*\n.*a glob"):
+        found_in(tmp_path)
+    assert found_in(f"{tmp_path}/**/*.jpg").column("label") == {"train": [None] * 2, "test": [None]}
     save(table, table.read_text().replace("id,breed", "file_name,label"))
-    assert "'0a' is not there, but 'test/2c.jpg' is" in found_in(tmp_path).warnings
+    with pytest.raises(DataError, match=r"'0a' is not there, but 'test/2c\.jpg' is"):
+        found_in(tmp_path)
     table.rename(tmp_path / "train/metadata.csv")
     assert found_in(tmp_path).classes == {"train": {"pug": 1, "husky": 1}, "test": {"-1": 1}}
 

@@ -78,12 +78,6 @@ def test_a_class_may_be_called_train(tmp_path, out):
     assert labels_by_path(out) == {"car/1.png": 0, "train/1.png": 1}
 
 
-def test_splits_under_other_names_get_a_warning(tmp_path, out):
-    files = {f"{top}/{digit}/1.png": PNG for top in ("seen", "unseen") for digit in "01"}
-    (warning,) = build(write_files(tmp_path / "in", files), out)["warnings"]
-    assert "are 'seen', 'unseen', and each holds the folders '0', '1'" in warning
-
-
 def test_classes_may_keep_their_images_in_a_subfolder(tmp_path, out):
     source = write_files(tmp_path / "in", {"ant/images/1.png": PNG, "bee/images/1.png": PNG})
     assert build(source, out)["warnings"] == []

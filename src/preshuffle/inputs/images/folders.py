@@ -1,12 +1,15 @@
 """Tells splits and classes from the folders in which images lie."""
 
 import os
+import re
+import shlex
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from preshuffle.errors import DataError, listing
+from preshuffle.records.given_names import CLASS_NAMES_FLAG
 from preshuffle.sources.files import File
 from preshuffle.sources.split_names import KEEP_APART, split_in
 
@@ -15,6 +18,9 @@ _PLAIN_SPLITS = "train", "val", "valid", "validation", "test"
 # Folders that merely hold images. Tools that insist on a class folder make people add them.
 _HOLDERS = "images", "imgs", "img", "jpegimages", "data", "unknown", "unlabeled", "unlabelled"
 _FILE_NAME = -1
+# The words that may stand beside that of a split in a name that says nothing else.
+_FILLERS = re.compile(r"images?|imgs?|data|set|split|\.\w+$|[\W\d_]", re.IGNORECASE)
+_BY_CHANCE = 0.05  # The share of random file names that may have a split's word in them.
 
 
 class ImageFolder(NamedTuple):
@@ -31,12 +37,13 @@ class FolderLevels(NamedTuple):
     split_at: int | None
     class_at: int | None
     unlabelled: frozenset[str] = frozenset()  # The splits that lack the class folders of `train`.
+    loose: str | None = None  # The split of the images that lie beside the folders of splits.
 
     def split_of(self, folder: ImageFolder) -> str | None:
         if self.split_at == _FILE_NAME:
             return folder.named
         name = _at(folder, self.split_at)
-        return name and split_in(name)
+        return split_in(name) if name else self.loose
 
     def class_of(self, folder: ImageFolder) -> str | None:
         """None for an image that lies outside the class folders, or where there are none."""
@@ -74,6 +81,13 @@ def _names_at(folders: Collection[ImageFolder], level: int) -> set[str]:
 
 def levels_of(folders: Collection[ImageFolder], *, has_split: bool) -> FolderLevels:
     """`has_split` says that the options give the splits, so that the folders cannot mislead."""
+    levels = _levels_in(folders, has_split=has_split)
+    if levels.class_at is None and "train" not in map(levels.split_of, folders):
+        return levels._replace(loose="train" if levels.split_at is not None else None)
+    return levels
+
+
+def _levels_in(folders: Collection[ImageFolder], *, has_split: bool) -> FolderLevels:
     top = 0  # The first level below the folders that wrap everything, as an archive's often do.
     while len(names := _names_at(folders, top)) == 1 and names.pop().lower() not in _PLAIN_SPLITS:
         top += 1
@@ -81,9 +95,26 @@ def levels_of(folders: Collection[ImageFolder], *, has_split: bool) -> FolderLev
         return _with_unlabelled(FolderLevels(top, _class_level(folders, top + 1)), folders)
     if _are_splits(folders, top + 1, has_split=has_split, within_classes=True):
         return FolderLevels(top + 1, top)
+    for level in range(top):
+        if _is_held_out(_names_at(folders, level).pop()):
+            return FolderLevels(level, _class_level(folders, level + 1))
     named = {folder.named for folder in folders}
     by_name = _FILE_NAME if len(named) > 1 and None not in named else None
+    if top and _names_at(folders, top) and all(_at(folder, top) for folder in folders):
+        return FolderLevels(by_name, top)
     return FolderLevels(by_name, 0 if _names_at(folders, 0) else None)
+
+
+def _is_held_out(name: str) -> bool:
+    """True of `test`, `val2017` and `test_images`, but not of the class `test_tube`."""
+    split = split_in(name)
+    word = _FILLERS.sub("", name).lower()
+    return split not in (None, "train") and word in (split, f"{split}ing")
+
+
+def is_no_class(name: str) -> bool:
+    """Whether a folder of held-out images is named after their split, or merely holds them."""
+    return _is_held_out(name) or name.lower() in _HOLDERS
 
 
 def _are_splits(
@@ -139,47 +170,64 @@ def split_folders(levels: FolderLevels, folders: Collection[ImageFolder]) -> dic
     found = defaultdict[str, set[str]](set)
     for folder in folders:
         if (split := levels.split_of(folder)) and levels.split_at is not None:
-            found[split].add("/".join([*folder.names[: levels.split_at + 1], ""]))
+            names = folder.names[: levels.split_at + 1] if split != levels.loose else ()
+            found[split].add("/".join([*names, ""]))
     texts = {}
     for split, (first, *more) in sorted((split, sorted(own)) for split, own in found.items()):
-        texts[split] = first + f" and {len(more):,} more" * bool(more) or f"images named {split}"
+        others = "the other images" if split == levels.loose else f"images named {split}"
+        texts[split] = first + f" and {len(more):,} more" * bool(more) or others
     return texts
 
 
-def layout_warnings(levels: FolderLevels, folders: Collection[ImageFolder]) -> Iterator[str]:
-    """Warnings about folders that were probably not meant as the classes."""
-    root, classes = next(iter(folders)).root, _names_at(folders, 0)
-    if levels.class_at == 0 and len(classes) == 1 and _names_at(folders, 1):
-        yield (
-            f"All the images in {root} are of the class {listing(classes)}. "
-            "If the folders inside that one are the classes, give it as --input."
+def check_classes(levels: FolderLevels, folders: Collection[ImageFolder]) -> Iterator[str]:
+    """Refuses, or warns of, top folders that all hold the same folders, as domains would."""
+    if levels.split_at is not None or levels.class_at is None:
+        return
+    root, classes = next(iter(folders)).root, sorted(_names_at(folders, levels.class_at))
+    if len(shared := _in_every_class(folders, levels.class_at)) < 2:
+        return
+    listed = shlex.quote(",".join(classes)) if len(classes) <= 30 else "FILE"
+    cause = f"In {root}, each of {listing(classes, 5)} holds {listing(sorted(shared), 5)}."
+    cure = (
+        "If those inner folders are the classes, give each outer one as an --input of its own. "
+        f"If the outer ones are, add {CLASS_NAMES_FLAG} {listed}."
+    )
+    # Many people with two sessions each leave little doubt, but two domains of many things do.
+    if len(shared) >= len(classes):
+        raise DataError(f"{cause} Either may be the classes.\n{cure}")
+    yield f"{cause} The outer folders are taken as the classes. {cure}"
+
+
+def check_held_out(
+    levels: FolderLevels, folders: Collection[ImageFolder], names: Sequence[str]
+) -> None:
+    """Refuses to put images in `train` whose names say otherwise, unless all say the same."""
+    shown = {x for folder in folders for x in (folder.named, *map(split_in, folder.names))}
+    if levels.split_at is not None or shown <= {None, "train"}:
+        return
+    splits, sure, likely = set[str | None](), list[str](), list[str]()
+    for name in names:
+        *outer, own = parts = name.split("/")
+        # In `test_tube/test_tube_1.png`, the word belongs to the class.
+        of_class = set(map(split_in, outer[: (levels.class_at or 0) + 1]))
+        plain = next(filter(_is_held_out, outer), None) or (_is_held_out(own) and own)
+        mentions = (x for x in map(split_in, parts) if x and x not in of_class)
+        splits.add(split := split_in(plain) if plain else next(mentions, None))
+        if split not in (None, "train"):
+            (sure if plain else likely).append(name)
+    if len(splits) > 1 and (sure or len(likely) > _BY_CHANCE * len(names)):
+        raise DataError(
+            f"In {next(iter(folders)).root}, {(sure or likely)[0]!r} is named like a held-out "
+            "image, but the names do not give every image its split.\n"
+            f"Move the images into folders such as train/ and test/, or {KEEP_APART}. "
+            "There, `split: train` confirms that all are for training."
         )
-    if levels.split_at is None and len(shared := _in_every_class(folders)) > 1:
-        yield (
-            f"The classes in {root} are {listing(sorted(classes), 5)}, and each holds the folders "
-            f"{listing(sorted(shared), 5)}. If those are the classes, name the top folders after "
-            f"splits (train, val, test), or {KEEP_APART}."
-        )
 
 
-def split_warnings(levels: FolderLevels, folders: Collection[ImageFolder]) -> Iterator[str]:
-    """A warning if many names mention splits, in a way that does not give each image one."""
-    if levels.split_at is None and folders:
-        found = [x.named or next(filter(None, map(split_in, x.names[1:])), None) for x in folders]
-        if len(shown := sorted(set(filter(None, found)))) > 1 and 2 * found.count(None) <= len(
-            found
-        ):
-            yield (
-                f"Some names in {next(iter(folders)).root} mention the splits {listing(shown)}, "
-                "but not all do so in one place, so every image goes to 'train'. To keep them "
-                f"apart, or to confirm this, {KEEP_APART}."
-            )
-
-
-def _in_every_class(folders: Collection[ImageFolder]) -> set[str]:
+def _in_every_class(folders: Collection[ImageFolder], level: int) -> set[str]:
     """The subfolders that several top folders all have, as `seen` and `unseen` would."""
     inside = defaultdict[str, set[str]](set)
     for folder in folders:
-        if folder.names:
-            inside[folder.names[0]].update(folder.names[1:2])
+        if name := _at(folder, level):
+            inside[name].update(folder.names[level + 1 : level + 2])
     return set.intersection(*inside.values()) if len(inside) > 1 else set()

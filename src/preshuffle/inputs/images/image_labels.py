@@ -5,12 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
 from preshuffle.formats.defects import Defect
-from preshuffle.inputs.images.folders import (
-    FolderLevels,
-    ImageFolder,
-    folder_named,
-    layout_warnings,
-)
+from preshuffle.inputs.images.folders import FolderLevels, ImageFolder, folder_named
 from preshuffle.inputs.images.metadata import LABEL, ImageMetadata
 from preshuffle.sources.split_names import glob_within
 
@@ -22,6 +17,7 @@ Label: TypeAlias = str | int
 class ImageLabels(NamedTuple):
     levels: FolderLevels
     metadata: ImageMetadata | None
+    has_no_class: bool = False  # Whether the source is held out, and its folder is no class.
 
     @property
     def from_tables(self) -> bool:
@@ -40,7 +36,7 @@ class ImageLabels(NamedTuple):
                 return None
             found: Label | None = None if row is None else metadata.labels[row].as_py()
         else:
-            found = self.levels.class_of(folder)
+            found = UNLABELLED if self.has_no_class else self.levels.class_of(folder)
         may_lack = split in self.levels.unlabelled or (
             self.from_tables and split not in (None, "train")
         )
@@ -85,11 +81,11 @@ class ImageLabels(NamedTuple):
                 found[self.levels.split_of(image[0]) or "train"].add(label)
         return found
 
-    def warnings(
-        self, folders: Collection[ImageFolder], by_split: Mapping[str, set[Label]]
-    ) -> Iterator[str]:
-        if not self.from_tables:
-            yield from layout_warnings(self.levels, folders)
-        for split in sorted(split for split, own in by_split.items() if UNLABELLED in own):
-            some = "The images" if len(by_split[split]) == 1 else "Some images"
-            yield f"{some} of the split {split!r} have no class, so their {LABEL} is {UNLABELLED}."
+
+def unlabelled_warnings(by_split: Mapping[str, set[Label]], given: str | None) -> Iterator[str]:
+    for split in sorted(split for split, own in by_split.items() if UNLABELLED in own):
+        some = "The images" if len(by_split[split]) == 1 else "Some images"
+        yield (
+            f"{some} of the split {given or split!r} have no class, so their {LABEL} is "
+            f"{UNLABELLED}."
+        )

@@ -15,12 +15,14 @@ from preshuffle.inputs.base import InputFormat
 from preshuffle.inputs.images.folders import (
     ImageFolder,
     as_typed,
+    check_classes,
+    check_held_out,
     folder_of,
+    is_no_class,
     levels_of,
     split_folders,
-    split_warnings,
 )
-from preshuffle.inputs.images.image_labels import UNLABELLED, ImageLabels
+from preshuffle.inputs.images.image_labels import UNLABELLED, ImageLabels, unlabelled_warnings
 from preshuffle.inputs.images.metadata import (
     KEY,
     LABEL,
@@ -63,7 +65,7 @@ class _ImageFindings:
     modes: set[str] = field(default_factory=set)
     others: int = 0  # How many files are not images.
     first_others: list[str] = field(default_factory=list)
-    tables: list[MetadataTable | str] = field(default_factory=list)
+    tables: list[MetadataTable] = field(default_factory=list)
     has_other_table: bool = False
 
 
@@ -121,7 +123,11 @@ class ImageInput(InputFormat):
         )
         has_split = bool(given or self.options.splits.split_from)
         levels, (metadata, warnings) = levels_of(folders, has_split=has_split), _metadata(findings)
-        labels = ImageLabels(levels, metadata)
+        if not has_split:
+            check_held_out(levels, folders, [name for found in findings for name in found.names])
+        classes = set(map(levels.class_of, folders))
+        has_no_class = given not in (None, "train") and all(x and is_no_class(x) for x in classes)
+        labels = ImageLabels(levels, metadata, has_no_class)
         by_split = labels.by_split(folders)
         names = sorted({x for own in by_split.values() for x in own if isinstance(x, str)})
         trained = {x for split, own in by_split.items() if (given or split) == "train" for x in own}
@@ -129,11 +135,13 @@ class ImageInput(InputFormat):
             "image": FeatureInfo("bytes", 1, 1, role="image"),
             "path": FeatureInfo("bytes", 1, 1, role="text"),
         }
-        if any(own - {UNLABELLED} for own in by_split.values()):
+        is_bare = has_no_class and not labels.from_tables and any(by_split.values())
+        if is_bare or any(own - {UNLABELLED} for own in by_split.values()):
             schema[LABEL] = FeatureInfo("int64", 1, 1, names=tuple(names))
-            warnings += labels.warnings(folders, by_split)
-        if not has_split:
-            warnings += split_warnings(levels, folders)
+            warnings += unlabelled_warnings(by_split, given)
+        uses_folders = LABEL in (self.options.class_by or [LABEL]) and not labels.from_tables
+        if uses_folders and not self.options.class_names:
+            warnings += check_classes(levels, folders)
         modes = {mode for found in findings for mode in found.modes}
         # The label's names may still grow, so the rows do not declare them yet.
         unnamed = {name: replace(info, names=()) for name, info in schema.items()}
@@ -146,7 +154,7 @@ class ImageInput(InputFormat):
             features=schema,
             column_names=columns,
             class_by=(LABEL,) if LABEL in schema and labels.are_classes else (SOURCE,),
-            to_number=(LABEL,) if names else (),
+            to_number=(LABEL,) if names or is_bare else (),
             unsorted={LABEL: {x for x in names if x in trained}} if names else {},
             split_files={} if has_split else split_folders(levels, folders),
             warnings=(*warnings, *_left_out(findings, has_metadata=metadata is not None)),
@@ -212,15 +220,10 @@ class ImageInput(InputFormat):
 
 
 def _metadata(findings: Sequence[_ImageFindings]) -> tuple[ImageMetadata | None, list[str]]:
-    read = [table for found in findings for table in found.tables]
-    warnings, tables = (
-        [x for x in read if isinstance(x, str)],
-        [x for x in read if not isinstance(x, str)],
-    )
+    tables = [table for found in findings for table in found.tables]
     if not (tables and any(found.names for found in findings)):
-        return None, warnings
-    metadata, more = join(tables, pa.array([x for found in findings for x in found.names], TEXT))
-    return metadata, warnings + more
+        return None, []
+    return join(tables, pa.array([x for found in findings for x in found.names], TEXT))
 
 
 def _left_out(findings: Sequence[_ImageFindings], *, has_metadata: bool) -> Iterator[str]:

@@ -28,6 +28,7 @@ from preshuffle.sources.side_files import base_name
 
 KEY, LABEL = "file_name", "label"
 
+_WITHOUT = "To build the images without this table, rename it, or select them with a glob."
 _TINY_IMAGENET = "val_annotations.txt"  # It has no header, and its images lie in `images`.
 _READERS: dict[str, type[TableInput]] = {
     "metadata.csv": CSVInput,
@@ -89,17 +90,18 @@ class ImageMetadata:
 
 def read_tables(
     files: Sequence[File], options: ReadOptions, budget: Budget
-) -> Iterator[MetadataTable | str]:
-    """Yields each table, or a warning for one that does not name images."""
+) -> Iterator[MetadataTable]:
     for file in files:
         try:
-            found = _read_table(file, options, budget)
+            table = _read_table(file, options, budget)
         except DataError as error:
-            raise DataError(f"{error} To build the images without this table, rename it.") from None
-        yield found or (
-            f"{file.path} is passed over, because it has no rows with a column {KEY!r}. "
-            "Give that name to the column with the images' paths."
-        )
+            raise DataError(f"{error} {_WITHOUT}") from None
+        if table is None:
+            raise DataError(
+                f"{file.path} has no rows with a column {KEY!r}, so it describes no image.\n"
+                f"Give that name to the column with the images' paths. {_WITHOUT}"
+            )
+        yield table
 
 
 def _read_table(file: File, options: ReadOptions, budget: Budget) -> MetadataTable | None:
@@ -138,9 +140,7 @@ def _renamed(table: MetadataTable, old: str, new: str) -> MetadataTable:
     return table._replace(schema=schema, rows=rows)
 
 
-def join(
-    tables: Sequence[MetadataTable], images: pa.Array
-) -> tuple[ImageMetadata | None, list[str]]:
+def join(tables: Sequence[MetadataTable], images: pa.Array) -> tuple[ImageMetadata, list[str]]:
     """Finds the image of each row among these names, and gives warnings."""
     schema, place = unite(x.schema for x in tables), listing([x.file.path for x in tables], 2)
     for name in sorted({"image", "path"}.intersection(schema.arrow.names)):
@@ -153,10 +153,10 @@ def join(
     stems = pc.replace_substring_regex(images, r"\.[^./]*$", "")
     matched = images.take(pc.coalesce(pc.index_in(keys, images), pc.index_in(keys, stems)))
     if matched.null_count == len(matched):
-        return None, [
-            f"{place} is passed over, because no row names an image: {keys[0].as_py()!r} is not "
-            f"there, but {images[0].as_py()!r} is. Each {KEY} is a path from the table's folder."
-        ]
+        raise DataError(
+            f"No row of {place} names an image: {keys[0].as_py()!r} is not there, but "
+            f"{images[0].as_py()!r} is.\nEach {KEY} is a path from the table's folder. {_WITHOUT}"
+        )
     rows = pa.concat_arrays([conform(table.rows, schema.row_type) for table in tables])
     rows = rows.filter(matched.is_valid())
     labels = _labels_in(rows)
@@ -172,21 +172,24 @@ def join(
         conform(rows, schema.row_type) if others.names else pa.repeat({}, len(rows)),
         schema,
         bare.to_pylist(),
-        [table._replace(rows=pa.nulls(0)) for table in tables],
+        list(_without_rows(tables, pc.if_else(matched.is_null(), keys, None))),
     )
     warnings = [warning for table in tables for warning in table.warnings]
-    if len(lost := keys.filter(matched.is_null())):
-        warnings.append(
-            f"Rows of {place} are left out, because their images are not there: {_some(lost)}."
-        )
     if len(bare) and others.names:
         warnings.append(f"Some images have no row in {place}, and lack its columns: {_some(bare)}.")
-    if repeats := len(rows) - len(metadata.images.unique()):
-        warnings.append(
-            f"Each row of {place} is an example, and {repeats:,} repeat the image of another. "
-            "With --split, add --split-by path to keep each image in one split."
-        )
     return metadata, warnings
+
+
+def _without_rows(tables: Sequence[MetadataTable], lost: pa.Array) -> Iterator[MetadataTable]:
+    """`lost` has, for each row of all the tables, the name of its image if that is not there."""
+    for table in tables:
+        own, lost = lost[: len(table.rows)], lost[len(table.rows) :]
+        cure = "Restore the image, or remove its row."
+        bad = [
+            BadRecord(table.file.path, f"a row names the image {name!r}, which is not there", cure)
+            for name in own.drop_null().to_pylist()
+        ]
+        yield table._replace(rows=pa.nulls(0), bad=[*table.bad, *bad])
 
 
 def _some(names: pa.Array) -> str:

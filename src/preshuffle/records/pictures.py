@@ -1,0 +1,162 @@
+"""Finds the examples that share a picture, as its captions do, so that they share a split."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from preshuffle.errors import DataError
+from preshuffle.kernel.arrays import Hashes, Ints, ints, ranks_in_groups, unpack
+from preshuffle.kernel.hashing import hash_texts
+from preshuffle.kernel.image_header import JPEG, PNG
+from preshuffle.options import CONTENT, SplitOptions
+from preshuffle.order.splits import ExactSplits
+from preshuffle.records.labels import is_rows
+from preshuffle.records.list_names import lists_in_records
+from preshuffle.records.rows.flat import FlatColumn, as_bytes, flat_columns
+from preshuffle.records.schema import Schema
+
+_SEEN = np.dtype([("picture", "<u8"), ("class", "<u8"), ("is_held_out", "?")])
+_DEALT = np.dtype([("picture", "<u8"), ("split", "<i2")])
+# Of the held-out pictures. Fewer are stray copies, which no choice of groups could keep together.
+_MANY_SHARED = 0.05
+
+
+def picture_hashes(examples: pa.Array, schema: Schema, keys: Sequence[str]) -> Hashes | None:
+    """A hash of each record's or row's first picture, or 0. None if no feature can hold one.
+
+    The features in `keys` are passed over, since the options already say how they are split.
+    """
+    if is_rows(examples):
+        columns = [x for x in flat_columns(examples) if x.kind == "bytes" and x.role != "text"]
+        names = [column.name for column in columns]
+    else:
+        names = _features_of_bytes(schema)
+        columns = list(_in_records(examples, names, schema))
+    if not names or any(name.removesuffix("/bytes") in _wholes(keys) for name in names):
+        return None
+    hashes = np.zeros(len(examples), np.uint64)
+    for column in sorted(columns, key=lambda x: _rank(x.name)):
+        values = as_bytes(column.values).fill_null(b"")
+        found = np.diff(unpack(values)[1]) > 0
+        if not _is_declared(column.name, column.role):
+            found = np.asarray(pc.or_(pc.starts_with(values, JPEG), pc.starts_with(values, PNG)))
+        indices = np.flatnonzero(found)
+        rows, firsts = np.unique(column.row_of(indices), return_index=True)
+        if (is_new := hashes[rows] == 0).any():
+            hashes[rows[is_new]] = hash_texts(values)[indices[firsts[is_new]]] | np.uint64(1)
+    return hashes
+
+
+def _features_of_bytes(schema: Schema) -> list[str]:
+    return [name for name, x in schema.items() if x.kind == "bytes" and x.role != "text"]
+
+
+def _rank(name: str) -> tuple[bool, str]:
+    """Of `image` and `annotation`, the image counts: unrelated examples may have equal masks."""
+    return "image" not in name.lower() and "img" not in name.lower(), name
+
+
+def _wholes(keys: Sequence[str]) -> set[str]:
+    return {key.removesuffix("/bytes") for key in keys}
+
+
+def _is_declared(name: str, role: str) -> bool:
+    """Hugging Face's image is the feature `image/bytes` in a record."""
+    return role == "image" or name.endswith("/bytes")
+
+
+def _in_records(records: pa.Array, names: Sequence[str], schema: Schema) -> Iterator[FlatColumn]:
+    declared = [name for name in names if _is_declared(name, schema[name].role)]
+    # One search of the block is quicker than decoding each of many features of text.
+    if len(declared) < len(names) and not _has_magic(records):
+        names = declared
+    for name in names:
+        for rows, values, counts in lists_in_records(records, name):
+            if values.type == pa.large_binary():
+                bounds = np.zeros(len(records) + 1, np.int64)
+                bounds[rows + 1] = counts
+                yield FlatColumn(name, "bytes", values, bounds.cumsum(), schema[name].role)
+
+
+def _has_magic(records: pa.Array) -> bool:
+    data, offsets = unpack(records)
+    whole = data[offsets[0] : offsets[-1]].tobytes()
+    return JPEG in whole or PNG in whole
+
+
+@dataclass
+class SeenPictures:
+    """The picture of each example that has one, with its class and the side that it is on."""
+
+    parts: list[bytes] = field(default_factory=list)
+
+    def look_at(self, pictures: Hashes, classes: Hashes, splits: pa.DictionaryArray) -> None:
+        seen = np.empty(len(pictures), _SEEN)
+        seen["picture"], seen["class"] = pictures, classes
+        is_held_out = np.asarray(pc.not_equal(splits.dictionary, "train"))
+        seen["is_held_out"] = is_held_out[ints(splits.indices)]
+        self.parts.append(seen[pictures > 0].tobytes())
+
+    def dealt(self, options: SplitOptions) -> bytes | None:
+        """For `DealtPictures`: each split's exact share of each class's pictures.
+
+        None if no picture is shared, or if --split does not draw the splits itself.
+        """
+        if not options.split or options.split_by:
+            return None
+        seen = self._seen()
+        seen = seen[~seen["is_held_out"]]
+        seen = seen[np.lexsort((seen["class"], seen["picture"]))]
+        pictures, firsts = np.unique(seen["picture"], return_index=True)
+        if len(pictures) == len(seen):
+            return None
+        _, classes, sizes = np.unique(
+            seen["class"][firsts], return_inverse=True, return_counts=True
+        )
+        splits = ExactSplits(sizes, list(options.split.values()), options.seed)
+        dealt = np.empty(len(pictures), _DEALT)
+        dealt["picture"] = pictures
+        dealt["split"] = splits.of(classes, ranks_in_groups(classes, len(sizes)))
+        return dealt.tobytes()
+
+    def check(self, options: SplitOptions, schema: Schema) -> Iterator[str]:
+        """Refuses groups that part the examples of a picture, and warns of a few such pictures."""
+        if not (options.split_by or options.split_from):
+            return
+        seen = self._seen()
+        held_out = np.unique(seen["picture"][seen["is_held_out"]])
+        if not (shared := np.isin(held_out, seen["picture"][~seen["is_held_out"]]).sum()):
+            return
+        cause = f"{shared:,} of the {len(held_out):,} held-out pictures are also in 'train'"
+        if options.split_from:
+            yield f"{cause}, as --split-from {options.split_from} says."
+            return
+        groups = ",".join(options.split_by or ())
+        if shared < _MANY_SHARED * len(held_out):
+            yield f"{cause}, as copies in other groups of --split-by {groups}."
+            return
+        picture = min(_features_of_bytes(schema), key=_rank, default="image")
+        wanted = groups if groups != CONTENT else "FEATURE"
+        raise DataError(
+            f"Under --split-by {groups}, {cause}.\n"
+            f"To keep each picture in one split, use --split-by {picture}, or leave it out. "
+            f"To allow a picture in several, name both: --split-by {picture},{wanted}."
+        )
+
+    def _seen(self) -> np.ndarray:
+        return np.frombuffer(b"".join(self.parts), _SEEN)
+
+
+class DealtPictures:
+    """The result of `SeenPictures.dealt`."""
+
+    def __init__(self, dealt: bytes) -> None:
+        table = np.frombuffer(dealt, _DEALT)
+        self._pictures, self._splits = table["picture"].copy(), table["split"].copy()
+
+    def splits_of(self, pictures: Hashes) -> Ints:
+        """The index of each one's split."""
+        return ints(self._splits[np.searchsorted(self._pictures, pictures)])
