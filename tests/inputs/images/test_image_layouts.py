@@ -142,7 +142,8 @@ def test_a_lone_held_out_folder_keeps_its_split_and_classes(tmp_path):
 @pytest.mark.parametrize("image", ["test/1.png", "test/unknown/1.png"])
 def test_a_held_out_source_without_class_folders_has_no_labels(tmp_path, output, image):
     lay_out(tmp_path, "train/cat/1.png", "train/dog/1.png", image)
-    found = found_in([{"path": tmp_path / x, "split": x} for x in ("train", "test")], format=output)
+    found = found_in([{"path": tmp_path / x, "split": x} for x in ("test", "train")], format=output)
+    assert found.classes["train"] == {"cat": 1, "dog": 1}
     assert (found.names, found.column("label")) == (["cat", "dog"], {"train": [0, 1], "test": [-1]})
 
 

@@ -26,7 +26,7 @@ class ImageLabels(NamedTuple):
     @property
     def are_classes(self) -> bool:
         """False where the only label is the name of the source's own folder."""
-        return self.from_tables or self.levels.class_at is not None
+        return self.from_tables or self.has_no_class or self.levels.class_at is not None
 
     def of(self, folder: ImageFolder, name: str, row: int | None) -> Label | None:
         """The label of the image of this name, which that row of the metadata describes."""
