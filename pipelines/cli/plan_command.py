@@ -61,6 +61,7 @@ def run(parsed: argparse.Namespace) -> int:
         )
         names, counts = found.plan.counted.names, counts_of(first)
         report.print_overview(headline, facts["splits"], first.split, names, counts, unit)
+        report.print_unlabelled(facts)
         report.print_tokens(facts, first.options, unit)
         report.print_split_files(found.plan.inputs)
         if rejected := facts["rejected"]:

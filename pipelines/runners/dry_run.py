@@ -15,7 +15,7 @@ from preshuffle.pipelines.runners.local_run import threaded_pipeline
 from preshuffle.planning.plan import Plan
 from preshuffle.records.block import Block, sizes_of, with_columns, without
 from preshuffle.records.pointers import POINTERS
-from preshuffle.report.summary import class_columns, split_files, totals_of
+from preshuffle.report.summary import class_columns, class_facts, split_files, totals_of
 from preshuffle.report.tokens import token_facts
 from preshuffle.transforms import MapExamples, PartitionByClass, ReadExamples
 from preshuffle.transforms._runtime.context import RunContext
@@ -47,7 +47,7 @@ class DryRun:
             )
         return {
             "ok": True,
-            "classes": len(plan.counted.names),
+            **class_facts(plan.counted.names, plan.counted.sizes, plan.inputs),
             **totals_of(splits),
             "rejected": plan.inputs.rejected,
             "splits": splits,

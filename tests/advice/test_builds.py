@@ -14,6 +14,7 @@ from tests.advice.test_reading import JSONL, PARQUET, SEQUENCE
 from tests.layouts import PNG
 from tests.rows import write_parquet
 from tests.support import build, example, write_records
+from tests.tfds_support import picture
 
 pytestmark = pytest.mark.slow
 
@@ -326,12 +327,12 @@ def test_the_advice_gives_the_right_examples(case):
 def test_the_captions_of_one_image_stay_in_one_split():
     Path("in").mkdir()
     for n in range(10):
-        Path(f"in/{n}.png").write_bytes(PNG)
+        Path(f"in/{n}.png").write_bytes(picture(seed=n))
     Path("in/metadata.csv").write_text(
         "file_name,id\n" + "".join(f"{n // 2}.png,{n}\n" for n in range(20))
     )
-    assert "add --split-by path" in attempt("in", split="train=0.5,test=0.5")[0]
-    found = attempt("in", split="train=0.5,test=0.5", split_by="path")[1]
+    warnings, found = attempt("in", split="train=0.5,test=0.5")
+    assert not warnings and len(found["test"]) == 10
     assert sorted(found["train"] + found["test"]) == list(range(20))
     assert all(n ^ 1 in found["test"] for n in found["test"])
 

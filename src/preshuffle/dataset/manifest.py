@@ -80,6 +80,11 @@ class Inputs(msgspec.Struct, frozen=True, kw_only=True):
     tokens: TokenInfo | msgspec.UnsetType = msgspec.UNSET
     # Whether the whole schema is that of lines which the build has not written itself.
     copied_lines: bool | msgspec.UnsetType = msgspec.UNSET
+    # What negative numbers are in the features of `class_by`: "no label", "names" or "unknown".
+    negatives: dict[str, str] | msgspec.UnsetType = msgspec.UNSET
+    # Whether --split has dealt out pictures, as some were in several examples; and their splits.
+    shares_pictures: bool | msgspec.UnsetType = msgspec.UNSET
+    picture_splits: bytes | msgspec.UnsetType = msgspec.UNSET  # Only until they are applied.
     # The place of a record that is no tf.train.Example. The schema then covers only a sample.
     non_example: str | msgspec.UnsetType = msgspec.UNSET
 

@@ -30,6 +30,9 @@ def check_table_flags(sources: Sequence[SurveyedSource], setup: ReadSetup) -> No
     types = {
         x: word for x, word in (options.tables.types or {}).items() if not setup.may_keep(word)
     }
+    for name in options.class_by or ():  # For records too, this says that -1 is a class.
+        if types.get(name) == "int":
+            del types[name]
     for name, value in (vars(options.tables) | {"types": types or None}).items():
         if value not in (None, False) and not tables:
             raise UsageError(

@@ -13,8 +13,10 @@ from rich.table import Table
 from preshuffle.dataset.filenames import REJECTS
 from preshuffle.dataset.manifest import EpochInfo, Inputs, Manifest
 from preshuffle.dataset.open import StoredDataset
+from preshuffle.kernel.arrays import Ints, ints
 from preshuffle.options import OrderOptions
 from preshuffle.outputs import output_of
+from preshuffle.planning.unlabelled import unlabelled
 from preshuffle.report.tokens import amount, token_facts, token_lines, unit_of
 from preshuffle.report.words import count, duration, figure, printable, shorten, size
 from preshuffle.storage import join
@@ -42,7 +44,7 @@ def summary(stored: StoredDataset, output: str, seconds: float | None = None) ->
         "ok": True,
         "output": output,
         **({} if seconds is None else {"seconds": round(seconds, 2)}),
-        "classes": manifest.classes,
+        **stored_class_facts(stored),
         **totals_of(splits),
         "rejected": manifest.inputs.rejected,
         "rejects_file": join(output, REJECTS) if manifest.inputs.rejected else None,
@@ -51,6 +53,26 @@ def summary(stored: StoredDataset, output: str, seconds: float | None = None) ->
         **split_files(manifest.inputs),
         "warnings": manifest.warnings,
     }
+
+
+def class_facts(names: pa.Array, found: Iterable[Ints], inputs: Inputs) -> dict[str, int]:
+    """The number of classes, and of the examples without a label. `found` is by split and class."""
+    if not (is_none := unlabelled(names, inputs)).any():
+        return {"classes": len(names)}
+    examples = sum(int(sizes[is_none].sum()) for sizes in found)
+    return {"classes": int((~is_none).sum()), "unlabelled": examples}
+
+
+def stored_class_facts(stored: StoredDataset) -> dict[str, int]:
+    if not stored.manifest.inputs.negatives:
+        return {"classes": stored.manifest.classes}
+    found = (ints(stored.counts(split, 0)["found"]) for split in stored.manifest.splits)
+    return class_facts(stored.class_names, found, stored.manifest.inputs)
+
+
+def print_unlabelled(facts: dict[str, Any]) -> None:
+    if examples := facts.get("unlabelled"):
+        console().print(f"\nNo label, and so no class: {count(examples, 'example')}.")
 
 
 def split_files(inputs: Inputs) -> dict[str, Any]:
@@ -92,9 +114,10 @@ def print_summary(stored: StoredDataset, output: str, seconds: float) -> None:
 def print_contents(stored: StoredDataset, output: str, split: str, title: str) -> None:
     manifest, facts = stored.manifest, summary(stored, output)
     options, unit = stored.order_of(next(iter(manifest.splits))), unit_of(manifest.inputs)
-    headline = f"{title}: {size(facts['bytes'])}, {shape_of(options, manifest.classes, unit)}"
+    headline = f"{title}: {size(facts['bytes'])}, {shape_of(options, facts['classes'], unit)}"
     counts = stored.counts(split, 0)
     print_overview(headline, facts["splits"], split, stored.class_names, counts, unit)
+    print_unlabelled(facts)
     print_tokens(facts, options, unit)
     print_split_files(manifest.inputs)
     if facts["rejected"]:

@@ -19,6 +19,7 @@ from preshuffle.kernel.hashing import hash_texts, keyed, ordered_total, total
 from preshuffle.options import CONTENT, FUNCTION, SOURCE, ReadOptions
 from preshuffle.outputs import OutputFormat, output_of
 from preshuffle.planning.quotas import by_name
+from preshuffle.planning.unlabelled import left_out
 from preshuffle.records import schema
 from preshuffle.records.labels import Unlabelled, labels_of, part_of, splits_of
 from preshuffle.verify.order_checks import CheckFailed, OrderChecks, split_faults
@@ -81,6 +82,7 @@ def _faults(stored: StoredDataset, output: OutputFormat) -> Iterator[str]:
                 yield f"{split}, epoch {number}: {_first_line(error)}"
     options = stored.split_options
     is_exact = not options.split_by and not stored.options.pack  # Rows hide their examples.
+    is_exact &= not manifest.inputs.shares_pictures
     if options.split and is_exact and _given_splits(stored).isdisjoint(options.split):
         found = {split: ints(stored.counts(split, 0)["found"]) for split in manifest.splits}
         yield from split_faults(options.split, found, stored.class_names)
@@ -119,8 +121,9 @@ class _EpochCheck:
             raise CheckFailed("the table of counts does not list its classes")
         self._options = by_name(stored.order_of(split), stored.manifest.inputs).in_epoch(number)
         self._output = output_of(stored.output_options)
+        absent = left_out(self._options, self._names, stored.manifest.inputs)
         self._order_checks = OrderChecks(
-            self._options, number, epoch.steps, self._names, self._counts, self._turns()
+            self._options, number, epoch.steps, self._names, self._counts, self._turns(), absent
         )
         self._sequence_checks = SequenceChecks(
             self._options.sequences,

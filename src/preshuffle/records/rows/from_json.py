@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from preshuffle.errors import digits_cure, types_flag
 from preshuffle.kernel.arrays import Ints, bounds_of
 from preshuffle.kernel.key_stats import DEEPEST, Held, decode_line, held_by
-from preshuffle.records.float_names import float_name
+from preshuffle.records.float_names import float32_name, float_name
 from preshuffle.records.rows.json_keys import KeyNotes, KeyPath, name_of, with_types
 from preshuffle.records.rows.row_schema import TypeConflict, unite_types
 from preshuffle.records.rows.to_json import is_quoted, json_of
@@ -281,7 +281,7 @@ def _as_written(kind: pa.DataType) -> pa.DataType:
 
 
 def key_rows(lines: Sequence[bytes], names: Sequence[str], kind: pa.StructType) -> pa.StructArray:
-    """Only the keys of these names, as text. It is null where a key has no value or several.
+    """Only the keys of these names, each as the list of the texts of its values.
 
     `kind` tells which of the texts stand for times or decimals.
     """
@@ -290,17 +290,27 @@ def key_rows(lines: Sequence[bytes], names: Sequence[str], kind: pa.StructType) 
         return rows_as_written(lines, kind)
     objects, columns = decode_lines(lines, (key for x in names for key in _keys_for(x))), []
     for name in names:
-        texts = pa.array([_label(_find(each, name)) for each in objects], pa.string())
-        columns.append(from_text(texts, types[name]) if is_quoted(types.get(name, kind)) else texts)
+        single = [each.get(name) for each in objects]
+        if set(map(type, single)) <= _TYPES.keys():  # The usual case, which is quicker.
+            labels, bounds = [_label(x, False) for x in single], np.arange(len(single) + 1)
+        else:
+            found = [_find(each, name) for each in objects]
+            labels = [_label(x, len(values) > 1) for values in found for x in values]
+            bounds = bounds_of(np.fromiter(map(len, found), np.int64, len(found)))
+        texts, type_ = pa.array(labels, pa.string()), types.get(name, kind)
+        values = from_text(texts, type_) if is_quoted(type_) else texts
+        columns.append(pa.LargeListArray.from_arrays(bounds, values))
     return pa.StructArray.from_arrays(columns, names)
 
 
-def _find(value: Any, name: str) -> Any:
-    """The value of `a/b` is that of a key of this name, or that of `b` within `a`."""
-    while type(value) is list and len(value) == 1:
-        value = value[0]
+def _find(value: Any, name: str) -> list[Any]:
+    """The values of `a/b` are those of a key of this name, or those of `b` within `a`."""
+    if type(value) is list:
+        if not name and set(map(type, value)) <= _TYPES.keys():
+            return value
+        return [found for item in value for found in _find(item, name)]
     if not name or type(value) is not dict:
-        return None if name else value
+        return [] if name or type(value) not in _TYPES else [value]
     key = name if name in value else next((key for key in _keys_for(name) if key in value), name)
     return _find(value.get(key), name[len(key) + 1 :])
 
@@ -310,10 +320,10 @@ def _keys_for(name: str) -> Iterator[str]:
     return (name[:at] for at in range(len(name), 0, -1) if name[at : at + 1] in ("", "/"))
 
 
-def _label(value: Any) -> bytes | str | None:
+def _label(value: Any, in_list: bool) -> bytes | str:
     """The text that the value has as a label in an Example."""
     if type(value) is str:
         return value.encode(errors="backslashreplace")
     if type(value) is float:
-        return float_name(value)
-    return str(int(value)) if type(value) in (int, bool) else None
+        return float32_name(value) if in_list else float_name(value)
+    return str(int(value))

@@ -32,7 +32,7 @@ def header(view: Preview, output: str) -> Element:
     mode, budget = view.options.batching, view.options.sequences.batch_tokens
     counted = (
         count(epoch.written, "example"),
-        count(manifest.classes, "class", "classes"),
+        count(report.stored_class_facts(view.stored)["classes"], "class", "classes"),
         count(epoch.steps, f"{mode} batch", f"{mode} batches"),
     )
     figures = [
