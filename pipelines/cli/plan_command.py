@@ -8,7 +8,6 @@ from preshuffle.options import DestinationOptions
 from preshuffle.pipelines.cli.flags import add_options, beam_flags_from, options_from
 from preshuffle.pipelines.cli.startup import import_beam
 from preshuffle.pipelines.parser import Commands
-from preshuffle.report.tokens import unit_of
 from preshuffle.report.words import count, print_warnings, size
 
 _EXAMPLES = """\
@@ -41,6 +40,7 @@ def run(parsed: argparse.Namespace) -> int:
     from preshuffle.pipelines.cli.progress import watching
     from preshuffle.pipelines.runners.dry_run import dry_run
     from preshuffle.report import summary as report
+    from preshuffle.report.tokens import unit_of
     from preshuffle.sources.files import check_apart
     from preshuffle.writing.finalize import counts_of
 
