@@ -75,18 +75,22 @@ def test_groups_that_part_a_picture_are_refused_and_the_cures_work(tmp_path, wri
     source, given = write(tmp_path), {"split": "train=0.5,test=0.5", "format": output}
     with pytest.raises(DataError, match="held-out pictures are also in 'train'") as refusal:
         found_in(source, split_by=by, **given)
-    cured = found_in(source, split_by=advised(refusal.value, "use --split-by")[:-1], **given)
+    cured = found_in(source, split_by=advised(refusal.value, "use --split-by"), **given)
     assert set(cured.column("of")["train"]).isdisjoint(cured.column("of")["test"])
-    if by == "id":
-        allowed = found_in(source, split_by=advised(refusal.value, "both: --split-by"), **given)
-        assert set(allowed.column("of")["train"]) & set(allowed.column("of")["test"])
+    allowed = found_in(source, split_by=by, shared_pictures=True, **given)
+    assert set(allowed.column("of")["train"]) & set(allowed.column("of")["test"])
 
 
 def test_groups_that_hold_whole_pictures_need_no_word(tmp_path):
     assert found_in(captions(tmp_path), split="train=0.5,test=0.5", split_by="of").warnings == ""
 
 
-def test_split_from_is_obeyed_and_shared_pictures_are_counted(tmp_path):
-    rows = [{"image": PICTURES[0], "part": x} for x in ("train", "test")]
-    found = found_in(write_table(tmp_path / "in.parquet", rows), split_from="part")
-    assert "1 of the 1 held-out pictures are also in 'train'" in found.warnings
+def test_one_picture_that_split_from_parts_is_refused_and_the_cure_works(tmp_path):
+    rows = [
+        {"image": PICTURES[0], "part": "train"},
+        *({"image": x, "part": "test"} for x in PICTURES),
+    ]
+    source = write_table(tmp_path / "in.parquet", rows)
+    with pytest.raises(DataError, match=r"1 of the 8 held-out pictures.*\n.*--shared-pictures"):
+        found_in(source, split_from="part")
+    assert len(found_in(source, split_from="part", shared_pictures=True).rows["test"]) == 8

@@ -13,6 +13,7 @@ _NEEDS = {
     "pack_length": ("pack",),
     "batch_tokens": ("length_by",),
     "too_long": ("pack", "batch_tokens"),
+    "shared_pictures": ("split", "split_from"),
 }
 _CLASHES = {
     ("pack", "length_by"): "packed rows are all about as long",

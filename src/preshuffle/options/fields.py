@@ -194,6 +194,9 @@ class OptionFields:
         "with @content, an example keeps its split when data is added")
     split_from: str | None = _option(
         None, "splits", "F", values.text, "the feature whose value names the split")
+    shared_pictures: bool = _option(
+        False, "splits", None, values.switch,
+        "let examples with the same picture go to different splits")
 
     output: str | None = _option(
         None, "output", "DIR", values.text, "the dataset's folder", stored=False)

@@ -50,6 +50,7 @@ class SplitOptions(_OptionsPart):
     split: dict[str, float] | None
     split_by: tuple[str, ...] | None
     split_from: str | None
+    shared_pictures: bool
     seed: int
 
 

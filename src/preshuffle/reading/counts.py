@@ -107,7 +107,7 @@ def account(inputs: Inputs, chunks: Iterable[ChunkCounts], setup: ReadSetup) -> 
     inputs = setup.output.annotate(census.described(inputs))
     measured.check(inputs)
     largest, tokens = groups.largest() or UNSET, measured.token_info() or UNSET
-    warnings += pictures.check(setup.options.splits, inputs.schema)
+    pictures.check(setup.options.splits, inputs.schema)
     dealt = pictures.dealt(setup.options.splits)
     return replace(
         inputs,

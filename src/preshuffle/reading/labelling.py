@@ -159,7 +159,7 @@ class Labeller:
     def _pictures(self, examples: pa.Array, given: pa.DictionaryArray) -> Hashes | None:
         """The hashes of the pictures whose splits the options choose."""
         splits = self.setup.options.splits
-        if not (splits.split or self.split_from):
+        if splits.shared_pictures or not (splits.split or self.split_from):
             return None
         hashes = picture_hashes(examples, self.inputs.schema, splits.split_by or ())
         if hashes is not None and not self.split_from and given[0].as_py() != "train":

@@ -11,7 +11,7 @@ from preshuffle.errors import DataError
 from preshuffle.kernel.arrays import Hashes, Ints, ints, ranks_in_groups, unpack
 from preshuffle.kernel.hashing import hash_texts
 from preshuffle.kernel.image_header import JPEG, PNG
-from preshuffle.options import CONTENT, SplitOptions
+from preshuffle.options import SplitOptions
 from preshuffle.order.splits import ExactSplits
 from preshuffle.records.labels import is_rows
 from preshuffle.records.list_names import lists_in_records
@@ -20,8 +20,6 @@ from preshuffle.records.schema import Schema
 
 _SEEN = np.dtype([("picture", "<u8"), ("class", "<u8"), ("is_held_out", "?")])
 _DEALT = np.dtype([("picture", "<u8"), ("split", "<i2")])
-# Of the held-out pictures. Fewer are stray copies, which no choice of groups could keep together.
-_MANY_SHARED = 0.05
 
 
 def picture_hashes(examples: pa.Array, schema: Schema, keys: Sequence[str]) -> Hashes | None:
@@ -122,28 +120,21 @@ class SeenPictures:
         dealt["split"] = splits.of(classes, ranks_in_groups(classes, len(sizes)))
         return dealt.tobytes()
 
-    def check(self, options: SplitOptions, schema: Schema) -> Iterator[str]:
-        """Refuses groups that part the examples of a picture, and warns of a few such pictures."""
+    def check(self, options: SplitOptions, schema: Schema) -> None:
+        """Refuses groups or given splits that part the examples of a picture."""
         if not (options.split_by or options.split_from):
             return
         seen = self._seen()
         held_out = np.unique(seen["picture"][seen["is_held_out"]])
         if not (shared := np.isin(held_out, seen["picture"][~seen["is_held_out"]]).sum()):
             return
-        cause = f"{shared:,} of the {len(held_out):,} held-out pictures are also in 'train'"
-        if options.split_from:
-            yield f"{cause}, as --split-from {options.split_from} says."
-            return
-        groups = ",".join(options.split_by or ())
-        if shared < _MANY_SHARED * len(held_out):
-            yield f"{cause}, as copies in other groups of --split-by {groups}."
-            return
-        picture = min(_features_of_bytes(schema), key=_rank, default="image")
-        wanted = groups if groups != CONTENT else "FEATURE"
+        cure = "Take out the copies"
+        if not options.split_from:
+            picture = min(_features_of_bytes(schema), key=_rank, default="image")
+            cure += f", or use --split-by {picture} to keep each picture in one split"
         raise DataError(
-            f"Under --split-by {groups}, {cause}.\n"
-            f"To keep each picture in one split, use --split-by {picture}, or leave it out. "
-            f"To allow a picture in several, name both: --split-by {picture},{wanted}."
+            f"{shared:,} of the {len(held_out):,} held-out pictures are also in 'train'.\n"
+            f"{cure}. If that is meant, add --shared-pictures."
         )
 
     def _seen(self) -> np.ndarray:
