@@ -136,3 +136,13 @@ def test_a_lone_negative_number_is_refused_and_both_cures_work(tmp_path, suffix,
     assert labels_in(tmp_path / "a") == LABELLED
     build(path, tmp_path / "b", types=advised(refusal.value, "--types"), **given)
     assert labels_in(tmp_path / "b") == LABELLED + Counter({none: 6})
+
+
+@slow
+def test_a_lone_negative_among_whole_floats_is_refused_too(tmp_path, out):
+    path = write_table(tmp_path / "in.parquet", [x | {"label": float(x["label"])} for x in ROWS])
+    given = {"class_by": "label", "weights": "uniform", "format": "parquet"}
+    with pytest.raises(DataError, match="--class-names 0,1,2 --types label=int"):
+        build(path, out, **given)
+    build(path, out, class_names="0,1,2", types="label=int", **given)
+    assert labels_in(out) == LABELLED

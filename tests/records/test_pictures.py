@@ -81,6 +81,15 @@ def test_groups_that_part_a_picture_are_refused_and_the_cures_work(tmp_path, wri
     assert set(allowed.column("of")["train"]) & set(allowed.column("of")["test"])
 
 
+@pytest.mark.parametrize(
+    ("main", "other"), [("image", "conditioning_image"), ("pixel_values", "label")]
+)
+def test_the_picture_is_told_from_a_mask_or_a_hint(tmp_path, main, other):
+    rows = [{"of": x["of"], main: PICTURES[x["of"]], other: PICTURES[0]} for x in ROWS]
+    source = write_table(tmp_path / "in.parquet", rows)
+    assert len(found_in(source, split="train=0.5,test=0.5", split_by="of").rows) == 2
+
+
 def test_groups_that_hold_whole_pictures_need_no_word(tmp_path):
     assert found_in(captions(tmp_path), split="train=0.5,test=0.5", split_by="of").warnings == ""
 

@@ -53,6 +53,10 @@ def test_a_card_decides_the_images(tmp_path):
     names = "a/1.png", "a/2.png", "b/3.png", "sample/1.png"
     found = found_in(with_card(tmp_path, f"configs:\n- data_files: {files}", *names))
     assert found.column("path") == {"train": ["a/1.png", "a/2.png"], "test": ["b/3.png"]}
+    assert "label" not in found.inputs.schema
+    names = "a/cat/1.png", "a/dog/1.png", "b/ant/1.png", "b/cat/1.png", "b/dog/1.png"
+    found = found_in(with_card(tmp_path / "in", f"configs:\n- data_files: {files}", *names))
+    assert (found.names, found.column("label")["test"]) == (["cat", "dog", "ant"], [2, 0, 1])
 
 
 def test_names_give_the_splits_that_a_card_does_not(tmp_path):
@@ -60,11 +64,12 @@ def test_names_give_the_splits_that_a_card_does_not(tmp_path):
     assert found_in(tmp_path).column("id") == {"train": [0], "test": [1]}
 
 
-def test_the_only_split_of_a_card_is_held_out_beside_another_input(tmp_path):
+def test_the_only_split_of_a_card_stays_held_out(tmp_path):
     header = "configs:\n- data_files: [{split: test, path: a.csv}]"
     quiz, web = with_card(tmp_path / "quiz", header, "a.csv"), lay_out(tmp_path / "web", "a.csv")
     assert list(found_in([web, quiz]).rows) == ["train", "test"]
-    assert list(found_in(quiz).rows) == ["train"]
+    assert list(found_in(quiz).rows) == ["test"]
+    assert list(found_in(quiz, input_split="train").rows) == ["train"]
 
 
 def test_one_subset_is_read_and_the_flag_chooses_it(tmp_path):
@@ -110,6 +115,13 @@ def test_a_card_that_cannot_be_followed_is_refused_and_the_cure_works(tmp_path, 
         found_in(with_card(tmp_path, header, "a.parquet"))
     pattern = advised(refusal.value, "such as").replace("DIR", str(tmp_path))
     assert found_in(pattern).column("id") == {"train": [0]}
+
+
+@pytest.mark.parametrize(
+    "header", ["configs: null", "configs:\n- data_files: null\ndataset_info: ~"]
+)
+def test_a_null_in_a_card_says_nothing(tmp_path, header):
+    assert found_in(with_card(tmp_path, header, "a.csv")).column("id") == {"train": [0]}
 
 
 def test_an_ordinary_readme_is_no_card(tmp_path):

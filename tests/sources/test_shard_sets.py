@@ -26,6 +26,8 @@ def shards(form, numbers, total):
         ["00/a-0-of-3.csv", "00/a-1-of-3.csv", "01/a-2-of-3.csv"],
         ["a-0-of-1.csv", "b-0-of-2.csv", "b-1-of-2.csv"],
         [f"a-00000-of-00002-{'1' * 16}.parquet", f"a-00001-of-00002-{'2' * 16}.parquet"],
+        ["sales_01_of_2023.csv", "sales_02_of_2023.csv", "sales_01_of_2024.csv"],
+        ["p-00000-of-00002-ab12cd34.csv", "p-00001-of-00002-ef56ab78.csv"],
         ["class 2019 of 12.csv"],
     ],
     ids=lambda names: names[0],
@@ -41,6 +43,11 @@ def test_a_missing_shard_is_named_and_a_glob_accepts_it(tmp_path, form, numbers,
     with pytest.raises(DataError, match=f"shard {missing} of 4 is missing") as refusal:
         found_in(lay_out(tmp_path, *shards(form, numbers, 4)))
     assert found_in(advised(refusal.value, "the glob")).column("id") == {"train": [0, 1, 2]}
+
+
+def test_as_many_shards_as_a_year_has_are_still_counted(tmp_path):
+    with pytest.raises(DataError, match="shard 1 of 2048 is missing"):
+        found_in(lay_out(tmp_path, "a-00000-of-02048.csv"))
 
 
 def test_a_whole_set_in_another_folder_fills_no_gap(tmp_path):

@@ -43,6 +43,7 @@ LAYOUTS = {
     "one test file": {"part-0.csv": "train", "part-1.csv": "train", "test.csv": "test"},
     "one test folder": {"a/0.csv": "train", "b/0.csv": "train", "val_set/0.csv": "val"},
     "a test file with the data's name": {"cars.csv": "train", "cars_heldout.csv": "heldout"},
+    "two words": {"train.csv": "train", "held_out.csv": "heldout", "x.devtest.csv": "devtest"},
     "more to train on": {"extra.csv": "train", "train.csv": "train"},
     "one split": {"test-0.csv": "train", "test-1.csv": "train"},
     "words within words": {"contest.csv": "train", "interval.csv": "train", "strain.csv": "train"},
@@ -157,6 +158,33 @@ def test_an_input_that_may_be_held_out_is_refused_and_each_cure_works(tmp_path, 
     hold, train = (advised(x, "--input-split") for x in str(refusal.value).split(", or "))
     assert list(found_in(paths, input_split=hold).column("id").values()) == [[0], [1]]
     assert found_in(paths, input_split=train).column("id") == {"train": [0, 1]}
+
+
+@pytest.mark.parametrize(
+    "form", ["{}/en/2024/0.csv", "cars_{}/en/2024/0.csv", "split={}/a=1/b=1/0.csv"]
+)
+def test_the_splits_of_inputs_may_lie_far_above_them(tmp_path, form):
+    names = [form.format(split) for split in ("train", "test")]
+    found = found_in([lay_out(tmp_path, *names) / name for name in names])
+    assert found.column("id") == {"train": [0], "test": [1]}
+
+
+def test_a_project_folder_far_above_one_input_is_no_split(tmp_path):
+    names = "test_run/data/en/0.csv", "web/0.csv"
+    assert list(found_in([lay_out(tmp_path, *names) / name for name in names]).rows) == ["train"]
+
+
+def test_doubtful_names_beside_train_are_refused(tmp_path):
+    lay_out(
+        tmp_path,
+        *(f"in/set={x}/0.csv" for x in ("train", "test", "unlabeled")),
+        "train.csv",
+        "dev_test.csv",
+    )
+    with pytest.raises(DataError, match=r"set=unlabeled.* is not known"):
+        found_in(tmp_path / "in")
+    with pytest.raises(DataError, match="may be meant as the split 'dev'"):
+        found_in([tmp_path / "train.csv", tmp_path / "dev_test.csv"])
 
 
 def test_a_held_out_file_that_another_input_has_too_is_refused(tmp_path):

@@ -80,6 +80,12 @@ def test_the_flags_apply_to_the_partitions_of_a_delta_table(tmp_path):
     )
 
 
+def test_a_link_to_a_partition_hides_no_log(tmp_path):
+    table = write_delta(tmp_path / "table", partition_by=["zip"])
+    (tmp_path / "link").symlink_to(table / "zip=1")
+    assert rows_in(tmp_path / "link") == [ROWS[6], ROWS[9]]
+
+
 def test_each_table_in_a_folder_has_its_own_log(tmp_path):
     write_delta(tmp_path / "train")
     write_deltalake(
@@ -218,7 +224,7 @@ def test_other_logs_are_refused_by_name(tmp_path, log, kind, suffix):
             found_in(source)
 
 
-def test_a_folder_that_databricks_wrote_once_is_read(tmp_path):
+def test_a_folder_that_databricks_wrote_is_read_if_all_its_files_are_live(tmp_path):
     def commit(number, added, removed):
         pq.write_table(pa.table({"id": [number]}), tmp_path / added)
         save(tmp_path / f"_started_{number}", "")
@@ -229,6 +235,8 @@ def test_a_folder_that_databricks_wrote_once_is_read(tmp_path):
     commit(2, "part-00000-tid-2.parquet", ["part-00000-tid-1.parquet"])
     with pytest.raises(DataError, match="Databricks"):
         found_in(tmp_path)
+    (tmp_path / "part-00000-tid-1.parquet").unlink()
+    assert rows_in(tmp_path) == [{"id": 2}]
 
 
 def test_a_ducklake_table_is_refused_by_name(tmp_path):

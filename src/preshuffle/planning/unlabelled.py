@@ -43,10 +43,14 @@ def check_doubtful(options: OrderOptions, names: pa.Array, sizes: Ints, inputs: 
     if not (evens_out or (options.classes_per_batch and not options.weights)):
         return
     for feature, values in _values_of("unknown", names.filter(sizes > 0), inputs):
+        if pc.match_substring_regex(values, r"^-?\d{1,18}$").false_count:  # Such as fractions.
+            continue
         numbers = np.unique(ints(values.cast(pa.int64())))
         lowest, highest = int(numbers[0]), int(numbers[-1])
         if (numbers < 0).sum() == 1 and highest > 0 and highest != -lowest:
             listed = ",".join(map(str, range(highest + 1))) if highest < 30 else "FILE"
+            if inputs.schema[feature].kind == "float":
+                listed += f" {types_flag('int', feature)}"
             raise DataError(
                 f"{feature!r} has {lowest} beside {numbers[1]} to {highest}. That may mean "
                 '"no label", but it would get the share of a class.\n'

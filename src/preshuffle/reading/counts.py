@@ -128,7 +128,7 @@ def _negatives(classes: set[str], inputs: Inputs, setup: ReadSetup) -> Iterator[
         return
     has_flags = all(source.path for source in inputs.sources)  # A PCollection takes none.
     for name in inputs.class_by:
-        if not (info := inputs.schema.get(name)) or info.kind != "int64":
+        if not (info := inputs.schema.get(name)) or info.kind not in ("int64", "float"):
             continue
         if has_negative_name(info.names):
             yield name, "names"

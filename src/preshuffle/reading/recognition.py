@@ -77,10 +77,10 @@ def _by_itself(source: Source, listed: Sequence[File], setup: ReadSetup) -> List
 
 
 def _in_split(source: Source, known: ListedSource, split: str | None) -> ListedSource:
-    """Puts all the files in a split. Without one, they keep theirs if they have several."""
+    """Puts all the files in a split. Without one, they keep their own."""
     split = source.split or split
-    has_several = len({file.split for file in known.files}) > 1
-    splits = [split or (file.split if has_several else None) for file in known.files]
+    is_all_train = all(file.split == "train" for file in known.files)  # Which needs no word.
+    splits = [split or (None if is_all_train else file.split) for file in known.files]
     sizes = Counter(splits)
     files = [
         file._replace(number=number, split=own, alone=sizes[own] == 1)

@@ -52,9 +52,11 @@ def _features_of_bytes(schema: Schema) -> list[str]:
     return [name for name, x in schema.items() if x.kind == "bytes" and x.role != "text"]
 
 
-def _rank(name: str) -> tuple[bool, str]:
-    """Of `image` and `annotation`, the image counts: unrelated examples may have equal masks."""
-    return "image" not in name.lower() and "img" not in name.lower(), name
+def _rank(name: str) -> tuple[bool, bool, bool, str]:
+    """`image` comes before `conditioning_image`, and masks last: unrelated ones may be equal."""
+    word = name.lower().removesuffix("/bytes")
+    is_mask = any(part in word for part in ("mask", "label", "annotation", "segment"))
+    return is_mask, word not in ("image", "img"), "image" not in word and "img" not in word, name
 
 
 def _wholes(keys: Sequence[str]) -> set[str]:

@@ -22,7 +22,7 @@ from preshuffle.storage import storage_of
 _INFOS = "dataset_info.json", "dataset_infos.json"
 _HEADER = re.compile(r"\s*---[ \t]*[\r\n](.*?)(?<=[\r\n])---", re.DOTALL)
 _MOST_FILES = 64
-_WITHOUT_CARD = "give the files with a glob that leaves it out, such as 'DIR/*.parquet'"
+_WITHOUT_CARD = "give the files with a glob that leaves it out, such as 'DIR/**/*.parquet'"
 
 
 class _Pattern(NamedTuple):
@@ -83,7 +83,7 @@ class Card:
             if not matches and is_begun and is_folder(source):
                 raise DataError(
                     f"The dataset card {self.path} names {pattern.glob!r}, which is missing.\n"
-                    f"Copy it, or {_WITHOUT_CARD}."
+                    f"Copy it, choose any other --subset, or {_WITHOUT_CARD}."
                 )
             for file in matches:
                 earlier = splits.setdefault(file.name, pattern.split)
@@ -171,4 +171,6 @@ def _labels(features: Any, path: str) -> Iterator[tuple[str, tuple[str, ...]]]:
 
 
 def _each(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value] if value else []
+    if isinstance(value, list):
+        return value
+    return [value] if value and value not in ("null", "~") else []

@@ -45,6 +45,8 @@ def with_live_files(
             f"The log of the Delta table {root} names files that are missing: "
             f"{listing(missing, 3)}.\nCopy the whole table, or select what is there with a glob."
         )
+    if not live:
+        raise DataError(f"The Delta table {root} has no rows.\nLeave it out, or restore a version.")
     if not any(path in live for path in listed):
         raise DataError(
             f"{next(x for x in listed if x.startswith(inside))} is in the Delta table {root}, "
@@ -71,7 +73,8 @@ def _live_files(root: str) -> dict[str, Partition]:
         except (DeltaError, ValueError, LookupError) as error:
             cause = str(error).replace(copy, root).splitlines()[0]
             raise DataError(
-                f"The log of the Delta table {root} cannot be read: {cause}.\n{_EXPORT}"
+                f"The log of the Delta table {root} cannot be read: {cause}.\nCopy the whole table "
+                "again, or export its rows to plain Parquet with the program that wrote it."
             ) from None
         unread = sorted(set(table.protocol().reader_features or ()) - _KNOWN_FEATURES)
         if table.metadata().configuration.get("delta.columnMapping.mode", "none") != "none":

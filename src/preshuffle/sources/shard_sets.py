@@ -14,7 +14,8 @@ from preshuffle.sources.split_names import OUR_SHARD, glob_within
 
 _K_OF_N = re.compile(r"(\d+)([-_. ]?of[-_. ]?(\d+))", re.IGNORECASE)
 # Copies of one shard may differ in a hash, as Hugging Face adds it, and in their compression.
-_INCIDENTAL = re.compile(r"-[0-9a-f]{16,}|\.(gz|gzip|bz2|xz|zst|zstd|lz4|zip)$")
+_HASH = r"-([0-9a-f]{16,}|(?=\d*[a-f])[0-9a-f]{8,})"
+_INCIDENTAL = re.compile(rf"{_HASH}|\.(gz|gzip|bz2|xz|zst|zstd|lz4|zip)$")
 
 
 class _Shard(NamedTuple):
@@ -61,7 +62,7 @@ def _shards_in(files: Iterable[File]) -> Iterator[_Shard]:
             if number <= total and folder + name not in seen:
                 seen.add(folder + name)
                 pattern = f"{glob.escape(folder + head)}*{found[2]}{glob.escape(tail)}"
-                pattern = re.sub(r"-[0-9a-f]{16,}", "-*", pattern)
+                pattern = re.sub(_HASH, "-*", pattern)
                 yield _Shard(folder, head, _INCIDENTAL.sub("", tail), number, total, name, pattern)
 
 
@@ -69,7 +70,12 @@ def _sets(files: Iterable[File]) -> dict[tuple[str, str, str], list[_Shard]]:
     sets = defaultdict[tuple[str, str, str], list[_Shard]](list)
     for shard in _shards_in(files):
         sets[shard.folder, shard.head, shard.tail].append(shard)
-    return sets
+    return {key: shards for key, shards in sets.items() if not all(map(_is_of_a_year, shards))}
+
+
+def _is_of_a_year(shard: _Shard) -> bool:
+    """As in `sales_01_of_2023`. Of so many shards, at least some have four digits."""
+    return 1900 <= shard.total <= 2100 and not re.match(r"\d{4}", shard.name[len(shard.head) :])
 
 
 def _check_single(shards: Sequence[_Shard], root: str) -> None:

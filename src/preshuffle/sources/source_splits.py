@@ -8,6 +8,7 @@ from preshuffle.options.source import Source
 from preshuffle.sources.files import WILDCARD, File
 from preshuffle.sources.split_names import (
     are_plainly_held_out,
+    is_held_out,
     shared_start,
     shown_by,
     split_in,
@@ -18,9 +19,10 @@ from preshuffle.sources.split_names import (
 class _Hint(NamedTuple):
     """The split that a source as a whole is named like, and that name."""
 
-    split: str | None
+    split: str | None  # Spaces join several.
     name: str
     is_sure: bool = False  # Whether the options, a card or the source's own layout say so.
+    is_faint: bool = False  # As a folder `test_run` far above is, unless every input has a hint.
 
 
 def splits_of_sources(
@@ -37,12 +39,16 @@ def splits_of_sources(
         return [None] * len(sources)
     others = [hint.name for hint in hints if not words_in(hint.name)]
     are_all_named = all(hint.split and not hint.is_sure for hint in hints)
-    splits = [None if hint.split == "train" else hint.split for hint in hints]
+    splits = [
+        None if hint.split == "train" or (hint.is_faint and not are_all_named) else hint.split
+        for hint in hints
+    ]
     for source, parts, hint, split in zip(sources, paths, hints, splits, strict=True):
-        if not split or hint.is_sure or are_all_named:
+        if not split or hint.is_sure or (are_all_named and " " not in split):
             continue
         is_folder_above = hint.name != source.label and hint.name in parts  # As in /home/dev.
         if is_folder_above or not are_plainly_held_out({hint.name: split}, others):
+            split = next(word for word in split.split() if word != "train")
             raise DataError(
                 f"The input {source.path} may be meant as the split {split!r}, because of the name "
                 f"{hint.name!r}.\nAdd {source_flag('input-split', source.path, split)} to hold it "
@@ -59,13 +65,16 @@ def _hint_of(source: Source, own_parts: Sequence[str], files: Sequence[File] | N
         return _Hint("train", source.label, is_sure=True)
     if split := given.pop():
         return _Hint(split, source.label, is_sure=True)
-    # The name, then the outermost part of the path that is near enough to mean something.
-    near = [part for part in own_parts if WILDCARD.split(part)[0]][-2:]
+    parts = [part for part in own_parts if WILDCARD.split(part)[0]]
+    far, near = parts[:-2], parts[-2:]
     for name in (source.name or "", *near):
-        if split := split_in(name):
-            return _Hint(split, name)
-    if len(shown) == 1 and (split := shown.pop()) and " " not in split:
+        if words := sorted(set(words_in(name))):
+            return _Hint(" ".join(words), name)
+    if len(shown) == 1 and (split := shown.pop()):
         return _Hint(split, files[0].name)
+    for name in reversed(far):
+        if split := split_in(name):
+            return _Hint(split, name, is_faint=not is_held_out(name))
     return _Hint(None, source.label)
 
 

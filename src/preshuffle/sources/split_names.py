@@ -16,11 +16,24 @@ from preshuffle.storage import join
 
 # Each word is a split of its own, so that `val` and `dev` in one source stay apart.
 _OWN = "train", "val", "valid", "validation", "dev", "test", "eval", "evaluation", "holdout"
-_SPLITS = {word: [word] for word in (*_OWN, "heldout")}
+_SPLITS = {word: [word] for word in (*_OWN, "heldout", "devtest")}
 _SPLITS |= {"training": ["train"], "testing": ["test"], "trainval": ["train", "val"]}
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+_HELD_OUT = re.compile(r"(held|hold)[-_ ]out")
 _WORD = re.compile(r"([^\W\d_]+?)(?:set|data)?(?![^\W\d_])")
-_FILLERS = {"data", "dataset", "set", "split", "part", "shard", "of"}
+_FILLERS = {
+    "data",
+    "dataset",
+    "set",
+    "split",
+    "part",
+    "shard",
+    "of",
+    "image",
+    "images",
+    "img",
+    "imgs",
+}
 OUR_SHARD = re.compile(r"(?:^|/)(\w+)-(e\d{4})-\d+-of-\d+\.(tfrecord|parquet|jsonl)(\.gz|\.zst)?$")
 _HUB_SHARD = re.compile(r"(?:^|/)([A-Za-z]\w*)-\d{5}-of-\d{5}(-\w+)?\.parquet$", re.ASCII)
 shared_start = os.path.commonprefix  # Of texts, or of the lists of the parts of paths.
@@ -30,8 +43,11 @@ KEEP_APART = "give each part as an --input, with --input-split SOURCE=SPLIT"
 
 def words_in(name: str) -> list[str]:
     """The splits that a name mentions, as `fraudTrain.csv`, `val2017` and `testset` do."""
-    words = _WORD.findall(_HUMP.sub(" ", name).lower())
-    return [split for word in words for split in _SPLITS.get(word, ())]
+    return [split for word in _words_of(name) for split in _SPLITS.get(word, ())]
+
+
+def _words_of(name: str) -> list[str]:
+    return _WORD.findall(_HELD_OUT.sub(r"\1out", _HUMP.sub(" ", name).lower()))
 
 
 @functools.lru_cache(maxsize=1 << 12)
@@ -67,7 +83,7 @@ def shown_by(names: Sequence[str]) -> list[str | None]:
 def are_plainly_held_out(named: dict[str, str], others: Sequence[str]) -> bool:
     """True of `test.csv`, and of `reviews_test.csv` beside `reviews.csv`; not of `blood_test.csv`.
 
-    Beside a name that shows `train`, the others may be anything.
+    Where one name shows `train` too, those that show nothing may be for any split.
     """
     if "train" in named.values() or any(map(words_in, others)):
         return False
@@ -79,17 +95,22 @@ def are_plainly_held_out(named: dict[str, str], others: Sequence[str]) -> bool:
 
 
 def _other_words(name: str) -> frozenset[str]:
-    words = _WORD.findall(_HUMP.sub(" ", name.partition(".")[0]).lower())
-    return frozenset(words).difference(_SPLITS, _FILLERS)
+    return frozenset(_words_of(name.partition(".")[0])).difference(_SPLITS, _FILLERS)
+
+
+def is_held_out(name: str) -> bool:
+    """True of `test`, `val2017` and `test_images`, but not of `test_tube`."""
+    return split_in(name) not in (None, "train") and not _other_words(name)
 
 
 def _of_words(names: Sequence[str]) -> list[str | None]:
     """The outermost part of a path that mentions splits decides."""
     paths = [name.split("/") for name in names]
     shared = len(shared_start([parts[:-1] for parts in paths]))
-    # In `env=test` beside `env=prod`, the word is a column's value.
-    pairs = (part.partition("=") for parts in paths for part in parts[:-1])
+    # In `env=test` beside `env=prod`, the word is a column's value. Not so beside `env=train`.
+    pairs = {part.partition("=") for parts in paths for part in parts[:-1]}
     columns = {key for key, sign, value in pairs if sign and not split_in(value)} - {"split"}
+    columns -= {key for key, _, value in pairs if value.lower() in ("train", "training")}
     telling = (
         (part for part in parts[shared:] if "=" not in part or part.split("=")[0] not in columns)
         for parts in paths

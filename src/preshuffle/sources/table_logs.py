@@ -1,7 +1,9 @@
 """Finds the logs that say which files of a table are live: the others hold rows of the past."""
 
+import functools
 import glob
 import json
+import os
 import re
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
@@ -38,6 +40,21 @@ def live_files(paths: Collection[str], folder: str | None) -> dict[str, delta.Pa
 
     `folder` is where these are all the files, unless a glob has selected them.
     """
+    live = _by_logs(paths, folder)
+    if not storage_of(next(iter(paths))).local:
+        return live
+    # A link to a table's partition hides the log above that.
+    resolve = functools.cache(os.path.realpath)
+    real = {x: join(resolve(os.path.dirname(x)), os.path.basename(x)) for x in live}
+    behind = _by_logs([target for path, target in real.items() if target != path], None)
+    return {
+        path: partition or behind.get(real[path], partition)
+        for path, partition in live.items()
+        if real[path] == path or real[path] in behind
+    }
+
+
+def _by_logs(paths: Collection[str], folder: str | None) -> dict[str, delta.Partition]:
     live = dict.fromkeys(paths, delta.Partition())
     parts = (path.rpartition("/") for path in paths)
     parents = sorted({parent for parent, _, name in parts if _TABLE_FILE.search(name)})
@@ -57,7 +74,7 @@ def live_files(paths: Collection[str], folder: str | None) -> dict[str, delta.Pa
             if log.format == "iceberg":
                 export += ", or pyiceberg's table.scan().to_arrow_batch_reader()"
             raise _refusal(root, log.kind, export)
-    for parent, is_plain in zip(parents, storage.each(_is_one_commit, parents), strict=True):
+    for parent, is_plain in zip(parents, storage.each(_is_all_committed, parents), strict=True):
         if not is_plain:
             export = "spark.read.parquet(DIR).write.parquet(NEW) on Databricks"
             raise _refusal(parent, "a folder with Databricks' _started and _committed logs", export)
@@ -88,8 +105,8 @@ def _log_in(folder: str) -> _Log | None:
     return None
 
 
-def _is_one_commit(folder: str) -> bool:
-    """Databricks leaves its logs after every write. One that names all the files hides nothing."""
+def _is_all_committed(folder: str) -> bool:
+    """Databricks leaves its logs after every write. They hide nothing if each file is live."""
     storage = storage_of(folder)
     try:
         starts = storage.glob(join(glob.escape(folder), "_started_[0-9]*"))
@@ -100,6 +117,8 @@ def _is_one_commit(folder: str) -> bool:
         return True
     files = {name for name in storage.children(folder) if name.startswith("part-")}
     try:
-        return len(commits) == 1 and set(json.loads(storage.read(commits[0]))["added"]) == files
+        logs = [json.loads(storage.read(path)) for path in commits]
+        added, removed = ({x for log in logs for x in log[key]} for key in ("added", "removed"))
+        return files <= added - removed
     except (ValueError, LookupError, TypeError):
         return False

@@ -106,7 +106,10 @@ def test_a_last_row_of_totals_is_a_bad_record(csv, last, end):
     assert len(csv(text, types="a=text,b=text").rows) == 3
 
 
-@pytest.mark.parametrize("rows", ["total,2\n" + "\n" * 99 + "y,3\n", "x,un\nsum,la somme\n"])
+@pytest.mark.parametrize(
+    "rows",
+    ["total,2\n" + "\n" * 99 + "y,3\n", "x,un\nsum,la somme\n", 'x,1\n"Total, utter rubbish",0\n'],
+)
 def test_the_word_total_elsewhere_is_data(csv, rows):
     result = csv(f"a,b\n{rows}")
     assert (len(result.rows), result.warnings) == (2, "")
@@ -201,7 +204,7 @@ def test_a_first_row_of_text_is_not_lost_silently(csv, first):
 
 
 @pytest.mark.parametrize(
-    "header", ["text,label", "reviewText,Stars given", "sentence1,gold", "a,b"]
+    "header", ["text,label", "reviewText,Stars given", "sentence1,gold", "a,b", "Questions,Answers"]
 )
 def test_usual_names_above_text_are_a_header(csv, header):
     assert csv(f"{header}\nDull and long,negative\n").warnings == ""
@@ -221,10 +224,13 @@ def test_other_names_are_a_header_if_the_rows_or_a_flag_show_it(csv, header, row
     assert (len(result.rows), result.warnings) == (count, "")
 
 
-@pytest.mark.parametrize("row", ["name_{0},town_{0}", "Ann{1},Rio{1}", "It is{1}.,C'est{1}."])
+@pytest.mark.parametrize(
+    "row",
+    ["name_{0},town_{0}", "Ann{1},Rio{1}", "It is{1}.,C'est{1}.", "what is your{1} name,Rio{2}"],
+)
 def test_many_rows_do_not_make_a_header_of_one_like_them(csv, row):
     with pytest.raises(DataError, match="--column-names"):
-        csv("\n".join(row.format(n, "a" * n) for n in range(30)))
+        csv("\n".join(row.format(n, "a" * n, "a" * (n > 0)) for n in range(30)))
 
 
 @pytest.mark.parametrize(

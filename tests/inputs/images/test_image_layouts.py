@@ -77,6 +77,20 @@ def test_tiny_imagenet_gets_its_validation_labels(tmp_path, output):
     assert found.classes == {"train": {"n1": 1, "n2": 1}, "val": {"n2": 1}, "test": {"-1": 1}}
 
 
+@pytest.mark.parametrize("form", ["{}/images/{}/1.png", "train/{}/{}/1.png", "{}/{}/1.png"])
+def test_domains_or_patients_are_not_taken_for_the_classes(tmp_path, form):
+    lay_out(tmp_path, *(form.format(outer, inner) for outer in "abc" for inner in "01"))
+    with pytest.raises(DataError, match="Either may be the classes") as refusal:
+        found_in(tmp_path)
+    assert len(found_in(tmp_path, class_by=advised(refusal.value, "--class-by")).rows["train"]) == 6
+
+
+def test_a_held_out_input_without_class_folders_gets_no_class(tmp_path):
+    lay_out(tmp_path, "ILSVRC_img_train/cat/1.png", "ILSVRC_img_val/1.png")
+    found = found_in([tmp_path / f"ILSVRC_img_{split}" for split in ("train", "val")])
+    assert (found.names, found.column("label")) == (["cat"], {"train": [0], "val": [-1]})
+
+
 def test_the_advice_for_folders_that_are_no_classes_works(tmp_path):
     lay_out(tmp_path / "a", *(f"{x}/{y}/1.png" for x in ("seen", "unseen") for y in ("cat", "dog")))
     with pytest.raises(DataError, match="Either may be the classes") as refusal:
@@ -119,7 +133,7 @@ def test_a_given_split_merges_the_folders_and_keeps_the_classes(tmp_path):
 )
 def test_held_out_images_among_the_classes_are_refused_until_confirmed(tmp_path, held_out):
     lay_out(tmp_path, "cat/1.png", "dog/1.png", *held_out)
-    with pytest.raises(DataError, match=r"named like a held-out image.*\n.*`split: train`"):
+    with pytest.raises(DataError, match=r"named like a held-out image.*\n.*--input-split train"):
         found_in(tmp_path)
     confirmed = found_in({"path": tmp_path, "split": "train"})
     assert (len(confirmed.rows["train"]), confirmed.warnings) == (2 + len(held_out), "")
@@ -198,7 +212,9 @@ def test_any_column_may_give_the_class_or_the_split(tmp_path):
         {"file_name": f"{n}.png", "kind": n, "part": x} for n, x in enumerate(["train", "test"])
     ]
     write_table(lay_out(tmp_path, "0.png", "1.png") / "metadata.csv", rows)
-    found = found_in(tmp_path, class_by="kind", split_from="part", class_names="x,y")
+    found = found_in(
+        tmp_path, class_by="kind", split_from="part", class_names="x,y", shared_pictures=True
+    )
     assert found.classes == {"train": {"x": 1}, "test": {"y": 1}}
 
 

@@ -36,6 +36,8 @@ _USUAL_WORDS = {
     *("id", "name", "text", "label", "class", "category", "type", "title", "description"),
     *("sentence", "question", "answer", "prompt", "response", "caption", "sentiment", "intent"),
     *("input", "output", "source", "target", "path", "filename", "url", "key", "value"),
+    *("instruction", "context", "completion", "premise", "hypothesis", "summary", "query"),
+    *("src", "tgt", "english", "smiles", "sequence"),
 }
 
 
@@ -277,18 +279,20 @@ def _are_names(columns: Sequence[tuple[str, Sequence[str]]]) -> bool:
     """Whether the texts above these columns are all short, and one is a name and no value."""
     names = [name for name, _ in columns]
     words = [_WORD.findall(name) for name in names]
-    is_usual = any(len(own) <= 2 and _USUAL_WORDS & set(map(str.lower, own)) for own in words)
-    are_plain = all(map(_PLAIN_NAME.fullmatch, names))
+    short = {word.lower() for own in words if len(own) <= 2 for word in own}
+    is_usual = bool(_USUAL_WORDS & {*short, *(word.removesuffix("s") for word in short)})
+    are_plain = all(map(_PLAIN_NAME.fullmatch, names)) and max(map(len, words)) <= 2
     has_name = is_usual or (are_plain and any(itertools.starmap(_stands_out, columns)))
     return max(map(len, names)) == 1 or (has_name and max(map(len, words)) <= 4)
 
 
 def _stands_out(name: str, cells: Sequence[str]) -> bool:
-    """Whether it is one word above cells that never are, or above values that all repeat."""
+    """Whether it is one word above cells that seldom are, or above values that all repeat."""
     counts = Counter(filter(None, cells))
     if counts.total() < _ENOUGH_ROWS or not _ONE_WORD.fullmatch(name):
         return False
-    return min(counts.values()) > 1 or not any(map(_ONE_WORD.fullmatch, counts))
+    single = sum(count for cell, count in counts.items() if _ONE_WORD.fullmatch(cell))
+    return min(counts.values()) > 1 or 20 * single <= counts.total()
 
 
 def _heads_numbers(name: str, cells: Sequence[str]) -> bool:

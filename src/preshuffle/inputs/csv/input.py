@@ -33,7 +33,7 @@ _LARGE_SAMPLE = 4 << 20  # A sample of this size needs only one whole line.
 _COLUMN_COST = 16 << 10  # For each span, a column costs as much as this many bytes of rows.
 
 # The word, and then some number or no more words.
-_TOTAL = re.compile(rb'"?(grand )?(total|sum)s?:?"? *[,;\t|](.*\d|\W*$)', re.IGNORECASE)
+_TOTAL = re.compile(rb'("?)(grand )?(total|sum)s?:?\1 *[,;\t|](.*\d|\W*$)', re.IGNORECASE)
 _STRAY_QUOTE = Defect(
     "a stray quote opens a cell and does not close it",
     "Correct it, or add --quote none if quotes are plain characters there, or --quote backslash "

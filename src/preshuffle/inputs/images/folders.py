@@ -1,25 +1,22 @@
 """Tells splits and classes from the folders in which images lie."""
 
 import os
-import re
 import shlex
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from preshuffle.errors import DataError, listing
 from preshuffle.records.given_names import CLASS_NAMES_FLAG
 from preshuffle.sources.files import File
-from preshuffle.sources.split_names import KEEP_APART, split_in
+from preshuffle.sources.split_names import KEEP_APART, is_held_out, split_in
 
 # A folder with one of these names is a split even if it is the only one.
 _PLAIN_SPLITS = "train", "val", "valid", "validation", "test"
 # Folders that merely hold images. Tools that insist on a class folder make people add them.
 _HOLDERS = "images", "imgs", "img", "jpegimages", "data", "unknown", "unlabeled", "unlabelled"
 _FILE_NAME = -1
-# The words that may stand beside that of a split in a name that says nothing else.
-_FILLERS = re.compile(r"images?|imgs?|data|set|split|\.\w+$|[\W\d_]", re.IGNORECASE)
 _BY_CHANCE = 0.05  # The share of random file names that may have a split's word in them.
 
 
@@ -38,12 +35,13 @@ class FolderLevels(NamedTuple):
     class_at: int | None
     unlabelled: frozenset[str] = frozenset()  # The splits that lack the class folders of `train`.
     loose: str | None = None  # The split of the images that lie beside the folders of splits.
+    by_card: Mapping[str, str] = {}  # The split of each folder, where a dataset card gives it.
 
     def split_of(self, folder: ImageFolder) -> str | None:
         if self.split_at == _FILE_NAME:
             return folder.named
         name = _at(folder, self.split_at)
-        return split_in(name) if name else self.loose
+        return self.by_card.get(name, split_in(name)) if name else self.loose
 
     def class_of(self, folder: ImageFolder) -> str | None:
         """None for an image that lies outside the class folders, or where there are none."""
@@ -87,6 +85,17 @@ def levels_of(folders: Collection[ImageFolder], *, has_split: bool) -> FolderLev
     return levels
 
 
+def levels_by_card(folders: Mapping[str, Collection[ImageFolder]]) -> FolderLevels | None:
+    """Takes the folders of each split, and finds the level at which each has one of its own."""
+    everything = [folder for own in folders.values() for folder in own]
+    for level in range(min(len(folder.names) for folder in everything)):
+        owners = {name: split for split, own in folders.items() for name in _names_at(own, level)}
+        if len(owners) == len(folders) and set(owners.values()) == folders.keys():
+            levels = FolderLevels(level, _class_level(everything, level + 1), by_card=owners)
+            return _with_unlabelled(levels, everything)
+    return None
+
+
 def _levels_in(folders: Collection[ImageFolder], *, has_split: bool) -> FolderLevels:
     top = 0  # The first level below the folders that wrap everything, as an archive's often do.
     while len(names := _names_at(folders, top)) == 1 and names.pop().lower() not in _PLAIN_SPLITS:
@@ -96,7 +105,7 @@ def _levels_in(folders: Collection[ImageFolder], *, has_split: bool) -> FolderLe
     if _are_splits(folders, top + 1, has_split=has_split, within_classes=True):
         return FolderLevels(top + 1, top)
     for level in range(top):
-        if _is_held_out(_names_at(folders, level).pop()):
+        if is_held_out(_names_at(folders, level).pop()):
             return FolderLevels(level, _class_level(folders, level + 1))
     named = {folder.named for folder in folders}
     by_name = _FILE_NAME if len(named) > 1 and None not in named else None
@@ -105,16 +114,9 @@ def _levels_in(folders: Collection[ImageFolder], *, has_split: bool) -> FolderLe
     return FolderLevels(by_name, 0 if _names_at(folders, 0) else None)
 
 
-def _is_held_out(name: str) -> bool:
-    """True of `test`, `val2017` and `test_images`, but not of the class `test_tube`."""
-    split = split_in(name)
-    word = _FILLERS.sub("", name).lower()
-    return split not in (None, "train") and word in (split, f"{split}ing")
-
-
-def is_no_class(name: str) -> bool:
+def is_no_class(name: str, split: str) -> bool:
     """Whether a folder of held-out images is named after their split, or merely holds them."""
-    return _is_held_out(name) or name.lower() in _HOLDERS
+    return split_in(name) == split or is_held_out(name) or name.lower() in _HOLDERS
 
 
 def _are_splits(
@@ -160,7 +162,7 @@ def _with_unlabelled(levels: FolderLevels, folders: Collection[ImageFolder]) -> 
         split
         for split, names in classes.items()
         if trained and trained.isdisjoint(names)
-        if all(not x or x.lower() in _HOLDERS or split_in(x) == split for x in names)
+        if all(not x or is_no_class(x, split) for x in names)
     ]
     return levels._replace(unlabelled=frozenset(unlabelled))
 
@@ -179,23 +181,18 @@ def split_folders(levels: FolderLevels, folders: Collection[ImageFolder]) -> dic
     return texts
 
 
-def check_classes(levels: FolderLevels, folders: Collection[ImageFolder]) -> Iterator[str]:
-    """Refuses, or warns of, top folders that all hold the same folders, as domains would."""
-    if levels.split_at is not None or levels.class_at is None:
+def check_classes(levels: FolderLevels, folders: Collection[ImageFolder]) -> None:
+    """Refuses class folders that all hold the same folders, as domains or patients would."""
+    if levels.class_at is None or len(shared := _in_every_class(folders, levels)) < 2:
         return
     root, classes = next(iter(folders)).root, sorted(_names_at(folders, levels.class_at))
-    if len(shared := _in_every_class(folders, levels.class_at)) < 2:
-        return
     listed = shlex.quote(",".join(classes)) if len(classes) <= 30 else "FILE"
-    cause = f"In {root}, each of {listing(classes, 5)} holds {listing(sorted(shared), 5)}."
-    cure = (
-        "If those inner folders are the classes, give each outer one as an --input of its own. "
-        f"If the outer ones are, add {CLASS_NAMES_FLAG} {listed}."
+    raise DataError(
+        f"In {root}, each of {listing(classes, 5)} holds {listing(sorted(shared), 5)}. Either may "
+        "be the classes.\nIf those inner folders are, give each outer one as an --input of its "
+        f"own. If the outer ones are, add {CLASS_NAMES_FLAG} {listed}. If you need no labels, add "
+        "--class-by @source."
     )
-    # Many people with two sessions each leave little doubt, but two domains of many things do.
-    if len(shared) >= len(classes):
-        raise DataError(f"{cause} Either may be the classes.\n{cure}")
-    yield f"{cause} The outer folders are taken as the classes. {cure}"
 
 
 def check_held_out(
@@ -210,7 +207,7 @@ def check_held_out(
         *outer, own = parts = name.split("/")
         # In `test_tube/test_tube_1.png`, the word belongs to the class.
         of_class = set(map(split_in, outer[: (levels.class_at or 0) + 1]))
-        plain = next(filter(_is_held_out, outer), None) or (_is_held_out(own) and own)
+        plain = next(filter(is_held_out, outer), None) or (is_held_out(own) and own)
         mentions = (x for x in map(split_in, parts) if x and x not in of_class)
         splits.add(split := split_in(plain) if plain else next(mentions, None))
         if split not in (None, "train"):
@@ -220,14 +217,14 @@ def check_held_out(
             f"In {next(iter(folders)).root}, {(sure or likely)[0]!r} is named like a held-out "
             "image, but the names do not give every image its split.\n"
             f"Move the images into folders such as train/ and test/, or {KEEP_APART}. "
-            "There, `split: train` confirms that all are for training."
+            "--input-split train confirms that all are for training."
         )
 
 
-def _in_every_class(folders: Collection[ImageFolder], level: int) -> set[str]:
-    """The subfolders that several top folders all have, as `seen` and `unseen` would."""
-    inside = defaultdict[str, set[str]](set)
+def _in_every_class(folders: Collection[ImageFolder], levels: FolderLevels) -> set[str]:
+    """The subfolders that several class folders all have, as `seen` and `unseen` would."""
+    inside, below = defaultdict[str, set[str]](set), levels.depth
     for folder in folders:
-        if name := _at(folder, level):
-            inside[name].update(folder.names[level + 1 : level + 2])
+        if name := levels.class_of(folder):
+            inside[name].update([x for x in folder.names[below:] if x.lower() not in _HOLDERS][:1])
     return set.intersection(*inside.values()) if len(inside) > 1 else set()

@@ -1,6 +1,7 @@
 """Folders of images as input. Each file is an example, and its folder is its class."""
 
 import posixpath
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from preshuffle.inputs.images.folders import (
     check_held_out,
     folder_of,
     is_no_class,
+    levels_by_card,
     levels_of,
     split_folders,
 )
@@ -117,16 +119,21 @@ class ImageInput(InputFormat):
         return found
 
     def settle(self, findings: Sequence[_ImageFindings]) -> SourceLayout:
-        folders, given = (
-            {folder for found in findings for folder in found.folders},
-            findings[0].split,
-        )
-        has_split = bool(given or self.options.splits.split_from)
-        levels, (metadata, warnings) = levels_of(folders, has_split=has_split), _metadata(findings)
+        placed = defaultdict[str, set[ImageFolder]](set)
+        for found in (found for found in findings if found.folders):
+            placed[found.split or ""] |= found.folders
+        folders = set[ImageFolder]().union(*placed.values())
+        given = findings[0].split if len(placed) < 2 else None
+        has_split = bool(findings[0].split or self.options.splits.split_from)
+        by_card = levels_by_card(placed) if len(placed) > 1 else None
+        levels = by_card or levels_of(folders, has_split=has_split)
+        metadata, warnings = _metadata(findings)
         if not has_split:
             check_held_out(levels, folders, [name for found in findings for name in found.names])
         classes = set(map(levels.class_of, folders))
-        has_no_class = given not in (None, "train") and all(x and is_no_class(x) for x in classes)
+        has_no_class = bool(
+            given and given != "train" and all(x and is_no_class(x, given) for x in classes)
+        )
         labels = ImageLabels(levels, metadata, has_no_class)
         by_split = labels.by_split(folders)
         names = sorted({x for own in by_split.values() for x in own if isinstance(x, str)})
@@ -141,7 +148,7 @@ class ImageInput(InputFormat):
             warnings += unlabelled_warnings(by_split, given)
         uses_folders = LABEL in (self.options.class_by or [LABEL]) and not labels.from_tables
         if uses_folders and not self.options.class_names:
-            warnings += check_classes(levels, folders)
+            check_classes(levels, folders)
         modes = {mode for found in findings for mode in found.modes}
         # The label's names may still grow, so the rows do not declare them yet.
         unnamed = {name: replace(info, names=()) for name, info in schema.items()}
