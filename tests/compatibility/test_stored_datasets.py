@@ -8,7 +8,8 @@ Each was built in this folder by
 with `--compression gzip` or `--format NAME` added as its name says. Those in `SEQUENCES` are
 Parquet, and their manifests have their options. So do those of `v2/nested` and `v2/sampled`, which
 tests/reader/test_objects.py reads, and those in `OTHER_LENGTHS`, whose manifests have no `unit`:
-they count seconds rounded up, and the items of a list of lists.
+they count seconds rounded up, and the items of a list of lists. Those in `JSON_AS_TEXT` have a
+column `j` of the JSON type, which gave their classes.
 """
 
 from pathlib import Path
@@ -43,9 +44,12 @@ SEQUENCES = {
     "v2/tokens": [[7, 6, 5], [4, 3, 2, 1, 0], [9, 8], [11, 10]],
 }
 OTHER_LENGTHS = ["v3/seconds", "v3/outer_lists"]
+JSON_AS_TEXT = ["v2/json_in_jsonl", "v2/json_in_parquet"]
 
 
-@pytest.mark.parametrize("name", [*NAMES, *SEQUENCES, *OTHER_LENGTHS, "v2/nested", "v2/sampled"])
+@pytest.mark.parametrize(
+    "name", [*NAMES, *SEQUENCES, *OTHER_LENGTHS, *JSON_AS_TEXT, "v2/nested", "v2/sampled"]
+)
 def test_it_verifies_and_can_be_inspected(name, cli, tmp_path):
     assert cli("verify", HERE / name).returncode == 0
     assert cli("inspect", HERE / name, "--html", tmp_path / "page.html").returncode == 0
@@ -63,6 +67,13 @@ def test_it_gives_the_batches_that_it_always_gave(name, split, epoch):
 def test_sequences_give_the_batches_that_they_always_gave(name):
     batches = preshuffle.load(HERE / name).batches(epochs="all")
     assert [batch.features["id"].tolist() for batch in batches] == SEQUENCES[name]
+
+
+@pytest.mark.parametrize("name", JSON_AS_TEXT)
+def test_the_json_type_gives_the_texts_that_it_always_gave(name):
+    (batch,) = preshuffle.load(HERE / name).batches()
+    texts = [['{"a":1}', "[2]"][number % 2] for number in batch.features["id"]]
+    assert [text.decode() for text in batch.features["j"]] == texts == batch.table["j"].to_pylist()
 
 
 def test_the_same_build_still_gives_the_same_shards(out):

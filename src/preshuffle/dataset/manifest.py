@@ -1,17 +1,19 @@
 """manifest.json: what a dataset holds. Hashes and checksums are hexadecimal text."""
 
+import dataclasses
 import functools
 from collections.abc import Iterator
 from typing import Annotated, Any
 
 import msgspec
+import pyarrow as pa
 
 from preshuffle.dataset.filenames import MANIFEST
 from preshuffle.errors import DataError
 from preshuffle.formats.tfds import SourceDescription
 from preshuffle.records.rows.from_json import JSON_TEXT
 from preshuffle.records.rows.row_schema import RowSchema
-from preshuffle.records.rows.types import types_within
+from preshuffle.records.rows.types import has_json, is_json, types_within, with_children
 from preshuffle.records.schema import FeatureInfo
 from preshuffle.storage import join, storage_of
 
@@ -209,12 +211,29 @@ def decode_manifest(data: bytes, path: str) -> Manifest:
                 f"{path} has format_version {version}, and this preshuffle reads up to "
                 f"{FORMAT_VERSION}.\nUpgrade preshuffle."
             )
-        return msgspec.json.decode(data, type=Manifest)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        manifest = msgspec.json.decode(data, type=Manifest)
+        return manifest if version > 2 else _with_json_as_text(manifest)
+    except (msgspec.DecodeError, UnicodeDecodeError, pa.ArrowException) as error:
         raise DataError(
             f"{path} is damaged, or is not preshuffle's: {error}.\n"
             "Restore it, or build the dataset again in an empty folder."
         ) from None
+
+
+def _with_json_as_text(manifest: Manifest) -> Manifest:
+    """Up to version 2, a value of the JSON type was a text like any other, also in a line."""
+
+    def as_text(kind: pa.DataType) -> pa.DataType:
+        if is_json(kind):
+            return kind.storage_type
+        return with_children(kind, as_text) if has_json(kind) else kind
+
+    rows = manifest.inputs.rows
+    if not has_json(columns := pa.struct(rows.arrow)):
+        return manifest
+    rows = dataclasses.replace(rows, arrow=pa.schema(as_text(columns), rows.arrow.metadata))
+    inputs = msgspec.structs.replace(manifest.inputs, row_schema=rows.encode())
+    return msgspec.structs.replace(manifest, inputs=inputs)
 
 
 def read_manifest(folder: str) -> Manifest | None:

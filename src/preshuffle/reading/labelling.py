@@ -22,6 +22,7 @@ from preshuffle.records.pictures import picture_hashes
 from preshuffle.records.pointers import pointers
 from preshuffle.records.rejects import Rejects, line_of
 from preshuffle.records.rows.flat import FlatColumn, features_of_rows
+from preshuffle.records.rows.to_json import as_lines_hold
 from preshuffle.records.rows.types import caseless, column_types, is_json
 
 _SAMPLED_BYTES = 64 << 20  # The sample of the groups is drawn from about this much of the input.
@@ -110,6 +111,8 @@ class Labeller:
     def _labelled(self, block: InputBlock, split: str) -> pa.RecordBatch:
         options, inputs, kind = self.setup.options, self.inputs, self.setup.output.payloads
         is_rows, are_lines = labels.is_rows(block.examples), kind.name == "lines"
+        if is_rows and are_lines:
+            block = replace(block, examples=as_lines_hold(block.examples))
         try:
             measures, measured = measure(block, options.sequences, self.lists, are_lines=are_lines)
         except Defect as defect:

@@ -8,7 +8,15 @@ from preshuffle.errors import DataError
 from preshuffle.records.block import Block, with_columns
 from preshuffle.records.rows import digests, other_readers
 from preshuffle.records.rows.row_schema import RowSchema, TypeConflict, unite, unite_types
-from preshuffle.records.rows.types import conform, types_within
+from preshuffle.records.rows.types import (
+    conform,
+    has_json,
+    is_json,
+    is_list,
+    is_string,
+    types_within,
+    with_children,
+)
 
 
 def schema_of(table: pa.Table, place: str, before: RowSchema) -> RowSchema:
@@ -28,6 +36,28 @@ def schema_of(table: pa.Table, place: str, before: RowSchema) -> RowSchema:
         fields.append(field.with_nullable(True))
     arrow = other_readers.mapped(pa.schema(fields, table.schema.metadata), before.arrow)
     return RowSchema.of(arrow, place, categories)
+
+
+def with_json_kept(table: pa.Table, before: RowSchema) -> pa.Table:
+    """On its way through Python or pandas, a value of the JSON type becomes a plain text."""
+
+    def kept(now: pa.DataType, was: pa.DataType) -> pa.DataType:
+        if is_json(was):
+            return was if is_string(now) else now
+        if has_json(was) and pa.types.is_struct(now) and pa.types.is_struct(was):
+            known = {field.name: field.type for field in was}
+            return pa.struct(x.with_type(kept(x.type, known.get(x.name, x.type))) for x in now)
+        if has_json(was) and is_list(now) and is_list(was):
+            return with_children(now, lambda item: kept(item, was.field(0).type))
+        return now
+
+    if not has_json(before.row_type):
+        return table
+    for number, field in enumerate(kept(pa.struct(table.schema), before.row_type)):
+        if field.type != table.field(number).type:
+            column = conform(table[number].combine_chunks(), field.type)
+            table = table.set_column(number, field, column)
+    return table
 
 
 def one_schema(schemas: list[RowSchema]) -> RowSchema:

@@ -20,7 +20,7 @@ from preshuffle.formats.defects import Defect
 from preshuffle.reading import counts, label_names
 from preshuffle.reading.counts import ChunkCounts
 from preshuffle.reading.map_function import MapFunction
-from preshuffle.reading.mapped_schema import one_schema, schema_of
+from preshuffle.reading.mapped_schema import one_schema, schema_of, with_json_kept
 from preshuffle.reading.read import labeller_for
 from preshuffle.reading.settling import Settled, described, stored_rows
 from preshuffle.reading.setup import ReadSetup
@@ -90,6 +90,7 @@ class Mapper:
             return
         table, carried = detach(table, place) if self.setup.options.origins else (table, {})
         check_distinct(table.column_names, f"What --map gave for {place}")
+        table = with_json_kept(table, settled.row_schema)
         try:
             for column in table.schema:
                 self.setup.output.payloads.check_column(column)

@@ -102,7 +102,7 @@ class Measures:
         if self._become_lines and isinstance(self._innermost(name), pa.JsonType):
             raise Defect(
                 f"{name!r} has the type JSON, and is no text in a line",
-                "--format parquet counts its bytes. Or add a column with the length in --map.",
+                "Use --format parquet, or add a column with the length in --map.",
             )
         column = self._flat(name)
         bounds = np.arange(len(column.values) + 1) if column.bounds is None else column.bounds
@@ -180,7 +180,8 @@ class Measures:
         if first.name != name:
             raise Defect(
                 f"{name!r} holds objects, which have no length and cannot be compared",
-                f"Name one of their fields: {listing([column.name for column in columns], 20)}.",
+                f"Name one of their fields: {listing([column.name for column in columns], 20)}. "
+                "In a list of objects, its length is their number. --map can add another length.",
             )
         if first.refusal not in ("", flat.GAP, flat.OVERFLOW):
             raise Defect(

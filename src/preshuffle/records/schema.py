@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
 import msgspec
+import numpy as np
 
 from preshuffle.formats import tfds
 from preshuffle.kernel.example import KINDS, features_of, values_of
@@ -20,7 +21,7 @@ class FeatureInfo(msgspec.Struct, frozen=True, omit_defaults=True):
     min_count: int
     max_count: int
     names: tuple[str, ...] = ()  # The names of the values 0, 1, ..., if this is a label.
-    role: str = ""  # For bytes: "text" or "image", where that is known.
+    role: str = ""  # For bytes: "text" or "image", if known. For int64: "unsigned".
     shape: Shape = ()  # Of a tensor with two or more dimensions, whose values lie row by row.
 
 
@@ -118,7 +119,10 @@ def with_tfds_features(schema: Schema, features: tfds.Connector) -> Schema:
         if key in schema and isinstance(feature, kinds.Image | kinds.Text):
             role = "image" if isinstance(feature, kinds.Image) else "text"
             annotated[key] = msgspec.structs.replace(schema[key], role=role)
-        elif isinstance(feature, kinds.Tensor) and None not in feature.shape:
+        is_integer = key in schema and schema[key].kind == "int64"
+        if is_integer and isinstance(feature, kinds.Tensor) and feature.np_dtype == np.uint64:
+            annotated[key] = msgspec.structs.replace(schema[key], role="unsigned")
+        if isinstance(feature, kinds.Tensor) and None not in feature.shape:
             annotated = with_shapes(annotated, {key: tuple(feature.shape)})
     for key, label in tfds.labels_in(features).items():
         if names := tfds.names_of(label):

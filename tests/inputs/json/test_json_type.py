@@ -12,7 +12,7 @@ import preshuffle
 from preshuffle import DataError
 from tests.layouts import found_in
 from tests.quick_read import CRAMPED, ROOMY, blocks_in, read, save
-from tests.rows import read_lines, write_json, write_parquet
+from tests.rows import read_lines, read_rows, write_json, write_parquet
 from tests.support import TINY, build
 
 JSON = pa.json_()
@@ -222,3 +222,33 @@ def test_the_flag_gives_the_type_to_any_table(tmp_path):
     assert columns_of(sources, types="v=json")[0].field("v").type == JSON
     found = found_in(sources, format="jsonl", types="v=json")
     assert found.column("v")["train"] == [{"a": 1}] * 4
+
+
+def test_the_type_json_takes_a_text_of_parquet_as_json(tmp_path):
+    write_parquet(tmp_path / "a.parquet", {"j": pa.array(['{"a":1}'], JSON)})
+    write_parquet(tmp_path / "b.parquet", {"j": ['{"a":3}']})
+    with pytest.raises(DataError, match="--types j="):
+        found_in(tmp_path, format="jsonl")
+    found = found_in(tmp_path, format="jsonl", types="j=json")
+    assert found.column("j") == {"train": [{"a": 1}, {"a": 3}]}
+
+
+@pytest.mark.slow
+def test_a_function_that_goes_through_python_keeps_the_type(tmp_path, out):
+    source = write_json(tmp_path / "in.jsonl", CALLS)
+
+    def through_python(table):
+        return pa.Table.from_pylist(table.drop_columns("hash").to_pylist())
+
+    build(source, out, format="jsonl", map=through_python, no_shuffle=True)
+    assert read_rows(out) == [{k: v for k, v in row.items() if k != "hash"} for row in CALLS]
+
+
+@pytest.mark.slow
+def test_the_text_null_is_a_missing_value_in_a_line(tmp_path, out):
+    source = write_parquet(tmp_path / "in.parquet", {"j": pa.array(["[1]", "null", "2"], JSON)})
+    build(source, out, format="jsonl", **IN_ORDER)
+    (batch,) = preshuffle.load(out).batches()
+    assert batch.features["j"].tolist() == [b"[1]", b"", b"2"]
+    with pytest.raises(DataError, match="row 2"):
+        build(source, tmp_path / "classes", format="jsonl", class_by="j")

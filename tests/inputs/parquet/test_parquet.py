@@ -95,7 +95,7 @@ def test_what_an_example_cannot_hold_is_refused_by_name(load):
     with pytest.raises(DataError, match=r"'m' of .* has maps, .* nor can it hold 'g'"):
         load(columns)
     assert load(columns, types="m=skip,g=skip").rows == [{"id": 1}]
-    with pytest.raises(DataError, match="'u' has an integer beyond 64 bits"):
+    with pytest.raises(DataError, match="'u' has an integer beyond int64"):
         load({"u": pa.array([2**63], pa.uint64())})
 
 

@@ -201,3 +201,25 @@ def test_an_unusable_description_is_explained(copy, out, info):
     (copy / "dataset_info.json").write_text(info if isinstance(info, str) else json.dumps(info))
     with pytest.raises(DataError, match=r"dataset_info\.json.*\nPrepare the dataset"):
         build(copy, out)
+
+
+def test_a_uint64_is_unsigned_in_rows(tmp_path, out):
+    class Hashes(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+        VERSION = tfds.core.Version("1.0.0")
+
+        def _info(self):
+            features = F.FeaturesDict({"one": np.uint64, "many": F.Sequence(np.uint64)})
+            return tfds.core.DatasetInfo(builder=self, features=features)
+
+        def _split_generators(self, _):
+            return {"train": self._generate_examples()}
+
+        def _generate_examples(self):
+            yield 0, {"one": np.uint64(2**63 + 12), "many": np.array([1, 2**64 - 1], np.uint64)}
+
+    config = tfds.download.DownloadConfig(try_download_gcs=False)
+    Hashes(data_dir=tmp_path / "in").download_and_prepare(download_config=config)
+    (block,), _ = blocks_in(ROOMY, tmp_path / "in", format="parquet")
+    assert block["payload"].to_pylist() == [{"one": 2**63 + 12, "many": [1, 2**64 - 1]}]
+    build(tmp_path / "in", out, format="tfds")
+    assert [one["one"] for one in examples_of(out)] == [2**63 + 12]

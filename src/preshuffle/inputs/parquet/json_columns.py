@@ -11,7 +11,7 @@ from preshuffle.errors import DataError
 from preshuffle.formats.defects import Unwritable
 from preshuffle.kernel.arrays import Ints
 from preshuffle.records.rows import to_json
-from preshuffle.records.rows.types import conform, is_list, items_of, nest, plain_type
+from preshuffle.records.rows.types import conform, is_list, is_string, items_of, nest, plain_type
 
 
 def with_json_columns(
@@ -42,6 +42,8 @@ def with_json_columns(
 
 
 def _texts(name: str, array: pa.Array, where: Callable[[int], str]) -> pa.Array:
+    if is_string(kind := plain_type(array.type)):  # Like a cell of CSV, it must be JSON itself.
+        return conform(array, kind).cast(pa.string())
     cure = "Leave it out of --types, and use --format parquet, which keeps it."
     if found := to_json.refusal(pa.field(name, array.type)):
         raise DataError(

@@ -17,6 +17,7 @@ from preshuffle.records.schema import FeatureInfo, Schema, whole_schema
 
 _FIELD_NUMBERS = {"bytes": 1, "float": 2, "int64": 3}
 _TYPES = {"bytes": pa.binary(), "float": pa.float32(), "int64": pa.int64()}
+_BY_ROLE = {"text": pa.string(), "unsigned": pa.uint64()}
 
 
 def schema_for_rows(stats: ExampleStats, where: str) -> Schema:
@@ -43,7 +44,7 @@ def row_schema_of(schema: Schema, file: str) -> RowSchema:
             return pa.null()
         if info.role == "image" and info.max_count <= 1:
             return IMAGE
-        value = pa.string() if info.role == "text" else _TYPES[info.kind]
+        value = _BY_ROLE.get(info.role, _TYPES[info.kind])
         return pa.list_(value) if info.max_count > 1 else value
 
     arrow = pa.schema({name: type_of(info) for name, info in schema.items()})
@@ -54,6 +55,8 @@ def column_of(values: pa.Array, bounds: Ints, kind: pa.DataType) -> pa.Array:
     """A feature's values, end to end, as a column of a type that `row_schema_of` has chosen."""
     if pa.types.is_null(kind):
         return pa.nulls(len(bounds) - 1)
+    if kind in (pa.uint64(), pa.list_(pa.uint64())):  # TFDS stores its bits in an int64.
+        values = values.view(pa.uint64())
     if pa.types.is_list(kind):
         return pa.ListArray.from_arrays(bounds, values.cast(kind.value_type))
     if kind == IMAGE:

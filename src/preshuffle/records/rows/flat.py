@@ -19,7 +19,7 @@ MAX_NESTING = 64
 
 TOO_DEEP = f"more than {MAX_NESTING} levels of nesting"
 # Unlike the other refusals, these two depend on a column's values, and not on its type.
-OVERFLOW = "an integer beyond 64 bits"
+OVERFLOW = "an integer beyond int64"
 GAP = "a missing value within a list"
 
 _MICROSECONDS = {"s": 10**6, "ms": 10**3, "us": 1}

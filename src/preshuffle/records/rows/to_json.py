@@ -12,7 +12,9 @@ from preshuffle.formats.defects import Defect, Unwritable
 from preshuffle.kernel.arrays import Bools, Ints, unpack
 from preshuffle.kernel.json_syntax import sound_objects
 from preshuffle.kernel.key_stats import decode_line
+from preshuffle.records.rows.to_python import lies_within
 from preshuffle.records.rows.types import (
+    column_types,
     has_json,
     is_json,
     is_list,
@@ -20,6 +22,7 @@ from preshuffle.records.rows.types import (
     items_of,
     plain_type,
     types_within,
+    with_leaves,
 )
 
 _TEXT = pa.large_string()
@@ -46,6 +49,23 @@ def refusal(field: pa.Field) -> tuple[str, pa.DataType] | None:
 
 def lines_of(rows: pa.StructArray) -> pa.LargeBinaryArray:
     return _join(_texts(rows, "", np.arange(len(rows))), "\n").view(pa.large_binary())
+
+
+def as_lines_hold(rows: pa.StructArray) -> pa.StructArray:
+    """In a line, nothing tells the JSON text `null` from a missing value."""
+    names = [name for name, kind in column_types(rows.type) if is_json(kind)]
+
+    def missing(name: str, values: pa.Array, _: Ints) -> pa.Array:
+        if not is_json(values.type):
+            return values
+        is_null = pc.equal(pc.ascii_trim_whitespace(values.storage), "null")
+        return pa.ExtensionArray.from_storage(
+            values.type, pc.if_else(is_null, None, values.storage)
+        )
+
+    if not names:
+        return rows
+    return with_leaves(rows, missing, lambda outer: any(lies_within(x, outer) for x in names))
 
 
 def check_json(array: pa.Array, name: str, rows: Ints) -> None:
