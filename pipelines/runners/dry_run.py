@@ -132,7 +132,8 @@ def dry_run(
                 pipeline | ReadExamples(own) | MapExamples(own) | PartitionByClass(own)
         except _Planned as planned:
             output = output_of(OutputOptions.of(options))
-            space = space_for(planned.plan, output, budget, planned.waiting)
+            in_memory = budget.held_bytes if output.payloads.name == "rows" else 0
+            space = space_for(planned.plan, output, budget, max(planned.waiting - in_memory, 0))
             return DryRun(planned.plan, space, _shortages(space, options))
     raise AssertionError("The pipeline ended without a plan.")
 

@@ -280,7 +280,7 @@ OUTPUTS = [
     case(
         {"t": [{"id": 1}, {"id": 2, "v": []}]},
         {"format": "array-record", "name": "toy"},
-        "has no kind",
+        "a Feature with no kind",
         ({"format": "tfds"}, BOTH),
     ),
     case(IDS, TFDS | {"name": "mnist"}, "a dataset of its own", ({"name": "toy"}, BOTH)),

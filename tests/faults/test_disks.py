@@ -11,6 +11,7 @@ from tests.faults.scene import (
     CONCLUDING,
     FLAGS,
     JOINING,
+    OPTIONS,
     SCATTERING,
     SPILLING,
     WRITING,
@@ -69,6 +70,7 @@ def test_a_temporary_disk_that_fills_up_with_spilled_records(scene, disk):
 def test_a_disk_that_is_too_small_is_refused_before_any_example_moves(scene, disk, small):
     places = {"--output": scene.out, "--temp-dir": scene.folder / "temp"} | {small: disk.path / "x"}
     flags = [item for pair in places.items() for item in pair] + ["--epochs", 30]
+    flags += ["--compression=none"]  # Or else the dataset would fit.
     with scene.start(*flags) as process:
         assert process.finish() == 1
         error = process.error()
@@ -81,7 +83,13 @@ def test_a_disk_that_is_too_small_is_refused_before_any_example_moves(scene, dis
     places[small] = scene.folder / "larger"
     with scene.start(*flags, small, places[small]) as process:
         assert process.finish() == 0, process.log("stderr")
-    first = shard_bytes(scene.folder / "new")
+    build(
+        scene.folder / "in",
+        scene.folder / "plain",
+        **OPTIONS | {"compression": "none"},
+        overwrite=True,
+    )
+    first = shard_bytes(scene.folder / "plain")
     assert first.items() < shard_bytes(places["--output"]).items()
 
 

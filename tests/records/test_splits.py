@@ -72,7 +72,7 @@ def _chats(folder):
         | {"turns": [{"say": f"é{n}", "n": None if n % 3 else 1}] * (n % 3 == 0), "meta": {"x": 1}}
         for n in range(80)
     ]
-    rows[0]["paid"] = 20_000_001
+    rows[0]["paid"], rows[1]["paid"] = 20_000_001, 0.5  # With a small fraction, they are no ids.
     return write_json(folder / "in.jsonl", rows), "id", ("tfrecord", "jsonl", "parquet")
 
 

@@ -125,7 +125,7 @@ def _about_channels(
                 f"{problem}\nUse --format tfds, and give --features a features.json with the "
                 "channels that you want."
             )
-        yield problem
+        yield f"{problem} --features can declare {max(found)} channels."
 
 
 def check_fit(
