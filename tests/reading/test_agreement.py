@@ -63,6 +63,7 @@ def examples_in(out, format_, source):
 
 
 @pytest.mark.parametrize("name", INPUTS)
+@pytest.mark.slow
 def test_every_output_has_the_same_examples_in_the_same_order(name, tmp_path):
     source, found = INPUTS[name](tmp_path / "in"), {}
     for format_ in formats_for(name):

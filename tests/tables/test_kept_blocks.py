@@ -14,6 +14,7 @@ ROWS.append({"id": 200, "x": 0.5, "label": ""})
 
 
 @pytest.mark.parametrize(("kind", "name"), [(CSVInput, "in.csv"), (JSONInput, "in.jsonl")])
+@pytest.mark.slow
 def test_a_local_build_parses_once_and_gives_what_two_passes_give(
     tmp_path, monkeypatch, kind, name
 ):

@@ -105,6 +105,7 @@ def test_each_step_may_be_given_only_its_own_options(source, tmp_path, out):
 @pytest.mark.parametrize(
     "steps", [[], [SplitExamples], [PackSequences], [SplitExamples, PackSequences]]
 )
+@pytest.mark.slow
 def test_splitting_and_packing_happen_once_whether_or_not_they_are_applied(tmp_path, out, steps):
     source = write_tokens(tmp_path / "in.parquet", [5, 3, 9, 2, 2, 6, 1, 4, 7, 3] * 3)
     given = {"pack": "ids", "pack_length": 8, "split": "train=0.7,test=0.3", "seed": 4}

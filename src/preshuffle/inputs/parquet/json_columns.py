@@ -42,8 +42,6 @@ def with_json_columns(
 
 
 def _texts(name: str, array: pa.Array, where: Callable[[int], str]) -> pa.Array:
-    if is_string(kind := plain_type(array.type)):  # Like a cell of CSV, it must be JSON itself.
-        return conform(array, kind).cast(pa.string())
     cure = "Leave it out of --types, and use --format parquet, which keeps it."
     if found := to_json.refusal(pa.field(name, array.type)):
         raise DataError(
@@ -57,4 +55,9 @@ def _texts(name: str, array: pa.Array, where: Callable[[int], str]) -> pa.Array:
         raise DataError(f"{where(int(error.rows[0]))}: {error.defect.reason}.\n{cure}") from None
     key = json.dumps(name, ensure_ascii=False)
     texts = pc.binary_slice(lines, len(f"{{{key}:".encode()), -len("}\n"))
-    return pc.if_else(array.is_valid(), texts, None).cast(pa.string())
+    texts = pc.if_else(array.is_valid(), texts, None).cast(pa.string())
+    if not is_string((own := rows.field(0)).type):
+        return texts
+    # People keep objects and lists in columns of text, because Parquet long had no better type.
+    is_nested = pc.match_substring_regex(own, r"^\s*[{\[]").fill_null(False)
+    return pc.if_else(np.asarray(is_nested) & to_json.are_json(own), own.cast(pa.string()), texts)

@@ -68,15 +68,20 @@ def as_lines_hold(rows: pa.StructArray) -> pa.StructArray:
     return with_leaves(rows, missing, lambda outer: any(lies_within(x, outer) for x in names))
 
 
+def are_json(texts: pa.Array) -> Bools:
+    """Which texts are one value of JSON each, or missing."""
+    texts = texts.cast(_TEXT).fill_null("null")
+    # Either by itself would pass some texts that close one value and open another.
+    wrapped = _join('{"":', texts, "}"), _join('{"":[', texts, "]}")
+    is_member, is_item = (sound_objects(x.view(pa.large_binary())) for x in wrapped)
+    return is_member & is_item
+
+
 def check_json(array: pa.Array, name: str, rows: Ints) -> None:
     """Raises `Unwritable` for the rows in which a value of the JSON type is no JSON."""
     if is_json(array.type):
-        texts = array.storage.cast(_TEXT).fill_null("null")
-        # Either by itself would pass some texts that close one value and open another.
-        wrapped = _join('{"":', texts, "}"), _join('{"":[', texts, "]}")
-        is_member, is_item = (sound_objects(x.view(pa.large_binary())) for x in wrapped)
         _refuse(
-            ~(is_member & is_item),
+            ~are_json(array.storage),
             rows,
             f"the column {name!r} has the type JSON, and a value that cannot be parsed as such",
             f"Correct it, or make the column plain text with {types_flag('text', name)}.",
