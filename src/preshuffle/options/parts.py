@@ -97,6 +97,10 @@ class ReadOptions(_OptionsPart):
         named = {*classes, *(self.splits.split_by or ()), self.splits.split_from}
         return sorted(x for x in named - {SOURCE, CONTENT, FUNCTION} if x)
 
+    def flagged_columns(self) -> list[str]:
+        """The `key_columns`, after those that --types and --columns name."""
+        return [*(self.tables.types or ()), *(self.tables.columns or ()), *self.key_columns()]
+
 
 @dataclass(frozen=True)
 class OrderOptions:

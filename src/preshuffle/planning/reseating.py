@@ -134,9 +134,8 @@ def _sort_by_length(
     who = seating.by_length(lengths, groups, sizes, seed)
     padded = seating.padded_tokens(lengths[who], np.arange(len(sizes)).repeat(sizes))
     moved = rows.take(who)
-    return _seated(moved, epoch, moved["fate"], positions), Outcome(
-        unpadded=unpadded, padded=padded
-    )
+    outcome = Outcome(unpadded=unpadded, padded=padded)
+    return _seated(moved, epoch, moved["fate"], positions), outcome
 
 
 def _keep_apart(

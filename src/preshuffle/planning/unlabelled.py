@@ -10,7 +10,7 @@ from preshuffle.dataset.manifest import Inputs
 from preshuffle.errors import DataError, types_flag
 from preshuffle.kernel.arrays import Bools, Ints, ints
 from preshuffle.options import OrderOptions
-from preshuffle.records.given_names import CLASS_NAMES_FLAG
+from preshuffle.records.given_names import class_names_flag
 from preshuffle.records.labels import NO_LABEL, TEXT, part_of
 
 
@@ -48,13 +48,13 @@ def check_doubtful(options: OrderOptions, names: pa.Array, sizes: Ints, inputs: 
         numbers = np.unique(ints(values.cast(pa.int64())))
         lowest, highest = int(numbers[0]), int(numbers[-1])
         if (numbers < 0).sum() == 1 and highest > 0 and highest != -lowest:
-            listed = ",".join(map(str, range(highest + 1))) if highest < 30 else "FILE"
+            naming = class_names_flag(range(highest + 1))
             if inputs.schema[feature].kind == "float":
-                listed += f" {types_flag('int', feature)}"
+                naming += f" {types_flag('int', feature)}"
             raise DataError(
                 f"{feature!r} has {lowest} beside {numbers[1]} to {highest}. That may mean "
                 '"no label", but it would get the share of a class.\n'
-                f"If it means that, name the labels from 0 on: {CLASS_NAMES_FLAG} {listed}. "
+                f"If it means that, name the labels from 0 on: {naming}. "
                 f"If it is a class, add {types_flag('int', feature)}. "
                 "Or list every weight in --weights, where 0 leaves a class out."
             )

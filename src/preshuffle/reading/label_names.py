@@ -13,7 +13,7 @@ from preshuffle.errors import DataError, UsageError, listing, suggestion, types_
 from preshuffle.options import ReadOptions
 from preshuffle.reading.setup import ReadSetup
 from preshuffle.reading.surveyed_source import SurveyedSource
-from preshuffle.records.given_names import CLASS_NAMES_FLAG, GivenNames
+from preshuffle.records.given_names import CLASS_NAMES_FLAG, GivenNames, class_names_flag
 from preshuffle.records.rows import from_json, hugging_face
 from preshuffle.records.rows.flat import features_of_rows
 from preshuffle.records.schema import FeatureInfo, Schema, value_names
@@ -192,10 +192,7 @@ def _check_unnamed(feature: str, names: tuple[str, ...], sources: Sequence[Surve
         elif _counted_from_zero(names) == names:
             return
         else:
-            listed = shlex.quote(",".join(names)) if len(names) <= 30 else "FILE"
-            cure = (
-                f"List the names in the order of those numbers, as in {CLASS_NAMES_FLAG} {listed}."
-            )
+            cure = f"List the names in the order of those numbers, as in {class_names_flag(names)}."
         raise DataError(
             f"The label {feature!r} is a name in {named.first_file}, but a number in "
             f"{source.first_file}.\n{cure}"

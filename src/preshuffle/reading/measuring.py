@@ -42,9 +42,8 @@ class TooLong(Exception):
 
 @dataclass
 class MeasuredCounts:
-    tokens: Counter[str] = field(
-        default_factory=Counter
-    )  # As in `TokenInfo`; lengths in millionths.
+    # By the fields of `TokenInfo`, with lengths in millionths.
+    tokens: Counter[str] = field(default_factory=Counter)
     values: Counter[str] = field(default_factory=Counter)  # For each feature of --unique-by.
     kinds: dict[str, tuple[str, str]] = field(default_factory=dict)  # By feature, and its place.
     unit: str = ""  # Of the lengths.

@@ -41,7 +41,8 @@ def recognise(listed: Sequence[Sequence[File]], setup: ReadSetup) -> list[Listed
         named = [None if known.format == "tfds" else known.files for known in found]
         splits = source_splits.splits_of_sources(options.input, named)
     found = [_in_split(*each) for each in zip(options.input, found, splits, strict=True)]
-    source_splits.check_no_file_in_two_splits([known.files for known in found])
+    if len(found) > 1:
+        source_splits.check_no_file_in_two_splits([known.files for known in found])
     tables = [n for n, x in enumerate(found) if issubclass(INPUT_FORMATS[x.format], TableInput)]
     renamed = with_hive_folders([found[n].files for n in tables], options)
     for n, files in zip(tables, renamed, strict=True):

@@ -84,8 +84,8 @@ def settle(infos: list[SourceInfo], surveys: Iterable[ChunkFindings], setup: Rea
         tfds_features=next(filter(None, (x.layout.tfds_features for x in sources)), None),
         warnings=list(dict.fromkeys(warnings)),
     )
-    if setup.output.typed_features and any(x.layout.tfds_info for x in sources):
-        said = [x.layout.tfds_info for x in sources if x.layout.tfds_info]
+    said = [x.layout.tfds_info for x in sources if x.layout.tfds_info]
+    if setup.output.typed_features and said:
         inputs = replace(inputs, tfds_infos=said)
     settled = Settled(sources, rows, inputs)
     if setup.is_mapped:  # The function decides the columns.

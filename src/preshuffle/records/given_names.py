@@ -1,10 +1,18 @@
 """The names that a file gives the numbers of a label."""
 
+import shlex
+from collections.abc import Collection
 from typing import NamedTuple
 
 from preshuffle.errors import DataError, types_flag
 
 CLASS_NAMES_FLAG = "--class-names"
+
+
+def class_names_flag(names: Collection[object]) -> str:
+    """The flag that lists these names, safe to paste into a shell. Many need a file."""
+    listed = shlex.quote(",".join(map(str, names))) if len(names) <= 30 else "FILE"
+    return f"{CLASS_NAMES_FLAG} {listed}"
 
 
 class GivenNames(NamedTuple):

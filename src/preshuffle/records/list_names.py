@@ -14,7 +14,8 @@ from preshuffle.kernel.decode import NotAnExample, columns_of, list_payloads
 from preshuffle.kernel.hashing import hash_lists, hash_texts
 from preshuffle.records.float_names import float32_name
 
-_KINDS = {1: pa.large_binary(), 2: pa.float32(), 3: pa.int64()}
+VALUE_TYPES = {1: pa.large_binary(), 2: pa.float32(), 3: pa.int64()}
+"""For each kind of feature, by its field number, the type of its values."""
 
 
 def list_names(values: pa.Array, bounds: Ints) -> pa.Array:
@@ -39,7 +40,7 @@ def lists_in_records(records: pa.Array, name: str) -> Iterator[tuple[Ints, pa.Ar
         payloads = [_if_example(payload) for payload in payloads]
         found = columns_of(payloads, [name])
     kinds = found.kinds[0] * (found.counts[0] > 0)
-    for kind, type_ in _KINDS.items():
+    for kind, type_ in VALUE_TYPES.items():
         if len(rows := np.flatnonzero(kinds == kind)):
             is_only_kind = len(rows) == np.count_nonzero(kinds)
             own = found if is_only_kind else columns_of([payloads[x] for x in rows], [name])

@@ -26,13 +26,20 @@ from preshuffle.kernel.hashing import hash_texts
 from preshuffle.order import millionths
 from preshuffle.order.millionths import Lengths
 from preshuffle.records.labels import example_at, is_rows
+from preshuffle.records.list_names import VALUE_TYPES
 from preshuffle.records.rows import flat, from_json
 from preshuffle.records.rows.row_schema import TypeConflict
 from preshuffle.records.rows.to_json import is_quoted
 from preshuffle.records.rows.to_python import lies_within
-from preshuffle.records.rows.types import caseless, is_list, is_string, items_of, types_within
+from preshuffle.records.rows.types import (
+    caseless,
+    is_json,
+    is_list,
+    is_string,
+    items_of,
+    types_within,
+)
 
-_KINDS = {1: pa.large_binary(), 2: pa.float32(), 3: pa.int64()}
 _WORDS = {1: "bytes", 2: "floats", 3: "integers"}
 _SHAPES = {list: "lists", str: "texts", int: "numbers", float: "numbers", bool: "numbers"}
 _LONGEST = 1 << 40
@@ -99,7 +106,7 @@ class Measures:
 
     def lengths(self, name: str, *, as_lists: bool) -> Lengths:
         """The values in each list, however nested; or else each text's bytes, or each number."""
-        if self._become_lines and isinstance(self._innermost(name), pa.JsonType):
+        if self._become_lines and is_json(self._innermost(name)):
             raise Defect(
                 f"{name!r} has the type JSON, and is no text in a line",
                 "Use --format parquet, or add a column with the length in --map.",
@@ -161,7 +168,7 @@ class Measures:
         """A text for each value, which is the same in every format, and the row that has it."""
         if self._are_lines:  # A key may have numbers in some lines and texts in others.
             values = self._json[name]
-            if isinstance(self._innermost(name), pa.JsonType):
+            if is_json(self._innermost(name)):
                 values = [_as_json(value, self._types[name]) for value in values]
             self._columns[name] = _from_json(
                 name, values, lambda *cells: _as_texts(self._parsed(*cells))
@@ -230,12 +237,12 @@ def _from_records(records: pa.Array, names: Sequence[str], kinds: Kinds) -> pa.S
         raise Unwritable(np.array([error.row]), defect) from None
     for number, name in enumerate(names):
         own = found.kinds[number] * (found.counts[number] > 0)
-        firsts = {kind: int(rows.argmax()) for kind in _KINDS if (rows := own == kind).any()}
+        firsts = {kind: int(rows.argmax()) for kind in VALUE_TYPES if (rows := own == kind).any()}
         kinds |= {(name, _WORDS[kind]): row for kind, row in firsts.items()}
         kind, *others = firsts or [1]
         if others:
             raise SeveralKinds(name, kinds)
-        values = pa.array(found.values(number, kind), _KINDS[kind])
+        values = pa.array(found.values(number, kind), VALUE_TYPES[kind])
         columns.append(pa.LargeListArray.from_arrays(bounds_of(found.counts[number]), values))
     return pa.StructArray.from_arrays(columns, names)
 

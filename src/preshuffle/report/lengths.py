@@ -18,6 +18,7 @@ from preshuffle.records.measures import Measures
 from preshuffle.records.packed import SEQ_LENGTHS
 from preshuffle.records.rows.types import as_rows
 from preshuffle.report.preview import Preview
+from preshuffle.report.words import figure
 from preshuffle.verify.sequence_checks import stored_lengths
 
 _STEPS, _BYTES = 512, 64 << 20
@@ -28,6 +29,10 @@ class LengthSample(NamedTuple):
 
     lengths: Lengths  # Of the examples or, in packed rows, of their pieces.
     fills: Array  # The share of each batch that is not padding.
+
+    def spread(self) -> list[str]:
+        """The shortest, the median and the longest length, as they are shown."""
+        return list(map(figure, np.quantile(self.lengths, [0, 0.5, 1], method="lower")))
 
     def histogram(self, bins: int) -> Array:
         """The counts in bins of equal ratio from the shortest to the longest; the largest is 1."""

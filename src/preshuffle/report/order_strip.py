@@ -12,7 +12,6 @@ from preshuffle.report.lengths import sample_lengths, stage_mixture
 from preshuffle.report.palette import COLOURS, Palette
 from preshuffle.report.preview import Preview
 from preshuffle.report.summary import console
-from preshuffle.report.words import figure
 
 _MARGIN = 9
 _GOLDEN = 0.6180339887
@@ -41,9 +40,9 @@ def print_lengths(view: Preview, width: int = 40) -> None:
     """How many examples have each length, and the fill of each of the first batches."""
     if (sample := sample_lengths(view)) is None:
         return
-    found, fills, out = sample.lengths, sample.fills[:width], console()
+    fills, out = sample.fills[:width], console()
     bars = _BARS if out.encoding.startswith("utf") else _PLAIN_BARS
-    shortest, median, longest = map(figure, np.quantile(found, [0, 0.5, 1], method="lower"))
+    shortest, median, longest = sample.spread()
     spread = f"{shortest} to {longest} on a log scale, median {median}"
     for title, heights, note in (
         ("lengths", sample.histogram(width), spread),

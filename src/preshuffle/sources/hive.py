@@ -3,7 +3,7 @@
 import itertools
 import urllib.parse
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from preshuffle.options import ReadOptions
 from preshuffle.sources.files import File
@@ -31,15 +31,10 @@ def with_hive_folders(
     """
     folders = [_folders_above(files[0].path.removesuffix(files[0].name)) for files in tables]
     keys = Counter(folder.partition("=")[0] for folder in set(itertools.chain(*folders)))
-    wanted = {*_named_columns(options), *(key for key, values in keys.items() if values > 1)}
+    wanted = {*options.flagged_columns(), *(key for key, values in keys.items() if values > 1)}
     for files, above in zip(tables, folders, strict=True):
         used = list(itertools.dropwhile(lambda x: x.partition("=")[0] not in wanted, above))
         yield [x._replace(name="/".join([*used, x.name])) for x in files] if used else files
-
-
-def _named_columns(options: ReadOptions) -> Collection[str]:
-    keys, tables = options.key_columns(), options.tables
-    return {*keys, *(tables.columns or ()), *(tables.types or ())}
 
 
 def _folders_above(root: str) -> list[str]:

@@ -33,7 +33,8 @@ class _Shard(NamedTuple):
 def check_shards(source: Source, chosen: Sequence[File], present: Sequence[File]) -> None:
     """Refuses doubled shards among the `chosen` files, and their missing fellows."""
     root = chosen[0].path.removesuffix(chosen[0].name)
-    sets = _sets(chosen)
+    if not (sets := _sets(chosen)):
+        return
     for shards in sets.values():
         _check_single(shards, root)
     if not is_folder(source):  # A glob or a single file says that a part is meant.

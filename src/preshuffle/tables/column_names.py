@@ -28,12 +28,7 @@ class Spelling:
 
     @classmethod
     def of(cls, names: Iterable[str], headers: Headers, options: ReadOptions) -> Self:
-        tables = options.tables
-        flagged = [
-            *(tables.types or ()),
-            *(tables.columns or ()),
-            *options.key_columns(),
-        ]
+        flagged = options.flagged_columns()
         alike: dict[str, dict[str, None]] = {}
         for name in (*flagged, *names):
             for each in with_parents(name):

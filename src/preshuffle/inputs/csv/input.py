@@ -87,9 +87,7 @@ class CSVInput(TableInput):
 
     def _dialect(self, file: File) -> Dialect | None:
         options, tables = self.options, self.options.tables
-        flagged = frozenset(
-            map(caseless, (*options.key_columns(), *(tables.columns or ()), *(tables.types or ())))
-        )
+        flagged = frozenset(map(caseless, options.flagged_columns()))
         hashable = dataclasses.replace(tables, types=None)
         return _dialect_of(file, hashable, options.max_record_size, self.delimiter, flagged)
 

@@ -1,14 +1,13 @@
 """Tells splits and classes from the folders in which images lie."""
 
 import os
-import shlex
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from preshuffle.errors import DataError, listing
-from preshuffle.records.given_names import CLASS_NAMES_FLAG
+from preshuffle.records.given_names import class_names_flag
 from preshuffle.sources.files import File
 from preshuffle.sources.split_names import KEEP_APART, is_held_out, split_in
 
@@ -186,11 +185,10 @@ def check_classes(levels: FolderLevels, folders: Collection[ImageFolder]) -> Non
     if levels.class_at is None or len(shared := _in_every_class(folders, levels)) < 2:
         return
     root, classes = next(iter(folders)).root, sorted(_names_at(folders, levels.class_at))
-    listed = shlex.quote(",".join(classes)) if len(classes) <= 30 else "FILE"
     raise DataError(
         f"In {root}, each of {listing(classes, 5)} holds {listing(sorted(shared), 5)}. Either may "
         "be the classes.\nIf those inner folders are, give each outer one as an --input of its "
-        f"own. If the outer ones are, add {CLASS_NAMES_FLAG} {listed}. If you need no labels, add "
+        f"own. If the outer ones are, add {class_names_flag(classes)}. If you need no labels, add "
         "--class-by @source."
     )
 

@@ -97,8 +97,8 @@ def stages(view: Preview) -> list[Element]:
 def lengths(view: Preview) -> list[Element]:
     if (sample := sample_lengths(view)) is None:
         return []
-    found, fills = sample.lengths, sample.fills[:_MOSAIC_STEPS]
-    shortest, median, longest = map(figure, np.quantile(found, [0, 0.5, 1], method="lower"))
+    fills = sample.fills[:_MOSAIC_STEPS]
+    shortest, median, longest = sample.spread()
     figures = _pair(
         _figure(
             "Lengths of the pieces" if view.options.sequences.pack else "Lengths",
