@@ -6,7 +6,7 @@ from typing import Any
 import apache_beam as beam
 
 from preshuffle.options import Options
-from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
+from preshuffle.transforms._runtime.primitives import UnhintedTransform
 from preshuffle.transforms.collect_examples import CollectExamples, Elements
 from preshuffle.transforms.order_batches import OrderBatches
 from preshuffle.transforms.pack_batches import PackBatches

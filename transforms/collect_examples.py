@@ -14,9 +14,15 @@ from preshuffle.options import FUNCTION, SOURCE, Options
 from preshuffle.planning.positions import NumberedBlock, Placement
 from preshuffle.reading.elements import ElementCounts, ElementReader, stats_in
 from preshuffle.records.block import Block
-from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
 from preshuffle.transforms._runtime.context import context_of
-from preshuffle.transforms._runtime.primitives import Each, Once, Only, Receive, Send
+from preshuffle.transforms._runtime.primitives import (
+    Each,
+    Once,
+    Only,
+    Receive,
+    Send,
+    UnhintedTransform,
+)
 from preshuffle.transforms._runtime.step import (
     DRIVER_OPTIONS,
     Handover,

@@ -11,9 +11,15 @@ from preshuffle.reading.counts import ChunkCounts
 from preshuffle.reading.map_function import find_function
 from preshuffle.reading.mapping import MappedTable, Mapper, WaitingRows
 from preshuffle.records.block import Block, sizes_of
-from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
 from preshuffle.transforms._runtime.context import context_of
-from preshuffle.transforms._runtime.primitives import Each, Once, Only, Receive, Send
+from preshuffle.transforms._runtime.primitives import (
+    Each,
+    Once,
+    Only,
+    Receive,
+    Send,
+    UnhintedTransform,
+)
 from preshuffle.transforms._runtime.step import UNMAPPED, checked, handover_to, setup_of
 
 

@@ -4,8 +4,7 @@ import apache_beam as beam
 
 from preshuffle.planning import positions
 from preshuffle.planning.positions import Placement
-from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
-from preshuffle.transforms._runtime.primitives import Each
+from preshuffle.transforms._runtime.primitives import Each, UnhintedTransform
 from preshuffle.transforms._runtime.step import handover_to
 
 

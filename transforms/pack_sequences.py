@@ -9,11 +9,17 @@ from preshuffle.outputs import output_of
 from preshuffle.planning.packing import PackedCounts, Packer
 from preshuffle.reading.mapped_schema import with_final_types
 from preshuffle.records.block import Block
-from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
 from preshuffle.transforms._runtime.context import context_of
 from preshuffle.transforms._runtime.move import Move
 from preshuffle.transforms._runtime.numbering import Number, Pair
-from preshuffle.transforms._runtime.primitives import Each, Once, Only, Receive, transform
+from preshuffle.transforms._runtime.primitives import (
+    Each,
+    Once,
+    Only,
+    Receive,
+    UnhintedTransform,
+    transform,
+)
 from preshuffle.transforms._runtime.step import READING_STEPS, checked, handover_to, unchanged
 from preshuffle.transforms.split_examples import SPLIT_OPTIONS, SplitExamples
 

@@ -13,9 +13,9 @@ from preshuffle.planning.outcomes import Outcome, starts_with_units
 from preshuffle.planning.plan import Plan, make_plan
 from preshuffle.planning.positions import NumberedBlock
 from preshuffle.records.example_splits import check_split_names
-from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
 from preshuffle.transforms._runtime.context import context_of
 from preshuffle.transforms._runtime.numbering import Number
+from preshuffle.transforms._runtime.primitives import UnhintedTransform
 from preshuffle.transforms._runtime.reseat import Reseat
 from preshuffle.transforms._runtime.step import READING_STEPS, checked, handover_to, options_in
 from preshuffle.transforms.pack_sequences import PackSequences

@@ -16,10 +16,16 @@ from preshuffle.reading.counts import ChunkCounts
 from preshuffle.reading.read import account, read_chunk
 from preshuffle.records.block import Block, TableBlock, sizes_of
 from preshuffle.sources.files import Found
-from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
 from preshuffle.transforms._runtime.context import context_of
 from preshuffle.transforms._runtime.list_files import listed_files
-from preshuffle.transforms._runtime.primitives import Each, Gather, Once, Only, Send
+from preshuffle.transforms._runtime.primitives import (
+    Each,
+    Gather,
+    Once,
+    Only,
+    Send,
+    UnhintedTransform,
+)
 from preshuffle.transforms._runtime.step import (
     UNMAPPED,
     Handover,

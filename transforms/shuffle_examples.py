@@ -9,9 +9,8 @@ from preshuffle.planning import positions
 from preshuffle.planning.positions import NumberedBlock, Placement
 from preshuffle.reading.mapped_schema import with_final_types
 from preshuffle.records.block import sizes_of
-from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
 from preshuffle.transforms._runtime.context import context_of
-from preshuffle.transforms._runtime.primitives import Each
+from preshuffle.transforms._runtime.primitives import Each, UnhintedTransform
 from preshuffle.transforms._runtime.step import handover_to
 
 

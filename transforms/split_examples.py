@@ -5,8 +5,8 @@ import apache_beam as beam
 from preshuffle.options import Options, SplitOptions
 from preshuffle.planning.holdout import Holdout
 from preshuffle.records.block import Block
-from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
 from preshuffle.transforms._runtime.numbering import Number
+from preshuffle.transforms._runtime.primitives import UnhintedTransform
 from preshuffle.transforms._runtime.step import READING_STEPS, checked, handover_to, unchanged
 
 SPLIT_OPTIONS = "split", "seed"

@@ -20,11 +20,17 @@ from preshuffle.planning.plan import Plan
 from preshuffle.planning.positions import Placement
 from preshuffle.sources.files import Found, check_unchanged
 from preshuffle.storage import storage_of
-from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
 from preshuffle.transforms._runtime.context import context_of
 from preshuffle.transforms._runtime.list_files import listed_files
 from preshuffle.transforms._runtime.move import Move
-from preshuffle.transforms._runtime.primitives import Each, Gather, Once, Only, Receive
+from preshuffle.transforms._runtime.primitives import (
+    Each,
+    Gather,
+    Once,
+    Only,
+    Receive,
+    UnhintedTransform,
+)
 from preshuffle.transforms._runtime.publish import Publish
 from preshuffle.transforms._runtime.step import checked, handover_to
 from preshuffle.writing import destination, ranges

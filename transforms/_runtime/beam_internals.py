@@ -15,13 +15,6 @@ from apache_beam.runners.worker.statecache import StateCache
 from apache_beam.typehints.decorators import IOTypeHints
 
 
-class UnhintedTransform(beam.PTransform):
-    """A transform whose annotations are for people and mypy. Beam would act on them."""
-
-    def default_type_hints(self) -> IOTypeHints:
-        return IOTypeHints.empty()
-
-
 class StatelessDoFn(beam.DoFn):
     def default_type_hints(self) -> IOTypeHints:
         return IOTypeHints.empty()

@@ -12,9 +12,15 @@ from preshuffle.planning import class_counts, prefix_sums
 from preshuffle.planning.class_counts import ClassCounts
 from preshuffle.planning.prefix_sums import BlockSize, BucketTotals
 from preshuffle.records.block import Block, Parcel
-from preshuffle.transforms._runtime.beam_internals import UnhintedTransform
 from preshuffle.transforms._runtime.context import context_of
-from preshuffle.transforms._runtime.primitives import Each, Once, Only, Receive, Send
+from preshuffle.transforms._runtime.primitives import (
+    Each,
+    Once,
+    Only,
+    Receive,
+    Send,
+    UnhintedTransform,
+)
 
 Pair: TypeAlias = tuple[beam.PCollection, beam.PCollection]
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 from preshuffle.planning.positions import NumberedBlock, Placement
 from preshuffle.records.block import Block, Parcel, TableBlock
 from preshuffle.transforms._runtime import versions
-from preshuffle.transforms._runtime.beam_internals import StatelessDoFn, UnhintedTransform
+from preshuffle.transforms._runtime.beam_internals import StatelessDoFn
 from preshuffle.transforms._runtime.context import context_of
 from preshuffle.transforms._runtime.monitor import Monitor
 from preshuffle.transforms._runtime.transport import Transport
@@ -24,6 +24,13 @@ Work: TypeAlias = Callable[..., Iterable[Any]]
 
 _KEYS, _ODD = 1 << 63, 0x1E3779B97F4A7C15
 _INVERSE = pow(_ODD, -1, _KEYS)
+
+
+class UnhintedTransform(beam.PTransform):
+    """A transform whose annotations are for people and mypy. Beam would act on them."""
+
+    def default_type_hints(self) -> None:
+        return None
 
 
 def transform(function: Callable[..., Any]) -> Callable[..., beam.PTransform]:
