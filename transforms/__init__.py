@@ -1,6 +1,7 @@
 """The Beam transforms of a build.
 
-`BuildDataset` is the whole build of a PCollection. Its steps can also be applied one by one:
+`PlanBatches` gives the batches of any PCollection, and `BuildDataset` stores them. Their steps
+can also be applied one by one:
 
     ReadExamples | MapExamples (files), or CollectExamples (a PCollection)
     | SplitExamples | PackSequences
@@ -10,7 +11,7 @@ Each step gives an ordinary PCollection: of `Block`s, then `NumberedBlock`s, the
 """
 
 from preshuffle.planning.positions import NumberedBlock, Placement
-from preshuffle.records.block import Block, TableBlock
+from preshuffle.records.block import Block, PlannedBatch, TableBlock
 from preshuffle.transforms.build_dataset import BuildDataset
 from preshuffle.transforms.collect_examples import CollectExamples
 from preshuffle.transforms.map_examples import MapExamples
@@ -18,6 +19,7 @@ from preshuffle.transforms.order_batches import OrderBatches
 from preshuffle.transforms.pack_batches import PackBatches
 from preshuffle.transforms.pack_sequences import PackSequences
 from preshuffle.transforms.partition_by_class import PartitionByClass
+from preshuffle.transforms.plan_batches import PlanBatches
 from preshuffle.transforms.read_examples import ReadExamples
 from preshuffle.transforms.shuffle_examples import ShuffleExamples
 from preshuffle.transforms.split_examples import SplitExamples
@@ -34,6 +36,8 @@ __all__ = [
     "PackSequences",
     "PartitionByClass",
     "Placement",
+    "PlanBatches",
+    "PlannedBatch",
     "ReadExamples",
     "ShuffleExamples",
     "SplitExamples",

@@ -1,13 +1,13 @@
 """BuildDataset: the whole build as one transform."""
 
-from collections.abc import Callable
 from typing import Any
 
 import apache_beam as beam
 
 from preshuffle.options import Options
+from preshuffle.transforms._runtime.arguments import Elements, Function
 from preshuffle.transforms._runtime.primitives import UnhintedTransform
-from preshuffle.transforms.collect_examples import CollectExamples, Elements
+from preshuffle.transforms.collect_examples import CollectExamples
 from preshuffle.transforms.order_batches import OrderBatches
 from preshuffle.transforms.pack_batches import PackBatches
 from preshuffle.transforms.pack_sequences import PackSequences
@@ -18,7 +18,7 @@ from preshuffle.transforms.write_dataset import WriteDataset
 
 
 class BuildDataset(UnhintedTransform):
-    """Writes a PCollection of `tf.train.Example`s, bytes or dicts to `options.output` as a dataset.
+    """Writes a PCollection to `output` as a dataset.
 
     It takes what `CollectExamples` takes, and gives a PCollection of the one `Manifest`, which
     appears once the dataset is whole.
@@ -26,15 +26,16 @@ class BuildDataset(UnhintedTransform):
 
     def __init__(
         self,
-        options: Options,
+        options: Options | None = None,
         *,
-        class_by: Callable[[Any], str | int | bytes] | None = None,
-        order_by: Callable[[Any], Any] | None = None,
+        class_by: Function | str | None = None,
+        order_by: Function | str | None = None,
+        **keywords: Any,
     ) -> None:
         super().__init__()
-        self._options = options
-        self._collect = CollectExamples(options, class_by=class_by, order_by=order_by)
-        self._write = WriteDataset(options)
+        self._collect = CollectExamples(options, class_by=class_by, order_by=order_by, **keywords)
+        self._options = self._collect.options
+        self._write = WriteDataset(self._options)
 
     def expand(self, elements: Elements) -> beam.PCollection:
         return (

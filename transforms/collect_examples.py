@@ -1,98 +1,126 @@
 """CollectExamples: a user's PCollection in, blocks of examples out."""
 
+import dataclasses
 import functools
-from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+import operator
+from collections.abc import Callable
+from typing import Any
 
 import apache_beam as beam
+import pyarrow as pa
 from apache_beam.pvalue import AsIter, AsSingleton
 from apache_beam.transforms.window import GlobalWindows
 
-from preshuffle.errors import UsageError
 from preshuffle.inputs.elements import sorting
-from preshuffle.options import FUNCTION, SOURCE, Options
-from preshuffle.planning.positions import NumberedBlock, Placement
-from preshuffle.reading.elements import ElementCounts, ElementReader, stats_in
+from preshuffle.inputs.elements.collecting import BadElement, Collector
+from preshuffle.options import FUNCTION, Options
+from preshuffle.options.source import Source
+from preshuffle.reading.elements import ElementCounts, ElementReader
 from preshuffle.records.block import Block
+from preshuffle.transforms._runtime.arguments import Elements, Function, arguments_of, sources_of
 from preshuffle.transforms._runtime.context import context_of
+from preshuffle.transforms._runtime.declared_types import declared_type
 from preshuffle.transforms._runtime.primitives import (
     Each,
+    Gather,
     Once,
     Only,
+    OwnElement,
     Receive,
     Send,
     UnhintedTransform,
+    transform,
 )
 from preshuffle.transforms._runtime.step import (
     DRIVER_OPTIONS,
     Handover,
-    checked,
     options_in,
     setup_of,
     used_in_reading,
 )
 
-Elements: TypeAlias = beam.PCollection | Mapping[str, beam.PCollection]
+_TAKEN = "max_bad_records", "max_record_size", "class_names", "columns", "types", "na_values"
+_REFUSED = *(x for x in options_in("input", "tables") if x not in _TAKEN), *DRIVER_OPTIONS
 
 
 class CollectExamples(UnhintedTransform):
-    """Makes `Block`s of a PCollection of `tf.train.Example`s, bytes or dicts.
+    """Makes `Block`s of a PCollection of dicts, rows, Arrow tables, `tf.train.Example`s or bytes.
 
     A dict of PCollections is several sources, named by its keys. The result depends only on which
     elements there are: not on their order, their bundles or the runner.
 
     Args:
         options: What to build, without `input`.
-        class_by: Gives an element's class as a str, an int or bytes, instead of a feature.
-        order_by: Gives an element's key. The keys are the input order, which `no_shuffle` keeps.
+        class_by: A feature's name, or a function from an element to a str, an int or bytes.
+        order_by: Likewise for an element's key. The keys are the order that `no_shuffle` keeps.
+        **keywords: More options.
     """
 
     def __init__(
         self,
-        options: Options,
+        options: Options | None = None,
         *,
-        class_by: Callable[[Any], str | int | bytes] | None = None,
-        order_by: Callable[[Any], Any] | None = None,
+        class_by: Function | str | None = None,
+        order_by: Function | str | None = None,
+        **keywords: Any,
     ) -> None:
         super().__init__()
-        _check(options, class_by, order_by)
-        self._options, self._class_by, self._order_by = options, class_by, order_by
+        self.options, self._class_by, self._order_by = arguments_of(
+            "CollectExamples", options, class_by, order_by, keywords, _REFUSED
+        )
 
     def expand(self, elements: Elements) -> beam.PCollection:
-        sources = _sources(elements)
-        pipeline, options = next(iter(sources.values())).pipeline, self._options
-        budget = context_of(pipeline).budget
-        class_by = (FUNCTION,) if self._class_by else options.class_by or (SOURCE,)
-        reader = ElementReader(setup_of(options, budget), [*sources], class_by)
-
-        collected, rules = [], (self._class_by, self._order_by, options.max_record_size, budget)
+        sources, options = sources_of(elements), self.options
+        pipeline = next(iter(sources.values())).pipeline
+        setup = setup_of(options, context_of(pipeline).budget)
+        named = dataclasses.replace(
+            setup.options,
+            input=tuple(Source(path="", name=name) for name in sources),
+            class_by=(FUNCTION,) if self._class_by else options.class_by,
+        )
+        reader, each = ElementReader(dataclasses.replace(setup, options=named)), []
         for number, source in enumerate(sources.values()):
+            rules = number, declared_type(source), self._class_by, self._order_by
             if not source.windowing.is_default():
                 source |= f"Unwindow{number}" >> beam.WindowInto(GlobalWindows())
-            collect = _Collect(functools.partial(sorting.Collector, number, *rules))
-            collected.append(source | f"Collect{number}" >> beam.ParDo(collect))
-        rows = collected[0] if len(collected) == 1 else collected | beam.Flatten()
-        samples = rows | "Sample" >> Each(sorting.sample, budget)
-        cuts = AsSingleton(pipeline | "Cut" >> Once(sorting.choose_cuts, AsIter(samples)))
-        groups = rows | "Scatter" >> Send(sorting.to_groups, cuts)
-        buckets = (groups,) | "Forward" >> Receive(sorting.to_buckets, cuts, budget) | Send()
-        columns = None
-        if reader.needs_columns:
-            stats = AsIter(rows | "Survey" >> Each(stats_in))
-            columns = AsSingleton(pipeline | "Settle" >> Once(reader.columns_of, stats))
-        results = (buckets,) | "Sort" >> Receive(reader.read_bucket, columns)
+            collect = beam.ParDo(_Collect(functools.partial(reader.collector, *rules)))
+            each.append(source | f"Collect{number}" >> collect.with_output_types(OwnElement))
+
+        collected = each[0] if len(each) == 1 else each | beam.Flatten()
+        findings = AsIter(collected | "Survey" >> Each(reader.survey))
+        settled = AsSingleton(pipeline | "Settle" >> Once(reader.settle, findings))
+        typed = collected | "Type" >> Each(reader.to_sort, settled)
+        buckets = typed | Only(pa.RecordBatch) | "Sort" >> _ToBuckets()
+        results, rejects = (buckets,) | "Read" >> Receive(reader.read_bucket, settled), None
+        if options.max_bad_records:
+            set_aside = Gather(operator.attrgetter("source"), reader.set_aside, settled)
+            bad = typed | Only(BadElement) | "SetAside" >> set_aside
+            results = (results, bad) | "WithBad" >> beam.Flatten()
+            rejects = results | "Rejects" >> Send()
         counts = AsIter(results | Only(ElementCounts))
-        inputs = pipeline | "Account" >> Once(reader.account, counts, columns)
+        inputs = pipeline | "Account" >> Once(reader.account, counts, settled)
+
         used = used_in_reading(options, "CollectExamples")
         if not self._order_by:  # Then there is no input order to keep.
             used["no_shuffle"] = "CollectExamples"
-        return Handover("CollectExamples", options, used, inputs).leave_on(results | Only(Block))
+        handover = Handover("CollectExamples", options, used, inputs, rejects)
+        return handover.leave_on(results | Only(Block))
+
+
+@transform
+def _ToBuckets(rows: beam.PCollection) -> beam.PCollection:
+    """Sends the rows to keys that rise with their `order`."""
+    budget = context_of(rows.pipeline).budget
+    samples = rows | "Sample" >> Each(sorting.sample, budget)
+    cuts = AsSingleton(rows.pipeline | "Cut" >> Once(sorting.choose_cuts, AsIter(samples)))
+    groups = rows | "Scatter" >> Send(sorting.to_groups, cuts)
+    return (groups,) | "Forward" >> Receive(sorting.to_buckets, cuts, budget) | Send()
 
 
 class _Collect(beam.DoFn):
     # Without annotations, because Beam would act on them.
 
-    def __init__(self, new_collector: Callable[[], sorting.Collector]) -> None:
+    def __init__(self, new_collector: Callable[[], Collector]) -> None:
         self._new_collector = new_collector
 
     def start_bundle(self) -> None:
@@ -103,47 +131,3 @@ class _Collect(beam.DoFn):
 
     def finish_bundle(self):  # type: ignore[no-untyped-def]
         return map(GlobalWindows.windowed_value, self._collector.take())
-
-
-def _sources(elements: Elements) -> dict[str, beam.PCollection]:
-    sources = dict(elements) if isinstance(elements, Mapping) else {"examples": elements}
-    for name, source in sources.items():
-        if not (isinstance(name, str) and name and isinstance(source, beam.PCollection)):
-            raise UsageError(
-                "The examples are neither a PCollection nor a dict of them by name.\n"
-                "Apply this to one of these, or read files with ReadExamples."
-            )
-        if source.element_type in (Block, NumberedBlock, Placement):
-            raise UsageError(
-                f"CollectExamples and BuildDataset expect examples, and {name!r} holds "
-                f"{source.element_type.__name__}s.\nApply the remaining steps to it, one by one."
-            )
-        if not source.is_bounded:
-            raise UsageError(
-                f"The PCollection {name!r} is unbounded, and a shuffle needs every example.\n"
-                "Write the stream to files, and build from those."
-            )
-    return sources
-
-
-def _check(options: Options, class_by: object, order_by: object) -> None:
-    for_files = set(options_in("input", "tables")) - {"max_record_size"}
-    checked(options, "CollectExamples", [*sorted(for_files), *DRIVER_OPTIONS])
-    for name, function in (("class_by", class_by), ("order_by", order_by)):
-        if not (function is None or callable(function)):
-            raise UsageError(
-                f"{name} must be a function of an element here, and is {function!r}.\n"
-                "Give a function. To take the class from a feature, use Options(class_by=...)."
-            )
-    if FUNCTION in (options.class_by or ()):
-        raise UsageError(
-            f"{FUNCTION} only says in a manifest that a function gave the classes.\n"
-            "Give that function as the transform's own class_by."
-        )
-    if class_by and options.class_by:
-        raise UsageError("class_by is given as a function and in the options.\nGive one of them.")
-    if options.no_shuffle and not order_by:
-        raise UsageError(
-            "no_shuffle keeps the input order, and a PCollection has none.\n"
-            "Give order_by, a function from an element to its key."
-        )

@@ -63,11 +63,11 @@ def run(parsed: argparse.Namespace) -> int:
 def _write_fruit(path: str) -> str:
     import pyarrow as pa
 
-    from preshuffle.inputs.elements.encoding import payload_of
     from preshuffle.kernel.arrays import unpack
     from preshuffle.kernel.frames import frame
+    from preshuffle.records.encoder import Encoder
 
     fruit = (name for name, count in _FRUIT.items() for _ in range(count))
-    payloads = [payload_of({"fruit": name, "id": number}) for number, name in enumerate(fruit)]
-    unpack(frame(pa.array(payloads)))[0].tofile(path)
+    rows = pa.array([{"fruit": name, "id": number} for number, name in enumerate(fruit)])
+    unpack(frame(Encoder().serialize(rows)))[0].tofile(path)
     return path

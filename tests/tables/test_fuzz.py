@@ -101,7 +101,7 @@ VALUES = {
     "int64": (pa.int64(), st.integers(-(2**63), 2**63 - 1)),
     "float": (pa.float32(), st.floats(width=32, allow_nan=False)),
     "bytes": (pa.large_binary(), st.binary(max_size=3) | st.just(b"x" * 17_000)),
-    "none": (pa.large_binary(), st.nothing()),
+    "none": (pa.large_binary(), st.binary(max_size=1)),
 }
 
 
@@ -112,13 +112,13 @@ def test_protobuf_reads_what_the_encoder_wrote(data, count, names):
     for name in sorted(names):
         kind, omit = data.draw(st.sampled_from(list(VALUES))), data.draw(st.booleans())
         type_, value = VALUES[kind]
-        lists = [data.draw(st.lists(value, max_size=3 * (kind != "none"))) for _ in range(count)]
+        lists = [data.draw(st.lists(value, max_size=3)) for _ in range(count)]
         flat = pa.array([None, *(x for some in lists for x in some)], type_)[1:]
         features.append(
             FeatureValues(name, kind, flat, bounds_of(np.array([*map(len, lists)])), omit)
         )
         for row, some in zip(expected, lists, strict=True):
-            row |= {name: (kind, some)} if some or not omit else {}
+            row |= {name: (kind, [] if kind == "none" else some)} if some or not omit else {}
     payloads = on_both_paths(lambda: [x for part in encode(features, 60) for x in part.to_pylist()])
     assert expected == [
         {k: (KINDS.get(x.WhichOneof("kind"), "none"), values_of(x)) for k, x in found.items()}

@@ -71,17 +71,22 @@ def test_every_element_is_written_once_and_identical_ones_are_separate(built):
     assert Counter(read_records(output)) == Counter(PAYLOADS)
     assert manifest["inputs"]["schema"] == {
         "id": {"kind": "int64", "min_count": 1, "max_count": 1},
-        "label": {"kind": "bytes", "min_count": 1, "max_count": 1},
+        "label": {"kind": "bytes", "min_count": 1, "max_count": 1, "role": "text"},
     }
     for batch in preshuffle.load(output).batches():
         assert set(values(batch.records, "label")) == {batch.class_name}
 
 
+def test_every_file_is_the_same_in_any_order_and_bundling(built, out):
+    build_from(random.Random(0).sample(ROWS, len(ROWS)), out, workers=3, budget=Budget(), **PURE)
+    assert contents(str(out)) == contents(str(built[0]))
+
+
 @pytest.mark.parametrize("form", [bytes, tf.train.Example.FromString], ids=["bytes", "Example"])
-def test_every_file_is_the_same_in_any_order_form_and_bundling(built, form, out):
+def test_the_shards_are_the_same_in_any_form(built, form, out):
     elements = [form(payload) for payload in random.Random(0).sample(PAYLOADS, len(PAYLOADS))]
     build_from(elements, out, workers=3, budget=Budget() if form is bytes else TINY, **PURE)
-    assert contents(str(out)) == contents(str(built[0]))
+    assert shard_bytes(out) == shard_bytes(built[0])
 
 
 def test_with_keys_the_shards_are_those_of_a_file_in_their_order(tmp_path, out):
@@ -128,10 +133,10 @@ def test_windows_are_joined_and_the_manifest_comes_out(out, tmp_path):
     ("elements", "options", "message"),
     [
         ([], {}, "The PCollection 'examples' is empty"),
-        (["text"], {}, "'text' is no tf.train.Example, bytes or dict"),
-        ([{"x": 1}, {"x": 1.5}], {}, "'x' is float in some elements and int64 in others"),
-        (ROWS[:3], {"class_by": "lable"}, "no feature 'lable'"),
-        ([bytes(2000)], {"max_record_size": 1024}, "raise max_record_size"),
+        (["text"], {}, "'text' is no dict, row, Arrow table, tf.train.Example or bytes"),
+        ([{"x": 1}, {"x": "a"}], {}, "'x' has int64 in .*, but string in"),
+        (ROWS[:3], {"class_by": "lable"}, "names 'lable', but .* has no such column"),
+        ([bytes(2000)], {"max_record_size": 1024}, "raise --max-record-size"),
     ],
 )
 def test_bad_elements_fail_the_job_and_leave_no_manifest(elements, options, message, out):
@@ -145,9 +150,10 @@ def test_bad_elements_fail_the_job_and_leave_no_manifest(elements, options, mess
     [
         ({"output": None}, {}, "nowhere to write"),
         ({"input": "files"}, {}, "input has no meaning"),
-        ({"max_bad_records": 1}, {}, "max_bad_records has no meaning"),
+        ({"delimiter": ";"}, {}, "delimiter has no meaning"),
         ({"no_shuffle": True}, {}, "Give order_by"),
-        ({}, {"class_by": "label"}, "must be a function"),
+        ({}, {"order_by": 3}, "Give a feature's name, or a function"),
+        ({}, {"batchsize": 3}, "Did you mean 'batch_size'"),
         ({"class_by": "label"}, {"class_by": len}, "Give one of them"),
     ],
 )

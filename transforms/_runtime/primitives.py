@@ -12,7 +12,7 @@ import msgspec
 import pyarrow as pa
 
 from preshuffle.planning.positions import NumberedBlock, Placement
-from preshuffle.records.block import Block, Parcel, TableBlock
+from preshuffle.records.block import Block, Parcel, PlannedBatch, TableBlock
 from preshuffle.transforms._runtime import versions
 from preshuffle.transforms._runtime.beam_internals import StatelessDoFn
 from preshuffle.transforms._runtime.context import context_of
@@ -56,7 +56,7 @@ def _plain(key: int) -> int:
     return key * _INVERSE % _KEYS
 
 
-class _Element:
+class OwnElement:
     """The declared type of the elements within a step, which selects their coder."""
 
 
@@ -76,7 +76,7 @@ class _ElementCoder(beam.coders.Coder):
 # msgspec's own way has `pickle` look for the name in every module, which takes milliseconds.
 copyreg.pickle(msgspec.UnsetType, lambda _: (msgspec.UnsetType, ()))
 
-for _kind in (_Element, Block, TableBlock, NumberedBlock, Placement):
+for _kind in (OwnElement, Block, TableBlock, NumberedBlock, Placement, PlannedBatch):
     beam.coders.registry.register_coder(_kind, _ElementCoder)
 
 
@@ -96,7 +96,7 @@ class _LocalWork(_Work, Uncopied):
 
 
 @transform
-def Each(elements: beam.PCollection, work: Work, *arguments: Any, gives: Any = _Element) -> Any:
+def Each(elements: beam.PCollection, work: Work, *arguments: Any, gives: Any = OwnElement) -> Any:
     """`FlatMap(work, *arguments)`, watched by the monitor and with a cheap coder.
 
     Local workers share `work`, and each has its own copy of `arguments`.
@@ -116,7 +116,7 @@ def Only(kind: type) -> beam.PTransform:
     """The elements of one type."""
     only = Each(
         lambda x: [x] if isinstance(x, kind) else [],
-        gives=kind if kind in (Block, TableBlock) else _Element,
+        gives=kind if kind in (Block, TableBlock) else OwnElement,
     )
     return f"Only{kind.__name__}" >> only
 
@@ -127,13 +127,13 @@ def Gather(
     key: Callable[[Any], int],
     work: Work,
     *arguments: Any,
-    gives: Any = _Element,
+    gives: Any = OwnElement,
 ) -> Any:
     """Calls `work(key, elements, *arguments)` for the small elements that share each key."""
     return (
         elements
         | "Key"
-        >> Each(lambda element: [(_scrambled(key(element)), element)], gives=tuple[int, _Element])
+        >> Each(lambda element: [(_scrambled(key(element)), element)], gives=tuple[int, OwnElement])
         | beam.GroupByKey()
         | "Work"
         >> Each(
@@ -163,7 +163,7 @@ def Send(elements: beam.PCollection, work: Work = _if_parcel, *arguments: Any) -
 
 @transform
 def Receive(
-    sent: tuple[beam.PCollection, ...], work: Work, *arguments: Any, gives: Any = _Element
+    sent: tuple[beam.PCollection, ...], work: Work, *arguments: Any, gives: Any = OwnElement
 ) -> Any:
     """Calls `work(key, rows, *arguments)` for the parcels that share each key.
 

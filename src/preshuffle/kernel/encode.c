@@ -74,7 +74,7 @@ static int put_rows(Column c, int tag, int64_t *cursors, Py_ssize_t rows, uint8_
         if (count == 1 && tag == FLOAT_LIST) put = put_entry(c, FLOAT_LIST, first, 1, to, room);
         else if (count == 1 && tag == INT64_LIST) put = put_entry(c, INT64_LIST, first, 1, to, room);
         else if (count == 1 && tag == BYTES_LIST) put = put_entry(c, BYTES_LIST, first, 1, to, room);
-        else if (count || !c.omit_empty) put = put_entry(c, tag, first, count, to, room);
+        else if (count || !c.omit_empty) put = put_entry(c, tag, first, tag == NO_LIST ? 0 : count, to, room);
         cursors[i] += put, fit &= put <= room;
     }
     return fit;

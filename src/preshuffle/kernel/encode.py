@@ -20,7 +20,7 @@ class FeatureValues(NamedTuple):
 
     name: str
     kind: str
-    values: pa.Array  # Binary, float32 or int64, without nulls.
+    values: pa.Array  # Binary, float32 or int64, without nulls. The kind "none" stores none.
     bounds: Ints
     omit_empty: bool = False  # Whether a row without values leaves the feature out.
 
@@ -97,7 +97,9 @@ def _entries(feature: FeatureValues, some: slice) -> pa.Array:
     body, is_empty = binary(data, offsets[bounds]), np.diff(bounds) == 0
     if feature.kind in ("float", "int64"):
         body = pc.if_else(is_empty, _constant(b""), _field(_FIRST, body))
-    if feature.kind != "none":
+    if feature.kind == "none":
+        body = pa.repeat(_constant(b""), len(body))
+    else:
         body = _field(_LIST_TAGS[feature.kind], body)
     key = _field(_FIRST, pa.array([feature.name], pa.large_binary()))[0]
     entries = _field(_FIRST, _join(key, _field(_SECOND, body)))

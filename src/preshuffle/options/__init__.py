@@ -3,7 +3,7 @@
 Nothing here imports NumPy, so that `--help` is quick.
 """
 
-from preshuffle.options.fields import CONTENT, FUNCTION, SOURCE, flag
+from preshuffle.options.fields import CONTENT, ELEMENT, FUNCTION, SOURCE, flag
 from preshuffle.options.parts import (
     DestinationOptions,
     OrderOptions,
@@ -18,6 +18,7 @@ from preshuffle.options.public import Options
 
 __all__ = [
     "CONTENT",
+    "ELEMENT",
     "FUNCTION",
     "SOURCE",
     "DestinationOptions",

@@ -19,6 +19,9 @@ CONTENT = "@content"
 FUNCTION = "@function"
 """In a manifest's `class_by`, says that a Python function gave the classes."""
 
+ELEMENT = "@element"
+"""The column in which `PlanBatches` carries the user's element, as Beam has encoded it."""
+
 
 _COMPRESSIONS = "none", *sorted({x for f in OUTPUT_FORMATS.values() for x in f.compressions})
 

@@ -126,7 +126,7 @@ def _negatives(classes: set[str], inputs: Inputs, setup: ReadSetup) -> Iterator[
     """What a negative number is in each feature of the class, unless it is known to be a class."""
     if len(classes) <= _MOST_CLASSES_COMPARED and not any(map(_NEGATIVE.search, classes)):
         return
-    has_flags = all(source.path for source in inputs.sources)  # A PCollection takes none.
+    are_files = all(source.path for source in inputs.sources)  # In a PCollection, -1 is a class.
     for name in inputs.class_by:
         if not (info := inputs.schema.get(name)) or info.kind not in ("int64", "float"):
             continue
@@ -134,7 +134,7 @@ def _negatives(classes: set[str], inputs: Inputs, setup: ReadSetup) -> Iterator[
             yield name, "names"
         elif info.names or _is_class_label(inputs.tfds_features, name):
             yield name, "no label"
-        elif has_flags and not setup.flags.given_type(name):
+        elif are_files and not setup.flags.given_type(name):
             yield name, "unknown"
 
 

@@ -1,8 +1,9 @@
-"""Turns the sorted elements of a PCollection into blocks, and describes them for the manifest."""
+"""Reads the elements of a PCollection as any input is read, with a sort where files have order."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -10,21 +11,32 @@ from msgspec.structs import replace
 
 from preshuffle.dataset.manifest import Inputs, SourceInfo
 from preshuffle.errors import DataError
-from preshuffle.formats.defects import Defect
-from preshuffle.inputs.elements.sorting import in_order
+from preshuffle.inputs.elements import layout, sorting
+from preshuffle.inputs.elements.collecting import BadElement, Collected, Collector, Function
+from preshuffle.inputs.elements.layout import RecordFindings, RowFindings
+from preshuffle.inputs.elements.to_arrow import PythonToArrow
 from preshuffle.kernel import frames, hashing
 from preshuffle.kernel.arrays import ints, members
-from preshuffle.kernel.feature_stats import ExampleStats, join_stats, stats_of
-from preshuffle.reading import counts
+from preshuffle.reading import counts, label_names
 from preshuffle.reading.counts import ChunkCounts
 from preshuffle.reading.labelling import Labeller
+from preshuffle.reading.read import labeller_for
+from preshuffle.reading.settling import Settled, unite_sources
 from preshuffle.reading.setup import ReadSetup
-from preshuffle.records.block import Block, sizes_of
+from preshuffle.reading.surveyed_source import ELEMENTS, SurveyedSource
+from preshuffle.records.block import Block, Parcel, concat, sizes_of, without
 from preshuffle.records.input_block import InputBlock
+from preshuffle.records.labels import is_rows
 from preshuffle.records.places import Places
-from preshuffle.records.rejects import Rejects
-from preshuffle.records.rows.examples import parse_records, row_schema_of, schema_for_rows
-from preshuffle.records.schema import Schema, whole_schema
+from preshuffle.records.rejects import lines_parcel
+from preshuffle.records.rows.examples import parse_records
+from preshuffle.tables.table_layout import TableLayout
+from preshuffle.tables.typed_rows import typed_rows
+
+_AFTER_SORTING = 1 << 62  # In a key, puts the elements that never became examples last.
+_UNCOUNTED = SourceInfo(
+    name="", path="", format=ELEMENTS, files=0, bytes=0, fingerprint="", stamp=""
+)
 
 
 @dataclass
@@ -34,121 +46,154 @@ class ElementCounts:
     counts: ChunkCounts
     nbytes: int = 0
     hashes: int = 0
-    has_dicts: bool = False
-
-
-def stats_in(rows: pa.RecordBatch) -> list[ExampleStats]:
-    return [stats_of(frames.frame(rows["payload"]))]
 
 
 @dataclass(frozen=True)
 class ElementReader:
-    """`columns` are the features of all the elements, or None unless it `needs_columns`."""
+    """The steps between `Collected` blocks and `Block`s. `setup` has the sources' names."""
 
     setup: ReadSetup
-    sources: Sequence[str]
-    class_by: tuple[str, ...]
 
-    @property
-    def needs_columns(self) -> bool:
-        """Only all the elements tell a column's type, or a list of one value from a number."""
-        return not self.setup.output.wants_records or bool(self.setup.options.sequences.length_by)
+    def collector(
+        self, source: int, declared: pa.DataType, class_by: Function | None, key: Function | None
+    ) -> Collector:
+        setup = self.setup
+        converter = PythonToArrow(declared=declared, is_flat=setup.output.wants_records)
+        place = self._place(source)
+        return Collector(source, place, class_by, key, converter, setup.flags, setup.budget)
 
-    def columns_of(self, stats: Iterable[ExampleStats]) -> Schema:
-        """Refuses the features that the output cannot hold as columns."""
-        if self.setup.output.wants_records:
-            return whole_schema(join_stats(stats), {})
-        features = schema_for_rows(join_stats(stats), "of the PCollection")
-        try:
-            for column in row_schema_of(features, "").arrow:
-                self.setup.output.payloads.check_column(column)
-        except Defect as defect:
-            raise defect.error("The PCollection") from None
-        return features
+    def survey(self, collected: Collected | BadElement) -> Iterator[RowFindings | RecordFindings]:
+        if isinstance(collected, Collected):
+            yield layout.survey(collected, self.setup.flags, self.setup.class_labels)
+
+    def settle(self, found: Iterable[RowFindings | RecordFindings]) -> Settled:
+        """The records of a source that also has rows are one more source, after all the others."""
+        findings, infos, firsts, others = list(found), [], [], []
+        for index, source in enumerate(self.setup.options.input):
+            parts = list(self._surveyed(index, [x for x in findings if x.source == index]))
+            if not parts:
+                raise DataError(
+                    f"The {self._place(index)} is empty, or all its elements are bad.\n"
+                    "Check the steps before it, or leave it out."
+                )
+            firsts.append(parts[0])
+            others += parts[1:]
+            infos.append(
+                SourceInfo(
+                    name=source.label,
+                    path="",
+                    format=ELEMENTS,
+                    files=0,
+                    bytes=0,
+                    fingerprint="",
+                    stamp="",
+                )
+            )
+        return unite_sources(infos, [*firsts, *others], self.setup)
+
+    def to_sort(
+        self, collected: Collected | BadElement, settled: Settled
+    ) -> Iterator[pa.RecordBatch | BadElement]:
+        """Gives the examples their one schema and their `order`."""
+        if isinstance(collected, BadElement):
+            yield collected
+            return
+        whole, index = collected.parsed.block, collected.source
+        source = next(
+            x
+            for x in settled.sources
+            if x.first_file == self._place(index) and x.is_table == is_rows(whole.examples)
+        )
+        # A block may have had only a few of the columns.
+        step = max(self.setup.budget.block_bytes // 8 // (len(settled.row_schema.names) + 1), 1)
+        for start in range(0, len(whole), step):
+            block = whole.part(start, min(start + step, len(whole)))
+            if isinstance(source.layout, TableLayout):
+                parsed, file = collected.parsed._replace(block=block), layout.file_for("")
+                block = typed_rows(parsed, file, source.layout)
+            yield from (BadElement(index, record) for _, record in block.bad)
+            if not len(block):
+                continue
+            examples = block.examples
+            if source.is_records and not source.is_copied:
+                examples = parse_records(examples, source.layout.features)
+            if is_rows(examples):
+                examples = settled.conformed(source, examples, source.first_file)
+            yield sorting.sortable(index, block, examples)
 
     def read_bucket(
-        self, bucket: int, parcels: Iterable[pa.RecordBatch], columns: Schema | None
-    ) -> Iterator[Block | ElementCounts]:
-        labellers, found, key = dict[int, Labeller](), dict[int, ElementCounts](), bucket << 32
-        for rows in in_order(parcels, self.setup.budget):
+        self, bucket: int, parcels: Iterable[pa.RecordBatch], settled: Settled
+    ) -> Iterator[Block | Parcel | ElementCounts]:
+        labellers, found = dict[int, Labeller](), dict[int, ElementCounts]()
+        keys = itertools.count(bucket << 32)
+        for rows in sorting.in_order(parcels, self.setup.budget):
             for source, indices in members(ints(rows["source"])):
                 if source not in labellers:
-                    labellers[source] = self._labeller(key, source, columns or {})
+                    labellers[source] = self._labeller(next(keys), source, settled)
                     found[source] = ElementCounts(labellers[source].counts)
                 own = rows.slice(indices[0], len(indices))  # They are sorted by source.
-                found[source].has_dicts |= bool(own["encoded"].true_count)
-                for examples in labellers[source].label(self._block(own, source, columns), "train"):
-                    assert not isinstance(examples, bytes)  # A bad element fails the build.
+                labelled, lines = self._labelled(own, source, labellers[source])
+                for examples in labelled:
                     found[source].nbytes += int(sizes_of(examples).sum())
                     found[source].hashes += hashing.total(np.asarray(examples["hash"]))
-                    yield Block(key, examples)
-                    key += 1
+                    yield Block(next(keys), examples)
+                if lines:
+                    yield lines_parcel(next(keys), lines)
         yield from found.values()
 
-    def account(self, found: Iterable[ElementCounts], columns: Schema | None) -> Inputs:
-        buckets = list(found)
-        sources = [
-            _describe(name, [each for each in buckets if each.counts.source == index])
-            for index, name in enumerate(self.sources)
-        ]
-        inputs = replace(self._declared, sources=sources)
-        if columns is not None and not self.setup.output.wants_records:
-            inputs = replace(inputs, schema=columns, row_schema=row_schema_of(columns, "").encode())
-        inputs = counts.account(inputs, (each.counts for each in buckets), self.setup)
-        if columns is not None and not self.setup.output.wants_records:
-            return replace(inputs, schema=columns)  # Which knows text and images by their content.
-        if any(each.has_dicts for each in buckets):
-            _check_kinds(buckets)
-        return inputs
+    def set_aside(
+        self, source: int, elements: Iterable[BadElement], settled: Settled
+    ) -> Iterator[Parcel | ElementCounts]:
+        labeller = self._labeller(key := _AFTER_SORTING | source, source, settled)
+        records = sorted(element.record for element in elements)
+        yield lines_parcel(key, b"".join(labeller.reject(x, "train") for x in records))
+        yield ElementCounts(labeller.counts)
 
-    @cached_property
-    def _declared(self) -> Inputs:
-        """With what the output's options say of the features, such as the names of labels."""
-        inputs = Inputs(sources=[], class_by=self.class_by, schema={}, schema_is_whole=True)
-        return self.setup.output.annotate(inputs)
+    def account(self, found: Iterable[ElementCounts], settled: Settled) -> Inputs:
+        buckets, sources = list(found), []
+        for index, info in enumerate(settled.inputs.sources):
+            own = [each for each in buckets if each.counts.source == index]
+            content = f"{sum(each.hashes for each in own) % 2**64:016x}"
+            nbytes = sum(each.nbytes for each in own)
+            sources.append(replace(info, bytes=nbytes, fingerprint=content, stamp=content))
+        inputs = replace(settled.inputs, sources=sources)
+        return counts.account(inputs, (each.counts for each in buckets), self.setup)
 
-    def _labeller(self, key: int, source: int, columns: Schema) -> Labeller:
-        return Labeller(
-            self.setup,
-            self._declared,
-            ChunkCounts(key, source),
-            self.sources[source],
-            Rejects(None),
-            self.setup.options.splits.split_from,
-            takes_census=self.setup.output.wants_records,
-            lists={name for name, info in columns.items() if info.max_count > 1},
-        )
+    def _place(self, source: int) -> str:
+        return f"PCollection {self.setup.options.input[source].label!r}"
 
-    def _block(self, rows: pa.RecordBatch, source: int, columns: Schema | None) -> InputBlock:
-        examples = frames.frame(rows["payload"])
-        if columns is not None and not self.setup.output.wants_records:
-            examples = parse_records(examples, columns)
-        places = Places.unnumbered([f"An element of {self.sources[source]!r}"], len(rows))
-        return InputBlock(examples, places, carried={"class": rows["class"]})
+    def _surveyed(
+        self, source: int, found: list[RowFindings | RecordFindings]
+    ) -> Iterator[SurveyedSource]:
+        setup, place, is_flat = self.setup, self._place(source), self.setup.output.wants_records
+        if rows := [each for each in found if isinstance(each, RowFindings)]:
+            table = layout.settle_rows(rows, setup.options, is_flat=is_flat)
+            surveyed = SurveyedSource(ELEMENTS, place, table, is_copied=False)
+            yield label_names.with_own_names(surveyed, (), setup)
+        if records := [each for each in found if isinstance(each, RecordFindings)]:
+            features = layout.settle_records(records, place, copies=is_flat)
+            yield SurveyedSource("tfrecord", place, features, is_copied=is_flat)
 
+    def _labeller(self, key: int, source: int, settled: Settled) -> Labeller:
+        return labeller_for(key, source, settled, self.setup, settled.row_schema)
 
-def _describe(name: str, buckets: list[ElementCounts]) -> SourceInfo:
-    if not buckets:
-        raise DataError(
-            f"The PCollection {name!r} is empty.\nCheck the steps before it, or leave it out."
-        )
-    content = f"{sum(each.hashes for each in buckets) % 2**64:016x}"
-    return SourceInfo(
-        name=name,
-        path="",
-        format="pcollection",
-        files=0,
-        bytes=sum(each.nbytes for each in buckets),
-        fingerprint=content,
-        stamp=content,
-    )
-
-
-def _check_kinds(buckets: list[ElementCounts]) -> None:
-    seen = join_stats(each.counts.census.records for each in buckets)
-    for name, stats in sorted(seen.by_feature.items()):
-        if len(kinds := stats.kinds) > 1:
-            raise DataError(
-                f"The feature {name!r} is {kinds[0]} in some elements and {kinds[1]} in others.\n"
-                "Give it one type throughout, for instance with float() or str()."
-            )
+    def _labelled(
+        self, rows: pa.RecordBatch, source: int, labeller: Labeller
+    ) -> tuple[list[pa.RecordBatch], bytes]:
+        """The examples in their order, and the lines of the bad ones."""
+        places = Places.unnumbered([self._place(source)], len(rows))
+        carried = {"class": rows["class"], "rank": pa.array(np.arange(len(rows)))}
+        forms = [rows[name] for name in ("row", "record") if name in rows.column_names]
+        results: list[pa.RecordBatch | bytes] = []
+        for examples in forms:
+            block = InputBlock(examples, places, carried=carried)
+            block = block.take(np.flatnonzero(examples.is_valid()))
+            if len(block) and self.setup.options.max_bad_records:
+                shown = block.examples if is_rows(examples) else frames.payloads(block.examples)
+                block = dataclasses.replace(block, originals=shown)
+            results += labeller.label(block, "train") if len(block) else ()
+        batches = [result for result in results if not isinstance(result, bytes)]
+        if len(forms) > 1 and batches:
+            batches = [concat(batches).sort_by("rank")]
+        lines = b"".join(result for result in results if isinstance(result, bytes))
+        return [without(batch, "rank") for batch in batches], lines

@@ -20,7 +20,6 @@ from preshuffle.reading.setup import ReadSetup
 from preshuffle.reading.size_warnings import size_warnings
 from preshuffle.reading.tracing import Tracer, attach
 from preshuffle.records.block import Block, Parcel, TableBlock
-from preshuffle.records.encoder import numbered
 from preshuffle.records.input_block import InputBlock
 from preshuffle.records.rejects import Rejects, lines_parcel
 from preshuffle.records.rows.row_schema import RowSchema
@@ -103,10 +102,8 @@ def _blocks(chunk: Chunk, settled: Settled, setup: ReadSetup) -> Iterator[InputB
             is_unchecked = False
             yield block
         else:
-            rows = block.examples
-            if labels := source.text_labels:
-                rows = numbered(rows, labels)
-            yield replace(block, examples=settled.row_schema.conformed(rows, block.places(0)))
+            rows = settled.conformed(source, block.examples, block.places(0))
+            yield replace(block, examples=rows)
 
 
 def _by_file(block: InputBlock) -> Iterator[InputBlock]:

@@ -16,7 +16,7 @@ from preshuffle.reading import label_names, source_checks
 from preshuffle.reading.chunks import Chunk
 from preshuffle.reading.recognition import SideNotes
 from preshuffle.reading.setup import ReadSetup
-from preshuffle.reading.surveyed_source import SurveyedSource
+from preshuffle.reading.surveyed_source import ELEMENTS, SurveyedSource
 from preshuffle.records import schema
 from preshuffle.records.encoder import Encoder, numbered
 from preshuffle.records.rows import from_json, hugging_face, other_readers
@@ -49,13 +49,20 @@ class Settled:
         own = source.layout.row_schema
         images = [x.name for x in own.row_type if x.type == hugging_face.IMAGE]
         return Encoder(
-            is_table=source.is_table,
+            is_table=source.is_table and source.format != ELEMENTS,
             lacking=set(self.row_schema.names).difference(own.names),
             for_tfds=setup.output.typed_features,
             shapes=shapes_in(rows.arrow),
             structs=images if source.is_table else (),
             skipped=source.layout.index_columns,
+            like_protobuf=source.format == ELEMENTS,
         )
+
+    def conformed(self, source: SurveyedSource, rows: pa.StructArray, place: str) -> pa.StructArray:
+        """A source's rows with the columns that all the sources share."""
+        if labels := source.text_labels:
+            rows = numbered(rows, labels)
+        return self.row_schema.conformed(rows, place)
 
 
 def survey(chunk: Chunk, setup: ReadSetup) -> ChunkFindings:
@@ -64,11 +71,18 @@ def survey(chunk: Chunk, setup: ReadSetup) -> ChunkFindings:
 
 
 def settle(infos: list[SourceInfo], surveys: Iterable[ChunkFindings], setup: ReadSetup) -> Settled:
-    options, sources = setup.options, list(_surveyed(infos, surveys, setup))
+    sources = list(_surveyed(infos, surveys, setup))
     infos = [
         replace(info, split_files={**info.split_files, **source.layout.split_files})
         for info, source in zip(infos, sources, strict=True)
     ]
+    return unite_sources(infos, sources, setup)
+
+
+def unite_sources(
+    infos: list[SourceInfo], sources: list[SurveyedSource], setup: ReadSetup
+) -> Settled:
+    options = setup.options
     source_checks.check_table_flags(sources, setup)
     sources, gaps = _with_one_spelling(_with_record_columns(sources), setup)
     sources, doubts = label_names.with_one_list(sources, options)

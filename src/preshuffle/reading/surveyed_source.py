@@ -7,6 +7,9 @@ from preshuffle.inputs.base import TableInput
 from preshuffle.inputs.registry import INPUT_FORMATS
 from preshuffle.sources.layout import SourceLayout
 
+ELEMENTS = "pcollection"
+"""The format of a PCollection, whose dicts are a table that lies in no file."""
+
 
 class SurveyedSource(NamedTuple):
     format: str
@@ -16,11 +19,11 @@ class SurveyedSource(NamedTuple):
 
     @property
     def is_table(self) -> bool:
-        return issubclass(INPUT_FORMATS[self.format], TableInput)
+        return self.format == ELEMENTS or issubclass(INPUT_FORMATS[self.format], TableInput)
 
     @property
     def is_records(self) -> bool:
-        return INPUT_FORMATS[self.format].stored_as == "records"
+        return self.format != ELEMENTS and INPUT_FORMATS[self.format].stored_as == "records"
 
     @property
     def column_names(self) -> set[str]:

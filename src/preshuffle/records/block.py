@@ -9,6 +9,7 @@ Reading adds `class`, `split` (both dictionaries of text) and `hash`.
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -55,6 +56,16 @@ class Parcel:
     @property
     def nbytes(self) -> int:
         return int(self.rows.nbytes)
+
+
+class PlannedBatch(NamedTuple):
+    """What `PlanBatches` gives. Training takes those of a split by `epoch`, and then by `step`."""
+
+    split: str
+    epoch: int
+    step: int
+    class_name: str | None  # The class of its elements if batches are pure.
+    elements: list[Any]
 
 
 def sizes_of(rows: pa.RecordBatch) -> Ints:

@@ -20,6 +20,7 @@ from preshuffle.kernel.decode import columns_of
 from preshuffle.kernel.feature_stats import stats_of
 from preshuffle.kernel.hashing import add_byte_hashes, derive, keyed
 from preshuffle.kernel.key_stats import decode_line
+from preshuffle.options import ELEMENT
 from preshuffle.records.labels import TEXT
 from preshuffle.records.rows import flat
 from preshuffle.records.rows.from_json import decode_lines
@@ -52,10 +53,11 @@ def content_hashes(
     else:
         found = _in_lines(examples) if are_lines else _in_records(examples, 0)
     # Copies of an image differ only in their paths.
-    passed_over = "path" if any(info.role == "image" for info in schema.values()) else None
+    has_images = any(info.role == "image" for info in schema.values())
+    passed_over = (ELEMENT, "path") if has_images else (ELEMENT,)
     sums = np.zeros(len(examples), np.uint64)
     for name, values, owners in _with_json_parsed(found, json_names):
-        if name != passed_over:
+        if name not in passed_over:
             hashes = _hashes(values, schema[name].names if name in schema else ())
             hashes, owners = hashes[hashes > 0], owners[hashes > 0]
             places = keyed(derive(name), ranks_in_groups(owners, len(sums)))

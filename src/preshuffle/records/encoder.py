@@ -39,6 +39,8 @@ class Encoder:
     shapes: Mapping[str, Shape] = field(default_factory=dict)  # Of the tensors.
     structs: Collection[str] = ()  # The columns that look like images, and keep their fields.
     skipped: Collection[str] = ()  # The columns that nobody meant as features.
+    # Gives the bytes that protobuf gives a dict, on which the order of a PCollection depends.
+    like_protobuf: bool = False
 
     def columns(self, rows: pa.StructArray) -> list[FlatColumn]:
         """One for each feature, sorted by name. Raises `Unwritable` for rows that do not fit."""
@@ -62,7 +64,11 @@ class Encoder:
             for column, values, bounds in _unstacked(alike, stack, length):
                 kind, omit_empty = self._kind_of(column), self._omits_missing(column)
                 features[column.name] = FeatureValues(column.name, kind, values, bounds, omit_empty)
-        return encode([features[column.name] for column in columns], max_bytes)
+        if not self.like_protobuf:
+            return encode([features[column.name] for column in columns], max_bytes)
+        listed = [*features.values(), *(_empty_lists(x) for x in columns if x.lists is not None)]
+        # Protobuf puts `ids` before `id`.
+        return encode(sorted(listed, key=lambda x: x.name.encode() + b"\xff"), max_bytes)
 
     def serialize(self, rows: pa.StructArray) -> pa.LargeBinaryArray:
         (examples,) = self.examples(self.columns(rows), len(rows))
@@ -85,7 +91,8 @@ class Encoder:
         return features | {x: replace(features[x], kind="bytes", role="text") for x in untyped}
 
     def _has_feature(self, column: FlatColumn) -> bool:
-        return not column.refusal and (self.is_table or column.kind != "none")
+        is_kept = self.is_table or (self.like_protobuf and column.lists is not None)
+        return not column.refusal and (is_kept or column.kind != "none")
 
     def _kind_of(self, column: FlatColumn) -> str:
         return "bytes" if self.for_tfds and column.kind == "none" else column.kind
@@ -103,6 +110,14 @@ def serialize_leniently(rows: pa.StructArray) -> pa.LargeBinaryArray:
 
 def serialize_columns(columns: Iterable[FlatColumn], length: int) -> pa.LargeBinaryArray:
     (examples,) = Encoder().examples(sorted(columns, key=lambda column: column.name), length)
+    return examples
+
+
+def nearest_examples(rows: pa.StructArray) -> pa.LargeBinaryArray:
+    """What an Example can hold of each element of a PCollection, whatever the other rows have."""
+    names = dict(column_types(rows.type))
+    columns = [_without_misfits(x) for x in flat.flat_columns(rows, tensors=names, structs=names)]
+    (examples,) = Encoder(like_protobuf=True).examples(columns, len(rows))
     return examples
 
 
@@ -147,6 +162,14 @@ def _unstacked(
             yield column, values.slice(bounds[0], bounds[-1] - bounds[0]), bounds - bounds[0]
 
 
+def _empty_lists(column: FlatColumn) -> FeatureValues:
+    """A feature of no kind, in the rows that have an empty list."""
+    assert column.lists is not None and column.bounds is not None
+    is_empty = (np.diff(column.bounds) == 0) & np.asarray(column.lists.is_valid())
+    marks = pa.repeat(pa.scalar(b"", pa.large_binary()), is_empty.sum())
+    return FeatureValues(column.name, "none", marks, bounds_of(is_empty.astype(np.int64)), True)
+
+
 def _in_kind(values: pa.Array, kind: str) -> pa.Array:
     if kind == "float":
         wide = values if pa.types.is_floating(values.type) else flat.as_float(values)
@@ -164,16 +187,27 @@ def _fitting(column: FlatColumn) -> FlatColumn:
         )
     if column.refusal != flat.GAP:
         return column
-    assert column.bounds is not None
-    bounds = bounds_of(np.asarray(column.values.is_valid()).astype(np.int64))[column.bounds]
-    counts = np.diff(bounds)
+    fitting = _without_misfits(column)
+    assert column.bounds is not None and fitting.bounds is not None
+    counts = np.diff(fitting.bounds)
     if len(rows := np.flatnonzero((counts > 0) & (counts < np.diff(column.bounds)))):
         cure = (
             "An Example's list has no gaps. --format parquet and jsonl keep them, and "
             f"{types_flag('json', name.partition('/')[0])} keeps the value as JSON text."
         )
         raise Unwritable(rows, Defect(f"the column {name!r} has {flat.GAP}", cure))
-    return column._replace(values=column.values.drop_null(), bounds=bounds, refusal="")
+    return fitting
+
+
+def _without_misfits(column: FlatColumn) -> FlatColumn:
+    """Leaves out the integers beyond int64, and the gaps in lists."""
+    if column.refusal not in (flat.OVERFLOW, flat.GAP):
+        return column
+    values = flat.as_integer(column.values) if column.refusal == flat.OVERFLOW else column.values
+    if column.bounds is None:
+        return column._replace(values=values, refusal="")
+    bounds = bounds_of(np.asarray(values.is_valid()).astype(np.int64))[column.bounds]
+    return column._replace(values=values.drop_null(), bounds=bounds, refusal="")
 
 
 def _joined(a: FlatColumn, b: FlatColumn, length: int) -> FlatColumn:

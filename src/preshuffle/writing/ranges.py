@@ -117,6 +117,24 @@ class SortedRange:
             yield from _taken(held, order, self._mapped)
 
 
+def batches_in(
+    key: int, parcels: Iterable[pa.RecordBatch], plan: Plan, budget: Budget
+) -> Iterator[tuple[int, int, pa.Array]]:
+    """For each batch of a range: its step, the class of one of its examples, and its payloads."""
+    epoch, number = addressee(plan, key)
+    in_order = SortedRange(parcels, budget, mapped=False)
+    sizes, slices = epoch.batching.batch_sizes(in_order.outline()[0]), iter(in_order)
+    rows = next(slices)
+    for step, size in enumerate(sizes.tolist(), int(epoch.range_steps[number])):
+        class_index, parts = 0, []
+        while size:
+            rows = rows if len(rows) else next(slices)
+            class_index = rows["class_index"][0].as_py()
+            parts.append(rows["payload"][:size])
+            rows, size = rows[size:], size - len(parts[-1])
+        yield step, class_index, pa.concat_arrays(parts)
+
+
 def _between(rows: pa.RecordBatch, low: int, high: int) -> pa.RecordBatch:
     positions = ints(rows["position"])
     return rows.filter((low <= positions) & (positions <= high))

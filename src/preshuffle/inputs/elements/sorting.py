@@ -1,82 +1,58 @@
 """Sorts the elements of a PCollection, so that their order depends on nothing but their content.
 
-It is a sample sort. The rows that travel have `order` (source, key and a hash of the content),
-`payload`, `source`, `class`, `encoded` and `copies`. Identical elements travel as one row with a
-count, so that a great many of them do not overload one key.
+It is a sample sort. What travels has `order`, `source`, `class`, `size`, `copies`, and a `row` or a
+`record`. Identical elements travel as one with a count, so that they do not overload one key.
 """
 
 import hashlib
 import math
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from preshuffle.errors import DataError
-from preshuffle.inputs.elements.encoding import class_name, fields_of, payload_of, sort_key
+from preshuffle.inputs.elements.keys import sort_key
+from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import Ints, copies, ints, members, slices_within, unpack
 from preshuffle.options.memory import ROW_BYTES, Budget
 from preshuffle.records.block import Parcel, concat, in_groups, with_columns
-from preshuffle.records.labels import TEXT
+from preshuffle.records.encoder import nearest_examples
+from preshuffle.records.input_block import InputBlock
+from preshuffle.records.labels import is_rows
+from preshuffle.records.rows import digests
 
-Function = Callable[[Any], Any]
 Cuts = npt.NDArray[np.object_]
 
 _SAMPLES_IN_A_BUCKET = 16
-_SCHEMA = pa.schema(
-    {
-        "order": pa.large_binary(),
-        "payload": pa.large_binary(),
-        "source": pa.int32(),
-        "class": TEXT,  # Empty unless a function gives it.
-        "encoded": pa.bool_(),  # Whether it was a dict.
-        "copies": pa.int64(),
-    }
-)
 
 
-@dataclass
-class Collector:
-    """Gathers the elements of one source into blocks of rows."""
+def sortable(source: int, block: InputBlock, examples: pa.Array) -> pa.RecordBatch:
+    """The `examples` that were made of a block's elements, with their order.
 
-    source: int
-    class_by: Function | None
-    order_by: Function | None
-    max_record_size: int
-    budget: Budget
-
-    def __post_init__(self) -> None:
-        self._rows, self._bytes = dict[bytes, list[Any]](), 0
-
-    def add(self, element: Any) -> list[pa.RecordBatch]:
-        """Gives the block that this element fills, if it does."""
-        if len(payload := payload_of(element)) > self.max_record_size:
-            raise DataError(
-                f"An element has {len(payload):,} bytes, over the limit of "
-                f"{self.max_record_size:,}.\nIf it is real, raise max_record_size."
-            )
-        name = class_name(self.class_by(element)) if self.class_by else ""
-        key = sort_key(self.order_by(element)) if self.order_by else b""
-        digest = hashlib.sha256(sort_key(name))
-        digest.update(payload)
-        order = self.source.to_bytes(4) + key + digest.digest()[:16]
-        if row := self._rows.get(order):
-            row[-1] += 1
-        else:
-            encoded = fields_of(element) is not None
-            self._rows[order] = [order, payload, self.source, name, encoded, 1]
-            self._bytes += len(payload) + len(order) + len(name)
-        full = self._bytes >= self.budget.block_bytes or len(self._rows) >= self.budget.block_rows
-        return self.take() if full else []
-
-    def take(self) -> list[pa.RecordBatch]:
-        """The block gathered so far, if there is one."""
-        rows, self._rows, self._bytes = self._rows.values(), {}, 0
-        return [pa.record_batch(list(zip(*rows, strict=True)), schema=_SCHEMA)] if rows else []
+    That is by source, by key, and by a hash of the class and the Example, so it is the same in any
+    format. A hash of the exact values ends it, and parts those that have the same Example.
+    """
+    own, classes = block.examples, block.carried["class"]
+    contents = nearest_examples(own) if is_rows(own) else frames.payloads(own)
+    salts = {name: sort_key(name) for name in classes.unique().to_pylist()}
+    hashes = [
+        hashlib.sha256(salts[name] + content).digest()[:16]
+        for name, content in zip(classes.to_pylist(), contents.to_pylist(), strict=True)
+    ]
+    whole = pa.StructArray.from_arrays([examples], ["row" if is_rows(examples) else "record"])
+    exact = pa.array(digests.hashes(whole)).view(pa.binary(8))
+    parts = source.to_bytes(4), block.carried["key"], pa.array(hashes), exact, b""
+    order = pc.binary_join_element_wise(*(pc.cast(x, pa.large_binary()) for x in parts))
+    return with_columns(
+        pa.RecordBatch.from_struct_array(whole),
+        order=order,
+        source=np.full(len(block), source, np.int32),
+        size=digests.sizes(whole) + ints(pc.binary_length(classes)),
+        copies=np.ones(len(block), np.int64),
+        **{"class": classes},
+    )
 
 
 def sample(rows: pa.RecordBatch, budget: Budget) -> list[list[bytes]]:
@@ -111,9 +87,10 @@ def to_buckets(
 
 def in_order(parcels: Iterable[pa.RecordBatch], budget: Budget) -> Iterator[pa.RecordBatch]:
     """Yields a bucket's rows in order, in blocks, with a row for each copy."""
-    rows = pa.RecordBatch.from_pylist([], _SCHEMA)
+    merged: list[pa.RecordBatch] = []
     for some in in_groups(parcels, _weights, budget.range_bytes):
-        rows = _merge([rows, *some])
+        merged = [_merge([*merged, *some])]
+    (rows,) = merged
     weights = _weights(rows)
     for chosen, _ in copies(ints(rows["copies"]), budget.block_rows):
         for part in slices_within(weights[chosen], budget.block_bytes):
@@ -143,5 +120,4 @@ def _bucket_of(rows: pa.RecordBatch, cuts: Cuts) -> Ints:
 
 
 def _weights(rows: pa.RecordBatch) -> Ints:
-    order, payload, name = (ints(pc.binary_length(rows[x])) for x in ("order", "payload", "class"))
-    return order + payload + name + ROW_BYTES
+    return ints(pc.binary_length(rows["order"])) + ints(rows["size"]) + ROW_BYTES

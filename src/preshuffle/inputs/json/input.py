@@ -1,7 +1,6 @@
 """JSON as input: JSON Lines, an array of rows, or an object that holds them."""
 
 import codecs
-import functools
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -24,13 +23,14 @@ from preshuffle.records.input_block import InputBlock
 from preshuffle.records.places import Places
 from preshuffle.records.rows.from_json import JsonToArrow
 from preshuffle.records.rows.json_keys import KeyNotes, KeyPath, name_of, with_types
-from preshuffle.records.rows.row_schema import RowSchema, TypeConflict
+from preshuffle.records.rows.row_schema import RowSchema
 from preshuffle.records.rows.types import MISSING_TEXT, caseless
 from preshuffle.sources.files import File, Span
 from preshuffle.sources.layout import SourceLayout
 from preshuffle.tables import kept_blocks
 from preshuffle.tables.cells import are_gaps
 from preshuffle.tables.column_names import with_parents
+from preshuffle.tables.objects import parse_objects
 from preshuffle.tables.parsed_block import FileWarning, ParsedBlock, check_width
 from preshuffle.tables.survey import TableFindings
 from preshuffle.tables.table_layout import TableLayout
@@ -41,10 +41,6 @@ Objects: TypeAlias = list[dict[str, Any]]
 
 ROWS_CURE = "If the rows lie within an object, say where with --json-rows KEY, keys or columns."
 _CURE = "Correct it. Each line, or each item of one array, must be a JSON object."
-
-
-class _TooSparse(Exception):
-    """A block has so many different keys that its columns would take too much memory."""
 
 
 @dataclass(kw_only=True)
@@ -74,8 +70,17 @@ class JSONInput(TableInput):
         if warning := self.shape(span.file).warning:
             yield FileWarning("shape", warning)
         columns: set[str] = set()
+
+        def count(name: str) -> bool:
+            columns.add(name.partition("/")[0])  # The keys within may yet turn out to be JSON.
+            check_width(len(columns), span.file.path, MAX_KEYS, ROWS_CURE)
+            return True
+
+        converter = JsonToArrow(
+            count, convert=self._with_gaps, notes=self._notes, json_paths=self._json_paths
+        )
         for block, objects in self.objects(span):
-            yield from self._as_rows(block, objects, columns)
+            yield from parse_objects(block, objects, converter, self.flags, self.budget)
 
     def survey(self, spans: Sequence[Span]) -> Any:
         self._notes = notes = KeyNotes(_named_keys(self.options))
@@ -122,45 +127,7 @@ class JSONInput(TableInput):
             block = InputBlock(pa.nulls(len(items.values)), places, originals).rejecting(defects)
             yield block, [x for n, x in enumerate(items.values) if n not in defects]
 
-    def _as_rows(
-        self, block: InputBlock, objects: Objects, columns: set[str]
-    ) -> Iterator[ParsedBlock]:
-        """Adds the keys of the rows to `columns`. Those within them may yet turn out to be JSON."""
-        names, defects, flags = dict[str, None](), dict[int, Defect](), self.flags
-
-        def wants(name: str) -> bool:
-            names[name] = None
-            if len(objects) > 1 and len(objects) * len(names) > self.budget.block_bytes // 8:
-                raise _TooSparse
-            columns.add(name.partition("/")[0])
-            check_width(len(columns), block.places.path(0), MAX_KEYS, ROWS_CURE)
-            return flags.wants(name)
-
-        converter = JsonToArrow(
-            wants,
-            flags.json_columns,
-            lambda name: flags.given_type(name) is not None,
-            functools.partial(self._after_flags, defects=defects),
-            self._notes,
-            self._json_paths,
-        )
-        try:
-            rows = converter.rows(objects)
-        except TypeConflict as conflict:
-            raise conflict.error(*map(block.places, conflict.rows)) from None
-        except _TooSparse:
-            half = len(objects) // 2
-            yield from self._as_rows(block.part(0, half), objects[:half], columns)
-            yield from self._as_rows(block.part(half, len(objects)), objects[half:], columns)
-            return
-        block = replace(block, examples=rows).rejecting(defects)
-        yield ParsedBlock(block, list(names), has_header=False)
-
-    def _after_flags(
-        self, name: str, values: pa.Array, rows: Ints, defects: dict[int, Defect]
-    ) -> pa.Array:
-        """The flags come first, because they may be what gives a key's values one type."""
-        values = self.flags.converted(name, values, rows, defects)
+    def _with_gaps(self, name: str, values: pa.Array, _: Ints) -> pa.Array:
         is_text = values.type == pa.string() and not self.flags.given_type(name)
         if is_text and are_gaps(values, na_words=self.flags.na_words):
             return pa.ExtensionArray.from_storage(MISSING_TEXT, values)

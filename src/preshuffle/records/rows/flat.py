@@ -34,6 +34,7 @@ class FlatColumn(NamedTuple):
     bounds: Ints | None = None  # Where each row's values start, if they are lists.
     role: str = ""
     refusal: str = ""  # If an Example cannot hold its values, what they are.
+    lists: pa.Array | None = None  # The lists themselves, in which a null differs from no values.
 
     def row_of(self, indices: Ints) -> Ints:
         """The rows in which these values lie."""
@@ -152,7 +153,8 @@ def flatten(
         yield without_values("maps")
     elif is_list(kind) and (bounds is None or name in tensors):
         items, starts = items_of(array)
-        yield from flatten(name, items, tensors, starts if bounds is None else starts[bounds])
+        for column in flatten(name, items, tensors, starts if bounds is None else starts[bounds]):
+            yield column._replace(lists=array) if column.name == name else column
     elif is_list(kind):
         yield without_values("lists within lists")
     elif pa.types.is_nested(kind) or pa.types.is_interval(kind):

@@ -102,7 +102,7 @@ class JsonToArrow:
         name = name_of(path)
         if len(path) > DEEPEST and present - {type(None)}:
             cure = f"{types_flag('json', name.partition('/')[0])} keeps it as JSON text."
-            raise _unfit(name, f"more than {DEEPEST} levels of nesting", cure, rows[0])
+            raise unfit(name, f"more than {DEEPEST} levels of nesting", cure, rows[0])
         kinds = [kind for kind in (dict, list, *_TYPES) if kind in present]
         if kinds == [int, float] and not self.has_type(name):
             kinds = [float]  # Arrow takes both at once, if it loses nothing.
@@ -111,7 +111,7 @@ class JsonToArrow:
                 self._array([x if type(x) is kind else None for x in values], path, rows)
                 for kind in kinds
             ]
-            return _united(parts, name, rows, in_list=path[-1] is None)
+            return united(parts, name, rows, in_list=path[-1] is None)
         if not kinds:
             return pa.nulls(len(values))
         if kinds[0] in _TYPES:
@@ -153,7 +153,7 @@ class JsonToArrow:
         try:
             return pa.array(values, _TYPES[kind])
         except UnicodeError:
-            raise _unfit(name, "half of a surrogate pair", "Correct it.", rows[0]) from None
+            raise unfit(name, "half of a surrogate pair", "Correct it.", rows[0]) from None
         except (OverflowError, pa.ArrowInvalid):
             if self.has_type(name):  # Their digits can still become text or floats.
                 return pa.array([None if x is None else str(x) for x in values], pa.string())
@@ -169,7 +169,7 @@ def _json_texts(values: list[Any], kind: pa.DataType) -> pa.Array:
     return pa.array([None if x is None else json_of(x) for x in values], kind)
 
 
-def _united(parts: list[pa.Array], name: str, rows: Ints, *, in_list: bool) -> pa.Array:
+def united(parts: list[pa.Array], name: str, rows: Ints, *, in_list: bool) -> pa.Array:
     """One array of several, each of which has the values of one type, and nulls for the others."""
     parts = [part for part in parts if part.null_count < len(part)] or parts
     firsts = [int(rows[np.asarray(part.is_valid()).argmax()]) for part in parts]
@@ -194,10 +194,10 @@ def _united(parts: list[pa.Array], name: str, rows: Ints, *, in_list: bool) -> p
 
 
 def _too_long(name: str, bits: str, row: int) -> TypeConflict:
-    return _unfit(name, f"an integer beyond {bits}", digits_cure(name), row)
+    return unfit(name, f"an integer beyond {bits}", digits_cure(name), row)
 
 
-def _unfit(name: str, what: str, cure: str, row: int) -> TypeConflict:
+def unfit(name: str, what: str, cure: str, row: int) -> TypeConflict:
     conflict = TypeConflict(name, what, cure=cure)
     conflict.rows = int(row), int(row)
     return conflict
@@ -219,8 +219,8 @@ def loose_rows(
     while True:
         try:
             rows = JsonToArrow(wants, json_keys).rows(objects)
-            united = unite_types(_as_written(known), rows.type)
-            return conform(rows, with_types(united, (), unsigned) if unsigned else united), mixed
+            kind = unite_types(_as_written(known), rows.type)
+            return conform(rows, with_types(kind, (), unsigned) if unsigned else kind), mixed
         except TypeConflict as conflict:
             mixed.append(conflict.column)
         except pa.ArrowInvalid:  # An integer is too long for a column of floats.

@@ -1,0 +1,167 @@
+"""Gathers the elements of one source into blocks of rows or records, in the types they have."""
+
+import reprlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from preshuffle.formats.defects import BadRecord, Defect, too_large
+from preshuffle.inputs.elements.keys import class_name, sort_key
+from preshuffle.inputs.elements.to_arrow import PythonToArrow, common_shapes
+from preshuffle.inputs.elements.values import BYTES, fields_of, plain_fields, size_of
+from preshuffle.kernel import frames
+from preshuffle.kernel.arrays import slices_within
+from preshuffle.options.memory import Budget
+from preshuffle.records.input_block import InputBlock
+from preshuffle.records.labels import TEXT
+from preshuffle.records.places import Places
+from preshuffle.records.rejects import Rejects
+from preshuffle.records.rows import digests
+from preshuffle.records.rows.row_schema import RowSchema
+from preshuffle.records.rows.types import as_rows, row_type
+from preshuffle.records.schema import Shape
+from preshuffle.tables.column_flags import ColumnFlags
+from preshuffle.tables.objects import parse_objects
+from preshuffle.tables.parsed_block import ParsedBlock, check_distinct
+
+Function = Callable[[Any], Any]
+
+_GROWTH = 8  # Python's objects take about so many times the memory of their values.
+
+
+@dataclass(frozen=True)
+class Collected:
+    """Rows or records in no order. They carry `class` and `key`, from the user's functions."""
+
+    source: int
+    parsed: ParsedBlock
+    shapes: dict[str, Shape] = field(default_factory=dict)  # Of the arrays that all of them have.
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.parsed.block.examples.nbytes)
+
+
+class BadElement(NamedTuple):
+    source: int
+    record: BadRecord
+
+
+class _Held(NamedTuple):
+    values: list[Any]
+    keys: list[tuple[str, bytes]]
+
+
+@dataclass
+class Collector:
+    source: int
+    place: str
+    class_by: Function | None
+    order_by: Function | None
+    converter: PythonToArrow
+    flags: ColumnFlags
+    budget: Budget
+
+    def __post_init__(self) -> None:
+        self._rejects = Rejects(self.flags.options.max_bad_records)
+        self._objects, self._records, self._bytes = _Held([], []), _Held([], []), 0
+
+    def add(self, element: Any) -> list[Collected | BadElement]:
+        """Gives the blocks that this element fills, if it does."""
+        if type(element) is not dict and isinstance(element, pa.Table | pa.RecordBatch):
+            return list(self._table(pa.table(element)))
+        try:
+            held, value, size = self._converted(element)
+            if size > self.flags.options.max_record_size:
+                raise too_large(size, self.flags.options.max_record_size)
+            held.keys.append(self._keys_of(element))
+        except Defect as defect:
+            return [self._bad(defect.record(self.place, ascii(element).encode()))]
+        held.values.append(value)
+        self._bytes += size * (_GROWTH if held is self._objects else 1)
+        full = self._bytes >= self.budget.block_bytes or len(held.values) >= self.budget.block_rows
+        return list(self.take()) if full else []
+
+    def take(self) -> Iterator[Collected | BadElement]:
+        """What has been gathered so far."""
+        objects, records = self._objects, self._records
+        self._objects, self._records, self._bytes = _Held([], []), _Held([], []), 0
+        if records.values:
+            framed = frames.frame(pa.array(records.values, pa.large_binary()))
+            yield Collected(self.source, ParsedBlock(self._block(framed, records.keys), ()))
+        if objects.values:
+            block = self._block(pa.nulls(len(objects.values)), objects.keys)
+            shapes = common_shapes(objects.values)
+            for parsed in parse_objects(
+                block, objects.values, self.converter, self.flags, self.budget
+            ):
+                yield from self._sound(parsed, shapes)
+
+    def _converted(self, element: Any) -> tuple[_Held, Any, int]:
+        """Where the element belongs, its copy, and its size."""
+        fields = element if type(element) is dict else fields_of(element)
+        if fields is not None:
+            plain = plain_fields(fields)
+            return self._objects, plain, size_of(plain)
+        if hasattr(element, "SerializeToString"):
+            # Without `deterministic`, the order of the features differs between processes.
+            element = element.SerializeToString(deterministic=True)
+        if not isinstance(element, BYTES):
+            raise Defect(
+                f"the element {reprlib.repr(element)} is no dict, row, Arrow table, "
+                "tf.train.Example or bytes",
+                "Map each element to one of these first, or use PlanBatches, which takes any.",
+            )
+        return self._records, (payload := bytes(element)), len(payload)
+
+    def _keys_of(self, element: Any) -> tuple[str, bytes]:
+        name = class_name(self.class_by(element)) if self.class_by else ""
+        return name, sort_key(self.order_by(element)) if self.order_by else b""
+
+    def _table(self, table: pa.Table) -> Iterator[Collected | BadElement]:
+        check_distinct(table.column_names, self.place)
+        declared = RowSchema.of(table.schema, self.place, _ordered_categories(table))
+        for batch in table.to_batches(self.budget.block_rows):
+            rows = as_rows(pa.table(batch), row_type(table.schema.remove_metadata()))
+            sizes, limit = digests.sizes(rows), self.flags.options.max_record_size
+            for part in slices_within(sizes, self.budget.block_bytes):
+                large = np.flatnonzero(sizes[part] > limit).tolist()
+                defects = {row: too_large(int(sizes[part][row]), limit) for row in large}
+                keys = [("", b"")] * len(rows[part])
+                for row, fields in enumerate(
+                    rows[part].to_pylist() if self.class_by or self.order_by else ()
+                ):
+                    try:
+                        keys[row] = self._keys_of(fields)
+                    except Defect as defect:
+                        defects[row] = defect
+                # A copy, since a slice would take the whole table along to the next worker.
+                block = self._block(pa.concat_arrays([rows[part]]), keys)
+                block = replace(block, originals=block.examples).rejecting(defects)
+                yield from self._sound(ParsedBlock(block, declared.names, declared), {})
+
+    def _block(self, examples: pa.Array, keys: list[tuple[str, bytes]]) -> InputBlock:
+        names, order = zip(*keys, strict=True)
+        carried = {"class": pa.array(names, TEXT), "key": pa.array(order, pa.large_binary())}
+        return InputBlock(examples, Places.unnumbered([self.place], len(keys)), carried=carried)
+
+    def _sound(
+        self, parsed: ParsedBlock, shapes: dict[str, Shape]
+    ) -> Iterator[Collected | BadElement]:
+        yield from (self._bad(record) for _, record in parsed.block.bad)
+        if len(parsed.block):
+            block = replace(parsed.block, bad=(), originals=None)
+            yield Collected(self.source, parsed._replace(block=block), shapes)
+
+    def _bad(self, record: BadRecord) -> BadElement:
+        self._rejects.add(record)
+        return BadElement(self.source, record)
+
+
+def _ordered_categories(table: pa.Table) -> dict[str, pa.Array]:
+    """Only these dictionaries have a meaning. Others differ with how a table was cut."""
+    ordered = [x.name for x in table.schema if pa.types.is_dictionary(x.type) and x.type.ordered]
+    return {name: table[name].combine_chunks().dictionary for name in ordered}

@@ -1,0 +1,60 @@
+"""Makes rows of Python's dicts, be they from JSON or from a PCollection, and applies the flags."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from preshuffle.formats.defects import Defect
+from preshuffle.kernel.arrays import Ints
+from preshuffle.options.memory import Budget
+from preshuffle.records.input_block import InputBlock
+from preshuffle.records.rows.from_json import JsonToArrow
+from preshuffle.records.rows.row_schema import TypeConflict
+from preshuffle.tables.column_flags import ColumnFlags
+from preshuffle.tables.parsed_block import ParsedBlock
+
+
+class _TooSparse(Exception):
+    """A block has so many different keys that its columns would take too much memory."""
+
+
+def parse_objects(
+    block: InputBlock,
+    objects: list[dict[str, Any]],
+    converter: JsonToArrow,
+    flags: ColumnFlags,
+    budget: Budget,
+) -> Iterator[ParsedBlock]:
+    """`block` has the places of the objects, but no rows yet."""
+    names, defects = dict[str, None](), dict[int, Defect]()
+
+    def wants(name: str) -> bool:
+        names[name] = None
+        if len(objects) > 1 and len(objects) * len(names) > budget.block_bytes // 8:
+            raise _TooSparse
+        return converter.wants(name) and flags.wants(name)
+
+    def convert(name: str, values: pa.Array, rows: Ints) -> pa.Array:
+        # The flags come first, because they may be what gives a key's values one type.
+        return converter.convert(name, flags.converted(name, values, rows, defects), rows)
+
+    flagged = replace(
+        converter,
+        wants=wants,
+        json_keys=flags.json_columns,
+        has_type=lambda name: flags.given_type(name) is not None,
+        convert=convert,
+    )
+    try:
+        rows = flagged.rows(objects)
+    except TypeConflict as conflict:
+        raise conflict.error(*map(block.places, conflict.rows)) from None
+    except _TooSparse:
+        for start, stop in (0, len(objects) // 2), (len(objects) // 2, len(objects)):
+            half = block.part(start, stop)
+            yield from parse_objects(half, objects[start:stop], converter, flags, budget)
+        return
+    block = replace(block, examples=rows).rejecting(defects)
+    yield ParsedBlock(block, list(names), has_header=False)

@@ -1,0 +1,77 @@
+"""Checks what the transforms that take a user's own elements are given."""
+
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import apache_beam as beam
+
+from preshuffle.errors import UsageError
+from preshuffle.inputs.elements.values import field_of
+from preshuffle.options import FUNCTION, Options
+from preshuffle.planning.positions import NumberedBlock, Placement
+from preshuffle.records.block import Block
+from preshuffle.transforms._runtime.step import checked
+
+Elements: TypeAlias = beam.PCollection | Mapping[str, beam.PCollection]
+Function: TypeAlias = Callable[[Any], Any]
+
+
+class Arguments(NamedTuple):
+    options: Options
+    class_by: Function | None  # None if the options name the features.
+    order_by: Function | None
+
+
+def arguments_of(
+    step: str,
+    options: Options | None,
+    class_by: Function | str | None,
+    order_by: Function | str | None,
+    keywords: Mapping[str, Any],
+    refused: Iterable[str],
+) -> Arguments:
+    """The keywords go over the options."""
+    options = checked(Options() if options is None else options, step, ())
+    if class_by and options.class_by:
+        raise UsageError("class_by is given as an argument and in the options.\nGive one of them.")
+    if class_by is not None and not callable(class_by):
+        keywords, class_by = {**keywords, "class_by": class_by}, None
+    if keywords:
+        options = Options.from_mapping({**options.given(), **keywords})
+    if isinstance(order_by, str):
+        order_by = functools.partial(field_of, name=order_by)
+    if not (order_by is None or callable(order_by)):
+        raise UsageError(f"order_by is {order_by!r}.\nGive a feature's name, or a function.")
+    if FUNCTION in (options.class_by or ()):
+        raise UsageError(
+            f"{FUNCTION} only says in a manifest that a function gave the classes.\n"
+            "Give that function as the transform's own class_by."
+        )
+    if options.no_shuffle and not order_by:
+        raise UsageError(
+            "no_shuffle keeps the input order, and a PCollection has none.\n"
+            "Give order_by: a feature's name, or a function from an element to its key."
+        )
+    return Arguments(checked(options, step, refused), class_by, order_by)
+
+
+def sources_of(elements: Elements) -> dict[str, beam.PCollection]:
+    sources = dict(elements) if isinstance(elements, Mapping) else {"examples": elements}
+    for name, source in sources.items():
+        if not (isinstance(name, str) and name and isinstance(source, beam.PCollection)):
+            raise UsageError(
+                "The examples are neither a PCollection nor a dict of them by name.\n"
+                "Apply this to one of these, or read files with ReadExamples."
+            )
+        if source.element_type in (Block, NumberedBlock, Placement):
+            raise UsageError(
+                f"CollectExamples and BuildDataset expect examples, and {name!r} holds "
+                f"{source.element_type.__name__}s.\nApply the remaining steps to it, one by one."
+            )
+        if not source.is_bounded:
+            raise UsageError(
+                f"The PCollection {name!r} is unbounded, and a shuffle needs every example.\n"
+                "Write the stream to files, and build from those."
+            )
+    return sources
