@@ -56,7 +56,9 @@ class PlanBatches(UnhintedTransform):
             "PlanBatches", options, class_by, order_by, keywords, ()
         )
         for name in _FOR_FILES:
-            if name != "max_record_size" and getattr(self._options, name) != getattr(Options(), name):
+            if name != "max_record_size" and getattr(self._options, name) != getattr(
+                Options(), name
+            ):
                 raise UsageError(
                     f"The option {name} has no meaning for PlanBatches, which has no files and "
                     "changes no element.\nLeave it out, or use BuildDataset."

@@ -133,7 +133,9 @@ def test_an_element_may_be_changed_once_it_has_been_passed_on():
 
 
 def test_elements_that_differ_only_in_what_an_example_loses_stay_apart():
-    elements = [{"x": 1 + n * 2**-50, "lists": lists} for n in (0, 1) for lists in ([[1], []], [[], [1]])]
+    elements = [
+        {"x": 1 + n * 2**-50, "lists": lists} for n in (0, 1) for lists in ([[1], []], [[], [1]])
+    ]
     rows, _ = read(elements * 2, format="parquet")
     assert sorted(map(repr, rows.to_pylist())) == sorted(map(repr, elements * 2))
     assert read(elements[::-1] * 2, 1, format="parquet")[0].equals(rows)

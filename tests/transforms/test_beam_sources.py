@@ -6,7 +6,7 @@ import json
 import sys
 from decimal import Decimal
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Optional
 
 import apache_beam as beam
 import fastavro
@@ -55,7 +55,11 @@ AVRO = {
 
 
 def avro_record(name, fields):
-    return {"type": "record", "name": name, "fields": [{"name": k, "type": v} for k, v in fields.items()]}
+    return {
+        "type": "record",
+        "name": name,
+        "fields": [{"name": k, "type": v} for k, v in fields.items()],
+    }
 
 
 def write_avro(path, fields, rows):
@@ -108,7 +112,7 @@ class Reading(NamedTuple):
     id: np.int16
     value: float
     at: Timestamp
-    tags: list[str] | None
+    tags: Optional[list[str]]  # noqa: UP045  # Beam takes `|` for any type.
 
 
 @slow
@@ -122,15 +126,15 @@ def test_a_named_tuple_declares_its_types(out):
 
 @slow
 def test_times_that_an_example_would_merge_are_refused_until_they_are_whole_numbers(out):
-    source = beam.Create([{"seconds": 1.7e9 + n} for n in range(50)])
+    rows = [{"seconds": 1.7e9 + n} for n in range(50)]
     with pytest.raises(DataError, match="--types seconds=int"):
-        built(source, out, class_by="seconds")
-    built(source, out, class_by="seconds", types={"seconds": "int"})
+        built(beam.Create(rows), out, class_by="seconds")
+    built(beam.Create(rows), out, class_by="seconds", types={"seconds": "int"})
     assert sorted(values(read_records(out), "seconds")) == [1_700_000_000 + n for n in range(50)]
 
 
 @slow
-@pytest.mark.parametrize("format", ["tfrecord", "parquet"])
+@pytest.mark.parametrize("format", ["tfrecord", "parquet", "jsonl", "tfds"])
 def test_arrays_reach_the_reader_in_their_shape(format, out):
     arrays = np.arange(24, dtype=np.float32).reshape(4, 2, 3)
     source = beam.Create([{"id": n, "pixels": x} for n, x in enumerate(arrays)])
@@ -158,7 +162,9 @@ def test_elements_keep_the_shards_that_the_last_release_gave_them(out):
     pipeline = new_pipeline(budget=TINY)
     pipeline | beam.Create([*released_elements(), example(label="a")]) | BuildDataset(options)
     finish(pipeline, out)
-    assert hashlib.sha256(b"".join(shard_bytes(out).values())).hexdigest()[:16] == "c25a6dbe124afbd9"
+    assert (
+        hashlib.sha256(b"".join(shard_bytes(out).values())).hexdigest()[:16] == "c25a6dbe124afbd9"
+    )
 
 
 @slow

@@ -142,7 +142,8 @@ SPLIT = {"split": "train=0.75,test=0.25", "batch_size": 5}
     [
         (dict, {"class_by": "label", "batching": "pure", "remainder": "keep", "epochs": 2} | SPLIT),
         (dict, {"class_by": lambda x: x["id"] % 3, "weights": "0=2,1=1,2=1", "batch_size": 100}),
-        (dict, {"split_by": "user/id", "unique_by": "user/id"} | SPLIT),
+        (dict, {"split_by": "user/id"} | SPLIT),
+        (dict, {"unique_by": "user/id", "batch_size": 4}),
         (dict, {"length_by": "tokens", "batch_tokens": 20}),
         (dict, {"split_by": "@content"} | SPLIT),
         (as_example, {"class_by": "label", "split_by": "@content"} | SPLIT),

@@ -20,6 +20,7 @@ from preshuffle.records.rows import flat
 from preshuffle.records.rows.flat import FlatColumn
 from preshuffle.records.rows.row_schema import RowSchema
 from preshuffle.records.rows.stacks import stacks_of
+from preshuffle.records.rows.tensors import shapes_in
 from preshuffle.records.rows.to_python import lies_within
 from preshuffle.records.rows.types import column_types, is_list, with_leaves
 from preshuffle.records.schema import Schema, Shape
@@ -105,7 +106,7 @@ class Encoder:
 
 def serialize_leniently(rows: pa.StructArray) -> pa.LargeBinaryArray:
     """An Example for each row, without the columns that no Example can hold."""
-    return serialize_columns(flat.flat_columns(rows), len(rows))
+    return serialize_columns(flat.flat_columns(rows, tensors=shapes_in(rows.type)), len(rows))
 
 
 def serialize_columns(columns: Iterable[FlatColumn], length: int) -> pa.LargeBinaryArray:

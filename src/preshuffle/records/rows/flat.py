@@ -11,6 +11,7 @@ from preshuffle.formats.defects import Defect
 from preshuffle.kernel.arrays import Ints
 from preshuffle.kernel.text import Kind, classify_cells
 from preshuffle.records.rows.hugging_face import IMAGE
+from preshuffle.records.rows.tensors import shapes_in
 from preshuffle.records.rows.to_python import lies_within
 from preshuffle.records.rows.types import is_binary, is_list, is_string, items_of, nest
 from preshuffle.records.schema import FeatureInfo, Schema
@@ -115,7 +116,7 @@ def _either(name: str, a: pa.Array, b: pa.Array) -> pa.Array:
 
 def features_of_rows(rows: pa.StructArray) -> Schema:
     """The features that the reader makes of these rows."""
-    return {column.name: column.info() for column in flat_columns(rows)}
+    return {x.name: x.info() for x in flat_columns(rows, tensors=shapes_in(rows.type))}
 
 
 def distinct_texts(rows: pa.StructArray, name: str) -> set[str]:
