@@ -6,6 +6,7 @@ every node, and make its first line name a Python that has preshuffle.
 """
 
 import argparse
+import contextlib
 import gc
 import importlib.metadata
 import os
@@ -14,6 +15,7 @@ import sys
 from typing import Any
 
 NO_BEAM = 87  # The engine passes on nothing but this status, and the driver knows what it means.
+DATA_INPUT_URN = "beam:runner:source:v1"
 
 # Flink starts a new worker for most stages, and collecting garbage is much of the import's time.
 gc.disable()
@@ -26,7 +28,7 @@ try:
         beam_provision_api_pb2,
         beam_provision_api_pb2_grpc,
     )
-    from apache_beam.runners.worker import bundle_processor, sdk_worker, sdk_worker_main
+    from apache_beam.runners.worker import sdk_worker_main
     from google.protobuf import json_format, text_format
 except ImportError as error:
     print(f"{sys.executable} cannot run Beam: {error}.", file=sys.stderr)
@@ -35,25 +37,35 @@ gc.freeze()
 gc.enable()
 
 
-class ReportingCache(sdk_worker.BundleProcessorCache):
+def report_load_failures() -> None:
     """Reports at once that a stage cannot be loaded here, and what this worker has installed.
 
     Flink and Spark look at a worker's answer only once it has connected for data, which Beam does
     after loading. Left alone, they would wait three minutes, and report nothing but that.
+    This reaches into Beam, so if a name there is gone, only the report is lost.
     """
+    try:
+        from apache_beam.runners.worker.sdk_worker import BundleProcessorCache
 
-    def get(self, instruction_id: str, stage_id: str) -> Any:
+        load = BundleProcessorCache.get
+    except (ImportError, AttributeError):
+        return
+
+    def load_or_report(cache: Any, *arguments: Any, **named: Any) -> Any:
         try:
-            return super().get(instruction_id, stage_id)
+            return load(cache, *arguments, **named)
         except Exception as error:
-            for transform in self.fns[stage_id].transforms.values():
-                if transform.spec.urn == bundle_processor.DATA_INPUT_URN:
-                    port = beam_fn_api_pb2.RemoteGrpcPort.FromString(transform.spec.payload)
-                    self.data_channel_factory.create_data_channel(port)
+            with contextlib.suppress(Exception):
+                for transform in cache.fns[arguments[1]].transforms.values():
+                    if transform.spec.urn == DATA_INPUT_URN:
+                        port = beam_fn_api_pb2.RemoteGrpcPort.FromString(transform.spec.payload)
+                        cache.data_channel_factory.create_data_channel(port)
             raise RuntimeError(
                 f"The worker on {socket.gethostname()} has {installed()}, "
                 f"and cannot load the job: {error!r}"
             ) from error
+
+    BundleProcessorCache.get = load_or_report
 
 
 def installed() -> str:
@@ -81,7 +93,7 @@ def main() -> None:
         CONTROL_API_SERVICE_DESCRIPTOR=text_format.MessageToString(job.control_endpoint),
         LOGGING_API_SERVICE_DESCRIPTOR=text_format.MessageToString(job.logging_endpoint),
     )
-    sdk_worker.BundleProcessorCache = ReportingCache
+    report_load_failures()
     sdk_worker_main.main([])
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
-from preshuffle.transforms._runtime.beam_internals import CachedOptions
+from preshuffle.pipelines.runners.beam_patches import CachedOptions
 from preshuffle.transforms._runtime.context import DrivenPipeline, RunContext
 from preshuffle.verify.dataset_checks import verify
 

@@ -1,8 +1,13 @@
 """Rules of the source that import-linter cannot state."""
 
 import ast
+import re
+import subprocess
+import sys
 from collections import Counter
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).parents[1]
 # `rglob` does not follow the links to the last two.
@@ -48,4 +53,26 @@ def test_one_module_uses_beams_private_names():
         for path, node in NODES
         if not path.is_relative_to(ROOT / "src") and reaches_in(node)
     }
-    assert found == {"beam_internals.py"}
+    assert found == {"beam_patches.py"}
+
+
+@pytest.mark.slow
+def test_the_transforms_import_none_of_beams_inner_modules_and_no_patch():
+    def modules(node):
+        if isinstance(node, ast.ImportFrom):
+            return [node.module]
+        return [name.name for name in node.names] if isinstance(node, ast.Import) else []
+
+    imported = {
+        module
+        for path, node in NODES
+        if not path.is_relative_to(ROOT / "pipelines")
+        for module in modules(node)
+    }
+    inner = r"apache_beam\.(.*\b(_|internal)|runners|portability|typehints\.decorators)"
+    assert "apache_beam" in imported
+    assert [module for module in imported if re.match(inner, module)] == []
+    program = "import sys, preshuffle.transforms; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "preshuffle.transforms.write_dataset" in loaded
+    assert [name for name in loaded if name.startswith("preshuffle.pipelines")] == []

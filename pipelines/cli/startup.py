@@ -1,10 +1,13 @@
 """Imports Beam quickly and quietly. This changes the whole process, so only the command does it."""
 
+import dis
 import gc
 import importlib
+import inspect
 import logging
 import os
 import sys
+from types import FrameType
 
 # Beam and Arrow import these if they can, which may double the time. A local build needs none of
 # them from Beam: object stores go through our own clients.
@@ -39,5 +42,19 @@ class _Hiding(frozenset[str]):
     """Makes these modules look missing. A None in `sys.modules` would make Arrow fail."""
 
     def find_spec(self, name: str, path: object, target: object = None) -> None:
-        if name in self:
+        # Beam tries dill from compiled code, whose `try` cannot be seen.
+        if name in self and (name == "dill" or not _is_required(inspect.currentframe())):
             raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+
+
+def _is_required(frame: FrameType | None) -> bool:
+    """Whether Beam imports it outside any `try`. A new Beam may need what the last did without."""
+    by_beam = False
+    while frame and (code := frame.f_code) is not import_beam.__code__:
+        by_beam |= frame.f_globals.get("__name__", "").startswith("apache_beam")
+        if not code.co_filename.startswith("<frozen"):  # The import system has its own.
+            blocks = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
+            if any(block.start <= frame.f_lasti < block.end for block in blocks):
+                return False
+        frame = frame.f_back
+    return by_beam

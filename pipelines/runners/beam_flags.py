@@ -1,14 +1,23 @@
 """Checks the flags that are meant for Beam, which would ignore any that it does not know."""
 
+import argparse
 from collections.abc import Sequence
+
+from apache_beam.options.pipeline_options import PipelineOptions
 
 from preshuffle.errors import UsageError
 from preshuffle.options import Options, flag
 from preshuffle.pipelines.parser import Parser
 from preshuffle.pipelines.runners.remote_run import runner_named
-from preshuffle.transforms._runtime.beam_internals import beam_flag_parser
 
 _STRAY_INPUT = "Put a glob in quotes, and give each source its own --input. "
+
+
+def _beam_parser(prog: str) -> Parser:
+    """A parser of ours that knows all of Beam's own flags."""
+    beams: list[argparse.ArgumentParser] = []
+    PipelineOptions([]).get_all_options(add_extra_args_fn=beams.append)
+    return Parser(prog=prog, parents=beams, add_help=False)
 
 
 def checked_beam_flags(
@@ -17,10 +26,10 @@ def checked_beam_flags(
     """The flags as Beam spells them. A misspelt one may have been meant as one of `ours`."""
     if not flags:
         return []
-    parser: Parser = beam_flag_parser(Parser, prog)
+    parser = _beam_parser(prog)
     flags = parser.respell(flags)
     # These set up Beam's own client. Ignoring --s3_endpoint_url would send the data to Amazon.
-    for name in (given.partition("=")[0] for given in flags if given.startswith("--s3_")):
+    for name in (x.partition("=")[0] for x in flags if x.startswith(("--s3_", "--aws_"))):
         raise UsageError(
             f"{name} has no effect on preshuffle's S3 client.\nSet AWS_ENDPOINT_URL, "
             "AWS_ACCESS_KEY_ID and the like in the environment, here and on any workers."
@@ -35,7 +44,7 @@ def checked_beam_flags(
 
 def check_runner_flags(beam_flags: Sequence[str], runner_flags: Sequence[str]) -> None:
     """Refuses a flag that neither Beam nor the job server with these flags knows."""
-    parser: Parser = beam_flag_parser(Parser, "preshuffle build")
+    parser = _beam_parser("preshuffle build")
     for name in set(runner_flags) - set(parser.flags()):
         parser.add_argument(name, nargs="?")
     ours = [flag(name) for name in Options.specs()]

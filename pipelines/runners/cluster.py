@@ -11,11 +11,11 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from preshuffle.errors import JobMayBeRunning, PreshuffleError, UsageError
 from preshuffle.options import Options, flag
 from preshuffle.pipelines.runners.beam_flags import check_runner_flags
+from preshuffle.pipelines.runners.beam_patches import on_job_server_flags
 from preshuffle.pipelines.runners.failures import LASTING, explained
 from preshuffle.pipelines.runners.jobs import Job
 from preshuffle.pipelines.runners.remote_run import Runner
 from preshuffle.storage import storage_of
-from preshuffle.transforms._runtime.beam_internals import on_job_server_flags
 from preshuffle.transforms._runtime.context import DrivenPipeline, RunContext
 
 _SUBMIT_CURE = "Check the runner's flags against docs/runners.md; --verbose shows Beam's log."
@@ -71,8 +71,9 @@ def cluster_pipeline(
             job.result = pipeline.run()
             if not runner.waits():
                 job.hand_over()
-        if getattr(job.result, "has_job", False):
-            on_submit(job.result.job_id())
+        with contextlib.suppress(AttributeError):  # Only Dataflow's result has these.
+            if job.result.has_job:
+                on_submit(job.result.job_id())
         if runner.waits():
             with explained(f"The job failed on {runner.name}", _RUN_CURE):
                 job.wait()

@@ -19,8 +19,8 @@ from typing import Any
 from apache_beam.runners.runner import PipelineState
 
 from preshuffle.pipelines.runners import jvm_watchdog
+from preshuffle.pipelines.runners.beam_patches import SPARK_SERVER_LOGGER
 from preshuffle.pipelines.runners.failures import LASTING, known_errors
-from preshuffle.transforms._runtime.beam_internals import SPARK_SERVER_LOGGER
 
 _POLL_SECONDS = 1.0
 _ANSWER_SECONDS = 20

@@ -17,12 +17,12 @@ from preshuffle.dataset.staging import Staging
 from preshuffle.options import DestinationOptions, Options, OutputOptions
 from preshuffle.options.memory import Budget
 from preshuffle.outputs import output_of
-from preshuffle.pipelines.runners.disk_space import check_room
-from preshuffle.transforms._runtime.beam_internals import (
+from preshuffle.pipelines.runners.beam_patches import (
     RUNNER_LOGGERS,
     CachedOptions,
     ThreadedRunner,
 )
+from preshuffle.pipelines.runners.disk_space import check_room
 from preshuffle.transforms._runtime.context import DrivenPipeline, RunContext
 from preshuffle.transforms._runtime.monitor import LocalMonitor, Stopped
 from preshuffle.transforms._runtime.shelf import Shelf

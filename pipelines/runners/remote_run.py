@@ -16,8 +16,8 @@ from typing import Any
 from preshuffle.errors import PreshuffleError, UsageError, suggestion
 from preshuffle.options.memory import MIB, Budget
 from preshuffle.pipelines.runners import jvm_watchdog
+from preshuffle.pipelines.runners.beam_patches import has_dataflow_client
 from preshuffle.pipelines.runners.jobs import FlinkJob, HostedJob, Job
-from preshuffle.transforms._runtime.beam_internals import has_dataflow_client
 
 Settings = Mapping[str, Any]
 """Beam's options, by their names."""

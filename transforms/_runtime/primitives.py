@@ -14,7 +14,6 @@ import pyarrow as pa
 from preshuffle.planning.positions import NumberedBlock, Placement
 from preshuffle.records.block import Block, Parcel, PlannedBatch, TableBlock
 from preshuffle.transforms._runtime import versions
-from preshuffle.transforms._runtime.beam_internals import StatelessDoFn
 from preshuffle.transforms._runtime.context import context_of
 from preshuffle.transforms._runtime.monitor import Monitor
 from preshuffle.transforms._runtime.transport import Transport
@@ -80,10 +79,18 @@ for _kind in (OwnElement, Block, TableBlock, NumberedBlock, Placement, PlannedBa
     beam.coders.registry.register_coder(_kind, _ElementCoder)
 
 
-class _Work(StatelessDoFn):
+class _Work(beam.DoFn):
     def __init__(self, work: Work, monitor: Monitor) -> None:
         self._work, self._monitor = work, monitor
         self._driver_has = versions.installed()
+
+    def default_type_hints(self) -> None:
+        return None
+
+    def __dir__(self) -> list[str]:
+        # Beam searches every listed method for state and timers, eight times over for each step.
+        # With all that a DoFn inherits, that is a third of a small build.
+        return ["process"]
 
     def process(self, element, *arguments):  # type: ignore[no-untyped-def]  # Beam acts on hints.
         # Not in `setup`: Flink and Spark would learn of an error there only after three minutes.

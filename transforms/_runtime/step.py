@@ -17,7 +17,6 @@ from preshuffle.options.memory import Budget
 from preshuffle.outputs import output_of
 from preshuffle.reading.setup import PackingDemands, ReadSetup
 from preshuffle.records.block import Block
-from preshuffle.transforms._runtime.beam_internals import made_from
 from preshuffle.transforms._runtime.primitives import Each
 
 _ATTRIBUTE = "preshuffle_handover"
@@ -93,8 +92,14 @@ def _upstream(elements: beam.PCollection) -> list[Handover]:
             if handover := getattr(collection, _ATTRIBUTE, None):
                 found.append(handover)
             else:
-                waiting += made_from(collection)
+                waiting += _made_from(collection)
     return found
+
+
+def _made_from(collection: beam.PCollection) -> list[beam.PCollection]:
+    """The main inputs of the transform that gives this collection."""
+    inputs = collection.producer.inputs if collection.producer else ()
+    return [found for found in inputs if isinstance(found, beam.PCollection)]
 
 
 def unchanged(blocks: beam.PCollection) -> beam.PCollection:

@@ -49,3 +49,5 @@ def test_beams_s3_flags_are_refused_and_not_ignored():
         UsageError, match=r"--s3_endpoint_url has no effect.*\nSet AWS_ENDPOINT_URL"
     ):
         parse("--s3-endpoint-url", "http://localhost:9000")
+    with pytest.raises(UsageError, match="--aws_endpoint_url has no effect"):
+        parse("--aws_endpoint_url", "http://localhost:9000")
