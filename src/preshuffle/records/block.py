@@ -9,17 +9,42 @@ Reading adds `class`, `split` (both dictionaries of text) and `hash`.
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from preshuffle.errors import UsageError
 from preshuffle.kernel.arrays import Ints, ints, unpack
+
+PASS_ON = (
+    "Between two steps, pass on every element once and unchanged. Filter or change examples with "
+    "Options(map=...) or before CollectExamples, and repeat them with weights or epochs."
+)
+"""The cure for whatever a transform of the user's own does wrong among the steps."""
+
+
+class ManyExamples:
+    """What passes between the steps. It tells a function that takes it for one example."""
+
+    if not TYPE_CHECKING:  # Or else mypy would allow any name.
+
+        def __getitem__(self, name):
+            raise UsageError(self._lacks(name))
+
+        def __getattr__(self, name):
+            raise AttributeError(self._lacks(name))
+
+        def keys(self):  # For `{**element}`, which would hide the error above.
+            return self["keys"]
+
+    def _lacks(self, name: object) -> str:
+        return f"A {type(self).__name__} holds many examples, and has no {name!r}.\n{PASS_ON}"
 
 
 @dataclass(frozen=True)
-class Block:
+class Block(ManyExamples):
     """Consecutive examples of the input: a row of `examples` for each, with `class` and `split`."""
 
     key: int  # Sorting blocks by key puts them in input order.
@@ -31,7 +56,7 @@ class Block:
 
 
 @dataclass(frozen=True)
-class TableBlock:
+class TableBlock(ManyExamples):
     """Consecutive rows of one source, on their way to the function of `--map`."""
 
     key: int
