@@ -36,7 +36,7 @@ class MapExamples(UnhintedTransform):
 
     def expand(self, tables: beam.PCollection) -> beam.PCollection:
         before = handover_to("MapExamples", tables, "ReadExamples", UNMAPPED)
-        options = before.with_options(self._options, "MapExamples")
+        options, tables = before.with_options(self._options, "MapExamples"), before.elements
         if not options.map:
             return before.leave_on(tables, options=options)
         pipeline, context = tables.pipeline, context_of(tables.pipeline)

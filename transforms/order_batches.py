@@ -15,5 +15,5 @@ class OrderBatches(UnhintedTransform):
     def expand(self, packed: beam.PCollection) -> beam.PCollection:
         before = handover_to("OrderBatches", packed, "PackBatches")
         limit = context_of(packed.pipeline).budget.block_rows
-        ordered = packed | Each(positions.order, limit, gives=Placement)
+        ordered = before.elements | Each(positions.order, limit, gives=Placement)
         return before.leave_on(ordered, step="OrderBatches")

@@ -13,5 +13,7 @@ class PackBatches(UnhintedTransform):
 
     def expand(self, shuffled: beam.PCollection) -> beam.PCollection:
         before = handover_to("PackBatches", shuffled, "ShuffleExamples")
-        packed = shuffled | Each(lambda placement: [positions.pack(placement)], gives=Placement)
+        packed = before.elements | Each(
+            lambda placement: [positions.pack(placement)], gives=Placement
+        )
         return before.leave_on(packed, step="PackBatches")

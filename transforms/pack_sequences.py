@@ -38,7 +38,7 @@ class PackSequences(UnhintedTransform):
     def expand(self, blocks: beam.PCollection) -> beam.PCollection:
         step = "PackSequences"
         before = handover_to(step, blocks, *READING_STEPS, "SplitExamples")
-        options = before.with_options(self._options, step)
+        options, blocks = before.with_options(self._options, step), before.elements
         if before.step != "SplitExamples":
             blocks |= SplitExamples(self._options)
         if options.pack:

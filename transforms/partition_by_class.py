@@ -41,6 +41,7 @@ class PartitionByClass(UnhintedTransform):
         merged, context = before.with_options(self._options, step), context_of(blocks.pipeline)
         check_source_names(merged)
         options, output = PlanOptions.of(merged), output_of(OutputOptions.of(merged))
+        blocks = before.elements
         if before.step != "PackSequences":
             blocks |= PackSequences(self._options)
         inputs = handover_to(step, blocks, "PackSequences").facts

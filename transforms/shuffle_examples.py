@@ -34,4 +34,5 @@ class ShuffleExamples(UnhintedTransform):
             yield from positions.shuffle(dataclasses.replace(numbered, block=block), limit)
             context.monitor.advance("shuffle", int(sizes_of(block.examples).sum()))
 
-        return before.leave_on(numbered | Each(shuffle, gives=Placement), step="ShuffleExamples")
+        placed = before.elements | Each(shuffle, gives=Placement)
+        return before.leave_on(placed, step="ShuffleExamples")

@@ -30,12 +30,12 @@ class SplitExamples(UnhintedTransform):
         splits = SplitOptions.of(options)
         if splits.split and not splits.split_by:
             # Exact shares need each example's ordinal in its class.
-            divided, _ = (blocks, before.facts) | Number(
+            divided, _ = (before.elements, before.facts) | Number(
                 lambda counted, inputs: Holdout(counted, splits, inputs),
                 lambda block, holdout: holdout.divide(block),
                 Block,
             )
         else:
-            divided = unchanged(blocks)
+            divided = unchanged(before.elements)
         used = dict.fromkeys(SPLIT_OPTIONS, step) | dict(before.used)
         return before.leave_on(divided, step=step, options=options, used=used)

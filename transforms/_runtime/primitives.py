@@ -5,14 +5,15 @@ import pickle
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import apache_beam as beam
 import msgspec
 import pyarrow as pa
 
+from preshuffle.errors import UsageError
 from preshuffle.planning.positions import NumberedBlock, Placement
-from preshuffle.records.block import Block, Parcel, PlannedBatch, TableBlock
+from preshuffle.records.block import PASS_ON, Block, Parcel, PlannedBatch, TableBlock
 from preshuffle.transforms._runtime import versions
 from preshuffle.transforms._runtime.context import context_of
 from preshuffle.transforms._runtime.monitor import Monitor
@@ -70,6 +71,9 @@ class _ElementCoder(beam.coders.Coder):
 
     def estimate_size(self, value: Any) -> int:
         return min(int(getattr(value, "nbytes", 0)), 1 << 30)  # Beam keeps it in 32 bits.
+
+    def as_deterministic_coder(self, step_label: str, *_: Any, **__: Any) -> NoReturn:
+        raise UsageError(f"{step_label} compares elements that each hold many examples.\n{PASS_ON}")
 
 
 # msgspec's own way has `pickle` look for the name in every module, which takes milliseconds.

@@ -1,7 +1,7 @@
 """What the steps of one build tell each other while the graph is being made.
 
 A step gives an ordinary PCollection, and leaves a `Handover` on it. The next step looks for that
-upstream, so the user's own transforms may lie between the two.
+upstream, so the user's own transforms may lie between the two. A `Guard` then checks their work.
 """
 
 import dataclasses
@@ -16,13 +16,24 @@ from preshuffle.options import Options, OutputOptions, ReadOptions
 from preshuffle.options.memory import Budget
 from preshuffle.outputs import output_of
 from preshuffle.reading.setup import PackingDemands, ReadSetup
-from preshuffle.records.block import Block
+from preshuffle.records.block import PASS_ON, Block
+from preshuffle.transforms._runtime.guard import Guard
 from preshuffle.transforms._runtime.primitives import Each
 
 _ATTRIBUTE = "preshuffle_handover"
 
 UNMAPPED = "ReadExamples with a function to map"
 READING_STEPS = "ReadExamples", "CollectExamples", "MapExamples"
+
+_ORDER_CURE = (
+    "The order is ReadExamples and MapExamples, or else CollectExamples; then "
+    "SplitExamples, PackSequences, PartitionByClass, ShuffleExamples, PackBatches, "
+    "OrderBatches, WriteDataset. BuildDataset is all of them in one."
+)
+_MERGE_CURE = (
+    "Instead of Flatten, give one ReadExamples all the sources, as in Options(input=[A, B]), or "
+    "give CollectExamples a dict of PCollections. To repeat examples, use weights or epochs."
+)
 
 
 @dataclass(frozen=True)
@@ -33,9 +44,10 @@ class Handover:
     facts: beam.PCollection  # One element: the `Inputs` after reading, and later the `Plan`.
     rejects: beam.PCollection | None = None  # The lines of bad records, as `Send` gives them.
     counts: beam.PCollection | None = None  # What each chunk of the files held.
+    elements: beam.PCollection = None  # The collection on which it was left.
 
     def leave_on(self, elements: beam.PCollection, **changes: Any) -> beam.PCollection:
-        setattr(elements, _ATTRIBUTE, dataclasses.replace(self, **changes))
+        setattr(elements, _ATTRIBUTE, dataclasses.replace(self, elements=elements, **changes))
         return elements
 
     def with_options(self, options: Options, step: str) -> Options:
@@ -70,36 +82,36 @@ def _too_late(step: str, name: str, value: object, user: str, before: object) ->
     )
 
 
-def handover_to(step: str, elements: object, *after: str) -> Handover:
-    """What the step before has left, which must be one of `after`."""
+def handover_to(step: str, elements: Any, *after: str) -> Handover:
+    """What the step before has left, which must be one of `after`. Go on from its `elements`."""
     found = _upstream(elements) if isinstance(elements, beam.PCollection) else []
-    if len(found) == 1 and found[0].step in after:
-        return found[0]
     given = " and ".join(f"the result of {x.step}" for x in found) or "something else"
-    raise UsageError(
-        f"{step} expects the result of {' or '.join(after[:2])}, and is applied to {given}.\n"
-        "The order is ReadExamples and MapExamples, or else CollectExamples; then "
-        "SplitExamples, PackSequences, PartitionByClass, ShuffleExamples, PackBatches, "
-        "OrderBatches, WriteDataset. BuildDataset is all of them in one."
-    )
+    if len(found) != 1 or found[0].step not in after:
+        cure = _MERGE_CURE if found[1:] else _ORDER_CURE if found else f"{_ORDER_CURE} {PASS_ON}"
+        raise UsageError(
+            f"{step} expects the result of {' or '.join(after[:2])}, and is applied to {given}.\n"
+            f"{cure}"
+        )
+    if (before := found[0]).elements is elements:
+        return before
+    guarded, facts = (elements, before.elements, before.facts) | Guard(before.step, step)
+    return handover_to(step, before.leave_on(guarded, facts=facts), *after)
 
 
 def _upstream(elements: beam.PCollection) -> list[Handover]:
+    """A result counts once if its parts are merged again, and twice if merged with itself."""
     found, seen, waiting = [], set(), [elements]
     while waiting:
         if (collection := waiting.pop()) not in seen:
             seen.add(collection)
             if handover := getattr(collection, _ATTRIBUTE, None):
                 found.append(handover)
-            else:
-                waiting += _made_from(collection)
+            elif collection.producer:
+                inputs = [x for x in collection.producer.inputs if isinstance(x, beam.PCollection)]
+                waiting += inputs
+                if len(set(inputs)) < len(inputs):
+                    found += _upstream(max(inputs, key=inputs.count))
     return found
-
-
-def _made_from(collection: beam.PCollection) -> list[beam.PCollection]:
-    """The main inputs of the transform that gives this collection."""
-    inputs = collection.producer.inputs if collection.producer else ()
-    return [found for found in inputs if isinstance(found, beam.PCollection)]
 
 
 def unchanged(blocks: beam.PCollection) -> beam.PCollection:

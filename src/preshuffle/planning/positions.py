@@ -10,7 +10,7 @@ from preshuffle.kernel.arrays import Bools, Ints, copies, ints, members
 from preshuffle.order.batching.reseated import Reseated
 from preshuffle.planning.epoch import EpochPlan
 from preshuffle.planning.plan import Plan
-from preshuffle.records.block import Block, concat, in_groups, rows_in_split
+from preshuffle.records.block import Block, ManyExamples, concat, in_groups, rows_in_split
 
 _NONE = np.empty(0, np.int64)
 
@@ -21,7 +21,7 @@ _SEATS = {"epoch": "i4", "row": "i4", "fate": "i1", "window": "i4", "batch": "i4
 
 
 @dataclass(frozen=True)
-class NumberedBlock:
+class NumberedBlock(ManyExamples):
     """A block whose examples have their ordinals, and the plan that they belong to."""
 
     block: Block
@@ -34,7 +34,7 @@ class NumberedBlock:
 
 
 @dataclass(frozen=True)
-class Placement:
+class Placement(ManyExamples):
     """Where a block's examples go in one epoch.
 
     The arrays from `rows` on have an entry for each appearance of an example, so a repeated example
