@@ -88,7 +88,8 @@ def test_not_waiting_for_a_job_that_would_end_with_the_command(refused, jar, eng
 
 
 def test_a_missing_extra(refused, monkeypatch):
-    monkeypatch.setitem(sys.modules, "apache_beam.runners.dataflow.internal.apiclient", None)
+    monkeypatch.delitem(sys.modules, "apache_beam.runners.dataflow.internal.apiclient", False)
+    monkeypatch.setitem(sys.modules, "google.cloud", None)
     assert "pip install '.[gcp]'" in refused("--runner=DataflowRunner", IMAGE, scheme="file://")
 
 
