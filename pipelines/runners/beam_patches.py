@@ -75,13 +75,16 @@ def on_job_server_flags(runner: Any, listener: Callable[[list[str]], None]) -> N
 
     def connect_and_ask(*arguments: Any, **named: Any) -> Any:
         handle = connect(*arguments, **named)
-        with contextlib.suppress(*_GONE):
-            from apache_beam.portability.api.beam_job_api_pb2 import DescribePipelineOptionsRequest
+        try:
+            from apache_beam.portability.api import beam_job_api_pb2
 
-            if not handle._retain_unknown_options:  # Otherwise a jar is sent, and nobody answers.
-                ask = handle.job_service.DescribePipelineOptions
-                known = ask(DescribePipelineOptionsRequest(), timeout=handle.timeout).options
-                listener([f"--{option.name}" for option in known])
+            if handle._retain_unknown_options:  # Then a jar is sent, and nothing can be asked.
+                return handle
+            request = beam_job_api_pb2.DescribePipelineOptionsRequest()
+            answer = handle.job_service.DescribePipelineOptions(request, timeout=handle.timeout)
+        except _GONE:
+            return handle
+        listener([f"--{option.name}" for option in answer.options])
         return handle
 
     with contextlib.suppress(*_GONE):

@@ -5,11 +5,15 @@ import runpy
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
+import apache_beam as beam
 import pytest
+from apache_beam.runners.worker import bundle_processor, statecache
 from apache_beam.runners.worker.sdk_worker import BundleProcessorCache
 
 from preshuffle.pipelines.runners import beam_patches
+from preshuffle.transforms._runtime.uncopied import Uncopied
 from tests.jobs import TEMPLATES
 from tests.stores import contents
 from tests.support import build, run_in_loopback, write_classes
@@ -22,6 +26,11 @@ JOB_SERVER = [
 ]
 SDK_WORKER = r"runners\.worker\.sdk_worker"
 LOCAL_RUNNER = r"runners\.(portability\.fn_api_runner|worker)\..*"
+
+
+class Events(Uncopied):
+    def __init__(self):
+        self.seen = []
 
 
 def renamed(name, modules=r"runners\..*"):
@@ -104,11 +113,36 @@ def test_dataflow_is_refused_for_googles_libraries_and_not_for_a_moved_client(
     assert beam_patches.has_dataflow_client() is is_tried
 
 
-def test_a_worker_tells_why_it_cannot_load_a_job_though_it_cannot_connect_early(monkeypatch):
+@pytest.mark.parametrize("transforms", ["transforms", "renamed"])
+def test_a_worker_that_cannot_load_a_job_says_why_and_connects_if_it_can(monkeypatch, transforms):
     def get(*arguments):
         raise ModuleNotFoundError("No module named 'preshuffle'")
 
+    spec = SimpleNamespace(urn=bundle_processor.DATA_INPUT_URN, payload=b"")
+    stage, ports = SimpleNamespace(**{transforms: {"read": SimpleNamespace(spec=spec)}}), []
+    channels = SimpleNamespace(create_data_channel=ports.append)
+    cache = SimpleNamespace(fns={"stage": stage}, data_channel_factory=channels)
     monkeypatch.setattr(BundleProcessorCache, "get", get)
     runpy.run_path(TEMPLATES / "worker.py")["report_load_failures"]()
     with pytest.raises(RuntimeError, match=r"cannot load the job: .*No module named"):
-        BundleProcessorCache.get(object(), "instruction", "stage")
+        BundleProcessorCache.get(cache, "instruction", "stage")
+    assert len(ports) == (transforms == "transforms")
+
+
+def test_the_savings_hold_on_this_beam(monkeypatch):
+    """A patch falls away without a word, so only this shows that it has."""
+    events = Events()
+
+    class Noting(beam.DoFn):
+        def start_bundle(self):
+            events.seen.append("started")
+
+        def process(self, element, side):
+            yield side
+
+    monkeypatch.setattr(statecache, "get_deep_size", lambda *_: events.seen.append("weighed") or 1)
+    settings = beam_patches.CachedOptions([], direct_num_workers=3, max_cache_memory_usage_mb=100)
+    with beam.Pipeline(beam_patches.ThreadedRunner(), settings) as pipeline:
+        one = pipeline | beam.Impulse()
+        one | beam.ParDo(Noting(), beam.pvalue.AsSingleton(one | beam.Map(len)))
+    assert events.seen == ["started"]
