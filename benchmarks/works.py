@@ -8,6 +8,7 @@ import numpy as np
 
 from benchmarks import (
     entrants,
+    works_elements,
     works_engines,
     works_origins,
     works_pairs,
@@ -115,5 +116,6 @@ WORKS: dict[str, Callable[[float], Work]] = {
     **works_origins.WORKS,
     **works_tfds.WORKS,
     **works_reader.WORKS,
+    **works_elements.WORKS,
     **works_engines.WORKS,
 }

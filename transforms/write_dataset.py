@@ -56,6 +56,7 @@ class WriteDataset(UnhintedTransform):
 
     def expand(self, placements: beam.PCollection) -> beam.PCollection:
         before = handover_to("WriteDataset", placements, "OrderBatches")
+        placements = before.elements
         options, pipeline = before.with_options(self._options, "WriteDataset"), placements.pipeline
         context, output = context_of(pipeline), output_of(OutputOptions.of(options))
         # Leave to overwrite one folder must not be inherited for another.

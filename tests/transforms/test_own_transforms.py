@@ -124,7 +124,7 @@ FAILING = {
     "a changed table": (MapExamples, beam.Map(without_a_row), "0 of them and 2"),
     "a changed split": (PartitionByClass, beam.Map(in_another_split), "0 of them and 2"),
     "a changed order": (WriteDataset, beam.Map(reversed_), "0 of them and 2"),
-    "other elements": (ShuffleExamples, beam.Map(lambda x: vars(x)["block"]), "0 of them and 2"),
+    "other elements": (WriteDataset, beam.Map(lambda x: vars(x)["block"]), "0 of them and 2"),
     "sliding windows": (PackBatches, beam.WindowInto(window.SlidingWindows(2, 1)), "2 of them"),
     "an item": (SplitExamples, beam.Filter(lambda x: x["label"]), "A Block holds many examples"),
     "a field": (WriteDataset, beam.Filter(lambda x: x.label), "A Placement holds many examples"),

@@ -9,8 +9,7 @@ import apache_beam as beam
 from preshuffle.errors import UsageError
 from preshuffle.inputs.elements.values import field_of
 from preshuffle.options import FUNCTION, Options
-from preshuffle.planning.positions import NumberedBlock, Placement
-from preshuffle.records.block import Block
+from preshuffle.records.block import ManyExamples
 from preshuffle.transforms._runtime.step import checked
 
 Elements: TypeAlias = beam.PCollection | Mapping[str, beam.PCollection]
@@ -64,10 +63,10 @@ def sources_of(elements: Elements) -> dict[str, beam.PCollection]:
                 "The examples are neither a PCollection nor a dict of them by name.\n"
                 "Apply this to one of these, or read files with ReadExamples."
             )
-        if source.element_type in (Block, NumberedBlock, Placement):
+        if isinstance(kind := source.element_type, type) and issubclass(kind, ManyExamples):
             raise UsageError(
-                f"CollectExamples and BuildDataset expect examples, and {name!r} holds "
-                f"{source.element_type.__name__}s.\nApply the remaining steps to it, one by one."
+                f"This transform expects examples, and {name!r} holds "
+                f"{kind.__name__}s.\nApply the remaining steps to it, one by one."
             )
         if not source.is_bounded:
             raise UsageError(

@@ -20,14 +20,12 @@ _CONTAINERS = type(beam.typehints.List[int]), type(beam.typehints.Tuple[int, int
 
 
 @transform
-def Guard(
-    given: tuple[beam.PCollection, ...], sender: str, receiver: str
-) -> tuple[beam.PCollection, ...]:
-    """Takes the elements as they arrived and as they were sent, and the sender's facts.
+def Guard(given: tuple[beam.PCollection, ...], sender: str, receiver: str) -> beam.PCollection:
+    """Takes the elements as they arrived and as they were sent.
 
-    It holds back the elements and the facts until it knows that nothing was lost, added or changed.
+    It holds them back until it knows that none was lost, added or changed.
     """
-    arrived, sent, facts = given
+    arrived, sent = given
     kind, inferred = sent.element_type, arrived.element_type
     is_other_class = isinstance(inferred, type) and not issubclass(kind, inferred)
     if is_other_class or isinstance(inferred, _CONTAINERS):
@@ -50,10 +48,7 @@ def Guard(
         for label, elements in (("Sent", sent), ("Arrived", arrived))
     ]
     verdict = AsSingleton(sent.pipeline | "Compare" >> Once(compare, *sums))
-    return (
-        arrived | "Elements" >> Each(lambda element, _: [element], verdict, gives=kind),
-        facts | "Facts" >> Each(lambda element, _: [element], verdict),
-    )
+    return arrived | "Release" >> Each(lambda element, _: [element], verdict, gives=kind)
 
 
 def _checksum(value: object) -> int:

@@ -94,8 +94,8 @@ def handover_to(step: str, elements: Any, *after: str) -> Handover:
         )
     if (before := found[0]).elements is elements:
         return before
-    guarded, facts = (elements, before.elements, before.facts) | Guard(before.step, step)
-    return handover_to(step, before.leave_on(guarded, facts=facts), *after)
+    guarded = (elements, before.elements) | Guard(before.step, step)
+    return handover_to(step, before.leave_on(guarded), *after)
 
 
 def _upstream(elements: beam.PCollection) -> list[Handover]:

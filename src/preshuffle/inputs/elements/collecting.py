@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from preshuffle.errors import UsageError
 from preshuffle.formats.defects import BadRecord, Defect, too_large
 from preshuffle.inputs.elements.keys import class_name, sort_key
 from preshuffle.inputs.elements.to_arrow import PythonToArrow, common_shapes
@@ -15,6 +16,7 @@ from preshuffle.inputs.elements.values import BYTES, fields_of, plain_fields, si
 from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import slices_within
 from preshuffle.options.memory import Budget
+from preshuffle.records.block import ManyExamples
 from preshuffle.records.input_block import InputBlock
 from preshuffle.records.labels import TEXT
 from preshuffle.records.places import Places
@@ -102,6 +104,11 @@ class Collector:
 
     def _converted(self, element: Any) -> tuple[_Held, Any, int]:
         """Where the element belongs, its copy, and its size."""
+        if isinstance(element, ManyExamples):
+            raise UsageError(
+                f"This transform expects examples, and {self.place} holds "
+                f"{type(element).__name__}s.\nApply the remaining steps to it, one by one."
+            )
         fields = element if type(element) is dict else fields_of(element)
         if fields is not None:
             plain = plain_fields(fields)
