@@ -15,7 +15,8 @@ from preshuffle.options.memory import Budget
 from preshuffle.reading.chunks import list_inputs
 from preshuffle.reading.map_function import find_function
 from preshuffle.reading.setup import ReadSetup
-from preshuffle.sources.class_names import class_names_of, named_feature
+from preshuffle.records.schema import value_names
+from preshuffle.sources.class_names import class_names_of, earlier_labels, folder_in, named_feature
 from preshuffle.storage import join, storage_of
 
 
@@ -45,8 +46,12 @@ def _differences(manifest: Manifest, options: Options, output: str) -> Iterator[
             f"an earlier release wrote it, with format_version {manifest.format_version}, "
             "and may have read the input differently"
         )
-    defaults = Options().stored()
-    for name, value in options.stored().items():
+    defaults, stored, reading = Options().stored(), options.stored(), ReadOptions.of(options)
+    schema, folder = manifest.inputs.schema, folder_in(options.class_names)
+    earlier = earlier_labels(reading)
+    if folder and value_names(schema).keys() <= earlier.keys():
+        del stored["class_names"]  # Then the labels themselves tell, wherever they came from.
+    for name, value in stored.items():
         # As JSON, since the order of a mapping such as --split has a meaning.
         before, now = _json(manifest.options.get(name, defaults[name])), _json(value)
         if before != now:
@@ -59,7 +64,6 @@ def _differences(manifest: Manifest, options: Options, output: str) -> Iterator[
     built = manifest.inputs.sources
     if len(built) != len(options.input):
         yield "it has another number of sources"
-    reading = ReadOptions.of(options)
     listed, _ = list_inputs(ReadSetup(reading, Budget(), Demands()))
     for old, new in zip(built, listed, strict=True):
         if (old.name, old.format, old.split) != (new.name, new.format, new.split):
@@ -70,8 +74,12 @@ def _differences(manifest: Manifest, options: Options, output: str) -> Iterator[
             yield f"it was built from another subset of {new.path}"
         if new.split_files and old.split_files != new.split_files:
             yield f"the files of {new.path} went to other splits"
-    named = manifest.inputs.schema.get(named_feature(reading))
-    if options.class_names and named and named.names != class_names_of(reading):
+    for feature, names in earlier.items():
+        info = schema.get(feature)
+        if info and info.kind == "int64" and info.names[: len(names)] != names:
+            yield f"its {feature!r} does not start with the classes of {folder}"
+    named = schema.get(named_feature(reading))
+    if options.class_names and not folder and named and named.names != class_names_of(reading):
         yield f"{options.class_names[0]} has changed since it was built"
     if options.features:
         described = tfds.to_text(tfds.read_features(options.features))

@@ -83,8 +83,9 @@ class OptionFields:
         None, "input", "MODULE:FUNCTION", values.function,
         "a function from a pyarrow.Table to another; MODULE may be the path of a .py file")
     class_names: tuple[str, ...] | None = _option(
-        None, "input", "A,B|FILE", values.names,
-        "the names of the labels 0, 1, ..., or a file with one on each line")
+        None, "input", "A,B|FILE|DIR", values.names,
+        "the names of the labels 0, 1, ..., a file with one on each line, or an earlier dataset, "
+        "whose labels keep their numbers")
     origins: bool = _option(
         False, "input", None, values.switch,
         "store each example's file, and its row or line there")

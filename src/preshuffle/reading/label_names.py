@@ -17,7 +17,7 @@ from preshuffle.records.given_names import CLASS_NAMES_FLAG, GivenNames, class_n
 from preshuffle.records.rows import from_json, hugging_face
 from preshuffle.records.rows.flat import features_of_rows
 from preshuffle.records.schema import FeatureInfo, Schema, value_names
-from preshuffle.sources.class_names import class_names_of, named_feature
+from preshuffle.sources.class_names import class_names_of, earlier_labels, folder_in, named_feature
 
 _NUMBER = re.compile(r"[0-9]+(?:\.[0-9]+)?")
 
@@ -65,16 +65,20 @@ def with_one_list(
     sources: Sequence[SurveyedSource], options: ReadOptions
 ) -> tuple[list[SurveyedSource], list[str]]:
     """The sources with the same names for each label, after --class-names; and warnings."""
-    if class_names := class_names_of(options):
+    if not folder_in(options.class_names) and (class_names := class_names_of(options)):
         sources = [_with_class_names(x, named_feature(options), class_names) for x in sources]
-    return unite_names(sources)
+    return unite_names(sources, options)
 
 
-def unite_names(sources: Sequence[SurveyedSource]) -> tuple[list[SurveyedSource], list[str]]:
-    united, warnings = {}, list[str]()
+def unite_names(
+    sources: Sequence[SurveyedSource], options: ReadOptions
+) -> tuple[list[SurveyedSource], list[str]]:
+    earlier, united, warnings = earlier_labels(options), {}, list[str]()
+    for feature, names in earlier.items():
+        sources = [_with_bare_numbers_named(x, feature, names) for x in sources]
     for feature in sorted({name for x in sources for name in value_names(x.layout.features)}):
         having = [x for x in sources if feature in value_names(x.layout.features)]
-        head, trained, others = _groups(feature, having)
+        head, trained, others = _groups(feature, having, earlier.get(feature, ()))
         united[feature] = (*head, *trained, *others)
         _check_unnamed(feature, united[feature], sources)
         if others and any(x.layout.unsorted.get(feature) for x in having):
@@ -121,6 +125,15 @@ def _with_class_names(
     return _named(source, feature, info, names)
 
 
+def _with_bare_numbers_named(
+    source: SurveyedSource, feature: str, names: tuple[str, ...]
+) -> SurveyedSource:
+    info = _features(source).get(feature)
+    if info and info.kind == "int64" and not info.names:
+        return _named(source, feature, info, names)
+    return source
+
+
 def _features(source: SurveyedSource) -> Schema:
     layout = source.layout
     some = pa.nulls(1, layout.row_schema.row_type)
@@ -140,7 +153,7 @@ def _named(
 
 
 def _groups(
-    feature: str, sources: Sequence[SurveyedSource]
+    feature: str, sources: Sequence[SurveyedSource], earlier: tuple[str, ...]
 ) -> tuple[tuple[str, ...], list[str], list[str]]:
     """The names whose numbers are settled, then the other ones of `train`, and then the rest."""
     given = [
@@ -148,7 +161,8 @@ def _groups(
         for x in sources
         if feature not in x.layout.unsorted
     ]
-    head = max(given, key=lambda x: len(x.names), default=GivenNames(feature, (), ""))
+    given.append(GivenNames(feature, earlier, CLASS_NAMES_FLAG))
+    head = max(given, key=lambda x: len(x.names))
     for other in given:
         head.check_same(other, is_table=all(x.takes_table_flags for x in sources))
     free = {name for x in sources for name in x.layout.features[feature].names} - set(head.names)

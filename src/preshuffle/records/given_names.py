@@ -28,7 +28,7 @@ class GivenNames(NamedTuple):
             if ours == theirs:
                 continue
             cure = "build these sources apart."
-            if other.file == CLASS_NAMES_FLAG:
+            if CLASS_NAMES_FLAG in (self.file, other.file):
                 cure = f"leave out {CLASS_NAMES_FLAG}."
             if is_table:
                 plain = types_flag("int", self.feature)

@@ -3,21 +3,38 @@
 import json
 import re
 from collections import Counter
+from collections.abc import Sequence
 
+from preshuffle.dataset.open import open_dataset
 from preshuffle.errors import UsageError, listing
 from preshuffle.options import SOURCE, ReadOptions
 from preshuffle.records.given_names import CLASS_NAMES_FLAG
+from preshuffle.records.schema import value_names
 from preshuffle.sources.side_files import text_of
 from preshuffle.storage import storage_of
 
 
+def folder_in(class_names: Sequence[str] | None) -> str | None:
+    """The DIR of `--class-names DIR`, or None for a list or a file."""
+    path = class_names[0] if class_names and len(class_names) == 1 else None
+    return path if path and storage_of(path).is_folder(path) else None
+
+
+def earlier_labels(options: ReadOptions) -> dict[str, tuple[str, ...]]:
+    """The names of each label of the dataset in `--class-names DIR`."""
+    folder = folder_in(options.class_names)
+    return value_names(open_dataset(folder).manifest.inputs.schema) if folder else {}
+
+
 def class_names_of(options: ReadOptions) -> tuple[str, ...]:
-    """The names that --class-names lists, or that the file which it names has."""
+    """The names of the `named_feature` in the list, the file or the dataset of --class-names."""
+    if folder_in(options.class_names):
+        return earlier_labels(options).get(named_feature(options), ())
     names, place = options.class_names or (), CLASS_NAMES_FLAG
     if len(names) == 1 and storage_of(names[0]).stat(names[0]):
         names, place = _names_in_file(names[0]), names[0]
     elif len(names) == 1 and re.search(r"/|\.(txt|json|csv|names)$", names[0]):
-        raise UsageError(f"There is no file {names[0]} for {CLASS_NAMES_FLAG}.\nCheck the path.")
+        raise UsageError(f"There is no file or dataset {names[0]} for {place}.\nCheck the path.")
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise UsageError(f"{place} has {listing(twice, 5)} twice.\nGive each class its own name.")
     return names
@@ -47,6 +64,6 @@ def _names_in_file(path: str) -> tuple[str, ...]:
 
 
 def named_feature(options: ReadOptions) -> str:
-    """--class-names applies to the one feature of --class-by, or else to `label`."""
+    """A list of names applies to the one feature of --class-by, or else to `label`."""
     classes = [name for name in options.class_by or () if name != SOURCE]
     return classes[0] if len(classes) == 1 else "label"
