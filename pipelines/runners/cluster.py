@@ -15,6 +15,7 @@ from preshuffle.pipelines.runners.beam_patches import on_job_server_flags
 from preshuffle.pipelines.runners.failures import LASTING, explained
 from preshuffle.pipelines.runners.jobs import Job
 from preshuffle.pipelines.runners.remote_run import Runner
+from preshuffle.sources.class_names import folder_in
 from preshuffle.storage import storage_of
 from preshuffle.transforms._runtime.context import DrivenPipeline, RunContext
 
@@ -37,11 +38,13 @@ def for_workers(options: Options, runner: Runner) -> Options:
             )
         return absolute
 
+    folder = folder_in(options.class_names)
     return dataclasses.replace(
         options,
         input=tuple(dataclasses.replace(s, path=resolve(s.path, "input")) for s in options.input),
         output=options.output and resolve(options.output, "output"),
         features=options.features and resolve(options.features, "features"),
+        class_names=(resolve(folder, "class_names"),) if folder else options.class_names,
     )
 
 

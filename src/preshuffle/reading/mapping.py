@@ -123,7 +123,7 @@ class Mapper:
             unsorted={name: _texts(name, trained) for name, some in texts.items() if some},
         )
         result = label_names.with_numbered_texts(settled.sources[0]._replace(layout=layout))
-        (result,), warnings = label_names.unite_names([result])
+        (result,), warnings = label_names.unite_names([result], self.setup.options)
         labels = value_names(result.layout.features)
         inputs = replace(
             settled.inputs,

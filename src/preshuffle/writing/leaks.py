@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from preshuffle.dataset.manifest import Manifest, read_manifest
 from preshuffle.errors import DataError
 from preshuffle.options import CONTENT, DestinationOptions, flag
+from preshuffle.records.schema import value_names
 
 _CHOOSING = "split", "split_by", "split_from"
 _CHANGING_VALUES = "columns", "types", "na_values", "column_names", "class_names", "resize", "map"
@@ -31,6 +32,8 @@ def _cause(old: Manifest, new: Manifest) -> str | None:
         return None
     by_content = CONTENT in (by or ())
     for name in (*_CHOOSING, *("seed",) * bool(shares), *_CHANGING_VALUES * by_content):
+        if name == "class_names" and _keeps_names(old, new):
+            continue
         if str(old.options.get(name)) != str(new.options.get(name)):
             return f"{flag(name)} has changed"
     before, after = (x.inputs.map and x.inputs.map.fingerprint for x in (old, new))
@@ -44,6 +47,11 @@ def _cause(old: Manifest, new: Manifest) -> str | None:
     if next(stamps) != next(stamps) or old.inputs.map != new.inputs.map:
         return "The input has changed and exact splits are drawn anew"
     return None  # The same examples have other hashes in another format.
+
+
+def _keeps_names(old: Manifest, new: Manifest) -> bool:
+    before, after = (value_names(x.inputs.schema) for x in (old, new))
+    return before == {x: names[: len(before.get(x, ()))] for x, names in after.items()}
 
 
 def _held_out(manifest: Manifest) -> dict[str, str]:

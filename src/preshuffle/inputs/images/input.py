@@ -46,6 +46,7 @@ from preshuffle.records.rows.examples import column_of, row_schema_of
 from preshuffle.records.rows.hugging_face import IMAGE
 from preshuffle.records.rows.row_schema import unite
 from preshuffle.records.schema import FeatureInfo, value_names
+from preshuffle.sources.class_names import class_names_of
 from preshuffle.sources.files import File, Span
 from preshuffle.sources.layout import SourceLayout
 from preshuffle.sources.side_files import is_document
@@ -147,7 +148,7 @@ class ImageInput(InputFormat):
             schema[LABEL] = FeatureInfo("int64", 1, 1, names=tuple(names))
             warnings += unlabelled_warnings(by_split, given)
         uses_folders = LABEL in (self.options.class_by or [LABEL]) and not labels.from_tables
-        if uses_folders and not self.options.class_names:
+        if uses_folders and set(names).isdisjoint(class_names_of(self.options)):
             check_classes(levels, folders)
         modes = {mode for found in findings for mode in found.modes}
         # The label's names may still grow, so the rows do not declare them yet.
