@@ -68,6 +68,10 @@ class OptionFields:
         None, "input", "[SOURCE=]SPLIT", values.by_source(values.split_name),
         "put all of a source in this split (default: what its names show, or else train)",
         repeatable=True, stored=False)
+    input_before: dict[str, str] | None = _option(
+        None, "input", "[SOURCE=]DATE", values.by_source(values.day),
+        "leave out the files whose paths have this date, such as 2026-03-01, or a later one",
+        repeatable=True, stored=False)
     subset: dict[str, str] | None = _option(
         None, "input", "[SOURCE=]NAME", values.by_source(values.text),
         "the configuration to read, of those in a dataset card (default: the card's own)",

@@ -27,6 +27,7 @@ class Options(OptionFields):
             implied = Implied(OUTPUT_FORMATS[self.format].default_compression)
             object.__setattr__(self, "compression", implied)
         self._give_to_sources("input_split", "split")
+        self._give_to_sources("input_before", "before")
         self._give_to_sources("subset", "subset")
         self._take_weights_from_sources()
         check_combination(self)

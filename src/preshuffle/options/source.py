@@ -20,6 +20,7 @@ class Source:
     weight: float | None = None
     split: str | None = None
     subset: str | None = None
+    before: str | None = None
 
     @property
     def label(self) -> str:
@@ -34,7 +35,7 @@ def as_text(name: str) -> str:
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
-_PARSERS = {"weight": values.weight, "split": values.split_name}
+_PARSERS = {"weight": values.weight, "split": values.split_name, "before": values.day}
 
 
 def parse_sources(value: Any) -> tuple[Source, ...]:

@@ -4,6 +4,7 @@ Each also accepts its own result. For a bad value it raises a ValueError that sa
 """
 
 import codecs
+import datetime
 import math
 import os
 import re
@@ -103,6 +104,13 @@ def names(value: Any) -> tuple[str, ...]:
     if not items or not all(isinstance(item, str | int) and item != "" for item in items):
         raise ValueError("Give one or more names, separated by commas.")
     return tuple(map(str, items))
+
+
+def day(value: Any) -> str:
+    try:
+        return datetime.date.fromisoformat(str(value)).isoformat()
+    except ValueError:
+        raise ValueError("Give a date, as in 2026-03-01.") from None
 
 
 def steps(value: Any) -> tuple[int, ...]:

@@ -25,6 +25,7 @@ _LITTER = re.compile(
     r"|Thumbs\.db|desktop\.ini|@eaDir|\$RECYCLE\.BIN|lost\+found|Icon\r",
     re.IGNORECASE | re.DOTALL,
 )
+_DATE = re.compile(r"(?<!\d)(\d{4})(?:[-/]|/month=)(\d\d?)(?:[-/]|/day=)(\d\d?)(?!\d)")
 WILDCARD = re.compile(r"[*?\[]")
 
 
@@ -128,10 +129,23 @@ def files_of(source: Source, found: Iterable[FileStat] | None = None) -> list[Fi
     if literal and path in stats:
         root = path.rpartition("/")[0]
     live = live_files(paths, path if literal else None)
+    names = {own: own.removeprefix(root).lstrip("/") for own in live}
     return [
-        File(*stats[own], own.removeprefix(root).lstrip("/"), number, partition=partition)
-        for number, (own, partition) in enumerate(live.items())
+        File(*stats[own], names[own], number, partition=live[own])
+        for number, own in enumerate(_early_enough(names, source) if source.before else names)
     ]
+
+
+def _early_enough(names: dict[str, str], source: Source) -> list[str]:
+    """The paths whose names in the source have a date before the source's, or have none."""
+    dates = {path: match for path, name in names.items() if (match := _DATE.search(name))}
+    late = {x for x in dates if "{}-{:0>2}-{:0>2}".format(*dates[x].groups()) >= str(source.before)}
+    if not dates or len(late) == len(names):
+        raise DataError(
+            f"No path within {source.path} has a date before {source.before}.\nPut each day's "
+            "files in a folder such as 2026-03-01, give a later --input-before, or leave it out."
+        )
+    return [path for path in names if path not in late]
 
 
 def is_folder(source: Source) -> bool:
