@@ -126,7 +126,7 @@ $(TOOLS): pyproject.toml constraints.txt | $(PACKAGE)
 # Airflow and Google Cloud bring hundreds of packages, and slow Beam's import, so they live apart.
 $(CLOUD): pyproject.toml constraints.txt | $(PACKAGE)
 	$(UV) venv --quiet --allow-existing --python $(BIN)/python $(@D)
-	$(INSTALL) --python $(@D)/bin/python --editable '.[airflow,gcp,tensorflow]' $(EDITABLE) pytest hypothesis
+	$(INSTALL) --python $(@D)/bin/python --editable '.[airflow,gcp,tensorflow]' $(EDITABLE) pytest hypothesis gcp-storage-emulator
 	touch $@
 
 $(SERVERS)/installed:
