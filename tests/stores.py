@@ -13,6 +13,7 @@ import threading
 import time
 import uuid
 from http import HTTPStatus
+from http.server import HTTPServer
 from pathlib import Path
 
 import pytest
@@ -95,6 +96,7 @@ def _gcs_emulator(port, patch, stack):
     patch.setitem(uploads, "POST", insert_if)
     # The emulator cannot cancel an upload, and its 501 would be retried for half a minute.
     patch.setitem(uploads, "DELETE", lambda *_: None)
+    patch.setattr(HTTPServer, "request_queue_size", 256)
     server = create_server("127.0.0.1", port, in_memory=True, default_bucket="bucket")
     server.start()
     stack.callback(server.stop)
@@ -197,6 +199,42 @@ class Link(socketserver.ThreadingTCPServer):
                         self.dropped += 1
                         return
                     (store if source is client else client).sendall(data)
+
+
+def guard_gcs(patch, refusal):
+    """Has the emulator refuse a request if `refusal(request)` gives a status and a message."""
+    from gcp_storage_emulator.server import HANDLERS
+
+    def guarded(handler):
+        def handle(request, response, storage):
+            if refused := refusal(request):
+                _ = request.data  # A body that is left unread would reset the connection.
+                response.status = HTTPStatus(refused[0])
+                response.json({"error": {"code": refused[0], "message": refused[1]}})
+            else:
+                handler(request, response, storage)
+
+        return handle
+
+    for _, methods in HANDLERS:
+        for method, handler in methods.items():
+            patch.setitem(methods, method, guarded(handler))
+
+
+def guard_s3(patch, answer):
+    """Has moto answer with the status and body that `answer(request)` gives, if it gives any."""
+    from moto.moto_server.werkzeug_app import DomainDispatcherApplication as Moto
+    from werkzeug import Request, Response
+
+    own = Moto.__call__
+
+    def guarded(app, environ, start):
+        if found := answer(request := Request(environ)):
+            request.get_data()
+            return Response(found[1], found[0])(environ, start)
+        return own(app, environ, start)
+
+    patch.setattr(Moto, "__call__", guarded)
 
 
 def fresh(root):

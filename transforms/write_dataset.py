@@ -8,6 +8,7 @@ from typing import Any
 
 import apache_beam as beam
 import pyarrow as pa
+from apache_beam.options.pipeline_options import GoogleCloudOptions
 from apache_beam.pvalue import AsDict, AsList, AsSingleton
 
 from preshuffle.dataset.manifest import Manifest
@@ -64,34 +65,46 @@ class WriteDataset(UnhintedTransform):
         target, stored = DestinationOptions.of(own), options.stored()
         _reserve(pipeline, target.output)
         budget, monitor = context.budget, context.monitor
-        staging = context.staging or Staging.new(target.output)
-        writer = ShardWriter(output, staging, budget, options.origins)
+        staging: Any = context.staging or Staging.new(target.output)
         plan = AsSingleton(before.facts)
         started = []  # A side input that holds the writing back until the output has been checked.
         if context.staging is None:
             destination.check_destination(target)
-            start = Once(destination.start_unattended, staging, target)
+            # A template's graph may be launched many times, so a worker names the staging folder.
+            is_template = pipeline.options.view_as(GoogleCloudOptions).template_location
+            start = Once(destination.start_unattended, staging, target, bool(is_template))
             started.append(AsSingleton(pipeline | "Start" >> start))
-        # While the job runs, its lease keeps other builds away, even if the driver has gone.
-        leased = staging.leased if context.outlives_driver else contextlib.nullcontext
+            staging = started[0] if is_template else staging
+        outlives_driver = context.outlives_driver
 
-        def write(key: int, parcels: Iterable[pa.RecordBatch], plan: Plan, *_: None) -> list[Any]:
-            with leased():
-                return list(writer.write_range(key, parcels, plan, progress("write")))
+        def leased(staging: Staging) -> contextlib.AbstractContextManager[None]:
+            """While the job runs, its lease keeps other builds away, even without a driver."""
+            return staging.leased() if outlives_driver else contextlib.nullcontext()
 
-        def set_aside(key: int, parcels: Iterable[pa.RecordBatch], *_: Any) -> list[int]:
-            with leased():
+        writer = functools.partial(ShardWriter, output, budget=budget, with_origins=options.origins)
+
+        def write(
+            key: int, parcels: Iterable[pa.RecordBatch], staging: Staging, plan: Plan, *_: Any
+        ) -> list[Any]:
+            with leased(staging):
+                return list(writer(staging).write_range(key, parcels, plan, progress("write")))
+
+        def set_aside(
+            key: int, parcels: Iterable[pa.RecordBatch], staging: Staging, *_: Any
+        ) -> list[int]:
+            with leased(staging):
                 write_rejects(key, parcels, staging)
             return [key]
 
-        def join(key: int, parts: Iterable[Part], plan: Plan) -> list[WrittenShard]:
-            with leased():
-                return [writer.join_parts(key, parts, plan, progress("join"))]
+        def join(key: int, parts: Iterable[Part], staging: Staging, plan: Plan) -> list[Any]:
+            with leased(staging):
+                return [writer(staging).join_parts(key, parts, plan, progress("join"))]
 
         def progress(phase: str) -> Progress:
             return functools.partial(monitor.advance, phase)
 
         def conclude(
+            staging: Staging,
             plan: Plan,
             found: Found | None,
             written: list[WrittenShard],
@@ -102,15 +115,16 @@ class WriteDataset(UnhintedTransform):
         ) -> Manifest:
             reject_keys = [x for extra in extras for x in extra if isinstance(x, int)]
             files = [x for extra in extras for x in extra if isinstance(x, pa.RecordBatch)]
-            with leased():
+            with leased(staging):
                 check_unchanged(plan.inputs, target.input, found)
                 samples = input_samples + output_samples
                 manifest = finalize(plan, written, tallies, samples, files, staging, output, stored)
                 return with_leak_warning(with_rejects(manifest, reject_keys, staging), target)
 
         sent = placements | "MoveToRanges" >> Move(ranges.set_out)
-        results = sent | "Write" >> Receive(write, plan, *started)
-        written = results | Only(Part) | "Join" >> Gather(lambda part: part.shard, join, plan)
+        results = sent | "Write" >> Receive(write, staging, plan, *started)
+        parts = results | Only(Part)
+        written = parts | "Join" >> Gather(lambda part: part.shard, join, staging, plan)
         entries = placements | "Tally" >> Each(_entry, gives=tuple[int, Any])
         awaited = [
             AsList(written),
@@ -120,13 +134,13 @@ class WriteDataset(UnhintedTransform):
         ]
         if before.rejects is not None:
             awaited.append(
-                AsList((before.rejects,) | "Rejects" >> Receive(set_aside, plan, *started))
+                AsList((before.rejects,) | "Rejects" >> Receive(set_aside, staging, plan, *started))
             )
         if options.origins and before.counts is not None:
             awaited.append(AsList(before.counts | "Files" >> Each(lambda counts: [counts.files])))
         files = listed_files(pipeline, target.input, AsList(written))
-        manifest = pipeline | "Conclude" >> Once(conclude, plan, files, *awaited)
-        return manifest | "Commit" >> Publish(staging, target.overwrite)
+        manifest = pipeline | "Conclude" >> Once(conclude, staging, plan, files, *awaited)
+        return manifest | "Commit" >> Publish(target.output, staging, target.overwrite)
 
 
 def _reserve(pipeline: beam.Pipeline, output: str) -> None:

@@ -1,6 +1,7 @@
 """The launcher with Beam's real Dataflow client, which writes the job down and connects nowhere."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -10,7 +11,9 @@ from apache_beam.portability import python_urns
 from apache_beam.portability.api import beam_runner_api_pb2
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
+from preshuffle.dataset import commit
 from tests.jobs import TEMPLATES, assert_same_as_local
+from tests.support import write_classes
 
 GRAPH_LIMIT = 10_000_000
 
@@ -71,6 +74,30 @@ def test_the_job_graph_is_small_and_writes_the_manifest_itself(service, data, tm
     assert job.exists()
     run_here(next(tmp_path.rglob("pipeline.pb")))
     assert (out / "manifest.json").stat().st_mtime_ns == before
+
+
+def test_each_launch_of_one_classic_template_has_its_own_staging_folder(
+    service, data, tmp_path, out, monkeypatch
+):
+    data = shutil.copytree(data, tmp_path / "in")
+    done = launch(input=f"file://{data}", output=f"file://{out}", overwrite="true", **service)
+    assert done.returncode == 0, done.stderr
+    staged, finish, ids = next(tmp_path.rglob("pipeline.pb")), commit.finish, []
+
+    def die_at_first(staging, manifest):
+        ids.append(staging.id)
+        if len(ids) == 1:
+            raise RuntimeError("the job has died")
+        finish(staging, manifest)
+
+    monkeypatch.setattr(commit, "finish", die_at_first)
+    monkeypatch.setattr("preshuffle.storage.lease.RENEWAL_SECONDS", 0.1)
+    with pytest.raises(RuntimeError, match="the job has died"):
+        run_here(staged)
+    write_classes(data / "c.tfrecord", {"fox": 7})
+    run_here(staged)
+    assert len(set(ids)) == 2
+    assert_same_as_local(data, out)
 
 
 def test_a_launch_without_an_image_is_refused(service, data, out):

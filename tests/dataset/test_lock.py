@@ -165,6 +165,25 @@ def test_a_retry_is_refused_while_the_workers_of_an_earlier_try_are_active(
     assert is_intact()
 
 
+@pytest.mark.parametrize("skew", [-20, 20])
+def test_a_job_is_seen_at_work_although_its_clock_differs_by_20_seconds(
+    tmp_path, skew, monkeypatch
+):
+    job, sleeps = Staging.new(str(tmp_path)), []
+
+    def renew_at(offset):
+        now = time.time()
+        with monkeypatch.context() as patch:
+            patch.setattr(time, "time", lambda: now + offset)
+            job.renew()
+
+    with ThreadPoolExecutor(1) as pool:  # A worker that has ended must not hide the other.
+        pool.submit(renew_at, 20).result()
+    renew_at(skew - lease.RENEWAL_SECONDS)
+    monkeypatch.setattr(time, "sleep", lambda _: sleeps.append(renew_at(skew)))
+    assert job.is_active() and len(sleeps) == 1
+
+
 def test_a_driver_that_lost_contact_and_the_next_build_both_spare_the_job(output, monkeypatch):
     with pytest.raises(JobMayBeRunning), claim(job := Staging.new(output), target(output)):
         is_intact = half_done(job)

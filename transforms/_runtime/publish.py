@@ -1,6 +1,5 @@
 """The last step of a build: publishes the staged files, and reports the totals."""
 
-import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -20,46 +19,49 @@ _FILES_A_KEY = 64
 
 
 @transform
-def Publish(manifests: beam.PCollection, staging: Staging, overwrite: bool) -> Any:
-    """Takes the one manifest, and gives it once the dataset is whole."""
+def Publish(manifests: beam.PCollection, output: str, own: Any, overwrite: bool) -> Any:
+    """Takes the one manifest, and gives it once the dataset is whole.
 
-    def whole(_: int, found: Iterable[Manifest]) -> Iterator[Manifest]:
+    `own` is the build's `Staging`, or a side input that gives it.
+    """
+
+    def whole(_: int, found: Iterable[Manifest], staging: Staging) -> Iterator[Manifest]:
         (manifest,) = found
         commit.commit(staging, manifest, overwrite=overwrite)
         yield _counted(manifest)
 
-    def begin(_: Any, manifest: Manifest) -> Iterator[tuple[int, list[str]]]:
-        names = commit.begin(staging, manifest, overwrite=overwrite)
+    def begin(_: Any, staging: Staging, manifest: Manifest) -> Iterator[tuple[int, list[str]]]:
+        names = commit.persist(lambda: commit.begin(staging, manifest, overwrite=overwrite))
         return ((at, names[at : at + _FILES_A_KEY]) for at in range(0, len(names), _FILES_A_KEY))
 
-    def place(key: int, found: Iterable[tuple[int, list[str]]]) -> list[int]:
+    def place(key: int, found: Iterable[tuple[int, list[str]]], staging: Staging) -> list[int]:
         for _, names in found:
-            storage_of(staging.output).each(functools.partial(commit.place, staging), names)
+            commit.place_all(staging, names)
         return [key]
 
-    def finish(_: Any, manifest: Manifest, placed: list[int]) -> Iterator[Share]:
-        commit.finish(staging, manifest)
+    def finish(_: Any, staging: Staging, manifest: Manifest, placed: list[int]) -> Iterator[Share]:
+        commit.persist(lambda: commit.finish(staging, manifest))
         return shares(storage_of(staging.output).divide(staging.folder))
 
     def sweep(key: int, found: Iterable[Share]) -> list[int]:
         for share in found:
             for files in files_in(share):
-                storage_of(staging.output).delete_all([file.path for file in files])
+                storage_of(output).delete_all([file.path for file in files])
         return [key]
 
-    def end(_: Any, manifest: Manifest, swept: list[int]) -> Iterator[Manifest]:
+    def end(_: Any, staging: Staging, manifest: Manifest, swept: list[int]) -> Iterator[Manifest]:
         staging.clear()  # The folders, in a store that has them.
         yield _counted(manifest)
 
     # Either way the commit has a stage of its own, so that its retry writes no table again.
-    pipeline, manifest = manifests.pipeline, AsSingleton(manifests)
-    if not context_of(pipeline).spreads_requests_to(staging.output):
-        return manifests | Gather(lambda _: 0, whole, gives=Manifest)
-    names = pipeline | "First" >> beam.Impulse() | "Begin" >> Each(begin, manifest)
-    placed = AsList(names | "Place" >> Gather(lambda pair: pair[0], place))
-    staged = pipeline | "Next" >> beam.Impulse() | "Finish" >> Each(finish, manifest, placed)
+    pipeline, build = manifests.pipeline, (own, AsSingleton(manifests))
+    if not context_of(pipeline).spreads_requests_to(output):
+        return manifests | Gather(lambda _: 0, whole, own, gives=Manifest)
+    names = pipeline | "First" >> beam.Impulse() | "Begin" >> Each(begin, *build)
+    placed = AsList(names | "Place" >> Gather(lambda pair: pair[0], place, own))
+    staged = pipeline | "Next" >> beam.Impulse() | "Finish" >> Each(finish, *build, placed)
     swept = AsList(staged | "Sweep" >> Gather(key_of, sweep))
-    return pipeline | "Last" >> beam.Impulse() | "End" >> Each(end, manifest, swept, gives=Manifest)
+    return pipeline | "Last" >> beam.Impulse() | "End" >> Each(end, *build, swept, gives=Manifest)
 
 
 def _counted(manifest: Manifest) -> Manifest:

@@ -15,8 +15,9 @@ import functools
 import json
 import os
 import posixpath
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import PurePosixPath
+from typing import TypeVar
 
 from preshuffle.dataset.checksum import measure
 from preshuffle.dataset.filenames import MANIFEST, STAGING
@@ -25,15 +26,36 @@ from preshuffle.dataset.staging import Staging, stagings
 from preshuffle.errors import DataError, PreshuffleError, UsageError, listing
 from preshuffle.storage import join, storage_of
 
+T = TypeVar("T")
+
 _OBSOLETE = "obsolete.json"
+_ATTEMPTS = 3
 
 
 def commit(staging: Staging, manifest: Manifest, *, overwrite: bool = True) -> None:
     """Publishes the staged files from one process."""
-    names = begin(staging, manifest, overwrite=overwrite)
-    storage_of(staging.output).each(lambda name: place(staging, name), names)
-    finish(staging, manifest)
+    names = persist(lambda: begin(staging, manifest, overwrite=overwrite))
+    place_all(staging, names)
+    persist(lambda: finish(staging, manifest))
     staging.clear()
+
+
+def persist(part: Callable[[], T]) -> T:
+    """Repeats a part of the commit that fails, because the old manifest may be gone already.
+
+    It does not pause: a store's driver has waited for as long as it thinks right.
+    """
+    for _ in range(_ATTEMPTS):
+        try:
+            return part()
+        except (UsageError, DataError):
+            raise
+        except PreshuffleError as error:
+            failure = error
+    raise PreshuffleError(
+        f"{failure} The next build finishes a commit that has begun, and with --reuse it does no "
+        "more than that."
+    ) from failure
 
 
 def begin(staging: Staging, manifest: Manifest, *, overwrite: bool = True) -> list[str]:
@@ -56,6 +78,10 @@ def place(staging: Staging, name: str) -> None:
     except FileNotFoundError as error:
         if staging.is_complete():  # Otherwise another attempt has ended, which `finish` checks.
             raise _vanished(staging, error) from None
+
+
+def place_all(staging: Staging, names: Iterable[str]) -> None:
+    storage_of(staging.output).each(lambda name: persist(lambda: place(staging, name)), names)
 
 
 def finish(staging: Staging, manifest: Manifest) -> None:
@@ -108,7 +134,8 @@ def _withdraw_old(staging: Staging, manifest: Manifest) -> list[str]:
     obsolete = set(json.loads(storage.read(join(staging.folder, _OBSOLETE)))) - set(names)
     _check_staged(staging, manifest)
     storage.sync([staging.dataset])
-    storage.delete(join(output, MANIFEST))
+    # By the same kind of request as the rest, so that a store that refuses it does so now.
+    storage.delete_all([join(output, MANIFEST)])
     storage.sync([output])
     storage.delete_all([join(output, name) for name in sorted(obsolete)])
     for folder in reversed(_folders(output, obsolete)[1:]):

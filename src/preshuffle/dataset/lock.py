@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from preshuffle.dataset.commit import finish_others
+from preshuffle.dataset.commit import finish_others, persist
 from preshuffle.dataset.staging import Staging, stagings
 from preshuffle.errors import UsageError
 from preshuffle.storage import storage_of
@@ -42,7 +42,7 @@ def _recover(own: Staging) -> None:
         raise LockHeld  # A job without a driver is running.
     if others:
         with own.holding("commit", wait=True):
-            finish_others(own)
+            persist(lambda: finish_others(own))
             for other in others:
                 if not other.is_leased():
                     other.clear()

@@ -13,7 +13,7 @@ from preshuffle.errors import UsageError
 from preshuffle.storage import join, lease, storage_of
 
 _TEMP_NOTE = "temp-dir.txt"
-_LEASE = "lease.txt"
+_LEASE = "leases"
 _LEASE_SECONDS = 3600
 _DATASET = "dataset"
 
@@ -60,13 +60,13 @@ class Staging:
 
     def renew(self) -> None:
         """Extends the lease, which protects a job that runs without a driver, or has lost it."""
-        self._renew(create=True)
+        self._renew(self._lease.own(), create=True)
 
     @contextlib.contextmanager
     def leased(self) -> Iterator[None]:
         """Keeps renewing the lease while a worker works. Any number of workers may do so."""
-        self.renew()
-        with lease.renewing(lambda: self._renew(create=False)):  # The job may have ended meanwhile.
+        self._renew(own := self._lease.own(), create=True)
+        with lease.renewing(lambda: self._renew(own, create=False)):  # The job may have ended.
             yield
 
     def is_active(self) -> bool:
@@ -75,18 +75,17 @@ class Staging:
 
     def is_leased(self) -> bool:
         """Whether the job may still be alive. Between two steps, no worker renews the lease."""
-        found = self._lease.read()
-        return found is not None and time.time() < found[0] + _LEASE_SECONDS
+        return any(time.time() < at + _LEASE_SECONDS for at, _ in self._lease.renewals())
 
     @property
-    def _lease(self) -> lease.Lease:
-        return lease.Lease(storage_of(self.output), join(self.folder, _LEASE))
+    def _lease(self) -> lease.SharedLease:
+        return lease.SharedLease(storage_of(self.output), join(self.folder, _LEASE))
 
-    def _renew(self, *, create: bool) -> None:
+    def _renew(self, own: lease.Lease, *, create: bool) -> None:
         # Cloud Storage takes one write a second to an object, so a fresh lease is left as it is.
-        found = self._lease.read()
+        found = own.read()
         if abs(time.time() - found[0]) > lease.RENEWAL_SECONDS / 2 if found else create:
-            self._lease.storage.write(self._lease.path, self._lease.content(self.id))
+            own.storage.write(own.path, own.content(self.id))
 
     def is_complete(self) -> bool:
         return storage_of(self.output).stat(join(self.dataset, MANIFEST)) is not None

@@ -1,5 +1,6 @@
 """What S3 and Cloud Storage share: buckets, and drivers that preshuffle sets up itself."""
 
+import contextlib
 import functools
 import itertools
 import os
@@ -52,6 +53,27 @@ class BucketStorage(RemoteStorage):
                 f"Write it as {self.scheme}://BUCKET/PATH, with no wildcard in BUCKET."
             )
         return f"{self.scheme}://{bucket}/{key}".rstrip("/")
+
+    def stat(self, path: str) -> FileStat | None:
+        try:
+            return super().stat(path)
+        except Denied:
+            # With rights to `folder/*`, a store answers 403 and not 404 for the key `folder`.
+            key, listed = split(path)[1], None
+            with contextlib.suppress(Denied):
+                listed = self._key_after(path)
+            if listed == key:
+                raise
+            self.is_folder(path)  # This raises unless the rights cover the folder.
+            return None
+
+    def children(self, folder: str) -> list[str]:
+        try:
+            return super().children(folder)
+        except Denied:  # Of an empty folder, a driver goes on to ask whether it is a file.
+            if self.is_folder(folder):
+                raise
+            return []
 
     def is_folder(self, path: str) -> bool:
         return self._key_after(join(path, "")) is not None

@@ -73,6 +73,11 @@ class GCSStorage(BucketStorage):
                 f"{driver.base.removesuffix('/storage/v1/')} cannot be reached, for {path}.\n"
                 "Check the network, and STORAGE_EMULATOR_HOST if it is set."
             )
+        if "requester pays" in str(error):
+            return Denied(
+                f"The bucket of {path} makes the requester pay.\n"
+                "Set FSSPEC_GS_REQUESTER_PAYS to the id of the project that is to be billed."
+            )
         status = 403 if str(error).startswith("Forbidden") else getattr(error, "code", None)
         if status in (401, 403) and driver.credentials.token == "anon":
             self._forget_driver()

@@ -5,16 +5,17 @@ import posixpath
 import shutil
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import fsspec
 from fsspec.registry import known_implementations
 
 from preshuffle.errors import PreshuffleError, UsageError, suggestion
+from preshuffle.kernel.frames import crc32c
 from preshuffle.storage import FileStat, join
 from preshuffle.storage.base import Denied
 from preshuffle.storage.remote import Info, RemoteStorage, names_in
-from preshuffle.storage.streams import PART
+from preshuffle.storage.streams import PART, Upload
 
 
 class GenericStorage(RemoteStorage):
@@ -36,7 +37,7 @@ class GenericStorage(RemoteStorage):
     def create(self, path: str) -> Iterator[BinaryIO]:
         if _driver_class(path).mv is fsspec.AbstractFileSystem.mv:
             # A driver that cannot rename is an object store's, which shows only whole files.
-            with super().create(path) as file:
+            with self._upload(path) as file:
                 yield file
             return
         partial = join(posixpath.dirname(path), f".{uuid.uuid4().hex}.partial")
@@ -77,8 +78,34 @@ class GenericStorage(RemoteStorage):
 
     def prune(self, folder: str) -> None:
         if not self.children(folder):  # The `rmdir` of HDFS would delete a full folder too.
-            with self._asking(folder) as (driver, name), contextlib.suppress(OSError):
+            # Another build may fill it at any time, and each driver has its own error for that.
+            with self._asking(folder) as (driver, name), contextlib.suppress(Exception):
                 driver.rmdir(name)
+                if driver.info(name)["type"] == "directory":  # The `rmdir` of Azure does nothing.
+                    driver.rm_file(name)
+
+    @contextlib.contextmanager
+    def _upload(self, path: str) -> Iterator[BinaryIO]:
+        """In Azure, an upload that ends discards the blocks of any other to the same name.
+
+        Two attempts at one file write the same bytes, so the one that fails may have its wish.
+        """
+        sent = None
+        try:
+            with super().create(path) as file:
+                yield file
+                sent = file.tell(), cast(Upload, file).crc
+        except PreshuffleError:
+            if sent is None or sent != self._size_and_crc(path):
+                raise
+
+    def _size_and_crc(self, path: str) -> tuple[int, int] | None:
+        if (found := self.stat(path)) is None:
+            return None
+        crc = 0
+        for start in range(0, found.size, PART):  # Not `open`, which a third attempt would break.
+            crc = crc32c(self.read_range(path, start, PART), crc)
+        return found.size, crc
 
     def _driver(self, path: str) -> Any:
         # fsspec keeps one driver for each process if it is asynchronous, else for each thread.
@@ -124,7 +151,11 @@ class GenericStorage(RemoteStorage):
         # fsspec has no conditional write, so two that come at the same moment may both pass.
         found = self.stat(path)
         if (found.stamp if found else None) == stamp:
-            self.write(path, data)
+            try:
+                self.write(path, data)
+            except PreshuffleError:
+                if self.stat(path) == found:  # Otherwise it has lost to the other write.
+                    raise
 
     def _explain(self, error: Exception, driver: Any, path: str) -> Exception:
         if isinstance(error, PermissionError) or getattr(error, "status_code", 0) in (401, 403):

@@ -15,7 +15,7 @@ from typing import Any, BinaryIO, ClassVar, TypeVar, cast
 from preshuffle.errors import PreshuffleError
 from preshuffle.storage.base import FileStat, LockHeld, Section, Storage, join
 from preshuffle.storage.globs import Glob
-from preshuffle.storage.lease import Lease, renewing
+from preshuffle.storage.lease import LAPSE_SECONDS, Lease, renewing
 from preshuffle.storage.streams import PART, Download, Upload
 
 T = TypeVar("T")
@@ -23,7 +23,7 @@ R = TypeVar("R")
 Info = dict[str, Any]  # How fsspec describes a file or a folder.
 
 REQUESTS_AT_ONCE = 32
-LOCK_SECONDS = 30.0  # How long a lock outlasts its last renewal.
+LOCK_SECONDS = LAPSE_SECONDS  # The longest wait for the lock of a process that has died.
 
 _LOCK_ATTEMPTS = 20
 
@@ -106,7 +106,8 @@ class RemoteStorage(Storage):
         with self._asking(path) as (driver, name):
             file = driver.open(name, "wb", block_size=PART)
         try:
-            yield cast(BinaryIO, Upload(file, self._asking(path)(file.write)))
+            write = self._asking(path)(file.write)
+            yield cast(BinaryIO, Upload(path, file, write, self._needs_equal_parts(driver)))
             self._asking(path)(file.close)()
         except BaseException:
             with contextlib.suppress(Exception):
@@ -172,6 +173,9 @@ class RemoteStorage(Storage):
     def each(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
         with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
             return list(pool.map(work, items))
+
+    def _needs_equal_parts(self, driver: Any) -> bool:
+        return False
 
     def _stat(self, path: str, info: Info) -> FileStat | None:
         # Consoles and some tools mark a folder with an empty object whose name ends in `/`.

@@ -1,6 +1,5 @@
 """Amazon S3, and the stores that speak its protocol, through s3fs."""
 
-import contextlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -17,6 +16,8 @@ from preshuffle.storage.base import Denied
 from preshuffle.storage.buckets import PAGE, UNCACHED, BucketStorage
 
 _ATTEMPTS = 20  # With the pauses of `_pause`, they last over a minute.
+_COPY_PART = 525 << 20  # 10,000 of them hold 5 TiB, which is more than an upload can reach.
+_R2 = ".r2.cloudflarestorage.com"
 
 
 class S3Storage(BucketStorage):
@@ -24,21 +25,8 @@ class S3Storage(BucketStorage):
     settings = ("AWS_",)
     stamp_fields = ("ETag",)
 
-    def stat(self, path: str) -> FileStat | None:
-        try:
-            return super().stat(path)
-        except Denied:
-            # Under a policy for `folder/*`, S3 answers 403 and not 404 for the key `folder`.
-            key, listed = remote.split(path)[1], None
-            with contextlib.suppress(Denied):
-                listed = self._key_after(path)
-            if listed == key:
-                raise
-            self.is_folder(path)  # This raises unless the rights cover the folder.
-            return None
-
     def divide(self, folder: str, prefix: str = "") -> Iterator[FileStat | Section]:
-        if remote.split(folder)[0].endswith("--x-s3"):  # A directory bucket lists in no order.
+        if _is_in_directory_bucket(folder):  # It lists in no order, and only from the start.
             return remote.RemoteStorage.divide(self, folder, prefix)
         return super().divide(folder, prefix)
 
@@ -48,8 +36,21 @@ class S3Storage(BucketStorage):
             with self._asking(paths[start]) as (driver, _):
                 bucket, some = remote.split(paths[start])[0], {"Objects": keys, "Quiet": True}
                 answer = driver.call_s3("delete_objects", Bucket=bucket, Delete=some)
-                for error in answer.get("Errors", ()):
-                    raise OSError(f"{error['Key']} was not deleted ({error['Code']})")
+            # botocore does not repeat what failed for one key, unless that is a request of its own.
+            self.each(self.delete, [f"s3://{bucket}/{x['Key']}" for x in answer.get("Errors", ())])
+
+    def link(self, path: str, copy: str) -> None:
+        with self._asking(path) as (driver, name):
+            driver.cp_file(name, copy, block=_COPY_PART)
+
+    def _needs_equal_parts(self, driver: Any) -> bool:
+        return _R2 in driver.s3.meta.endpoint_url
+
+    def _objects(self, prefix: str, after: str, size: int) -> Iterator[tuple[str, remote.Info]]:
+        folder, start = prefix.rpartition("/")[0] + "/", remote.split(prefix)[1]
+        if prefix != folder and _is_in_directory_bucket(prefix):  # It lists only whole folders.
+            return (x for x in super()._objects(folder, "", PAGE) if x[0].startswith(start))
+        return super()._objects(prefix, after, size)
 
     def _connect(self) -> Any:
         session = AioSession()
@@ -123,11 +124,16 @@ class S3Storage(BucketStorage):
         if status in (401, 403):
             return Denied(
                 f"Access to {path} is denied ({detail}).\nUse credentials that may list and get "
-                "objects there, and put and delete them in an output."
+                "objects there, and put and delete them in an output. If the bucket makes the "
+                "requester pay, set FSSPEC_S3_REQUESTER_PAYS=true."
             )
         if status == 412:
             return FileNotFoundError()
         return EOFError() if status == 416 else error
+
+
+def _is_in_directory_bucket(path: str) -> bool:
+    return remote.split(path)[0].endswith("--x-s3")
 
 
 def _refusal(error: Any) -> tuple[int | None, str]:

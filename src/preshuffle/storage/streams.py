@@ -7,7 +7,11 @@ from typing import Any
 
 from fsspec.spec import AbstractBufferedFile
 
+from preshuffle.errors import UsageError
+from preshuffle.kernel.frames import crc32c
+
 PART = 8 << 20
+MOST_PARTS = 10_000  # Of one object in S3.
 
 _LEAST_AHEAD = 64 << 10
 
@@ -40,8 +44,11 @@ class Download(AbstractBufferedFile):
 class Upload(io.RawIOBase):
     """Passes data to an fsspec file, a part at a time. Closing it leaves that file open."""
 
-    def __init__(self, file: Any, write: Callable[[memoryview], object]) -> None:
-        self._file, self._write = file, write
+    def __init__(
+        self, path: str, file: Any, write: Callable[[memoryview], object], equal_parts: bool
+    ) -> None:
+        self._path, self._file, self._write, self._equal_parts = path, file, write, equal_parts
+        self.crc = 0  # Of all that has been written.
 
     def writable(self) -> bool:
         return True
@@ -51,8 +58,14 @@ class Upload(io.RawIOBase):
 
     def write(self, data: Any, /) -> int:
         size = memoryview(data).nbytes
+        if self._equal_parts and self.tell() + size > MOST_PARTS * PART:
+            raise UsageError(
+                f"{self._path} would be over {MOST_PARTS * PART >> 30} GiB, the most that "
+                "preshuffle can upload to this store as one file.\nRaise --shards."
+            )
         for start in range(0, size, PART):
-            # S3 takes at most 10,000 parts, so they grow once there are a thousand.
-            self._file.blocksize = PART * (1 + self.tell() // (1000 * PART))
+            if not self._equal_parts:  # They grow once a tenth of them are used up.
+                self._file.blocksize = PART * (1 + self.tell() // (MOST_PARTS // 10 * PART))
             self._write(memoryview(data).cast("B")[start : start + PART])
+        self.crc = crc32c(data, self.crc)
         return size

@@ -56,9 +56,12 @@ def claim(staging: Staging, options: DestinationOptions) -> Iterator[None]:
         _release(staging)
 
 
-def start_unattended(staging: Staging, options: DestinationOptions) -> None:
+def start_unattended(staging: Staging, options: DestinationOptions, anew: bool = False) -> Staging:
+    """Gives the staging folder to use: this one, or `anew` another in the same output."""
+    staging = Staging.new(staging.output) if anew else staging
     with locked(staging):
         check_destination(options)
+    return staging
 
 
 def _release(staging: Staging) -> None:
