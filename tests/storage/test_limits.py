@@ -130,7 +130,8 @@ def test_a_build_whose_write_of_the_lock_is_broken_by_another_is_refused(bucket,
     storage, path, commit = storage_of(bucket), fresh(bucket), BlobClient.commit_block_list
 
     async def lose(blob, *arguments, **named):
-        await blob.upload_blob(lease.Lease.content("another"), overwrite=True)
+        await blob.stage_block("0" * 32, lease.Lease.content("another"))
+        await commit(blob, ["0" * 32])
         return await commit(blob, *arguments, **named)
 
     monkeypatch.setattr(BlobClient, "commit_block_list", lose)
