@@ -5,7 +5,10 @@ import itertools
 import shutil
 from pathlib import Path
 
+import apache_beam as beam
 import pytest
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from preshuffle import Options, PreshuffleError
 from preshuffle.dataset.commit import commit
@@ -13,6 +16,7 @@ from preshuffle.dataset.staging import Staging
 from preshuffle.options import DestinationOptions
 from preshuffle.pipelines.runners.launch import Ending, run_build
 from preshuffle.storage import Storage, join, remote, storage_of
+from preshuffle.transforms import BuildDataset
 from preshuffle.verify.dataset_checks import verify
 from preshuffle.writing.destination import claim
 from tests.dataset.test_commit import NOTES, begin_another, datasets, seen  # noqa: F401
@@ -128,3 +132,25 @@ def test_after_a_lasting_fault_reuse_finishes_the_commit_and_builds_nothing(stor
     staged = seen(output)
     assert run_build(Options(**again, reuse=True)) is Ending.REUSED
     assert contents(output) == staged
+
+
+@pytest.mark.slow
+def test_a_commit_that_workers_share_repeats_each_step_that_fails(store):
+    """As a template, whose staging folder reaches each step as a side input."""
+    output, failed = fresh(store), set()
+
+    def at_first(log):
+        name, path = log[-1]
+        if name == "link" and path not in failed:
+            failed.add(path)
+            return True
+
+    options = PipelineOptions([], template_location="unused")
+    with failing(store, at_first), beam.Pipeline(FnApiRunner(), options) as pipeline:
+        (
+            pipeline
+            | beam.Create([{"id": n} for n in range(12)])
+            | BuildDataset(Options(output=output))
+        )
+    assert len(failed) > 3 and verify(output).faults == []
+    assert contents(output) == seen(output)
