@@ -1,4 +1,7 @@
-"""A user's pipeline that ends in `BuildDataset`: `own_pipeline.py [Beam's flags] --output DIR`."""
+"""A user's pipeline: `own_pipeline.py [Beam's flags] --output DIR`.
+
+It builds a dataset of sentences, each with the step and the seat that `PlanBatches` gave it.
+"""
 
 import argparse
 
@@ -7,12 +10,17 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 import preshuffle
-from preshuffle.transforms import BuildDataset
+from preshuffle.transforms import BuildDataset, PlanBatches
 
 
 def sentences(chapter):
     for number in range(500 * chapter, 500 * (chapter + 1)):
         yield {"id": number, "tokens": [number % 97] * (1 + number % 30)}
+
+
+def seated(batch):
+    for seat, sentence in enumerate(batch.elements):
+        yield sentence | {"planned": [batch.epoch, batch.step, seat], "kind": batch.class_name}
 
 
 def main():
@@ -25,6 +33,8 @@ def main():
             pipeline
             | beam.Create(range(8))
             | beam.FlatMap(sentences)
+            | PlanBatches(batching="pure", batch_size=32, class_by=lambda x: x["id"] % 3, epochs=2)
+            | beam.FlatMap(seated)
             | BuildDataset(options, class_by=lambda example: len(example["tokens"]) // 8)
         )
 

@@ -81,7 +81,7 @@ def records_of(elements, **more):
         ([np.uint8(7), np.int8(-1)], pa.int16(), None),
         ([Decimal("12345.6"), Decimal("0.001")], pa.decimal128(8, 3), None),
         ([NOON, None], pa.timestamp("us"), None),
-        ([NOON.replace(tzinfo=PARIS), NOON.replace(tzinfo=dt.UTC)], pa.timestamp("us", "UTC"), None),
+        ([NOON.replace(tzinfo=x) for x in (PARIS, dt.UTC)], pa.timestamp("us", "UTC"), None),
         ([pd.Timestamp(1), NOON, pd.NaT], pa.timestamp("ns"), [pd.Timestamp(1), NOON, None]),
         ([np.datetime64(1, "ns")], pa.timestamp("ns"), [pd.Timestamp(1)]),
         ([Timestamp(1.5)], pa.timestamp("us", "UTC"), [dt.datetime.fromtimestamp(1.5, dt.UTC)]),

@@ -1,5 +1,6 @@
 """Gathers the elements of one source into blocks of rows or records, in the types they have."""
 
+import itertools
 import reprlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -23,7 +24,8 @@ from preshuffle.records.places import Places
 from preshuffle.records.rejects import Rejects
 from preshuffle.records.rows import digests
 from preshuffle.records.rows.row_schema import RowSchema
-from preshuffle.records.rows.types import as_rows, row_type
+from preshuffle.records.rows.to_python import python_values
+from preshuffle.records.rows.types import as_rows
 from preshuffle.records.schema import Shape
 from preshuffle.tables.column_flags import ColumnFlags
 from preshuffle.tables.objects import parse_objects
@@ -32,6 +34,7 @@ from preshuffle.tables.parsed_block import ParsedBlock, check_distinct
 Function = Callable[[Any], Any]
 
 _GROWTH = 8  # Python's objects take about so many times the memory of their values.
+_COLUMN_BYTES = 1024  # What a column of a table takes beside its values.
 
 
 @dataclass(frozen=True)
@@ -70,18 +73,22 @@ class Collector:
     def __post_init__(self) -> None:
         self._rejects = Rejects(self.flags.options.max_bad_records)
         self._objects, self._records, self._bytes = _Held([], []), _Held([], []), 0
+        self._tables: list[pa.Table] = []
 
     def add(self, element: Any) -> list[Collected | BadElement]:
         """Gives the blocks that this element fills, if it does."""
         if type(element) is not dict and isinstance(element, pa.Table | pa.RecordBatch):
-            return list(self._table(pa.table(element)))
+            self._tables.append(pa.table(element))
+            self._bytes += element.get_total_buffer_size() + _COLUMN_BYTES * element.num_columns
+            return list(self.take()) if self._bytes >= self.budget.block_bytes else []
         try:
             held, value, size = self._converted(element)
             if size > self.flags.options.max_record_size:
                 raise too_large(size, self.flags.options.max_record_size)
             held.keys.append(self._keys_of(element))
         except Defect as defect:
-            return [self._bad(defect.record(self.place, ascii(element).encode()))]
+            content = element if isinstance(element, bytes) else ascii(element).encode()
+            return [self._bad(defect.record(self.place, content))]
         held.values.append(value)
         self._bytes += size * (_GROWTH if held is self._objects else 1)
         full = self._bytes >= self.budget.block_bytes or len(held.values) >= self.budget.block_rows
@@ -89,8 +96,11 @@ class Collector:
 
     def take(self) -> Iterator[Collected | BadElement]:
         """What has been gathered so far."""
-        objects, records = self._objects, self._records
+        objects, records, tables = self._objects, self._records, self._tables
         self._objects, self._records, self._bytes = _Held([], []), _Held([], []), 0
+        self._tables = []
+        for _, alike in itertools.groupby(tables, lambda table: table.schema.serialize()):
+            yield from self._table(pa.concat_tables(alike).combine_chunks())
         if records.values:
             framed = frames.frame(pa.array(records.values, pa.large_binary()))
             yield Collected(self.source, ParsedBlock(self._block(framed, records.keys), ()))
@@ -132,27 +142,28 @@ class Collector:
         check_distinct(table.column_names, self.place)
         declared = RowSchema.of(table.schema, self.place, _ordered_categories(table))
         for batch in table.to_batches(self.budget.block_rows):
-            rows = as_rows(pa.table(batch), row_type(table.schema.remove_metadata()))
-            sizes, limit = digests.sizes(rows), self.flags.options.max_record_size
-            for part in slices_within(sizes, self.budget.block_bytes):
-                large = np.flatnonzero(sizes[part] > limit).tolist()
-                defects = {row: too_large(int(sizes[part][row]), limit) for row in large}
-                keys = [("", b"")] * len(rows[part])
-                for row, fields in enumerate(
-                    rows[part].to_pylist() if self.class_by or self.order_by else ()
-                ):
-                    try:
-                        keys[row] = self._keys_of(fields)
-                    except Defect as defect:
-                        defects[row] = defect
+            rows = as_rows(pa.table(batch), declared.row_type)
+            for part in slices_within(digests.sizes(rows), self.budget.block_bytes):
                 # A copy, since a slice would take the whole table along to the next worker.
-                block = self._block(pa.concat_arrays([rows[part]]), keys)
-                block = replace(block, originals=block.examples).rejecting(defects)
+                block = self._rows(pa.concat_arrays([rows[part]]))
                 yield from self._sound(ParsedBlock(block, declared.names, declared), {})
 
+    def _rows(self, rows: pa.StructArray) -> InputBlock:
+        sizes, limit = digests.sizes(rows), self.flags.options.max_record_size
+        defects = {int(n): too_large(int(sizes[n]), limit) for n in np.flatnonzero(sizes > limit)}
+        keys = [("", b"")] * len(rows)
+        for row, fields in enumerate(python_values(rows) if self.class_by or self.order_by else ()):
+            try:
+                keys[row] = self._keys_of(fields)
+            except Defect as defect:
+                defects[row] = defect
+        return replace(self._block(rows, keys), originals=rows).rejecting(defects)
+
     def _block(self, examples: pa.Array, keys: list[tuple[str, bytes]]) -> InputBlock:
-        names, order = zip(*keys, strict=True)
-        carried = {"class": pa.array(names, TEXT), "key": pa.array(order, pa.large_binary())}
+        carried = {
+            "class": pa.array([name for name, _ in keys], TEXT),
+            "key": pa.array([key for _, key in keys], pa.large_binary()),
+        }
         return InputBlock(examples, Places.unnumbered([self.place], len(keys)), carried=carried)
 
     def _sound(
