@@ -21,13 +21,12 @@ def length_bucket(example: dict[str, list[int]]) -> int:
 
 
 def main(output: str) -> None:
-    options = preshuffle.Options(output=output, batching="pure", batch_size=16, seed=1)
     with beam.Pipeline(FnApiRunner()) as pipeline:  # Or any other runner.
         (
             pipeline
             | beam.Create(range(600))
             | beam.Map(sentence)
-            | BuildDataset(options, class_by=length_bucket)
+            | BuildDataset(output=output, batching="pure", batch_size=16, class_by=length_bucket)
         )
 
     for batch in preshuffle.load(output).batches():

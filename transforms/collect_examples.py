@@ -11,15 +11,15 @@ import pyarrow as pa
 from apache_beam.pvalue import AsIter, AsSingleton
 from apache_beam.transforms.window import GlobalWindows
 
-from preshuffle.inputs.elements import sorting
 from preshuffle.inputs.elements.collecting import BadElement, Collector
 from preshuffle.options import FUNCTION, Options
 from preshuffle.options.source import Source
+from preshuffle.reading import element_order
 from preshuffle.reading.elements import ElementCounts, ElementReader
 from preshuffle.records.block import Block
 from preshuffle.transforms._runtime.arguments import Elements, Function, arguments_of, sources_of
+from preshuffle.transforms._runtime.beam_schema import declared_type
 from preshuffle.transforms._runtime.context import context_of
-from preshuffle.transforms._runtime.declared_types import declared_type
 from preshuffle.transforms._runtime.primitives import (
     Each,
     Gather,
@@ -111,10 +111,10 @@ class CollectExamples(UnhintedTransform):
 def _ToBuckets(rows: beam.PCollection) -> beam.PCollection:
     """Sends the rows to keys that rise with their `order`."""
     budget = context_of(rows.pipeline).budget
-    samples = rows | "Sample" >> Each(sorting.sample, budget)
-    cuts = AsSingleton(rows.pipeline | "Cut" >> Once(sorting.choose_cuts, AsIter(samples)))
-    groups = rows | "Scatter" >> Send(sorting.to_groups, cuts)
-    return (groups,) | "Forward" >> Receive(sorting.to_buckets, cuts, budget) | Send()
+    samples = rows | "Sample" >> Each(element_order.sample, budget)
+    cuts = AsSingleton(rows.pipeline | "Cut" >> Once(element_order.choose_cuts, AsIter(samples)))
+    groups = rows | "Scatter" >> Send(element_order.to_groups, cuts)
+    return (groups,) | "Forward" >> Receive(element_order.to_buckets, cuts, budget) | Send()
 
 
 class _Collect(beam.DoFn):

@@ -2,7 +2,7 @@
 #
 #   pip install 'apache-beam[yaml]'
 #   python -m apache_beam.yaml.main --yaml_pipeline_file pipeline.yaml \
-#       --jinja_variables '{"input": "reviews/*.parquet", "output": "out"}'
+#       --jinja_variables '{"input": "./reviews/*.parquet", "output": "out"}'
 #
 # Any of Beam's readers can take the place of the first step. The config of BuildDataset has the
 # options of `preshuffle build`, with underscores.

@@ -35,7 +35,7 @@ EVENTS = [
         "raw": bytes([n, 255]),
         "at": START + dt.timedelta(microseconds=n),
         "day": START.date(),
-        "price": Decimal(n) / 100,
+        "price": Decimal(100 + n) / 100,
         "note": None if n % 3 else "NA",
         "turns": [{"role": "user", "size": n}] * (n % 3),
     }

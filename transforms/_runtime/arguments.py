@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import apache_beam as beam
 
 from preshuffle.errors import UsageError
-from preshuffle.inputs.elements.values import field_of
+from preshuffle.inputs.elements.plain_values import field_of
 from preshuffle.options import FUNCTION, Options
 from preshuffle.records.block import ManyExamples
 from preshuffle.transforms._runtime.step import checked

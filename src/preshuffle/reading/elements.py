@@ -11,13 +11,13 @@ from msgspec.structs import replace
 
 from preshuffle.dataset.manifest import Inputs, SourceInfo
 from preshuffle.errors import DataError
-from preshuffle.inputs.elements import layout, sorting
+from preshuffle.inputs.elements import surveying
 from preshuffle.inputs.elements.collecting import BadElement, Collected, Collector, Function
-from preshuffle.inputs.elements.layout import RecordFindings, RowFindings
+from preshuffle.inputs.elements.surveying import RecordFindings, RowFindings
 from preshuffle.inputs.elements.to_arrow import PythonToArrow
 from preshuffle.kernel import frames, hashing
 from preshuffle.kernel.arrays import ints, members
-from preshuffle.reading import counts, label_names
+from preshuffle.reading import counts, element_order, label_names
 from preshuffle.reading.counts import ChunkCounts
 from preshuffle.reading.labelling import Labeller
 from preshuffle.reading.read import labeller_for
@@ -64,7 +64,7 @@ class ElementReader:
 
     def survey(self, collected: Collected | BadElement) -> Iterator[RowFindings | RecordFindings]:
         if isinstance(collected, Collected):
-            yield layout.survey(collected, self.setup.flags, self.setup.class_labels)
+            yield surveying.survey(collected, self.setup.flags, self.setup.class_labels)
 
     def settle(self, found: Iterable[RowFindings | RecordFindings]) -> Settled:
         """The records of a source that also has rows are one more source, after all the others."""
@@ -109,7 +109,7 @@ class ElementReader:
         for start in range(0, len(whole), step):
             block = whole.part(start, min(start + step, len(whole)))
             if isinstance(source.layout, TableLayout):
-                parsed, file = collected.parsed._replace(block=block), layout.file_for("")
+                parsed, file = collected.parsed._replace(block=block), surveying.file_for("")
                 block = typed_rows(parsed, file, source.layout)
             yield from (BadElement(index, record) for _, record in block.bad)
             if not len(block):
@@ -119,14 +119,14 @@ class ElementReader:
                 examples = parse_records(examples, source.layout.features)
             if is_rows(examples):
                 examples = settled.conformed(source, examples, source.first_file)
-            yield sorting.sortable(index, block, examples)
+            yield element_order.sortable(index, block, examples)
 
     def read_bucket(
         self, bucket: int, parcels: Iterable[pa.RecordBatch], settled: Settled
     ) -> Iterator[Block | Parcel | ElementCounts]:
         labellers, found = dict[int, Labeller](), dict[int, ElementCounts]()
         keys = itertools.count(bucket << 32)
-        for rows in sorting.in_order(parcels, self.setup.budget):
+        for rows in element_order.in_order(parcels, self.setup.budget):
             for source, indices in members(ints(rows["source"])):
                 if source not in labellers:
                     labellers[source] = self._labeller(next(keys), source, settled)
@@ -167,11 +167,11 @@ class ElementReader:
     ) -> Iterator[SurveyedSource]:
         setup, place, is_flat = self.setup, self._place(source), self.setup.output.wants_records
         if rows := [each for each in found if isinstance(each, RowFindings)]:
-            table = layout.settle_rows(rows, setup.options, is_flat=is_flat)
+            table = surveying.settle_rows(rows, setup.options, is_flat=is_flat)
             surveyed = SurveyedSource(ELEMENTS, place, table, is_copied=False)
             yield label_names.with_own_names(surveyed, (), setup)
         if records := [each for each in found if isinstance(each, RecordFindings)]:
-            features = layout.settle_records(records, place, copies=is_flat)
+            features = surveying.settle_records(records, place, copies=is_flat)
             yield SurveyedSource("tfrecord", place, features, is_copied=is_flat)
 
     def _labeller(self, key: int, source: int, settled: Settled) -> Labeller:

@@ -12,8 +12,8 @@ import pyarrow as pa
 from preshuffle.errors import UsageError
 from preshuffle.formats.defects import BadRecord, Defect, too_large
 from preshuffle.inputs.elements.keys import class_name, sort_key
+from preshuffle.inputs.elements.plain_values import BYTES, fields_of, plain_fields, size_of
 from preshuffle.inputs.elements.to_arrow import PythonToArrow, common_shapes
-from preshuffle.inputs.elements.values import BYTES, fields_of, plain_fields, size_of
 from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import slices_within
 from preshuffle.options.memory import Budget

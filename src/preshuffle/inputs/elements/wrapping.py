@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from preshuffle.inputs.elements.values import features_in, field_of, fields_of
+from preshuffle.inputs.elements.plain_values import features_in, field_of, fields_of
 from preshuffle.kernel.image_header import JPEG, PNG
 from preshuffle.options import CONTENT, ELEMENT, ReadOptions
 

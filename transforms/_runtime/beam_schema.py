@@ -4,19 +4,18 @@ from typing import Any
 
 import apache_beam as beam
 import pyarrow as pa
-from apache_beam.portability.api import schema_pb2
 from apache_beam.typehints import schemas
 
 _ATOMIC = {
-    schema_pb2.BYTE: pa.int8(),
-    schema_pb2.INT16: pa.int16(),
-    schema_pb2.INT32: pa.int32(),
-    schema_pb2.INT64: pa.int64(),
-    schema_pb2.FLOAT: pa.float32(),
-    schema_pb2.DOUBLE: pa.float64(),
-    schema_pb2.STRING: pa.string(),
-    schema_pb2.BOOLEAN: pa.bool_(),
-    schema_pb2.BYTES: pa.binary(),
+    "BYTE": pa.int8(),
+    "INT16": pa.int16(),
+    "INT32": pa.int32(),
+    "INT64": pa.int64(),
+    "FLOAT": pa.float32(),
+    "DOUBLE": pa.float64(),
+    "STRING": pa.string(),
+    "BOOLEAN": pa.bool_(),
+    "BYTES": pa.binary(),
 }
 _LOGICAL = {
     "beam:logical_type:micros_instant:v1": pa.timestamp("us", "UTC"),
@@ -40,7 +39,8 @@ def _struct(schema: Any) -> pa.DataType:
 def _type_of(field: Any) -> pa.DataType:
     match field.WhichOneof("type_info"):
         case "atomic_type":
-            return _ATOMIC[field.atomic_type]
+            names = field.DESCRIPTOR.fields_by_name["atomic_type"].enum_type.values_by_number
+            return _ATOMIC.get(names[field.atomic_type].name, pa.null())
         case "row_type":
             return _struct(field.row_type.schema)
         case "array_type" | "iterable_type" as which:
