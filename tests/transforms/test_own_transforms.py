@@ -1,5 +1,7 @@
 """What a Beam engineer might put between two steps works, or says what to write instead."""
 
+import os
+import pickle
 from dataclasses import replace
 
 import apache_beam as beam
@@ -88,6 +90,17 @@ def moved_about(elements):
 def test_what_passes_on_every_element_works_between_all_the_steps(source, tmp_path, out, given):
     made = finish(graph(source, out, moved_about, **given), out)
     assert made == build(source, tmp_path / "whole", class_by="label", map=same, **given)
+
+
+@pytest.mark.slow
+def test_tables_of_a_file_whose_name_is_not_utf8_may_be_pickled_and_grouped(source, out):
+    def there_and_back(elements):
+        groups = elements | beam.Map(lambda x: (0, pickle.dumps(x))) | beam.GroupByKey()
+        return groups | beam.FlatMap(lambda group: map(pickle.loads, group[1]))
+
+    (source / "0.parquet").rename(source / os.fsdecode(b"caf\xe9.parquet"))
+    finish(graph(source, out, there_and_back, [MapExamples]), out)
+    assert ids_in(out) == list(range(20))
 
 
 def assert_fails(pipeline, out, cause):

@@ -61,4 +61,4 @@ def _checksum(value: object) -> int:
     if isinstance(value, ManyExamples | pa.Table):
         parts = value.to_batches() if isinstance(value, pa.Table) else vars(value).values()
         return zlib.crc32(np.array(list(map(_checksum, parts))).tobytes())
-    return zlib.crc32(str(value).encode()) if isinstance(value, int | np.integer | str) else 0
+    return zlib.crc32(ascii(value).encode()) if isinstance(value, int | np.integer | str) else 0
