@@ -89,6 +89,26 @@ def test_every_label_of_text_keeps_its_numbers(tmp_path, out, function):
     assert row == {"kind": 1, "size": 1}
 
 
+def renamed(rows):
+    return rows.rename_columns({"label": "kind"})
+
+
+def unchanged(rows):
+    return rows
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("function", [renamed, unchanged])
+def test_a_label_keeps_its_numbers_through_a_map_or_the_build_warns(tmp_path, out, function):
+    given = {"format": "parquet", "class_by": "@source", "map": function}
+    build(images := photos(tmp_path / "photos", "cat", "dog"), out, **given)
+    second = build(photos(images, "ant"), tmp_path / "second", class_names=str(out), **given)
+    if function is renamed:
+        assert "has no names for 'label', so its classes are numbered anew" in second["warnings"][0]
+    else:
+        assert (names_in(second), second["warnings"]) == ({"label": ["cat", "dog", "ant"]}, [])
+
+
 @pytest.mark.parametrize("own", [None, ["cat", "dog"], ["cat", "dog", "eel", "ant"]])
 def test_stored_numbers_stay_and_get_the_longer_list(tmp_path, monday, own):
     found = found_in(table(tmp_path / "a.parquet", [1, 0], own), class_names=monday)

@@ -86,6 +86,11 @@ def unite_names(
                 f"The split 'train' has no examples of {listing(others, 5)}. Such classes of "
                 f"{feature!r} are numbered last, from {len(head) + len(trained):,}."
             )
+        if not head and folder_in(options.class_names):
+            warnings.append(
+                f"The dataset of {CLASS_NAMES_FLAG} has no names for {feature!r}, so its classes "
+                "are numbered anew. With --map, pass a label on under its own name."
+            )
         warnings += _gap_warnings(feature, () if head else united[feature])
 
     def renamed(source: SurveyedSource) -> SurveyedSource:
