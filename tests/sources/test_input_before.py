@@ -20,6 +20,13 @@ DAYS = [(2025, 12, 31), (2026, 3, 9), (2026, 3, 10), (2026, 10, 1)]
         "dt={}-{:02}-{:02}/exported-2030-01-01.csv",
         "year={}/month={}/day={}/a.csv",
         "events_{}-{:02}-{:02}T23.csv",
+        "dt={}{:02}{:02}/20300101_031500_00012.csv",
+        "dt={}{:02}{:02}/user=20301012/a.csv",
+        "user=20301012/{}-{:02}-{:02}.csv",
+        "events_{}_{:02}_{:02}.csv",
+        "since-2025-01-01/dt={}-{:02}-{:02}/a.csv",
+        "2025-01-01_to_{}-{:02}-{:02}.csv",
+        "job-0001-1-2/{}-{:02}-{:02}.csv",
     ],
 )
 def test_the_day_itself_and_later_ones_are_left_out(tmp_path, form):
@@ -28,9 +35,34 @@ def test_the_day_itself_and_later_ones_are_left_out(tmp_path, form):
     assert (sorted(found.column("id")["train"]), found.classes) == ([0, 1], {"train": {"raw": 2}})
 
 
-def test_files_without_a_date_are_read(tmp_path):
-    lay_out(tmp_path, "2026-03-01.csv", "2026-03-02.csv", "archive.csv")
-    assert found_in(tmp_path, input_before="2026-03-02").column("id") == {"train": [0, 2]}
+@pytest.mark.parametrize("name", ["latest.csv", "9999-1-2.csv", "2026-03-01/2026-03-02.csv"])
+def test_a_file_whose_date_is_in_doubt_is_read_with_a_warning(tmp_path, name):
+    lay_out(tmp_path, "2026-03-01.csv", "2026-03-02.csv", name, "README.md")
+    found = found_in(tmp_path, input_before="2026-03-02")
+    assert found.column("id") == {"train": [0, 2]}
+    assert f"in spite of --input-before: {name!r}. If" in found.warnings
+    found = found_in(f"{tmp_path}/2026-*.csv", input_before="2026-03-02")
+    assert (found.column("id"), found.warnings) == ({"train": [0]}, "")
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "2026-03-0{day}/{kind}/1.png",
+        "{kind}/2026-03-0{day}/1.png",
+        "year=2026/month=3/day={day}/{kind}/1.png",
+        "2026-03-0{day}/train/{kind}/1.png",
+        "train/2026/03/0{day}/{kind}/1.png",
+        "train/dt=2026030{day}/{kind}/1.png",
+    ],
+)
+@pytest.mark.parametrize("second", [["cat"], ["cat", "dog"]])
+def test_the_folders_of_days_are_not_the_classes_of_images(tmp_path, form, second):
+    days = {1: ["cat", "dog"], 2: second, 3: ["eel"]}
+    lay_out(tmp_path, *(form.format(day=day, kind=x) for day in days for x in days[day]))
+    found = found_in(tmp_path, input_before="2026-03-03")
+    assert (found.names, found.warnings) == (["cat", "dog"], "")
+    assert found.classes == {"train": {"cat": 2, "dog": len(second)}}
 
 
 def test_a_source_without_dates_is_refused_unless_another_is_meant(tmp_path):

@@ -12,7 +12,7 @@ from preshuffle.reading.setup import ReadSetup
 from preshuffle.records.given_names import GivenNames
 from preshuffle.sources import side_files, source_splits, split_names
 from preshuffle.sources.cards import Card, read_card
-from preshuffle.sources.files import File
+from preshuffle.sources.files import File, dates_in
 from preshuffle.sources.format_detection import check_one_format
 from preshuffle.sources.hive import with_hive_folders
 from preshuffle.sources.shard_sets import check_shards
@@ -63,6 +63,12 @@ def _by_itself(source: Source, listed: Sequence[File], setup: ReadSetup) -> List
             warnings += side_files.left_out(present, listed, "Files that the card does not list")
     candidates = side_files.without_documents(listed)
     data = side_files.without_companions(candidates)
+    day = source.before
+    if doubtful := [x.name for x in data if day and max(dates_in(x.name), default=day) >= day]:
+        warnings.append(
+            "Files without a date, or with a later one too, are read in spite of --input-before: "
+            f"{listing(doubtful, 3)}. If they hold later days' data, leave them out with a glob."
+        )
     name = _format_of(given, listed, data, setup)
     if name in FOLDER_FORMATS:
         files = setup.input_format(name).select(listed)

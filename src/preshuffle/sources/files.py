@@ -25,7 +25,10 @@ _LITTER = re.compile(
     r"|Thumbs\.db|desktop\.ini|@eaDir|\$RECYCLE\.BIN|lost\+found|Icon\r",
     re.IGNORECASE | re.DOTALL,
 )
-_DATE = re.compile(r"(?<!\d)(\d{4})(?:[-/]|/month=)(\d\d?)(?:[-/]|/day=)(\d\d?)(?!\d)")
+DATE = re.compile(
+    r"(?<!\d)((?:19|20)\d\d)"
+    r"(?:(?:[-_/]|/month=)([01]?\d)(?:[-_/]|/day=)([0-3]?\d)(?!\d)|([01]\d)([0-3]\d)(?![\da-f]))"
+)
 WILDCARD = re.compile(r"[*?\[]")
 
 
@@ -130,22 +133,29 @@ def files_of(source: Source, found: Iterable[FileStat] | None = None) -> list[Fi
         root = path.rpartition("/")[0]
     live = live_files(paths, path if literal else None)
     names = {own: own.removeprefix(root).lstrip("/") for own in live}
+    if source.before:
+        names = {own: name for own, name in names.items() if _date_of(name) < source.before}
+        if not any(map(_date_of, names.values())):
+            raise DataError(
+                f"No path within {source.path} has a date before {source.before}.\nPut each day's "
+                "files in a folder like 2026-03-01, give a later --input-before, or leave it out."
+            )
     return [
         File(*stats[own], names[own], number, partition=live[own])
-        for number, own in enumerate(_early_enough(names, source) if source.before else names)
+        for number, own in enumerate(names)
     ]
 
 
-def _early_enough(names: dict[str, str], source: Source) -> list[str]:
-    """The paths whose names in the source have a date before the source's, or have none."""
-    dates = {path: match for path, name in names.items() if (match := _DATE.search(name))}
-    late = {x for x in dates if "{}-{:0>2}-{:0>2}".format(*dates[x].groups()) >= str(source.before)}
-    if not dates or len(late) == len(names):
-        raise DataError(
-            f"No path within {source.path} has a date before {source.before}.\nPut each day's "
-            "files in a folder such as 2026-03-01, give a later --input-before, or leave it out."
-        )
-    return [path for path in names if path not in late]
+def dates_in(name: str) -> list[str]:
+    # Eight digits may be an id, so they count only as the first date, and without a clearer one.
+    dates = [parts for parts in DATE.findall(name) if parts[1]] or DATE.findall(name)[:1]
+    return ["{}-{:0>2}-{:0>2}".format(*filter(None, parts)) for parts in dates]
+
+
+def _date_of(name: str) -> str:
+    """Empty if there is none. Folders go first, since a file's own name may tell of a rewrite."""
+    dates = set(dates_in(name))
+    return max(dates.intersection(dates_in(name.rpartition("/")[0])) or dates, default="")
 
 
 def is_folder(source: Source) -> bool:

@@ -1,6 +1,7 @@
 """Tells splits and classes from the folders in which images lie."""
 
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -8,7 +9,7 @@ from typing import NamedTuple
 
 from preshuffle.errors import DataError, listing
 from preshuffle.records.given_names import class_names_flag
-from preshuffle.sources.files import File
+from preshuffle.sources.files import DATE, File
 from preshuffle.sources.split_names import KEEP_APART, is_held_out, split_in
 
 # A folder with one of these names is a split even if it is the only one.
@@ -61,6 +62,13 @@ def folder_of(file: File) -> ImageFolder:
 def folder_named(name: str, root: str) -> ImageFolder:
     *names, own = name.split("/")
     return ImageFolder(tuple(names), root, split_in(own))
+
+
+def undated(folder: ImageFolder) -> ImageFolder:
+    """With the folders of a date named as mere holders, which give neither class nor split."""
+    date = re.compile(rf"(?:\w+=)?{DATE.pattern}")
+    path = date.sub(lambda match: re.sub("[^/]+", "data", match[0]), "/".join(folder.names))
+    return folder._replace(names=tuple(filter(None, path.split("/"))))
 
 
 def as_typed(name: str) -> str:
@@ -141,8 +149,7 @@ def _are_splits(
 
 def _class_level(folders: Collection[ImageFolder], level: int) -> int | None:
     """Skips the level below the splits in `seg_train/seg_train/cat` and `train/images/cat`."""
-    inside = [folder.names for folder in folders if _at(folder, level)]
-    if inside and all(
+    while (inside := [folder.names for folder in folders if _at(folder, level)]) and all(
         x[level] == x[level - 1] or (x[level].lower() in _HOLDERS and x[level + 1 :])
         for x in inside
     ):

@@ -23,6 +23,7 @@ from preshuffle.inputs.images.folders import (
     levels_by_card,
     levels_of,
     split_folders,
+    undated,
 )
 from preshuffle.inputs.images.image_labels import UNLABELLED, ImageLabels, unlabelled_warnings
 from preshuffle.inputs.images.metadata import (
@@ -127,7 +128,8 @@ class ImageInput(InputFormat):
         given = findings[0].split if len(placed) < 2 else None
         has_split = bool(findings[0].split or self.options.splits.split_from)
         by_card = levels_by_card(placed) if len(placed) > 1 else None
-        levels = by_card or levels_of(folders, has_split=has_split)
+        alike = set(map(undated, folders)) if any(x.before for x in self.options.input) else folders
+        levels = by_card or levels_of(alike, has_split=has_split)
         metadata, warnings = _metadata(findings)
         if not has_split:
             check_held_out(levels, folders, [name for found in findings for name in found.names])
@@ -149,7 +151,7 @@ class ImageInput(InputFormat):
             warnings += unlabelled_warnings(by_split, given)
         uses_folders = LABEL in (self.options.class_by or [LABEL]) and not labels.from_tables
         if uses_folders and set(names).isdisjoint(class_names_of(self.options)):
-            check_classes(levels, folders)
+            check_classes(levels, alike)
         modes = {mode for found in findings for mode in found.modes}
         # The label's names may still grow, so the rows do not declare them yet.
         unnamed = {name: replace(info, names=()) for name, info in schema.items()}
