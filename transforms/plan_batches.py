@@ -68,7 +68,7 @@ class PlanBatches(UnhintedTransform):
         rows, coders, reading = {}, [], ReadOptions.of(self._options)
         for number, (name, source) in enumerate(sources_of(elements).items()):
             coders.append(coder := beam.coders.registry.get_coder(source.element_type))
-            wrap = Wrapper(number, coder.encode, self._class_by, self._order_by, reading).row_of
+            wrap = Wrapper(number, coder, self._class_by, self._order_by, reading).row_of
             rows[name] = source | f"Wrap{number}" >> _untyped_map(wrap)
         collect = CollectExamples(
             self._options,

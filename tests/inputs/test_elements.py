@@ -19,6 +19,7 @@ from hypothesis import strategies as st
 
 from preshuffle import DataError, Options
 from preshuffle.formats.defects import Defect
+from preshuffle.inputs.elements import collecting, surveying
 from preshuffle.inputs.elements.keys import class_name, sort_key
 from preshuffle.kernel import frames
 from preshuffle.options.memory import Budget
@@ -105,6 +106,8 @@ def records_of(elements, **more):
          [[[True, False], [False, True]], None]),
         ([np.ones((1, 2)), np.ones((2, 1)), np.ones((2, 0))], pa.list_(pa.list_(pa.float64())),
          [[[1, 1]], [[1], [1]], [[], []]]),
+        ([np.array([1]), np.array([])], pa.list_(pa.int64()), [[1], []]),
+        ([[np.float32(1)], pd.NA], pa.list_(pa.float32()), [[1], None]),
         ([np.array([b"a\0b", b"c"])], pa.list_(pa.binary()), [[b"a\0b", b"c"]]),
         ([np.ma.array([1, 2], mask=[0, 1])], pa.list_(pa.int64()), [[1, None]]),
     ],
@@ -152,14 +155,28 @@ def test_a_declared_schema_decides_the_types():
         }
     )
     element = {"small": 1, "real": 2, "absent": None, "counts": {3: 4}, "open": NOON}
-    table = table_of([element, element | {"counts": {}}], declared=declared)
+    table = table_of(
+        [element, element | {"counts": {}}, element | {"counts": [(5, 6)]}], declared=declared
+    )
     assert table.schema.types == [*(x.type for x in list(declared)[:4]), pa.timestamp("us")]
-    assert table["counts"].to_pylist() == [[(3, 4.0)], []]
+    assert table["counts"].to_pylist() == [[(3, 4.0)], [], [(5, 6.0)]]
 
 
-@pytest.mark.parametrize(("kind", "value"), [("i1", 300), ("i8", 0.5), ("bool", 2), ("i8", [1])])
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [
+        ("i1", 300),
+        ("i8", 0.5),
+        ("bool", 2),
+        ("i8", [1]),
+        ("i8", "5"),
+        ("str", 5),
+        ("f4", 1e300),
+        ("f4", 1e-60),
+    ],
+)
 def test_a_value_that_its_declared_type_would_change_is_refused(kind, value):
-    with pytest.raises(DataError, match=r"'x' has .* is declared as"):
+    with pytest.raises(DataError, match="'x' has a value that its declared type"):
         read([{"x": value}], declared=pa.struct({"x": kind}))
 
 
@@ -185,11 +202,29 @@ def test_an_arrow_table_is_many_rows():
         ({"a": [1, 2.5], "b": (np.float32(1), np.inf)}, {"a": [1.0, 2.5], "b": [1.0, np.inf]}),
         ({"a": np.eye(2, dtype=int), "b": np.array([["x"]])}, {"a": [1, 0, 0, 1], "b": "x"}),
         ({"image": {"size": {"w": 3}}, "tags": []}, {"image/size/w": 3, "tags": []}),
+        ({"ids": np.array([]), "id": 1}, {"ids": [], "id": 1}),
         ({"turns": [{"n": 1}, {"n": 2}], "at": NOON}, {"turns/n": [1, 2], "at": 1772366400123456}),
     ],
 )
 def test_a_dict_becomes_the_example_that_tensorflow_would_write(element, features, either_path):
     assert records_of([element]) == [example(**features)]
+
+
+def test_tables_with_other_categories_may_share_a_block():
+    frames_ = [
+        pd.DataFrame({"x": [f"{n}-{i}" for i in range(100)]}, dtype="category") for n in "ab"
+    ]
+    rows, _ = read(map(pa.Table.from_pandas, frames_), format="parquet")
+    assert sorted(rows.field("x").to_pylist()) == sorted(pd.concat(frames_)["x"])
+
+
+def test_too_many_different_keys_are_refused(monkeypatch):
+    for module in collecting, surveying:
+        monkeypatch.setattr(module, "MAX_KEYS", 5)
+    elements = [{"words": {str(n): 1}} for n in range(9)]
+    with pytest.raises(DataError, match=r"(?s)more than 5 columns.*NAME=json"):
+        read(elements)
+    assert len(records_of(elements, types="words=json")) == 9
 
 
 def test_a_declared_map_is_still_a_feature_for_each_key():
@@ -237,6 +272,13 @@ def test_dicts_have_the_bytes_of_protobuf_in_the_order_of_their_hashes(elements,
         ([1, "a"], "has (int64|string) .* but (int64|string)", {"types": "x=text"}),
         ([[1, None]], "a missing value within a list", {"format": "parquet"}),
         ([[[1], [2]]], "lists within lists", {"types": "x=json"}),
+        (
+            [[{"at": NOON, "ids": np.ones(1), "raw": b"a"}]],
+            "lists within lists",
+            {"types": "x=json"},
+        ),
+        ([{1, 2}], "no column can hold", {"columns": "id"}),
+        ([{"a\0b": 1}], "without NUL", {"types": "x=json"}),
         ([NOON, NOON.replace(tzinfo=PARIS)], "timestamp", {"types": "x=text"}),
         ([{1: 2}], "has the key 1", {"types": "x=skip"}),
     ],
@@ -274,6 +316,11 @@ def test_a_class_is_named_as_its_feature_would_be():
 
 _INTS, _BYTES = st.integers(-(1 << 63), (1 << 64) - 1), st.lists(st.sampled_from(b"\0\1\xff"))
 _KINDS = [_INTS, st.floats(allow_nan=False), st.text(), _BYTES.map(bytes), st.dates()]
+_KINDS += [_INTS | st.floats(allow_nan=False) | st.decimals(-(10**18), 10**18, places=9)]
+_KINDS += [
+    st.timedeltas(),
+    _INT64.filter(lambda n: abs(n) < 1 << 62).map(lambda n: np.datetime64(n, "ns")),
+]
 _KINDS += [st.datetimes(), st.datetimes(timezones=st.sampled_from([dt.UTC, PARIS]))]
 _KINDS += [st.tuples(_BYTES.map(bytes), _INTS), st.lists(_BYTES.map(bytes)).map(tuple)]
 

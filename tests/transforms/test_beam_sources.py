@@ -214,6 +214,16 @@ def test_sources_of_dicts_and_of_examples_get_one_schema(out):
 
 
 @slow
+@pytest.mark.parametrize("format", ["tfrecord", "parquet"])
+def test_sources_may_have_arrays_of_different_shapes(format, out):
+    pipeline = new_pipeline()
+    sources = {str(n): pipeline | str(n) >> beam.Create([{"x": np.ones((n, n))}]) for n in (2, 3)}
+    sources | BuildDataset(output=out, format=format)
+    finish(pipeline, out)
+    assert sorted(np.sum(batch.features["x"][0]) for batch in preshuffle.load(out)) == [4, 9]
+
+
+@slow
 def test_the_yaml_template_reads_filters_and_builds(tmp_path, out):
     rows = [{"id": n, "score": n % 10 / 10, "label": "ab"[n % 3 > 0]} for n in range(900)]
     write_parquet(tmp_path / "in #1.parquet", pa.Table.from_pylist(rows))

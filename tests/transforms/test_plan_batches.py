@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import apache_beam as beam
 import numpy as np
+import pyarrow as pa
 import pytest
 import tensorflow as tf
 
@@ -17,6 +18,7 @@ from preshuffle.kernel.image_header import PNG
 from preshuffle.options.memory import Budget
 from preshuffle.transforms import BuildDataset, PlanBatches
 from tests.graphs import finish, new_pipeline
+from tests.rows import write_parquet
 from tests.support import TINY, example
 
 slow = pytest.mark.slow
@@ -66,13 +68,45 @@ def test_any_elements_come_back_once_and_shuffled_alike_in_any_order(tmp_path):
 
 @slow
 def test_the_order_of_a_dict_s_keys_and_of_a_set_does_not_matter(tmp_path):
-    ours = [{"id": n, "set": {0, 8}, "array": np.arange(n)} for n in range(20)]
-    theirs = [{"array": np.arange(n), "set": {8, 0}, "id": n} for n in range(20)]
+    ours = [
+        {"id": n, "set": {0, 8, "a"}, "map": {1: 1, 2: 2}, "array": np.arange(n)} for n in range(20)
+    ]
+    theirs = [
+        {"array": np.arange(n), "set": {"a", 8, 0}, "map": {2: 2, 1: 1}, "id": n} for n in range(20)
+    ]
     a, b = (
         [x["id"] for x in planned(some, tmp_path / name, PlanBatches(batch_size=20))[0].elements]
         for name, some in {"a": ours, "b": theirs}.items()
     )
     assert a == b
+
+
+@slow
+def test_rows_get_the_same_batches_whether_or_not_a_runner_has_encoded_them(tmp_path):
+    def ids(name, between):
+        plan = PlanBatches(batch_size=4, split="train=0.5,test=0.5", split_by="@content")
+        rows = beam.Map(lambda n: beam.Row(id=int(n), tags={n}))
+        batches = planned(range(16), tmp_path / name, rows | between | plan)
+        return [(batch.split, [row.id for row in batch.elements]) for batch in batches]
+
+    assert ids("a", beam.Filter(lambda _: True)) == ids("b", beam.Reshuffle())
+
+
+@slow
+def test_an_element_that_its_declared_coder_cannot_take_gets_a_cure(tmp_path):
+    rows = [{"point": {"x": 1}}]  # Beam's reader declares a row for this, and gives a dict.
+    path = str(write_parquet(tmp_path / "in.parquet", pa.Table.from_pylist(rows)))
+
+    def run(between):
+        pipeline = new_pipeline()
+        batches = pipeline | beam.io.ReadFromParquet(path, as_rows=True) | between | PlanBatches()
+        batches | beam.Map(lambda x: (tmp_path / "note").write_text(str(x.elements[0].point)))
+        pipeline.run().wait_until_finish()
+
+    with pytest.raises(DataError, match=r"with_output_types\(object\)"):
+        run(beam.Filter(lambda _: True))
+    run(beam.Map(lambda x: x).with_output_types(object))
+    assert (tmp_path / "note").read_text() == "{'x': 1}"
 
 
 @slow
@@ -171,7 +205,7 @@ def test_a_warning_is_logged(tmp_path, caplog):
 
 @slow
 def test_an_element_without_its_class_fails_the_job(tmp_path):
-    with pytest.raises(DataError, match="'label'"):
+    with pytest.raises(DataError, match="The element 3: it has no 'label'"):
         planned([{"label": "a"}, 3], tmp_path / "a", PlanBatches(class_by="label"))
 
 

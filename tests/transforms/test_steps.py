@@ -279,7 +279,11 @@ def test_a_step_in_the_wrong_place_says_what_it_expected(source, out):
         (blocks | PackSequences(options), SplitExamples(options), "the result of PackSequences"),
         (blocks, OrderBatches(), "the result of PackBatches"),
         (blocks, WriteDataset(options), "the result of OrderBatches"),
-        (blocks, BuildDataset(Options(output=out)), "examples, and 'examples' holds Blocks"),
+        (
+            blocks,
+            BuildDataset(Options(output=out)),
+            "examples, and PCollection 'examples' holds Blocks",
+        ),
     ]
     for number, (given, step, message) in enumerate(wrong):
         with pytest.raises(UsageError, match=f"expects? .*{message}"):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import apache_beam as beam
 
 from preshuffle.errors import UsageError
+from preshuffle.inputs.elements.collecting import no_examples
 from preshuffle.inputs.elements.plain_values import field_of
 from preshuffle.options import FUNCTION, Options
 from preshuffle.records.block import ManyExamples
@@ -64,10 +65,7 @@ def sources_of(elements: Elements) -> dict[str, beam.PCollection]:
                 "Apply this to one of these, or read files with ReadExamples."
             )
         if isinstance(kind := source.element_type, type) and issubclass(kind, ManyExamples):
-            raise UsageError(
-                f"This transform expects examples, and {name!r} holds "
-                f"{kind.__name__}s.\nApply the remaining steps to it, one by one."
-            )
+            raise no_examples(f"PCollection {name!r}", kind)
         if not source.is_bounded:
             raise UsageError(
                 f"The PCollection {name!r} is unbounded, and a shuffle needs every example.\n"

@@ -30,6 +30,7 @@ from preshuffle.records.labels import is_rows
 from preshuffle.records.places import Places
 from preshuffle.records.rejects import lines_parcel
 from preshuffle.records.rows.examples import parse_records
+from preshuffle.records.schema import Shape
 from preshuffle.tables.table_layout import TableLayout
 from preshuffle.tables.typed_rows import typed_rows
 
@@ -69,8 +70,9 @@ class ElementReader:
     def settle(self, found: Iterable[RowFindings | RecordFindings]) -> Settled:
         """The records of a source that also has rows are one more source, after all the others."""
         findings, infos, firsts, others = list(found), [], [], []
+        shapes = surveying.shared_shapes(findings)
         for index, source in enumerate(self.setup.options.input):
-            parts = list(self._surveyed(index, [x for x in findings if x.source == index]))
+            parts = list(self._surveyed(index, [x for x in findings if x.source == index], shapes))
             if not parts:
                 raise DataError(
                     f"The {self._place(index)} is empty, or all its elements are bad.\n"
@@ -78,17 +80,7 @@ class ElementReader:
                 )
             firsts.append(parts[0])
             others += parts[1:]
-            infos.append(
-                SourceInfo(
-                    name=source.label,
-                    path="",
-                    format=ELEMENTS,
-                    files=0,
-                    bytes=0,
-                    fingerprint="",
-                    stamp="",
-                )
-            )
+            infos.append(replace(_UNCOUNTED, name=source.label))
         return unite_sources(infos, [*firsts, *others], self.setup)
 
     def to_sort(
@@ -163,11 +155,11 @@ class ElementReader:
         return f"PCollection {self.setup.options.input[source].label!r}"
 
     def _surveyed(
-        self, source: int, found: list[RowFindings | RecordFindings]
+        self, source: int, found: list[RowFindings | RecordFindings], shapes: dict[str, Shape]
     ) -> Iterator[SurveyedSource]:
         setup, place, is_flat = self.setup, self._place(source), self.setup.output.wants_records
         if rows := [each for each in found if isinstance(each, RowFindings)]:
-            table = surveying.settle_rows(rows, setup.options, is_flat=is_flat)
+            table = surveying.settle_rows(rows, shapes, setup.options, is_flat=is_flat)
             surveyed = SurveyedSource(ELEMENTS, place, table, is_copied=False)
             yield label_names.with_own_names(surveyed, (), setup)
         if records := [each for each in found if isinstance(each, RecordFindings)]:

@@ -58,7 +58,8 @@ class Encoder:
         """A serialized Example for each row, about `max_bytes` at a time."""
         columns = [x for x in columns if self._has_feature(x)]
         if not columns:
-            return iter([pa.repeat(pa.scalar(b"", pa.large_binary()), length)])
+            empty = b"\n\0" if self.like_protobuf else b""
+            return iter([pa.repeat(pa.scalar(empty, pa.large_binary()), length)])
         features = {}
         stackable = ((x, x.values, x.kind if x.bounds is None else None) for x in columns)
         for alike, stack in stacks_of(stackable, length):

@@ -1,5 +1,6 @@
 """Gathers the elements of one source into blocks of rows or records, in the types they have."""
 
+import functools
 import itertools
 import reprlib
 from collections.abc import Callable, Iterator
@@ -14,10 +15,11 @@ from preshuffle.formats.defects import BadRecord, Defect, too_large
 from preshuffle.inputs.elements.keys import class_name, sort_key
 from preshuffle.inputs.elements.plain_values import BYTES, fields_of, plain_fields, size_of
 from preshuffle.inputs.elements.to_arrow import PythonToArrow, common_shapes
+from preshuffle.inputs.json.items import MAX_KEYS
 from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import slices_within
 from preshuffle.options.memory import Budget
-from preshuffle.records.block import ManyExamples
+from preshuffle.records.block import ManyExamples, in_groups
 from preshuffle.records.input_block import InputBlock
 from preshuffle.records.labels import TEXT
 from preshuffle.records.places import Places
@@ -29,9 +31,11 @@ from preshuffle.records.rows.types import as_rows
 from preshuffle.records.schema import Shape
 from preshuffle.tables.column_flags import ColumnFlags
 from preshuffle.tables.objects import parse_objects
-from preshuffle.tables.parsed_block import ParsedBlock, check_distinct
+from preshuffle.tables.parsed_block import ParsedBlock, check_distinct, check_width
 
 Function = Callable[[Any], Any]
+
+WIDE_CURE = "Or pass tf.train.Examples, or keep such a dict as JSON text with --types NAME=json."
 
 _GROWTH = 8  # Python's objects take about so many times the memory of their values.
 _COLUMN_BYTES = 1024  # What a column of a table takes beside its values.
@@ -74,11 +78,13 @@ class Collector:
         self._rejects = Rejects(self.flags.options.max_bad_records)
         self._objects, self._records, self._bytes = _Held([], []), _Held([], []), 0
         self._tables: list[pa.Table] = []
+        self._names: set[str] = set()
+        self._wants = functools.lru_cache(MAX_KEYS)(self.flags.wants)
 
     def add(self, element: Any) -> list[Collected | BadElement]:
         """Gives the blocks that this element fills, if it does."""
         if type(element) is not dict and isinstance(element, pa.Table | pa.RecordBatch):
-            self._tables.append(pa.table(element))
+            self._tables += [pa.table(element)] if len(element) else []
             self._bytes += element.get_total_buffer_size() + _COLUMN_BYTES * element.num_columns
             return list(self.take()) if self._bytes >= self.budget.block_bytes else []
         try:
@@ -100,7 +106,7 @@ class Collector:
         self._objects, self._records, self._bytes = _Held([], []), _Held([], []), 0
         self._tables = []
         for _, alike in itertools.groupby(tables, lambda table: table.schema.serialize()):
-            yield from self._table(pa.concat_tables(alike).combine_chunks())
+            yield from self._table(pa.concat_tables(alike))
         if records.values:
             framed = frames.frame(pa.array(records.values, pa.large_binary()))
             yield Collected(self.source, ParsedBlock(self._block(framed, records.keys), ()))
@@ -110,17 +116,18 @@ class Collector:
             for parsed in parse_objects(
                 block, objects.values, self.converter, self.flags, self.budget
             ):
+                self._names.update(parsed.names)
+                check_width(len(self._names), self.place, MAX_KEYS, WIDE_CURE)
                 yield from self._sound(parsed, shapes)
 
     def _converted(self, element: Any) -> tuple[_Held, Any, int]:
         """Where the element belongs, its copy, and its size."""
         if isinstance(element, ManyExamples):
-            raise UsageError(
-                f"This transform expects examples, and {self.place} holds "
-                f"{type(element).__name__}s.\nApply the remaining steps to it, one by one."
-            )
+            raise no_examples(self.place, type(element))
         fields = element if type(element) is dict else fields_of(element)
         if fields is not None:
+            if self.flags.change_values:  # A field that is left out may hold anything.
+                fields = {key: x if self._wants(str(key)) else None for key, x in fields.items()}
             plain = plain_fields(fields)
             return self._objects, plain, size_of(plain)
         if hasattr(element, "SerializeToString"):
@@ -141,8 +148,9 @@ class Collector:
     def _table(self, table: pa.Table) -> Iterator[Collected | BadElement]:
         check_distinct(table.column_names, self.place)
         declared = RowSchema.of(table.schema, self.place, _ordered_categories(table))
-        for batch in table.to_batches(self.budget.block_rows):
-            rows = as_rows(pa.table(batch), declared.row_type)
+        batches = table.to_batches(self.budget.block_rows)
+        for some in in_groups(batches, lambda x: np.array(x.nbytes), self.budget.block_bytes):
+            rows = as_rows(pa.Table.from_batches(some), declared.row_type)
             for part in slices_within(digests.sizes(rows), self.budget.block_bytes):
                 # A copy, since a slice would take the whole table along to the next worker.
                 block = self._rows(pa.concat_arrays([rows[part]]))
@@ -179,7 +187,14 @@ class Collector:
         return BadElement(self.source, record)
 
 
+def no_examples(place: str, kind: type) -> UsageError:
+    return UsageError(
+        f"This transform expects examples, and {place} holds {kind.__name__}s.\n"
+        "Apply the remaining steps to it, one by one."
+    )
+
+
 def _ordered_categories(table: pa.Table) -> dict[str, pa.Array]:
     """Only these dictionaries have a meaning. Others differ with how a table was cut."""
     ordered = [x.name for x in table.schema if pa.types.is_dictionary(x.type) and x.type.ordered]
-    return {name: table[name].combine_chunks().dictionary for name in ordered}
+    return {x: pa.chunked_array(c.dictionary for c in table[x].chunks).unique() for x in ordered}

@@ -1,8 +1,11 @@
 """Turns what a user's functions say of an element into its class and its key."""
 
 import datetime
+import math
 import reprlib
 import struct
+from decimal import Decimal
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -31,22 +34,27 @@ def class_name(value: Any) -> str:
 
 
 def sort_key(value: Any) -> bytes:
-    """Bytes that sort as the values of one type do. No key is the start of another."""
+    """Bytes that sort as comparable values do. No key is the start of another."""
     match _plain(value):
-        case int(number) if -(1 << 64) < number < 1 << 64:
-            return b"i" + (number + (1 << 64)).to_bytes(9)
-        case float(number) if number == number:
-            (bits,) = struct.unpack(">Q", struct.pack(">d", number + 0.0))
-            return b"f" + int(bits ^ ((1 << 64) - 1 if bits >> 63 else 1 << 63)).to_bytes(8)
+        case int() | float() | Decimal() as number if number == number:
+            nearest = float(number)
+            is_exact = nearest == number or math.isinf(nearest)
+            rest = 0.0 if is_exact else float(Fraction(number) - Fraction(nearest))
+            return b"n" + _rising(nearest) + _rising(rest)
         case str(text):
             return sort_key(text.encode(errors="surrogatepass"))
         case bytes(data):
             return b"s" + data.replace(b"\0", b"\0\xff") + b"\0\0"
         case datetime.datetime() as time if time == time:
-            since = time - datetime.datetime(1970, 1, 1, tzinfo=time.tzinfo and datetime.UTC)
             return sort_key(
-                (since // datetime.timedelta.resolution, getattr(time, "nanosecond", 0))
+                time - datetime.datetime(1970, 1, 1, tzinfo=time.tzinfo and datetime.UTC)
             )
+        case datetime.timedelta() as span:
+            microseconds = span // datetime.timedelta(microseconds=1)
+            return sort_key((microseconds, getattr(span, "nanoseconds", 0)))
+        case np.datetime64() | np.timedelta64() as time if time == time:
+            whole = time.astype(f"{time.dtype.kind}8[us]")
+            return sort_key((whole.astype(int), (time - whole).astype("m8[ns]").astype(int)))
         case datetime.date() as day if day == day:
             return sort_key(day.toordinal())
         case time if hasattr(time, "to_utc_datetime"):  # Beam's Timestamp.
@@ -57,3 +65,8 @@ def sort_key(value: Any) -> bytes:
         f"order_by gave {reprlib.repr(value)} for an element",
         "Make it give a number, a str, bytes, a time, or a tuple of these, for every element.",
     )
+
+
+def _rising(number: float) -> bytes:
+    (bits,) = struct.unpack(">Q", struct.pack(">d", number + 0.0))
+    return int(bits ^ ((1 << 64) - 1 if bits >> 63 else 1 << 63)).to_bytes(8)

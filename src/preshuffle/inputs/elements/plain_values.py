@@ -75,8 +75,10 @@ def _plain(value: Any, name: str) -> Any:
         return plain_fields(fields, f"{name}/")
     match value:
         case list() | tuple():
-            is_plain = set(map(type, value)) <= _SINGLE  # A long list is judged by its few types.
-            return list(value) if is_plain else [_plain(item, name) for item in value]
+            kinds = set(map(type, value))  # A long list is judged by its few types.
+            if len(kinds) == 1 and isinstance(value[0], np.integer | np.floating):
+                return _plain(np.array(value), name)
+            return list(value) if kinds <= _SINGLE else [_plain(item, name) for item in value]
         case str():
             return str.__str__(value)
         case int():
@@ -91,11 +93,15 @@ def _plain(value: Any, name: str) -> Any:
             return value if value == value else None
         case datetime.time(tzinfo=None):
             return value
+        case np.ndarray(size=0):  # The type of `np.array([])` is float64, which would spread.
+            return np.empty(value.shape, object)
         case np.ndarray() | np.generic() if value.dtype.kind in "OSU" or np.ma.is_masked(value):
             items = [_plain(item, name) for item in value.ravel().tolist()]
             return np.fromiter(items, object).reshape(value.shape)
         case np.ndarray() | np.generic() if value.dtype.kind in "biufmM" and value.itemsize <= 8:
             return np.array(value, value.dtype.newbyteorder("="))
+        case _ if type(value).__name__ == "NAType":  # pandas.NA
+            return None
         case _ if hasattr(value, "to_utc_datetime"):  # Beam's Timestamp.
             return value.to_utc_datetime().replace(tzinfo=datetime.UTC)
     raise Defect(f"the field {name!r} has {reprlib.repr(value)}, which no column can hold", _CURE)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import pyarrow as pa
 from msgspec.structs import replace
 
-from preshuffle.inputs.elements.collecting import Collected
+from preshuffle.inputs.elements.collecting import WIDE_CURE, Collected
+from preshuffle.inputs.json.items import MAX_KEYS
 from preshuffle.kernel.feature_stats import ExampleStats, TooManyFeatures, join_stats, stats_of
 from preshuffle.options import ReadOptions
 from preshuffle.records.labels import is_rows
@@ -18,6 +19,7 @@ from preshuffle.records.schema import Shape, whole_schema
 from preshuffle.sources.files import File, Span
 from preshuffle.sources.layout import SourceLayout
 from preshuffle.tables.column_flags import ColumnFlags
+from preshuffle.tables.parsed_block import check_width
 from preshuffle.tables.survey import TableFindings, TableSurvey
 from preshuffle.tables.table_layout import settle_table
 
@@ -26,6 +28,7 @@ class RowFindings(NamedTuple):
     source: int
     table: TableFindings
     shapes: dict[str, Shape]
+    are_objects: bool  # And not an Arrow table.
 
 
 class RecordFindings(NamedTuple):
@@ -48,7 +51,9 @@ def survey(
         return RecordFindings(collected.source, None)
     table = TableSurvey(file := file_for(block.places.path(0)), flags, listed)
     table.look_at(Span(file, 0, 0), [collected.parsed])
-    return RowFindings(collected.source, table.findings, collected.shapes)
+    return RowFindings(
+        collected.source, table.findings, collected.shapes, not collected.parsed.declared
+    )
 
 
 def settle_records(found: Sequence[RecordFindings], place: str, *, copies: bool) -> SourceLayout:
@@ -62,12 +67,23 @@ def settle_records(found: Sequence[RecordFindings], place: str, *, copies: bool)
     return SourceLayout(features={name: replace(x, role="") for name, x in features.items()})
 
 
+def shared_shapes(found: Sequence[RowFindings | RecordFindings]) -> dict[str, Shape]:
+    """Of the arrays that every element of every source has."""
+    each = [set(x.shapes.items()) if isinstance(x, RowFindings) else set() for x in found]
+    return dict(set.intersection(*each)) if each else {}
+
+
 def settle_rows(
-    found: Sequence[RowFindings], options: ReadOptions, *, is_flat: bool
+    found: Sequence[RowFindings],
+    shapes: Mapping[str, Shape],
+    options: ReadOptions,
+    *,
+    is_flat: bool,
 ) -> SourceLayout:
     tables = sorted((x.table for x in found), key=lambda x: x.typed.encode())
+    names = {name for each in found if each.are_objects for name in each.table.names}
+    check_width(len(names), tables[0].first_file, MAX_KEYS, WIDE_CURE)
     layout = settle_table(tables, options)
-    shapes = dict(set.intersection(*(set(each.shapes.items()) for each in found)))
     distinct = {each.typed.arrow.remove_metadata() for each in tables}
     arrow = layout.row_schema.arrow
     kind = _agreed(pa.struct(arrow), [pa.struct(each) for each in distinct])

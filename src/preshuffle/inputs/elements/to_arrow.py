@@ -5,14 +5,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from preshuffle.kernel.arrays import Ints, bounds_of
 from preshuffle.records.rows.from_json import JsonToArrow, unfit, united
 from preshuffle.records.rows.json_keys import KeyPath, name_of
 from preshuffle.records.rows.to_python import value_at
-from preshuffle.records.rows.types import conform, is_list
+from preshuffle.records.rows.types import conform, is_binary, is_list, is_string
 from preshuffle.records.schema import Shape
 
 _JSON = {type(None), bool, int, float, str, list, dict}
@@ -26,27 +28,31 @@ class PythonToArrow(JsonToArrow):
 
     def _array(self, values: list[Any], path: KeyPath, rows: Ints) -> pa.Array:
         name, kind = name_of(path), _type_at(self.declared, path)
+        if name in self.json_keys:
+            values = msgspec.to_builtins(values, enc_hook=_for_json)
         if self.has_type(name) or pa.types.is_null(kind):
             return super()._array(values, path, rows)
-        if pa.types.is_map(kind) and not self.is_flat:
-            values = [_entries(x) if type(x) is dict else x for x in values]
-        array = super()._array(values, path, rows)
-        if pa.types.is_map(kind) and self.is_flat:
-            return array
         try:
+            if pa.types.is_map(kind):  # From Parquet, Beam gives a list of pairs.
+                values = [None if x is None else dict(x) for x in values]
+                if self.is_flat:
+                    return super()._array(values, path, rows)
+                values = [None if x is None else _entries(x) for x in values]
+            array = super()._array(values, path, rows)
             return conform(array, _completed(kind, array.type), _exact_cast)
-        except (pa.ArrowException, TypeError):
+        except (pa.ArrowException, TypeError, ValueError):
+            what = f"a value that its declared type {kind} would change"
             cure = "Declare the type that its values have, as with with_output_types."
-            raise unfit(name, f"{array.type}, and is declared as {kind}", cure, rows[0]) from None
+            raise unfit(name, what, cure, rows[0]) from None
 
     def _struct(
         self, objects: list[Any], path: KeyPath, rows: Ints, nulls: pa.Array | None
     ) -> pa.Array:
         orders = {tuple(fields) for fields in objects if fields is not None}
         for key in set[Any]().union(*orders):
-            if not isinstance(key, str):
-                cure = "Make every key a str, or declare a map in the schema."
-                raise unfit(name_of(path), f"the key {key!r}", cure, rows[0])
+            if not isinstance(key, str) or "\0" in key:
+                cure = "Make every key a str without NUL, or declare a map in the schema."
+                raise unfit(name_of(path) or str(key), f"the key {key!r}", cure, rows[0])
         structs = super()._struct(objects, path, rows, nulls)
         kept = set(structs.type.names)
         if len({tuple(key for key in keys if key in kept) for keys in orders}) == 1:
@@ -156,7 +162,17 @@ def _completed(declared: pa.DataType, found: pa.DataType) -> pa.DataType:
 
 
 def _exact_cast(values: pa.Array, to: pa.DataType) -> pa.Array:
+    """A float may be rounded, but not become infinite or 0."""
+    is_text = [is_string(kind) or is_binary(kind) for kind in (values.type, to)]
     cast = values.cast(to)
-    if not (pa.types.is_floating(to) or cast.cast(values.type).equals(values)):
-        raise pa.ArrowInvalid
+    before, after = values, cast.cast(values.type)
+    if pa.types.is_floating(values.type) and pa.types.is_floating(to):
+        before, after = (pc.or_(pc.is_inf(x), pc.equal(x, 0)) for x in (before, after))
+    if is_text[0] != is_text[1] or not before.equals(after):
+        raise ValueError
     return cast
+
+
+def _for_json(value: Any) -> Any:
+    """Arrays become lists, and the times of pandas text."""
+    return value.tolist() if isinstance(value, np.ndarray) else str(value)
