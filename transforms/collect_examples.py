@@ -91,7 +91,7 @@ class CollectExamples(UnhintedTransform):
         settled = AsSingleton(pipeline | "Settle" >> Once(reader.settle, findings))
         typed = collected | "Type" >> Each(reader.to_sort, settled)
         buckets = typed | Only(pa.RecordBatch) | "Sort" >> _ToBuckets()
-        results, rejects = (buckets,) | "Read" >> Receive(reader.read_bucket, settled), None
+        results, rejects = buckets | "Read" >> Receive(reader.read_bucket, settled), None
         if options.max_bad_records:
             set_aside = Gather(operator.attrgetter("source"), reader.set_aside, settled)
             bad = typed | Only(BadElement) | "SetAside" >> set_aside
@@ -108,13 +108,14 @@ class CollectExamples(UnhintedTransform):
 
 
 @transform
-def _ToBuckets(rows: beam.PCollection) -> beam.PCollection:
+def _ToBuckets(rows: beam.PCollection) -> tuple[beam.PCollection, ...]:
     """Sends the rows to keys that rise with their `order`."""
     budget = context_of(rows.pipeline).budget
     samples = rows | "Sample" >> Each(element_order.sample, budget)
     cuts = AsSingleton(rows.pipeline | "Cut" >> Once(element_order.choose_cuts, AsIter(samples)))
-    groups = rows | "Scatter" >> Send(element_order.to_groups, cuts)
-    return (groups,) | "Forward" >> Receive(element_order.to_buckets, cuts, budget) | Send()
+    groups = rows | "Scatter" >> Send(element_order.to_groups, cuts, budget)
+    forwarded = (groups,) | "Forward" >> Receive(element_order.to_buckets, cuts, budget) | Send()
+    return forwarded, rows | "Direct" >> Send(element_order.to_few_buckets, cuts, budget)
 
 
 class _Collect(beam.DoFn):

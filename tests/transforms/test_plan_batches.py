@@ -99,12 +99,13 @@ def test_an_element_that_its_declared_coder_cannot_take_gets_a_cure(tmp_path):
 
     def run(between):
         pipeline = new_pipeline()
-        batches = pipeline | beam.io.ReadFromParquet(path, as_rows=True) | between | PlanBatches()
+        read = pipeline | beam.io.ReadFromParquet(path, as_rows=True)
+        batches = (read | between if between else read) | PlanBatches()
         batches | beam.Map(lambda x: (tmp_path / "note").write_text(str(x.elements[0].point)))
         pipeline.run().wait_until_finish()
 
     with pytest.raises(DataError, match=r"with_output_types\(object\)"):
-        run(beam.Filter(lambda _: True))
+        run(None)
     run(beam.Map(lambda x: x).with_output_types(object))
     assert (tmp_path / "note").read_text() == "{'x': 1}"
 

@@ -67,13 +67,21 @@ def choose_cuts(samples: Iterable[list[bytes]]) -> Cuts:
     return np.array(found[_SAMPLES_IN_A_BUCKET::_SAMPLES_IN_A_BUCKET], object)
 
 
-def to_groups(rows: pa.RecordBatch, cuts: Cuts) -> Iterator[Parcel]:
+def to_groups(rows: pa.RecordBatch, cuts: Cuts, budget: Budget) -> Iterator[Parcel]:
     """The first of two hops, which keep parcels large and few when there are many buckets."""
-    width = math.isqrt(len(cuts)) + 1
+    if len(cuts) < budget.fan_out:
+        return
+    rows, width = _merge([rows]), math.isqrt(len(cuts)) + 1
     for group, some in members(_bucket_of(rows, cuts) // width):
         # A group has as many keys as it has buckets, so that no key gets much more than a bucket.
         going = rows.take(some)
         yield Parcel(group * width + int(_random_fraction(going[:1])[0] * width), going)
+
+
+def to_few_buckets(rows: pa.RecordBatch, cuts: Cuts, budget: Budget) -> Iterator[Parcel]:
+    """The one hop that is enough otherwise."""
+    if len(cuts) < budget.fan_out:
+        yield from to_buckets(0, [rows], cuts, budget)
 
 
 def to_buckets(
@@ -82,7 +90,7 @@ def to_buckets(
     for some in in_groups(parcels, _weights, budget.block_bytes):
         rows = _merge(some)
         for bucket, own in members(_bucket_of(rows, cuts)):
-            yield Parcel(bucket, rows.take(own))
+            yield Parcel(bucket, rows.slice(own[0], len(own)))
 
 
 def in_order(parcels: Iterable[pa.RecordBatch], budget: Budget) -> Iterator[pa.RecordBatch]:

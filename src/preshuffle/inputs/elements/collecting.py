@@ -151,7 +151,8 @@ class Collector:
         batches = table.to_batches(self.budget.block_rows)
         for some in in_groups(batches, lambda x: np.array(x.nbytes), self.budget.block_bytes):
             rows = as_rows(pa.Table.from_batches(some), declared.row_type)
-            for part in slices_within(digests.sizes(rows), self.budget.block_bytes):
+            weights = digests.sizes(rows).clip(self.budget.block_bytes // self.budget.block_rows)
+            for part in slices_within(weights, self.budget.block_bytes):
                 # A copy, since a slice would take the whole table along to the next worker.
                 block = self._rows(pa.concat_arrays([rows[part]]))
                 yield from self._sound(ParsedBlock(block, declared.names, declared), {})
