@@ -178,7 +178,7 @@ def test_a_job_is_seen_at_work_although_its_clock_differs_by_20_seconds(
             job.renew()
 
     with ThreadPoolExecutor(1) as pool:  # A worker that has ended must not hide the other.
-        pool.submit(renew_at, 20).result()
+        pool.submit(renew_at, 25).result()
     renew_at(skew - lease.RENEWAL_SECONDS)
     monkeypatch.setattr(time, "sleep", lambda _: sleeps.append(renew_at(skew)))
     assert job.is_active() and len(sleeps) == 1
