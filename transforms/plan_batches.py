@@ -27,6 +27,7 @@ from preshuffle.transforms.shuffle_examples import ShuffleExamples
 from preshuffle.writing import ranges
 
 _FOR_FILES = *options_in("input", "tables", "output", "local runs"), "pack", "pack_length"
+_REFUSED = [name for name in _FOR_FILES if name != "max_record_size"]
 
 
 class PlanBatches(UnhintedTransform):
@@ -55,10 +56,9 @@ class PlanBatches(UnhintedTransform):
         self._options, self._class_by, self._order_by = arguments_of(
             "PlanBatches", options, class_by, order_by, keywords, ()
         )
-        for name in _FOR_FILES:
-            if name != "max_record_size" and getattr(self._options, name) != getattr(
-                Options(), name
-            ):
+        defaults = Options()
+        for name in _REFUSED:
+            if getattr(self._options, name) != getattr(defaults, name):
                 raise UsageError(
                     f"The option {name} has no meaning for PlanBatches, which has no files and "
                     "changes no element.\nLeave it out, or use BuildDataset."
@@ -96,9 +96,8 @@ class PlanBatches(UnhintedTransform):
             is_pure = epoch.options.batching == "pure"
             for step, class_index, payloads in ranges.batches_in(key, parcels, plan, budget):
                 name = plan.counted.names[class_index].as_py() if is_pure else None
-                yield PlannedBatch(
-                    epoch.split, epoch.number, step, name, unwrapped(payloads, decoders)
-                )
+                members = unwrapped(payloads, decoders)
+                yield PlannedBatch(epoch.split, epoch.number, step, name, members)
 
         sent = placements | "MoveToRanges" >> Move(ranges.set_out)
         return sent | "Batch" >> Receive(batches, AsSingleton(plan), coders, gives=PlannedBatch)

@@ -46,9 +46,8 @@ def sort_key(value: Any) -> bytes:
         case bytes(data):
             return b"s" + data.replace(b"\0", b"\0\xff") + b"\0\0"
         case datetime.datetime() as time if time == time:
-            return sort_key(
-                time - datetime.datetime(1970, 1, 1, tzinfo=time.tzinfo and datetime.UTC)
-            )
+            zone = None if time.utcoffset() is None else datetime.UTC
+            return sort_key(time - datetime.datetime(1970, 1, 1, tzinfo=zone))
         case datetime.timedelta() as span:
             microseconds = span // datetime.timedelta(microseconds=1)
             return sort_key((microseconds, getattr(span, "nanoseconds", 0)))
