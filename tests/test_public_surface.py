@@ -68,7 +68,8 @@ def describe(path, thing):
     elif inspect.isclass(thing) and issubclass(thing, Exception):
         yield f"{path}: {thing.__base__.__name__}, exit status {thing.exit_status}"
     elif inspect.isclass(thing):
-        endings = signatures(thing.__init__) if "__init__" in vars(thing) else ["()"]
+        is_ours = getattr(thing.__init__, "__module__", "").startswith("preshuffle.")
+        endings = signatures(thing.__init__) if is_ours else ["()"]
         yield from (path + ending for ending in endings)
     else:
         yield from (path + ending for ending in signatures(thing))

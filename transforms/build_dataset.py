@@ -4,8 +4,9 @@ from typing import Any
 
 import apache_beam as beam
 
+from preshuffle.inputs.elements.collecting import Function
 from preshuffle.options import Options
-from preshuffle.transforms._runtime.arguments import Elements, Function
+from preshuffle.transforms._runtime.arguments import Elements
 from preshuffle.transforms._runtime.primitives import UnhintedTransform
 from preshuffle.transforms.collect_examples import CollectExamples
 from preshuffle.transforms.order_batches import OrderBatches

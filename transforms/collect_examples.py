@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any
 
 import apache_beam as beam
 import pyarrow as pa
@@ -12,12 +11,12 @@ from apache_beam.pvalue import AsIter, AsSingleton
 from apache_beam.transforms.window import GlobalWindows
 
 from preshuffle.inputs.elements.collecting import BadElement, Collector
-from preshuffle.options import FUNCTION, Options
+from preshuffle.options import FUNCTION
 from preshuffle.options.source import Source
 from preshuffle.reading import element_order
 from preshuffle.reading.elements import ElementCounts, ElementReader
 from preshuffle.records.block import Block
-from preshuffle.transforms._runtime.arguments import Elements, Function, arguments_of, sources_of
+from preshuffle.transforms._runtime.arguments import Elements, TransformOfElements, sources_of
 from preshuffle.transforms._runtime.beam_schema import declared_type
 from preshuffle.transforms._runtime.context import context_of
 from preshuffle.transforms._runtime.primitives import (
@@ -28,7 +27,6 @@ from preshuffle.transforms._runtime.primitives import (
     OwnElement,
     Receive,
     Send,
-    UnhintedTransform,
     transform,
 )
 from preshuffle.transforms._runtime.step import (
@@ -40,10 +38,9 @@ from preshuffle.transforms._runtime.step import (
 )
 
 _TAKEN = "max_bad_records", "max_record_size", "class_names", "columns", "types", "na_values"
-_REFUSED = *(x for x in options_in("input", "tables") if x not in _TAKEN), *DRIVER_OPTIONS
 
 
-class CollectExamples(UnhintedTransform):
+class CollectExamples(TransformOfElements):
     """Makes `Block`s of a PCollection of dicts, rows, Arrow tables, `tf.train.Example`s or bytes.
 
     A dict of PCollections is several sources, named by its keys. The result depends only on which
@@ -56,18 +53,7 @@ class CollectExamples(UnhintedTransform):
         **keywords: More options.
     """
 
-    def __init__(
-        self,
-        options: Options | None = None,
-        *,
-        class_by: Function | str | None = None,
-        order_by: Function | str | None = None,
-        **keywords: Any,
-    ) -> None:
-        super().__init__()
-        self.options, self._class_by, self._order_by = arguments_of(
-            "CollectExamples", options, class_by, order_by, keywords, _REFUSED
-        )
+    refused = *(x for x in options_in("input", "tables") if x not in _TAKEN), *DRIVER_OPTIONS
 
     def expand(self, elements: Elements) -> beam.PCollection:
         sources, options = sources_of(elements), self.options

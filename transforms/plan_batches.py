@@ -9,15 +9,15 @@ import apache_beam as beam
 import pyarrow as pa
 from apache_beam.pvalue import AsSingleton
 
-from preshuffle.errors import UsageError
+from preshuffle.inputs.elements.collecting import Function
 from preshuffle.inputs.elements.wrapping import CLASS, KEY, Wrapper, unwrapped
-from preshuffle.options import Options, ReadOptions
+from preshuffle.options import ReadOptions
 from preshuffle.planning.plan import Plan
 from preshuffle.records.block import PlannedBatch
-from preshuffle.transforms._runtime.arguments import Elements, Function, arguments_of, sources_of
+from preshuffle.transforms._runtime.arguments import Elements, TransformOfElements, sources_of
 from preshuffle.transforms._runtime.context import context_of
 from preshuffle.transforms._runtime.move import Move
-from preshuffle.transforms._runtime.primitives import Each, Receive, UnhintedTransform
+from preshuffle.transforms._runtime.primitives import Each, Receive
 from preshuffle.transforms._runtime.step import handover_to, options_in
 from preshuffle.transforms.collect_examples import CollectExamples
 from preshuffle.transforms.order_batches import OrderBatches
@@ -27,10 +27,9 @@ from preshuffle.transforms.shuffle_examples import ShuffleExamples
 from preshuffle.writing import ranges
 
 _FOR_FILES = *options_in("input", "tables", "output", "local runs"), "pack", "pack_length"
-_REFUSED = [name for name in _FOR_FILES if name != "max_record_size"]
 
 
-class PlanBatches(UnhintedTransform):
+class PlanBatches(TransformOfElements):
     """Shuffles, partitions, packs and orders any elements, and gives them as `PlannedBatch`es.
 
     It takes a PCollection, or a dict of them as named sources, and writes no file. The batches
@@ -44,34 +43,20 @@ class PlanBatches(UnhintedTransform):
         **keywords: More options.
     """
 
-    def __init__(
-        self,
-        options: Options | None = None,
-        *,
-        class_by: Function | str | None = None,
-        order_by: Function | str | None = None,
-        **keywords: Any,
-    ) -> None:
-        super().__init__()
-        self._options, self._class_by, self._order_by = arguments_of(
-            "PlanBatches", options, class_by, order_by, keywords, ()
-        )
-        defaults = Options()
-        for name in _REFUSED:
-            if getattr(self._options, name) != getattr(defaults, name):
-                raise UsageError(
-                    f"The option {name} has no meaning for PlanBatches, which has no files and "
-                    "changes no element.\nLeave it out, or use BuildDataset."
-                )
+    refused = tuple(name for name in _FOR_FILES if name != "max_record_size")
+    why_refused = (
+        "for PlanBatches, which has no files and changes no element.\n"
+        "Leave it out, or use BuildDataset."
+    )
 
     def expand(self, elements: Elements) -> beam.PCollection:
-        rows, coders, reading = {}, [], ReadOptions.of(self._options)
+        rows, coders, reading = {}, [], ReadOptions.of(self.options)
         for number, (name, source) in enumerate(sources_of(elements).items()):
             coders.append(coder := beam.coders.registry.get_coder(source.element_type))
             wrap = Wrapper(number, coder, self._class_by, self._order_by, reading).row_of
             rows[name] = source | f"Wrap{number}" >> _untyped_map(wrap)
         collect = CollectExamples(
-            self._options,
+            self.options,
             class_by=self._class_by and operator.itemgetter(CLASS),
             order_by=operator.itemgetter(KEY),
             format="parquet",  # Its payloads are rows.

@@ -48,7 +48,7 @@ def _differences(manifest: Manifest, options: Options, output: str) -> Iterator[
         )
     defaults, stored, reading = Options().stored(), options.stored(), ReadOptions.of(options)
     schema, folder = manifest.inputs.schema, folder_in(options.class_names)
-    earlier = earlier_labels(reading)
+    earlier = earlier_labels(folder)
     if folder and value_names(schema).keys() <= earlier.keys():
         del stored["class_names"]  # Then the labels themselves tell, wherever they came from.
     for name, value in stored.items():

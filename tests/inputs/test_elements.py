@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 
 from preshuffle import DataError, Options
 from preshuffle.formats.defects import Defect
-from preshuffle.inputs.elements import collecting, surveying
+from preshuffle.inputs.elements import collecting
 from preshuffle.inputs.elements.keys import class_name, sort_key
 from preshuffle.kernel import frames
 from preshuffle.options.memory import Budget
@@ -219,8 +219,7 @@ def test_tables_with_other_categories_may_share_a_block():
 
 
 def test_too_many_different_keys_are_refused(monkeypatch):
-    for module in collecting, surveying:
-        monkeypatch.setattr(module, "MAX_KEYS", 5)
+    monkeypatch.setattr(collecting, "MAX_KEYS", 5)
     elements = [{"words": {str(n): 1}} for n in range(9)]
     with pytest.raises(DataError, match=r"(?s)more than 5 columns.*NAME=json"):
         read(elements)

@@ -85,9 +85,11 @@ def _too_late(step: str, name: str, value: object, user: str, before: object) ->
 def handover_to(step: str, elements: Any, *after: str) -> Handover:
     """What the step before has left, which must be one of `after`. Go on from its `elements`."""
     found = _upstream(elements) if isinstance(elements, beam.PCollection) else []
-    given = " and ".join(f"the result of {x.step}" for x in found) or "something else"
     if len(found) != 1 or found[0].step not in after:
-        cure = _MERGE_CURE if found[1:] else _ORDER_CURE if found else f"{_ORDER_CURE} {PASS_ON}"
+        given = " and ".join(f"the result of {x.step}" for x in found) or "something else"
+        cure = _MERGE_CURE if len(found) > 1 else _ORDER_CURE
+        if not found:
+            cure += f" {PASS_ON}"
         raise UsageError(
             f"{step} expects the result of {' or '.join(after[:2])}, and is applied to {given}.\n"
             f"{cure}"
@@ -135,17 +137,21 @@ READING_OPTIONS = (
 )
 
 
-def checked(options: Options, step: str, refused: Iterable[str] = DRIVER_OPTIONS) -> Options:
-    """Refuses the options that no step could honour."""
+IN_NO_PIPELINE = (
+    "in a pipeline of your own.\nLeave it out, or build from files with preshuffle.build."
+)
+
+
+def checked(
+    options: Options, step: str, refused: Iterable[str] = DRIVER_OPTIONS, why: str = IN_NO_PIPELINE
+) -> Options:
+    """Refuses the options that the step could not honour. `why` ends the message."""
     if not isinstance(options, Options):
         raise UsageError(f"{step} is given {options!r} as its options.\nGive a preshuffle.Options.")
     defaults = Options()
     for name in refused:
         if getattr(options, name) != getattr(defaults, name):
-            raise UsageError(
-                f"The option {name} has no meaning in a pipeline of your own.\n"
-                "Leave it out, or build from files with preshuffle.build."
-            )
+            raise UsageError(f"The option {name} has no meaning {why}")
     return options
 
 

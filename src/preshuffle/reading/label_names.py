@@ -73,7 +73,8 @@ def with_one_list(
 def unite_names(
     sources: Sequence[SurveyedSource], options: ReadOptions
 ) -> tuple[list[SurveyedSource], list[str]]:
-    earlier, united, warnings = earlier_labels(options), {}, list[str]()
+    folder = folder_in(options.class_names)
+    earlier, united, warnings = earlier_labels(folder), {}, list[str]()
     for feature, names in earlier.items():
         sources = [_with_bare_numbers_named(x, feature, names) for x in sources]
     for feature in sorted({name for x in sources for name in value_names(x.layout.features)}):
@@ -86,7 +87,7 @@ def unite_names(
                 f"The split 'train' has no examples of {listing(others, 5)}. Such classes of "
                 f"{feature!r} are numbered last, from {len(head) + len(trained):,}."
             )
-        if not head and folder_in(options.class_names):
+        if folder and not head:
             warnings.append(
                 f"The dataset of {CLASS_NAMES_FLAG} has no names for {feature!r}, so its classes "
                 "are numbered anew. With --map, pass a label on under its own name."

@@ -20,16 +20,15 @@ def folder_in(class_names: Sequence[str] | None) -> str | None:
     return path if path and storage_of(path).is_folder(path) else None
 
 
-def earlier_labels(options: ReadOptions) -> dict[str, tuple[str, ...]]:
-    """The names of each label of the dataset in `--class-names DIR`."""
-    folder = folder_in(options.class_names)
+def earlier_labels(folder: str | None) -> dict[str, tuple[str, ...]]:
+    """The names of each label of the dataset that `folder_in` has found, if it has."""
     return value_names(open_dataset(folder).manifest.inputs.schema) if folder else {}
 
 
 def class_names_of(options: ReadOptions) -> tuple[str, ...]:
     """The names of the `named_feature` in the list, the file or the dataset of --class-names."""
-    if folder_in(options.class_names):
-        return earlier_labels(options).get(named_feature(options), ())
+    if folder := folder_in(options.class_names):
+        return earlier_labels(folder).get(named_feature(options), ())
     names, place = options.class_names or (), CLASS_NAMES_FLAG
     if len(names) == 1 and storage_of(names[0]).stat(names[0]):
         names, place = _names_in_file(names[0]), names[0]

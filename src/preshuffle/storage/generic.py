@@ -93,8 +93,10 @@ class GenericStorage(RemoteStorage):
         sent = None
         try:
             with super().create(path) as file:
+                upload = cast(Upload, file)
+                upload.crc = 0
                 yield file
-                sent = file.tell(), cast(Upload, file).crc
+                sent = upload.tell(), upload.crc
         except PreshuffleError:
             if sent is None or sent != self._size_and_crc(path):
                 raise

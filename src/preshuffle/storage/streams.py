@@ -48,7 +48,7 @@ class Upload(io.RawIOBase):
         self, path: str, file: Any, write: Callable[[memoryview], object], equal_parts: bool
     ) -> None:
         self._path, self._file, self._write, self._equal_parts = path, file, write, equal_parts
-        self.crc = 0  # Of all that has been written.
+        self.crc: int | None = None  # Set it to 0 to get that of all that is then written.
 
     def writable(self) -> bool:
         return True
@@ -67,5 +67,6 @@ class Upload(io.RawIOBase):
             if not self._equal_parts:  # They grow once a tenth of them are used up.
                 self._file.blocksize = PART * (1 + self.tell() // (MOST_PARTS // 10 * PART))
             self._write(memoryview(data).cast("B")[start : start + PART])
-        self.crc = crc32c(data, self.crc)
+        if self.crc is not None:
+            self.crc = crc32c(data, self.crc)
         return size

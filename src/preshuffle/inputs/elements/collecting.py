@@ -17,7 +17,7 @@ from preshuffle.inputs.elements.plain_values import BYTES, fields_of, plain_fiel
 from preshuffle.inputs.elements.to_arrow import PythonToArrow, common_shapes
 from preshuffle.inputs.json.items import MAX_KEYS
 from preshuffle.kernel import frames
-from preshuffle.kernel.arrays import slices_within
+from preshuffle.kernel.arrays import Ints, slices_within
 from preshuffle.options.memory import Budget
 from preshuffle.records.block import ManyExamples, in_groups
 from preshuffle.records.input_block import InputBlock
@@ -34,8 +34,6 @@ from preshuffle.tables.objects import parse_objects
 from preshuffle.tables.parsed_block import ParsedBlock, check_distinct, check_width
 
 Function = Callable[[Any], Any]
-
-WIDE_CURE = "Or pass tf.train.Examples, or keep such a dict as JSON text with --types NAME=json."
 
 _GROWTH = 8  # Python's objects take about so many times the memory of their values.
 _COLUMN_BYTES = 1024  # What a column of a table takes beside its values.
@@ -76,10 +74,13 @@ class Collector:
 
     def __post_init__(self) -> None:
         self._rejects = Rejects(self.flags.options.max_bad_records)
-        self._objects, self._records, self._bytes = _Held([], []), _Held([], []), 0
-        self._tables: list[pa.Table] = []
         self._names: set[str] = set()
         self._wants = functools.lru_cache(MAX_KEYS)(self.flags.wants)
+        self._hold_nothing()
+
+    def _hold_nothing(self) -> None:
+        self._objects, self._records, self._bytes = _Held([], []), _Held([], []), 0
+        self._tables: list[pa.Table] = []
 
     def add(self, element: Any) -> list[Collected | BadElement]:
         """Gives the blocks that this element fills, if it does."""
@@ -103,8 +104,7 @@ class Collector:
     def take(self) -> Iterator[Collected | BadElement]:
         """What has been gathered so far."""
         objects, records, tables = self._objects, self._records, self._tables
-        self._objects, self._records, self._bytes = _Held([], []), _Held([], []), 0
-        self._tables = []
+        self._hold_nothing()
         for _, alike in itertools.groupby(tables, lambda table: table.schema.serialize()):
             yield from self._table(pa.concat_tables(alike))
         if records.values:
@@ -117,7 +117,7 @@ class Collector:
                 block, objects.values, self.converter, self.flags, self.budget
             ):
                 self._names.update(parsed.names)
-                check_width(len(self._names), self.place, MAX_KEYS, WIDE_CURE)
+                check_keys(len(self._names), self.place)
                 yield from self._sound(parsed, shapes)
 
     def _converted(self, element: Any) -> tuple[_Held, Any, int]:
@@ -151,14 +151,15 @@ class Collector:
         batches = table.to_batches(self.budget.block_rows)
         for some in in_groups(batches, lambda x: np.array(x.nbytes), self.budget.block_bytes):
             rows = as_rows(pa.Table.from_batches(some), declared.row_type)
-            weights = digests.sizes(rows).clip(self.budget.block_bytes // self.budget.block_rows)
+            sizes = digests.sizes(rows)
+            weights = sizes.clip(self.budget.block_bytes // self.budget.block_rows)
             for part in slices_within(weights, self.budget.block_bytes):
                 # A copy, since a slice would take the whole table along to the next worker.
-                block = self._rows(pa.concat_arrays([rows[part]]))
+                block = self._rows(pa.concat_arrays([rows[part]]), sizes[part])
                 yield from self._sound(ParsedBlock(block, declared.names, declared), {})
 
-    def _rows(self, rows: pa.StructArray) -> InputBlock:
-        sizes, limit = digests.sizes(rows), self.flags.options.max_record_size
+    def _rows(self, rows: pa.StructArray, sizes: Ints) -> InputBlock:
+        limit = self.flags.options.max_record_size
         defects = {int(n): too_large(int(sizes[n]), limit) for n in np.flatnonzero(sizes > limit)}
         keys = [("", b"")] * len(rows)
         for row, fields in enumerate(python_values(rows) if self.class_by or self.order_by else ()):
@@ -186,6 +187,11 @@ class Collector:
     def _bad(self, record: BadRecord) -> BadElement:
         self._rejects.add(record)
         return BadElement(self.source, record)
+
+
+def check_keys(count: int, place: str) -> None:
+    cure = "Or pass tf.train.Examples, or keep such a dict as JSON text with --types NAME=json."
+    check_width(count, place, MAX_KEYS, cure)
 
 
 def no_examples(place: str, kind: type) -> UsageError:

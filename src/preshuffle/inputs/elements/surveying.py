@@ -8,8 +8,7 @@ from typing import NamedTuple
 import pyarrow as pa
 from msgspec.structs import replace
 
-from preshuffle.inputs.elements.collecting import WIDE_CURE, Collected
-from preshuffle.inputs.json.items import MAX_KEYS
+from preshuffle.inputs.elements.collecting import Collected, check_keys
 from preshuffle.kernel.feature_stats import ExampleStats, TooManyFeatures, join_stats, stats_of
 from preshuffle.options import ReadOptions
 from preshuffle.records.labels import is_rows
@@ -19,7 +18,6 @@ from preshuffle.records.schema import Shape, whole_schema
 from preshuffle.sources.files import File, Span
 from preshuffle.sources.layout import SourceLayout
 from preshuffle.tables.column_flags import ColumnFlags
-from preshuffle.tables.parsed_block import check_width
 from preshuffle.tables.survey import TableFindings, TableSurvey
 from preshuffle.tables.table_layout import settle_table
 
@@ -82,7 +80,7 @@ def settle_rows(
 ) -> SourceLayout:
     tables = sorted((x.table for x in found), key=lambda x: x.typed.encode())
     names = {name for each in found if each.are_objects for name in each.table.names}
-    check_width(len(names), tables[0].first_file, MAX_KEYS, WIDE_CURE)
+    check_keys(len(names), tables[0].first_file)
     layout = settle_table(tables, options)
     distinct = {each.typed.arrow.remove_metadata() for each in tables}
     arrow = layout.row_schema.arrow

@@ -45,14 +45,16 @@ class Wrapper:
         except (TypeError, ValueError, OverflowError, RecursionError):
             digest = hashlib.sha256(encoded).digest()[:16]
         splits, row = self.options.splits, {}
+        # An Example is parsed once, and only if something is asked of it.
+        features = features_in(element) if splits.split or self._features else {}
         if splits.split_by == (CONTENT,):
             with contextlib.suppress(Defect):
                 row = plain_fields(features_in(decoded))
             row = row or {CONTENT: digest}
         elif splits.split or splits.split_from:  # Equal pictures stay in one split.
-            row = {name: x for name, x in features_in(element).items() if _is_picture(x)}
+            row = {name: x for name, x in features.items() if _is_picture(x)}
         for name in self._features:
-            value = field_of(element, name)
+            value = field_of(features or element, name)
             if value is None and name in self.options.key_columns():
                 raise Defect(f"it has no {name!r}", "Check the name, or filter such elements out.")
             if name.partition("/")[0] not in row:
