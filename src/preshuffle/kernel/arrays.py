@@ -29,8 +29,26 @@ def bounds_of(counts: Ints) -> Ints:
     return bounds
 
 
+def collapsed(values: Ints) -> Ints:
+    """Just one of the values if all are equal, as the classes of a block mostly are.
+
+    NumPy broadcasts it, so what follows from it is computed once. Index the result with `among`.
+    """
+    return values[:1] if len(values) and values.min() == values.max() else values
+
+
+def among(values: npt.NDArray[Any], indices: Ints) -> npt.NDArray[Any]:
+    return values if len(values) == 1 else values.take(indices)
+
+
+def counts_by(groups: Ints, size: int) -> Ints:
+    return np.array([len(groups)]) if size == 1 else np.bincount(groups, minlength=size)
+
+
 def sums_by(groups: Ints, values: npt.NDArray[Any], size: int) -> npt.NDArray[Any]:
     """Sums values by group in their own type, where `bincount` would round them to floats."""
+    if size == 1:
+        return np.asarray(values.sum(dtype=values.dtype, keepdims=True))
     sums = np.zeros(size, values.dtype)
     np.add.at(sums, groups, values)
     return sums
@@ -69,6 +87,8 @@ def ranks_in_runs(counts: Ints) -> Ints:
 
 def ranks_in_groups(groups: Ints, size: int) -> Ints:
     """For each item, how many earlier items are in its group."""
+    if size == 1:
+        return np.arange(len(groups))
     counts = np.bincount(groups, minlength=size)
     ranks = np.empty(len(groups), np.int64)
     ranks[stable_order(groups, size)] = ranks_in_runs(counts)
@@ -85,6 +105,11 @@ def members(groups: Ints) -> Iterator[tuple[int, Ints]]:
 
 def copies(counts: Ints, limit: int) -> Iterator[tuple[Ints, Ints]]:
     """Yields (item, copy number) for `counts[item]` copies of each item, `limit` at a time."""
+    if counts.max(initial=0) <= 1:
+        items = np.arange(len(counts)) if counts.all() else np.flatnonzero(counts)
+        for first in range(0, len(items), limit):
+            yield (some := items[first : first + limit]), np.zeros_like(some)
+        return
     bounds = bounds_of(counts)
     for first in range(0, int(bounds[-1]), limit):
         clipped = bounds.clip(first, first + limit)

@@ -28,7 +28,14 @@ static uint32_t load32(const uint8_t *p) { uint32_t v; memcpy(&v, p, 4); return 
 enum { LANE = 1024 };
 static uint32_t past_a_lane[4][256];
 
+/* Zeros do not change a state of 0. So a short text is summed as the SHORT bytes that end with it,
+ * with those before it masked, and then XORed with what the first state becomes after its length. */
+enum { SHORT = 16 };
+static uint32_t past_a_text[SHORT + 1];
+static const uint8_t zeros_then_ones[2 * SHORT] = {[SHORT ... 2 * SHORT - 1] = 255};
+
 INTERNAL WITH_CRC void prepare_crc(void) {
+    for (int length = 0; length <= SHORT; length++) past_a_text[length] = extend_crc(0, zeros_then_ones, length);
     for (int place = 0; place < 4; place++)
         for (uint32_t byte = 0; byte < 256; byte++) {
             uint64_t state = byte << 8 * place;
@@ -57,6 +64,19 @@ INTERNAL WITH_CRC uint32_t extend_crc(uint32_t crc, const uint8_t *p, size_t n) 
     if (n & 4) state = CRC_HALF(state, load32(p)), p += 4;
     for (n &= 3; n; p++, n--) state = CRC_BYTE(state, *p);
     return ~(uint32_t)state;
+}
+
+INTERNAL WITH_CRC void measure_stretches(const uint8_t *data, const int64_t *bounds, Py_ssize_t count, uint64_t *out) {
+    for (Py_ssize_t i = 0; i < count; i++) {
+        uint64_t length = bounds[i + 1] - bounds[i];
+        if (length > SHORT || bounds[i + 1] < SHORT) {
+            out[i] = length << 32 | extend_crc(0, data + bounds[i], length);
+            continue;
+        }
+        const uint8_t *text = data + bounds[i + 1] - SHORT, *mask = zeros_then_ones + length;
+        uint32_t state = CRC_WORD(CRC_WORD(0, load64(text) & load64(mask)), load64(text + 8) & load64(mask + 8));
+        out[i] = length << 32 | (state ^ past_a_text[length]);
+    }
 }
 
 static uint32_t masked_crc(const uint8_t *p, size_t n) {

@@ -1,6 +1,20 @@
 /* The hashes of texts and of columns. The twins are in hashing.py. */
 #include "kernel.h"
 
+WIDE static void key_each(const Py_buffer keys, const uint64_t *values, Py_ssize_t count, uint64_t *restrict out) {
+    for (Py_ssize_t i = 0; i < count; i++) out[i] = keyed(ITEM(keys, i), values[i]);
+}
+
+INTERNAL PyObject *hash_keyed(PyObject *self, PyObject *args) {
+    BUFFER keys = {0}, values = {0}, out = {0};
+    if (!PyArg_ParseTuple(args, "y*y*w*", &keys, &values, &out)) return NULL;
+    REQUIRE(values.len == out.len && ONE_OR_EACH(keys, out));
+    Py_BEGIN_ALLOW_THREADS
+    key_each(keys, values.buf, out.len / 8, out.buf);
+    Py_END_ALLOW_THREADS
+    Py_RETURN_NONE;
+}
+
 INTERNAL PyObject *hash_texts(PyObject *self, PyObject *args) {
     BUFFER data = {0}, offsets = {0}, out = {0};
     if (!PyArg_ParseTuple(args, "y*y*w*", &data, &offsets, &out)) return NULL;
@@ -76,10 +90,11 @@ INTERNAL PyObject *add_byte_hashes(PyObject *self, PyObject *args) {
     REQUIRE(CUTS(offsets, out.len / 8, data.len, 0));
     const int64_t *bounds = offsets.buf;
     Py_BEGIN_ALLOW_THREADS
-    for (Py_ssize_t i = 0; i < out.len / 8; i++) {
-        uint64_t length = bounds[i + 1] - bounds[i];
-        uint32_t crc = extend_crc(0, (const uint8_t *)data.buf + bounds[i], length);
-        ((uint64_t *)out.buf)[i] += keyed(key, length << 32 | crc);
+    uint64_t measured[256];
+    for (Py_ssize_t i = 0, left = out.len / 8; left > 0; i += 256, left -= 256) {
+        Py_ssize_t count = left < 256 ? left : 256;
+        measure_stretches(data.buf, bounds + i, count, measured);
+        add_each((const char *)measured, 8, count, key, (uint64_t *)out.buf + i);
     }
     Py_END_ALLOW_THREADS
     Py_RETURN_NONE;

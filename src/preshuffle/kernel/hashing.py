@@ -23,7 +23,13 @@ def derive(*parts: int | str) -> int:
 
 def keyed(key: int | Hashes, values: Ints | Hashes) -> Hashes:
     """A hash of each value under `key`: the n-th output of SplitMix64, seeded with `key`."""
-    x = np.asarray(key, np.uint64) + (values.astype(np.uint64) + np.uint64(1)) * _GOLDEN
+    keys = np.asarray(key, np.uint64)
+    if kernel.compiled is not None and keys.shape in ((), (1,), values.shape):
+        values = np.ascontiguousarray(values, None if values.dtype == np.uint64 else np.int64)
+        hashes = np.empty(values.shape, np.uint64)
+        kernel.compiled.hash_keyed(np.ascontiguousarray(keys), values, hashes)
+        return hashes
+    x = keys + (values.astype(np.uint64) + np.uint64(1)) * _GOLDEN
     x ^= x >> np.uint64(30)
     x *= np.uint64(0xBF58476D1CE4E5B9)
     x ^= x >> np.uint64(27)

@@ -30,6 +30,10 @@ INTERNAL int ascend(const int64_t *offsets, Py_ssize_t count, int64_t size, int6
 /* How many stretches lie between a buffer's offsets. */
 #define BETWEEN(offsets) ((offsets).len / 8 - 1)
 
+/* For a buffer of 64-bit numbers that has one for each of another's, or one for all. */
+#define ONE_OR_EACH(numbers, other) ((numbers).len == 8 || (numbers).len == (other).len)
+#define ITEM(numbers, i) (((const uint64_t *)(numbers).buf)[(numbers).len == 8 ? 0 : (i)])
+
 /* AVX-512 multiplies eight lanes at once. The loader picks the version that the processor runs. */
 #if defined(__x86_64__) && defined(__GLIBC__) && __GNUC__ >= 12
 #define WIDE __attribute__((target_clones("arch=x86-64-v4", "default")))
@@ -40,8 +44,9 @@ INTERNAL int ascend(const int64_t *offsets, Py_ssize_t count, int64_t size, int6
 /* A TFRecord frame: length (8), its checksum (4), payload, its checksum (4). */
 enum { HEADER = 12, FRAMING = 16 };
 
-/* Each record costs a cache miss, so loops prefetch the record this many items ahead. */
-enum { AHEAD = 16 };
+/* Each record costs a cache miss, so loops prefetch the record this many items ahead: at most
+ * LINES lines of the cache. */
+enum { AHEAD = 16, LINE = 64, LINES = 6 };
 
 /* The same function as `keyed` in hashing.py. */
 static inline uint64_t keyed(uint64_t key, uint64_t value) {
@@ -74,3 +79,6 @@ typedef enum { DONE, FULL, UNUSUAL } Outcome;
 
 /* The CRC-32C of `n` bytes, continued from that of the bytes before them. */
 INTERNAL uint32_t extend_crc(uint32_t crc, const uint8_t *p, size_t n);
+
+/* The CRC-32C of each of `count` stretches of `data`, with its length in the upper half. */
+INTERNAL void measure_stretches(const uint8_t *data, const int64_t *bounds, Py_ssize_t count, uint64_t *out);

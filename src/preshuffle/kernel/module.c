@@ -6,7 +6,7 @@ INTERNAL Method outline, gather_values, list_payloads, put_feature, find_feature
     hash_frames, crc32c, scan, frame, gather, hash_texts, permute, split_rows, count_lines,
     classify_cells, add_number_hashes, add_byte_hashes, find_objects, read_runs, take_values,
     hash_lists, take_bits, take_offsets, take_stretches, measure_entries,
-    best_fit, cut_batches, separate, survey_keys;
+    best_fit, cut_batches, separate, survey_keys, locate, hash_keyed, find_steps;
 INTERNAL void prepare_crc(void);
 
 INTERNAL int ascend(const int64_t *offsets, Py_ssize_t count, int64_t size, int64_t least) {
@@ -34,17 +34,20 @@ static PyMethodDef methods[] = {
     METHOD(frame, "(data, offsets, out)"),
     METHOD(gather, "(addresses, offsets, out) -> false on SIGBUS"),
     METHOD(read_runs, "(descriptor, runs, out) -> how many were read"),
+    METHOD(locate, "(capsules, path, out)"),
     METHOD(take_values, "(sources, picks, width, out)"),
     METHOD(take_bits, "(sources, picks, out)"),
-    METHOD(take_offsets, "(sources, picks, valid, offsets) -> the last offset"),
-    METHOD(take_stretches, "(sources, picks, offsets, unit, out)"),
+    METHOD(take_offsets, "(sources, picks, valid, offsets, firsts) -> the last offset"),
+    METHOD(take_stretches, "(sources, firsts, offsets, unit, out)"),
+    METHOD(hash_keyed, "(keys, values, out)"),
     METHOD(hash_texts, "(data, offsets, out)"),
     METHOD(add_number_hashes, "(numbers, key, sums)"),
     METHOD(add_byte_hashes, "(data, offsets, key, sums)"),
     METHOD(hash_lists, "(items, offsets, hashed, out)"),
     METHOD(find_objects, "(data, offsets, found)"),
     METHOD(survey_keys, "(most_paths, data, offsets, table) -> (outcome, done)"),
-    METHOD(permute, "(indices, sizes, keys), in place"),
+    METHOD(permute, "(indices, sizes, keys, out)"),
+    METHOD(find_steps, "(runs, start, columns, numbers, steps), the numbers become seats"),
     METHOD(split_rows, "(data, ends, widths, delimiter, quote, padded, final) -> count"),
     METHOD(measure_entries, "(page) -> (count, longest)"),
     METHOD(count_lines, "(data) -> how many end in it"),

@@ -19,13 +19,13 @@ _ROUNDS = 12
 
 def permute(indices: Ints, size: int | Ints, key: int | Hashes) -> Ints:
     """Where each index goes. `size` and `key` are each one number, or one for each index."""
-    if np.any(indices >= size) or np.any(indices < 0):
+    if (indices >= size).any() or indices.min(initial=0) < 0:
         raise ValueError("an index lies outside its permutation")
     if kernel.compiled is None:
         return _apply(indices, size, key, backwards=False)
-    moved = indices.astype(np.int64)
+    moved = np.empty(indices.shape, np.int64)
     sizes, keys = np.ascontiguousarray(size, np.int64), np.ascontiguousarray(key, np.uint64)
-    kernel.compiled.permute(moved, sizes, keys)
+    kernel.compiled.permute(np.ascontiguousarray(indices, np.int64), sizes, keys, moved)
     return moved
 
 

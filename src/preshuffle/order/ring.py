@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from preshuffle.kernel.arrays import Bools, Ints, copies
+from preshuffle.kernel.arrays import Bools, Ints, among, collapsed, copies
 from preshuffle.kernel.hashing import keyed
 from preshuffle.kernel.permutation import permute
 
@@ -47,28 +47,30 @@ class Rings:
 
         The appearances come at most `limit` at a time, since an example may repeat very often.
         """
+        classes = collapsed(classes)
         sizes, drawn = self.sizes[classes], self.drawn[classes]
         full_laps, last_lap = np.divmod(drawn, sizes)
-        on_ring = ordinals.copy()
-        if self.shuffle:
-            # A class whose laps are all complete uses every example, so its ring needs no order.
-            some = np.flatnonzero(last_lap)
-            on_ring[some] = permute(
-                ordinals[some], sizes[some], keyed(self.ring_key, classes[some])
-            )
+        on_ring = ordinals
+        # A class whose laps are all complete uses every example, so its ring needs no order.
+        if self.shuffle and last_lap.any():
+            ordered = permute(ordinals, sizes, keyed(self.ring_key, classes))
+            on_ring = np.where(last_lap, ordered, ordinals)
         ahead = on_ring - self.start[classes]
-        ahead += sizes * (ahead < 0)
+        np.add(ahead, sizes, out=ahead, where=ahead < 0)
         laps = full_laps + (ahead < last_lap)
         return np.flatnonzero(laps == 0), self._laps(classes, ahead, laps, limit)
 
     def _laps(self, classes: Ints, ahead: Ints, laps: Ints, limit: int) -> Iterator[Appearances]:
         for examples, lap in copies(laps, limit):
-            owners, places = classes[examples], ahead[examples]
+            owners, places, lap = among(classes, examples), ahead.take(examples), collapsed(lap)
             sizes, drawn, lengths = self.sizes[owners], self.drawn[owners], self.lengths[owners]
             if self.shuffle:
                 length = np.minimum(sizes, drawn - lap * sizes)
                 places = permute(places, length, keyed(keyed(self.lap_key, owners), lap))
             places += lap * sizes
+            if (lengths == drawn).all():
+                yield Appearances(examples, places, places >= sizes)
+                continue
             for rows, copy in copies((lengths - 1 - places) // drawn + 1, limit):
-                filled = places[rows] + copy * drawn[rows]
-                yield Appearances(examples[rows], filled, filled >= sizes[rows])
+                filled = places.take(rows) + copy * among(drawn, rows)
+                yield Appearances(examples.take(rows), filled, filled >= among(sizes, rows))

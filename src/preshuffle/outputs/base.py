@@ -61,6 +61,10 @@ class OutputFormat(Demands, ABC):
     def check_payloads(self, payloads: pa.Array, inputs: Inputs) -> None:
         """Refuses values that the format's own readers would change."""
 
+    def piece_starts(self, offsets: Ints, sizes: Ints) -> Ints | None:
+        """Where it would like the payloads of these batches to be cut, if it has a wish."""
+        return None
+
     @abstractmethod
     def write_part(self, payloads: Iterable[pa.Array], file: SummedFile) -> Any:
         """Writes payloads in the order given. Returns *notes* for `complete`, or None."""

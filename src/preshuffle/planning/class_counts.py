@@ -93,8 +93,8 @@ def number(key: int, parcels: Iterable[pa.RecordBatch], counted: ClassCounts) ->
     start = counted.block_starts[np.searchsorted(counted.block_keys, key)]
     numbered = with_columns(
         examples,
-        class_index=classes[groups],
-        ordinal=firsts[groups] + ranks_in_groups(groups, size),
+        class_index=classes.take(groups),
+        ordinal=firsts.take(groups) + ranks_in_groups(groups, size),
         origin=start + np.arange(len(examples)),
     )
     return Block(key, numbered)

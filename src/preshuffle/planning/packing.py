@@ -128,9 +128,7 @@ class Packer:
             gatherer, indices = _gathered(held or _holding(parcels, wanted), wanted)
             for part in slices_within(weights[rows], self._budget.block_bytes // 2):
                 own = bounds[rows.start + part.start : rows.start + part.stop + 1]
-                ((_, taken),) = gatherer.take(
-                    indices[own[0] - bounds[rows.start] :][: own[-1] - own[0]], 1 << 62
-                )
+                taken = gatherer.take(indices[own[0] - bounds[rows.start] :][: own[-1] - own[0]])
                 packed = Pieces(taken["payload"], self._names).joined(own - own[0], self._type)
                 features.append(features_of_rows(packed))
                 lengths = np.add.reduceat(tokens[own[0] : own[-1]], own[:-1] - own[0])
@@ -203,4 +201,4 @@ def _holding(parcels: Iterable[pa.RecordBatch], ids: Ints) -> list[pa.RecordBatc
 def _gathered(parcels: list[pa.RecordBatch], ids: Ints) -> tuple[Gatherer, Ints]:
     """The parcels' pieces as one, and the index there of each of these ids."""
     found = pc.index_in(ids, pa.concat_arrays([parcel["id"] for parcel in parcels]))
-    return Gatherer([parcel.select(["payload", "size"]) for parcel in parcels]), ints(found)
+    return Gatherer([parcel.select(["payload"]) for parcel in parcels]), ints(found)

@@ -17,6 +17,7 @@ _NONE = np.empty(0, np.int64)
 FIRST, REPEAT, DROPPED = range(3)
 """The fate of an example in a row of `seat_rows`."""
 
+_NUMBERS = "class_index", "ordinal"
 _SEATS = {"epoch": "i4", "row": "i4", "fate": "i1", "window": "i4", "batch": "i4", "seat": "i8"}
 
 
@@ -66,15 +67,14 @@ def shuffle(numbered: NumberedBlock, limit: int) -> Iterator[Placement]:
         return
     for epoch in plan.epochs:
         rows = rows_in_split(block.examples, epoch.split)
-        classes, ordinals = (ints(block.examples[c])[rows] for c in ("class_index", "ordinal"))
+        classes, ordinals = (ints(block.examples[c]).take(rows) for c in _NUMBERS)
         dropped, appearances = epoch.rings.place(classes, ordinals, limit)
         empty = _empty(block, plan, epoch)
         if len(dropped):
             yield replace(empty, dropped=rows[dropped])
         for some, places, repeats in appearances:
-            yield replace(
-                empty, rows=rows[some], classes=classes[some], repeats=repeats, places=places
-            )
+            own = {"rows": rows.take(some), "classes": classes.take(some)}
+            yield replace(empty, **own, repeats=repeats, places=places)
 
 
 def seat_rows(epoch: int, rows: Ints, fates: object, *where: object) -> pa.RecordBatch:

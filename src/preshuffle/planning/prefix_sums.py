@@ -17,7 +17,16 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from preshuffle.kernel.arrays import Hashes, Ints, ints, members, stable_order, starts_of, sums_by
+from preshuffle.kernel.arrays import (
+    Hashes,
+    Ints,
+    counts_by,
+    ints,
+    members,
+    stable_order,
+    starts_of,
+    sums_by,
+)
 from preshuffle.kernel.hashing import hash_texts, keyed
 from preshuffle.options.memory import Budget
 from preshuffle.order import millionths
@@ -147,9 +156,7 @@ def _by_group(
 ) -> pa.RecordBatch:
     """A row for each group, with its sums. Without `counts`, each row is one example."""
     groups, size = group_codes(rows)
-    totals = (
-        np.bincount(groups, minlength=size) if counts is None else sums_by(groups, counts, size)
-    )
+    totals = counts_by(groups, size) if counts is None else sums_by(groups, counts, size)
     found = np.flatnonzero(totals)
     splits, classes = np.divmod(found, len(rows["class"].dictionary))
     columns = {

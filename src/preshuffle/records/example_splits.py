@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from preshuffle.errors import DataError
-from preshuffle.kernel.arrays import Hashes, ints
+from preshuffle.kernel.arrays import Hashes, counts_by
 from preshuffle.options import CONTENT, SplitOptions
 from preshuffle.options.choices import OUTPUT_FORMATS
 from preshuffle.options.values import split_name
@@ -104,7 +104,7 @@ def final_splits(
 
 
 def count_splits(splits: pa.DictionaryArray) -> Counter[str]:
-    counts = np.bincount(ints(splits.indices), minlength=len(splits.dictionary))
+    counts = counts_by(np.asarray(splits.indices), len(splits.dictionary))
     return +Counter(dict(zip(splits.dictionary.to_pylist(), counts.tolist(), strict=True)))
 
 

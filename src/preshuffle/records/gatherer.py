@@ -3,17 +3,16 @@
 import os
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 
-from preshuffle import kernel
-from preshuffle.kernel.arrays import Bytes, Ints, ints, slices_within, unpack
+from preshuffle.kernel.arrays import Bytes, Ints, ints
 from preshuffle.kernel.gather import copy_from
 from preshuffle.kernel.take import Joined
-from preshuffle.records.block import concat, holds_rows, sizes_of, with_columns, without
-from preshuffle.records.pointers import POINTERS, changed, paths_of
+from preshuffle.records.block import concat, with_columns, without
+from preshuffle.records.pointers import changed, paths_of
 
 # Threads share one mapping of each file, because each mapping would add to the resident memory.
 _MAPPINGS: "weakref.WeakValueDictionary[tuple[int, ...], Bytes]" = weakref.WeakValueDictionary()
@@ -24,46 +23,29 @@ class Gatherer:
     """Copies each payload once, from where it lies to its place in the new order.
 
     If `mapped`, payloads that the rows only point to are copied from their files, which are mapped
-    into memory. That needs the compiled kernel. Without it, payloads are joined like any column.
+    into memory. That needs the compiled kernel.
     """
 
     def __init__(self, batches: Sequence[pa.RecordBatch], *, mapped: bool = False) -> None:
-        self._sizes = np.concatenate([sizes_of(batch) for batch in batches])
         self._files: dict[str, Bytes] = {}
-        self._addresses: Ints | None = None
-        self._rows: pa.RecordBatch | Joined
-        if holds_rows(batches[0]):
-            self._rows = Joined([batch.to_struct_array() for batch in batches])
-            return
-        if all(map(_holds_bytes, batches)):
-            batches = [without(batch, *POINTERS) for batch in batches]
-            if kernel.compiled is not None:
-                self._held = [unpack(batch["payload"]) for batch in batches]  # Keeps them in place.
-                starts = [offsets[:-1] + data.ctypes.data for data, offsets in self._held]
-                self._addresses = np.concatenate(starts)
-        elif mapped and "file" in batches[0].column_names:
-            self._addresses = np.concatenate([self._map_files(batch) for batch in batches])
-        if self._addresses is not None:
-            batches = [without(batch, "payload", *POINTERS) for batch in batches]
-        self._rows = concat(list(batches))
+        if mapped and all("payload" not in batch.column_names for batch in batches):
+            batches = [
+                with_columns(without(batch, "file", "offset"), address=self._map_files(batch))
+                for batch in batches
+            ]
+        elif any("file" in batch.column_names for batch in batches):
+            batches = [concat(list(batches))]  # Each has its own paths, and some may have none.
+        self._rows = Joined([batch.to_struct_array() for batch in batches])
 
-    def take(self, indices: Ints, limit: int) -> Iterator[tuple[slice, pa.RecordBatch]]:
-        """Yields parts of `indices` with their rows, of at most `limit` bytes of payloads each."""
-        sizes = self._sizes[indices]
-        parts = slices_within(sizes, limit)
-        if self._addresses is None:
-            for part in parts:
-                rows = self._rows.take(indices[part])
-                is_struct = isinstance(rows, pa.StructArray)
-                yield part, pa.RecordBatch.from_struct_array(rows) if is_struct else rows
-            return
-        # All at once, because each part's payloads would push these columns out of the cache.
-        rows, starts = self._rows.take(indices), self._addresses[indices]
+    def take(self, indices: Ints) -> pa.RecordBatch:
+        rows = pa.RecordBatch.from_struct_array(self._rows.take(indices))
+        if not self._files:
+            return rows
         try:
-            for part in parts:
-                yield part, with_columns(rows[part], payload=copy_from(starts[part], sizes[part]))
+            payloads = copy_from(ints(rows["address"]), ints(rows["length"]))
         except EOFError:
             raise changed(os.path.commonpath(self._files)) from None
+        return with_columns(without(rows, "address", "length"), payload=payloads)
 
     def _map_files(self, batch: pa.RecordBatch) -> Ints:
         """Returns the address of each row's payload."""
@@ -87,9 +69,3 @@ def _map(path: str) -> Bytes:
             return mapping
     except FileNotFoundError:
         raise changed(path) from None
-
-
-def _holds_bytes(batch: pa.RecordBatch) -> bool:
-    if "payload" not in batch.column_names:
-        return False
-    return batch["payload"].type == pa.large_binary() and not batch["payload"].null_count

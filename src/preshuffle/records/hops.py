@@ -14,9 +14,9 @@ import pyarrow as pa
 
 from preshuffle.kernel.arrays import Ints, ints, members
 from preshuffle.kernel.hashing import derive
-from preshuffle.kernel.take import Joined
 from preshuffle.options.memory import ROW_BYTES, Budget
 from preshuffle.records.block import Parcel, concat, in_groups, with_columns, without
+from preshuffle.records.gatherer import Gatherer
 from preshuffle.records.pointers import forget_other_files
 
 _TARGET, _BASE = "hop_target", "hop_base"
@@ -78,10 +78,9 @@ def forward(block: Parcel, hops_left: int) -> Iterator[Parcel]:
 def _hop(key: int, rows: pa.RecordBatch, targets: Ints, width: int) -> Iterator[Parcel]:
     """The digits below `width` stay those of `key`."""
     kept = key & ~_NUMBER | (key & _NUMBER) % width
-    whole = Joined([rows.to_struct_array()])
+    gatherer = Gatherer([rows])
     for group, some in members(targets // width):
-        taken = pa.RecordBatch.from_struct_array(whole.take(some))
-        yield Parcel(kept + group * width, forget_other_files(taken))
+        yield Parcel(kept + group * width, forget_other_files(gatherer.take(some)))
 
 
 def _weight(rows: pa.RecordBatch) -> Ints:

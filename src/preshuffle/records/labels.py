@@ -46,7 +46,7 @@ def constant(text: str, length: int) -> pa.DictionaryArray:
 
 
 def hash_labels(labels: pa.DictionaryArray) -> Hashes:
-    return hash_texts(labels.dictionary)[ints(labels.indices)]
+    return hash_texts(labels.dictionary).take(np.asarray(labels.indices))
 
 
 def labels_of(

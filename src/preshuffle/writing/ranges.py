@@ -4,27 +4,30 @@ The rows that travel have a payload (or a pointer to it), `position`, `class_ind
 With `--origins` they also have the columns that say where they lay.
 """
 
+import itertools
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
 
 from preshuffle.dataset import origins
-from preshuffle.kernel.arrays import Ints, ints, order_of_distinct, slices_within, stable_order
+from preshuffle.kernel.arrays import Ints, ints, order_of_distinct, slices_within, starts_of
 from preshuffle.kernel.hashing import derive
+from preshuffle.kernel.take import Joined
 from preshuffle.options.memory import ROW_BYTES, Budget
 from preshuffle.order.rounding import ceil_div
 from preshuffle.planning.epoch import EpochPlan
 from preshuffle.planning.plan import Plan
 from preshuffle.planning.positions import Placement
 from preshuffle.records import hops
-from preshuffle.records.block import Parcel, holds_rows, sizes_of, with_columns
+from preshuffle.records.block import Parcel, holds_rows, sizes_of, with_columns, without
 from preshuffle.records.gatherer import Gatherer
-from preshuffle.records.pointers import POINTERS, forget_other_files
+from preshuffle.records.pointers import POINTERS, forget_other_files, payloads_of
 
-# Records are gathered in pieces that stay in the cache until they are written.
-_SLICE_BYTES = 4 << 20
-_COLUMN_BYTES = 16 << 10  # Each column of a piece costs several calls, so wide rows get more.
+_FACTS = ("position", "class_index", "origin", *origins.SCHEMA.names)
+
+# Payloads are gathered in pieces that stay in the cache until they are written.
+_PIECE_BYTES, _LARGEST_PIECE_BYTES = 4 << 20, 24 << 20
 
 
 def address(epoch: EpochPlan, number: int) -> int:
@@ -48,24 +51,26 @@ def set_out(placement: Placement, hops_left: int, budget: Budget) -> Iterator[Pa
 
 
 def _scatter(placement: Placement, budget: Budget, width: int) -> Iterator[Parcel]:
+    """Sorts a block, and cuts it where the ranges meet.
+
+    So a range only merges its parcels, and reads each of them from front to back. Every access at
+    random stays within one column of one block, which the processor's cache holds.
+    """
     epoch, examples = placement.epoch, placement.block.examples
     inline = "payload" in examples.column_names
     carried = *(("payload", "size") if inline else POINTERS), "origin", *origins.SCHEMA.names
     load = Gatherer([examples.select([c for c in carried if c in examples.column_names])])
-    if holds_rows(examples):
-        # Rows are taken column by column, which misses the cache for every value unless each parcel
-        # is sorted already. Then the range only merges them.
-        order, limit = _order_of_sparse(placement.positions), 2 * budget.block_bytes
-    else:
-        order = stable_order(_range_of(epoch, placement.positions) // width, len(epoch.cuts))
-        limit = min(budget.block_bytes, _SLICE_BYTES) if inline else 1 << 62
+    order = _order_of_sparse(placement.positions)
+    chosen, limit = placement.rows.take(order), 2 * budget.block_bytes
+    if not holds_rows(examples):
+        limit = min(budget.block_bytes, _PIECE_BYTES) if inline else 1 << 62
     # A group of ranges has just so many keys that none gets more than a worker can sort.
     lanes = min(ceil_div(epoch.weight * width, len(epoch.cuts) * budget.range_bytes), width)
-    for part, taken in load.take(placement.rows[order], limit):
-        positions, classes = placement.positions[order[part]], placement.classes[order[part]]
-        rows = with_columns(taken, position=positions, class_index=classes.astype(np.int32))
+    for part in slices_within(sizes_of(examples).take(chosen), limit):
+        positions = placement.positions.take(order[part])
+        classes = placement.classes.take(order[part]).astype(np.int32)
+        rows = with_columns(load.take(chosen[part]), position=positions, class_index=classes)
         lane, firsts = derive(int(positions[0])) % lanes, epoch.cuts[width::width]
-        # The positions are in the order of their targets, which is all that bisection needs.
         edges = np.concatenate([[0], np.searchsorted(positions, firsts), [len(rows)]])
         for target in np.flatnonzero(np.diff(edges)).tolist():
             some = forget_other_files(rows[edges[target] : edges[target + 1]])
@@ -81,7 +86,7 @@ def _order_of_sparse(positions: Ints) -> Ints:
 
 
 class SortedRange:
-    """Iterating over it gives the rows of a range in order, in small slices, once.
+    """The examples of a range in order. `facts` has their `size`, and all else but their payloads.
 
     Ranges are planned from the mean size of a record. One that turns out too heavy, because sizes
     follow the order or one batch is huge, is sorted in several passes over its parcels.
@@ -90,31 +95,49 @@ class SortedRange:
     def __init__(self, parcels: Iterable[pa.RecordBatch], budget: Budget, *, mapped: bool) -> None:
         self._parcels, self._budget, self._mapped = parcels, budget, mapped
         self._held: list[pa.RecordBatch] = []
-        positions, weights, load = list[Ints](), list[Ints](), 0
+        facts, load = list[pa.StructArray](), 0
         for rows in parcels:
-            positions.append(ints(rows["position"]).copy())
-            weights.append(_weights(rows))
-            load += int(weights[-1].sum())
-            self._held.append(rows)
+            names, sizes = [x for x in _FACTS if x in rows.column_names], sizes_of(rows)
+            self._held.append(_payloads_in(rows))
+            own = [*rows.select(names).columns, pa.array(sizes)]
+            # A copy, or it would keep the parcel's payloads in memory.
+            facts.append(pa.concat_arrays([pa.StructArray.from_arrays(own, [*names, "size"])]))
+            load += ROW_BYTES * len(rows) + int(sizes.sum()) * ("payload" in rows.column_names)
             if load > 1.25 * budget.range_bytes:
                 self._held.clear()
-        self._positions, self._weights = np.concatenate(positions), np.concatenate(weights)
-        self._order = order_of_distinct(self._positions)
+        self._order = order_of_distinct(np.concatenate([ints(x.field("position")) for x in facts]))
+        self.facts = pa.RecordBatch.from_struct_array(Joined(facts).take(self._order))
 
-    def outline(self) -> tuple[Ints, Ints]:
-        """The positions in order, and the bytes of the payload that is held for each."""
-        return self._positions[self._order], self._weights[self._order] - ROW_BYTES
+    def payloads(self, starts: Ints | None = None) -> Iterator[tuple[slice, pa.Array]]:
+        """Yields them once, in pieces, each with its rows of `facts`.
 
-    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        Pieces are small, unless `starts` says where they should start.
+        """
+        positions, sizes = ints(self.facts["position"]), ints(self.facts["size"])
         if self._held:
-            yield from _taken(self._held, self._order, self._mapped)
+            yield from self._pieces(self._held, self._order, slice(0, len(sizes)), starts)
             return
-        positions, sizes = self.outline()
         for part in slices_within(sizes + ROW_BYTES, self._budget.range_bytes):
             low, high = positions[part.start], positions[part.stop - 1]
             held = [some for rows in self._parcels if len(some := _between(rows, low, high))]
             order = order_of_distinct(np.concatenate([ints(rows["position"]) for rows in held]))
-            yield from _taken(held, order, self._mapped)
+            held = list(map(_payloads_in, held))
+            yield from self._pieces(held, order, part, starts)
+
+    def _pieces(
+        self, held: list[pa.RecordBatch], order: Ints, part: slice, starts: Ints | None
+    ) -> Iterator[tuple[slice, pa.Array]]:
+        gatherer, sizes = Gatherer(held, mapped=self._mapped), ints(self.facts["size"])
+        held.clear()
+        limit = _PIECE_BYTES if starts is None else _LARGEST_PIECE_BYTES
+        edges = np.union1d([part.start, part.stop], part.start if starts is None else starts)
+        for first, stop in itertools.pairwise(
+            np.unique(edges.clip(part.start, part.stop)).tolist()
+        ):
+            for some in slices_within(sizes[first:stop], limit):
+                piece = slice(first + some.start, first + some.stop)
+                taken = gatherer.take(order[piece.start - part.start : piece.stop - part.start])
+                yield piece, payloads_of(taken)
 
 
 def batches_in(
@@ -123,15 +146,16 @@ def batches_in(
     """For each batch of a range: its step, the class of one of its examples, and its payloads."""
     epoch, number = addressee(plan, key)
     in_order = SortedRange(parcels, budget, mapped=False)
-    sizes, slices = epoch.batching.batch_sizes(in_order.outline()[0]), iter(in_order)
-    rows = next(slices)
-    for step, size in enumerate(sizes.tolist(), int(epoch.range_steps[number])):
-        class_index, parts = 0, []
+    sizes = epoch.batching.batch_sizes(ints(in_order.facts["position"]))
+    classes = ints(in_order.facts["class_index"])[starts_of(sizes)].tolist()
+    pieces = (piece for _, piece in in_order.payloads())
+    payloads, steps = next(pieces), itertools.count(int(epoch.range_steps[number]))
+    for step, size, class_index in zip(steps, sizes.tolist(), classes, strict=False):
+        parts = []
         while size:
-            rows = rows if len(rows) else next(slices)
-            class_index = rows["class_index"][0].as_py()
-            parts.append(rows["payload"][:size])
-            rows, size = rows[size:], size - len(parts[-1])
+            payloads = payloads if len(payloads) else next(pieces)
+            parts.append(payloads[:size])
+            payloads, size = payloads[size:], size - len(parts[-1])
         yield step, class_index, pa.concat_arrays(parts)
 
 
@@ -140,19 +164,8 @@ def _between(rows: pa.RecordBatch, low: int, high: int) -> pa.RecordBatch:
     return rows.filter((low <= positions) & (positions <= high))
 
 
-def _taken(held: list[pa.RecordBatch], order: Ints, mapped: bool) -> Iterator[pa.RecordBatch]:
-    gatherer = Gatherer(held, mapped=mapped)
-    columns = held[0]["payload"].type.num_fields if holds_rows(held[0]) else 1
-    held.clear()
-    limit = max(_SLICE_BYTES, min(columns * _COLUMN_BYTES, 4 * _SLICE_BYTES))
-    return (rows for _, rows in gatherer.take(order, limit))
-
-
-def _weights(rows: pa.RecordBatch) -> Ints:
-    """What each row takes in memory, which is little if it only points to its payload."""
-    if "payload" not in rows.column_names:
-        return np.full(len(rows), ROW_BYTES)
-    return sizes_of(rows) + ROW_BYTES
+def _payloads_in(rows: pa.RecordBatch) -> pa.RecordBatch:
+    return without(rows, *_FACTS, "size")
 
 
 def _range_of(epoch: EpochPlan, positions: Ints) -> Ints:

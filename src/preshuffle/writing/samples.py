@@ -29,12 +29,14 @@ def sample_input(placement: Placement) -> list[Sample]:
         return []
     examples = placement.block.examples
     rows = np.append(placement.rows[~placement.repeats], placement.dropped)
-    rows = rows[_chosen(ints(examples["origin"])[rows], int(placement.epoch.found.sum()))]
+    rows = rows[_chosen(ints(examples["origin"]).take(rows), int(placement.epoch.found.sum()))]
     columns = [ints(examples[name])[rows] for name in ("origin", "class_index")]
     return _sample(placement.epoch, columns, INPUT_SCHEMA)
 
 
-def sample_output(epoch: EpochPlan, first_step: int, sizes: Ints, rows: pa.Table) -> list[Sample]:
+def sample_output(
+    epoch: EpochPlan, first_step: int, sizes: Ints, rows: pa.RecordBatch
+) -> list[Sample]:
     """Samples a sorted range, whose batches have these sizes."""
     if epoch.number:
         return []

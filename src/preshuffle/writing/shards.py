@@ -13,22 +13,18 @@ from preshuffle.dataset import filenames, index, origins
 from preshuffle.dataset.checksum import create_summed
 from preshuffle.dataset.manifest import FileInfo, Shard
 from preshuffle.dataset.staging import Staging
-from preshuffle.kernel.arrays import Ints, ints, starts_of
+from preshuffle.kernel.arrays import ints
 from preshuffle.kernel.hashing import ordered_total, total
 from preshuffle.options.memory import Budget
 from preshuffle.outputs import OutputFormat
 from preshuffle.outputs.base import Progress, ShardFacts
 from preshuffle.planning.epoch import EpochPlan
 from preshuffle.planning.plan import Plan
-from preshuffle.records.block import sizes_of
-from preshuffle.records.pointers import payloads_of
 from preshuffle.storage import join, storage_of
 from preshuffle.storage.direct_io import PIECE
 from preshuffle.writing.losses import Losses, LossWatch, join_losses
 from preshuffle.writing.ranges import SortedRange, address, addressee
 from preshuffle.writing.samples import Sample, sample_output
-
-_FACTS = ("position", "class_index", "origin", *origins.SCHEMA.names)
 
 
 @dataclass(frozen=True)
@@ -69,25 +65,24 @@ class ShardWriter:
         self, key: int, parcels: Iterable[pa.RecordBatch], plan: Plan, progress: Progress
     ) -> Iterator[Part | Sample]:
         epoch, number = addressee(plan, key)
-        shard, staging, slices, hashes = epoch.shard_of(number), self.staging, [], []
+        shard, staging = epoch.shard_of(number), self.staging
         in_order = SortedRange(parcels, self.budget, mapped=plan.mapped)
-        watch = LossWatch(plan.inputs, self.output.payloads)
-
-        def batches() -> Iterator[tuple[Ints, Ints]]:
-            positions, sizes = in_order.outline()
-            counts = epoch.batching.batch_sizes(positions)
-            yield starts_of(self.output.extents(sizes))[starts_of(counts)], counts
+        facts, watch = in_order.facts, LossWatch(plan.inputs, self.output.payloads)
+        classes, payload_sizes = ints(facts["class_index"]), ints(facts["size"])
+        sizes = epoch.batching.batch_sizes(ints(facts["position"]))
+        extents, hashes = self.output.extents(payload_sizes), np.empty(len(facts), np.uint64)
+        tables = {"batches": index.describe(sizes, extents, classes)}
+        if self.with_origins:
+            tables["origins"] = pa.table(facts.select(origins.SCHEMA.names))
+        batches = ints(tables["batches"]["offset"]), sizes
 
         def payloads() -> Iterator[pa.Array]:
-            for rows in in_order:
-                yield (found := payloads_of(rows))
+            for piece, found in in_order.payloads(self.output.piece_starts(*batches)):
                 watch.look_at(found)
                 self.output.check_payloads(found, plan.inputs)
-                salts, sizes = plan.salts[ints(rows["class_index"])], sizes_of(rows)
-                hashes.append(self.output.payloads.hashes(found, salts))
-                facts = rows.select([name for name in _FACTS if name in rows.column_names])
-                slices.append(facts.append_column("size", pa.array(sizes)))
-                progress(int(sizes.sum()))
+                hashes[piece] = self.output.payloads.hashes(found, plan.salts.take(classes[piece]))
+                yield found
+                progress(int(payload_sizes[piece].sum()))
 
         is_shard = len(epoch.ranges_of(shard)) == 1 and self.output.part_is_shard
         direct = is_shard and self.budget.direct and epoch.payload_bytes > PIECE * epoch.shards
@@ -99,16 +94,10 @@ class ShardWriter:
         with create_summed(*target, direct=direct) as file:
             if is_shard:
                 notes = self.output.write_shard(
-                    payloads(), ShardFacts(plan.inputs, batches()), file
+                    payloads(), ShardFacts(plan.inputs, [batches]), file
                 )
             else:
                 notes = self.output.write_part(payloads(), file)
-        facts = pa.Table.from_batches(slices)
-        sizes = epoch.batching.batch_sizes(ints(facts["position"]))
-        extents = self.output.extents(ints(facts["size"]))
-        tables = {"batches": index.describe(sizes, extents, ints(facts["class_index"]))}
-        if self.with_origins:
-            tables["origins"] = facts.select(origins.SCHEMA.names)
         part = Part(
             address(epoch, shard),
             number,
@@ -116,8 +105,8 @@ class ShardWriter:
             len(sizes),
             len(facts),
             int(extents.sum()),
-            total(joined := np.concatenate(hashes)),
-            ordered_total(joined),
+            total(hashes),
+            ordered_total(hashes),
             notes,
             watch.losses,
         )

@@ -43,9 +43,8 @@ class Mixed(Batching):
         return self._turns.sort_keys(classes, batches)
 
     def appearances(self, positions: Ints) -> Ints | None:
-        if (self._passes, self._extra) == (1, 0):
-            return None
-        return np.asarray(self._passes + (positions < self._last_cut))
+        counts = self._passes + (positions < self._last_cut)
+        return None if (counts == 1).all() else np.asarray(counts)
 
     def written(self) -> Ints:
         if not self._passes:

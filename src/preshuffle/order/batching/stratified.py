@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from preshuffle.kernel.arrays import Ints, starts_of, sums_by
+from preshuffle.kernel.arrays import Ints, among, collapsed, starts_of, sums_by
+from preshuffle.kernel.halving import find_steps
 from preshuffle.kernel.hashing import derive, keyed
 from preshuffle.kernel.permutation import permute
 from preshuffle.options import OrderOptions
@@ -43,34 +44,15 @@ class Stratified(Batching):
         return rounder.share(int(units_in(sizes.sum(), size, remainder)) * size, sizes)
 
     def pack(self, classes: Ints, places: Ints) -> tuple[Ints, Ints]:
-        beyond = places - self._dealt[classes]
-        steps, seats = np.full_like(places, self._columns), self._short_firsts[classes] + beyond
-        dealt = np.flatnonzero(beyond < 0)
-        # In pieces that stay in the processor's cache while `_locate` loops over them.
-        for rows in np.array_split(dealt, len(dealt) // 16384 + 1):
-            steps[rows], seats[rows] = self._locate(classes[rows], places[rows])
+        classes = collapsed(classes)
+        dealt, columns = self._dealt[classes], max(self._columns, 1)
+        steps, seats = find_steps(self._firsts[classes], dealt, places, self._first_column, columns)
+        short = np.flatnonzero(places >= dealt)
+        steps[short] = self._columns
+        seats[short] = places[short] + among(self._short_firsts[classes] - dealt, short)
         return steps, seats
 
     def order(self, classes: Ints, batches: Ints, seats: Ints) -> Ints:
         if self._seat_key is not None:
             seats = permute(seats, self.batch_size, keyed(self._seat_key, batches))
         return batches * self.batch_size + seats
-
-    def _locate(self, classes: Ints, k: Ints) -> tuple[Ints, Ints]:
-        """The step and seat of each class's k-th example, found by halving the columns."""
-        firsts, columns = self._firsts[classes], max(self._columns, 1)
-        row, low = np.divmod(firsts, columns)
-        last_row, high = np.divmod(firsts + self._dealt[classes], columns)
-        rows, steps = last_row - row, np.zeros_like(k)
-        # Four counts of the current half's columns: those before the class's first example, those
-        # before its end, those before the column where dealing started, and all of them.
-        counts = np.stack(
-            [low, high, np.full_like(k, self._first_column), np.full_like(k, columns)]
-        )
-        for _ in range((columns - 1).bit_length()):
-            evens = (counts + 1) >> 1
-            early = rows * evens[3] + evens[1] - evens[0]
-            late = k >= early
-            k, steps = k - early * late, steps + evens[3] * late
-            counts = (counts + ~late) >> 1
-        return steps, row + counts[0] - counts[2] + k

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from preshuffle.kernel.arrays import Ints, starts_of
+from preshuffle.kernel.arrays import Ints, collapsed, starts_of
 from preshuffle.kernel.permutation import permute, unpermute
 
 
@@ -45,7 +45,7 @@ class RandomTurns(Turns):
         self._firsts = starts_of(counts)
 
     def sort_keys(self, classes: Ints, turns: Ints) -> Ints:
-        return permute(self._firsts[classes] + turns, self.total, self._key)
+        return permute(self._firsts[collapsed(classes)] + turns, self.total, self._key)
 
     def cuts(self, ranks: Ints) -> Ints:
         return ranks

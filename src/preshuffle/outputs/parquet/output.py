@@ -15,7 +15,7 @@ from preshuffle.dataset.manifest import FileInfo, Inputs, Manifest, Shard
 from preshuffle.dataset.open import StoredDataset
 from preshuffle.errors import DataError
 from preshuffle.formats.defects import Defect
-from preshuffle.kernel.arrays import Ints, bounds_of
+from preshuffle.kernel.arrays import Ints, bounds_of, starts_of
 from preshuffle.options import OutputOptions
 from preshuffle.outputs.base import OutputFormat, Progress, ShardFacts, estimated_bounds
 from preshuffle.outputs.dataset_card import with_card
@@ -43,6 +43,10 @@ class ParquetOutput(OutputFormat):
 
     def extents(self, sizes: Ints) -> Ints:
         return sizes
+
+    def piece_starts(self, offsets: Ints, sizes: Ints) -> Ints:
+        """A piece that is a whole row group need not be copied again."""
+        return starts_of(np.array(writer.group_sizes([(offsets, sizes)])))
 
     def write_shard(
         self, payloads: Iterable[pa.Array], facts: ShardFacts, file: SummedFile

@@ -34,7 +34,7 @@ def write_parquet(
     compression: str,
     file: Any,
 ) -> None:
-    groups = _regroup(payloads, _group_sizes(batches))
+    groups = _regroup(payloads, group_sizes(batches))
     first = next(groups)
     written = pa.schema(
         [x.with_type(_without_views(x.type)) for x in schema.arrow], schema.arrow.metadata
@@ -72,7 +72,8 @@ def _table(rows: pa.StructArray, schema: RowSchema) -> pa.Table:
         ) from None
 
 
-def _group_sizes(batches: Iterable[tuple[Ints, Ints]]) -> list[int]:
+def group_sizes(batches: Iterable[tuple[Ints, Ints]]) -> list[int]:
+    """The rows of each row group, given runs of batches with their offsets and sizes."""
     sizes = Counter[int]()
     for offsets, counts in batches:
         windows = offsets // ROW_GROUP_BYTES
@@ -92,7 +93,8 @@ def _regroup(payloads: Iterable[pa.Array], sizes: list[int]) -> Iterator[pa.Stru
             held.append(rows[:count])
             rows, waiting[-1], room = rows[count:], waiting[-1] - count, room - ends[count - 1]
             if not waiting[-1] or room <= 0:
-                group, held, room = pa.concat_arrays(held), [], _MOST_GROUP_BYTES
+                group = held[0] if len(held) == 1 else pa.concat_arrays(held)
+                held, room = [], _MOST_GROUP_BYTES
                 if not waiting[-1]:
                     waiting.pop()
                 yield group
