@@ -12,6 +12,7 @@ import os
 from collections.abc import Iterator, Sequence
 
 import apache_beam as beam
+import numpy as np
 
 from preshuffle.dataset.staging import Staging
 from preshuffle.options import DestinationOptions, Options, OutputOptions
@@ -45,6 +46,7 @@ def local_pipeline(
         budget = dataclasses.replace(budget, scratch=temp)
         output = output_of(OutputOptions.of(options))
         monitor.on_plan.append(lambda plan: check_room(plan, output, budget, staging.output, temp))
+        _keep_freed_memory(budget.block_bytes // 2)
         transport = SpillTransport(temp, Shelf(budget.held_bytes))
         context = RunContext(
             budget, transport, monitor, staging, is_local=True, outlives_driver=False
@@ -79,6 +81,15 @@ def threaded_pipeline(
             pipeline.run().wait_until_finish()
         except BaseException as error:
             raise monitor.stop(_interrupt_behind(error) or error) from None
+
+
+def _keep_freed_memory(size: int) -> None:
+    """glibc keeps twice the largest size that it has freed, and returns the rest to the system.
+
+    Without this, most of NumPy's temporary arrays would lie in new pages, which cost more than the
+    work on them.
+    """
+    np.empty(size, np.uint8)
 
 
 def _interrupt_behind(error: BaseException | None) -> BaseException | None:

@@ -21,7 +21,16 @@ import pyarrow as pa
 from preshuffle.errors import PreshuffleError
 from preshuffle.kernel.arrays import slices_within, unpack
 from preshuffle.options.memory import LARGE_RECORD, MIB
-from preshuffle.records.block import Block, Parcel, sizes_of, with_columns, without, write_stream
+from preshuffle.records.block import (
+    Block,
+    Parcel,
+    serialized,
+    sizes_of,
+    stream_size,
+    with_columns,
+    without,
+    write_stream,
+)
 from preshuffle.records.pointers import POINTERS, evict, paths_of, payloads_of, pointers
 from preshuffle.storage import join, storage_of
 from preshuffle.transforms._runtime.shelf import Shelf
@@ -53,9 +62,7 @@ class Transport:
 
     def send(self, exchange: str, parcels: Iterable[Parcel]) -> Iterator[tuple[int, bytes]]:
         """Yields keys with their tickets. `exchange` names the shuffle that they belong to."""
-        for parcel in parcels:
-            write_stream(sink := pa.BufferOutputStream(), parcel.rows)
-            yield parcel.key, bytes(sink.getvalue())
+        return ((parcel.key, bytes(serialized(parcel.rows))) for parcel in parcels)
 
     def receive(self, tickets: Iterable[bytes]) -> Iterator[pa.RecordBatch]:
         return (rows for ticket in tickets for rows in pa.ipc.open_stream(ticket))
@@ -147,17 +154,20 @@ class SpillTransport(Transport):
         for parcel in parcels:
             name = f"{exchange}-{parcel.key}-{threading.get_ident()}.arrows"
             ticket = os.fsencode(path := os.path.join(self.folder, name))
-            is_new = ticket not in self.shelf and not os.path.exists(path)
-            if not ("size" in parcel.rows.column_names and self.shelf.put(ticket, parcel.rows)):
+            rows, held = parcel.rows, self.shelf.parcels
+            is_new = ticket not in held and not os.path.exists(path)
+            if "size" in rows.column_names and (lent := self.shelf.lend(stream_size(rows))):
+                held.setdefault(ticket, []).append(serialized(rows, lent))
+            else:
                 with _appending(path) as file:
-                    write_stream(file, parcel.rows)
+                    file.write(serialized(rows))
             if is_new:
                 yield parcel.key, ticket
 
     def receive(self, tickets: Iterable[bytes]) -> Iterator[pa.RecordBatch]:
         for path in tickets:
-            yield from self.shelf.get(path)
-            if path in self.shelf and not os.path.exists(path):
+            yield from super().receive(held := self.shelf.parcels.get(path, []))
+            if held and not os.path.exists(path):
                 continue
             with pa.OSFile(path) as file:
                 while file.tell() < file.size():
@@ -165,9 +175,8 @@ class SpillTransport(Transport):
 
     def release(self, tickets: Iterable[bytes]) -> None:
         for path in tickets:
-            if path not in self.shelf or os.path.exists(path):
+            if not self.shelf.parcels.pop(path, None) or os.path.exists(path):
                 os.remove(path)
-            self.shelf.free(path)
 
     def _parking(self, block: Block) -> str:
         return os.path.join(self.folder, f"block-{block.key}.payloads")

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from preshuffle.dataset.checksum import create_summed
 from preshuffle.dataset.manifest import FileInfo
-from preshuffle.kernel.arrays import Ints, bounds_of, ints, starts_of
+from preshuffle.kernel.arrays import Ints, bounds_of, ints
 
 SCHEMA = pa.schema(
     {
@@ -51,13 +51,15 @@ class IndexRows(NamedTuple):
 
 def describe(sizes: Ints, lengths: Ints, classes: Ints) -> pa.Table:
     """The index's rows for batches of these sizes, given each record's length and class."""
-    firsts = starts_of(sizes)
-    uniform = np.minimum.reduceat(classes, firsts) == np.maximum.reduceat(classes, firsts)
-    listed = ~uniform.repeat(sizes)
+    bounds = bounds_of(sizes)
+    firsts, lasts = bounds[:-1], bounds[1:] - 1
+    changes = bounds_of(classes[1:] != classes[:-1])  # How many lie before each record.
+    uniform = changes.take(firsts) == changes.take(lasts)
+    listed = np.zeros(len(classes), bool) if uniform.all() else ~uniform.repeat(sizes)
     listed[firsts] = True
-    bounds = bounds_of(np.where(uniform, 1, sizes)).astype(np.int32)
-    lists = pa.ListArray.from_arrays(bounds, classes[listed].astype(np.int32))
-    return pa.table([starts_of(lengths)[firsts], sizes.astype(np.int32), lists], schema=SCHEMA)
+    ends = bounds_of(np.where(uniform, 1, sizes)).astype(np.int32)
+    lists = pa.ListArray.from_arrays(ends, classes[listed].astype(np.int32))
+    return pa.table([bounds_of(lengths).take(firsts), sizes.astype(np.int32), lists], schema=SCHEMA)
 
 
 def write_index(
@@ -70,7 +72,8 @@ def write_index(
     group, pending = max(_EXAMPLES_IN_A_GROUP // batch_size, 1), pa.Table.from_batches([], SCHEMA)
     settings = {
         "compression": "zstd",
-        "use_dictionary": ["examples", "classes.list.element"],
+        "use_dictionary": ["classes.list.element"],
+        "write_statistics": False,
         "column_encoding": {"offset": "DELTA_BINARY_PACKED"},
     }
     with create_summed(folder, name) as file, pq.ParquetWriter(file, SCHEMA, **settings) as writer:

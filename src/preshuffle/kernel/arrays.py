@@ -138,13 +138,20 @@ def binary(data: Bytes, offsets: Ints) -> pa.LargeBinaryArray:
     return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
 
 
+def offsets_of(values: pa.Array) -> npt.NDArray[Any]:
+    """The offsets of strings or bytes, as their array holds them."""
+    kind = _OFFSETS[values.type.id]
+    if not len(values):
+        return np.zeros(1, kind)
+    return np.frombuffer(values.buffers()[1], kind, len(values) + 1, values.offset * kind.itemsize)
+
+
 def unpack(values: pa.Array) -> tuple[Bytes, Ints]:
     """The inverse of `binary`, for any array of strings or bytes. The offsets start at 0."""
-    if values.type.id not in _OFFSETS or not len(values):
+    if values.type.id not in _OFFSETS:
         values = values.cast(pa.large_binary())
-    (_, offsets, data), kind = values.buffers(), _OFFSETS[values.type.id]
-    bounds = np.frombuffer(offsets, kind, len(values) + 1, values.offset * kind.itemsize)
-    found = np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]]
+    bounds = offsets_of(values)
+    found = np.frombuffer(values.buffers()[2] or b"", np.uint8)[bounds[0] : bounds[-1]]
     return found, np.subtract(bounds, bounds[0], dtype=np.int64)
 
 

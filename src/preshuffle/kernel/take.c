@@ -116,11 +116,12 @@ INTERNAL PyObject *take_offsets(PyObject *self, PyObject *args) {
 /* A copy of a fixed length needs no call and no branch. The next stretch overwrites the excess. */
 enum { SHORT = 32 };
 
-#define STRETCH(i) (from[ARRAY(first[i])].data + INDEX(first[i]) * unit)
-#define COPY_EACH(type) \
+#define STRETCH(i, unit) (from[ARRAY(first[i])].data + INDEX(first[i]) * unit)
+#define COPY_EACH(type, unit, lines) \
     for (const type *bounds = offsets.buf; i < count; i++) { \
-        for (int line = 0; line < lines; line++) __builtin_prefetch(STRETCH(LATER(i, distance)) + line * LINE); \
-        const uint8_t *start = STRETCH(i); \
+        for (int line = 0; line < lines; line++) \
+            __builtin_prefetch(STRETCH(LATER(i, FAR / lines), unit) + line * LINE); \
+        const uint8_t *start = STRETCH(i, unit); \
         Py_ssize_t length = (bounds[i + 1] - bounds[i]) * unit; \
         if ((size_t)length > (size_t)(end - to)) break; \
         if (length <= SHORT && from[ARRAY(first[i])].end - start >= SHORT && end - to >= SHORT) \
@@ -138,10 +139,10 @@ INTERNAL PyObject *take_stretches(PyObject *self, PyObject *args) {
     uint8_t *to = out.buf, *end = to + out.len;
     Py_ssize_t count = firsts.len / 8, width = offsets.len / (count + 1), i = 0;
     REQUIRE(width == 4 || width == 8);
-    Py_ssize_t mean_lines = 1 + (out.len / (count + 1) + SHORT) / LINE;
-    const int lines = mean_lines < LINES ? mean_lines : LINES, distance = FAR / lines;
     Py_BEGIN_ALLOW_THREADS
-    if (width == 4) COPY_EACH(int32_t) else COPY_EACH(int64_t)
+    if (width == 8) COPY_EACH(int64_t, unit, LINES)
+    else if (unit == 1 && out.len < SHORT * count) COPY_EACH(int32_t, 1, 1)
+    else COPY_EACH(int32_t, unit, LINES)
     Py_END_ALLOW_THREADS
     REQUIRE(i == count && to == end);
     Py_RETURN_NONE;

@@ -133,6 +133,18 @@ def write_stream(sink: object, rows: pa.RecordBatch) -> None:
         writer.write_batch(rows)
 
 
+def stream_size(rows: pa.RecordBatch) -> int:
+    write_stream(counter := pa.MockOutputStream(), rows)
+    return int(counter.size())
+
+
+def serialized(rows: pa.RecordBatch, buffer: pa.Buffer | None = None) -> pa.Buffer:
+    """The rows as an Arrow stream, in this buffer of their `stream_size` or in a new one."""
+    buffer = buffer or pa.allocate_buffer(stream_size(rows))
+    write_stream(pa.FixedSizeBufferWriter(buffer), rows)
+    return buffer
+
+
 def concat(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
     """Joins batches that are not all empty. A column that some lack is null there."""
     if len(batches) == 1:

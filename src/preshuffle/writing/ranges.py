@@ -136,8 +136,8 @@ class SortedRange:
         ):
             for some in slices_within(sizes[first:stop], limit):
                 piece = slice(first + some.start, first + some.stop)
-                taken = gatherer.take(order[piece.start - part.start : piece.stop - part.start])
-                yield piece, payloads_of(taken)
+                indices = order[piece.start - part.start : piece.stop - part.start]
+                yield piece, payloads_of(gatherer.take(indices))
 
 
 def batches_in(

@@ -82,6 +82,7 @@ class ShardWriter:
                 self.output.check_payloads(found, plan.inputs)
                 hashes[piece] = self.output.payloads.hashes(found, plan.salts.take(classes[piece]))
                 yield found
+                del found  # Its memory serves the next piece.
                 progress(int(payload_sizes[piece].sum()))
 
         is_shard = len(epoch.ranges_of(shard)) == 1 and self.output.part_is_shard

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from preshuffle.errors import DataError
-from preshuffle.kernel.arrays import Ints
+from preshuffle.kernel.arrays import Ints, bounds_of
 from preshuffle.records.rows import digests
 from preshuffle.records.rows.row_schema import RowSchema
 from preshuffle.records.rows.types import leaves_of, plain_type, with_children
@@ -24,6 +24,10 @@ ROW_GROUP_BYTES = 16 << 20
 # A larger batch gets several row groups, because one array of Arrow holds only 2 GiB of text.
 _MOST_GROUP_BYTES = 128 << 20
 
+# Arrow ends a page only after 1,024 values or a chunk, and holds it four times over. Each column of
+# a chunk costs several calls, so wide rows get larger chunks.
+_CHUNK_BYTES, _COLUMN_BYTES = 4 << 20, 16 << 10
+
 _SAMPLE = 4096  # The values of a column from which its encoding is chosen.
 
 
@@ -34,7 +38,8 @@ def write_parquet(
     compression: str,
     file: Any,
 ) -> None:
-    groups = _regroup(payloads, group_sizes(batches))
+    chunk_bytes = max(_CHUNK_BYTES, len(schema.arrow) * _COLUMN_BYTES)
+    groups = _regroup(payloads, group_sizes(batches), chunk_bytes)
     first = next(groups)
     written = pa.schema(
         [x.with_type(_without_views(x.type)) for x in schema.arrow], schema.arrow.metadata
@@ -44,14 +49,12 @@ def write_parquet(
         file,
         schema.arrow,
         compression=compression,
-        use_dictionary=_repetitive_leaves(first, schema),
+        use_dictionary=_repetitive_leaves(first[0], schema),
         write_statistics=False,  # After a shuffle, every row group spans every value.
         write_page_checksum=True,
     ) as writer:
-        groups = itertools.chain([first], groups)
-        del first
-        for rows in groups:
-            writer.write_table(_table(rows, schema), len(rows))
+        for chunks in itertools.chain([first], groups):
+            writer.write_table(_table(chunks, schema), sum(map(len, chunks)))
         if written != own:
             writer.add_key_value_metadata({"ARROW:schema": base64.b64encode(own.serialize())})
 
@@ -62,9 +65,9 @@ def _without_views(kind: pa.DataType) -> pa.DataType:
     return plain_type(kind) if is_view else with_children(kind, _without_views)
 
 
-def _table(rows: pa.StructArray, schema: RowSchema) -> pa.Table:
+def _table(chunks: list[pa.StructArray], schema: RowSchema) -> pa.Table:
     try:
-        return schema.table(rows)
+        return pa.concat_tables(map(schema.table, chunks)).unify_dictionaries()
     except pa.ArrowInvalid as error:
         raise DataError(
             f"A dictionary has more values in a shuffled row group than its type allows: {error}.\n"
@@ -83,21 +86,30 @@ def group_sizes(batches: Iterable[tuple[Ints, Ints]]) -> list[int]:
     return list(sizes.values())
 
 
-def _regroup(payloads: Iterable[pa.Array], sizes: list[int]) -> Iterator[pa.StructArray]:
-    """One array for each row group, since Parquet's pages would follow the chunks of several."""
-    held, waiting, room = list[pa.Array](), sizes[::-1], _MOST_GROUP_BYTES
+def _regroup(
+    payloads: Iterable[pa.Array], sizes: list[int], chunk_bytes: int
+) -> Iterator[list[pa.StructArray]]:
+    """The chunks of each row group. They follow from the rows' sizes, since they shape the pages."""
+    chunks, held, waiting, filled = list[pa.Array](), list[pa.Array](), sizes[::-1], 0
     for rows in payloads:
-        while len(rows):
-            ends = np.cumsum(digests.sizes(rows[: waiting[-1]]))
-            count = min(int(np.searchsorted(ends, room)) + 1, len(ends))
-            held.append(rows[:count])
-            rows, waiting[-1], room = rows[count:], waiting[-1] - count, room - ends[count - 1]
-            if not waiting[-1] or room <= 0:
-                group = held[0] if len(held) == 1 else pa.concat_arrays(held)
-                held, room = [], _MOST_GROUP_BYTES
-                if not waiting[-1]:
-                    waiting.pop()
-                yield group
+        bounds, start = bounds_of(digests.sizes(rows)), 0
+        while start < len(rows):
+            full = min(filled - filled % chunk_bytes + chunk_bytes, _MOST_GROUP_BYTES)
+            reaching = int(np.searchsorted(bounds, bounds[start] + full - filled))
+            stop = min(reaching, start + waiting[-1], len(rows))
+            held.append(rows[start:stop])
+            filled += int(bounds[stop] - bounds[start])
+            waiting[-1], start = waiting[-1] - (stop - start), stop
+            if filled >= full or not waiting[-1]:
+                chunks.append(held[0] if len(held) == 1 else pa.concat_arrays(held))
+                held.clear()
+            if filled >= _MOST_GROUP_BYTES or not waiting[-1]:
+                yield chunks
+                chunks.clear()  # Frees the group before the next one is gathered.
+                filled = 0
+            if not waiting[-1]:
+                waiting.pop()
+        del rows
 
 
 def _repetitive_leaves(rows: pa.StructArray, schema: RowSchema) -> list[str]:

@@ -2,9 +2,8 @@
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from preshuffle.kernel.arrays import Bytes, Hashes, Ints, ints, sums_between, unpack
+from preshuffle.kernel.arrays import Bytes, Hashes, Ints, offsets_of, sums_between, unpack
 from preshuffle.kernel.hashing import add_byte_hashes, add_number_hashes, derive, hash_lists
 from preshuffle.records.rows.types import is_json, is_list, items_of
 
@@ -34,8 +33,8 @@ def _sizes(array: pa.Array, with_nulls: bool) -> Ints | int:
             np.diff(bounds) * each if isinstance(each, int) else sums_between(each, bounds)
         )
     elif kind in _VARIABLE:
-        lengths = pc.binary_length(array)
-        found = _OFFSET + ints(lengths.fill_null(0) if array.null_count else lengths)
+        found = np.add(np.diff(offsets_of(array)), _OFFSET, dtype=np.int64)
+        found[_nulls(array)] = _OFFSET
     else:
         found = max(kind.bit_width // 8, 1)
     return found if with_nulls or not array.null_count else found * np.asarray(array.is_valid())
