@@ -2,15 +2,16 @@
 
 import contextlib
 import functools
+import os
 from collections.abc import Iterator
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 
 from preshuffle.errors import DataError
 from preshuffle.formats import stand_ins
-from preshuffle.inputs.parquet.page_sizes import BUFFER
+from preshuffle.inputs.parquet.pages import BUFFER
 from preshuffle.inputs.parquet.wide_integers import narrowed_footer
 from preshuffle.kernel.arrays import Ints, bounds_of
 from preshuffle.sources.files import File, Span
@@ -23,10 +24,10 @@ def open_parquet(
 ) -> Iterator[Any]:
     import pyarrow.parquet as pq
 
-    with storage_of(path).open(path) as file:
+    with storage_of(path).open(path) as file, _for_arrow(file, path) as source:
         opened = functools.partial(
             pq.ParquetFile,
-            file,
+            source,
             buffer_size=buffer_size,
             pre_buffer=False,
             coerce_int96_timestamp_unit=int96,
@@ -53,6 +54,11 @@ def open_parquet(
                 f"{path} is not a Parquet file, or is damaged: {detail}.\n"
                 "Restore it from its source, or move it out of the input."
             ) from None
+
+
+def _for_arrow(file: IO[bytes], path: str) -> Any:
+    """Each page that comes through a file of Python's is in memory twice."""
+    return pa.OSFile(os.fsencode(path)) if storage_of(path).local else contextlib.nullcontext(file)
 
 
 def groups_in(parquet: Any, span: Span) -> list[int]:

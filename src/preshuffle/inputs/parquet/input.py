@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,6 +23,7 @@ from preshuffle.records.rows.to_python import lies_within
 from preshuffle.records.rows.types import caseless, types_within
 from preshuffle.sources.files import File, Span, spans_from
 from preshuffle.sources.layout import SourceLayout
+from preshuffle.tables import kept_blocks
 from preshuffle.tables.parsed_block import ParsedBlock, check_distinct, check_width
 from preshuffle.tables.survey import TableFindings, TableSurvey
 
@@ -41,9 +41,16 @@ class ParquetInput(TableInput):
     def survey(self, spans: Sequence[Span]) -> TableFindings:
         """The footers tell the types, so the rows need not be parsed."""
         survey = TableSurvey(spans[0].file, self.flags, self.mode.listed)
+        crowding = list[Span]()
         for span in spans:
-            outline = (with_partition(x, span.file, self.flags) for x in self._outline(span))
-            survey.look_at(span, outline)
+            outline = self._outline(span, crowding)
+            survey.look_at(span, (with_partition(x, span.file, self.flags) for x in outline))
+        if crowding and (path := self.mode.scratch_file):
+            # Huge pages are decoded now, while no rows are held, and `read` finds the result.
+            with kept_blocks.keeping(path, with_originals=self.options.max_bad_records > 0) as keep:
+                for span in spans:
+                    for parsed in self.parse(span):
+                        keep(span.file, parsed)
         return survey.findings
 
     def settle(self, findings: Sequence[Any]) -> SourceLayout:
@@ -60,11 +67,14 @@ class ParquetInput(TableInput):
             for block in self._blocks(parquet, span, list(filter(self.flags.wants, names))):
                 yield with_partition(ParsedBlock(block, names), span.file, self.flags)
 
-    def _outline(self, span: Span) -> Iterator[ParsedBlock]:
-        """A block without rows for the footer, and then the values of the listed columns."""
+    def _outline(self, span: Span, crowding: list[Span]) -> Iterator[ParsedBlock]:
+        """A block without rows for the footer, and then the values of the listed columns.
+
+        Adds the span to `crowding` if its pages are huge.
+        """
         path = span.file.path
         with open_parquet(path, int96_unit(span)) as parquet:
-            if not groups_in(parquet, span):
+            if not (groups := groups_in(parquet, span)):
                 return
             check_width(parquet.metadata.num_columns, path)
             check_types(parquet, self.flags, path)
@@ -72,6 +82,8 @@ class ParquetInput(TableInput):
             for _, kind in types_within("", whole.row_type):
                 check_distinct([kind.field(n).name for n in range(kind.num_fields)], path)
             arrow = self._after_json_flags(whole.arrow, path)
+            if RowGroupReader(parquet, path, arrow.names, self.budget).is_crowding(groups):
+                crowding.append(span)
             declared = RowSchema.of(arrow, path, categories_in(parquet, arrow, span))
             if declared.categories:  # So that an index is widened if one file has too many for it.
                 declared = unite([declared, declared])
@@ -97,7 +109,7 @@ class ParquetInput(TableInput):
         arrow, index = _schema_of(parquet)
         index = index if arrow.names[-1] in names else None
         stored = [name for name in names if not index or name != arrow.names[-1]]
-        reader = RowGroupReader(parquet, partial(open_parquet, path), path, stored, self.budget)
+        reader = RowGroupReader(parquet, path, stored, self.budget)
         for batch in reader.batches(groups):
             if index:
                 ids = index[first] + index.step * np.arange(len(batch))

@@ -1,137 +1,178 @@
 """Reads the row groups of a Parquet file as batches, within a worker's share of the memory."""
 
 import contextlib
-import functools
 import itertools
 import tempfile
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from preshuffle.errors import DataError
-from preshuffle.inputs.parquet.page_sizes import (
-    chunks_of,
-    dictionary_of,
-    reader_bytes,
-    rows_within,
-)
+from preshuffle.inputs.parquet.footer import open_parquet
+from preshuffle.inputs.parquet.pages import Chunk, is_uneven
+from preshuffle.inputs.parquet.row_sizes import cut_rows, width_of
 from preshuffle.kernel.arrays import slices_within
 from preshuffle.options.memory import MIB, Budget
 from preshuffle.storage import storage_of
 
-_RESERVE = 256 * MIB  # For the libraries, and for the other workers' blocks.
+_RESERVE = 224 * MIB  # For the libraries, and for the blocks of the worker that reads.
+_GROWTH = 4  # Reading a column takes at most this many times its size.
 _ONE_AT_A_TIME = threading.Lock()  # For columns that need more than one worker's share.
 
 
-class RowGroupReader:
-    """`reopen` opens the file anew, with further settings of `ParquetFile`."""
+class _Band(NamedTuple):
+    """Columns that are read together."""
 
-    def __init__(
-        self, parquet: Any, reopen: Callable[..., Any], path: str, names: list[str], budget: Budget
-    ) -> None:
+    names: list[str]
+    is_heavy: bool  # Whether that takes more than a worker's share.
+
+
+class _Reading(NamedTuple):
+    """One row group, or several small ones."""
+
+    groups: list[int]
+    lengths: list[int]  # Of the batches.
+    fill: float  # How many blocks they amount to.
+    bands: list[_Band]  # Empty if all the columns can be read at once.
+
+
+class RowGroupReader:
+    def __init__(self, parquet: Any, path: str, names: list[str], budget: Budget) -> None:
         self._parquet, self._path, self._names, self._budget = parquet, path, names, budget
-        self._reopen = functools.partial(reopen, metadata=parquet.metadata)
-        self._fetch = functools.partial(storage_of(path).read_range, path)
         wanted, paths = set(names), parquet.reader.column_paths
         self._tops = {leaf: parts[0] for leaf, parts in enumerate(paths) if parts[0] in wanted}
+        self._leaves = {leaf: parquet.schema.column(leaf) for leaf in self._tops}
+        self._uneven = [number for number, leaf in self._leaves.items() if is_uneven(leaf)]
+        self._row_bytes = sum(width_of(x) for x in self._leaves.values() if not is_uneven(x))
+        others = (budget.workers - 1) * (budget.range_bytes + 4 * budget.block_bytes)
+        self._spare = (budget.memory_limit or 0) - _RESERVE - others  # For one heavy column.
+
+    def is_crowding(self, groups: list[int]) -> bool:
+        """Whether a column needs some of the memory in which a local build holds its rows."""
+        budget, entry_of = self._budget, self._parquet.metadata.row_group
+        room = max(self._spare - budget.held_bytes, budget.range_bytes)
+        large = [group for group in groups if _GROWTH * entry_of(group).total_byte_size > room]
+        if not (large and budget.memory_limit):
+            return False
+        with self._opened() as (footer, file):
+            needs = (self._needs(x, self._chunks(footer, file, x, list(self._tops))) for x in large)
+            return any(need > room for each in needs for need in each.values())
 
     def batches(self, groups: list[int]) -> Iterator[pa.RecordBatch]:
-        with self._reopen(buffer_size=1) as footer:
-            bands = {group: self._bands(footer, group) for group in groups}
-            rows = self._batch_rows(footer, groups)
-        for is_banded, some in itertools.groupby(groups, lambda group: bool(bands[group])):
-            if is_banded:
-                yield from (x for group in some for x in self._by_bands(group, bands[group], rows))
-            else:
-                yield from self._read(rows, list(some), self._names)
+        with self._opened() as (footer, file):
+            for reading in _joined(self._plan(footer, file, group) for group in groups):
+                yield from self._by_bands(reading) if reading.bands else self._read(reading)
 
-    def _read(self, rows: int, groups: list[int], names: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        for batch in self._parquet.iter_batches(rows, groups, names, use_threads=False):
+    def _read(self, reading: _Reading, names: Sequence[str] = ()) -> Iterator[pa.RecordBatch]:
+        lengths = iter(reading.lengths)
+        left = next(lengths)
+        batches = self._parquet.iter_batches(
+            left, reading.groups, names or self._names, use_threads=False
+        )
+        for batch in batches:
             batch.validate(full=True)
             yield batch
+            # Arrow looks at this size anew for each batch, and may give that in several pieces.
+            if (left := left - len(batch)) <= 0:
+                self._parquet.reader.set_batch_size(left := next(lengths, 1))
 
-    def _batch_rows(self, footer: Any, groups: list[int]) -> int:
-        """How many rows fit in a block. Decoded text can be far larger than the footer says."""
-        room, rows = self._budget.block_bytes, self._budget.block_rows
-        leaves = {leaf: footer.schema.column(leaf) for leaf in self._tops}
-        # Only the columns whose rows differ in size need a look.
-        texts = [leaf for leaf, x in leaves.items() if x.physical_type == "BYTE_ARRAY"]
-        uneven = sorted({*texts, *(leaf for leaf, x in leaves.items() if x.max_repetition_level)})
-        width = sum(max(leaves[leaf].length, 8) for leaf in leaves.keys() - uneven)
-        for group in groups:
-            chunks = dict(zip(uneven, chunks_of(footer, group, uneven), strict=True))
-            count = footer.metadata.row_group(group).num_rows
-            size = sum(max(x.total_uncompressed_size, 8 * x.num_values) for x in chunks.values())
-            rows = max(min(rows, room * count // max(size + width * count, 1)), 1)
-            for leaf in texts:
-                rows = self._text_rows(group, leaf, chunks[leaf], rows, 2 * room // len(texts))
-        return rows
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[tuple[Any, IO[bytes]]]:
+        """The file twice more, so that looking ahead does not disturb the reading."""
+        with (
+            open_parquet(self._path, buffer_size=1, metadata=self._parquet.metadata) as footer,
+            storage_of(self._path).open(self._path) as file,
+        ):
+            yield footer, file
 
-    def _text_rows(self, group: int, leaf: int, chunk: Any, rows: int, room: int) -> int:
-        """Lowers the rows of a batch, if a dictionary repeats long texts within that many."""
-        count = self._parquet.metadata.row_group(group).num_rows
-        values = max(chunk.num_values * min(rows, count) // count, 1)
-        if rows == 1 or values * chunk.total_uncompressed_size <= room:
-            return rows
-        entries, longest = dictionary_of(chunk, self._fetch)
-        if values * longest <= room:
-            return rows
-        with self._reopen(read_dictionary=[leaf]) as encoded:
-            fitting = rows_within(
-                lambda size: encoded.reader.iter_batches(size, [group], [leaf], use_threads=False),
-                entries,
-                rows,
-                room,
-            )
-        return fitting or max(rows * room // (values * longest), 1)
+    def _chunks(
+        self, footer: Any, file: IO[bytes], group: int, leaves: list[int]
+    ) -> dict[int, Chunk]:
+        # Reading no rows raises on a damaged footer, where `column` would abort the process.
+        if leaves:
+            next(footer.reader.iter_batches(0, [group], leaves, use_threads=False), None)
+        entries = footer.metadata.row_group(group)
+        return {leaf: Chunk(file, entries.column(leaf), self._leaves[leaf]) for leaf in leaves}
 
-    def _bands(self, footer: Any, group: int) -> list[tuple[list[str], bool]]:
-        """Runs of columns that can be read together, and whether each exceeds a worker's share.
+    def _plan(self, footer: Any, file: IO[bytes], group: int) -> _Reading:
+        budget, entry = self._budget, footer.metadata.row_group(group)
+        is_large = budget.memory_limit and _GROWTH * entry.total_byte_size > budget.range_bytes
+        chunks = self._chunks(footer, file, group, list(self._leaves) if is_large else self._uneven)
+        bands = self._bands(self._needs(group, chunks)) if is_large else []
+        with _alone_if(any(band.is_heavy for band in bands)):
+            uneven = [chunks[leaf] for leaf in self._uneven]
+            runs, size = cut_rows(uneven, entry.num_rows, self._row_bytes, budget.block_bytes)
+        lengths = []
+        for rows in runs.tolist():
+            parts = -(-rows // budget.block_rows)
+            lengths += [(rows + part) // parts for part in range(parts)]
+        fill = max(size / budget.block_bytes, entry.num_rows / budget.block_rows)
+        return _Reading([group], lengths, fill, bands)
 
-        There are none if all the columns can: Arrow holds some pages of each column that it reads.
-        """
-        share, limit = self._budget.range_bytes, self._budget.memory_limit
-        if not limit or 3 * footer.metadata.row_group(group).total_byte_size <= share:
-            return []
-        needs, leaves = Counter[str](), list(self._tops)
-        for leaf, chunk in zip(leaves, chunks_of(footer, group, leaves), strict=True):
-            needs[self._tops[leaf]] += reader_bytes(chunk, self._fetch)
-        if needs.total() <= share:
-            return []
-        ((name, most),) = needs.most_common(1)
-        if most + _RESERVE > limit:
-            raise DataError(
-                f"{self._path}: the column {name!r} of row group {group + 1:,} has pages so large "
-                f"that reading it takes {most // MIB:,}MiB.\nAdd --memory-limit "
-                f"{(most + _RESERVE) // (64 * MIB) * 64 + 128}MiB, or write the file again with "
-                "smaller row groups."
-            )
-        sizes = np.array([needs[name] for name in self._names])
-        return [(self._names[x], sizes[x].sum() > share) for x in slices_within(sizes, share)]
+    def _needs(self, group: int, chunks: dict[int, Chunk]) -> Counter[str]:
+        """The memory that reading each column takes. One that cannot have it is refused."""
+        needs, copies = Counter[str](), 1 if storage_of(self._path).local else 2
+        for leaf, chunk in chunks.items():
+            needs[self._tops[leaf]] += chunk.reader_bytes(copies)
+        for name, most in needs.most_common(1):
+            if most > max(self._spare, self._budget.range_bytes):
+                # However many workers there are, they take under half of any more memory.
+                enough = (_RESERVE + 2 * most) // (64 * MIB) * 64 + 64
+                raise DataError(
+                    f"{self._path}: the column {name!r} of row group {group + 1:,} has pages so "
+                    f"large that reading it takes {most // MIB:,}MiB.\nAdd --memory-limit "
+                    f"{enough}MiB, or write the file again with smaller row groups."
+                )
+        return needs
 
-    def _by_bands(
-        self, group: int, bands: list[tuple[list[str], bool]], rows: int
-    ) -> Iterator[pa.RecordBatch]:
+    def _bands(self, needs: Counter[str]) -> list[_Band]:
+        share, sizes = self._budget.range_bytes, np.array([needs[name] for name in self._names])
+        runs = slices_within(sizes, share) if sizes.sum() > share else ()
+        return [_Band(self._names[run], sizes[run].sum() > share) for run in runs]
+
+    def _by_bands(self, reading: _Reading) -> Iterator[pa.RecordBatch]:
         """Decodes one band after the other into a temporary file, and joins them from there."""
         # Arrow's own files read into its pool, which can use that memory again for anything.
         with tempfile.NamedTemporaryFile(dir=self._budget.scratch) as named:
             file, written, ends = pa.OSFile(named.name, "w"), pa.OSFile(named.name), [0]
         with file, written:
-            for names, is_heavy in bands:
-                with _ONE_AT_A_TIME if is_heavy else contextlib.nullcontext():
-                    _write_stream(file, self._read(rows, [group], names))
-                    if is_heavy:
-                        pa.default_memory_pool().release_unused()
+            for names, is_heavy in reading.bands:
+                with _alone_if(is_heavy):
+                    _write_stream(file, self._read(reading, names))
                 ends.append(file.tell())
             streams = [written.get_stream(a, b - a) for a, b in itertools.pairwise(ends) if a < b]
             for parts in zip(*map(pa.ipc.open_stream, streams), strict=True):
                 columns = [column for part in parts for column in part.columns]
                 schema = pa.schema([field for part in parts for field in part.schema])
                 yield pa.record_batch(columns, schema)
+
+
+def _joined(readings: Iterator[_Reading]) -> Iterator[_Reading]:
+    """Small row groups share a batch. Any other is cheaper to read by itself."""
+    for is_small, run in itertools.groupby(readings, lambda x: x.fill < 0.25 and not x.bands):
+        if not is_small:
+            yield from run
+            continue
+        groups, rows, fill = list[int](), 0, 0.0
+        for reading in run:
+            if fill + reading.fill > 1:
+                yield _Reading(groups, [rows], fill, [])
+                groups, rows, fill = [], 0, 0.0
+            groups += reading.groups
+            rows, fill = rows + sum(reading.lengths), fill + reading.fill
+        yield _Reading(groups, [rows], fill, [])
+
+
+@contextlib.contextmanager
+def _alone_if(is_heavy: bool) -> Iterator[None]:
+    with _ONE_AT_A_TIME if is_heavy else contextlib.nullcontext():
+        yield
+        if is_heavy:
+            pa.default_memory_pool().release_unused()
 
 
 def _write_stream(file: pa.NativeFile, batches: Iterator[pa.RecordBatch]) -> None:
