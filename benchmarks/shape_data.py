@@ -1,7 +1,7 @@
 """Inputs of awkward shapes, and the check of what is made of them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 import numpy as np
@@ -76,28 +76,86 @@ class Floats:
 
 @dataclass(frozen=True, kw_only=True)
 class ShortTexts:
-    """One column of Parquet. With `long_bytes`, the text in the middle has that length."""
+    """One column of Parquet. With `long_bytes`, `long_rows` texts in a row have that length."""
 
     rows: int
     long_bytes: int = 0
+    long_rows: int = 1
+    start: float = 0.5  # The share of the texts that come before those.
 
     @property
     def name(self) -> str:
-        return f"short-texts-{self.rows}-{self.long_bytes}B"
+        return f"short-texts-{self.rows}-{self.long_rows}x{self.long_bytes}B-at{self.start}"
 
     def __str__(self) -> str:
         if self.long_bytes:
-            return f"{self.rows:,} texts, one of {self.long_bytes:,} B"
+            return f"{self.rows:,} texts, {self.long_rows:,} of {self.long_bytes:,} B"
         return f"{self.rows:,} short texts"
 
     def write(self, folder: Path) -> None:
         texts = [f"short text {number}" for number in range(self.rows)]
         if self.long_bytes:
-            texts[self.rows // 2] = "x" * self.long_bytes
+            first = int(self.start * (self.rows - self.long_rows))
+            for number in range(first, first + self.long_rows):
+                texts[number] = str(number).ljust(self.long_bytes, "x")
         pq.write_table(pa.table({"text": texts}), folder / "texts.parquet")
 
 
-Shape = NumberedRows | Floats | ShortTexts
+@dataclass(frozen=True, kw_only=True)
+class UnevenRows:
+    """One row group of Parquet with small rows, and a run of rows that take 100 KB each."""
+
+    small_rows: int
+    large_rows: int
+    kind: str = "integers"  # Or "texts", "nested" or "structs", which are lists too; or "binary".
+    start: float = 1.0  # The share of the small rows that come first.
+    use_dictionary: bool = True
+    page_version: str = "1.0"
+    page_index: bool = False
+
+    @property
+    def rows(self) -> int:
+        return self.small_rows + self.large_rows
+
+    @property
+    def name(self) -> str:
+        return "-".join(map(str, ("uneven", *astuple(self))))
+
+    def __str__(self) -> str:
+        return f"{self.small_rows:,} small and {self.large_rows:,} large rows of {self.kind}"
+
+    def write(self, folder: Path) -> None:
+        before = int(self.start * self.small_rows)
+        # The large rows are one piece many times over, so that making them takes little memory.
+        large = [self._column(100, 25_000)] * math.ceil(self.large_rows / 100)
+        pieces = [
+            self._column(before, 4),
+            *pa.chunked_array(large)[: self.large_rows].chunks,
+            self._column(self.small_rows - before, 4),
+        ]
+        pq.write_table(
+            pa.table({"x": pa.chunked_array(pieces)}),
+            folder / "uneven.parquet",
+            row_group_size=self.rows,
+            use_dictionary=self.use_dictionary,
+            data_page_version=self.page_version,
+            write_page_index=self.page_index,
+        )
+
+    def _column(self, rows: int, length: int) -> pa.Array:
+        def lists(items: pa.Array, each: int) -> pa.Array:
+            return pa.ListArray.from_arrays(np.arange(0, len(items) + 1, each), items)
+
+        if self.kind == "binary":
+            return pa.array([bytes([row % 4]) * 4 * length for row in range(rows)], pa.binary())
+        numbers = pa.array(np.random.default_rng(0).integers(0, 200, rows * length, np.int32))
+        if self.kind == "nested":
+            return lists(lists(numbers, 4), length // 4)
+        column = lists(numbers.cast(pa.string()) if self.kind == "texts" else numbers, length)
+        return pa.StructArray.from_arrays([column], ["ids"]) if self.kind == "structs" else column
+
+
+Shape = NumberedRows | Floats | ShortTexts | UnevenRows
 
 
 def check_dataset(data: Shape, batch_size: int, source: Path, output: Path) -> None:

@@ -119,9 +119,21 @@ def long_text(scale: float) -> Work:
     return Work(task="short texts, without and with a long one among them", trials=trials)
 
 
+def long_texts_together(scale: float) -> Work:
+    short = ShortTexts(rows=_scaled(300_000, scale))
+    long = replace(short, long_bytes=1_000_000, long_rows=_scaled(100, scale))
+    inputs = {"without": short, "at the start": replace(long, start=0), "in the middle": long}
+    trials = []
+    for output_format, (variant, data) in product(OUTPUT_FORMATS, inputs.items()):
+        build = limited_build(data, f"--format={output_format}", limit_mib=2048)
+        trials.append(replace(build, group=f"to {output_format}", variant=variant))
+    return Work(task="short texts, without and with a run of long ones", trials=trials)
+
+
 WORKS: dict[str, Callable[[float], Work]] = {
     "tiny-files": tiny_files,
     "many-of-each": many_of_each,
     "many-columns": many_columns,
     "long-text": long_text,
+    "long-texts-together": long_texts_together,
 }

@@ -14,7 +14,7 @@ import pyarrow as pa
 from preshuffle import Options, PreshuffleError, kernel
 from preshuffle.formats import tfrecord
 from preshuffle.inputs.json.cursor import JsonCursor
-from preshuffle.kernel import decode, frames, text
+from preshuffle.kernel import decode, frames, pages, text
 from preshuffle.kernel.example import Example, find_feature
 from preshuffle.kernel.feature_stats import is_text, stats_of
 from preshuffle.kernel.json_syntax import are_objects
@@ -190,3 +190,14 @@ def option_values(data):
     if name in _VALUES:
         with contextlib.suppress(PreshuffleError):
             Options(**{name: value})
+
+
+@target(b"\3\x0a\2\3\x88\xc6\xfa", b"\0\x08\1\x08\x0e\3\2\xc0\x3f", b"\0\2\0\0\0ab")
+def parquet_pages(data):
+    def measure():
+        page, bits = memoryview(exactly(data[1:])), int.from_bytes(data[:1]) % 33
+        lengths, rest = pages.measure_deltas(page, 70)
+        sums = pages.sum_weights(page, bits, np.arange(1, 6), np.array([0, 3, 3, 50, 300]))
+        return pages.measure_texts(page, 9).tolist(), lengths.tolist(), len(rest), sums.tolist()
+
+    same_as_twin(measure)

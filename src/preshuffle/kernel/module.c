@@ -5,7 +5,7 @@ typedef PyObject *Method(PyObject *self, PyObject *args);
 INTERNAL Method outline, gather_values, list_payloads, put_feature, find_feature, survey,
     hash_frames, crc32c, scan, frame, gather, hash_texts, permute, split_rows, count_lines,
     classify_cells, add_number_hashes, add_byte_hashes, find_objects, read_runs, take_values,
-    hash_lists, take_bits, take_offsets, take_stretches, measure_texts, sum_weights,
+    hash_lists, take_bits, take_offsets, take_stretches, measure_texts, measure_deltas, sum_weights,
     best_fit, cut_batches, separate, survey_keys, locate, hash_keyed, find_steps;
 INTERNAL void prepare_crc(void);
 
@@ -50,6 +50,7 @@ static PyMethodDef methods[] = {
     METHOD(find_steps, "(runs, start, columns, numbers, steps), the numbers become seats"),
     METHOD(split_rows, "(data, ends, widths, delimiter, quote, padded, final) -> count"),
     METHOD(measure_texts, "(page, lengths)"),
+    METHOD(measure_deltas, "(page, lengths) -> where they end"),
     METHOD(sum_weights, "(runs, bits, weights, stops, sums)"),
     METHOD(count_lines, "(data) -> how many end in it"),
     METHOD(classify_cells, "(data, offsets, kinds)"),

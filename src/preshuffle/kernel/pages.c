@@ -21,6 +21,44 @@ static inline uint64_t number_at(Bytes data, uint64_t bit, int bits) {
     return word >> bit % 8 & ((1ull << bits) - 1);
 }
 
+static uint64_t varint_at(Bytes data, uint64_t *at) {
+    uint64_t number = 0, byte = 128;
+    for (int shift = 0; byte & 128 && shift < 35; shift += 7)
+        number |= ((byte = number_at(data, 8 * (*at)++, 8)) & 127) << shift;
+    return number;
+}
+
+static uint64_t signed_at(Bytes data, uint64_t *at) {
+    uint64_t number = varint_at(data, at);
+    return number >> 1 ^ -(number & 1);
+}
+
+/* A block is its least difference, the bits of each of its parts, and then the packed parts. */
+INTERNAL PyObject *measure_deltas(PyObject *self, PyObject *args) {
+    BUFFER page = {0}, lengths = {0};
+    if (!PyArg_ParseTuple(args, "y*w*", &page, &lengths)) return NULL;
+    const Bytes data = {page.buf, (const uint8_t *)page.buf + page.len};
+    uint64_t at = 0, done = 0, size = page.len, room = lengths.len / 8, *out = lengths.buf;
+    uint64_t block = varint_at(data, &at), parts = varint_at(data, &at);
+    uint64_t count = varint_at(data, &at), length = signed_at(data, &at);
+    uint64_t each = parts ? block / parts : 0;
+    count = count < room ? count : room;
+    if (count) out[done++] = length & INT32_MAX;
+    while (each && done < count && at < size) {
+        uint64_t least = signed_at(data, &at), widths = at;
+        at += parts;
+        for (uint64_t part = 0; part < parts && done < count; part++) {
+            int bits = number_at(data, 8 * (widths + part), 8) % 33;
+            for (uint64_t n = 0; n < each && done < count; n++) {
+                length += least + number_at(data, 8 * at + n * bits, bits);
+                out[done++] = length & INT32_MAX;
+            }
+            at += each * bits / 8;
+        }
+    }
+    return PyLong_FromUnsignedLongLong(at < size ? at : size);
+}
+
 /* A run is a varint, and then one number to repeat, or groups of eight packed ones. */
 INTERNAL PyObject *sum_weights(PyObject *self, PyObject *args) {
     BUFFER runs = {0}, weights = {0}, stops = {0}, sums = {0};
@@ -34,9 +72,7 @@ INTERNAL PyObject *sum_weights(PyObject *self, PyObject *args) {
     for (Py_ssize_t i = 0; i < stops.len / 8; i++) {
         while (done < stop[i] && (left || at < (uint64_t)runs.len)) {
             if (!left) {
-                uint64_t header = 0, byte = 128;
-                for (int shift = 0; byte & 128 && shift < 35; shift += 7)
-                    header |= ((byte = number_at(data, 8 * at++, 8)) & 127) << shift;
+                uint64_t header = varint_at(data, &at);
                 is_packed = header & 1, bit = 8 * at;
                 left = is_packed ? header / 2 * 8 : header / 2;
                 at += is_packed ? header / 2 * bits : (uint64_t)(bits + 7) / 8;

@@ -7,6 +7,8 @@ import pyarrow as pa
 
 from preshuffle.errors import DataError
 from preshuffle.inputs.parquet.footer import groups_in, open_parquet
+from preshuffle.inputs.parquet.row_groups import RowGroupReader
+from preshuffle.options.memory import Budget
 from preshuffle.records.rows.types import leaves_of
 from preshuffle.sources.files import Span
 
@@ -28,7 +30,7 @@ def _categories(parquet: Any, column: pa.Field, span: Span) -> pa.Array:
     return found
 
 
-def int96_unit(span: Span) -> str:
+def int96_unit(span: Span, budget: Budget) -> str:
     """INT96 times are microseconds in Spark, with any year, but some writers put nanoseconds."""
     path, is_fine, is_far = span.file.path, False, False
     with open_parquet(path) as coarse:
@@ -37,7 +39,7 @@ def int96_unit(span: Span) -> str:
             return "us"
         with open_parquet(path, "ns") as fine:
             both = (
-                x.iter_batches(1 << 16, groups_in(x, span), names, use_threads=False)
+                RowGroupReader(x, path, names, budget).batches(groups_in(x, span))
                 for x in (coarse, fine)
             )
             for pair in zip(*both, strict=True):

@@ -62,7 +62,7 @@ class ParquetInput(TableInput):
         return replace(layout, index_columns=index)
 
     def parse(self, span: Span) -> Iterator[ParsedBlock]:
-        with open_parquet(span.file.path, int96_unit(span)) as parquet:
+        with open_parquet(span.file.path, int96_unit(span, self.budget)) as parquet:
             names = _schema_of(parquet)[0].names
             for block in self._blocks(parquet, span, list(filter(self.flags.wants, names))):
                 yield with_partition(ParsedBlock(block, names), span.file, self.flags)
@@ -73,7 +73,7 @@ class ParquetInput(TableInput):
         Adds the span to `crowding` if its pages are huge.
         """
         path = span.file.path
-        with open_parquet(path, int96_unit(span)) as parquet:
+        with open_parquet(path, int96_unit(span, self.budget)) as parquet:
             if not (groups := groups_in(parquet, span)):
                 return
             check_width(parquet.metadata.num_columns, path)

@@ -7,6 +7,9 @@ from typing import IO, Any, NamedTuple
 
 import pyarrow as pa
 
+from preshuffle.kernel.arrays import Ints
+from preshuffle.kernel.pages import measure_deltas, measure_texts
+
 BUFFER = 1 << 18  # Bytes read at a time for each column: a whole row group might not fit.
 
 UNREADABLE = pa.ArrowException, LookupError, RecursionError, TypeError, ValueError
@@ -14,7 +17,7 @@ UNREADABLE = pa.ArrowException, LookupError, RecursionError, TypeError, ValueErr
 
 _SMALL_CHUNK = 2 << 20
 _DATA, _DICTIONARY, _DATA_V2 = 0, 2, 3  # These numbers, and those of fields, are parquet.thrift's.
-_PLAIN, _INDICES = 0, (2, 8)
+_DELTA_LENGTHS, _DELTA_PREFIXES, _INDICES = 6, 7, (2, 8)
 
 
 class Page(NamedTuple):
@@ -30,10 +33,6 @@ class Page(NamedTuple):
     is_compressed: bool = True
 
     @property
-    def is_plain(self) -> bool:
-        return self.encoding == _PLAIN
-
-    @property
     def has_indices(self) -> bool:
         return self.encoding in _INDICES
 
@@ -46,6 +45,7 @@ class Chunk:
         self.values: int = max(entry.num_values, 0)
         self.size: int = max(entry.total_uncompressed_size, 0)
         self.has_dictionary = any("DICTIONARY" in encoding for encoding in entry.encodings)
+        self.has_prefixes = "DELTA_BYTE_ARRAY" in entry.encodings  # Shared with the text before.
         self._pages = _pages_of(file, entry)
 
     def pages(self) -> Iterator[Page]:
@@ -80,6 +80,16 @@ class Chunk:
             levels.append(data[4:stop])
             data = data[stop:]
         return [*levels, data]
+
+
+def text_lengths(page: Page, values: memoryview) -> Ints:
+    """The length of each text in a page that holds them itself."""
+    if page.encoding not in (_DELTA_LENGTHS, _DELTA_PREFIXES):
+        return measure_texts(values, page.values)
+    lengths, rest = measure_deltas(values, page.values)
+    if page.encoding == _DELTA_PREFIXES:
+        lengths += measure_deltas(rest, page.values)[0]
+    return lengths
 
 
 def is_uneven(leaf: Any) -> bool:

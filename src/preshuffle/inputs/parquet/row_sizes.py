@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from preshuffle.inputs.parquet.pages import UNREADABLE, Chunk, Page
+from preshuffle.inputs.parquet.pages import UNREADABLE, Chunk, Page, text_lengths
 from preshuffle.kernel.arrays import Ints, bounds_of, slices_within, sums_by
-from preshuffle.kernel.pages import measure_texts, sum_weights
+from preshuffle.kernel.pages import sum_weights
 
 _MOST_STRETCHES = 1 << 16  # Of one page, or of bytes that are spread evenly.
 
@@ -66,12 +66,14 @@ class _ChunkSizes:
         self._chunk, self._leaf, self._slack, self._room = chunk, chunk.leaf, slack, room
         self._is_text, self._width = chunk.leaf.physical_type == "BYTE_ARRAY", width_of(chunk.leaf)
         self._entries = np.zeros(0, np.int64)  # The length of each text in the dictionary.
-        self._longest = chunk.size if self._is_text and chunk.has_dictionary else 0
+        # The most by which one value may grow when it is decoded.
+        repeats_texts = self._is_text and (chunk.has_dictionary or chunk.has_prefixes)
+        self._growth = chunk.size if repeats_texts else 0
         self.most = self._most(chunk.values, chunk.size)
 
     def _most(self, values: int, size: int) -> int:
         """What values can take at most, if their pages have this size."""
-        return values * (self._width + self._longest) + (size if self._is_text else 0)
+        return values * (self._width + self._growth) + (size if self._is_text else 0)
 
     def stretches(self, rows: int) -> Iterator[_Stretches]:
         row, values, size = 0, self._chunk.values, self._chunk.size
@@ -79,10 +81,11 @@ class _ChunkSizes:
             for page in self._chunk.pages():
                 if page.is_dictionary and self._is_text:
                     self._entries = self._entries_of(page)
-                    self._longest = int(self._entries.max(initial=0))
+                    if not self._chunk.has_prefixes:
+                        self._growth = int(self._entries.max(initial=0))
                 elif page.values and not page.is_dictionary:
-                    if not page.has_indices:  # A writer that gives up its dictionary does for good.
-                        self._longest = 0
+                    if not (page.has_indices or self._chunk.has_prefixes):
+                        self._growth = 0  # A writer that gives up its dictionary does so for good.
                     yield (stretches := self._of_page(page, row))
                     row, values = int(stretches.stops[-1]), values - page.values
                 size -= page.size
@@ -98,7 +101,7 @@ class _ChunkSizes:
                 return np.full(dictionary.values, dictionary.size // max(dictionary.values, 1))
             if (unused := unused - page.values) < 0:
                 break
-        return measure_texts(self._chunk.contents(dictionary)[2], dictionary.values)
+        return text_lengths(dictionary, self._chunk.contents(dictionary)[2])
 
     def _of_page(self, page: Page, row: int) -> _Stretches:
         most = self._most(page.values, page.size)
@@ -107,9 +110,9 @@ class _ChunkSizes:
         if rows is not None and most <= max(self._slack, min(2 * page.size, self._room)):
             return _evenly(row, row + rows, most, self._slack)
         repetitions, definitions, data = self._chunk.contents(page)
-        has_texts, grain = self._is_text and page.is_plain, self._slack // 8 + 1
-        lengths = measure_texts(data, page.values if has_texts else 0)
-        largest = self._width + max(self._longest, int(lengths.max(initial=0)))
+        has_texts, grain = self._is_text and not page.has_indices, self._slack // 8 + 1
+        lengths = text_lengths(page, data) if has_texts else self._entries
+        largest = self._width + int(lengths.max(initial=0))
         step = max(grain // largest, page.values // _MOST_STRETCHES, 1)
         stops = np.append(np.arange(step, page.values, step), page.values)
         sizes = stops * self._width
@@ -118,10 +121,8 @@ class _ChunkSizes:
             present = _count_levels(definitions, deepest, deepest, stops)
             if has_texts:
                 sizes += bounds_of(lengths)[present]
-            elif page.has_indices and data:
-                sizes += sum_weights(data[1:], data[0], self._entries, present)
-            else:
-                sizes += page.size * stops // page.values
+            elif data:
+                sizes += sum_weights(data[1:], data[0], lengths, present)
         ends = row + _count_levels(repetitions, 0, self._leaf.max_repetition_level, stops)
         kept = np.diff(sizes // grain, prepend=0) > 0
         kept[-1] = True
