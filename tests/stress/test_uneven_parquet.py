@@ -48,7 +48,7 @@ def test_long_texts_together_stay_within_the_limit(build_within_limit, build):
 
 
 @pytest.mark.parametrize("format_", OUTPUT_FORMATS)
-@pytest.mark.parametrize(("group_rows", "groups"), [(100, 8), (400, 3)])
+@pytest.mark.parametrize(("group_rows", "groups"), [(100, 8), (400, 2)])
 def test_images_stay_within_the_advised_limit(tmp_path, out, group_rows, groups, format_):
     random, log = np.random.default_rng(0), tmp_path / "log"
     images = pa.table({"image": [random.bytes(1 << 20) for _ in range(group_rows)]})

@@ -55,7 +55,9 @@ class RowGroupReader:
         """Whether a column needs some of the memory in which a local build holds its rows."""
         budget, entry_of = self._budget, self._parquet.metadata.row_group
         room = max(self._spare - budget.held_bytes, budget.range_bytes)
-        large = [group for group in groups if _GROWTH * entry_of(group).total_byte_size > room]
+        sizes = Counter({group: entry_of(group).total_byte_size for group in groups})
+        # The largest comes first, so that a refusal's advice serves the others too.
+        large = [group for group, size in sizes.most_common() if _GROWTH * size > room]
         if not (large and budget.memory_limit):
             return False
         with self._opened() as (footer, file):
