@@ -16,18 +16,20 @@ from benchmarks.trial import INPUT, OUTPUT, Trial, Work, WrongOutputError
 TABLE, TEXTS = Table(16_000_000), Texts(1_000_000)
 _EPOCHS = 3
 _BUILD = "build", "--input", INPUT, "--output", OUTPUT, "--quiet"
+_ROOMY = "--memory-limit=4GiB"  # Holds all the rows, as Polars does.
 
 Rows = Table | Texts | Trips
 
 
-def _ours(data: Rows, format_: str = "parquet") -> list[Trial]:
-    """No peer syncs its output, so the first row does not either."""
-    trial = partial(Trial, contender="preshuffle", data=data, check=partial(check_rows, data))
-    modules = {"without syncing": "benchmarks.contenders.unsynced", "": "preshuffle"}
-    return [
-        trial(variant=variant, command=[sys.executable, "-m", module, *_BUILD, "--format", format_])
-        for variant, module in modules.items()
-    ]
+def _ours(data: Rows, variant: str = "", *flags: str, format_: str = "parquet") -> Trial:
+    """It syncs its output, although no peer does."""
+    return Trial(
+        contender="preshuffle",
+        variant=variant,
+        data=data,
+        command=[sys.executable, "-m", "preshuffle", *_BUILD, "--format", format_, *flags],
+        check=partial(check_rows, data),
+    )
 
 
 def _peer(data: Rows, name: str) -> Trial:
@@ -42,16 +44,24 @@ def _peer(data: Rows, name: str) -> Trial:
 
 def shuffle(data: Rows, peers: list[str], scale: float) -> Work:
     data = scaled(data, scale)
-    return Work(task="to shuffled Parquet", trials=[*_ours(data), *(_peer(data, x) for x in peers)])
+    ours = [_ours(data, "with 4 GiB", _ROOMY)] * ("polars" in peers) + [_ours(data)]
+    return Work(task="to shuffled Parquet", trials=[*ours, *(_peer(data, x) for x in peers)])
 
 
-def tenfold(data: Rows, scale: float) -> Work:
-    small, large = scaled(data, scale), scaled(data, 10 * scale)
-    trials = [_ours(large)[0], _peer(large, "duckdb"), _peer(large, "floor")]
-    tenth = replace(_ours(small)[0], variant="a tenth, without syncing")
-    return Work(
-        task="to shuffled Parquet", trials=[*(replace(x, slow=True) for x in trials), tenth]
-    )
+def batches(scale: float) -> Work:
+    data, size = scaled(TABLE, scale), (f"--batch-size={BATCH_SIZE}", "--remainder=keep")
+    modes = [
+        _ours(data, mode, _ROOMY, *size, "--class-by=label", f"--batching={mode}")
+        for mode in ("pure", "stratified")
+    ]
+    plain = _ours(data, "without classes", _ROOMY, *size)
+    return Work(task=f"to batches of {BATCH_SIZE} in Parquet", trials=[plain, *modes])
+
+
+def larger(data: Rows, times: int, scale: float) -> Work:
+    small, large = scaled(data, scale), scaled(data, times * scale)
+    trials = [replace(x, slow=True) for x in (_ours(large), _peer(large, "duckdb"))]
+    return Work(task="to shuffled Parquet", trials=[*trials, _ours(small, f"1/{times} of it")])
 
 
 def lines(scale: float) -> Work:
@@ -59,7 +69,7 @@ def lines(scale: float) -> Work:
     script = 'mkdir "$1" && shuf "$0"/texts.jsonl --output "$1"/all.jsonl'
     command = ["sh", "-c", script, INPUT, OUTPUT]
     shuf = Trial(contender="shuf", data=data, command=command, check=partial(check_rows, data))
-    return Work(task="to shuffled JSON Lines", trials=[*_ours(data, "jsonl"), shuf])
+    return Work(task="to shuffled JSON Lines", trials=[_ours(data, format_="jsonl"), shuf])
 
 
 @dataclass(frozen=True)
@@ -111,8 +121,9 @@ def read(scale: float) -> Work:
 WORKS: dict[str, Callable[[float], Work]] = {
     "rows-table": partial(shuffle, TABLE, ["polars", "duckdb", "floor"]),
     "rows-texts": partial(shuffle, TEXTS, ["polars", "duckdb", "floor"]),
-    "rows-table-tenfold": partial(tenfold, TABLE),
-    "rows-texts-tenfold": partial(tenfold, TEXTS),
+    "rows-table-batches": batches,
+    "rows-table-threefold": partial(larger, TABLE, 3),
+    "rows-texts-threefold": partial(larger, TEXTS, 3),
     "rows-jsonl": lines,
     "rows-csv": partial(shuffle, Trips(6_400_000, "csv"), ["duckdb"]),
     "read-tables": read,

@@ -1,6 +1,7 @@
 """The C refuses buffers that do not agree, before it touches memory outside them."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from preshuffle import kernel
@@ -10,6 +11,7 @@ pytestmark = pytest.mark.skipif(kernel.compiled is None, reason="the kernel was 
 
 DATA = np.zeros(40, np.uint8)
 _AT = DATA.ctypes.data
+_EXPORTED = [pa.array([[1]]).__arrow_c_array__()[1]]
 _FLOATS, _INTEGERS, _BYTES = 0x12, 0x1A, 0x0A
 
 
@@ -48,7 +50,10 @@ OTHERS = {
     "survey_keys": ((9, DATA, ints(0, 16), room(4, 12)), {3: room(2, 12)}),
     "add_number_hashes": ((DATA, 0, room(40)), {0: room(40, dtype="c16"), 2: room(41)}),
     "hash_lists": ((room(2), ints(0, 2), True, room(1)), {0: DATA, 3: room(2)}),
-    "permute": ((room(3), ints(5), ints(1)), {1: ints(5, 5), 2: ints()}),
+    "hash_keyed": ((room(1), room(3), room(3)), {0: room(2), 2: room(2)}),
+    "permute": ((room(3), ints(5), ints(1), room(3)), {1: ints(5, 5), 2: ints(), 3: room(2)}),
+    "find_steps": ((room(3), 0, 4, room(2), room(2)), {0: room(9), 3: room(1)}),
+    "locate": ((_EXPORTED, ints(0), room(6)), {1: ints(1), 2: room(5)}),
     "split_rows": ((DATA, room(2), room(2, dtype="i4"), 1, 2, 0, 1), {1: room(3)}),
     "read_runs": ((-1, ints(0, 0, 40), DATA), {1: ints(0, -1, 4), 2: DATA[1:]}),
     "outline": (((b"",), (b"a",), room(4), bytearray(1)), {2: room(3), 3: bytearray()}),
@@ -62,9 +67,12 @@ OTHERS = {
     ),
     "take_values": ((ints(_AT), room(2), 4, room(1)), {2: 8, 3: room(0)}),
     "take_bits": ((room(2), room(9), bytearray(2)), {2: bytearray(1)}),
-    "take_offsets": ((ints(_AT, 0, 0), room(1), b"1", room(2)), {2: b"", 3: bytearray(7)}),
+    "take_offsets": (
+        (ints(_AT), room(1), b"1", room(2), room(1)),
+        {2: b"", 3: bytearray(7), 4: room(0)},
+    ),
     "take_stretches": (
-        (ints(_AT, _AT, _AT + 40), room(1), ints(0, 8), 1, room(1)),
+        (ints(_AT, _AT + 40), room(1), ints(0, 8), 1, room(1)),
         {2: ints(0, -1), 3: 2, 4: bytearray(7)},
     ),
 }

@@ -21,6 +21,17 @@ VALUES = {
     pa.large_list(pa.float64()): lambda n: [n] * (n % 6),
     pa.list_(pa.int16()): lambda n: [n, None][: n % 3],
     pa.list_(pa.string()): lambda n: [str(n)] * (n % 3),
+    pa.list_(pa.bool_()): lambda n: [n % 2 == 0] * (n % 3),
+    pa.list_(pa.list_(pa.int8())): lambda n: [[n % 100] * (n % 4), None, []][: n % 4],
+    pa.list_(pa.float32(), 3): lambda n: [n, n / 2, -n],
+    pa.list_(pa.string(), 2): lambda n: [str(n), ""],
+    pa.large_list(pa.struct({"role": pa.string(), "ids": pa.list_(pa.int32(), 2)})): lambda n: (
+        [{"role": "user" * (n % 12), "ids": [n, n + 1]}] * (n % 3)
+    ),
+    pa.list_(pa.struct({"flag": pa.bool_()})): lambda n: [{"flag": n % 3 == 0}, None],
+    pa.struct({"a": pa.struct({"b": pa.null(), "c": pa.list_(pa.int64(), 2)})}): lambda n: {
+        "a": {"b": None, "c": [n, -n]}
+    },
     pa.map_(pa.string(), pa.int32()): lambda n: [(str(n), n)],
     pa.struct({"a": pa.int32(), "b": pa.string()}): lambda n: {"a": n % 5 or None, "b": str(n)},
 }
@@ -37,6 +48,23 @@ def test_values_come_as_from_one_array(either_path, kind):
             taken = Joined(arrays).take(indices)
             taken.validate(full=True)
             assert taken.equals(whole.take(indices))
+
+
+def test_offsets_add_up_at_every_level(either_path):
+    vectors = pa.FixedSizeListArray.from_arrays(pa.array(np.arange(200))[4:], 2)[3:]
+    texts = pa.array(map(str, range(110)))[15:]
+    structs = pa.StructArray.from_arrays([vectors, texts], ["vector", "text"])[5:]
+    lists = pa.ListArray.from_arrays(np.arange(0, 91, 2), structs)[5:]
+    rows = pa.StructArray.from_arrays([lists, structs[7:47]], ["list", "struct"])
+    indices = np.random.default_rng(0).permutation(35)
+    assert Joined([rows[2:20], rows[23:]]).take(indices).to_pylist() == [
+        rows[2 + n + 3 * (n >= 18)].as_py() for n in indices.tolist()
+    ]
+
+
+def test_lists_without_any_item_need_no_buffers(either_path):
+    lists = pa.array([[], None, []], pa.list_(pa.list_(pa.string())))
+    assert Joined([lists, lists]).take(np.array([4, 0])).to_pylist() == [None, []]
 
 
 def test_a_null_list_loses_its_items_since_parquet_would_refuse_them(either_path):

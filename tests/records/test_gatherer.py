@@ -32,12 +32,11 @@ def test_rows_come_as_from_one_batch(path, either_path, kind):
     rest = inline if kind == "inline" else pointing_to(path)
     first, rest = (with_columns(rows, id=np.arange(200)) for rows in (first, rest))
     gatherer = Gatherer([first[:70], rest[70:71], rest[71:]], mapped=kind == "mapped")
-    parts = list(gatherer.take(ORDER, 20_000))
-    assert np.concatenate([ORDER[part] for part, _ in parts]).tolist() == ORDER.tolist()
-    for part, rows in parts:
-        assert rows["id"].to_pylist() == ORDER[part].tolist()
-        assert payloads_of(rows).to_pylist() == [RECORDS[i] for i in ORDER[part]]
-        assert sizes_of(rows).sum() <= 20_000
+    for some in np.split(ORDER, [1, 120]):
+        rows = gatherer.take(some)
+        assert rows["id"].to_pylist() == some.tolist()
+        assert payloads_of(rows).to_pylist() == [RECORDS[i] for i in some]
+        assert sizes_of(rows).tolist() == [len(RECORDS[i]) for i in some]
 
 
 @pytest.mark.skipif(kernel.compiled is None, reason="only the kernel maps files")
@@ -45,6 +44,6 @@ def test_a_file_that_is_cut_short_is_an_error_and_no_crash(path):
     gatherer = Gatherer([pointing_to(path)], mapped=True)
     os.truncate(path, 100)
     with pytest.raises(DataError, match="changed or vanished"):
-        list(gatherer.take(ORDER, 20_000))
+        gatherer.take(ORDER)
     with pytest.raises(DataError, match="changed or vanished"):
         Gatherer([pointing_to(path)], mapped=True)

@@ -55,7 +55,7 @@ def test_images_stay_within_the_advised_limit(tmp_path, out, group_rows, groups,
     with pq.ParquetWriter(tmp_path / "in", images.schema) as writer:
         for _ in range(groups):
             writer.write_table(images)
-    flags = "--format", format_, "--batch-size", "16", "--memory-limit"
+    flags = "--format", format_, "--batch-size", "32", "--memory-limit"
     build = command("build", "--input", tmp_path / "in", "--output", out, *flags)
     refused = measure([*build, "512MiB"], log)
     assert refused.exit_status == 1 and refused.peak_bytes < 512 << 20

@@ -1,12 +1,40 @@
 import numpy as np
 import pyarrow as pa
 
+from preshuffle.records.block import serialized, stream_size
 from preshuffle.transforms._runtime.shelf import Shelf
 
 
-def test_a_full_shelf_keeps_no_block_alive_for_a_slice_of_it():
-    block, shelf = pa.record_batch({"size": np.arange(10_000)}), Shelf(room=1000)
-    assert not shelf.put(b"all", block)
-    assert shelf.put(b"some", block[50:100])
-    (held,) = shelf.get(b"some")
-    assert held == block[50:100] and held.get_total_buffer_size() < 1000
+def test_lent_buffers_never_overlap_or_take_more_than_the_room():
+    random, before = np.random.default_rng(0), pa.total_allocated_bytes()
+    shelf, held, refused = Shelf(room=64_000), {}, 0
+    for number in range(3000):
+        if (lent := shelf.lend(int(random.integers(1, 4000)))) is not None:
+            held[number] = np.frombuffer(lent, np.uint8)
+            held[number][:] = number % 251
+        refused += lent is None
+        if held and random.random() < 0.45:
+            gone = list(held)[random.integers(len(held))]
+            assert (held.pop(gone) == gone % 251).all()
+        assert pa.total_allocated_bytes() - before <= 64_000
+    assert 100 < refused < 2000
+
+
+def test_neighbours_that_come_back_make_room_for_a_larger_buffer():
+    shelf = Shelf(room=640)
+    shelf.lend(640)
+    small = [shelf.lend(64) for _ in range(10)]
+    assert all(small) and shelf.lend(1) is None
+    del small[::2]
+    assert shelf.lend(65) is None
+    small.clear()
+    assert shelf.lend(640).size == 640
+
+
+def test_a_buffer_is_not_lent_again_while_any_slice_of_its_rows_lives():
+    rows = pa.record_batch({"size": np.arange(1000)})
+    shelf = Shelf(room=stream_size(rows) + 64)
+    kept = next(iter(pa.ipc.open_stream(serialized(rows, shelf.lend(stream_size(rows))))))[5:7]
+    assert shelf.lend(1000) is None and kept["size"].to_pylist() == [5, 6]
+    del kept
+    assert shelf.lend(1000) is not None

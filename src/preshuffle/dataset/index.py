@@ -72,8 +72,7 @@ def write_index(
     group, pending = max(_EXAMPLES_IN_A_GROUP // batch_size, 1), pa.Table.from_batches([], SCHEMA)
     settings = {
         "compression": "zstd",
-        "use_dictionary": ["classes.list.element"],
-        "write_statistics": False,
+        "use_dictionary": ["examples", "classes.list.element"],
         "column_encoding": {"offset": "DELTA_BINARY_PACKED"},
     }
     with create_summed(folder, name) as file, pq.ParquetWriter(file, SCHEMA, **settings) as writer:
