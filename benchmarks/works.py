@@ -18,6 +18,7 @@ from benchmarks import (
     works_shapes,
     works_tables,
     works_tfds,
+    works_ways,
 )
 from benchmarks.entrants import BATCH_SIZE, preshuffle
 from benchmarks.trial import Work
@@ -111,6 +112,7 @@ WORKS: dict[str, Callable[[float], Work]] = {
     **works_shapes.WORKS,
     **works_tables.WORKS,
     **works_rows.WORKS,
+    **works_ways.WORKS,
     **works_sequences.WORKS,
     **works_pairs.WORKS,
     **works_origins.WORKS,

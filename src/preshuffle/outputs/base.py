@@ -35,6 +35,7 @@ class OutputFormat(Demands, ABC):
     """
 
     part_is_shard = False  # Whether a shard of one range is written at once, without `join`.
+    holds_batches = False  # Whether writing a shard keeps whole batches in memory.
     framework: str | None = None  # The optional package that the format is made for.
 
     # Limits on the reader's reshuffle of a later epoch. Changing one changes that epoch's order.

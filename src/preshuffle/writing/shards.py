@@ -1,5 +1,6 @@
 """Writes sorted ranges as parts, and joins the parts of each shard. Both are safe to repeat."""
 
+import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -20,6 +21,7 @@ from preshuffle.outputs import OutputFormat
 from preshuffle.outputs.base import Progress, ShardFacts
 from preshuffle.planning.epoch import EpochPlan
 from preshuffle.planning.plan import Plan
+from preshuffle.records.heavy_work import alone_if
 from preshuffle.storage import join, storage_of
 from preshuffle.storage.direct_io import PIECE
 from preshuffle.writing.losses import Losses, LossWatch, join_losses
@@ -44,6 +46,7 @@ class Part:
     steps: int
     examples: int
     extent: int  # How far it advances the offsets in its shard.
+    largest: int  # How far its largest batch does.
     hash: int
     order: int
     notes: Any
@@ -74,7 +77,8 @@ class ShardWriter:
         tables = {"batches": index.describe(sizes, extents, classes)}
         if self.with_origins:
             tables["origins"] = pa.table(facts.select(origins.SCHEMA.names))
-        batches = ints(tables["batches"]["offset"]), sizes
+        batches, extent = (ints(tables["batches"]["offset"]), sizes), int(extents.sum())
+        largest = int(np.diff(batches[0], append=extent).max())
 
         def payloads() -> Iterator[pa.Array]:
             for piece, found in in_order.payloads(self.output.piece_starts(*batches)):
@@ -92,7 +96,7 @@ class ShardWriter:
             if is_shard
             else (staging.parts, str(key))
         )
-        with create_summed(*target, direct=direct) as file:
+        with self._turn(largest * is_shard), create_summed(*target, direct=direct) as file:
             if is_shard:
                 notes = self.output.write_shard(
                     payloads(), ShardFacts(plan.inputs, [batches]), file
@@ -105,7 +109,8 @@ class ShardWriter:
             file.info(),
             len(sizes),
             len(facts),
-            int(extents.sum()),
+            extent,
+            largest,
             total(hashes),
             ordered_total(hashes),
             notes,
@@ -131,8 +136,13 @@ class ShardWriter:
             (at + ints(x["offset"]), ints(x["examples"])) for at, x in _batches(parts, self._kept)
         )
         facts, name = ShardFacts(plan.inputs, listed), self._name(plan, *addressee(plan, key))
-        file = self.output.join(paths, facts, staging.dataset, name, progress)
+        with self._turn(max(part.largest for part in parts)):
+            file = self.output.join(paths, facts, staging.dataset, name, progress)
         return self._described(parts, file, plan, self._kept)
+
+    def _turn(self, batch_bytes: int) -> contextlib.AbstractContextManager[Any]:
+        """Local workers take turns with batches that exceed their shares of the memory."""
+        return alone_if(self.output.holds_batches and self.budget.exceeds_share(batch_bytes))
 
     def _described(
         self, parts: list[Part], file: FileInfo, plan: Plan, table_of: _Tables

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from preshuffle import DataError
+from preshuffle.inputs.parquet.pages import Chunk
 from preshuffle.outputs.parquet import writer
 from preshuffle.records.rows.other_readers import lasting
 from preshuffle.records.rows.row_schema import RowSchema, unite
@@ -251,6 +252,19 @@ def test_packed_rows_have_no_notes_on_the_rows_before(source, out):
     build(source, out, format="parquet", pack="ids", pack_length=2)
     assert sorted(pd.read_parquet(shards(out)[0])["n"][0]) == [1, 2]
     assert not read_table(out).schema.metadata
+
+
+def test_large_values_lie_in_small_pages_wherever_they_are_in_a_row_group(tmp_path):
+    random, schema = np.random.default_rng(0), RowSchema(pa.schema({"x": pa.binary()}))
+    values = [random.bytes(size) for size in [8] * 5000 + [1 << 20] * 24]
+    rows = pa.array([{"x": value} for value in values], schema.row_type)
+    batches = [(np.array([0]), np.array([len(rows)]))]
+    writer.write_parquet([rows], batches, schema, "none", path := tmp_path / "shard")
+    parquet = pq.ParquetFile(path)
+    with path.open("rb") as file:
+        chunk = Chunk(file, parquet.metadata.row_group(0).column(0), parquet.schema.column(0))
+        assert max(page.size for page in chunk.pages()) < 6 << 20
+    assert parquet.num_row_groups == 1 and parquet.read()["x"].to_pylist() == values
 
 
 def test_a_huge_batch_gets_several_row_groups_however_it_arrives(tmp_path, monkeypatch):

@@ -5,6 +5,7 @@ import io
 import json
 import random
 import uuid
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -104,15 +105,16 @@ def assert_same(found, wanted):
     assert sorted(map(repr, found.to_pylist())) == sorted(map(repr, wanted.to_pylist()))
 
 
-@given(tables())
-@settings(max_examples=60)
-def test_rows_come_back_from_a_file_with_their_sizes_and_hashes(table):
+@given(tables(), st.sampled_from([100, writer._CHUNK_BYTES]))
+@settings(max_examples=80)
+def test_rows_come_back_from_a_file_with_their_sizes_and_hashes(table, chunk_bytes):
     schema = RowSchema(table.schema)
     rows, files = as_rows(table, schema.row_type), []
     for pieces in ([rows], [rows[:7], rows.take(np.arange(7, 30)), rows[30:]]):
         files.append(io.BytesIO())
         batches = [(np.array([0]), np.array([len(rows)]))]
-        writer.write_parquet(pieces, batches, schema, "snappy", files[-1])
+        with mock.patch.multiple(writer, _CHUNK_BYTES=chunk_bytes, _COLUMN_BYTES=0):
+            writer.write_parquet(pieces, batches, schema, "snappy", files[-1])
         for digest in (digests.sizes, digests.hashes):
             assert np.array_equal(np.concatenate([digest(x) for x in pieces]), digest(rows))
     assert files[0].getvalue() == files[1].getvalue()

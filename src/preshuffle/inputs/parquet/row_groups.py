@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import tempfile
-import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import IO, Any, NamedTuple
@@ -17,11 +16,11 @@ from preshuffle.inputs.parquet.pages import Chunk, is_uneven
 from preshuffle.inputs.parquet.row_sizes import cut_rows, width_of
 from preshuffle.kernel.arrays import slices_within
 from preshuffle.options.memory import MIB, Budget
+from preshuffle.records.heavy_work import alone_if
 from preshuffle.storage import storage_of
 
 _RESERVE = 224 * MIB  # For the libraries, and for the blocks of the worker that reads.
 _GROWTH = 4  # Reading a column takes at most this many times its size.
-_ONE_AT_A_TIME = threading.Lock()  # For columns that need more than one worker's share.
 
 
 class _Band(NamedTuple):
@@ -105,7 +104,7 @@ class RowGroupReader:
         is_large = budget.memory_limit and _GROWTH * entry.total_byte_size > budget.range_bytes
         chunks = self._chunks(footer, file, group, list(self._leaves) if is_large else self._uneven)
         bands = self._bands(self._needs(group, chunks)) if is_large else []
-        with _alone_if(any(band.is_heavy for band in bands)):
+        with alone_if(any(band.is_heavy for band in bands)):
             uneven = [chunks[leaf] for leaf in self._uneven]
             runs, size = cut_rows(uneven, entry.num_rows, self._row_bytes, budget.block_bytes)
         lengths = []
@@ -143,7 +142,7 @@ class RowGroupReader:
             file, written, ends = pa.OSFile(named.name, "w"), pa.OSFile(named.name), [0]
         with file, written:
             for names, is_heavy in reading.bands:
-                with _alone_if(is_heavy):
+                with alone_if(is_heavy):
                     _write_stream(file, self._read(reading, names))
                 ends.append(file.tell())
             streams = [written.get_stream(a, b - a) for a, b in itertools.pairwise(ends) if a < b]
@@ -167,14 +166,6 @@ def _joined(readings: Iterator[_Reading]) -> Iterator[_Reading]:
             groups += reading.groups
             rows, fill = rows + sum(reading.lengths), fill + reading.fill
         yield _Reading(groups, [rows], fill, [])
-
-
-@contextlib.contextmanager
-def _alone_if(is_heavy: bool) -> Iterator[None]:
-    with _ONE_AT_A_TIME if is_heavy else contextlib.nullcontext():
-        yield
-        if is_heavy:
-            pa.default_memory_pool().release_unused()
 
 
 def _write_stream(file: pa.NativeFile, batches: Iterator[pa.RecordBatch]) -> None:

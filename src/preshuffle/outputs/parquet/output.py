@@ -31,6 +31,7 @@ class ParquetOutput(OutputFormat):
 
     payloads = RowPayloads()
     part_is_shard = True
+    holds_batches = True
     shards_at_once = 1
     windows_move = True
 

@@ -89,7 +89,7 @@ def group_sizes(batches: Iterable[tuple[Ints, Ints]]) -> list[int]:
 def _regroup(
     payloads: Iterable[pa.Array], sizes: list[int], chunk_bytes: int
 ) -> Iterator[list[pa.StructArray]]:
-    """The chunks of each row group. They follow from the rows' sizes, since they shape the pages."""
+    """The chunks of each row group. They shape the pages, so only the rows' sizes decide them."""
     chunks, held, waiting, filled = list[pa.Array](), list[pa.Array](), sizes[::-1], 0
     for rows in payloads:
         bounds, start = bounds_of(digests.sizes(rows)), 0
