@@ -76,16 +76,17 @@ class Floats:
 
 @dataclass(frozen=True, kw_only=True)
 class ShortTexts:
-    """One column of Parquet. With `long_bytes`, `long_rows` texts in a row have that length."""
+    """One column of texts. With `long_bytes`, `long_rows` texts in a row have that length."""
 
     rows: int
     long_bytes: int = 0
     long_rows: int = 1
     start: float = 0.5  # The share of the texts that come before those.
+    format: str = "parquet"  # Or "csv", "jsonl" or "txt".
 
     @property
     def name(self) -> str:
-        return f"short-texts-{self.rows}-{self.long_rows}x{self.long_bytes}B-at{self.start}"
+        return "-".join(map(str, ("short-texts", *astuple(self))))
 
     def __str__(self) -> str:
         if self.long_bytes:
@@ -98,7 +99,11 @@ class ShortTexts:
             first = int(self.start * (self.rows - self.long_rows))
             for number in range(first, first + self.long_rows):
                 texts[number] = str(number).ljust(self.long_bytes, "x")
-        pq.write_table(pa.table({"text": texts}), folder / "texts.parquet")
+        path = folder / f"texts.{self.format}"
+        if self.format == "parquet":
+            return pq.write_table(pa.table({"text": texts}), path)
+        line = {"csv": "1,{}\n", "jsonl": '{{"text": "{}"}}\n', "txt": "{}\n"}[self.format]
+        path.write_text("n,text\n" * (self.format == "csv") + "".join(map(line.format, texts)))
 
 
 @dataclass(frozen=True, kw_only=True)

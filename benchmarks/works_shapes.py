@@ -126,7 +126,11 @@ def long_texts_together(scale: float) -> Work:
     trials = []
     for output_format, (variant, data) in product(OUTPUT_FORMATS, inputs.items()):
         build = limited_build(data, f"--format={output_format}", limit_mib=2048)
-        trials.append(replace(build, group=f"to {output_format}", variant=variant))
+        trials.append(replace(build, group=f"parquet to {output_format}", variant=variant))
+    for format_, variant in product(("csv", "jsonl", "txt"), ("without", "in the middle")):
+        flags = ["--input-format=text"] * (format_ == "txt")
+        build = limited_build(replace(inputs[variant], format=format_), "--format=parquet", *flags)
+        trials.append(replace(build, group=f"{format_} to parquet", variant=variant))
     return Work(task="short texts, without and with a run of long ones", trials=trials)
 
 

@@ -19,6 +19,7 @@ from preshuffle.kernel.example import Example, find_feature
 from preshuffle.kernel.feature_stats import is_text, stats_of
 from preshuffle.kernel.json_syntax import are_objects
 from preshuffle.kernel.key_stats import key_stats_of
+from tests.kernel.cell_checks import check_cells
 from tests.quick_read import CRAMPED, ROOMY, read_within, save
 
 TARGETS = {}
@@ -115,6 +116,11 @@ def csv_rows(data):
     syntax = syntax if syntax.delimiter else text.RowSyntax()
     same_as_twin(lambda: [x.tolist() for x in syntax(data, 9, final=choice & 16 > 0)])
     same_as_twin(lambda: text.count_lines(data))
+
+
+@target(b'1,"a ""b"", c",-2.50\r\n007,,1.234\n' * 4, b'a"b,12345678.9\n"",-.5' + b"\n1,2" * 20)
+def csv_columns(data):
+    check_cells(exactly(data), text.RowSyntax(",", '"'))
 
 
 @target(b" -1.5e+3", b"1.234.567,8", b"1,234,567.8", b"-9223372036854775808", b"007")

@@ -41,6 +41,8 @@ CUTTING = {
 }
 WRONG_OFFSETS = [(), (0, 20, 41), (-1, 20, 40), (0, 41, 40), (1, -(2**63), 40), (0, 2**63 - 1, 40)]
 
+_CELLS = DATA, np.array([0, 41], np.uint32), 1, 2, ints(0)  # One row, of one cell.
+
 # The right arguments, and then a wrong value for some of them, by position.
 OTHERS = {
     "frame": ((DATA, ints(0, 4), room(20, dtype="u1")), {2: room(19, dtype="u1")}),
@@ -55,6 +57,22 @@ OTHERS = {
     "find_steps": ((room(3), 0, 4, room(2), room(2)), {0: room(9), 3: room(1)}),
     "locate": ((_EXPORTED, ints(0), room(6)), {1: ints(1), 2: room(5)}),
     "split_rows": ((DATA, room(2), room(2, dtype="i4"), 1, 2, 0, 1), {1: room(3)}),
+    "find_cells": (
+        (DATA, ints(0, 40), 1, 2, room(2, dtype="u4")),
+        {1: ints(0, 41), 2: 0, 4: room(1, dtype="u4")},
+    ),
+    "tally_cells": (
+        (*_CELLS, room(256, dtype=bool), 9, room(16), room(16)),
+        {2: 0, 4: ints(1), 5: DATA, 7: room(15), 8: room(15)},
+    ),
+    "parse_cells": (
+        (*_CELLS, True, room(1), bytearray(1), bytearray(1)),
+        {4: ints(-1), 6: room(0), 7: bytearray(), 8: bytearray()},
+    ),
+    "copy_cells": (
+        (*_CELLS, ints(0, 40), room(2, dtype="i4"), DATA),
+        {5: ints(0, 39), 6: room(1, dtype="i4"), 7: DATA[1:]},
+    ),
     "read_runs": ((-1, ints(0, 0, 40), DATA), {1: ints(0, -1, 4), 2: DATA[1:]}),
     "outline": (((b"",), (b"a",), room(4), bytearray(1)), {2: room(3), 3: bytearray()}),
     "gather_values": (

@@ -40,3 +40,9 @@ def test_pages_too_large_for_the_limit_are_refused_with_one_that_does(tmp_path, 
     run = measure([*build, f"{limit}MiB"], log)
     assert run.exit_status == 0 and run.peak_bytes < int(limit) << 20
     shutil.rmtree(tmp_path)
+
+
+def test_rows_that_fill_a_large_limit_stay_within_it(build_within_limit):
+    """The more rows a build holds, the more it matters what the allocator adds to them."""
+    data = Table(48_000_000)
+    build_within_limit(limited_build(data, "--format=parquet", batch_size=64, limit_mib=6144))

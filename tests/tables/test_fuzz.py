@@ -55,6 +55,8 @@ def folder(tmp_path_factory):
         b"\0",
         b"ab,c,,d-efghijk",
         b"\xac\xa2\x8a",
+        b'1,"a,""b",' * 3,
+        b"x" * 29,
     ),
     st.builds(
         RowSyntax, st.sampled_from([",", " ", "\t"]), st.sampled_from(['"', ""]), st.booleans()

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from preshuffle.dataset.manifest import Inputs
 from preshuffle.kernel.decode import NotAnExample
 from preshuffle.kernel.feature_stats import ExampleStats, TooManyFeatures, outline_of
-from preshuffle.kernel.key_stats import KeyStats, key_stats_of
+from preshuffle.kernel.key_stats import MOST_COLUMNS, KeyStats, key_stats_of
 from preshuffle.options.source import as_text
 from preshuffle.records import schema
 from preshuffle.records.rows.line_schema import line_schema
@@ -58,6 +58,8 @@ class Census:
             features = schema.whole_schema(self.records, inputs.schema)
             return replace(inputs, schema=features, schema_is_whole=True)
         if self.lines.values and (lines := line_schema(self.lines, inputs.rows.row_type)):
+            if len(lines.features) > MOST_COLUMNS:
+                return replace(inputs, schema_is_whole=False)
             return replace(
                 inputs,
                 schema=schema.with_names(lines.features, inputs.schema),

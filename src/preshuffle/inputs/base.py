@@ -102,6 +102,10 @@ class TableInput(InputFormat):
     def read(self, spans: Sequence[Span], layout: SourceLayout) -> Iterator[InputBlock | BadRecord]:
         assert isinstance(layout, TableLayout)
         anew = ((span.file, parsed) for span in spans for parsed in self.parse(span))
+        width = len(layout.row_schema.names)
         for file, parsed in kept_blocks.kept_in(self.mode.scratch_file) or anew:
             if isinstance(parsed, ParsedBlock):
-                yield typed_rows(parsed, file, layout)
+                # The columns that only other blocks have take memory too, as nulls.
+                lacking = max(width - len(parsed.names), 1)
+                for part in parsed.parts(self.budget.block_bytes // 4 // lacking + 1):
+                    yield typed_rows(part, file, layout)

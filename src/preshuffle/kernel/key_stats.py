@@ -2,7 +2,9 @@
 
 import decimal
 import functools
+import itertools
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +17,7 @@ from preshuffle.kernel.feature_stats import MAX_FEATURES, TooManyFeatures
 from preshuffle.kernel.hash_tables import stretches_of
 
 MOST_PATHS = 10_000  # Within one key of the lines. With more, its objects are maps, not records.
+MOST_COLUMNS = 30_000  # Of a schema of lines, in which each takes several kilobytes of memory.
 DEEPEST = 60  # Arrow stores no schema of more than 64 levels.
 
 _UNSET = 1 << 62
@@ -38,7 +41,7 @@ class Held:
     NEGATIVE = 1024  # Beside INTEGER or LONG.
 
 
-@dataclass
+@dataclass(slots=True)
 class KeyStats:
     """The values at one place in the lines. json_syntax.c fills in the numbers, in this order."""
 
@@ -54,13 +57,13 @@ class KeyStats:
     def add_lines(self, later: "KeyStats") -> None:
         """Takes over the statistics of the next lines. How they were grouped does not matter."""
         self._add(later)
+        _check_count(len(self.within), MOST_COLUMNS)
         total = 0
         for column in self.within.values():
             if column.held & Held.MANY or (paths := column._paths()) > MOST_PATHS:
                 column.held, column.within, paths = column.held | Held.MANY, {}, MOST_PATHS + 1
             total += 1 + paths
-        if total > MAX_FEATURES:
-            raise TooManyFeatures(f"The lines have over {MAX_FEATURES:,} different keys.")
+        _check_count(total, MAX_FEATURES)
 
     def _add(self, other: "KeyStats") -> None:
         self.values += other.values
@@ -70,7 +73,10 @@ class KeyStats:
         self.shortest = min(self.shortest, other.shortest)
         self.longest = max(self.longest, other.longest)
         for key, inner in other.within.items():
-            self._inner(key)._add(inner)
+            if key in self.within:
+                self.within[key]._add(inner)
+            else:
+                self.within[key] = inner
 
     def _inner(self, key: str | None) -> "KeyStats":
         if key not in self.within:
@@ -80,26 +86,47 @@ class KeyStats:
     def _paths(self) -> int:
         return sum(1 + inner._paths() for inner in self.within.values())
 
-    def _note(self, value: Any, depth: int) -> None:
+    def _note_line(self, line: dict[str, Any]) -> int:
+        """Gives the number of new paths."""
+        _check_count(len(line), MOST_COLUMNS)
+        self.values, self.held, new = self.values + 1, Held.OBJECT, 0
+        for key, value in line.items():
+            new += key not in self.within
+            new += min(self._inner(key)._note(value, 1), MOST_PATHS + 1)
+            _check_count(new, MAX_FEATURES)
+        return new
+
+    def _note(self, value: Any, depth: int) -> int:
+        """Gives the number of new paths within. It stops at so many that all will be forgotten."""
         if value is None:
             self.nulls += 1
-            return
+            return 0
         self.values += 1
+        members: Iterable[tuple[str | None, Any]] = ()
         if depth > DEEPEST:
             self.held |= Held.UNFIT
         elif isinstance(value, dict):
             self.held |= Held.OBJECT
-            for key, member in value.items():
-                self._inner(key)._note(member, depth + 1)
+            members = value.items()
         elif isinstance(value, list):
             self._add(KeyStats(0, Held.LIST, len(value), len(value), len(value)))
             if set(map(type, value)) == {int} and max(map(abs, value)) <= _EXACT:
                 self._inner(None).values += len(value) - 1  # The least stands for all.
                 value = [min(value)]
-            for item in value:
-                self._inner(None)._note(item, depth + 1)
+            members = zip(itertools.repeat(None), value)
         else:
             self.held |= held_by(value)
+        new = 0
+        for key, member in members:
+            new += key not in self.within
+            if (new := new + self._inner(key)._note(member, depth + 1)) > MOST_PATHS:
+                break
+        return new
+
+
+def _check_count(paths: int, limit: int) -> None:
+    if paths > limit:
+        raise TooManyFeatures(f"The lines have over {limit:,} different keys.")
 
 
 def key_stats_of(lines: pa.Array) -> KeyStats:
@@ -110,9 +137,11 @@ def key_stats_of(lines: pa.Array) -> KeyStats:
         if not len(some):
             continue
         if rows is None or (stats := _from_table(rows, unpack(some)[0], len(some))) is None:
-            stats = KeyStats()
+            stats, paths = KeyStats(), 0
             for line in some.to_pylist():
-                stats._note(decode_line(line), 0)
+                if (paths := paths + stats._note_line(decode_line(line))) > MOST_PATHS:
+                    total.add_lines(stats)
+                    stats, paths = KeyStats(), 0
         total.add_lines(stats)
     return total
 

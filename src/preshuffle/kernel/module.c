@@ -7,6 +7,7 @@ INTERNAL Method outline, gather_values, list_payloads, put_feature, find_feature
     classify_cells, add_number_hashes, add_byte_hashes, find_objects, read_runs, take_values,
     hash_lists, take_bits, take_offsets, take_stretches, measure_texts, measure_deltas, sum_weights,
     best_fit, cut_batches, separate, survey_keys, locate, hash_keyed, find_steps;
+INTERNAL Method find_cells, tally_cells, parse_cells, copy_cells;
 INTERNAL void prepare_crc(void);
 
 INTERNAL int ascend(const int64_t *offsets, Py_ssize_t count, int64_t size, int64_t least) {
@@ -54,6 +55,10 @@ static PyMethodDef methods[] = {
     METHOD(sum_weights, "(runs, bits, weights, stops, sums)"),
     METHOD(count_lines, "(data) -> how many end in it"),
     METHOD(classify_cells, "(data, offsets, kinds)"),
+    METHOD(find_cells, "(data, offsets, delimiter, quote, starts)"),
+    METHOD(tally_cells, "(data, starts, width, quote, columns, in_words, longest, counts, firsts)"),
+    METHOD(parse_cells, "(data, starts, width, quote, columns, as_floats, values, valid, parsed)"),
+    METHOD(copy_cells, "(data, starts, width, quote, columns, rooms, offsets, out)"),
     METHOD(best_fit, "(lengths, groups, limit, rows)"),
     METHOD(cut_batches, "(lengths, groups, limit, batches)"),
     METHOD(separate, "(values, batches, starts, stops, visits, who) -> a stuck seat or -1"),

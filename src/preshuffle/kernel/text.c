@@ -1,5 +1,6 @@
-/* Text as rows and cells, for inputs/tables/. The twin is text.py. */
+/* Text as rows and cells, for inputs/ and tables/. The twin is text.py. */
 #include "kernel.h"
+#include "text.h"
 
 /* ---- Rows ---- */
 
@@ -14,25 +15,38 @@ static int skip_quoted(const uint8_t **at, const uint8_t *end, int quote) {
     return *at = end, 0;
 }
 
-/* The top bit of each byte of `word` that is `byte`. */
-static inline uint64_t where(uint64_t word, int byte) {
-    const uint64_t ones = 0x0101010101010101ull, low = 0x7F * ones, x = word ^ byte * ones;
-    return byte > 0xFF ? 0 : ~(((x & low) + low) | x | low);
+static inline uint64_t bits_of_64(const uint8_t *p, int byte) {
+    return bits_of(p, byte) | bits_of(p + 16, byte) << 16 | bits_of(p + 32, byte) << 32 | bits_of(p + 48, byte) << 48;
 }
 
-/* Skips unquoted cells, eight bytes at a time, and returns how many. It stops at the start of the
- * cell in which a quote or a line end comes, or near the end of the data. */
-static inline int32_t skip_plain(const uint8_t **at, const uint8_t *end, int delimiter, int quote) {
+/* Where a row's cells after its first are to be noted, as offsets from `base`. */
+typedef struct { const uint8_t *base; uint32_t *at; int32_t room; } Starts;
+
+/* Does what `skip_row` does, 64 bytes at a time, if every quote opens or closes a cell or is one of a
+ * pair within it. For any other row, and near the end of the data, it gives 0. */
+static inline __attribute__((always_inline)) int32_t skip_usual_row(
+    const uint8_t **at, const uint8_t *end, int delimiter, int quote, Starts starts) {
     int32_t cells = 0;
-    uint64_t word, stops = 0;
-    for (const uint8_t *p = *at; !stops && end - p >= 8; p += 8) {
-        memcpy(&word, p, 8);
-        stops = where(word, quote) | where(word, '\n') | where(word, '\r');
-        uint64_t marks = where(word, delimiter) & ((stops - 1) & ~stops);
-        cells += (marks >> 7) * 0x0101010101010101ull >> 56;
-        *at = marks ? p + 8 - __builtin_clzll(marks) / 8 : *at;
+    uint64_t was_inside = 0, may_open = 1, has_closed = 0;
+    for (const uint8_t *p = *at; end - p >= 64; p += 64) {
+        uint64_t quotes = bits_of_64(p, quote), marks = bits_of_64(p, delimiter), inside = quotes;
+        uint64_t line_ends = bits_of_64(p, '\n') | bits_of_64(p, '\r');
+        for (int shift = 1; shift < 64; shift *= 2) inside ^= inside << shift;
+        inside ^= was_inside, marks &= ~inside, line_ends &= ~inside;
+        uint64_t closing = quotes & ~inside, own = (line_ends - 1) & ~line_ends;
+        uint64_t wrong = quotes & inside & ~((marks | closing) << 1 | may_open);
+        wrong |= (closing << 1 | has_closed) & ~(marks | line_ends | quotes);
+        if (wrong & own) return 0;
+        was_inside = -(inside >> 63), may_open = (marks | closing) >> 63, has_closed = closing >> 63;
+        int count = __builtin_popcountll(marks &= own);
+        if (starts.at && cells + count + 12 > starts.room) return 0;
+        for (int done = 0; starts.at && done < count;) /* Some too many cost less than a branch on each. */
+            for (int i = 0; i < 12; i++, marks &= marks - 1)
+                starts.at[cells + done++] = p + 1 - starts.base + __builtin_ctzll(marks | 1ull << 63);
+        cells += count;
+        if (line_ends) return *at = p + __builtin_ctzll(line_ends), cells + 1;
     }
-    return cells;
+    return 0;
 }
 
 /* Looks at a stretch at a time, since a file may have no line feed at all. */
@@ -45,12 +59,13 @@ static const uint8_t *find_line_end(const uint8_t *p, const uint8_t *end) {
 }
 
 /* Moves to the line end of a row and gives its number of cells, or STRAY. */
-static int32_t skip_row(const uint8_t **at, const uint8_t *end, int delimiter, int quote, int padded) {
+static inline __attribute__((always_inline)) int32_t skip_row(
+    const uint8_t **at, const uint8_t *end, int delimiter, int quote, int padded, Starts starts) {
     const uint8_t *p = *at;
     if (delimiter > 0xFF && quote > 0xFF) return *at = find_line_end(p, end), 1;
-    int32_t cells = 1;
-    for (;; p++, cells++) {
-        if (!padded) cells += skip_plain(&p, end, delimiter, quote);
+    int32_t cells = padded ? 0 : skip_usual_row(at, end, delimiter, quote, starts);
+    if (cells) return cells;
+    for (cells = 1;; p++, cells++) {
         while (padded && p < end && *p == ' ' && delimiter != ' ') p++;
         if (p < end && *p == quote) {
             int closed = skip_quoted(&p, end, quote);
@@ -59,6 +74,7 @@ static int32_t skip_row(const uint8_t **at, const uint8_t *end, int delimiter, i
         }
         while (p < end && *p != delimiter && !ends_line(*p)) p++;
         if (p == end || *p != delimiter) return *at = p, cells;
+        if (cells <= starts.room) starts.at[cells - 1] = p + 1 - starts.base;
     }
 }
 
@@ -73,7 +89,7 @@ INTERNAL PyObject *split_rows(PyObject *self, PyObject *args) {
     Py_BEGIN_ALLOW_THREADS
     for (int ran_far = 0; row < end && count < ends.len / 8 && !ran_far;) {
         const uint8_t *p = row, *first = row;
-        int32_t width = skip_row(&p, end, delimiter, quote, padded);
+        int32_t width = skip_row(&p, end, delimiter, quote, padded, (Starts){0});
         if (p == end && !final) break;
         ran_far = width == STRAY && p - row > FAR;
         if (width == STRAY)
@@ -87,6 +103,26 @@ INTERNAL PyObject *split_rows(PyObject *self, PyObject *args) {
     }
     Py_END_ALLOW_THREADS
     return PyLong_FromSsize_t(count);
+}
+
+INTERNAL PyObject *find_cells(PyObject *self, PyObject *args) {
+    BUFFER data = {0}, offsets = {0}, starts = {0};
+    int delimiter, quote, are_even = 1;
+    if (!PyArg_ParseTuple(args, "y*y*iiw*", &data, &offsets, &delimiter, &quote, &starts)) return NULL;
+    Py_ssize_t rows = BETWEEN(offsets), stride = rows > 0 ? starts.len / 4 / rows : 2;
+    REQUIRE(CUTS(offsets, rows, data.len, 0) && data.len <= INT32_MAX && stride > 1);
+    const uint8_t *base = data.buf;
+    Py_BEGIN_ALLOW_THREADS
+    for (Py_ssize_t i = 0; i < rows && are_even; i++) {
+        uint32_t *row = (uint32_t *)starts.buf + i * stride;
+        const uint8_t *p = base + (row[0] = ((const int64_t *)offsets.buf)[i]);
+        Starts later = {base, row + 1, Py_MIN((rows - i) * stride - 1, INT32_MAX)};
+        are_even = skip_row(&p, base + data.len, delimiter, quote, 0, later) == stride - 1;
+        row[stride - 1] = p + 1 - base;
+    }
+    Py_END_ALLOW_THREADS
+    REQUIRE(are_even);
+    Py_RETURN_NONE;
 }
 
 INTERNAL PyObject *count_lines(PyObject *self, PyObject *args) {
@@ -106,12 +142,7 @@ INTERNAL PyObject *count_lines(PyObject *self, PyObject *args) {
     return PyLong_FromSsize_t(count);
 }
 
-/* ---- Kinds of cells, numbered like `Kind` in text.py ---- */
-
-enum {
-    BLANK = 1, TEXT, INTEGER, HUGE_INTEGER, FLOAT, POINT, COMMA, POINT_THREE, COMMA_THREE,
-    POINT_GROUPS, COMMA_GROUPS, ZERO_LED = 32,
-};
+/* ---- Kinds of cells ---- */
 
 static Py_ssize_t skip_digits(Bytes *cell) {
     const uint8_t *start = cell->at;
@@ -139,7 +170,7 @@ static int kind_of_groups(Bytes cell, int mark) {
     return mark == '.' ? COMMA : POINT;
 }
 
-static int kind_of(Bytes cell) {
+INTERNAL int kind_of(Bytes cell) {
     while (skip_either(&cell, ' ', '\t')) {}
     while (cell.at < cell.end && (cell.end[-1] == ' ' || cell.end[-1] == '\t')) cell.end--;
     if (cell.at == cell.end) return BLANK;

@@ -28,6 +28,11 @@ class RowSyntax(NamedTuple):
     quote: str = ""
     padded: bool = False  # Whether spaces around a cell are to be ignored.
 
+    @property
+    def marks(self) -> list[int]:
+        """The delimiter and the quote, as the C code takes them."""
+        return [ord(mark) if mark else _NO_BYTE for mark in (self.delimiter, self.quote)]
+
     def __call__(self, data: Bytes, limit: int, *, final: bool) -> tuple[Ints, Widths]:
         """The end and the number of cells of each of the first `limit` whole rows in `data`.
 
@@ -38,8 +43,7 @@ class RowSyntax(NamedTuple):
         if kernel.compiled is None:
             count = self._split(data, ends, widths, final)
         else:
-            marks = (ord(mark) if mark else _NO_BYTE for mark in (self.delimiter, self.quote))
-            count = kernel.compiled.split_rows(data, ends, widths, *marks, self.padded, final)
+            count = kernel.compiled.split_rows(data, ends, widths, *self.marks, self.padded, final)
         return ends[:count], widths[:count]
 
     def _split(self, buffer: Bytes, ends: Ints, widths: Widths, final: bool) -> int:

@@ -73,9 +73,8 @@ class Budget:
 
     def exceeds_share(self, row_group_bytes: int) -> bool:
         """Whether the workers of a local build could not each write such a row group at once."""
-        return bool(self.memory_limit) and row_group_bytes > max(
-            3 * self.range_bytes // 4, _ROW_GROUP // 2
-        )
+        share = max(3 * self.range_bytes // 4, _ROW_GROUP // 2)
+        return self.memory_limit is not None and row_group_bytes > share
 
     def check_batch(self, examples: int) -> None:
         """The positions of a whole batch are in memory at once, although its payloads are not."""

@@ -28,7 +28,7 @@ def size_warnings(info: SourceInfo, source: SurveyedSource, options: ReadOptions
     if (cure := _CURES.get(info.format)) is None:
         return
     if columns >= _MANY_COLUMNS and examples <= _FEW_ROWS:
-        size = f"{columns:,} columns"
+        size = f"at least {columns:,} columns" if source.is_copied else f"{columns:,} columns"
         cure = cure if cure == ROWS_CURE else "If they are the rows, transpose it."
     elif examples <= min(info.files, _FEW_ROWS) and info.bytes >= examples * _LARGE:
         size = f"{info.bytes:,} bytes"

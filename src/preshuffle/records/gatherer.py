@@ -3,7 +3,7 @@
 import os
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -11,8 +11,11 @@ import pyarrow as pa
 from preshuffle.kernel.arrays import Bytes, Ints, ints
 from preshuffle.kernel.gather import copy_from
 from preshuffle.kernel.take import Joined
-from preshuffle.records.block import concat, with_columns, without
+from preshuffle.records.block import concat, holds_rows, sizes_of, with_columns, without
 from preshuffle.records.pointers import changed, paths_of
+from preshuffle.records.rows.types import types_within
+
+_COLUMN_BYTES, _MOST_CRUMBS = 4 << 10, 16
 
 # Threads share one mapping of each file, because each mapping would add to the resident memory.
 _MAPPINGS: "weakref.WeakValueDictionary[tuple[int, ...], Bytes]" = weakref.WeakValueDictionary()
@@ -57,6 +60,23 @@ class Gatherer:
         if (beyond := offsets + ints(batch["length"]) > sizes[files]).any():
             raise changed(paths[files[beyond.argmax()]])
         return np.asarray(starts[files] + offsets)
+
+
+def without_crumbs(parcels: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Joins parcels of a few wide rows. Each column of each takes a kilobyte beside its values."""
+    crumbs, load, enough = list[pa.RecordBatch](), 0, None
+    for rows in parcels:
+        if not holds_rows(rows):
+            yield rows
+            continue
+        enough = enough or _COLUMN_BYTES * len(list(types_within("", rows["payload"].type)))
+        crumbs.append(rows)
+        load += int(sizes_of(rows).sum())
+        if load >= enough or len(crumbs) == _MOST_CRUMBS:
+            yield concat(crumbs)
+            crumbs, load = [], 0
+    if crumbs:
+        yield concat(crumbs)
 
 
 def _map(path: str) -> Bytes:

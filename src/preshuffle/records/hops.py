@@ -16,7 +16,7 @@ from preshuffle.kernel.arrays import Ints, ints, members
 from preshuffle.kernel.hashing import derive
 from preshuffle.options.memory import ROW_BYTES, Budget
 from preshuffle.records.block import Parcel, concat, in_groups, with_columns, without
-from preshuffle.records.gatherer import Gatherer
+from preshuffle.records.gatherer import Gatherer, without_crumbs
 from preshuffle.records.pointers import forget_other_files
 
 _TARGET, _BASE = "hop_target", "hop_base"
@@ -61,7 +61,8 @@ def set_out(given: Addressed, hops_left: int, budget: Budget) -> Iterator[Parcel
 
 def in_blocks(key: int, parcels: Iterable[pa.RecordBatch], budget: Budget) -> Iterator[Parcel]:
     """Joins what a key on the way has received, a block at a time."""
-    return (Parcel(key, concat(held)) for held in in_groups(parcels, _weight, budget.block_bytes))
+    groups = in_groups(without_crumbs(parcels), _weight, budget.block_bytes)
+    return (Parcel(key, concat(held)) for held in groups)
 
 
 def forward(block: Parcel, hops_left: int) -> Iterator[Parcel]:

@@ -1,6 +1,6 @@
 """What the survey learns of a column of cells. The result is the same for blocks of any size."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from preshuffle.errors import shown
+from preshuffle.kernel.csv_cells import Cells
 from preshuffle.kernel.text import ZERO_LED, Kind
 from preshuffle.records.places import Places
 from preshuffle.records.rows.stacks import stacks_of
@@ -69,3 +70,23 @@ def observe(
                     text = stack[number * length + row].as_buffer().to_pybytes()
                     column.first[kind] = SeenCell(shown(text), places(row))
                 column.counts[kind] = column.counts.get(kind, 0) + count
+
+
+def observe_in_place(
+    known: Mapping[str, CellStats],
+    rows: Cells,
+    names: Sequence[str],
+    places: Places,
+    *,
+    decimal_comma: bool,
+) -> Collection[str]:
+    """The same for those of these columns that need not be copied for it, which it returns."""
+    tallies = rows.tallies(names, cells.IN_WORDS, cells.LONGEST_WORD)
+    for name, own in tallies.items():
+        column = known[name]
+        for written, count, row in own:
+            kind = cells.SWAPPED.get(written, written) if decimal_comma else written
+            if kind not in column.counts:
+                column.first[kind] = SeenCell(shown(rows.text_at(name, row)), places(row))
+            column.counts[kind] = column.counts.get(kind, 0) + count
+    return tallies.keys()

@@ -26,14 +26,18 @@ NUMBERS = {
     "comma": INTEGERS["comma"] | {Kind.HUGE, Kind.FLOAT, Kind.COMMA, Kind.COMMA_THREE},
 }
 
+_POINTS = Kind.POINT, Kind.POINT_THREE, Kind.POINT_GROUPS
+_COMMAS = Kind.COMMA, Kind.COMMA_THREE, Kind.COMMA_GROUPS
+SWAPPED = dict(zip(_POINTS + _COMMAS, _COMMAS + _POINTS, strict=True))
+
 _WORDS = {
     **dict.fromkeys(("true", "True", "TRUE"), Kind.TRUE),
     **dict.fromkeys(("false", "False", "FALSE"), Kind.FALSE),
     **{sign + word: Kind.FLOAT for sign in ("", "+", "-") for word in ("inf", "Inf", "Infinity")},
     **dict.fromkeys(NA_WORDS, Kind.NA),
 }
-_IN_WORDS = np.isin(np.arange(256), [*b" \t", *(ord(x[at]) for x in _WORDS for at in (0, -1))])
-_LONGEST_WORD = 16  # With room for spaces around it.
+IN_WORDS = np.isin(np.arange(256), [*b" \t", *(ord(x[at]) for x in _WORDS for at in (0, -1))])
+LONGEST_WORD = 16  # With room for spaces around it.
 
 
 def classify(cells: pa.Array, *, na_words: bool = True) -> Bytes:
@@ -42,9 +46,9 @@ def classify(cells: pa.Array, *, na_words: bool = True) -> Bytes:
     if cells.null_count:
         kinds[np.asarray(cells.is_null())] = Kind.MISSING
     texts = np.flatnonzero(kinds == Kind.TEXT)
-    texts = texts[_IN_WORDS[data[offsets[texts]]]]
-    texts = texts[_IN_WORDS[data[offsets[texts + 1] - 1]]]
-    if len(short := texts[offsets[texts + 1] - offsets[texts] <= _LONGEST_WORD]):
+    texts = texts[IN_WORDS[data[offsets[texts]]]]
+    texts = texts[IN_WORDS[data[offsets[texts + 1] - 1]]]
+    if len(short := texts[offsets[texts + 1] - offsets[texts] <= LONGEST_WORD]):
         words = {word: kind for word, kind in _WORDS.items() if na_words or kind != Kind.NA}
         found = pc.index_in(trim(cells.take(short)), pa.array(words, pa.large_string()))
         kinds[short] = np.array([*words.values(), Kind.TEXT])[np.asarray(found.fill_null(-1))]
@@ -61,8 +65,7 @@ def are_gaps(texts: pa.Array, *, na_words: bool) -> bool:
 def swap_marks(kinds: Bytes) -> Bytes:
     """The kinds that the cells would have with points for commas, and commas for points."""
     table = np.arange(2 * ZERO_LED, dtype=np.uint8)
-    for point in (Kind.POINT, Kind.POINT_THREE, Kind.POINT_GROUPS):
-        table[[point, point + 1]] = point + 1, point
+    table[list(SWAPPED)] = list(SWAPPED.values())
     return table.take(kinds)
 
 

@@ -60,6 +60,10 @@ class ColumnFlags:
         selected = self.options.tables.columns
         return self.wants(name) and (not selected or _is_related(self.spelling(name), selected))
 
+    def cleans(self, name: str) -> bool:
+        """Whether `cleaned_cells` may change this column."""
+        return bool(self.options.tables.na_values or (self._keys and caseless(name) in self._keys))
+
     def cleaned_cells(self, name: str, cells: pa.Array) -> pa.Array:
         """Makes nulls of --na-values. A class, group or split loses the spaces around it."""
         if self._keys and caseless(name) in self._keys:

@@ -1,4 +1,7 @@
-"""Keeps what the survey has parsed in a file, so that a local build parses its text only once."""
+"""Keeps what the survey has parsed in a file, so that a local build parses its text only once.
+
+Of rows that are still the very bytes of a local file, it keeps only the bounds.
+"""
 
 import contextlib
 import dataclasses
@@ -7,7 +10,13 @@ import pickle
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
+import pyarrow as pa
+
+from preshuffle.kernel.arrays import allocate, binary, ints, unpack
+from preshuffle.records.input_block import InputBlock
+from preshuffle.records.pointers import changed
 from preshuffle.sources.files import File
+from preshuffle.storage import storage_of
 from preshuffle.tables.parsed_block import FileWarning, ParsedBlock
 
 Parsed: TypeAlias = ParsedBlock | FileWarning
@@ -24,6 +33,9 @@ def keeping(
             block = parsed.block
             if not with_originals:  # Only the rejects file would show them.
                 block = dataclasses.replace(block, originals=None)
+            if block.stored_at and storage_of(file.path).local:
+                bounds = pa.array(unpack(block.examples)[1])
+                block = dataclasses.replace(block, examples=bounds, originals=None)
             pickle.dump((file, parsed._replace(block=block)), stream, protocol=5)
         return parsed
 
@@ -49,4 +61,20 @@ def _load(path: str) -> Iterator[tuple[File, Parsed]]:
     with open(path, "rb") as stream:
         os.remove(path)
         while stream.peek(1):
-            yield pickle.load(stream)
+            file, parsed = pickle.load(stream)
+            if pa.types.is_integer(parsed.block.examples.type):
+                parsed = parsed._replace(block=_read_again(file, parsed.block))
+            yield file, parsed
+
+
+def _read_again(file: File, block: InputBlock) -> InputBlock:
+    assert block.stored_at
+    storage, bounds = storage_of(file.path), ints(block.examples)
+    data = allocate(int(bounds[-1]))
+    with contextlib.suppress(FileNotFoundError), storage.open(file.path) as stream:
+        stream.seek(block.stored_at[1])
+        stream.readinto(data)  # type: ignore[attr-defined]
+    if not (now := storage.stat(file.path)) or (now.size, now.stamp) != (file.size, file.stamp):
+        raise changed(file.path)
+    rows = binary(data, bounds)
+    return dataclasses.replace(block, examples=rows, originals=rows)

@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from preshuffle.errors import DataError, types_flag
 from preshuffle.formats.defects import Defect
 from preshuffle.kernel.arrays import Ints
 from preshuffle.options.memory import Budget
@@ -14,6 +15,9 @@ from preshuffle.records.rows.from_json import JsonToArrow
 from preshuffle.records.rows.row_schema import TypeConflict
 from preshuffle.tables.column_flags import ColumnFlags
 from preshuffle.tables.parsed_block import ParsedBlock
+
+# Of the objects within one row. A key takes kilobytes as a column, and a gap takes 8 bytes.
+_MOST_KEYS, _MOST_GAPS = 20_000, 1 << 23
 
 
 class _TooSparse(Exception):
@@ -28,13 +32,25 @@ def parse_objects(
     budget: Budget,
 ) -> Iterator[ParsedBlock]:
     """`block` has the places of the objects, but no rows yet."""
-    names, defects = dict[str, None](), dict[int, Defect]()
+    names, defects, keys, gaps = dict[str, None](), dict[int, Defect](), 0, 0
 
     def wants(name: str) -> bool:
         names[name] = None
         if len(objects) > 1 and len(objects) * len(names) > budget.block_bytes // 8:
             raise _TooSparse
         return converter.wants(name) and flags.wants(name)
+
+    def check_size(name: str, more_keys: int, more_gaps: int) -> None:
+        nonlocal keys, gaps
+        keys, gaps = keys + more_keys, gaps + more_gaps
+        if len(objects) > 1 and (keys > _MOST_KEYS or gaps > budget.block_bytes // 8):
+            raise _TooSparse
+        if keys > _MOST_KEYS or gaps > _MOST_GAPS:
+            column = name.partition("/")[0]
+            raise DataError(
+                f"{block.places(0)}: the objects in {column!r} have too many different keys to "
+                f"become columns.\n{types_flag('json', column)} keeps them as JSON text."
+            )
 
     def convert(name: str, values: pa.Array, rows: Ints) -> pa.Array:
         # The flags come first, because they may be what gives a key's values one type.
@@ -46,6 +62,7 @@ def parse_objects(
         json_keys=flags.json_columns,
         has_type=lambda name: flags.given_type(name) is not None,
         convert=convert,
+        check_size=check_size,
     )
     try:
         rows = flagged.rows(objects)

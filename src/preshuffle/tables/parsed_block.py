@@ -1,9 +1,11 @@
 """What a table's format yields as it parses a file."""
 
+import itertools
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from preshuffle.errors import DataError
+from preshuffle.kernel.csv_cells import RowLayout
 from preshuffle.records.input_block import InputBlock
 from preshuffle.records.rows.row_schema import RowSchema
 
@@ -16,10 +18,16 @@ class ParsedBlock(NamedTuple):
     block: InputBlock
     names: Sequence[str]  # Of all its columns and of the fields within them, wanted or not.
     declared: RowSchema | None = None  # The wanted columns, if the file declares their types.
-    are_cells: bool = False  # Whether the values are text that may be numbers, as in CSV.
+    cells: RowLayout | None = None  # If each row is still a text, whose cells may be numbers.
     decimal_comma: bool = False  # Whether these cells write 1.234,5 for 1,234.5.
     unnamed: Collection[str] = ()  # The columns with made-up names, which are dropped if empty.
     has_header: bool = True  # False if each row has its own keys: an absent one is then a null.
+
+    def parts(self, most_rows: int) -> list["ParsedBlock"]:
+        if (length := len(self.block)) <= most_rows:
+            return [self]
+        bounds = itertools.pairwise([*range(0, length, most_rows), length])
+        return [self._replace(block=self.block.part(start, stop)) for start, stop in bounds]
 
     def lacks(self, name: str) -> bool:
         """Whether some row has no such column."""

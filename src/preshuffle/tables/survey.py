@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
+from preshuffle.kernel.csv_cells import Cells, RowLayout
 from preshuffle.records.input_block import InputBlock
 from preshuffle.records.rejects import Rejects
 from preshuffle.records.rows import hugging_face
@@ -15,7 +16,7 @@ from preshuffle.records.rows.row_schema import RowSchema, unite
 from preshuffle.records.rows.types import caseless, first_rows
 from preshuffle.sources.files import File, Span
 from preshuffle.sources.hive import partitions_of
-from preshuffle.tables.cell_stats import CellStats, observe
+from preshuffle.tables.cell_stats import CellStats, observe, observe_in_place
 from preshuffle.tables.column_flags import ColumnFlags
 from preshuffle.tables.parsed_block import FileWarning, ParsedBlock, check_width
 
@@ -74,19 +75,8 @@ class TableSurvey:
 
     def _look_at_block(self, parsed: ParsedBlock) -> None:
         block, rows = parsed.block, parsed.block.examples
-        if parsed.are_cells:
-            columns = dict(zip(rows.type.names, rows.flatten(), strict=True))
-            self.findings.unnamed.update(parsed.unnamed)
-            flags = self._flags
-            cells = {name: flags.cleaned_cells(name, x) for name, x in columns.items()}
-            observe(
-                self.findings.cells,
-                cells,
-                block.places,
-                na_words=flags.na_words,
-                decimal_comma=parsed.decimal_comma,
-            )
-            self._list_cells(cells)
+        if parsed.cells:
+            self._look_at_cells(parsed, parsed.cells)
             return
         if parsed.declared or rows.type != self._last_type:
             self._last_type = rows.type
@@ -95,10 +85,24 @@ class TableSurvey:
         if self._listed:
             self._list_texts(self._flags.apply(rows, {}, is_final=False))
 
+    def _look_at_cells(self, parsed: ParsedBlock, layout: RowLayout) -> None:
+        known, flags, places = self.findings.cells, self._flags, parsed.block.places
+        self.findings.unnamed.update(parsed.unnamed)
+        known |= {name: CellStats() for name in layout.columns if name not in known}
+        cells, comma = Cells(parsed.block.examples, layout), parsed.decimal_comma
+        as_written = [x for x in layout.columns if not (flags.cleans(x) or self._is_listed(x))]
+        done = observe_in_place(known, cells, as_written, places, decimal_comma=comma)
+        rest = cells.texts([name for name in layout.columns if name not in done])
+        rest = {name: flags.cleaned_cells(name, texts) for name, texts in rest.items()}
+        observe(known, rest, places, na_words=flags.na_words, decimal_comma=comma)
+        self._list_cells(rest)
+
+    def _is_listed(self, name: str) -> bool:
+        return bool(self._listed) and caseless(name) in self._listed
+
     def _list_cells(self, columns: Mapping[str, pa.Array]) -> None:
-        for name in columns if self._listed else ():
-            if caseless(name) in self._listed:
-                self._list_texts(pa.StructArray.from_arrays([columns[name]], [name]))
+        for name in filter(self._is_listed, columns):
+            self._list_texts(pa.StructArray.from_arrays([columns[name]], [name]))
 
     def _after_flags(self, schema: RowSchema) -> RowSchema:
         schema = self._flags.apply_to_schema(schema, is_final=False)

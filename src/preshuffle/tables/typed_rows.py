@@ -7,13 +7,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from preshuffle.formats.defects import Defect
+from preshuffle.kernel.csv_cells import Cells, RowLayout
 from preshuffle.records.input_block import InputBlock
 from preshuffle.records.rows.row_schema import unite_types
 from preshuffle.records.rows.stacks import stacks_of
 from preshuffle.records.rows.types import conform
 from preshuffle.sources.files import File
 from preshuffle.sources.hive import partitions_of
-from preshuffle.tables.convert import convert, misfit
+from preshuffle.tables.convert import TYPES, convert, misfit
 from preshuffle.tables.parsed_block import ParsedBlock
 from preshuffle.tables.table_layout import TableLayout
 
@@ -22,24 +23,40 @@ def typed_rows(parsed: ParsedBlock, file: File, layout: TableLayout) -> InputBlo
     block, rows, defects = parsed.block, parsed.block.examples, dict[int, Defect]()
     if not len(block):
         return block
-    if not parsed.are_cells:
+    if not parsed.cells:
         rows = layout.flags.apply(rows, defects, is_final=True)
     partitions = {
         name: pa.repeat(pa.scalar(text, pa.string()), len(block))
         for name, text in partitions_of(file).items()
         if parsed.lacks(name)
     }
-    if parsed.are_cells or partitions:
-        columns = dict(zip(rows.type.names, rows.flatten(), strict=True))
-        if parsed.are_cells:
-            columns = _converted(columns, layout, defects, decimal_comma=parsed.decimal_comma)
+    if parsed.cells or partitions:
+        if parsed.cells:
+            columns = _typed_cells(parsed, parsed.cells, layout, defects)
+        else:
+            columns = dict(zip(rows.type.names, rows.flatten(), strict=True))
         for name, folder in _converted(partitions, layout, defects, decimal_comma=False).items():
             columns[name] = _filled(columns[name], folder) if name in columns else folder
         rows = pa.StructArray.from_arrays(list(columns.values()), list(columns))
     if not rows.type.num_fields:  # Then it may have lost its length.
         rows = pa.repeat({}, len(block))
     rows = layout.row_schema.conformed(rows, block.places(0))
-    return dataclasses.replace(block, examples=rows).rejecting(defects)
+    return dataclasses.replace(block, examples=rows, stored_at=None).rejecting(defects)
+
+
+def _typed_cells(
+    parsed: ParsedBlock, row_layout: RowLayout, layout: TableLayout, defects: dict[int, Defect]
+) -> dict[str, pa.Array]:
+    """Plain numbers are parsed where they lie, and other columns are first copied as text."""
+    cells, typed = Cells(parsed.block.examples, row_layout), dict[str, pa.Array]()
+    kept = {x: layout.conversions[x] for x in row_layout.columns if x in layout.conversions}
+    point = "comma" if parsed.decimal_comma else "point"  # As the survey has seen it.
+    plain = [x for x, how in kept.items() if how.decimal == point and not layout.flags.cleans(x)]
+    for to in ("int", "float"):
+        typed |= cells.numbers([name for name in plain if kept[name].to == to], TYPES[to])
+    texts = cells.texts([name for name in kept if name not in typed])
+    typed |= _converted(texts, layout, defects, decimal_comma=parsed.decimal_comma)
+    return {name: typed[name] for name in kept}
 
 
 def _filled(own: pa.Array, folder: pa.Array) -> pa.Array:

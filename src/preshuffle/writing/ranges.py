@@ -21,7 +21,7 @@ from preshuffle.planning.plan import Plan
 from preshuffle.planning.positions import Placement
 from preshuffle.records import hops
 from preshuffle.records.block import Parcel, holds_rows, sizes_of, with_columns, without
-from preshuffle.records.gatherer import Gatherer
+from preshuffle.records.gatherer import Gatherer, without_crumbs
 from preshuffle.records.pointers import POINTERS, forget_other_files, payloads_of
 
 _FACTS = ("position", "class_index", "origin", *origins.SCHEMA.names)
@@ -96,7 +96,7 @@ class SortedRange:
         self._parcels, self._budget, self._mapped = parcels, budget, mapped
         self._held: list[pa.RecordBatch] = []
         facts, load = list[pa.StructArray](), 0
-        for rows in parcels:
+        for rows in without_crumbs(parcels):
             names, sizes = [x for x in _FACTS if x in rows.column_names], sizes_of(rows)
             self._held.append(_payloads_in(rows))
             own = [*rows.select(names).columns, pa.array(sizes)]
@@ -119,7 +119,8 @@ class SortedRange:
             return
         for part in slices_within(sizes + ROW_BYTES, self._budget.range_bytes):
             low, high = positions[part.start], positions[part.stop - 1]
-            held = [some for rows in self._parcels if len(some := _between(rows, low, high))]
+            wanted = (_between(rows, low, high) for rows in self._parcels)
+            held = list(without_crumbs(filter(len, wanted)))
             order = order_of_distinct(np.concatenate([ints(rows["position"]) for rows in held]))
             held = list(map(_payloads_in, held))
             yield from self._pieces(held, order, part, starts)
@@ -127,16 +128,15 @@ class SortedRange:
     def _pieces(
         self, held: list[pa.RecordBatch], order: Ints, part: slice, starts: Ints | None
     ) -> Iterator[tuple[slice, pa.Array]]:
+        """`held` has the payloads of this part of the range, and `order` sorts them."""
         gatherer, sizes = Gatherer(held, mapped=self._mapped), ints(self.facts["size"])
         held.clear()
         limit = _PIECE_BYTES if starts is None else _LARGEST_PIECE_BYTES
-        edges = np.union1d([part.start, part.stop], part.start if starts is None else starts)
-        for first, stop in itertools.pairwise(
-            np.unique(edges.clip(part.start, part.stop)).tolist()
-        ):
+        within = [] if starts is None else starts[(part.start < starts) & (starts < part.stop)]
+        for first, stop in itertools.pairwise([part.start, *within, part.stop]):
             for some in slices_within(sizes[first:stop], limit):
+                indices = order[first - part.start :][some]
                 piece = slice(first + some.start, first + some.stop)
-                indices = order[piece.start - part.start : piece.stop - part.start]
                 yield piece, payloads_of(gatherer.take(indices))
 
 

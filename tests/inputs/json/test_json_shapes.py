@@ -229,7 +229,7 @@ def test_rows_deep_within_a_large_file_are_found_in_little_memory(tmp_path):
     value = {"result": {"rows": [{"a": "x" * 2000}] * 5000}, "v": 1}
     path = save(tmp_path / "in.json", json.dumps(value))
     file = SimpleNamespace(path=str(path), name=path.name, size=0, alone=True)
-    shape, peak = with_peak_memory(lambda: detect_shape(file, None, None))
+    shape, peak = with_peak_memory(lambda: detect_shape(file, None, None, 1 << 20))
     assert shape.flag == "--json-rows result/rows"
     assert peak < path.stat().st_size / 4
 

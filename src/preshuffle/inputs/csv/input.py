@@ -17,7 +17,8 @@ from preshuffle.formats.limits import Limits
 from preshuffle.formats.stand_ins import refuse_stand_in
 from preshuffle.inputs.base import TableInput
 from preshuffle.inputs.csv.dialect import Dialect, sniff
-from preshuffle.kernel.arrays import Bools, Ints, ints, unpack
+from preshuffle.kernel.arrays import Bools, Ints, ints
+from preshuffle.kernel.csv_cells import RowLayout
 from preshuffle.kernel.text import STRAY, RowSyntax
 from preshuffle.options import TableOptions
 from preshuffle.records.rows.stacks import WIDE
@@ -72,11 +73,12 @@ class CSVInput(TableInput):
             )
         with open_text(path, self.options.tables.encoding, span.start, span.stop) as text:
             read = _reader(text, self.options.tables.quote)
+            start = text.offset if read == text.read else None
             limits = self._limits(len(dialect.names))
-            wanted = list(filter(self.flags.wants, dialect.names))
+            wanted = {name: n for n, name in enumerate(dialect.names) if self.flags.wants(name)}
             blocks = read_blocks(read, dialect.syntax, path, limits, span.first, dialect.lines)
             for block, total in _with_totals(blocks, ends_file=span.stop == span.file.size):
-                yield from self._parse(block, dialect, wanted, total)
+                yield from self._parse(block, dialect, wanted, total, start)
 
     def _limits(self, width: int) -> Limits:
         """A wide table is converted a few columns at a time, so its blocks can be larger."""
@@ -92,9 +94,17 @@ class CSVInput(TableInput):
         return _dialect_of(file, hashable, options.max_record_size, self.delimiter, flagged)
 
     def _parse(
-        self, block: TextBlock, dialect: Dialect, wanted: list[str], total: int | None
+        self,
+        block: TextBlock,
+        dialect: Dialect,
+        wanted: dict[str, int],
+        total: int | None,
+        start: int | None,
     ) -> Iterator[ParsedBlock | FileWarning]:
-        """`total` is the index of the file's last row, if that looks like a row of totals."""
+        """`total` is the index of the file's last row, if that looks like a row of totals.
+
+        `start` is where the blocks' text starts in the file, if it lies there as it is.
+        """
         widths, width = block.widths, len(dialect.names)
         fitting = (widths > 0) & (widths <= width) if self.options.tables.pad else widths == width
         misfits = np.flatnonzero(~fitting & (widths != 0)).tolist()
@@ -115,15 +125,13 @@ class CSVInput(TableInput):
                 raise _MERGED.error(place)
             yield FileWarning("merged", f"{place}: {_MERGED.reason}. --quote '\"' confirms that.")
         lines = good_records(block, defects)
-        if len(lines) and wanted:
-            texts = _tidy(lines.examples, width - ints(widths[is_good]), dialect.syntax)
-            rows = pa.StructArray.from_arrays(_cells(texts, dialect, wanted), wanted)
-        else:
-            rows = pa.repeat({}, len(lines))
+        texts = _tidy(lines.examples, width - ints(widths[is_good]), dialect.syntax)
+        if start is not None and texts is lines.examples and len(lines) == len(block):
+            lines = dataclasses.replace(lines, stored_at=(block.path, start + block.offset))
         yield ParsedBlock(
-            dataclasses.replace(lines, examples=rows),
+            dataclasses.replace(lines, examples=texts),
             dialect.names,
-            are_cells=True,
+            cells=RowLayout(dialect.syntax, width, wanted),
             decimal_comma=dialect.decimal_comma,
             unnamed=dialect.unnamed,
         )
@@ -155,10 +163,10 @@ def _dialect_of(
     with open_text(file.path, options.encoding) as text:
         read = _reader(text, options.quote)
         while True:
-            while len(sample) < size and (more := read(size - len(sample))):
+            while len(sample) < size and (more := read(min(size - len(sample), _LARGE_SAMPLE))):
                 sample += more
             final, lines = len(sample) < size, max(sample.count(b"\n"), sample.count(b"\r"))
-            refuse_stand_in(bytes(sample), file.path)
+            refuse_stand_in(bytes(sample[:_SAMPLE_BYTES]), file.path)
             if final or lines >= (_SAMPLE_LINES if size < _LARGE_SAMPLE else 1):
                 found = sniff(bytes(sample), file.path, options, final, default, flagged)
                 if found or final:
@@ -250,7 +258,7 @@ def _merged_rows(block: TextBlock, good: Bools, dialect: Dialect) -> list[int]:
 
 
 def _tidy(rows: pa.Array, lacking: Ints, syntax: RowSyntax) -> pa.Array:
-    """Adds the `lacking` cells to each row and removes spaces around cells, as Arrow cannot."""
+    """Adds the `lacking` cells to each row and removes spaces around cells."""
     if not (syntax.padded or lacking.any()):
         return rows
     mark, quote = (f"\\x{ord(each):02x}" if each else "" for each in syntax[:2])
@@ -264,29 +272,3 @@ def _tidy(rows: pa.Array, lacking: Ints, syntax: RowSyntax) -> pa.Array:
         rows = pc.replace_substring_regex(rows, f" *({quoted}[^{mark}]*?) *({mark})", r"\1\2")
         rows = pc.binary_slice(rows, 0, -1)
     return pc.binary_join_element_wise(rows, pc.binary_repeat(delimiter, lacking), end, nothing)
-
-
-def _cells(rows: pa.Array, dialect: Dialect, wanted: list[str]) -> list[pa.Array]:
-    from pyarrow import csv
-
-    data = unpack(rows)[0]
-    if data[0] == codecs.BOM_UTF8[0]:  # Or Arrow would drop a U+FEFF that starts the block.
-        data = np.append(np.uint8(ord("\n")), data)
-    table = csv.read_csv(
-        pa.BufferReader(pa.py_buffer(data)),
-        csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=dialect.names),
-        csv.ParseOptions(
-            delimiter=dialect.syntax.delimiter,
-            quote_char=dialect.syntax.quote or False,
-            newlines_in_values=True,
-        ),
-        csv.ConvertOptions(
-            column_types=dict.fromkeys(dialect.names, pa.string()),
-            include_columns=wanted,
-            null_values=[""],
-            strings_can_be_null=True,
-            check_utf8=False,
-        ),
-    )
-    assert len(table) == len(rows), "Arrow and the splitter disagree about the rows."
-    return [column.chunk(0) for column in table.combine_chunks().columns]

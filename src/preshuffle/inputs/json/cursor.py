@@ -12,11 +12,16 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 from preshuffle.errors import DataError
 from preshuffle.formats.decoding import open_text
 from preshuffle.formats.defects import RESTORE
 
 _READ_SIZE = 1 << 18
+_LONG_VALUE = 1 << 21
+_NO_MARKS = bytes(set(range(256)) - set(b'"[]{}'))
+_NESTING = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
 # So near the end of the text that has been read, a number or a word like -Infinity may be partial.
 _MARGIN = 16
 _SPACE = re.compile(r"[ \t\r\n]+")
@@ -39,8 +44,9 @@ class TooLongValue(DataError):
 class JsonCursor:
     """A position in JSON text. It holds little more of the text than the value at that position."""
 
-    def __init__(self, read: Callable[[int], bytes], path: str) -> None:
-        self.path, self._read = path, read
+    def __init__(self, read: Callable[[int], bytes], path: str, max_bytes: int = 1 << 62) -> None:
+        """No value that is decoded as a whole may have more than `max_bytes`."""
+        self.path, self._read, self._max_bytes = path, read, max_bytes
         self._utf8 = codecs.getincrementaldecoder("utf-8")()
         self._text, self._at, self._dropped = "", 0, 0
         self._line, self._counted = 1, 0  # The line of the character `_counted` of `_text`.
@@ -69,8 +75,9 @@ class JsonCursor:
                 return self._text[self._at]
         return ""
 
-    def value(self, max_bytes: int = 1 << 62) -> Any:
+    def value(self, max_bytes: int | None = None) -> Any:
         """Decodes the value at the position, and moves past it."""
+        max_bytes = self._max_bytes if max_bytes is None else max_bytes
         while True:
             problem = ""
             try:
@@ -82,8 +89,9 @@ class JsonCursor:
                 raise self._invalid("an integer has thousands of digits") from None
             length = end - self._at
             if 4 * length > max_bytes:  # A character takes at most four bytes.
-                self._check_size(end, max_bytes)
-            if end + _MARGIN < len(self._text) or not self._read_more():
+                self._check_size(len(self._text[self._at : end].encode()), max_bytes)
+            is_partial = end + _MARGIN >= len(self._text)
+            if not (is_partial and self._read_more(max_bytes if problem else 0)):
                 self._at += length
                 if problem:
                     raise self._invalid(problem)
@@ -171,11 +179,17 @@ class JsonCursor:
         self._at += 1
         return character
 
-    def _read_more(self) -> bool:
-        """Drops the text before the position. Doubles the rest, so that retries stay cheap."""
+    def _read_more(self, max_bytes: int = 0) -> bool:
+        """Drops the text before the position. Doubles the rest, so that retries stay cheap.
+
+        `max_bytes` says that the rest is the start of a value, which may have that size.
+        """
         self.line()
         rest = self._text[self._at :]
-        data = self._read(max(_READ_SIZE, len(rest)))
+        if max_bytes and len(rest) > _LONG_VALUE:
+            data = self._read_to_end(rest.encode(), max_bytes)
+        else:
+            data = self._read(max(_READ_SIZE, len(rest)))
         try:
             self._text = rest + self._utf8.decode(data, final=not data)
         except UnicodeDecodeError as error:
@@ -187,8 +201,30 @@ class JsonCursor:
         self._dropped, self._at, self._counted = self.offset, 0, 0
         return bool(data)
 
-    def _check_size(self, end: int, max_bytes: int) -> None:
-        if len(self._text[self._at : end].encode()) > max_bytes:
+    def _read_to_end(self, start: bytes, max_bytes: int) -> bytes:
+        """Reads until a value's brackets and quotes are closed, and a little further.
+
+        Decoded, a value that is going to be refused could take ten times the memory of its text.
+        """
+        pieces, size, depth, quotes, text = list[bytes](), 0, 0, 0, start
+        while True:
+            text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
+            marks = np.frombuffer(text.translate(None, _NO_MARKS), np.uint8)
+            if len(marks):
+                counts = quotes + np.cumsum(marks == ord('"'))
+                depths = depth + np.cumsum(_NESTING[marks] * (counts % 2 == 0))
+                if ((depths <= 0) & (counts % 2 == 0)).any():
+                    return b"".join([*pieces, self._read(_READ_SIZE)])
+                depth, quotes = depths[-1], counts[-1]
+            self._check_size(len(start) + size, max_bytes)
+            if not (piece := self._read(_READ_SIZE)):
+                return b"".join(pieces)
+            pieces.append(piece)
+            size += len(piece)
+            text = b"\\" + piece if text.endswith(b"\\") else piece
+
+    def _check_size(self, size: int, max_bytes: int) -> None:
+        if size > max_bytes:
             raise TooLongValue(
                 f"{self.path}, line {self.line():,}: the record is longer than {max_bytes:,} bytes."
                 "\nIf it is real, raise --max-record-size."
@@ -207,9 +243,11 @@ class JsonCursor:
 
 
 @contextlib.contextmanager
-def open_cursor(path: str, encoding: str | None, offset: int) -> Iterator[JsonCursor]:
+def open_cursor(
+    path: str, encoding: str | None, offset: int, max_bytes: int
+) -> Iterator[JsonCursor]:
     with open_text(path, encoding) as text:
-        cursor = JsonCursor(text.read, path)
+        cursor = JsonCursor(text.read, path, max_bytes)
         cursor.skip_to(offset)
         try:
             yield cursor

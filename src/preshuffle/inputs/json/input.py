@@ -83,7 +83,7 @@ class JSONInput(TableInput):
             yield from parse_objects(block, objects, converter, self.flags, self.budget)
 
     def survey(self, spans: Sequence[Span]) -> Any:
-        self._notes = notes = KeyNotes(_named_keys(self.options))
+        self._notes = notes = KeyNotes(named_keys(self.options))
         return _JsonFindings(**vars(super().survey(spans)), notes=notes)
 
     def settle(self, findings: Sequence[Any]) -> SourceLayout:
@@ -103,7 +103,8 @@ class JSONInput(TableInput):
         return super().read(spans, layout)
 
     def shape(self, file: File) -> Shape:
-        return detect_shape(file, self.options.tables.encoding, self.options.tables.json_rows)
+        tables = self.options.tables
+        return detect_shape(file, tables.encoding, tables.json_rows, self.limits.max_length)
 
     def objects(self, span: Span) -> Iterator[tuple[InputBlock, Objects]]:
         """The objects of a span, each time with a block that has their places, but no rows yet."""
@@ -134,7 +135,7 @@ class JSONInput(TableInput):
         return values
 
 
-def _named_keys(options: ReadOptions) -> frozenset[str]:
+def named_keys(options: ReadOptions) -> frozenset[str]:
     """The keys that options read, and the objects in which any option names a key."""
     tables, sequences = options.tables, options.sequences
     read = [*options.key_columns(), *(sequences.unique_by or ()), *(sequences.pack or ())]

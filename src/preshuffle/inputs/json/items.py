@@ -45,13 +45,13 @@ _Row: TypeAlias = tuple[int, int, Any, Defect | None]
 
 def read_items(path: str, shape: Shape, options: TableOptions, limits: Limits) -> Iterator[Items]:
     """The rows in blocks of about `limits.block_bytes` of text. A header row is left out."""
-    with open_cursor(path, options.encoding, shape.start) as cursor:
+    with open_cursor(path, options.encoding, shape.start, limits.max_length) as cursor:
         if shape.kind == "values":
-            unit, rows = "line", _values(cursor, limits)
+            unit, rows = "line", _values(cursor)
         elif shape.kind == "items":
-            unit, rows = "item", _list_items(cursor, shape.names, options, limits)
+            unit, rows = "item", _list_items(cursor, shape.names, options)
         elif shape.kind == "keys":
-            unit, rows = "item", _under_keys(cursor, shape.key, limits)
+            unit, rows = "item", _under_keys(cursor, shape.key)
         else:
             unit, rows = "row", _across_columns(cursor, limits)
         yield from _in_blocks(rows, unit, shape.start, limits)
@@ -89,20 +89,18 @@ def _is_unicode(value: Any) -> bool:
     return True
 
 
-def _values(cursor: JsonCursor, limits: Limits) -> Iterator[_Row]:
+def _values(cursor: JsonCursor) -> Iterator[_Row]:
     while cursor.peek():
         line = cursor.line()
-        value = cursor.value(limits.max_length)
+        value = cursor.value()
         yield line, cursor.offset, value, None
 
 
-def _list_items(
-    cursor: JsonCursor, names: Sequence[str], options: TableOptions, limits: Limits
-) -> Iterator[_Row]:
+def _list_items(cursor: JsonCursor, names: Sequence[str], options: TableOptions) -> Iterator[_Row]:
     """If the first item is a list, the rows are lists of values, and these get their names."""
     are_lists = False
     for number, _ in enumerate(cursor.entries(), 1):
-        value, defect = cursor.value(limits.max_length), None
+        value, defect = cursor.value(), None
         if number == 1 and isinstance(value, list):
             are_lists, header = True, None if names else options.header
             names = names or _column_names(value, options, cursor.path)
@@ -129,9 +127,9 @@ def _column_names(first_row: list[Any], options: TableOptions, path: str) -> Seq
     raise _NO_NAMES.error(f"{path}, item 1")
 
 
-def _under_keys(cursor: JsonCursor, key_column: str, limits: Limits) -> Iterator[_Row]:
+def _under_keys(cursor: JsonCursor, key_column: str) -> Iterator[_Row]:
     for number, key in enumerate(cursor.entries(), 1):
-        value = cursor.value(limits.max_length)
+        value = cursor.value()
         if not isinstance(value, dict):
             yield number, cursor.offset, {key_column: key, "value": value}, None
         elif key_column in value:

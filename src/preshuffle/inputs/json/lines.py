@@ -12,14 +12,16 @@ import pyarrow.compute as pc
 from preshuffle.errors import DataError
 from preshuffle.formats.decoding import open_text
 from preshuffle.formats.defects import BadRecord, Defect
-from preshuffle.inputs.json.input import JSONInput, Objects, decode_object
+from preshuffle.inputs.json.input import JSONInput, Objects, decode_object, named_keys
 from preshuffle.inputs.json.items import TOO_DEEP
 from preshuffle.kernel.json_syntax import is_too_deep, sound_objects
+from preshuffle.kernel.key_stats import DEEPEST
 from preshuffle.kernel.text import RowSyntax
 from preshuffle.options.memory import MIB, Budget
 from preshuffle.records.input_block import InputBlock
 from preshuffle.records.places import Places
 from preshuffle.records.rows.from_json import decode_lines
+from preshuffle.records.rows.types import caseless
 from preshuffle.sources.files import File, Span
 from preshuffle.sources.hive import partitions_of
 from preshuffle.sources.layout import SourceLayout
@@ -33,6 +35,7 @@ from preshuffle.tables.typed_rows import typed_rows
 _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 _TEXT, _BYTES = pa.large_string(), pa.large_binary()
 _SAMPLE_FILES = 8
+_SAMPLE_KEYS = 1000  # Each becomes a column, with a cell for every object of the sample.
 _SAMPLE = Budget(block_bytes=JSONInput.growth * MIB, block_rows=128)
 
 
@@ -55,7 +58,8 @@ class LineCopier(JSONInput):
                 table.warnings["shape", file.path] = warning
             if file.number < _SAMPLE_FILES:
                 blocks = sampler.objects(Span(file, 0, file.size))
-                samples.append((file, next((objects for _, objects in blocks if objects), [])))
+                first = next((objects for _, objects in blocks if objects), [])
+                samples.append((file, self._thinned(first)))
             for name, text in partitions_of(file).items():
                 table.names[name] = None
                 table.folders.setdefault((name, text), file.path)
@@ -67,7 +71,10 @@ class LineCopier(JSONInput):
             values = _folder_values(file, folders)
             sample += [one | values | one for one in objects]
         return _LineLayout(
-            column_names=(), sample=sample, warnings=folders.warnings, folders=folders
+            column_names=(),
+            sample=self._thinned(sample),
+            warnings=folders.warnings,
+            folders=folders,
         )
 
     def read(self, spans: Sequence[Span], layout: SourceLayout) -> Iterator[InputBlock | BadRecord]:
@@ -77,6 +84,27 @@ class LineCopier(JSONInput):
             values = _folder_values(span.file, layout.folders)
             for block in self._copied(span) if is_lines else self._written_anew(span):
                 yield _with_keys(block, values) if values else block
+
+    def _thinned(self, sample: Objects) -> Objects:
+        """The objects with only the first keys that they use, and those that options name."""
+        names, named = set[str](), named_keys(self.options)
+
+        def keeps(name: str) -> bool:
+            if len(names) < _SAMPLE_KEYS or caseless(name) in named:
+                names.add(name)
+            return name in names
+
+        def thinned(value: Any, prefix: str, depth: int) -> Any:
+            if depth > DEEPEST:  # Nothing there becomes a column.
+                return value
+            if type(value) is dict:
+                kept = (key for key in value if keeps(prefix + key))
+                return {key: thinned(value[key], f"{prefix}{key}/", depth + 1) for key in kept}
+            if type(value) is list and not {dict, list}.isdisjoint(map(type, value)):
+                return [thinned(item, prefix, depth + 1) for item in value[: _SAMPLE.block_rows]]
+            return value
+
+        return [thinned(each, "", 0) for each in sample]
 
     def _copied(self, span: Span) -> Iterator[InputBlock]:
         path = span.file.path

@@ -16,6 +16,7 @@ from preshuffle.sources.files import File
 
 _MAX_MEMBERS = 200  # An object with more is no wrapper and no record, but is keyed by id.
 _SAMPLE_LENGTH = 1 << 14
+_LONG_LINE = 1 << 20
 _DEEPEST = 4
 _WHOLE = "--json-rows whole makes one example of the file."
 _LINES_NAME = re.compile(r"\.(jsonl|ndjson|jsonlines)(\.\w+)?$", re.IGNORECASE)
@@ -57,6 +58,7 @@ class _Object(NamedTuple):
 
     file: str
     encoding: str | None
+    limit: int  # The most bytes of a record.
     start: int
     path: tuple[str, ...]
     members: list[_Member]
@@ -67,7 +69,7 @@ class _Object(NamedTuple):
         return {member.key: member for member in self.members}
 
     def inner(self, member: _Member) -> "_Object":
-        return _look(self.file, self.encoding, member.start, (*self.path, member.key))
+        return _look(self.file, self.encoding, self.limit, member.start, (*self.path, member.key))
 
     def flag(self, last: str) -> str:
         return _flag(*self.path, last)
@@ -80,21 +82,23 @@ class _Object(NamedTuple):
         return Shape("keys", self.start, self.path, key="_key" if is_taken else "key")
 
 
-def _look(file: str, encoding: str | None, start: int, path: tuple[str, ...]) -> _Object:
+def _look(
+    file: str, encoding: str | None, limit: int, start: int, path: tuple[str, ...]
+) -> _Object:
     members = []
-    with open_cursor(file, encoding, start) as cursor:
+    with open_cursor(file, encoding, start, max(limit, _SAMPLE_LENGTH)) as cursor:
         for key in itertools.islice(cursor.entries(), _MAX_MEMBERS + 1):
             offset = cursor.offset
             sample, length = cursor.sample(offset + _SAMPLE_LENGTH)
             members.append(_Member(key, sample, length, offset, cursor.offset - offset))
         is_followed = len(members) <= _MAX_MEMBERS and bool(cursor.peek())
-    return _Object(file, encoding, start, path, members, is_followed)
+    return _Object(file, encoding, limit, start, path, members, is_followed)
 
 
 @remembered
-def detect_shape(file: File, encoding: str | None, flag: str | None) -> Shape:
-    """`flag` is the value of --json-rows."""
-    first, line_end, follows = _first_line(file.path, encoding)
+def detect_shape(file: File, encoding: str | None, flag: str | None, limit: int) -> Shape:
+    """`flag` is the value of --json-rows, and `limit` that of --max-record-size."""
+    first, line_end, follows = _first_line(file.path, encoding, max(limit, _LONG_LINE))
     unused = f"--json-rows does not apply to {file.path}, which is not one object."
     lines = Shape("lines", warning=unused if first and flag not in (None, "whole") else "")
     if first != b"{":
@@ -106,7 +110,7 @@ def detect_shape(file: File, encoding: str | None, flag: str | None) -> Shape:
     if flag == "whole":
         return whole
     try:
-        top = _look(file.path, encoding, 0, ())
+        top = _look(file.path, encoding, limit, 0, ())
     except InvalidJSON:
         is_one_of_many = not takes_lines and not file.alone and not flag
         if is_one_of_many or _has_objects_on_lines(file.path, encoding):
@@ -133,18 +137,22 @@ def detect_shape(file: File, encoding: str | None, flag: str | None) -> Shape:
     return whole
 
 
-def _first_line(path: str, encoding: str | None) -> tuple[bytes, bytes, bytes]:
-    """The first and the last character of the first line that is not blank, and the next one."""
-    first, last, has_ended = b"", b"", False
+def _first_line(path: str, encoding: str | None, limit: int) -> tuple[bytes, bytes, bytes]:
+    """The first and the last character of the first line that is not blank, and the next one.
+
+    A line of more than `limit` bytes is no record, and counts as the only one.
+    """
+    first, last, has_ended, size = b"", b"", False, 0
     with open_text(path, encoding) as stream:
-        while text := stream.read(1 << 16):
+        while size <= limit and (text := stream.read(1 << 16)):
+            size += len(text)
             if not first and (text := text.lstrip()):
                 refuse_stand_in(text, path)
                 if (first := text[:1]) != b"{":
                     break
             if not has_ended:
-                line, *later = re.split(rb"[\r\n]", text, maxsplit=1)
-                last, has_ended, text = line.rstrip()[-1:] or last, bool(later), b"".join(later)
+                line, line_end, text = text.replace(b"\r", b"\n").partition(b"\n")
+                last, has_ended = line.rstrip()[-1:] or last, bool(line_end)
             if text.strip():
                 return first, last, text.lstrip()[:1]
     return first, last, b""
@@ -275,7 +283,7 @@ def _names(outer: _Object, rows: _Member) -> tuple[str, ...]:
     columns = outer.by_key.get("columns")
     if not (columns and isinstance(columns.sample, list) and _is_list_of(list, rows.sample)):
         return ()
-    with open_cursor(outer.file, outer.encoding, columns.start) as cursor:
+    with open_cursor(outer.file, outer.encoding, columns.start, outer.limit) as cursor:
         names, _ = cursor.sample(columns.start + (1 << 24))
     if any(type(name) is dict for name in names):
         return ()

@@ -69,6 +69,8 @@ class JsonToArrow:
     has_type: Callable[[str], bool] = lambda _: False  # Whether `convert` decides a key's type.
     # Gets a key's single values of one type, and their rows, before its types are united.
     convert: Callable[[str, pa.Array, Ints], pa.Array] = lambda _, values, __: values
+    # Is told how many keys a nested object has, and how many gaps these leave, and may raise.
+    check_size: Callable[[str, int, int], None] = lambda _, __, ___: None
     # A survey takes `notes`, and gives nulls for what stays JSON. They then tell the `json_paths`.
     notes: KeyNotes | None = None
     json_paths: Collection[KeyPath] = ()
@@ -144,6 +146,9 @@ class JsonToArrow:
         if not (wanted := [key for key in keys if self.wants(name_of((*path, key)))]):
             mask = None if nulls is None else np.asarray(nulls)
             return pa.array([_NO_OBJECT] * len(objects), pa.struct([]), mask=mask)
+        if path:
+            gaps = len(objects) * len(wanted) - sum(map(len, real))
+            self.check_size(name_of(path), len(wanted), max(gaps, 0))
         fields = [
             self._array([each.get(key) for each in objects], (*path, key), rows) for key in wanted
         ]
