@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from benchmarks.measure import measure
+from benchmarks.row_data import Table
 from benchmarks.shape_data import Floats
 from benchmarks.works_shapes import OUTPUT_FORMATS, limited_build, long_text, many_columns
 from tests.support import command

@@ -73,8 +73,8 @@ def shuffle(numbered: NumberedBlock, limit: int) -> Iterator[Placement]:
         if len(dropped):
             yield replace(empty, dropped=rows[dropped])
         for some, places, repeats in appearances:
-            own = {"rows": rows.take(some), "classes": classes.take(some)}
-            yield replace(empty, **own, repeats=repeats, places=places)
+            chosen, owners = rows.take(some), classes.take(some)
+            yield replace(empty, rows=chosen, classes=owners, repeats=repeats, places=places)
 
 
 def seat_rows(epoch: int, rows: Ints, fates: object, *where: object) -> pa.RecordBatch:
