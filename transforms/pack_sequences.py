@@ -4,7 +4,7 @@ import apache_beam as beam
 from apache_beam.pvalue import AsIter, AsSingleton
 
 from preshuffle.dataset.demands import Demands
-from preshuffle.options import Options, OrderOptions, OutputOptions, PlanOptions
+from preshuffle.options import Options, OutputOptions, PlanOptions
 from preshuffle.outputs import output_of
 from preshuffle.planning.packing import PackedCounts, Packer
 from preshuffle.reading.mapped_schema import with_final_types
@@ -42,7 +42,7 @@ class PackSequences(UnhintedTransform):
         if before.step != "SplitExamples":
             blocks |= SplitExamples(self._options)
         if options.pack:
-            pack = _Pack(PlanOptions.of(options).train, output_of(OutputOptions.of(options)))
+            pack = _Pack(PlanOptions.of(options), output_of(OutputOptions.of(options)))
             rows, inputs = (blocks, before.facts) | "Pack" >> pack
         else:
             rows, inputs = unchanged(blocks), before.facts
@@ -51,12 +51,13 @@ class PackSequences(UnhintedTransform):
 
 
 @transform
-def _Pack(given: Pair, options: OrderOptions, output: Demands) -> Pair:
+def _Pack(given: Pair, options: PlanOptions, output: Demands) -> Pair:
     """Gives blocks of packed rows, and the `Inputs` that describe them."""
     pipeline = given[0].pipeline
     budget = context_of(pipeline).budget
     numbered, packers = given | "Count" >> Number(
-        lambda counted, inputs: Packer(counted, inputs, options, output, budget),
+        options,
+        lambda counted, inputs: Packer(counted, inputs, options.train, output, budget),
         lambda block, packer: (with_final_types(block, packer.inputs), packer),
     )
     packer = AsSingleton(packers)

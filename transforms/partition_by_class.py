@@ -9,7 +9,7 @@ from preshuffle.options import Options, OutputOptions, PlanOptions
 from preshuffle.options.checks import check_source_names
 from preshuffle.outputs import output_of
 from preshuffle.planning.class_counts import ClassCounts
-from preshuffle.planning.outcomes import Outcome, starts_with_units
+from preshuffle.planning.outcomes import Outcome
 from preshuffle.planning.plan import Plan, make_plan
 from preshuffle.planning.positions import NumberedBlock
 from preshuffle.records.example_splits import check_split_names
@@ -61,9 +61,9 @@ class PartitionByClass(UnhintedTransform):
             return made
 
         number = (
-            Reseat(plan, twice=starts_with_units(options.train))
+            Reseat(options, plan)
             if options.train.sequences.reseats
-            else Number(plan, NumberedBlock, NumberedBlock)
+            else Number(options, plan, NumberedBlock, NumberedBlock)
         )
         numbered, planned = (blocks, inputs) | "Number" >> number
         own = dict.fromkeys([*options_in("batches", "order", "mixing", "splits"), "shards"], step)

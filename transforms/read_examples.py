@@ -24,6 +24,7 @@ from preshuffle.transforms._runtime.primitives import (
     Once,
     Only,
     Send,
+    Shared,
     UnhintedTransform,
 )
 from preshuffle.transforms._runtime.step import (
@@ -96,6 +97,6 @@ class ReadExamples(UnhintedTransform):
         if self._options.map:
             handover = Handover(UNMAPPED, self._options, used, settled, rejects, counts)
             return handover.leave_on(results | Only(TableBlock))
-        inputs = begin | "Account" >> Once(account, AsSingleton(settled), AsIter(counts), setup)
+        inputs = begin | "Account" >> Shared(account, AsSingleton(settled), AsIter(counts), setup)
         handover = Handover("ReadExamples", self._options, used, inputs, rejects, counts)
         return handover.leave_on(results | Only(Block))

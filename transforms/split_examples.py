@@ -2,7 +2,7 @@
 
 import apache_beam as beam
 
-from preshuffle.options import Options, SplitOptions
+from preshuffle.options import Options, PlanOptions, SplitOptions
 from preshuffle.planning.holdout import Holdout
 from preshuffle.records.block import Block
 from preshuffle.transforms._runtime.numbering import Number
@@ -31,6 +31,7 @@ class SplitExamples(UnhintedTransform):
         if splits.split and not splits.split_by:
             # Exact shares need each example's ordinal in its class.
             divided, _ = (before.elements, before.facts) | Number(
+                PlanOptions.of(options),
                 lambda counted, inputs: Holdout(counted, splits, inputs),
                 lambda block, holdout: holdout.divide(block),
                 Block,

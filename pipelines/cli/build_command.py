@@ -1,6 +1,9 @@
 """`preshuffle build`."""
 
 import argparse
+import contextlib
+import ctypes
+import gc
 import json
 import sys
 import threading
@@ -12,6 +15,8 @@ from preshuffle.pipelines.cli.flags import add_options, beam_flags_from, options
 from preshuffle.pipelines.cli.startup import import_beam
 from preshuffle.pipelines.parser import Commands
 from preshuffle.report.words import print_warnings, printable
+
+_MANY_CLASSES = 100_000
 
 _EXAMPLES = """\
 Flags may be written with dashes or underscores. Beam's own flags, such as --runner, pass through.
@@ -64,6 +69,8 @@ def run(parsed: argparse.Namespace) -> int:
             print(f"Handed over. The job writes {printable(options.output)}, its manifest last.")
         return 0
     stored, seconds = open_dataset(options.output), time.monotonic() - started
+    if stored.manifest.classes > _MANY_CLASSES:
+        _give_back_memory()
     reused = outcome is Ending.REUSED
     if parsed.json:
         from preshuffle.report.summary import summary
@@ -77,6 +84,16 @@ def run(parsed: argparse.Namespace) -> int:
         print_summary(stored, options.output, seconds)
     print_warnings(stored.manifest.warnings)
     return 0
+
+
+def _give_back_memory() -> None:
+    """The summary reads a row for each class, and cannot use what the workers' threads freed."""
+    import pyarrow as pa
+
+    gc.collect()
+    pa.default_memory_pool().release_unused()
+    with contextlib.suppress(AttributeError):  # Only glibc has it.
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _announce(job_id: str) -> None:

@@ -40,7 +40,7 @@ def local_pipeline(
     beam_flags: Sequence[str] = (),
 ) -> Iterator[beam.Pipeline]:
     """A pipeline that holds the output, and checks for room on the disks before it moves data."""
-    with claim(staging, DestinationOptions.of(options)):
+    with claim(staging, DestinationOptions.of(options)), contextlib.ExitStack() as stack:
         temp = staging.temp(options.temp_dir)
         os.makedirs(temp)
         budget = dataclasses.replace(budget, scratch=temp)
@@ -48,6 +48,7 @@ def local_pipeline(
         monitor.on_plan.append(lambda plan: check_room(plan, output, budget, staging.output, temp))
         _keep_freed_memory(budget.block_bytes // 2)
         transport = SpillTransport(temp, Shelf(budget.held_bytes))
+        stack.callback(transport.shelf.shrink, 0)  # Beam's objects wait for the garbage collector.
         context = RunContext(
             budget, transport, monitor, staging, is_local=True, outlives_driver=False
         )

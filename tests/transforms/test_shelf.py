@@ -1,8 +1,11 @@
+import os
+
 import numpy as np
 import pyarrow as pa
 
-from preshuffle.records.block import serialized, stream_size
+from preshuffle.records.block import Parcel, serialized, stream_size
 from preshuffle.transforms._runtime.shelf import Shelf
+from preshuffle.transforms._runtime.transport import SpillTransport
 
 
 def test_lent_buffers_never_overlap_or_take_more_than_the_room():
@@ -38,3 +41,21 @@ def test_a_buffer_is_not_lent_again_while_any_slice_of_its_rows_lives():
     assert shelf.lend(1000) is None and kept["size"].to_pylist() == [5, 6]
     del kept
     assert shelf.lend(1000) is not None
+
+
+def test_parcels_that_give_way_go_to_the_disk_and_still_arrive(tmp_path):
+    parcels = [Parcel(key, pa.record_batch({"size": np.full(1000, key)})) for key in range(5)]
+    each = stream_size(parcels[0].rows) + 64
+    transport = SpillTransport(str(tmp_path), Shelf(room=5 * each))
+    tickets = dict(transport.send("exchange", parcels))
+    assert not os.listdir(tmp_path)
+    before = pa.total_allocated_bytes()
+    transport.hold_at_most(2 * each)
+    assert len(os.listdir(tmp_path)) == 3 and pa.total_allocated_bytes() < before - 24_000
+    for parcel in parcels:
+        assert list(transport.receive([tickets[parcel.key]])) == [parcel.rows]
+        transport.release([tickets[parcel.key]])
+    assert not os.listdir(tmp_path)
+    transport.hold_at_most(5 * each)
+    list(transport.send("next", parcels))
+    assert len(os.listdir(tmp_path)) == 3

@@ -18,7 +18,7 @@ from preshuffle.transforms._runtime import versions
 from preshuffle.transforms._runtime.context import context_of
 from preshuffle.transforms._runtime.monitor import Monitor
 from preshuffle.transforms._runtime.transport import Transport
-from preshuffle.transforms._runtime.uncopied import Uncopied
+from preshuffle.transforms._runtime.uncopied import Slot, Uncopied
 
 Work: TypeAlias = Callable[..., Iterable[Any]]
 
@@ -121,6 +121,19 @@ def Each(elements: beam.PCollection, work: Work, *arguments: Any, gives: Any = O
 def Once(begin: beam.pvalue.PBegin, work: Callable[..., Any], *arguments: Any) -> Any:
     """The one element `work(*arguments)`, computed by a worker. Apply it to the pipeline."""
     return begin | beam.Impulse() | Each(lambda _, *given: [work(*given)], *arguments)
+
+
+@transform
+def Shared(begin: beam.pvalue.PBegin, work: Callable[..., Any], *arguments: Any) -> Any:
+    """Like `Once`, for a large element that is only read, and only as a side input.
+
+    The workers of a local run all get the very same object. Beam would keep a copy for each step
+    that takes it, and make another for each worker.
+    """
+    if not context_of(begin.pipeline).is_local:
+        return begin | Once(work, *arguments)
+    slot = Slot()
+    return begin | Once(lambda *given: slot.holding(work(*given)), *arguments)
 
 
 def Only(kind: type) -> beam.PTransform:

@@ -1,6 +1,7 @@
 """Reseat: the pass without payloads for `--length-by` and `--unique-by`."""
 
 import itertools
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeAlias
 
@@ -9,9 +10,10 @@ import pyarrow as pa
 from apache_beam.pvalue import AsIter, AsSingleton
 
 from preshuffle.dataset.manifest import Inputs
+from preshuffle.options import PlanOptions
 from preshuffle.planning import positions, reseating
 from preshuffle.planning.class_counts import ClassCounts
-from preshuffle.planning.outcomes import Outcome
+from preshuffle.planning.outcomes import Outcome, starts_with_units
 from preshuffle.planning.plan import Plan
 from preshuffle.planning.positions import NumberedBlock, Placement
 from preshuffle.records.block import Block, Parcel, sizes_of, with_columns, without
@@ -20,7 +22,7 @@ from preshuffle.records.pointers import POINTERS
 from preshuffle.transforms._runtime.context import context_of
 from preshuffle.transforms._runtime.move import Move
 from preshuffle.transforms._runtime.numbering import Number, Pair
-from preshuffle.transforms._runtime.primitives import Each, Once, Only, Receive, Send, transform
+from preshuffle.transforms._runtime.primitives import Each, Only, Receive, Send, Shared, transform
 
 _NUMBERS = ["class_index", "ordinal", "origin"]
 
@@ -30,14 +32,17 @@ Planner: TypeAlias = Callable[[ClassCounts, Inputs, list[Outcome], bool], Plan]
 
 
 @transform
-def Reseat(given: Pair, plan: Planner, *, twice: bool) -> Pair:
+def Reseat(given: Pair, options: PlanOptions, plan: Planner) -> Pair:
     """Like `Number`, but the `NumberedBlock`s have seats, which took one round or two."""
     blocks, inputs = given
     light = blocks | "Lighten" >> Each(_lightened, gives=Block)
     state: tuple[beam.PCollection, ...] = (light, inputs) | "Draft" >> Number(
-        lambda counted, inputs: plan(counted, inputs, [], False), NumberedBlock, NumberedBlock
+        options,
+        lambda counted, inputs: plan(counted, inputs, [], False),
+        NumberedBlock,
+        NumberedBlock,
     )
-    if twice:
+    if starts_with_units(options.train):
         state = (light, *state) | "FirstRound" >> _Round(plan, is_last=False)
     numbered, final, *_ = (blocks, *state) | "Round" >> _Round(plan, is_last=True)
     return numbered, final
@@ -64,6 +69,13 @@ def _Round(
         for placement in positions.shuffle(numbered, limit):
             yield from positions.order(positions.pack(placement), limit)
 
+    gates: dict[int, threading.Semaphore] = {}  # A worker fills it, since no lock can be pickled.
+
+    def solve(key: int, parcels: Iterable[pa.RecordBatch], draft: Plan) -> list[object]:
+        solvers = reseating.solvers(draft, budget)
+        with gates.setdefault(solvers, threading.Semaphore(solvers)):
+            return list(reseating.solve(key, parcels, draft))
+
     def conclude(draft: Plan, *outcomes: Iterable[Outcome]) -> Plan:
         return plan(draft.counted, draft.inputs, list(itertools.chain(*outcomes)), is_last)
 
@@ -78,9 +90,9 @@ def _Round(
 
     draft, placed = AsSingleton(drafts), numbered | "Place" >> Each(place, gives=Placement)
     windows = placed | "Address" >> Each(reseating.to_windows, budget) | "ToWindows" >> Move()
-    solved = windows | "Solve" >> Receive(reseating.solve, draft)
+    solved = windows | "Solve" >> Receive(solve, draft)
     outcomes = solved | Only(Outcome)
-    final = pipeline | "Conclude" >> Once(conclude, draft, *map(AsIter, [*earlier, outcomes]))
+    final = pipeline | "Conclude" >> Shared(conclude, draft, *map(AsIter, [*earlier, outcomes]))
     back = solved | Only(Addressed) | "ToBlocks" >> Move()
     seats = back | "Collect" >> Receive(reseating.to_block, draft, budget.block_rows)
     sent = (

@@ -1,6 +1,7 @@
 """Memory in which a local build keeps parcels, for as long as there is room."""
 
 import bisect
+import itertools
 import threading
 import weakref
 from collections import deque
@@ -9,9 +10,10 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from preshuffle.kernel.arrays import Bytes, allocate
+from preshuffle.options.memory import MIB
 from preshuffle.transforms._runtime.uncopied import Uncopied
 
-_ALIGNMENT = 64
+_ALIGNMENT, _LARGE_SLAB = 64, 256 * MIB
 
 
 class _Gap(NamedTuple):
@@ -29,7 +31,7 @@ class Shelf(Uncopied):
 
     def __init__(self, room: int = 0) -> None:
         self._room, self._lock = room, threading.Lock()
-        self._slabs: list[Bytes] = []
+        self._slabs, self._numbers = dict[int, Bytes](), itertools.count()
         self._gaps: list[_Gap] = []  # Sorted, and no two touch.
         self._returned = deque[_Gap]()  # A finalizer may run anywhere, so it takes no lock.
         self.parcels: dict[bytes, list[pa.Buffer]] = {}  # By their tickets.
@@ -45,21 +47,38 @@ class Shelf(Uncopied):
         weakref.finalize(stretch, self._returned.append, lent).atexit = False
         return pa.py_buffer(stretch)
 
+    def shrink(self, room: int) -> set[bytes]:
+        """Gives up slabs, and names the parcels that lie in them. Call it between stages."""
+        self._room, tickets = min(self._room, room), set[bytes]()
+        while self._taken() > self._room + self._room // 64:  # A little is not worth a slab.
+            number, slab = self._slabs.popitem()
+            self._gaps = [gap for gap in self._gaps if gap.slab != number]
+            addresses = range(slab.ctypes.data, slab.ctypes.data + len(slab))
+            for ticket, buffers in self.parcels.items():
+                if any(buffer.address in addresses for buffer in buffers):
+                    tickets.add(ticket)
+        return tickets
+
+    def _taken(self) -> int:
+        return sum(map(len, self._slabs.values()))
+
     def _cut(self, size: int) -> _Gap | None:
         fitting = (n for n, gap in enumerate(self._gaps) if gap.stop - gap.start >= size)
         if (number := next(fitting, None)) is None:
-            taken = sum(map(len, self._slabs))
-            if (slab_size := min(max(size, taken), self._room - taken)) < size:
+            wanted = max(size, min(self._taken(), _LARGE_SLAB))
+            if (slab_size := min(wanted, self._room - self._taken())) < size:
                 return None
-            number = len(self._gaps)
-            self._gaps.append(_Gap(len(self._slabs), 0, slab_size))
-            self._slabs.append(allocate(slab_size))
+            number, slab = len(self._gaps), next(self._numbers)
+            self._gaps.append(_Gap(slab, 0, slab_size))
+            self._slabs[slab] = allocate(slab_size)
         gap = self._gaps[number]
         rest = gap._replace(start=gap.start + size)
         self._gaps[number : number + 1] = [rest] if rest.start < rest.stop else []
         return gap._replace(stop=rest.start)
 
     def _take_back(self, gap: _Gap) -> None:
+        if gap.slab not in self._slabs:
+            return
         gaps, at = self._gaps, bisect.bisect(self._gaps, gap)
         if at < len(gaps) and (gaps[at].slab, gaps[at].start) == (gap.slab, gap.stop):
             gap = gap._replace(stop=gaps.pop(at).stop)

@@ -70,6 +70,9 @@ class Transport:
     def release(self, tickets: Iterable[bytes]) -> None:
         """Frees parcels that have been dealt with."""
 
+    def hold_at_most(self, nbytes: int) -> None:
+        """Keeps no more parcels than this in memory from now on. Call it between stages."""
+
 
 @dataclass(frozen=True)
 class StoreTransport(Transport):
@@ -177,6 +180,12 @@ class SpillTransport(Transport):
         for path in tickets:
             if not self.shelf.parcels.pop(path, None) or os.path.exists(path):
                 os.remove(path)
+
+    def hold_at_most(self, nbytes: int) -> None:
+        for path in self.shelf.shrink(nbytes):
+            with _appending(os.fsdecode(path)) as file:
+                file.writelines(self.shelf.parcels.pop(path))
+        pa.default_memory_pool().release_unused()  # NumPy cannot use what Arrow has freed.
 
     def _parking(self, block: Block) -> str:
         return os.path.join(self.folder, f"block-{block.key}.payloads")

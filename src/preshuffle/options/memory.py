@@ -1,7 +1,8 @@
 """Turns a memory limit into the sizes of blocks and ranges. They never change the output."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Self
 
 from preshuffle.errors import UsageError
@@ -18,6 +19,7 @@ _LIBRARIES = 256 * MIB  # Python, Beam and Arrow themselves.
 _ROW_GROUP = 64 * MIB  # What writing one takes.
 _LEAST_FOR_A_WORKER = 64 * MIB
 _ROOMY = 256 * MIB  # A worker with this much memory can spend some of it on speed.
+_FOR_CLASSES = 2 / 3  # The most of the workers' memory that gives way to the classes.
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,34 @@ class Budget:
                 f"A batch of {examples:,} examples does not fit in the memory limit.\n"
                 f"Lower --batch-size, or add --memory-limit {needed // MIB + 1}MiB."
             )
+
+    def check_classes(self, classes: int, nbytes: Callable[[int], int]) -> None:
+        """`nbytes` gives the memory that the classes take with a number of workers."""
+
+        def needed(workers: int) -> int:
+            return _LIBRARIES + int(nbytes(workers) / _FOR_CLASSES)
+
+        if self.memory_limit and needed(self.workers) > self.memory_limit:
+            advised = needed(max(self.workers, _cores()))  # A higher limit lets more workers in.
+            raise UsageError(
+                f"{classes:,} classes do not fit in the memory limit with these options.\n"
+                f"Add --memory-limit {advised // MIB + 1}MiB, or check --class-by."
+            )
+
+    def left_by(self, nbytes: int) -> int:
+        """What the workers have together if the classes take so much. Held rows give way first."""
+        return (self.memory_limit or 1 << 62) - _LIBRARIES - max(self.held_bytes, nbytes)
+
+    def beside(self, nbytes: int) -> Self:
+        """The budget once the classes take so much."""
+        if not self.memory_limit:
+            return self
+        return replace(
+            self,
+            range_bytes=self.range_bytes * self.left_by(nbytes) // self.left_by(0),
+            mapped_bytes=max(self.mapped_bytes - nbytes, 0),
+            held_bytes=max(self.held_bytes - nbytes, 0),
+        )
 
 
 def _cores() -> int:

@@ -1,5 +1,7 @@
 """The plans of many epochs, in a memory that hardly grows with their number."""
 
+import uuid
+import weakref
 import zlib
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -9,7 +11,9 @@ import numpy as np
 from preshuffle.kernel.arrays import Ints
 from preshuffle.planning.epoch import EpochPlan
 
-_WHOLE_AT_LEAST = 4
+WHOLE_AT_LEAST = 4
+# The threads of a local build share one list, and each is at another epoch.
+_IN_USE = weakref.WeakValueDictionary[tuple[uuid.UUID, int], EpochPlan]()
 
 
 class Draw(NamedTuple):
@@ -29,10 +33,11 @@ class Epochs:
 
     def __init__(self, classes: int, room: int) -> None:
         """`room` is for how many classes, in all epochs together, whole plans are kept."""
-        self._classes, self._most_whole = classes, max(room // classes, _WHOLE_AT_LEAST)
+        self._classes, self._most_whole = classes, max(room // classes, WHOLE_AT_LEAST)
         self._whole: list[EpochPlan] = []
         self._rest: list[tuple[Callable[[Draw], EpochPlan], bytes, bool]] = []
-        self._last: EpochPlan | None = None
+        self._name = uuid.uuid4()
+        self._last: EpochPlan | None = None  # Keeps it in use.
 
     def add(self, plan_of: Callable[[Draw], EpochPlan], draw: Draw) -> None:
         if len(self._whole) < self._most_whole:
@@ -50,9 +55,11 @@ class Epochs:
     def __getitem__(self, index: int) -> EpochPlan:
         if index < len(self._whole):
             return self._whole[index]
-        if (last := self._last) is None or last.index != index:
+        if (plan := _IN_USE.get((self._name, index))) is None:
             plan_of, packed, has_cycle = self._rest[index - len(self._whole)]
             numbers = np.frombuffer(zlib.decompress(packed), np.int64)
             start, drawn, lengths, cycle = np.split(numbers, self._classes * np.arange(1, 4))
-            last = self._last = plan_of(Draw(start, drawn, lengths, cycle if has_cycle else None))
-        return last
+            draw = Draw(start, drawn, lengths, cycle if has_cycle else None)
+            plan = _IN_USE[self._name, index] = plan_of(draw)
+        self._last = plan
+        return plan

@@ -13,18 +13,20 @@ from preshuffle.order.batching.base import Batching
 from preshuffle.order.batching.reseated import AfterUnits, ByTokens, Reseated, Units
 from preshuffle.order.millionths import add_lengths
 
+_NO_COUNTS = np.empty((2, 0), np.int64)
+
 
 class Outcome(NamedTuple):
-    """Of one window."""
+    """Of one window. Counts by group or class are as `tallied` gives them."""
 
     epoch: int = 0
     window: int = 0
     of_units: bool = False  # Whether its batches were those of `Units`.
     unpadded: float = 0  # The sum of its lengths.
     padded: float = 0  # The sum over its batches of their size times their longest.
-    batches: Mapping[int, int] = {}  # Under --batch-tokens: how many each group has.
+    batches: Ints = _NO_COUNTS  # Under --batch-tokens: how many each group has.
     largest: int = 0  # The most examples in one of those.
-    displaced: Mapping[int, int] = {}  # For each class, the examples that fitted in no batch.
+    displaced: Ints = _NO_COUNTS  # For each class, the examples that fitted in no batch.
     frequent: Mapping[str, int] = {}  # The values that kept them out, with their counts.
 
 
@@ -49,7 +51,7 @@ def reseated(
         batching: Reseated = AfterUnits(drafted, drafted.unit(options))
     elif options.sequences.batch_tokens:
         by_window = np.zeros(max(x.window for x in outcomes) + 1, np.int64)
-        by_window[[x.window for x in outcomes]] = [sum(x.batches.values()) for x in outcomes]
+        by_window[[x.window for x in outcomes]] = [x.batches[1].sum() for x in outcomes]
         by_group = _added(
             [x.batches for x in outcomes], classes if options.batching == "pure" else 1
         )
@@ -59,7 +61,7 @@ def reseated(
         batching = Reseated(drafted)
     batching.unpadded = add_lengths([x.unpadded for x in outcomes])
     batching.padded = add_lengths([x.padded for x in outcomes])
-    if any(x.displaced for x in outcomes):
+    if any(x.displaced.size for x in outcomes):
         batching.displaced = _added([x.displaced for x in outcomes], classes)
     return batching
 
@@ -78,8 +80,13 @@ def describe_values(frequent: Counter[str]) -> str:
     return named and f" The most frequent values start with {named}."
 
 
-def _added(counts: Sequence[Mapping[int, int]], size: int) -> Ints:
+def tallied(classes: Ints) -> Ints:
+    """Two rows: the classes that occur, and how often."""
+    return np.array(np.unique(classes, return_counts=True), np.int32)
+
+
+def _added(counts: Sequence[Ints], size: int) -> Ints:
     sums = np.zeros(size, np.int64)
-    for each in counts:
-        sums[list(each)] += np.array(list(each.values()), np.int64)
+    for classes, amounts in counts:
+        sums[classes] += amounts
     return sums

@@ -21,6 +21,7 @@ from preshuffle.order.batching.base import Batching
 from preshuffle.order.ring import Rings
 from preshuffle.order.rounding import ceil_div, mul_div
 from preshuffle.planning.class_counts import ClassCounts
+from preshuffle.planning.class_memory import ClassMemory
 from preshuffle.planning.epoch import EpochPlan
 from preshuffle.planning.epochs import Draw, Epochs
 from preshuffle.planning.outcomes import Outcome, reseated
@@ -30,7 +31,6 @@ from preshuffle.planning.warnings import warnings_about
 SHARD_BYTES = 128 * MIB
 _MOST_MAPPED_FILES = 2048
 _CACHED_RECORD, _MOST_CACHED_FILES = 1024, 256
-_CLASS_BYTES = 512  # Roughly the memory that each class takes, in all copies of the plan.
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,7 @@ class Plan:
     warnings: list[str]
     mapped: bool  # Whether only pointers are shuffled, and records are copied from mapped files.
     pointed: bool  # Whether only pointers are shuffled, because the files are mapped or cached.
+    class_bytes: int  # The memory that the classes take in a local build.
 
     @property
     def payload_bytes(self) -> int:
@@ -71,6 +72,8 @@ def make_plan(
     for outcome in outcomes:
         reported[outcome.epoch].append(outcome)
     _check_splits(counted, options)
+    class_bytes = ClassMemory.of_counts(options, inputs, counted).nbytes(budget.workers)
+    budget = budget.beside(class_bytes)
     epochs = Epochs(len(counted.names), budget.bucket_rows)
     for row, split in enumerate(counted.splits):
         order = by_name(options.for_split(split), inputs)
@@ -82,15 +85,15 @@ def make_plan(
     warnings = [*inputs.warnings, *warnings_about(options, counted, inputs, epochs, reported)]
     mapped = not as_rows and _fits_mapped(counted, inputs, budget)
     pointed = mapped or (not as_rows and _stays_cached(counted, inputs, budget))
-    return Plan(inputs, counted, hash_texts(counted.names), epochs, warnings, mapped, pointed)
+    salts = hash_texts(counted.names)
+    return Plan(inputs, counted, salts, epochs, warnings, mapped, pointed, class_bytes)
 
 
 def _fits_mapped(counted: ClassCounts, inputs: Inputs, budget: Budget) -> bool:
     """Whether the records are small, and all their files can be mapped into memory at once."""
     nbytes, small = counted.bytes.sum(), counted.bytes.sum() < LARGE_RECORD * counted.sizes.sum()
     files = sum(source.files for source in inputs.sources) + len(counted.block_keys)
-    needed = nbytes + _CLASS_BYTES * len(counted.names)
-    fits = needed <= budget.mapped_bytes and files <= _MOST_MAPPED_FILES
+    fits = nbytes <= budget.mapped_bytes and files <= _MOST_MAPPED_FILES
     return bool(small and fits and kernel.compiled is not None)
 
 

@@ -35,11 +35,13 @@ from preshuffle.order.rounding import ceil_div
 from preshuffle.planning.sketch import distinct, sketch_of
 from preshuffle.records.block import Block, Parcel, concat, sizes_of, with_columns
 
+_NAME_BYTES = 64  # So much of a name takes a bucket as much memory as the rest of its row.
+
 
 class BlockSize(NamedTuple):
     key: int
     examples: int
-    groups: int
+    groups: int  # One with a long name counts as several.
     sketch: bytes  # Of its groups.
 
 
@@ -83,7 +85,8 @@ def count_block(block: Block) -> Iterator[Parcel | BlockSize]:
     yield Parcel(block.key, counts)
     splits = counts["split"]
     hashes = keyed(hash_texts(counts["class"]), hash_texts(splits.dictionary)[ints(splits.indices)])
-    yield BlockSize(block.key, len(examples), len(counts), sketch_of(hashes))
+    weight = len(counts) + counts["class"].nbytes // _NAME_BYTES
+    yield BlockSize(block.key, len(examples), weight, sketch_of(hashes))
 
 
 def choose_routing(blocks: Iterable[BlockSize], budget: Budget) -> Routing:

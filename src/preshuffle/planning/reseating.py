@@ -16,14 +16,14 @@ import pyarrow as pa
 from preshuffle.errors import DataError
 from preshuffle.kernel.arrays import Hashes, Ints, ints, members, order_of_distinct, starts_of
 from preshuffle.kernel.hashing import derive
-from preshuffle.options.memory import Budget
+from preshuffle.options.memory import MIB, Budget
 from preshuffle.order import seating
 from preshuffle.order.batching.base import units_in
 from preshuffle.order.batching.reseated import Units
 from preshuffle.order.millionths import add_lengths
 from preshuffle.order.rounding import ceil_div, mul_div
 from preshuffle.planning.epoch import EpochPlan
-from preshuffle.planning.outcomes import Outcome, describe_values
+from preshuffle.planning.outcomes import Outcome, describe_values, tallied
 from preshuffle.planning.plan import Plan
 from preshuffle.planning.positions import DROPPED, Placement, seat_rows
 from preshuffle.records.block import Parcel, concat, in_groups, with_columns, without
@@ -32,6 +32,7 @@ from preshuffle.records.hops import Addressed
 LENGTH_WINDOW, UNIQUE_WINDOW = 1 << 16, 1 << 19  # About the most examples in one.
 _FEWEST_BATCHES = 32  # A window holds this many batches, however large they are.
 _NAMED_VALUES = 8
+_UNIQUE_WINDOW_BYTES = 120 * MIB  # The memory that solving one takes.
 
 
 def to_windows(placement: Placement, budget: Budget) -> Iterator[Addressed]:
@@ -61,6 +62,13 @@ def dropped_by_the_draft(placement: Placement) -> Iterator[Parcel]:
     if len(placement.dropped):
         rows = seat_rows(placement.epoch.index, placement.dropped, DROPPED)
         yield Parcel(placement.block.key, rows)
+
+
+def solvers(draft: Plan, budget: Budget) -> int:
+    """How many workers can solve at once, since no window shrinks to fit a worker's memory."""
+    if not draft.epochs[0].options.sequences.unique_by:
+        return budget.workers
+    return max(min(budget.left_by(draft.class_bytes) // _UNIQUE_WINDOW_BYTES, budget.workers), 1)
 
 
 def solve(
@@ -127,7 +135,7 @@ def _sort_by_length(
     if limit := epoch.options.sequences.batch_tokens:
         numbers, seats, owners = seating.by_tokens(lengths, groups, limit, seed)
         padded = seating.padded_tokens(lengths, numbers)
-        batches, largest = _tallied(owners), int(seats.max()) + 1
+        batches, largest = tallied(owners), int(seats.max()) + 1
         outcome = Outcome(unpadded=unpadded, padded=padded, batches=batches, largest=largest)
         return _seated(rows, epoch, rows["fate"], seats, numbers), outcome
     sizes = epoch.batching.batch_sizes(positions)
@@ -168,7 +176,7 @@ def _keep_apart(
     frequent = _frequent(values, parcels, among=values[firsts < 0])
     if len(lost) and epoch.options.remainder != "drop":
         raise _unasked_loss(epoch, len(lost), frequent)
-    return concat([seats, dropped]), Outcome(displaced=_tallied(classes[lost]), frequent=frequent)
+    return concat([seats, dropped]), Outcome(displaced=tallied(classes[lost]), frequent=frequent)
 
 
 def _seated(
@@ -176,11 +184,6 @@ def _seated(
 ) -> pa.RecordBatch:
     found = seat_rows(epoch.index, ints(rows["row"]), fates, rows["window"], batches, seats)
     return with_columns(found, block=rows["block"])
-
-
-def _tallied(classes: Ints) -> Counter[int]:
-    found, counts = np.unique(classes, return_counts=True)
-    return Counter(dict(zip(found.tolist(), counts.tolist(), strict=True)))
 
 
 def _without_excerpts(part: pa.RecordBatch) -> pa.RecordBatch:

@@ -22,7 +22,7 @@ from preshuffle.dataset.manifest import (
 )
 from preshuffle.dataset.staging import Staging
 from preshuffle.errors import DataError
-from preshuffle.order.millionths import add_lengths, as_length
+from preshuffle.order.millionths import MILLION, add_lengths, as_length
 from preshuffle.outputs import OutputFormat
 from preshuffle.planning.epoch import EpochPlan
 from preshuffle.planning.plan import Plan
@@ -81,7 +81,10 @@ def counts_of(epoch: EpochPlan, tally: Tally | None = None) -> pa.Table:
     if epoch.options.sequences.measured:
         tokens = {"found_tokens": epoch.tokens, "tokens": (written := epoch.expected_tokens)}
         if tally:
-            written[list(tally.tokens)] = list(map(as_length, tally.tokens.values()))
+            counted, whole, rest = tally.tokens
+            written[counted] = whole + rest // MILLION
+            some = np.flatnonzero(rest % MILLION)  # Only Python's integers divide exactly.
+            written[counted[some]] = (whole[some].astype(object) * MILLION + rest[some]) / MILLION
     return pa.table(
         {
             "split": pa.repeat(epoch.split, classes),

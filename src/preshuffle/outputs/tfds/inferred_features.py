@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from preshuffle.dataset.manifest import Inputs
 from preshuffle.errors import DataError, listing
@@ -68,7 +69,8 @@ def infer(
 
 def _count_up(classes: pa.Array) -> bool:
     """Whether the classes are 0, 1, 2 and so on, as a ClassLabel's are."""
-    return set(classes.to_pylist()) == set(map(str, range(len(classes))))
+    numbers = pa.array(np.arange(len(classes))).cast(classes.type)
+    return not pc.is_in(classes, numbers).false_count
 
 
 def _stays_encoded(stats: FeatureStats, loader: TfdsLoader) -> bool:
