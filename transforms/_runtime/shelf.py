@@ -47,17 +47,20 @@ class Shelf(Uncopied):
         weakref.finalize(stretch, self._returned.append, lent).atexit = False
         return pa.py_buffer(stretch)
 
-    def shrink(self, room: int) -> set[bytes]:
-        """Gives up slabs, and names the parcels that lie in them. Call it between stages."""
-        self._room, tickets = min(self._room, room), set[bytes]()
-        while self._taken() > self._room + self._room // 64:  # A little is not worth a slab.
-            number, slab = self._slabs.popitem()
-            self._gaps = [gap for gap in self._gaps if gap.slab != number]
-            addresses = range(slab.ctypes.data, slab.ctypes.data + len(slab))
-            for ticket, buffers in self.parcels.items():
-                if any(buffer.address in addresses for buffer in buffers):
-                    tickets.add(ticket)
-        return tickets
+    def shrink(self, room: int) -> list[bytes]:
+        """Gives up slabs, and names the parcels that lie in them."""
+        gone = list[range]()
+        with self._lock:
+            self._room = min(self._room, room)
+            while self._taken() > self._room + self._room // 64:  # A little is not worth a slab.
+                slab = self._slabs.popitem()[1]
+                gone.append(range(slab.ctypes.data, slab.ctypes.data + len(slab)))
+            self._gaps = [gap for gap in self._gaps if gap.slab in self._slabs]
+        return [
+            ticket
+            for ticket, buffers in self.parcels.copy().items()
+            if any(buffer.address in addresses for buffer in buffers for addresses in gone)
+        ]
 
     def _taken(self) -> int:
         return sum(map(len, self._slabs.values()))
@@ -71,18 +74,19 @@ class Shelf(Uncopied):
             number, slab = len(self._gaps), next(self._numbers)
             self._gaps.append(_Gap(slab, 0, slab_size))
             self._slabs[slab] = allocate(slab_size)
-        gap = self._gaps[number]
-        rest = gap._replace(start=gap.start + size)
-        self._gaps[number : number + 1] = [rest] if rest.start < rest.stop else []
-        return gap._replace(stop=rest.start)
+        slab, start, stop = self._gaps[number]
+        rest = [_Gap(slab, start + size, stop)] if start + size < stop else []
+        self._gaps[number : number + 1] = rest
+        return _Gap(slab, start, start + size)
 
     def _take_back(self, gap: _Gap) -> None:
-        if gap.slab not in self._slabs:
+        (slab, start, stop), gaps = gap, self._gaps
+        if slab not in self._slabs:
             return
-        gaps, at = self._gaps, bisect.bisect(self._gaps, gap)
-        if at < len(gaps) and (gaps[at].slab, gaps[at].start) == (gap.slab, gap.stop):
-            gap = gap._replace(stop=gaps.pop(at).stop)
-        if at and (gaps[at - 1].slab, gaps[at - 1].stop) == (gap.slab, gap.start):
+        at = bisect.bisect(gaps, gap)
+        if at < len(gaps) and (gaps[at].slab, gaps[at].start) == (slab, stop):
+            stop = gaps.pop(at).stop
+        if at and (gaps[at - 1].slab, gaps[at - 1].stop) == (slab, start):
             at -= 1
-            gap = gap._replace(start=gaps.pop(at).start)
-        gaps.insert(at, gap)
+            start = gaps.pop(at).start
+        gaps.insert(at, _Gap(slab, start, stop))
