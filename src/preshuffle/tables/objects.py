@@ -1,6 +1,7 @@
 """Makes rows of Python's dicts, be they from JSON or from a PCollection, and applies the flags."""
 
-from collections.abc import Iterator
+import contextlib
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,12 +13,14 @@ from preshuffle.kernel.arrays import Ints
 from preshuffle.options.memory import Budget
 from preshuffle.records.input_block import InputBlock
 from preshuffle.records.rows.from_json import JsonToArrow
+from preshuffle.records.rows.json_keys import KeyNotes, KeyPath
 from preshuffle.records.rows.row_schema import TypeConflict
 from preshuffle.tables.column_flags import ColumnFlags
 from preshuffle.tables.parsed_block import ParsedBlock
 
 # Of the objects within one row. A key takes kilobytes as a column, and a gap takes 8 bytes.
 _MOST_KEYS, _MOST_GAPS = 20_000, 1 << 23
+_MOST_TOO_WIDE = 8  # Each costs another try at the row.
 
 
 class _TooSparse(Exception):
@@ -33,6 +36,7 @@ def parse_objects(
 ) -> Iterator[ParsedBlock]:
     """`block` has the places of the objects, but no rows yet."""
     names, defects, keys, gaps = dict[str, None](), dict[int, Defect](), 0, 0
+    widths = dict[KeyPath, int]()
 
     def wants(name: str) -> bool:
         names[name] = None
@@ -40,17 +44,12 @@ def parse_objects(
             raise _TooSparse
         return converter.wants(name) and flags.wants(name)
 
-    def check_size(name: str, more_keys: int, more_gaps: int) -> None:
+    def check_size(path: KeyPath, more_keys: int, more_gaps: int) -> None:
         nonlocal keys, gaps
-        keys, gaps = keys + more_keys, gaps + more_gaps
-        if len(objects) > 1 and (keys > _MOST_KEYS or gaps > budget.block_bytes // 8):
+        keys, gaps, widths[path] = keys + more_keys, gaps + more_gaps, more_keys
+        most_gaps = budget.block_bytes // 8 if len(objects) > 1 else _MOST_GAPS
+        if keys > _MOST_KEYS or gaps > most_gaps:
             raise _TooSparse
-        if keys > _MOST_KEYS or gaps > _MOST_GAPS:
-            column = name.partition("/")[0]
-            raise DataError(
-                f"{block.places(0)}: the objects in {column!r} have too many different keys to "
-                f"become columns.\n{types_flag('json', column)} keeps them as JSON text."
-            )
 
     def convert(name: str, values: pa.Array, rows: Ints) -> pa.Array:
         # The flags come first, because they may be what gives a key's values one type.
@@ -69,9 +68,34 @@ def parse_objects(
     except TypeConflict as conflict:
         raise conflict.error(*map(block.places, conflict.rows)) from None
     except _TooSparse:
+        rows = None
+    if rows is not None:
+        block = replace(block, examples=rows).rejecting(defects)
+        yield ParsedBlock(block, list(names), has_header=False)
+    elif len(objects) > 1:
         for start, stop in (0, len(objects) // 2), (len(objects) // 2, len(objects)):
             half = block.part(start, stop)
             yield from parse_objects(half, objects[start:stop], converter, flags, budget)
-        return
-    block = replace(block, examples=rows).rejecting(defects)
-    yield ParsedBlock(block, list(names), has_header=False)
+    else:
+        with _without_widest(widths, converter.notes, block.places(0)):
+            yield from parse_objects(block, objects, converter, flags, budget)
+
+
+@contextlib.contextmanager
+def _without_widest(
+    widths: Mapping[KeyPath, int], notes: KeyNotes | None, place: str
+) -> Iterator[None]:
+    """Passes over a row's widest object, since other rows may yet show that it stays JSON."""
+    paths = [path for path in widths if not (notes and notes.stays_json(path))]
+    path = max(paths or widths, key=widths.__getitem__)
+    column = str(path[0])
+    error = (
+        f"{place}: the objects in {column!r} have too many different keys to become "
+        f"columns.\n{types_flag('json', column)} keeps them as JSON text."
+    )
+    if not (notes and paths) or len({*notes.too_wide, path}) > _MOST_TOO_WIDE:
+        raise DataError(error)
+    notes.too_wide.setdefault(path, error)
+    notes.json_paths.add(path)
+    yield
+    notes.json_paths.remove(path)

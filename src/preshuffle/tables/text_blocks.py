@@ -1,7 +1,7 @@
 """Reads text as blocks of whole records, and knows the line on which each record starts.
 
 Arrow's CSV reader takes a stray quote for the start of a long cell and silently merges rows, and it
-cannot say on which line a row lies. So rows are found here, and only well-formed ones go to Arrow.
+cannot say on which line a row lies. So rows are found here, and only well-formed ones are parsed.
 """
 
 import functools

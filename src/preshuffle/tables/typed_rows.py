@@ -23,18 +23,17 @@ def typed_rows(parsed: ParsedBlock, file: File, layout: TableLayout) -> InputBlo
     block, rows, defects = parsed.block, parsed.block.examples, dict[int, Defect]()
     if not len(block):
         return block
-    if not parsed.cells:
+    if parsed.cells:
+        rows = _typed_cells(parsed, parsed.cells, layout, defects)
+    else:
         rows = layout.flags.apply(rows, defects, is_final=True)
     partitions = {
         name: pa.repeat(pa.scalar(text, pa.string()), len(block))
         for name, text in partitions_of(file).items()
         if parsed.lacks(name)
     }
-    if parsed.cells or partitions:
-        if parsed.cells:
-            columns = _typed_cells(parsed, parsed.cells, layout, defects)
-        else:
-            columns = dict(zip(rows.type.names, rows.flatten(), strict=True))
+    if partitions:
+        columns = dict(zip(rows.type.names, rows.flatten(), strict=True))
         for name, folder in _converted(partitions, layout, defects, decimal_comma=False).items():
             columns[name] = _filled(columns[name], folder) if name in columns else folder
         rows = pa.StructArray.from_arrays(list(columns.values()), list(columns))
@@ -46,7 +45,7 @@ def typed_rows(parsed: ParsedBlock, file: File, layout: TableLayout) -> InputBlo
 
 def _typed_cells(
     parsed: ParsedBlock, row_layout: RowLayout, layout: TableLayout, defects: dict[int, Defect]
-) -> dict[str, pa.Array]:
+) -> pa.StructArray:
     """Plain numbers are parsed where they lie, and other columns are first copied as text."""
     cells, typed = Cells(parsed.block.examples, row_layout), dict[str, pa.Array]()
     kept = {x: layout.conversions[x] for x in row_layout.columns if x in layout.conversions}
@@ -56,7 +55,7 @@ def _typed_cells(
         typed |= cells.numbers([name for name in plain if kept[name].to == to], TYPES[to])
     texts = cells.texts([name for name in kept if name not in typed])
     typed |= _converted(texts, layout, defects, decimal_comma=parsed.decimal_comma)
-    return {name: typed[name] for name in kept}
+    return pa.StructArray.from_arrays([typed[name] for name in kept], list(kept))
 
 
 def _filled(own: pa.Array, folder: pa.Array) -> pa.Array:

@@ -13,8 +13,9 @@ from preshuffle.inputs import base
 from preshuffle.inputs.json import cursor
 from preshuffle.kernel.key_stats import MOST_PATHS, Held, key_stats_of
 from preshuffle.options.memory import Budget
+from preshuffle.tables import objects
 from preshuffle.verify.dataset_checks import verify
-from tests.quick_read import ROOMY, blocks_in, read_within, save
+from tests.quick_read import CRAMPED, ROOMY, blocks_in, read, read_within, save
 from tests.support import build
 
 
@@ -96,3 +97,26 @@ def test_the_end_of_a_long_value_is_found_without_decoding_it(monkeypatch, step)
     stream = io.BytesIO(json.dumps(values, ensure_ascii=False).encode())
     reader = cursor.JsonCursor(lambda _: stream.read(step), "in", max_bytes=100)
     assert [reader.peek() and reader.value() for _ in reader.entries()] == values
+
+
+@pytest.mark.parametrize("share_ids", [False, True])
+def test_a_wide_object_stays_json_though_its_row_is_read_alone(tmp_path, monkeypatch, share_ids):
+    monkeypatch.setattr(objects, "_MOST_KEYS", 100)
+    prefixes = "aaa" if share_ids else "abc"
+    maps = [{f"{prefix}{n}": keys(5) for n in range(30)} for prefix in prefixes]
+    rows = [{"m": {"ids": x, "more": x, "size": {"x": 1}}, "z": {"y": 2}} for x in maps]
+    source = save_lines(tmp_path, rows)
+    if share_ids:
+        for budget in ROOMY, CRAMPED:
+            with pytest.raises(DataError, match="line 1: the objects in 'm'"):
+                read_within(budget, source)
+    else:
+        result = read(source)
+        assert list(map(json.loads, result.column("m/ids"))) == maps
+        assert result.column("m/size/x") == [1] * 3 and result.column("z/y") == [2] * 3
+
+
+def test_a_wide_object_that_is_given_a_type_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(objects, "_MOST_KEYS", 100)
+    with pytest.raises(DataError, match="line 1: the objects in 'm'"):
+        read_within(ROOMY, save_lines(tmp_path, [{"m": keys(101)}]), types={"m": "int"})

@@ -70,7 +70,7 @@ class JsonToArrow:
     # Gets a key's single values of one type, and their rows, before its types are united.
     convert: Callable[[str, pa.Array, Ints], pa.Array] = lambda _, values, __: values
     # Is told how many keys a nested object has, and how many gaps these leave, and may raise.
-    check_size: Callable[[str, int, int], None] = lambda _, __, ___: None
+    check_size: Callable[[KeyPath, int, int], None] = lambda _, __, ___: None
     # A survey takes `notes`, and gives nulls for what stays JSON. They then tell the `json_paths`.
     notes: KeyNotes | None = None
     json_paths: Collection[KeyPath] = ()
@@ -148,7 +148,7 @@ class JsonToArrow:
             return pa.array([_NO_OBJECT] * len(objects), pa.struct([]), mask=mask)
         if path:
             gaps = len(objects) * len(wanted) - sum(map(len, real))
-            self.check_size(name_of(path), len(wanted), max(gaps, 0))
+            self.check_size(path, len(wanted), max(gaps, 0))
         fields = [
             self._array([each.get(key) for each in objects], (*path, key), rows) for key in wanted
         ]

@@ -48,6 +48,8 @@ class KeyNotes:
     keys: dict[KeyPath, set[str]] = field(default_factory=dict)  # Of any object at a path.
     shared: dict[KeyPath, set[str]] = field(default_factory=dict)  # Of every one.
     json_paths: set[KeyPath] = field(default_factory=set)
+    # Objects that were too wide to look into, with the error if they do not come to stay JSON.
+    too_wide: dict[KeyPath, str] = field(default_factory=dict)
 
     def stays_json(self, path: KeyPath) -> bool:
         """Whether these values do, or those that they lie in."""
@@ -78,6 +80,7 @@ class KeyNotes:
         self._note_keys(path, keys, shared)
 
     def add(self, other: "KeyNotes") -> None:
+        self.too_wide = other.too_wide | self.too_wide
         for path, held in other.held.items():
             self.note_values(path, held)
         for path, keys in other.keys.items():
@@ -85,6 +88,8 @@ class KeyNotes:
 
     def check_columns(self) -> None:
         """Refuses what a single block would have refused, had it held those values together."""
+        for path in itertools.filterfalse(self.stays_json, sorted(self.too_wide, key=name_of)):
+            raise DataError(self.too_wide[path])
         for path in sorted(path for path in self.held if len(path) == 1):
             name, levels = name_of(path), self._levels(path)
             singles = _union(levels) & ~_NESTED
