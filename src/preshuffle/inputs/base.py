@@ -106,6 +106,8 @@ class TableInput(InputFormat):
         for file, parsed in kept_blocks.kept_in(self.mode.scratch_file) or anew:
             if isinstance(parsed, ParsedBlock):
                 # The columns that only other blocks have take memory too, as nulls.
-                lacking = max(width - len(parsed.names), 1)
-                for part in parsed.parts(self.budget.block_bytes // 4 // lacking + 1):
-                    yield typed_rows(part, file, layout)
+                lacking, length = max(width - len(parsed.names), 1), len(parsed.block)
+                step = self.budget.block_bytes // 4 // lacking + 1
+                for start in range(0, max(length, 1), step):  # An empty one may have bad records.
+                    part = parsed.block.part(start, min(start + step, length))
+                    yield typed_rows(parsed._replace(block=part), file, layout)

@@ -53,12 +53,11 @@ def observe(
     length = len(places.numbers)
     for stats, stack in stacks_of(((known[name], x, True) for name, x in columns.items()), length):
         kinds = cells.classify(stack, na_words=na_words)
-        if decimal_comma:
-            kinds = cells.swap_marks(kinds)
         if kinds.max() >= ZERO_LED:
             kinds = np.where(kinds >= ZERO_LED, np.uint8(Kind.CODE), kinds)
-        for kind in map(Kind, range(max(int(kinds.min()), 1), int(kinds.max()) + 1)):
-            matches = (kinds == kind.value).reshape(len(stats), length)
+        for written in map(Kind, range(max(int(kinds.min()), 1), int(kinds.max()) + 1)):
+            kind = cells.SWAPPED.get(written, written) if decimal_comma else written
+            matches = (kinds == written.value).reshape(len(stats), length)
             if not (total := int(np.count_nonzero(matches))):
                 continue
             counts = matches.sum(axis=1).tolist() if len(stats) > 1 else [total]

@@ -29,6 +29,7 @@ NUMBERS = {
 _POINTS = Kind.POINT, Kind.POINT_THREE, Kind.POINT_GROUPS
 _COMMAS = Kind.COMMA, Kind.COMMA_THREE, Kind.COMMA_GROUPS
 SWAPPED = dict(zip(_POINTS + _COMMAS, _COMMAS + _POINTS, strict=True))
+"""The kind that a cell would have with points for commas, and commas for points."""
 
 _WORDS = {
     **dict.fromkeys(("true", "True", "TRUE"), Kind.TRUE),
@@ -60,13 +61,6 @@ def are_gaps(texts: pa.Array, *, na_words: bool) -> bool:
     # The first few tell for nearly every column.
     kinds = (classify(some, na_words=na_words) for some in (texts[:16], texts))
     return all(among(some, {Kind.MISSING, *GAPS}).all() for some in kinds)
-
-
-def swap_marks(kinds: Bytes) -> Bytes:
-    """The kinds that the cells would have with points for commas, and commas for points."""
-    table = np.arange(2 * ZERO_LED, dtype=np.uint8)
-    table[list(SWAPPED)] = list(SWAPPED.values())
-    return table.take(kinds)
 
 
 def among(kinds: Bytes, chosen: Collection[Kind]) -> Bools:

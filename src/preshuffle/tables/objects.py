@@ -20,7 +20,7 @@ from preshuffle.tables.parsed_block import ParsedBlock
 
 # Of the objects within one row. A key takes kilobytes as a column, and a gap takes 8 bytes.
 _MOST_KEYS, _MOST_GAPS = 20_000, 1 << 23
-_MOST_TOO_WIDE = 8  # Each costs another try at the row.
+_MOST_TOO_WIDE = 4  # Each costs another try at the row.
 
 
 class _TooSparse(Exception):

@@ -1,6 +1,5 @@
 """What a table's format yields as it parses a file."""
 
-import itertools
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
@@ -22,12 +21,6 @@ class ParsedBlock(NamedTuple):
     decimal_comma: bool = False  # Whether these cells write 1.234,5 for 1,234.5.
     unnamed: Collection[str] = ()  # The columns with made-up names, which are dropped if empty.
     has_header: bool = True  # False if each row has its own keys: an absent one is then a null.
-
-    def parts(self, most_rows: int) -> list["ParsedBlock"]:
-        if (length := len(self.block)) <= most_rows:
-            return [self]
-        bounds = itertools.pairwise([*range(0, length, most_rows), length])
-        return [self._replace(block=self.block.part(start, stop)) for start, stop in bounds]
 
     def lacks(self, name: str) -> bool:
         """Whether some row has no such column."""
