@@ -1,6 +1,7 @@
 """Batches of Parquet fit a block wherever the large rows lie. tests/stress has them in full."""
 
 import dataclasses
+import io
 import re
 
 import fsspec
@@ -12,6 +13,7 @@ import pytest
 from preshuffle import DataError, Options
 from preshuffle.inputs.base import ReadMode
 from preshuffle.inputs.parquet import pages
+from preshuffle.inputs.parquet.declared_types import categories_in
 from preshuffle.inputs.parquet.footer import open_parquet
 from preshuffle.inputs.parquet.input import ParquetInput
 from preshuffle.inputs.parquet.row_groups import RowGroupReader
@@ -19,6 +21,8 @@ from preshuffle.options import ReadOptions
 from preshuffle.options.memory import MIB, Budget
 from preshuffle.options.source import Source
 from preshuffle.sources.files import Span, files_of
+from preshuffle.storage import storage_of
+from preshuffle.storage.streams import Download
 
 SMALL = Budget(block_bytes=1 << 17)
 LONG = "x" * 16_000
@@ -106,6 +110,59 @@ def test_batches_fit_from_a_store():
         pq.write_table(table := uneven("lists of texts"), file)
     assert_fitting(url, table)
     fsspec.filesystem("memory").rm(url)
+
+
+def test_small_pages_in_a_store_do_not_cost_a_request_each(monkeypatch):
+    table, requests = pa.table({"x": [bytes(1000)] * 10_000}), []
+    settings = {"data_page_size": 70_000, "write_batch_size": 70, "use_dictionary": False}
+    pq.write_table(table, file := io.BytesIO(), compression="none", **settings)
+    data, url = file.getvalue(), "memory://paged/in.parquet"
+
+    def fetch(start, stop):
+        requests.append(start)
+        return data[start:stop]
+
+    def download(_, path):
+        return io.BufferedReader(Download(path, len(data), fetch))
+
+    monkeypatch.setattr(type(storage_of(url)), "open", download)
+    assert pa.Table.from_batches(batches_of(url)).equals(table)
+    assert len(requests) < 30
+
+
+@pytest.mark.parametrize("wrapper", ["struct", "list", "extension", "extension in a struct"])
+def test_a_dictionary_within_another_type_is_read_from_small_row_groups(path, wrapper):
+    column = pa.array(list("abcdef")).dictionary_encode()
+    if "extension" in wrapper:
+        column = pa.ExtensionArray.from_storage(pa.opaque(column.type, "thing", "maker"), column)
+    if "struct" in wrapper:
+        column = pa.StructArray.from_arrays([column], ["in"])
+    if wrapper == "list":
+        column = pa.ListArray.from_arrays(range(7), column)
+    pq.write_table(table := pa.table({"x": column}), path, row_group_size=2)
+    assert [row for batch in batches_of(path) for row in batch.to_pylist()] == table.to_pylist()
+
+
+def test_an_extension_type_of_texts_and_numbers_is_not_taken_for_damage(path):
+    pairs = pa.array([{"text": "a", "number": 1}])
+    column = pa.ExtensionArray.from_storage(pa.opaque(pairs.type, "thing", "maker"), pairs)
+    pq.write_table(table := pa.table({"x": column}), path)
+    assert pa.Table.from_batches(batches_of(path)).equals(table)
+
+
+def test_categories_are_found_without_holding_a_whole_row_group(path):
+    column = pa.DictionaryArray.from_arrays(np.ones(4_000_000, np.int8), ["unused", "b", "a"])
+    pq.write_table(table := pa.table({"x": column}), path, row_group_size=len(column))
+    (file,) = files_of(Source(path=str(path)))
+    pool = pa.proxy_memory_pool(usual := pa.default_memory_pool())
+    pa.set_memory_pool(pool)
+    try:
+        with open_parquet(str(path)) as parquet:
+            found = categories_in(parquet, table.schema, Span(file, 0, file.size))["x"].to_pylist()
+        del parquet
+    finally:
+        pa.set_memory_pool(usual)
+    assert found == ["unused", "b", "a"] and pool.max_memory() < 4 * MIB
 
 
 def test_small_row_groups_are_joined_as_far_as_they_fit(path):

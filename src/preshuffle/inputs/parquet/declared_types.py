@@ -12,6 +12,8 @@ from preshuffle.options.memory import Budget
 from preshuffle.records.rows.types import leaves_of
 from preshuffle.sources.files import Span
 
+_INDICES = 1 << 17  # Of a categorical column, that are read at a time.
+
 
 def categories_in(parquet: Any, columns: pa.Schema, span: Span) -> dict[str, pa.Array]:
     return {x.name: _categories(parquet, x, span) for x in columns if _has_categories(x.type)}
@@ -25,8 +27,8 @@ def _has_categories(kind: pa.DataType) -> bool:
 def _categories(parquet: Any, column: pa.Field, span: Span) -> pa.Array:
     found = pa.nulls(0, column.type.value_type)
     for group in groups_in(parquet, span):
-        chunks = parquet.read_row_group(group, [column.name], use_threads=False)[0].chunks
-        found = pa.concat_arrays([found, *(chunk.dictionary for chunk in chunks)]).unique()
+        for batch in parquet.iter_batches(_INDICES, [group], [column.name], use_threads=False):
+            found = pa.concat_arrays([found, batch[0].dictionary]).unique()
     return found
 
 

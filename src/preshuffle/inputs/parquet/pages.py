@@ -16,6 +16,7 @@ UNREADABLE = pa.ArrowException, LookupError, RecursionError, TypeError, ValueErr
 """What a strange page raises. It is left to Arrow to say whether the file is damaged."""
 
 _SMALL_CHUNK = 2 << 20
+_SMALL_PAGE = 1 << 19  # A store sends this much sooner than it answers another request.
 _DATA, _DICTIONARY, _DATA_V2 = 0, 2, 3  # These numbers, and those of fields, are parquet.thrift's.
 _DELTA_LENGTHS, _DELTA_PREFIXES, _INDICES = 6, 7, (2, 8)
 
@@ -40,24 +41,24 @@ class Page(NamedTuple):
 class Chunk:
     """One column of a row group, from its `entry` in the footer and its `leaf` in the schema."""
 
-    def __init__(self, file: IO[bytes], entry: Any, leaf: Any) -> None:
-        self._file, self._entry, self.leaf = file, entry, leaf
+    def __init__(self, file: IO[bytes], entry: Any, leaf: Any, is_local: bool) -> None:
+        self._file, self._entry, self.leaf, self._is_local = file, entry, leaf, is_local
         self.values: int = max(entry.num_values, 0)
         self.size: int = max(entry.total_uncompressed_size, 0)
         self.has_dictionary = any("DICTIONARY" in encoding for encoding in entry.encodings)
         self.has_prefixes = "DELTA_BYTE_ARRAY" in entry.encodings  # Shared with the text before.
-        self._pages = _pages_of(file, entry)
+        self._pages = _pages_of(file, entry, 0 if is_local else _SMALL_PAGE)
 
     def pages(self) -> Iterator[Page]:
-        """Each header is read once and only if asked for: in a store, it costs a request."""
+        """Each header is read once and only if asked for: in a store, it may cost a request."""
         self._pages, pages = itertools.tee(self._pages)
         return pages
 
-    def reader_bytes(self, copies: int) -> int:
+    def reader_bytes(self) -> int:
         """What Arrow holds to read it: the dictionary, a page, and copies of that as stored."""
         if self.size <= _SMALL_CHUNK:
             return int(2 * self.size + min(self._entry.total_compressed_size, BUFFER))
-        is_even = not is_uneven(self.leaf)
+        is_even, copies = not is_uneven(self.leaf), 1 if self._is_local else 2
         pages = list(itertools.islice(self.pages(), 2 if is_even else None))
         dictionary = sum(page.size for page in pages if page.is_dictionary)
         largest = max((page.size + copies * page.stored for page in pages), default=2 * self.size)
@@ -97,14 +98,16 @@ def is_uneven(leaf: Any) -> bool:
     return bool(leaf.physical_type == "BYTE_ARRAY" or leaf.max_repetition_level)
 
 
-def _pages_of(file: IO[bytes], entry: Any) -> Iterator[Page]:
-    """Ends early at a header that makes no sense."""
+def _pages_of(file: IO[bytes], entry: Any, least_jump: int) -> Iterator[Page]:
+    """Ends early at a header that makes no sense. A jump makes a store read less far ahead."""
     starts = entry.dictionary_page_offset or 0, entry.data_page_offset
     at = min((start for start in starts if start > 0), default=0)
     end = at + entry.total_compressed_size
     size, values = entry.total_uncompressed_size, entry.num_values
     with contextlib.suppress(*UNREADABLE):
         while values > 0:
+            if 0 < at - file.tell() < least_jump:
+                file.read(at - file.tell())
             file.seek(at)
             page = _page(_read_struct(file), file.tell())
             at, size = page.start + page.stored, size - page.size

@@ -47,6 +47,8 @@ class RowGroupReader:
         self._leaves = {leaf: parquet.schema.column(leaf) for leaf in self._tops}
         self._uneven = [number for number, leaf in self._leaves.items() if is_uneven(leaf)]
         self._row_bytes = sum(width_of(x) for x in self._leaves.values() if not is_uneven(x))
+        # Arrow can read these neither across row groups nor, within an extension, for no rows.
+        self._fragile = {x.name for x in parquet.schema_arrow if _wraps_dictionary(x.type)} & wanted
         others = (budget.workers - 1) * (budget.range_bytes + 4 * budget.block_bytes)
         self._spare = (budget.memory_limit or 0) - _RESERVE - others  # For one heavy column.
 
@@ -65,7 +67,8 @@ class RowGroupReader:
 
     def batches(self, groups: list[int]) -> Iterator[pa.RecordBatch]:
         with self._opened() as (footer, file):
-            for reading in _joined(self._plan(footer, file, group) for group in groups):
+            readings = (self._plan(footer, file, group) for group in groups)
+            for reading in readings if self._fragile else _joined(readings):
                 yield from self._by_bands(reading) if reading.bands else self._read(reading)
 
     def _read(self, reading: _Reading, names: Sequence[str] = ()) -> Iterator[pa.RecordBatch]:
@@ -79,7 +82,9 @@ class RowGroupReader:
             yield batch
             # Arrow looks at this size anew for each batch, and may give that in several pieces.
             if (left := left - len(batch)) <= 0:
-                self._parquet.reader.set_batch_size(left := next(lengths, 1))
+                if not (left := next(lengths, 0)):
+                    return  # Arrow would find the end by reading no rows.
+                self._parquet.reader.set_batch_size(left)
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[tuple[Any, IO[bytes]]]:
@@ -93,11 +98,13 @@ class RowGroupReader:
     def _chunks(
         self, footer: Any, file: IO[bytes], group: int, leaves: list[int]
     ) -> dict[int, Chunk]:
-        # Reading no rows raises on a damaged footer, where `column` would abort the process.
-        if leaves:
-            next(footer.reader.iter_batches(0, [group], leaves, use_threads=False), None)
-        entries = footer.metadata.row_group(group)
-        return {leaf: Chunk(file, entries.column(leaf), self._leaves[leaf]) for leaf in leaves}
+        # Reading, even of no rows, raises on a damaged footer, where `column` would abort.
+        names = {self._tops[leaf] for leaf in leaves}  # Arrow reads no part of an extension type.
+        for rows, tried in enumerate((names - self._fragile, names & self._fragile)):
+            if some := [leaf for leaf, name in self._tops.items() if name in tried]:
+                next(footer.reader.iter_batches(rows, [group], some, use_threads=False), None)
+        entries, is_local = footer.metadata.row_group(group), storage_of(self._path).local
+        return {x: Chunk(file, entries.column(x), self._leaves[x], is_local) for x in leaves}
 
     def _plan(self, footer: Any, file: IO[bytes], group: int) -> _Reading:
         budget, entry = self._budget, footer.metadata.row_group(group)
@@ -116,9 +123,9 @@ class RowGroupReader:
 
     def _needs(self, group: int, chunks: dict[int, Chunk]) -> Counter[str]:
         """The memory that reading each column takes. One that cannot have it is refused."""
-        needs, copies = Counter[str](), 1 if storage_of(self._path).local else 2
+        needs = Counter[str]()
         for leaf, chunk in chunks.items():
-            needs[self._tops[leaf]] += chunk.reader_bytes(copies)
+            needs[self._tops[leaf]] += chunk.reader_bytes()
         for name, most in needs.most_common(1):
             if most > max(self._spare, self._budget.range_bytes):
                 # However many workers there are, they take under half of any more memory.
@@ -150,6 +157,12 @@ class RowGroupReader:
                 columns = [column for part in parts for column in part.columns]
                 schema = pa.schema([field for part in parts for field in part.schema])
                 yield pa.record_batch(columns, schema)
+
+
+def _wraps_dictionary(kind: pa.DataType) -> bool:
+    inner = [kind.field(number).type for number in range(kind.num_fields)]
+    inner += [kind.storage_type] if isinstance(kind, pa.BaseExtensionType) else []
+    return any(pa.types.is_dictionary(x) or _wraps_dictionary(x) for x in inner)
 
 
 def _joined(readings: Iterator[_Reading]) -> Iterator[_Reading]:
