@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from preshuffle import DataError
-from preshuffle.inputs.parquet.pages import Chunk
+from preshuffle.inputs.parquet.column_chunk import ColumnChunk
 from preshuffle.outputs.parquet import writer
 from preshuffle.records.rows.other_readers import lasting
 from preshuffle.records.rows.row_schema import RowSchema, unite
@@ -262,7 +262,7 @@ def test_large_values_lie_in_small_pages_wherever_they_are_in_a_row_group(tmp_pa
     writer.write_parquet([rows], batches, schema, "none", path := tmp_path / "shard")
     parquet = pq.ParquetFile(path)
     with path.open("rb") as file:
-        chunk = Chunk(file, parquet.metadata.row_group(0).column(0), parquet.schema.column(0))
+        chunk = ColumnChunk(file, parquet.metadata.row_group(0).column(0), parquet.schema.column(0))
         assert max(page.size for page in chunk.pages()) < 6 << 20
     assert parquet.num_row_groups == 1 and parquet.read()["x"].to_pylist() == values
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from preshuffle.errors import DataError
 from preshuffle.formats import stand_ins
-from preshuffle.inputs.parquet.pages import BUFFER
+from preshuffle.inputs.parquet.column_chunk import BUFFER
 from preshuffle.inputs.parquet.wide_integers import narrowed_footer
 from preshuffle.kernel.arrays import Ints, bounds_of
 from preshuffle.sources.files import File, Span

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from preshuffle.errors import DataError
+from preshuffle.inputs.parquet.column_chunk import ColumnChunk, is_uneven
 from preshuffle.inputs.parquet.footer import open_parquet
-from preshuffle.inputs.parquet.pages import Chunk, is_uneven
 from preshuffle.inputs.parquet.row_sizes import cut_rows, width_of
 from preshuffle.kernel.arrays import slices_within
 from preshuffle.options.memory import MIB, Budget
@@ -97,14 +97,14 @@ class RowGroupReader:
 
     def _chunks(
         self, footer: Any, file: IO[bytes], group: int, leaves: list[int]
-    ) -> dict[int, Chunk]:
+    ) -> dict[int, ColumnChunk]:
         # Reading, even of no rows, raises on a damaged footer, where `column` would abort.
         names = {self._tops[leaf] for leaf in leaves}  # Arrow reads no part of an extension type.
         for rows, tried in enumerate((names - self._fragile, names & self._fragile)):
             if some := [leaf for leaf, name in self._tops.items() if name in tried]:
                 next(footer.reader.iter_batches(rows, [group], some, use_threads=False), None)
         entries, is_local = footer.metadata.row_group(group), storage_of(self._path).local
-        return {x: Chunk(file, entries.column(x), self._leaves[x], is_local) for x in leaves}
+        return {x: ColumnChunk(file, entries.column(x), self._leaves[x], is_local) for x in leaves}
 
     def _plan(self, footer: Any, file: IO[bytes], group: int) -> _Reading:
         budget, entry = self._budget, footer.metadata.row_group(group)
@@ -121,7 +121,7 @@ class RowGroupReader:
         fill = max(size / budget.block_bytes, entry.num_rows / budget.block_rows)
         return _Reading([group], lengths, fill, bands)
 
-    def _needs(self, group: int, chunks: dict[int, Chunk]) -> Counter[str]:
+    def _needs(self, group: int, chunks: dict[int, ColumnChunk]) -> Counter[str]:
         """The memory that reading each column takes. One that cannot have it is refused."""
         needs = Counter[str]()
         for leaf, chunk in chunks.items():

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from preshuffle.inputs.parquet.pages import UNREADABLE, Chunk, Page, text_lengths
+from preshuffle.inputs.parquet.column_chunk import UNREADABLE, ColumnChunk, Page, text_lengths
 from preshuffle.kernel.arrays import Ints, bounds_of, slices_within, sums_by
 from preshuffle.kernel.pages import sum_weights
 
@@ -25,7 +25,9 @@ class _Stretches(NamedTuple):
     sizes: Ints
 
 
-def cut_rows(chunks: Sequence[Chunk], rows: int, row_bytes: int, room: int) -> tuple[Ints, int]:
+def cut_rows(
+    chunks: Sequence[ColumnChunk], rows: int, row_bytes: int, room: int
+) -> tuple[Ints, int]:
     """The lengths of batches that fit the room, and the bytes of all of them.
 
     `chunks` are the columns whose rows differ in size, and the others take `row_bytes` together.
@@ -62,7 +64,7 @@ def _evenly(start: int, stop: int, size: int, slack: int) -> _Stretches:
 class _ChunkSizes:
     """Up to `slack` bytes, or one page within the room, may lie elsewhere than is said."""
 
-    def __init__(self, chunk: Chunk, slack: int, room: int) -> None:
+    def __init__(self, chunk: ColumnChunk, slack: int, room: int) -> None:
         self._chunk, self._leaf, self._slack, self._room = chunk, chunk.leaf, slack, room
         self._is_text, self._width = chunk.leaf.physical_type == "BYTE_ARRAY", width_of(chunk.leaf)
         self._entries = np.zeros(0, np.int64)  # The length of each text in the dictionary.

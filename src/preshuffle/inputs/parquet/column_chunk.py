@@ -38,7 +38,7 @@ class Page(NamedTuple):
         return self.encoding in _INDICES
 
 
-class Chunk:
+class ColumnChunk:
     """One column of a row group, from its `entry` in the footer and its `leaf` in the schema."""
 
     def __init__(self, file: IO[bytes], entry: Any, leaf: Any, is_local: bool) -> None:
