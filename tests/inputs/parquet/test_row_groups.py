@@ -12,7 +12,7 @@ import pytest
 
 from preshuffle import DataError, Options
 from preshuffle.inputs.base import ReadMode
-from preshuffle.inputs.parquet import pages
+from preshuffle.inputs.parquet import column_chunk
 from preshuffle.inputs.parquet.declared_types import categories_in
 from preshuffle.inputs.parquet.footer import open_parquet
 from preshuffle.inputs.parquet.input import ParquetInput
@@ -86,7 +86,7 @@ def test_batches_fit_under_each_compression(path, compression):
 def test_lz4_in_the_frames_of_hadoop_is_understood():
     parts = [pa.compress(part, "lz4_raw", asbytes=True) for part in (b"a" * 50, b"b" * 50)]
     framed = b"".join((50).to_bytes(4) + len(part).to_bytes(4) + part for part in parts)
-    assert pages._decompress(memoryview(framed), 100, "UNKNOWN") == b"a" * 50 + b"b" * 50
+    assert column_chunk._decompress(memoryview(framed), 100, "UNKNOWN") == b"a" * 50 + b"b" * 50
 
 
 @pytest.mark.parametrize("encoding", ["PLAIN", "DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"])
