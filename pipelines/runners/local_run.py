@@ -46,7 +46,7 @@ def local_pipeline(
         budget = dataclasses.replace(budget, scratch=temp)
         output = output_of(OutputOptions.of(options))
         monitor.on_plan.append(lambda plan: check_room(plan, output, budget, staging.output, temp))
-        _keep_freed_memory(budget.block_bytes // 2)
+        _keep_freed_memory(7 * budget.block_bytes // 8)
         transport = SpillTransport(temp, Shelf(budget.held_bytes))
         stack.callback(transport.shelf.shrink, 0)  # Beam's objects wait for the garbage collector.
         context = RunContext(

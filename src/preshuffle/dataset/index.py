@@ -51,14 +51,15 @@ class IndexRows(NamedTuple):
 
 def describe(sizes: Ints, lengths: Ints, classes: Ints) -> pa.Table:
     """The index's rows for batches of these sizes, given each record's length and class."""
-    bounds = bounds_of(sizes)
-    firsts, lasts = bounds[:-1], bounds[1:] - 1
-    changes = bounds_of(classes[1:] != classes[:-1])  # How many lie before each record.
-    uniform = changes.take(firsts) == changes.take(lasts)
-    listed = np.zeros(len(classes), bool) if uniform.all() else ~uniform.repeat(sizes)
-    listed[firsts] = True
-    ends = bounds_of(np.where(uniform, 1, sizes)).astype(np.int32)
-    lists = pa.ListArray.from_arrays(ends, classes[listed].astype(np.int32))
+    firsts = bounds_of(sizes)[:-1]
+    is_listed, ends = np.zeros(len(classes), bool), np.arange(len(sizes) + 1)
+    is_listed[firsts] = True
+    differs = np.append(False, classes[1:] != classes[:-1]) & ~is_listed  # From its neighbour.
+    if differs.any():
+        is_mixed = np.logical_or.reduceat(differs, firsts)
+        is_listed |= is_mixed.repeat(sizes)
+        ends = bounds_of(np.where(is_mixed, sizes, 1))
+    lists = pa.ListArray.from_arrays(ends.astype(np.int32), classes[is_listed].astype(np.int32))
     return pa.table([bounds_of(lengths).take(firsts), sizes.astype(np.int32), lists], schema=SCHEMA)
 
 

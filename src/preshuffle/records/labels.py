@@ -42,7 +42,8 @@ class Unlabelled(Exception):
 
 def constant(text: str, length: int) -> pa.DictionaryArray:
     """A column that has the same text in every row."""
-    return pa.DictionaryArray.from_arrays(np.zeros(length, np.int8), pa.array([text], TEXT))
+    zeros = np.zeros(length, np.int8)
+    return pa.DictionaryArray.from_arrays(zeros, pa.array([text], TEXT), safe=False)
 
 
 def hash_labels(labels: pa.DictionaryArray) -> Hashes:

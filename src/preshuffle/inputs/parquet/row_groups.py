@@ -78,7 +78,7 @@ class RowGroupReader:
             left, reading.groups, names or self._names, use_threads=False
         )
         for batch in batches:
-            batch.validate(full=True)
+            _validate(batch)
             yield batch
             # Arrow looks at this size anew for each batch, and may give that in several pieces.
             if (left := left - len(batch)) <= 0:
@@ -163,6 +163,17 @@ def _wraps_dictionary(kind: pa.DataType) -> bool:
     inner = [kind.field(number).type for number in range(kind.num_fields)]
     inner += [kind.storage_type] if isinstance(kind, pa.BaseExtensionType) else []
     return any(pa.types.is_dictionary(x) or _wraps_dictionary(x) for x in inner)
+
+
+def _validate(batch: pa.RecordBatch) -> None:
+    """Arrow checks texts one by one, which those of ASCII alone need not be."""
+
+    def is_ascii(column: pa.Array) -> bool:
+        return bool(np.frombuffer(column.buffers()[2] or b"", np.uint8).max(initial=0) < 128)
+
+    kinds = enumerate(batch.schema.types)
+    others = [n for n, kind in kinds if not (pa.types.is_string(kind) and is_ascii(batch[n]))]
+    batch.select(others).validate(full=True)
 
 
 def _joined(readings: Iterator[_Reading]) -> Iterator[_Reading]:

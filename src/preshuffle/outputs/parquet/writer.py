@@ -79,10 +79,10 @@ def group_sizes(batches: Iterable[tuple[Ints, Ints]]) -> list[int]:
     """The rows of each row group, given runs of batches with their offsets and sizes."""
     sizes = Counter[int]()
     for offsets, counts in batches:
-        windows = offsets // ROW_GROUP_BYTES
-        firsts = np.flatnonzero(np.diff(windows, prepend=-1))
-        sums = np.add.reduceat(counts, firsts)
-        sizes.update(dict(zip(windows[firsts].tolist(), sums.tolist(), strict=True)))
+        windows = np.arange(offsets[0] // ROW_GROUP_BYTES, offsets[-1] // ROW_GROUP_BYTES + 1)
+        firsts = np.unique(np.searchsorted(offsets, windows * ROW_GROUP_BYTES))
+        found, sums = offsets[firsts] // ROW_GROUP_BYTES, np.add.reduceat(counts, firsts)
+        sizes.update(dict(zip(found.tolist(), sums.tolist(), strict=True)))
     return list(sizes.values())
 
 
