@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from preshuffle.dataset.checksum import SummedFile, create_summed
+from preshuffle.dataset.checksum import CHUNK, SummedFile, create_summed
 from preshuffle.dataset.filenames import shard_stem
 from preshuffle.dataset.index import BatchLocations
 from preshuffle.dataset.manifest import FileInfo, Inputs, Manifest, Shard
@@ -53,7 +53,9 @@ class ParquetOutput(OutputFormat):
         self, payloads: Iterable[pa.Array], facts: ShardFacts, file: SummedFile
     ) -> None:
         compression = str(self.options.compression)
-        writer.write_parquet(payloads, facts.batches, facts.inputs.rows, compression, file)
+        # Each write to a file of Python's waits for the GIL, and Arrow makes two for each page.
+        with pa.output_stream(file, buffer_size=CHUNK) as buffered:
+            writer.write_parquet(payloads, facts.batches, facts.inputs.rows, compression, buffered)
 
     def write_part(self, payloads: Iterable[pa.Array], file: SummedFile) -> None:
         with contextlib.ExitStack() as stack:
