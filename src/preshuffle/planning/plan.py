@@ -83,8 +83,10 @@ def make_plan(
             epochs.add(functools.partial(planner.epoch, index, number, reported[index]), draw)
     # This looks at every epoch, so a refusal of any comes now.
     warnings = [*inputs.warnings, *warnings_about(options, counted, inputs, epochs, reported)]
-    mapped = not as_rows and _fits_mapped(counted, inputs, budget)
-    pointed = mapped or (not as_rows and _stays_cached(counted, inputs, budget))
+    is_cached = not as_rows and _stays_cached(counted, inputs, budget)
+    # Where a system call for each record is cheap enough, mapping would only take memory.
+    mapped = not (as_rows or is_cached) and _fits_mapped(counted, inputs, budget)
+    pointed = mapped or is_cached
     salts = hash_texts(counted.names)
     return Plan(inputs, counted, salts, epochs, warnings, mapped, pointed, class_bytes)
 

@@ -175,7 +175,7 @@ def test_small_row_groups_are_joined_as_far_as_they_fit(path):
 def test_an_ordinary_row_group_is_one_batch_and_no_page_is_opened_twice(path, monkeypatch):
     table = pa.table({"id": range(3000), "text": [f"{number:040}" for number in range(3000)]})
     pq.write_table(table, path, 1000, dictionary_pagesize_limit=4000, write_batch_size=100)
-    monkeypatch.delattr(pages.Chunk, "contents")
+    monkeypatch.delattr(column_chunk.ColumnChunk, "contents")
     assert list(map(len, batches_of(path))) == [1000] * 3
 
 

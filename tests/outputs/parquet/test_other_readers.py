@@ -262,7 +262,8 @@ def test_large_values_lie_in_small_pages_wherever_they_are_in_a_row_group(tmp_pa
     writer.write_parquet([rows], batches, schema, "none", path := tmp_path / "shard")
     parquet = pq.ParquetFile(path)
     with path.open("rb") as file:
-        chunk = ColumnChunk(file, parquet.metadata.row_group(0).column(0), parquet.schema.column(0))
+        entry, leaf = parquet.metadata.row_group(0).column(0), parquet.schema.column(0)
+        chunk = ColumnChunk(file, entry, leaf, is_local=True)
         assert max(page.size for page in chunk.pages()) < 6 << 20
     assert parquet.num_row_groups == 1 and parquet.read()["x"].to_pylist() == values
 
