@@ -32,10 +32,10 @@ class Joined:
         if any(array.type != arrays[0].type for array in arrays):
             raise TypeError(f"not all the arrays have the type {arrays[0].type}")
         lengths = np.array([len(array) for array in arrays])
-        self._picks = np.arange(lengths.sum())
+        self._length, self._picks = lengths.sum(), None  # In one array, an index is its own pick.
         if len(arrays) > 1:
             firsts = np.arange(len(arrays)) << _INDEX_BITS
-            self._picks += (firsts - starts_of(lengths)).repeat(lengths)
+            self._picks = np.arange(self._length) + (firsts - starts_of(lengths)).repeat(lengths)
         if kernel.compiled is None:
             self._take = _by_arrow(arrays)
             return
@@ -44,7 +44,10 @@ class Joined:
         self._take = _Column(kernel.compiled, exported, arrays[0].type).taker(lambda: arrays)
 
     def take(self, indices: Ints) -> pa.Array:
-        return self._take(self._picks.take(indices))
+        if len(indices) and not 0 <= indices.min() <= indices.max() < self._length:
+            raise IndexError("an index lies outside the arrays")
+        picks = indices if self._picks is None else self._picks.take(indices)
+        return self._take(np.ascontiguousarray(picks, np.int64))
 
 
 def _by_arrow(arrays: Sequence[pa.Array]) -> _Take:

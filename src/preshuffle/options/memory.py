@@ -59,7 +59,7 @@ class Budget:
         return cls(
             workers=workers,
             block_bytes=block_bytes,
-            block_rows=block_bytes // 256,
+            block_rows=block_bytes // 128,
             range_bytes=range_bytes,
             bucket_rows=min(each // 512, 1 << 20),
             stripe_blocks=None,  # One machine has few blocks, and saves two shuffles.

@@ -60,15 +60,15 @@ def _scatter(placement: Placement, budget: Budget, width: int) -> Iterator[Parce
     inline = "payload" in examples.column_names
     carried = *(("payload", "size") if inline else POINTERS), "origin", *origins.SCHEMA.names
     load = Gatherer([examples.select([c for c in carried if c in examples.column_names])])
-    order = _order_of_sparse(placement.positions)
+    order, in_order = _sorted_sparse(placement.positions)
     chosen, limit = placement.rows.take(order), 2 * budget.block_bytes
     if not holds_rows(examples):
         limit = min(budget.block_bytes, _PIECE_BYTES) if inline else 1 << 62
     # A group of ranges has just so many keys that none gets more than a worker can sort.
     lanes = min(ceil_div(epoch.weight * width, len(epoch.cuts) * budget.range_bytes), width)
+    narrow_classes = placement.classes.astype(np.int32)
     for part in slices_within(sizes_of(examples).take(chosen), limit):
-        positions = placement.positions.take(order[part])
-        classes = placement.classes.take(order[part]).astype(np.int32)
+        positions, classes = in_order[part], narrow_classes.take(order[part])
         rows = with_columns(load.take(chosen[part]), position=positions, class_index=classes)
         lane, firsts = derive(int(positions[0])) % lanes, epoch.cuts[width::width]
         edges = np.concatenate([[0], np.searchsorted(positions, firsts), [len(rows)]])
@@ -77,12 +77,13 @@ def _scatter(placement: Placement, budget: Budget, width: int) -> Iterator[Parce
             yield Parcel(address(epoch, target * width + lane), some)
 
 
-def _order_of_sparse(positions: Ints) -> Ints:
-    """An argsort. Sorting each position together with its index is several times faster."""
+def _sorted_sparse(positions: Ints) -> tuple[Ints, Ints]:
+    """An argsort, and its result. Sorting each position with its index is several times faster."""
     bits = len(positions).bit_length()
     if int(positions.max(initial=0)) >> (63 - bits):
-        return np.argsort(positions)
-    return np.sort(positions << bits | np.arange(len(positions))) & ((1 << bits) - 1)
+        return (order := np.argsort(positions)), positions[order]
+    both = np.sort(positions << bits | np.arange(len(positions)))
+    return both & ((1 << bits) - 1), both >> bits
 
 
 class SortedRange:

@@ -177,8 +177,8 @@ def _validate(batch: pa.RecordBatch) -> None:
 
 
 def _joined(readings: Iterator[_Reading]) -> Iterator[_Reading]:
-    """Small row groups share a batch. Any other is cheaper to read by itself."""
-    for is_small, run in itertools.groupby(readings, lambda x: x.fill < 0.25 and not x.bands):
+    """Row groups share a batch where they can, since each block sends a parcel to each range."""
+    for is_small, run in itertools.groupby(readings, lambda x: x.fill <= 0.5 and not x.bands):
         if not is_small:
             yield from run
             continue
