@@ -62,7 +62,9 @@ class Transport:
 
     def send(self, exchange: str, parcels: Iterable[Parcel]) -> Iterator[tuple[int, bytes]]:
         """Yields keys with their tickets. `exchange` names the shuffle that they belong to."""
-        return ((parcel.key, bytes(serialized(parcel.rows))) for parcel in parcels)
+        for parcel in parcels:
+            write_stream(sink := pa.BufferOutputStream(), parcel.rows)
+            yield parcel.key, bytes(sink.getvalue())
 
     def receive(self, tickets: Iterable[bytes]) -> Iterator[pa.RecordBatch]:
         return (rows for ticket in tickets for rows in pa.ipc.open_stream(ticket))
@@ -159,11 +161,15 @@ class SpillTransport(Transport):
             ticket = os.fsencode(path := os.path.join(self.folder, name))
             rows, held = parcel.rows, self.shelf.parcels
             is_new = ticket not in held and not os.path.exists(path)
-            if "size" in rows.column_names and (lent := self.shelf.lend(stream_size(rows))):
+            size = stream_size(rows)
+            if "size" in rows.column_names and (lent := self.shelf.lend(size)):
                 held.setdefault(ticket, []).append(serialized(rows, lent))
             else:
                 with _appending(path) as file:
-                    file.write(serialized(rows))
+                    if size > MIB:
+                        write_stream(file, rows)
+                    else:  # A copy costs less than a write for each column.
+                        file.write(serialized(rows, pa.allocate_buffer(size)))
             if is_new:
                 yield parcel.key, ticket
 

@@ -138,9 +138,8 @@ def stream_size(rows: pa.RecordBatch) -> int:
     return int(counter.size())
 
 
-def serialized(rows: pa.RecordBatch, buffer: pa.Buffer | None = None) -> pa.Buffer:
-    """The rows as an Arrow stream, in this buffer of their `stream_size` or in a new one."""
-    buffer = buffer or pa.allocate_buffer(stream_size(rows))
+def serialized(rows: pa.RecordBatch, buffer: pa.Buffer) -> pa.Buffer:
+    """Fills a buffer of their `stream_size` with the rows, as an Arrow stream."""
     write_stream(pa.FixedSizeBufferWriter(buffer), rows)
     return buffer
 

@@ -24,8 +24,9 @@ ROW_GROUP_BYTES = 16 << 20
 # A larger batch gets several row groups, because one array of Arrow holds only 2 GiB of text.
 _MOST_GROUP_BYTES = 128 << 20
 
-# Arrow ends a page only after 1,024 values or a chunk, and holds it four times over. Each column of
-# a chunk costs several calls, so wide rows get larger chunks.
+# Arrow ends a page only after so many values or after a chunk, and holds it four times over. Each
+# column of a chunk costs several calls, so wide rows get larger chunks.
+_VALUES_AT_ONCE = 1 << 16
 _CHUNK_BYTES, _COLUMN_BYTES = 4 << 20, 16 << 10
 
 _SAMPLE = 4096  # The values of a column from which its encoding is chosen.
@@ -52,6 +53,7 @@ def write_parquet(
         use_dictionary=_repetitive_leaves(first[0], schema),
         write_statistics=False,  # After a shuffle, every row group spans every value.
         write_page_checksum=True,
+        write_batch_size=_VALUES_AT_ONCE,
     ) as writer:
         for chunks in itertools.chain([first], groups):
             writer.write_table(_table(chunks, schema), sum(map(len, chunks)))
