@@ -44,8 +44,9 @@ def _peer(data: Rows, name: str) -> Trial:
 
 def shuffle(data: Rows, peers: list[str], scale: float) -> Work:
     data = scaled(data, scale)
-    ours = [_ours(data, "with 4 GiB", _ROOMY)] * ("polars" in peers) + [_ours(data)]
-    return Work(task="to shuffled Parquet", trials=[*ours, *(_peer(data, x) for x in peers)])
+    roomy = [_ours(data, "with 4 GiB", _ROOMY)] if "polars" in peers else []
+    trials = [*roomy, _ours(data), *(_peer(data, name) for name in peers)]
+    return Work(task="to shuffled Parquet", trials=trials)
 
 
 def batches(scale: float) -> Work:
