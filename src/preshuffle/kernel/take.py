@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from preshuffle import kernel
-from preshuffle.kernel.arrays import Ints, allocate, ranks_in_runs, starts_of
+from preshuffle.kernel.arrays import Ints, allocate, starts_of
 
 _INDEX_BITS = 40  # Of a *pick*: see take.c.
 _NARROW_TEXTS, _WIDE_TEXTS = (pa.string(), pa.binary()), (pa.large_string(), pa.large_binary())
@@ -195,9 +195,11 @@ class _Column:
         take_items = items.taker()
 
         def take_each(picks: Ints, valid: Any) -> Any:
-            offsets, firsts, _ = self._offsets(width, picks, valid)
-            lengths = np.diff(np.frombuffer(offsets, f"i{width}"))
-            return [offsets], [take_items(firsts.repeat(lengths) + ranks_in_runs(lengths))]
+            offsets, firsts, total = self._offsets(width, picks, valid)
+            bounds = np.frombuffer(offsets, f"i{width}")
+            item_picks = (firsts - bounds[:-1]).repeat(np.diff(bounds))
+            item_picks += np.arange(total)
+            return [offsets], [take_items(item_picks)]
 
         return take_each
 

@@ -27,7 +27,7 @@ from preshuffle.records.pointers import POINTERS, forget_other_files, payloads_o
 _FACTS = ("position", "class_index", "origin", *origins.SCHEMA.names)
 
 # Payloads are gathered in pieces that stay in the cache until they are written.
-_PIECE_BYTES, _LARGEST_PIECE_BYTES = 4 << 20, 24 << 20
+_PIECE_BYTES = 4 << 20
 
 
 def address(epoch: EpochPlan, number: int) -> int:
@@ -132,7 +132,8 @@ class SortedRange:
         """`held` has the payloads of this part of the range, and `order` sorts them."""
         gatherer, sizes = Gatherer(held, mapped=self._mapped), ints(self.facts["size"])
         held.clear()
-        limit = _PIECE_BYTES if starts is None else _LARGEST_PIECE_BYTES
+        # Work on a piece may take several times its size, as work on a block does.
+        limit = _PIECE_BYTES if starts is None else 2 * self._budget.block_bytes // 3
         within = [] if starts is None else starts[(part.start < starts) & (starts < part.stop)]
         for first, stop in itertools.pairwise([part.start, *within, part.stop]):
             for some in slices_within(sizes[first:stop], limit):
