@@ -23,6 +23,7 @@ from preshuffle.kernel.arrays import (
     counts_by,
     ints,
     members,
+    offsets_of,
     stable_order,
     starts_of,
     sums_by,
@@ -85,7 +86,7 @@ def count_block(block: Block) -> Iterator[Parcel | BlockSize]:
     yield Parcel(block.key, counts)
     splits = counts["split"]
     hashes = keyed(hash_texts(counts["class"]), hash_texts(splits.dictionary)[ints(splits.indices)])
-    weight = len(counts) + counts["class"].nbytes // _NAME_BYTES
+    weight = len(counts) + int((np.diff(offsets_of(counts["class"])) // _NAME_BYTES).sum())
     yield BlockSize(block.key, len(examples), weight, sketch_of(hashes))
 
 
