@@ -65,6 +65,32 @@ class TokenInfo(msgspec.Struct, frozen=True, kw_only=True):
     unit: str | msgspec.UnsetType = msgspec.UNSET
 
 
+class Duplicates(msgspec.Struct, frozen=True, kw_only=True):
+    """What --dedup-by has dropped."""
+
+    examples: dict[str, int]  # By the split that they were in, before --split.
+    bytes: _Count
+    tokens: _Length
+
+
+class EarlierDataset(msgspec.Struct, frozen=True, kw_only=True):
+    """A dataset on which the run trained before this one."""
+
+    id: _Hex
+    steps: _Count  # How many were trained on.
+    epoch_steps: list[_Count]  # How many each stored epoch of its `train` has.
+
+
+class Continued(msgspec.Struct, frozen=True, kw_only=True):
+    """Under --continue-from: the run so far."""
+
+    earlier: Annotated[list[EarlierDataset], msgspec.Meta(min_length=1)]  # The oldest is first.
+
+    @property
+    def first_step(self) -> int:
+        return sum(dataset.steps for dataset in self.earlier)
+
+
 class Inputs(msgspec.Struct, frozen=True, kw_only=True):
     sources: list[SourceInfo]
     class_by: tuple[str, ...]
@@ -89,12 +115,15 @@ class Inputs(msgspec.Struct, frozen=True, kw_only=True):
     picture_splits: bytes | msgspec.UnsetType = msgspec.UNSET  # Only until they are applied.
     # The place of a record that is no tf.train.Example. The schema then covers only a sample.
     non_example: str | msgspec.UnsetType = msgspec.UNSET
+    duplicates: Duplicates | msgspec.UnsetType = msgspec.UNSET
+    continued: Continued | msgspec.UnsetType = msgspec.UNSET
 
     @property
     def examples(self) -> int:
         """How many all the splits have. Once they are packed, a row is an example."""
         packed = self.tokens.rows if self.tokens else 0
-        return packed or sum(sum(source.examples.values()) for source in self.sources)
+        dropped = sum(self.duplicates.examples.values()) if self.duplicates else 0
+        return packed or sum(sum(source.examples.values()) for source in self.sources) - dropped
 
     @property
     def rows(self) -> RowSchema:

@@ -14,6 +14,7 @@ _NEEDS = {
     "batch_tokens": ("length_by",),
     "too_long": ("pack", "batch_tokens"),
     "shared_pictures": ("split", "split_from"),
+    "at_step": ("continue_from",),
 }
 _CLASHES = {
     ("pack", "length_by"): "packed rows are all about as long",
@@ -98,7 +99,7 @@ def _check_stages(options: OptionFields) -> None:
 
 
 def _check_sequences(options: OptionFields) -> None:
-    given = {name for name, value in vars(options).items() if value}
+    given = {name for name, x in vars(options).items() if x is not None and x is not False}
     for name, others in _NEEDS.items():
         _refuse(
             name in given and given.isdisjoint(others),

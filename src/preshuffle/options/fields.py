@@ -14,7 +14,7 @@ SOURCE = "@source"
 """In `class_by` or `split_by`, stands for the name of an example's source."""
 
 CONTENT = "@content"
-"""In `split_by`, stands for all the values of an example."""
+"""In `split_by` or `dedup_by`, stands for all the values of an example."""
 
 FUNCTION = "@function"
 """In a manifest's `class_by`, says that a Python function gave the classes."""
@@ -93,6 +93,14 @@ class OptionFields:
     origins: bool = _option(
         False, "input", None, values.switch,
         "store each example's file, and its row or line there")
+    continue_from: str | None = _option(
+        None, "input", "OLD", values.text,
+        "build the rest of the run that trained on this dataset, with its inputs and options "
+        "unless they are given; unseen examples come first", stored=False)
+    at_step: int | None = _option(
+        None, "input", "N", values.whole(0),
+        "how many steps of OLD were trained on, through its stored epochs (default: all)",
+        stored=False)
 
     columns: tuple[str, ...] | None = _option(
         None, "tables", "A,B", values.names, "the columns to keep (default: all)")
@@ -193,6 +201,9 @@ class OptionFields:
         "a stored epoch of these steps and weights; repeat it for a schedule of mixtures",
         repeatable=True)
 
+    dedup_by: tuple[str, ...] | None = _option(
+        None, "splits", "F[,G]", values.names,
+        "keep one example for each value of these features, or of @content, before --split")
     split: dict[str, float] | None = _option(
         None, "splits", "train=0.8,test=0.2", values.shares,
         "the splits and their shares, which each class keeps exactly (default: only train)")

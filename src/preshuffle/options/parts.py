@@ -84,6 +84,8 @@ class ReadOptions(_OptionsPart):
     resize: tuple[int, int] | None
     class_names: tuple[str, ...] | None
     origins: bool
+    continue_from: str | None
+    dedup_by: tuple[str, ...] | None
     max_bad_records: int
     max_record_size: int
     class_by: tuple[str, ...] | None
@@ -146,6 +148,7 @@ class PlanOptions:
     remainders: dict[str, str]
     splits: SplitOptions
     shards: int | None
+    continue_from: str | None = None
 
     @classmethod
     def of(cls, options: Options) -> Self:
@@ -154,7 +157,8 @@ class PlanOptions:
         train = {name: getattr(options, name) for name in names}
         train |= {"remainder": remainders.get("train", "fill"), "epochs": options.epoch_count}
         train["sequences"] = SequenceOptions.of(options)
-        return cls(OrderOptions(**train), remainders, SplitOptions.of(options), options.shards)
+        splits = SplitOptions.of(options)
+        return cls(OrderOptions(**train), remainders, splits, options.shards, options.continue_from)
 
     def for_split(self, split: str) -> OrderOptions:
         """A held-out split has one epoch with each example once, whatever `train` has."""

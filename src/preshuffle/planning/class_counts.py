@@ -38,6 +38,9 @@ class ClassCounts:
     block_keys: Ints  # Sorted.
     block_starts: Ints  # How many examples the input has before each of those blocks.
     tokens: Lengths  # All zero unless the blocks have such a column.
+    # In a continuation: how many of each class in `train` are unseen. They have the first ordinals.
+    unseen: Ints | None = None
+    unseen_tokens: Lengths | None = None
 
 
 def join_counts(
