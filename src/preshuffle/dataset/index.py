@@ -8,8 +8,9 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from preshuffle.dataset.checksum import create_summed
-from preshuffle.dataset.manifest import FileInfo
+from preshuffle.dataset.manifest import FileInfo, Shard
+from preshuffle.dataset.open import StoredDataset
+from preshuffle.dataset.row_groups import write_row_groups
 from preshuffle.kernel.arrays import Ints, bounds_of, ints
 
 SCHEMA = pa.schema(
@@ -48,6 +49,11 @@ class IndexRows(NamedTuple):
         """The class of each example."""
         return self.listed.repeat(np.where(self.lengths == 1, self.sizes, 1).repeat(self.lengths))
 
+    def part(self, start: int, stop: int) -> "IndexRows":
+        some, before = slice(start, stop), self.lengths[:start].sum()
+        listed = self.listed[before : before + self.lengths[some].sum()]
+        return IndexRows(self.offsets[some], self.sizes[some], listed, self.lengths[some])
+
 
 def describe(sizes: Ints, lengths: Ints, classes: Ints) -> pa.Table:
     """The index's rows for batches of these sizes, given each record's length and class."""
@@ -66,26 +72,15 @@ def describe(sizes: Ints, lengths: Ints, classes: Ints) -> pa.Table:
 def write_index(
     folder: str, name: str, parts: Iterable[tuple[int, pa.Table]], batch_size: int
 ) -> FileInfo:
-    """Writes an index from the rows of a shard's parts, each with its offset in the shard.
-
-    Row groups have a fixed size, so the file's bytes do not depend on where the parts end.
-    """
-    group, pending = max(_EXAMPLES_IN_A_GROUP // batch_size, 1), pa.Table.from_batches([], SCHEMA)
-    settings = {
-        "compression": "zstd",
-        "use_dictionary": ["examples", "classes.list.element"],
-        "column_encoding": {"offset": "DELTA_BINARY_PACKED"},
-    }
-    with create_summed(folder, name) as file, pq.ParquetWriter(file, SCHEMA, **settings) as writer:
-        for offset, rows in parts:
-            moved = rows.set_column(0, "offset", [ints(rows["offset"]) + offset])
-            pending = pa.concat_tables([pending, moved])
-            while len(pending) >= group:
-                writer.write_table(pending[:group].combine_chunks())
-                pending = pending[group:]
-        if len(pending):
-            writer.write_table(pending.combine_chunks())
-    return file.info()
+    """Writes an index from the rows of a shard's parts, each with its offset in the shard."""
+    return write_row_groups(
+        folder,
+        name,
+        (rows.set_column(0, "offset", [ints(rows["offset"]) + offset]) for offset, rows in parts),
+        max(_EXAMPLES_IN_A_GROUP // batch_size, 1),
+        use_dictionary=["examples", "classes.list.element"],
+        column_encoding={"offset": "DELTA_BINARY_PACKED"},
+    )
 
 
 def read_index(data: bytes, *, with_classes: bool = True) -> Iterator[IndexRows]:
@@ -98,6 +93,14 @@ def read_index(data: bytes, *, with_classes: bool = True) -> Iterator[IndexRows]
         if with_classes:
             listed, lengths = _ints(lists[0].values), np.diff(_ints(lists[0].offsets))
         yield IndexRows(_ints(offsets), _ints(sizes), listed, lengths)
+
+
+def first_steps(stored: StoredDataset, shards: Iterable[Shard], steps: int) -> Iterator[IndexRows]:
+    """The first batches of consecutive shards. It reads no index that it does not need."""
+    groups = (rows for shard in shards for rows in read_index(stored.read(shard.index)))
+    while steps > 0 and (rows := next(groups, None)):
+        yield rows.part(0, steps)
+        steps -= len(rows.sizes)
 
 
 def _ints(column: pa.Array) -> Ints:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from preshuffle.dataset.open import StoredDataset
-from preshuffle.dataset.origins import Origin
+from preshuffle.dataset.origins import Origin, PieceOrigin
 from preshuffle.errors import UsageError
 from preshuffle.kernel.example import features_of, values_of
 from preshuffle.kernel.feature_stats import is_text
@@ -21,7 +21,7 @@ from preshuffle.records.rows.from_json import decode_lines
 from preshuffle.records.schema import Schema
 from preshuffle.report.words import count, printable, shorten, size
 
-_FEATURES, _VALUES, _CHARACTERS = 24, 8, 120
+_FEATURES, _VALUES, _CHARACTERS, _PIECES = 24, 8, 120, 16
 
 
 class StepView:
@@ -40,7 +40,7 @@ class StepView:
         batch, shard = next(data.batches(epoch, step)), order.stored.shards[place["shard"][0]]
         self.place = {"split": split, "epoch": epoch, "step": step, "shard": shard.name}
         self.classes = stored.class_names.take(order.classes_in(place)).to_pylist()
-        self.origins: Sequence[Origin | None] = (
+        self.origins: Sequence[Origin | list[PieceOrigin] | None] = (
             batch.origins if shard.origins else [None] * len(batch)
         )
         schema = stored.manifest.inputs.schema
@@ -48,7 +48,7 @@ class StepView:
 
     def as_json(self) -> dict[str, Any]:
         examples = [
-            {"class": name, "origin": origin and origin._asdict(), "values": _for_json(values)}
+            {"class": name, "origin": _for_json(origin), "values": _for_json(values)}
             for name, origin, values in zip(self.classes, self.origins, self.values, strict=True)
         ]
         return {"ok": True, **self.place, "examples": examples}
@@ -58,9 +58,14 @@ class StepView:
         print(heading.format(count(len(self.values), "example"), **self.place))
         width = len(str(len(self.values) - 1)) + 1
         for seat, (origin, values) in enumerate(zip(self.origins, self.values, strict=True)):
-            source = f"  from {printable(str(origin))}" if origin else ""
+            source = f"  from {printable(str(origin))}" if isinstance(origin, Origin) else ""
             print(f"{seat:>{width}}  {shorten(self.classes[seat], 40)}{source}")
             print(f"{'':{width}}  {_brief(values, _FEATURES)[1:-1]}")
+            if isinstance(origin, list):
+                for number, piece in enumerate(origin[:_PIECES]):
+                    print(f"{'':{width}}  piece {number} from {printable(str(piece))}")
+                if len(origin) > _PIECES:
+                    print(f"{'':{width}}  ... ({len(origin):,} pieces in all; --json gives each)")
         if not any(self.origins):
             print("\nA build with --origins would also give each example's file and row.")
 
@@ -113,6 +118,8 @@ def _for_json(value: Any) -> Any:
     match value:
         case dict():
             return {key: _for_json(inner) for key, inner in value.items()}
+        case Origin() | PieceOrigin():
+            return value._asdict()
         case list() | tuple():
             return list(map(_for_json, value))
         case bytes():

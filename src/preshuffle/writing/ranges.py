@@ -24,7 +24,7 @@ from preshuffle.records.block import Parcel, holds_rows, sizes_of, with_columns,
 from preshuffle.records.gatherer import Gatherer, without_crumbs
 from preshuffle.records.pointers import POINTERS, forget_other_files, payloads_of
 
-_FACTS = ("position", "class_index", "origin", *origins.SCHEMA.names)
+_FACTS = ("position", "class_index", "origin", *origins.COLUMNS)
 
 # Payloads are gathered in pieces that stay in the cache until they are written.
 _PIECE_BYTES = 4 << 20
@@ -58,7 +58,7 @@ def _scatter(placement: Placement, budget: Budget, width: int) -> Iterator[Parce
     """
     epoch, examples = placement.epoch, placement.block.examples
     inline = "payload" in examples.column_names
-    carried = *(("payload", "size") if inline else POINTERS), "origin", *origins.SCHEMA.names
+    carried = *(("payload", "size") if inline else POINTERS), "origin", *origins.COLUMNS
     load = Gatherer([examples.select([c for c in carried if c in examples.column_names])])
     order, in_order = _sorted_sparse(placement.positions)
     chosen, limit = placement.rows.take(order), 2 * budget.block_bytes

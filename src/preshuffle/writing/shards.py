@@ -76,7 +76,7 @@ class ShardWriter:
         extents, hashes = self.output.extents(payload_sizes), np.empty(len(facts), np.uint64)
         tables = {"batches": index.describe(sizes, extents, classes)}
         if self.with_origins:
-            tables["origins"] = pa.table(facts.select(origins.SCHEMA.names))
+            tables["origins"] = pa.table(origins.columns_in(facts))
         batches, extent = (ints(tables["batches"]["offset"]), sizes), int(extents.sum())
         largest = int(np.diff(batches[0], append=extent).max())
 
@@ -161,8 +161,10 @@ class ShardWriter:
             order=f"{order % (1 << 64):016x}" if plan.inputs.row_schema else msgspec.UNSET,
         )
         if self.with_origins:
+            is_packed = bool(epoch.options.sequences.pack)
             name = filenames.origins_name(epoch.split, epoch.number, shard, epoch.shards)
-            table = origins.write_origins(folder, name, (table_of(x, "origins") for x in parts))
+            rows = (table_of(part, "origins") for part in parts)
+            table = origins.write_origins(folder, name, rows, is_packed=is_packed)
             described = msgspec.structs.replace(described, origins=table)
         notes = self.output.merge_notes(part.notes for part in parts)
         losses = join_losses(part.losses for part in parts)
