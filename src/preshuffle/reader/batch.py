@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 
-from preshuffle.dataset.origins import Origin
 from preshuffle.errors import UsageError
 from preshuffle.kernel.decode import Array
 from preshuffle.reader.contents import Contents
@@ -25,7 +25,7 @@ class Batch:
     step: int
     class_name: str | None
     _stored: Contents
-    _origins: Callable[[], list[Origin]] | None = None
+    _origins: Callable[[], list[Any]] | None = None
     _records: list[bytes] | None = None
     _features: dict[str, Array] | None = None
 
@@ -62,8 +62,11 @@ class Batch:
         return self._features
 
     @property
-    def origins(self) -> list[Origin]:
-        """For each stored example: its input file's `path`, and its row or line `number` there."""
+    def origins(self) -> list[Any]:
+        """For each stored example: its input file's `path`, and its row or line `number` there.
+
+        A packed row has a list of them, each with the `offset` of its piece in the example.
+        """
         if self._origins is None:
             raise UsageError(
                 "The dataset does not store origins.\nBuild it again with --origins: the same "
