@@ -196,3 +196,73 @@ def test_an_origin_takes_less_than_8_bytes_and_is_found_in_any_row_group(tmp_pat
     found = origins.origins_of(stored, shard, 120_000, 30_000)
     ids = pq.read_table(out / shard.name)["id"].to_pylist()[120_000:]
     assert [int(Path(x.path).stem) * 50_000 + x.number - 1 for x in found] == ids
+
+
+def write_documents(path):
+    """The values of a document count up from 100 times its line."""
+    rows = [
+        {"label": "ab"[line % 2], "ids": list(range(100 * line, 100 * line + 1 + line * 7 % 23))}
+        for line in range(1, 61)
+    ]
+    return write_rows(path, rows)
+
+
+def pieces_traced(folder):
+    """Checks each piece against its origin, and gives the lines and offsets."""
+    found = set()
+    for split, number, _ in open_dataset(str(folder)).manifest.epochs():
+        for batch in preshuffle.load(folder, split).batches(number):
+            for packed, pieces in zip(batch.table.to_pylist(), batch.origins, strict=True):
+                assert packed["ids"] == [
+                    100 * piece.number + piece.offset + n
+                    for piece, length in zip(pieces, packed["seq_lengths"], strict=True)
+                    for n in range(length)
+                ]
+                found |= {(Path(x.path).name, x.unit, x.number, x.offset) for x in pieces}
+    return found
+
+
+PACKED = {"pack": "ids", "pack_length": 10, "batch_size": 4, "origins": True}
+
+
+def test_each_piece_of_a_packed_row_has_its_origin(tmp_path, out):
+    build(write_documents(tmp_path / "in.jsonl"), out, **PACKED)
+    assert pieces_traced(out) == {
+        ("in.jsonl", "line", line, offset)
+        for line in range(1, 61)
+        for offset in range(0, 1 + line * 7 % 23, 10)
+    }
+
+
+@slow
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"format": "parquet", "epochs": 2, "split": "train=0.8,test=0.2", "class_by": "label"},
+        {"format": "jsonl", "too_long": "truncate", "shards": 2},
+        {"format": "array-record", "too_long": "drop"},
+        {"format": "tfds", "map": lambda table: table.take(sorted([*range(len(table))] * 2))},
+    ],
+    ids=lambda more: more["format"],
+)
+def test_origins_change_no_packed_shard_whatever_the_budget(more, tmp_path, out):
+    path = write_documents(tmp_path / "in.jsonl")
+    build(path, out, **PACKED | more)
+    assert pieces_traced(out)
+    build(path, tmp_path / "tiny", TINY, **PACKED | more)
+    before = stored_bytes(out, "*-of-*")
+    assert stored_bytes(tmp_path / "tiny", "*-of-*") == before
+    build(path, tmp_path / "plain", **PACKED | more | {"origins": False})
+    after = stored_bytes(tmp_path / "plain", "*-of-*")
+    assert after == {name: data for name, data in before.items() if "origins" not in name}
+
+
+@slow
+def test_pieces_are_found_in_any_row_group(tmp_path, out):
+    rows = [{"ids": [100 * line, 100 * line + 1]} for line in range(1, 5001)]
+    build(
+        write_rows(tmp_path / "in.jsonl", rows),
+        out,
+        **PACKED | {"pack_length": 4, "batch_size": 500},
+    )
+    assert len(pieces_traced(out)) == 5000

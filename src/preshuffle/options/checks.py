@@ -19,7 +19,6 @@ _NEEDS = {
 _CLASHES = {
     ("pack", "length_by"): "packed rows are all about as long",
     ("pack", "unique_by"): "a packed row holds many examples",
-    ("pack", "origins"): "a packed row holds many examples",
     ("pack", "no_shuffle"): "a row's examples are drawn at random",
     ("length_by", "unique_by"): "each chooses the examples of a batch",
     ("length_by", "no_shuffle"): "examples are sorted by length",

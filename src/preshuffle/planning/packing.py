@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from preshuffle.dataset import origins
 from preshuffle.dataset.demands import Demands
 from preshuffle.dataset.manifest import Inputs
 from preshuffle.errors import DataError
@@ -32,7 +33,7 @@ from preshuffle.options.memory import ROW_BYTES, Budget
 from preshuffle.order.batching.base import units_in
 from preshuffle.planning.class_counts import ClassCounts
 from preshuffle.records import schema
-from preshuffle.records.block import Block, concat, sizes_of
+from preshuffle.records.block import Block, concat, sizes_of, with_columns
 from preshuffle.records.gatherer import Gatherer
 from preshuffle.records.hops import Addressed
 from preshuffle.records.labels import TEXT, hash_labels
@@ -42,6 +43,7 @@ from preshuffle.records.rows.flat import features_of_rows
 from preshuffle.records.rows.row_schema import RowSchema
 
 _WINDOW_ROWS, _MOST_TOKENS, _MOST_EXAMPLES = 2048, 1 << 26, 1 << 17
+_PIECE_FACTS = ["id", "window", "tokens", "size"]
 
 
 class PackedCounts(NamedTuple):
@@ -103,6 +105,7 @@ class Packer:
             ):
                 payloads = source.cut(owners[part], starts[part], lengths[part])
                 facts = {"id": ids[part], "window": windows[part], "tokens": lengths[part]}
+                facts |= _piece_origins(examples, owners[part], starts[part])
                 rows = pa.record_batch(
                     {"payload": payloads, "size": digests.sizes(payloads), **facts}
                 )
@@ -112,9 +115,7 @@ class Packer:
         """Yields the rows of some windows. Too many pieces for the budget are read in passes."""
         held, facts, load = list[pa.RecordBatch](), [], 0
         for parcel in parcels:
-            facts.append(
-                parcel.select(["id", "window", "tokens", "size"]).take(np.arange(len(parcel)))
-            )
+            facts.append(parcel.select(_PIECE_FACTS).take(np.arange(len(parcel))))
             held.append(parcel)
             if (load := load + int(sizes_of(parcel).sum())) > 1.25 * self._budget.range_bytes:
                 held.clear()
@@ -132,7 +133,12 @@ class Packer:
                 packed = Pieces(taken["payload"], self._names).joined(own - own[0], self._type)
                 features.append(features_of_rows(packed))
                 lengths = np.add.reduceat(tokens[own[0] : own[-1]], own[:-1] - own[0])
-                yield Block(key << 24 | made, self._labelled(packed, windows[own[:-1]], lengths))
+                labelled = self._labelled(packed, windows[own[:-1]], lengths)
+                traced = {
+                    name: pa.ListArray.from_arrays(own - own[0], column)
+                    for name, column in origins.columns_in(taken).items()
+                }
+                yield Block(key << 24 | made, with_columns(labelled, **traced))
                 made += 1
         yield PackedCounts(len(counts), schema.merge(features))
 
@@ -193,6 +199,12 @@ def _refuse_unasked_cuts(inputs: Inputs, options: SequenceOptions) -> None:
         )
 
 
+def _piece_origins(examples: pa.RecordBatch, owners: Ints, starts: Ints) -> dict[str, Ints]:
+    """Under --origins: where these pieces lay. Examples with an offset are pieces themselves."""
+    columns = {name: ints(x)[owners] for name, x in origins.columns_in(examples).items()}
+    return columns | {"file_offset": columns.get("file_offset", 0) + starts} if columns else {}
+
+
 def _holding(parcels: Iterable[pa.RecordBatch], ids: Ints) -> list[pa.RecordBatch]:
     wanted = pa.array(ids)
     return [some for x in parcels if len(some := x.filter(pc.is_in(x["id"], wanted)))]
@@ -201,4 +213,5 @@ def _holding(parcels: Iterable[pa.RecordBatch], ids: Ints) -> list[pa.RecordBatc
 def _gathered(parcels: list[pa.RecordBatch], ids: Ints) -> tuple[Gatherer, Ints]:
     """The parcels' pieces as one, and the index there of each of these ids."""
     found = pc.index_in(ids, pa.concat_arrays([parcel["id"] for parcel in parcels]))
-    return Gatherer([parcel.select(["payload"]) for parcel in parcels]), ints(found)
+    kept = ["payload", *origins.columns_in(parcels[0])]
+    return Gatherer([x.select(kept) for x in parcels]), ints(found)
