@@ -1,15 +1,18 @@
 """PackSequences: joins the examples of each class and split into rows of `pack_length` values."""
 
+import functools
+
 import apache_beam as beam
 from apache_beam.pvalue import AsIter, AsSingleton
 
 from preshuffle.dataset.demands import Demands
 from preshuffle.options import Options, OutputOptions, PlanOptions
 from preshuffle.outputs import output_of
-from preshuffle.planning.packing import PackedCounts, Packer
+from preshuffle.planning.packing import PackedCounts, Packer, count_tokens
 from preshuffle.reading.mapped_schema import with_final_types
 from preshuffle.records.block import Block
 from preshuffle.transforms._runtime.context import context_of
+from preshuffle.transforms._runtime.match import Recall
 from preshuffle.transforms._runtime.move import Move
 from preshuffle.transforms._runtime.numbering import Number, Pair
 from preshuffle.transforms._runtime.primitives import (
@@ -41,13 +44,19 @@ class PackSequences(UnhintedTransform):
         options, blocks = before.with_options(self._options, step), before.elements
         if before.step != "SplitExamples":
             blocks |= SplitExamples(self._options)
+            before = handover_to(step, blocks, "SplitExamples")
+        inputs, recalled = before.facts, list(before.recalled)
+        if options.pack and recalled:
+            blocks, inputs, *recalled = (blocks, inputs, *recalled) | Recall(options)
         if options.pack:
             pack = _Pack(PlanOptions.of(options), output_of(OutputOptions.of(options)))
-            rows, inputs = (blocks, before.facts) | "Pack" >> pack
+            rows, inputs = (blocks, inputs) | "Pack" >> pack
         else:
-            rows, inputs = unchanged(blocks), before.facts
+            rows = unchanged(blocks)
         used = dict.fromkeys(SPLIT_OPTIONS, step) | dict(before.used)
-        return before.leave_on(rows, step=step, options=options, used=used, facts=inputs)
+        return before.leave_on(
+            rows, step=step, options=options, used=used, facts=inputs, recalled=tuple(recalled)
+        )
 
 
 @transform
@@ -59,6 +68,7 @@ def _Pack(given: Pair, options: PlanOptions, output: Demands) -> Pair:
         options,
         lambda counted, inputs: Packer(counted, inputs, options.train, output, budget),
         lambda block, packer: (with_final_types(block, packer.inputs), packer),
+        count=functools.partial(count_tokens, length=options.train.sequences.pack_length or 1),
     )
     packer = AsSingleton(packers)
     # Not with the side input: the local runner would hold in memory the blocks that wait for it.

@@ -44,7 +44,7 @@ class PartitionByClass(UnhintedTransform):
         blocks = before.elements
         if before.step != "PackSequences":
             blocks |= PackSequences(self._options)
-        inputs = handover_to(step, blocks, "PackSequences").facts
+        before = handover_to(step, blocks, "PackSequences")
 
         def plan(
             counted: ClassCounts,
@@ -52,6 +52,7 @@ class PartitionByClass(UnhintedTransform):
             outcomes: Iterable[Outcome] = (),
             is_final: bool = True,
         ) -> Plan:
+            counted = counted.unmarked() if inputs.continued else counted
             check_split_names(counted.splits, merged.split_from, merged.format)
             as_rows = output.payloads.name == "rows"
             made = make_plan(counted, inputs, options, context.budget, as_rows, outcomes)
@@ -65,7 +66,7 @@ class PartitionByClass(UnhintedTransform):
             if options.train.sequences.reseats
             else Number(options, plan, NumberedBlock, NumberedBlock)
         )
-        numbered, planned = (blocks, inputs) | "Number" >> number
+        numbered, planned = (blocks, before.facts) | "Number" >> number
         own = dict.fromkeys([*options_in("batches", "order", "mixing", "splits"), "shards"], step)
         return before.leave_on(
             numbered, step=step, options=merged, used=own | dict(before.used), facts=planned

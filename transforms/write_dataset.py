@@ -11,7 +11,8 @@ import pyarrow as pa
 from apache_beam.options.pipeline_options import GoogleCloudOptions
 from apache_beam.pvalue import AsDict, AsList, AsSingleton
 
-from preshuffle.dataset.manifest import Manifest
+from preshuffle.dataset import history
+from preshuffle.dataset.manifest import FileInfo, Manifest
 from preshuffle.dataset.staging import Staging
 from preshuffle.errors import UsageError
 from preshuffle.options import DestinationOptions, Options, OutputOptions
@@ -35,7 +36,7 @@ from preshuffle.transforms._runtime.primitives import (
 from preshuffle.transforms._runtime.publish import Publish
 from preshuffle.transforms._runtime.step import checked, handover_to
 from preshuffle.writing import destination, ranges
-from preshuffle.writing.finalize import finalize
+from preshuffle.writing.finalize import finalize, with_past
 from preshuffle.writing.leaks import with_leak_warning
 from preshuffle.writing.rejects_file import with_rejects, write_rejects
 from preshuffle.writing.samples import Sample, sample_input
@@ -75,7 +76,7 @@ class WriteDataset(UnhintedTransform):
             start = Once(destination.start_unattended, staging, target, bool(is_template))
             started.append(AsSingleton(pipeline | "Start" >> start))
             staging = started[0] if is_template else staging
-        outlives_driver = context.outlives_driver
+        outlives_driver, continue_from = context.outlives_driver, options.continue_from
 
         def leased(staging: Staging) -> contextlib.AbstractContextManager[None]:
             """While the job runs, its lease keeps other builds away, even without a driver."""
@@ -96,6 +97,12 @@ class WriteDataset(UnhintedTransform):
                 write_rejects(key, parcels, staging)
             return [key]
 
+        def record(
+            part: int, parcels: Iterable[pa.RecordBatch], staging: Staging, plan: Plan, *_: Any
+        ) -> list[FileInfo]:
+            with leased(staging):
+                return [history.write_part(staging.dataset, part, plan.inputs, parcels)]
+
         def join(key: int, parts: Iterable[Part], staging: Staging, plan: Plan) -> list[Any]:
             with leased(staging):
                 return [writer(staging).join_parts(key, parts, plan, progress("join"))]
@@ -111,14 +118,16 @@ class WriteDataset(UnhintedTransform):
             tallies: dict[int, Tally],
             input_samples: list[Sample],
             output_samples: list[Sample],
-            *extras: list[int] | list[pa.RecordBatch],
+            *extras: list[int] | list[pa.RecordBatch] | list[FileInfo],
         ) -> Manifest:
             reject_keys = [x for extra in extras for x in extra if isinstance(x, int)]
             files = [x for extra in extras for x in extra if isinstance(x, pa.RecordBatch)]
+            past = [x for extra in extras for x in extra if isinstance(x, FileInfo)]
             with leased(staging):
                 check_unchanged(plan.inputs, target.input, found)
                 samples = input_samples + output_samples
                 manifest = finalize(plan, written, tallies, samples, files, staging, output, stored)
+                manifest = with_past(manifest, past, continue_from, staging)
                 return with_leak_warning(with_rejects(manifest, reject_keys, staging), target)
 
         sent = placements | "MoveToRanges" >> Move(ranges.set_out)
@@ -135,6 +144,10 @@ class WriteDataset(UnhintedTransform):
         if before.rejects is not None:
             awaited.append(
                 AsList((before.rejects,) | "Rejects" >> Receive(set_aside, staging, plan, *started))
+            )
+        if before.recalled:
+            awaited.append(
+                AsList(before.recalled | "History" >> Receive(record, staging, plan, *started))
             )
         if options.origins and before.counts is not None:
             awaited.append(AsList(before.counts | "Files" >> Each(lambda counts: [counts.files])))

@@ -24,6 +24,7 @@ from preshuffle.transforms._runtime.primitives import (
     Send,
     Shared,
     UnhintedTransform,
+    Work,
 )
 
 Pair: TypeAlias = tuple[beam.PCollection, beam.PCollection]
@@ -42,9 +43,11 @@ class Number(UnhintedTransform):
         decide: Callable[[ClassCounts, Inputs], Any],
         then: Callable[[Block, Any], Any],
         gives: type | None = None,
+        count: Work = prefix_sums.count_block,
     ) -> None:
         super().__init__()
         self._options, self._decide, self._then, self._gives = options, decide, then, gives
+        self._count = count
 
     def expand(self, given: Pair) -> Pair:
         (blocks, inputs), options, decide, then = given, self._options, self._decide, self._then
@@ -62,13 +65,14 @@ class Number(UnhintedTransform):
             memory = ClassMemory.of_totals(options, inputs, totals())
             budget.check_classes(memory.classes, memory.nbytes)
             transport.hold_at_most(budget.beside(memory.nbytes(budget.workers)).held_bytes)
-            return decide(class_counts.join_counts(totals(), sizes, inputs), inputs)
+            counted = class_counts.join_counts(totals(), sizes, inputs, options.continue_from)
+            return decide(counted, inputs)
 
         def number(key: int, parcels: Iterable[pa.RecordBatch], facts: Any) -> list[Any]:
             return [then(class_counts.number(key, parcels, facts.counted), facts)]
 
         parked = blocks | "Park" >> Send(park)
-        counted = blocks | "Count" >> Each(prefix_sums.count_block)
+        counted = blocks | "Count" >> Each(self._count)
         sizes = counted | Only(BlockSize)
         routing = AsSingleton(
             pipeline | "Route" >> Once(prefix_sums.choose_routing, AsIter(sizes), budget)

@@ -44,6 +44,7 @@ class Handover:
     facts: beam.PCollection  # One element: the `Inputs` after reading, and later the `Plan`.
     rejects: beam.PCollection | None = None  # The lines of bad records, as `Send` gives them.
     counts: beam.PCollection | None = None  # What each chunk of the files held.
+    recalled: tuple[beam.PCollection, ...] = ()  # What `Recall` gave after blocks and facts.
     elements: beam.PCollection = None  # The collection on which it was left.
 
     def leave_on(self, elements: beam.PCollection, **changes: Any) -> beam.PCollection:
@@ -131,6 +132,7 @@ DRIVER_OPTIONS = (*options_in("local runs"), "reuse")
 READING_OPTIONS = (
     *options_in("input", "tables", "sequences"),
     "class_by",
+    "dedup_by",
     "split_by",
     "split_from",
     "features",

@@ -19,6 +19,11 @@ class Demands:
     def wants_records(self) -> bool:
         return self.payloads.name == "records"
 
+    @property
+    def stored_payloads(self) -> PayloadKind:
+        """Those of the shards, which differ from `payloads` if packing lies between."""
+        return self.payloads
+
     def check_sample(self, records: pa.Array, path: str) -> None:
         """Checks a file's first records, to refuse early what the format could not write."""
 

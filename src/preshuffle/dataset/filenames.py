@@ -18,6 +18,10 @@ def index_name(split: str, epoch: int, number: int, shards: int) -> str:
     return f"{TABLES}/batches-{shard_stem(split, epoch, number, shards)}.parquet"
 
 
+def history_name(number: int, parts: int) -> str:
+    return f"{TABLES}/history-{number:05d}-of-{parts:05d}.parquet"
+
+
 def origins_name(split: str, epoch: int, number: int, shards: int) -> str:
     return f"{TABLES}/origins-{shard_stem(split, epoch, number, shards)}.parquet"
 

@@ -85,6 +85,7 @@ class Continued(msgspec.Struct, frozen=True, kw_only=True):
     """Under --continue-from: the run so far."""
 
     earlier: Annotated[list[EarlierDataset], msgspec.Meta(min_length=1)]  # The oldest is first.
+    history_parts: _Count = 0
 
     @property
     def first_step(self) -> int:

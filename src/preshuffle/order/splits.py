@@ -27,10 +27,27 @@ class ExactSplits:
     """
 
     def __init__(self, sizes: Ints, shares: Sequence[float], seed: int) -> None:
-        self._sizes = sizes
-        self._key = derive(seed, "split")
-        self.counts = _round_table(sizes, whole_numbers(shares), derive(seed, "split rounding"))
-        self._ends = np.cumsum(self.counts, axis=1)
+        self._key, self._weights = derive(seed, "split"), whole_numbers(shares)
+        self._take(_round_table(sizes, self._weights, derive(seed, "split rounding")))
+
+    def leave_out(self, settled: Ints, rest: int) -> None:
+        """From now on it splits only the examples that are not `settled`, by class and split.
+
+        They fill up the splits that are short of their shares, and the others go to `rest`. A class
+        that has its share in one way of rounding is not rounded in another.
+        """
+        sizes, whole = self._sizes[:, None], int(self._weights.sum())
+        has_share = settled >= mul_div(sizes, self._weights, whole)[0]
+        is_known = settled.any(axis=1, keepdims=True)
+        wanted = np.where(has_share & is_known, 0, (self.counts - settled).clip(min=0))
+        wanted[:, rest] = 0
+        free = sizes - settled.sum(axis=1, keepdims=True)
+        counts = np.diff(np.minimum(wanted.cumsum(axis=1), free), axis=1, prepend=0)
+        counts[:, rest] = free[:, 0] - counts.sum(axis=1)
+        self._take(counts)
+
+    def _take(self, counts: Ints) -> None:
+        self.counts, self._sizes, self._ends = counts, counts.sum(axis=1), counts.cumsum(axis=1)
 
     def of(self, classes: Ints, ordinals: Ints) -> Ints:
         """The index of each example's split."""

@@ -1,13 +1,16 @@
 """Puts the totals of the classes together, and gives each example its ordinal in its class."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from preshuffle.dataset.manifest import Inputs
+from preshuffle.dataset.open import open_dataset
 from preshuffle.errors import DataError
 from preshuffle.kernel.arrays import (
     Hashes,
@@ -21,6 +24,7 @@ from preshuffle.order.millionths import Lengths
 from preshuffle.planning.prefix_sums import BlockSize, BucketTotals, group_codes
 from preshuffle.records.block import Block, concat, with_columns
 from preshuffle.records.labels import TEXT, part_of
+from preshuffle.records.marks import IN_TRAIN, SEEN
 
 
 @dataclass(frozen=True)
@@ -42,14 +46,42 @@ class ClassCounts:
     unseen: Ints | None = None
     unseen_tokens: Lengths | None = None
 
+    def unmarked(self) -> "ClassCounts":
+        """The counts in which the examples that a continuation has marked are in `train` again."""
+        own = [row for row, split in enumerate(self.splits) if split in IN_TRAIN]
+        if self.unseen is not None or not own:
+            return self
+
+        def joined(table: npt.NDArray[Any]) -> npt.NDArray[Any]:
+            return np.concatenate([table[own].sum(0, keepdims=True), np.delete(table, own, 0)])
+
+        has_unmarked = self.splits[0] == "train"
+        return replace(
+            self,
+            splits=["train", *(split for split in self.splits if split not in IN_TRAIN)],
+            **{
+                name: joined(getattr(self, name)) for name in ("sizes", "bytes", "hashes", "tokens")
+            },
+            unseen=self.sizes[0] * has_unmarked,
+            unseen_tokens=self.tokens[0] * has_unmarked,
+        )
+
 
 def join_counts(
-    totals: Iterable[BucketTotals], blocks: Iterable[BlockSize], inputs: Inputs
+    totals: Iterable[BucketTotals],
+    blocks: Iterable[BlockSize],
+    inputs: Inputs,
+    continue_from: str | None = None,
 ) -> ClassCounts:
     buckets, in_order = sorted(totals, key=lambda t: t.bucket), sorted(blocks)
     _check_all_counted(in_order, inputs)
     names = pa.concat_arrays([bucket.names for bucket in buckets])
     order = _class_order(names, inputs)
+    if (
+        continue_from
+        and (old := open_dataset(continue_from)).manifest.inputs.class_by == inputs.class_by
+    ):
+        names, order = _after(old.class_names.cast(TEXT), names, order)
     ranks = np.empty_like(order)
     ranks[order] = np.arange(len(order))
     widths = np.zeros(buckets[-1].bucket + 1, np.int64)
@@ -93,6 +125,10 @@ def number(key: int, parcels: Iterable[pa.RecordBatch], counted: ClassCounts) ->
     firsts[ints(answers["group"])] = ints(answers["first"])
     in_buckets = counted.bucket_starts[ints(answers["bucket"])] + ints(answers["number"])
     classes[ints(answers["group"])] = counted.ranks[in_buckets]
+    if counted.unseen is not None:
+        splits = examples["split"].dictionary
+        is_seen = np.asarray(pc.equal(splits, SEEN)).repeat(size // len(splits))
+        firsts[is_seen] += counted.unseen[classes[is_seen]]
     start = counted.block_starts[np.searchsorted(counted.block_keys, key)]
     numbered = with_columns(
         examples,
@@ -116,6 +152,13 @@ def _class_order(names: pa.Array, inputs: Inputs) -> Ints:
         )
     table = pa.table(keys | {"name": names})
     return ints(pc.sort_indices(table, [(column, "ascending") for column in table.column_names]))
+
+
+def _after(earlier: pa.Array, names: pa.Array, order: Ints) -> tuple[pa.Array, Ints]:
+    """The names and their order, if earlier classes keep their indices even without examples."""
+    is_new = ~np.asarray(pc.is_in(names, earlier))
+    names = pa.concat_arrays([names, earlier.filter(pc.invert(pc.is_in(earlier, names)))])
+    return names, np.append(ints(pc.index_in(earlier, names)), order[is_new[order]])
 
 
 def _as_numbers(texts: pa.Array) -> pa.Array:

@@ -1,45 +1,53 @@
 """`--split` without `--split-by`: holds out an exact share of each class from `train`."""
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from preshuffle.dataset.manifest import Inputs
 from preshuffle.kernel.arrays import ints
 from preshuffle.options import SplitOptions
 from preshuffle.order.splits import ExactSplits
 from preshuffle.planning.class_counts import ClassCounts
-from preshuffle.records.block import Block, rows_in_split, with_columns, without
+from preshuffle.records.block import Block, with_columns, without
 from preshuffle.records.example_splits import check_split_names
-from preshuffle.records.labels import TEXT
+from preshuffle.records.marks import IN_TRAIN, KEPT, codes_of, splits_named
 from preshuffle.records.pictures import DealtPictures
 
 
 class Holdout:
+    """In a continuation it draws only from the examples without a mark, to fill up the shares."""
+
     def __init__(self, counted: ClassCounts, options: SplitOptions, inputs: Inputs) -> None:
+        self.counted = counted = counted.unmarked()
         check_split_names(counted.splits, options.split_from)
-        self.counted = counted
         self._pictures = DealtPictures(inputs.picture_splits) if inputs.picture_splits else None
         shares = options.split or {}
-        self._names = pa.array(list(dict.fromkeys([*shares, *counted.splits, "train"])), TEXT)
-        sizes = counted.sizes[0] * (counted.splits[0] == "train")
-        self._splits = ExactSplits(sizes, list(shares.values()), options.seed)
+        if inputs.continued:  # What is left over stays in `train`, even if that has no share.
+            shares = shares | {"train": shares.get("train", 0)}
+        self._names = list(dict.fromkeys([*shares, *counted.splits, *IN_TRAIN]))
+        sizes, none = dict(zip(counted.splits, counted.sizes, strict=True)), 0 * counted.sizes[0]
+        free = none if counted.unseen is None else counted.unseen
+        if not inputs.continued:
+            self._splits = ExactSplits(free, list(shares.values()), options.seed)
+            return
+        settled = np.stack([sizes.get(split, none) for split in shares], axis=1)
+        self._splits = ExactSplits(settled.sum(axis=1), list(shares.values()), options.seed)
+        settled[:, self._names.index("train")] -= free
+        self._splits.leave_out(settled, rest=self._names.index("train"))
 
     def divide(self, block: Block) -> Block:
         """Gives each example its final split.
 
         The ordinals that were counted within `train` no longer apply, so their columns are removed.
         """
-        examples, given = block.examples, block.examples["split"]
-        splits = ints(pc.index_in(given.dictionary, self._names))[ints(given.indices)]
-        rows = rows_in_split(examples, "train")
+        examples, train = block.examples, self._names.index("train")
+        splits = codes_of(examples["split"], self._names)
+        rows = np.flatnonzero(splits == train)
+        splits[splits == self._names.index(KEPT)] = train
         splits[rows] = self._splits.of(
             ints(examples["class_index"])[rows], ints(examples["ordinal"])[rows]
         )
         if self._pictures and "picture" in examples.column_names:
             pictures = np.asarray(examples["picture"])[rows]
-            having = np.arange(len(examples))[rows][pictures > 0]
-            splits[having] = self._pictures.splits_of(pictures[pictures > 0])
-        divided = pa.DictionaryArray.from_arrays(splits.astype(np.int16), self._names)
+            splits[rows[pictures > 0]] = self._pictures.splits_of(pictures[pictures > 0])
         kept = without(examples, "class_index", "ordinal", "origin", "picture")
-        return Block(block.key, with_columns(kept, split=divided))
+        return Block(block.key, with_columns(kept, split=splits_named(splits, self._names)))

@@ -3,6 +3,8 @@
 Each piece goes to a random *window* of its class and split. A window holds about 2,048 rows, which
 it fills by best fit, longest piece first. Windows are part of the order, so their size never
 depends on the memory limit. Only how many of them share a worker does.
+
+In a continuation, the pieces that were seen have windows of their own, as if they were a split.
 """
 
 from collections.abc import Iterable, Iterator
@@ -22,25 +24,29 @@ from preshuffle.kernel import arranging
 from preshuffle.kernel.arrays import (
     Ints,
     bounds_of,
-    copies,
     ints,
+    ranks_in_runs,
     slices_within,
     starts_of,
+    sums_between,
 )
 from preshuffle.kernel.hashing import derive, keyed
 from preshuffle.options import OrderOptions, SequenceOptions
 from preshuffle.options.memory import ROW_BYTES, Budget
 from preshuffle.order.batching.base import units_in
 from preshuffle.planning.class_counts import ClassCounts
+from preshuffle.planning.prefix_sums import BlockSize, count_block
 from preshuffle.records import schema
-from preshuffle.records.block import Block, concat, sizes_of, with_columns
+from preshuffle.records.block import Block, Parcel, concat, sizes_of, with_columns
 from preshuffle.records.gatherer import Gatherer
 from preshuffle.records.hops import Addressed
 from preshuffle.records.labels import TEXT, hash_labels
+from preshuffle.records.marks import SEEN, codes_of, names_in, splits_named
 from preshuffle.records.packed import Pieces, packed_type
 from preshuffle.records.rows import digests
 from preshuffle.records.rows.flat import features_of_rows
 from preshuffle.records.rows.row_schema import RowSchema
+from preshuffle.records.rows.types import items_of
 
 _WINDOW_ROWS, _MOST_TOKENS, _MOST_EXAMPLES = 2048, 1 << 26, 1 << 17
 _PIECE_FACTS = ["id", "window", "tokens", "size"]
@@ -92,24 +98,24 @@ class Packer:
         groups = ints(split_rows.take(splits.indices)) * len(self.counted.names)
         groups += ints(examples["class_index"])
         tokens, draws = ints(examples["tokens"]), keyed(self._key, ints(examples["origin"]))
-        source = Pieces(examples["payload"], self._names)
-        for owners, numbers in copies(
-            units_in(tokens, self._length, "keep"), self._budget.block_rows
+        whole = Pieces(examples["payload"], self._names)
+        for payloads, owners, numbers, lengths in whole.in_parts(
+            tokens, self._length, self._budget
         ):
-            starts, ids, own = numbers * self._length, keyed(draws[owners], numbers), groups[owners]
-            lengths = np.minimum(tokens[owners] - starts, self._length)
+            ids, own = keyed(draws[owners], numbers), groups[owners]
+            if "is_seen" in examples.column_names:
+                marks, bounds = items_of(examples["is_seen"])
+                first = self.counted.splits.index(SEEN) * len(self.counted.names)
+                is_seen = np.asarray(marks)[bounds[owners] + numbers]
+                own[is_seen] = first + own[is_seen] % len(self.counted.names)
             windows = self._firsts[own] + (ids >> 1).astype(np.int64) % self._windows[own]
             keys = np.searchsorted(self._key_starts, windows, side="right") - 1
-            for part in slices_within(
-                source.weights(owners, lengths), 2 * self._budget.block_bytes
-            ):
-                payloads = source.cut(owners[part], starts[part], lengths[part])
-                facts = {"id": ids[part], "window": windows[part], "tokens": lengths[part]}
-                facts |= _piece_origins(examples, owners[part], starts[part])
-                rows = pa.record_batch(
-                    {"payload": payloads, "size": digests.sizes(payloads), **facts}
-                )
-                yield Addressed(int(ids[part.start]), rows, keys[part], len(self._key_starts))
+            facts = {"id": ids, "window": windows, "tokens": lengths}
+            if traced := origins.columns_in(examples):
+                facts |= {name: ints(column)[owners] for name, column in traced.items()}
+                facts["file_offset"] = numbers * self._length
+            rows = pa.record_batch({"payload": payloads, "size": digests.sizes(payloads), **facts})
+            yield Addressed(int(ids[0]), rows, keys, len(self._key_starts))
 
     def pack(self, key: int, parcels: Iterable[pa.RecordBatch]) -> Iterator[Block | PackedCounts]:
         """Yields the rows of some windows. Too many pieces for the budget are read in passes."""
@@ -185,6 +191,28 @@ class Packer:
         )
 
 
+def count_tokens(block: Block, length: int) -> Iterator[Parcel | BlockSize]:
+    """Like `count_block`. An example with seen pieces counts once more, with their tokens."""
+    examples = block.examples
+    if "is_seen" not in examples.column_names:
+        return count_block(block)
+    (marks, bounds), tokens = items_of(examples["is_seen"]), ints(examples["tokens"])
+    lengths = np.minimum(
+        tokens.repeat(np.diff(bounds)) - length * ranks_in_runs(np.diff(bounds)), length
+    )
+    seen, sizes = sums_between(lengths * np.asarray(marks), bounds), sizes_of(examples)
+    seen_sizes, having = sizes * seen // tokens.clip(min=1), np.flatnonzero(seen)
+    names = names_in(examples["split"])
+    splits = np.append(codes_of(examples["split"], names), np.full_like(having, names.index(SEEN)))
+    both = with_columns(
+        examples.select(["class", "hash"]).take(np.append(np.arange(len(examples)), having)),
+        split=splits_named(splits, names),
+        tokens=np.append(tokens - seen, seen[having]),
+        size=np.append(sizes - seen_sizes, seen_sizes[having]),
+    )
+    return count_block(block, both)
+
+
 def _refuse_unasked_cuts(inputs: Inputs, options: SequenceOptions) -> None:
     """A second list means that an example is not plain text, so --too-long has no default."""
     assert inputs.tokens and options.pack
@@ -197,12 +225,6 @@ def _refuse_unasked_cuts(inputs: Inputs, options: SequenceOptions) -> None:
             "truncate to cut off their ends, or --too-long split to cut them into pieces, which "
             "can part an answer from its question."
         )
-
-
-def _piece_origins(examples: pa.RecordBatch, owners: Ints, starts: Ints) -> dict[str, Ints]:
-    """Under --origins: where these pieces lay. Examples with an offset are pieces themselves."""
-    columns = {name: ints(x)[owners] for name, x in origins.columns_in(examples).items()}
-    return columns | {"file_offset": columns.get("file_offset", 0) + starts} if columns else {}
 
 
 def _holding(parcels: Iterable[pa.RecordBatch], ids: Ints) -> list[pa.RecordBatch]:

@@ -80,14 +80,15 @@ def group_codes(rows: pa.RecordBatch) -> tuple[Ints, int]:
     return codes, len(splits.dictionary) * len(classes.dictionary)
 
 
-def count_block(block: Block) -> Iterator[Parcel | BlockSize]:
-    examples = block.examples
+def count_block(block: Block, rows: pa.RecordBatch | None = None) -> Iterator[Parcel | BlockSize]:
+    """`rows` are counted in the place of its examples."""
+    examples = block.examples if rows is None else rows
     counts = _by_group(block.key, examples, None, sizes_of(examples))
     yield Parcel(block.key, counts)
     splits = counts["split"]
     hashes = keyed(hash_texts(counts["class"]), hash_texts(splits.dictionary)[ints(splits.indices)])
     weight = len(counts) + int((np.diff(offsets_of(counts["class"])) // _NAME_BYTES).sum())
-    yield BlockSize(block.key, len(examples), weight, sketch_of(hashes))
+    yield BlockSize(block.key, len(block.examples), weight, sketch_of(hashes))
 
 
 def choose_routing(blocks: Iterable[BlockSize], budget: Budget) -> Routing:

@@ -12,12 +12,14 @@ from preshuffle.formats.defects import BadRecord, Defect, Unwritable
 from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import Hashes, unpack
 from preshuffle.options import CONTENT, FUNCTION
+from preshuffle.reading import identifying
 from preshuffle.reading.counts import ChunkCounts
 from preshuffle.reading.measuring import TooLong, measure
 from preshuffle.reading.setup import ReadSetup
 from preshuffle.records import example_splits, labels
 from preshuffle.records.encoder import Encoder
 from preshuffle.records.input_block import InputBlock
+from preshuffle.records.marks import Precedence, codes_of
 from preshuffle.records.pictures import picture_hashes
 from preshuffle.records.pointers import pointers
 from preshuffle.records.rejects import Rejects, line_of
@@ -40,6 +42,7 @@ class Labeller:
     split_from: str | None
     encoder: Encoder = field(default_factory=Encoder)
     takes_census: bool = False  # Whether only the payloads can tell the schema.
+    beside_records: bool = False  # Whether some source's examples are copied records.
     # The features that are lists, which a record does not show. Encoding rows renews them.
     lists: set[str] = field(default_factory=set)
     json_names: set[str] = field(default_factory=set)  # Nor does it show that a text is JSON.
@@ -49,6 +52,8 @@ class Labeller:
 
         One is bad if it lacks the feature for its class or split, or if no payload can hold it.
         """
+        if self.setup.options.dedup_by and len(block):  # Now, since a record rounds numbers.
+            block = self._with_keys(block)
         is_encoded = self.setup.output.wants_records and labels.is_rows(block.examples)
         for part in self._as_records(block) if is_encoded else [block]:
             while len(part):
@@ -72,6 +77,17 @@ class Labeller:
         self.rejects.add(bad, split)
         self.counts.rejected, self.counts.first_bad = self.rejects.counts, self.rejects.first
         return line_of(bad)
+
+    def _with_keys(self, block: InputBlock) -> InputBlock:
+        keys, having = identifying.keys_of(
+            block.examples,
+            self.source_name,
+            self.inputs.schema,
+            self.setup,
+            like_records=self.beside_records,
+        )
+        self.counts.measured.values.update({("dedup_by", x): n for x, n in having.items()})
+        return replace(block, carried={**block.carried, "key": keys})
 
     def _as_records(self, block: InputBlock) -> Iterator[InputBlock]:
         """In parts, since each Example repeats the names of its features."""
@@ -135,6 +151,15 @@ class Labeller:
         final = example_splits.final_splits(examples, given, options.splits)
         columns = kind.columns(payloads, salts := labels.hash_labels(classes))
         columns |= {**block.carried, "class": classes, "split": final, **measures}
+        if options.dedup_by:
+            is_train = codes_of(given, ["train"]) == 0
+            ranks = np.where(is_train, Precedence.OTHER, Precedence.BROUGHT)
+            columns["precedence"] = ranks.astype(np.int8)
+        if options.continue_from:
+            columns["prints"] = identifying.prints_of(
+                payloads, measures.get("tokens"), inputs.schema, self.setup
+            )
+            columns["source"] = np.full(len(block), self.counts.source, np.int32)
         if block.stored_at:
             columns |= pointers(*block.stored_at, np.diff(unpack(payloads)[1]))
 
@@ -164,7 +189,8 @@ class Labeller:
         splits = self.setup.options.splits
         if splits.shared_pictures or not (splits.split or self.split_from):
             return None
-        hashes = picture_hashes(examples, self.inputs.schema, splits.split_by or ())
+        keys = *(splits.split_by or ()), *(self.setup.options.dedup_by or ())
+        hashes = picture_hashes(examples, self.inputs.schema, keys)
         if hashes is not None and not self.split_from and given[0].as_py() != "train":
             hashes[:] = 0
         return hashes

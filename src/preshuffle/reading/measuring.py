@@ -12,7 +12,7 @@ from preshuffle.dataset.manifest import Inputs, TokenInfo
 from preshuffle.errors import DataError, listing, suggestion, types_flag
 from preshuffle.formats.defects import Defect, Unwritable
 from preshuffle.kernel.arrays import Ints, ints
-from preshuffle.options import SequenceOptions
+from preshuffle.options import SequenceOptions, flag
 from preshuffle.order import millionths
 from preshuffle.order.millionths import Lengths
 from preshuffle.records.input_block import InputBlock
@@ -44,7 +44,8 @@ class TooLong(Exception):
 class MeasuredCounts:
     # By the fields of `TokenInfo`, with lengths in millionths.
     tokens: Counter[str] = field(default_factory=Counter)
-    values: Counter[str] = field(default_factory=Counter)  # For each feature of --unique-by.
+    # How many there are, by an option that compares values and the feature that it names.
+    values: Counter[tuple[str, str]] = field(default_factory=Counter)
     kinds: dict[str, tuple[str, str]] = field(default_factory=dict)  # By feature, and its place.
     unit: str = ""  # Of the lengths.
     # How many examples gave lengths, and how many are of each sort whose length says nothing.
@@ -95,14 +96,14 @@ class MeasuredCounts:
             cure = "Name a column with the width, the pixels or the duration. --map can add one."
             raise self._false_length(_MEDIA, cure)
         if 2 * self.sorts[_NUMERALS] > examples:
-            flag = types_flag("float", self.feature)
-            cure = f"Make them numbers with {flag}, or add a column with the length in --map."
+            typed = types_flag("float", self.feature)
+            cure = f"Make them numbers with {typed}, or add a column with the length in --map."
             raise self._false_length(_NUMERALS, cure)
         # A missing value equals nothing, so a misspelt name would pass in silence.
-        for name in (name for name, count in self.values.items() if not count):
+        for option, name in (key for key, count in self.values.items() if not count):
             others = sorted(inputs.schema.keys() - {name})
             raise DataError(
-                f"--unique-by names {name!r}, of which no example has a value.\n"
+                f"{flag(option)} names {name!r}, of which no example has a value.\n"
                 f"{suggestion(name, others)}The features are {listing(others, 50)}."
             )
 
@@ -136,7 +137,7 @@ def measure(
     counts.note_all(measures.kinds, where)
     if options.unique_by:
         values, totals = measures.values(names)
-        counts.values.update(dict(zip(names, totals, strict=True)))
+        counts.values.update({("unique_by", x): n for x, n in zip(names, totals, strict=True)})
         return {"values": values}, counts
     if options.pack:
         as_lists, lengths = True, _packed_lengths(measures, options.pack)

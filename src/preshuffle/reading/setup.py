@@ -11,7 +11,7 @@ from preshuffle.inputs.base import InputFormat, ReadMode
 from preshuffle.inputs.registry import INPUT_FORMATS, input_of
 from preshuffle.options import SOURCE, ReadOptions
 from preshuffle.options.memory import Budget
-from preshuffle.records.payloads import RowPayloads
+from preshuffle.records.payloads import PayloadKind, RowPayloads
 from preshuffle.tables.column_flags import ColumnFlags
 
 
@@ -26,7 +26,11 @@ class PackingDemands(Demands):
     payloads = _RowsToPack()
 
     def __init__(self, output: Demands) -> None:
-        self.one_image_mode = output.one_image_mode
+        self.one_image_mode, self._stored = output.one_image_mode, output.payloads
+
+    @property
+    def stored_payloads(self) -> PayloadKind:
+        return self._stored
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 
 from preshuffle.errors import UsageError
 from preshuffle.kernel.arrays import Ints, ints, unpack
+from preshuffle.records.marks import IN_TRAIN
 
 PASS_ON = (
     "Between two steps, pass on every element once and unchanged. Filter or change examples with "
@@ -111,8 +112,12 @@ def holds_rows(rows: pa.RecordBatch) -> bool:
 
 
 def rows_in_split(examples: pa.RecordBatch, split: str) -> Ints:
-    splits = examples["split"]
-    return np.flatnonzero(np.asarray(splits.indices) == splits.dictionary.index(split).as_py())
+    """Those of `train` include the ones that a continuation has marked."""
+    splits, names = examples["split"], IN_TRAIN if split == "train" else (split,)
+    is_own = np.array([name in names for name in splits.dictionary.to_pylist()])
+    if is_own.all():
+        return np.arange(len(examples))
+    return np.flatnonzero(is_own.take(np.asarray(splits.indices)))
 
 
 def without(rows: pa.RecordBatch, *names: str) -> pa.RecordBatch:

@@ -1,13 +1,15 @@
 """The columns of a packed row, and how rows are cut into pieces and joined."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from preshuffle.errors import listing
 from preshuffle.formats.defects import Defect
-from preshuffle.kernel.arrays import Ints, bounds_of
+from preshuffle.kernel.arrays import Ints, bounds_of, copies, slices_within
+from preshuffle.options.memory import Budget
 from preshuffle.records.rows import digests
 from preshuffle.records.rows.flat import unnested
 from preshuffle.records.rows.types import is_list, items_of
@@ -33,6 +35,15 @@ def packed_type(rows: pa.StructType, names: Sequence[str]) -> pa.StructType:
     return pa.struct(columns | {SEQ_LENGTHS: pa.list_(pa.int32())})
 
 
+class Cut(NamedTuple):
+    """Consecutive pieces."""
+
+    payloads: pa.StructArray
+    owners: Ints  # The example of each.
+    numbers: Ints  # Which of that example's pieces it is.
+    lengths: Ints
+
+
 class Pieces:
     """Rows whose named columns are lists of one length. A single value counts as a list of one."""
 
@@ -46,7 +57,16 @@ class Pieces:
             if name in names
         }
 
-    def weights(self, rows: Ints, lengths: Ints) -> Ints:
+    def in_parts(self, tokens: Ints, length: int, budget: Budget) -> Iterator[Cut]:
+        """Cuts the first `tokens` values of each row into pieces of at most `length`."""
+        for owners, numbers in copies(-(-tokens // length), budget.block_rows):
+            starts = numbers * length
+            lengths = np.minimum(tokens[owners] - starts, length)
+            for part in slices_within(self._weights(owners, lengths), 2 * budget.block_bytes):
+                payloads = self.cut(owners[part], starts[part], lengths[part])
+                yield Cut(payloads, owners[part], numbers[part], lengths[part])
+
+    def _weights(self, rows: Ints, lengths: Ints) -> Ints:
         """About the bytes of pieces of these rows and lengths."""
         others = {x: y for x, y in self._columns.items() if x not in self._lists}
         rest = digests.sizes(pa.record_batch(others).to_struct_array())[rows] if others else 0

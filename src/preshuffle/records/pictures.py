@@ -1,6 +1,6 @@
 """Finds the examples that share a picture, as its captions do, so that they share a split."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,6 +15,7 @@ from preshuffle.options import SplitOptions
 from preshuffle.order.splits import ExactSplits
 from preshuffle.records.labels import is_rows
 from preshuffle.records.list_names import lists_in_records
+from preshuffle.records.marks import codes_of
 from preshuffle.records.rows.flat import FlatColumn, as_bytes, flat_columns
 from preshuffle.records.schema import Schema
 
@@ -141,6 +142,22 @@ class SeenPictures:
 
     def _seen(self) -> np.ndarray:
         return np.frombuffer(b"".join(self.parts), _SEEN)
+
+
+def with_fixed_pictures(dealt: bytes, fixed: Iterable[pa.RecordBatch], splits: list[str]) -> bytes:
+    """The result of `SeenPictures.dealt`, in which each fixed `picture` has its `split`.
+
+    One that was in several splits goes to the first of them in `splits`.
+    """
+    table = np.frombuffer(dealt, _DEALT).copy()
+    pictures, chosen = table["picture"].copy(), np.full(len(table), len(splits))
+    for rows in fixed:
+        own, codes = np.asarray(rows["picture"]), codes_of(rows["split"], splits)
+        at = np.searchsorted(pictures, own).clip(max=len(table) - 1)
+        is_dealt = (pictures[at] == own) & (codes >= 0)
+        np.minimum.at(chosen, at[is_dealt], codes[is_dealt])
+    table["split"] = np.where(chosen < len(splits), chosen, table["split"])
+    return table.tobytes()
 
 
 class DealtPictures:

@@ -20,6 +20,8 @@ from preshuffle.dataset.manifest import (
     Manifest,
     SplitInfo,
 )
+from preshuffle.dataset.mixture import earlier_mixture
+from preshuffle.dataset.open import open_dataset
 from preshuffle.dataset.staging import Staging
 from preshuffle.errors import DataError
 from preshuffle.order.millionths import MILLION, add_lengths, as_length
@@ -73,6 +75,18 @@ def finalize(
     )
     notes = output.merge_notes(written.notes for written in shards)
     return output.complete(manifest, notes, plan.counted.names, staging.dataset)
+
+
+def with_past(
+    manifest: Manifest, history: list[FileInfo], continue_from: str | None, staging: Staging
+) -> Manifest:
+    """Adds what a continuation stores of the run before it, so that it stands alone."""
+    if not (continue_from and (continued := manifest.inputs.continued)):
+        return manifest
+    mixture = earlier_mixture(open_dataset(continue_from), continued.earlier[-1].steps)
+    table = _write_table(staging.dataset, filenames.EARLIER_MIXTURE, [mixture])
+    files = [*manifest.files, table, *sorted(history, key=lambda file: file.name)]
+    return msgspec.structs.replace(manifest, files=files)
 
 
 def counts_of(epoch: EpochPlan, tally: Tally | None = None) -> pa.Table:
