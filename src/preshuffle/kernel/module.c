@@ -7,7 +7,7 @@ INTERNAL Method outline, gather_values, list_payloads, put_feature, find_feature
     classify_cells, add_number_hashes, add_byte_hashes, find_objects, read_runs, take_values,
     hash_lists, take_bits, take_offsets, take_stretches, measure_texts, measure_deltas, sum_weights,
     best_fit, cut_batches, separate, survey_keys, locate, hash_keyed, find_steps;
-INTERNAL Method find_cells, tally_cells, parse_cells, copy_cells;
+INTERNAL Method find_cells, tally_cells, parse_cells, copy_cells, add_number_prints, add_byte_prints;
 INTERNAL void prepare_crc(void);
 
 INTERNAL int ascend(const int64_t *offsets, Py_ssize_t count, int64_t size, int64_t least) {
@@ -45,6 +45,8 @@ static PyMethodDef methods[] = {
     METHOD(add_number_hashes, "(numbers, key, sums)"),
     METHOD(add_byte_hashes, "(data, offsets, key, sums)"),
     METHOD(hash_lists, "(items, offsets, hashed, out)"),
+    METHOD(add_number_prints, "(numbers, kind, offsets or nothing, keys, places, sums)"),
+    METHOD(add_byte_prints, "(data, offsets, keys, places, sums)"),
     METHOD(find_objects, "(data, offsets, found)"),
     METHOD(survey_keys, "(most_paths, data, offsets, table) -> (outcome, done)"),
     METHOD(permute, "(indices, sizes, keys, out)"),

@@ -8,7 +8,7 @@ Stored splits depend on this hash, so it must never change.
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -35,6 +35,8 @@ _SPELLINGS = (
 )
 _MISSING = r"^(|#?n/?a|<na>|-?nan|null|none|\\n|\?|-)$"  # As a column of numbers takes them.
 
+_Features: TypeAlias = list[tuple[str, pa.Array, Ints]]  # A name, its values, and their counts.
+
 
 class _Leaves(NamedTuple):
     """The values that lie under one name, such as `a/b`, and the example that holds each."""
@@ -51,7 +53,7 @@ def content_hashes(
     if pa.types.is_struct(examples.type):
         found = _in_rows("", examples, np.arange(len(examples)))
     else:
-        found = _in_lines(examples) if are_lines else _in_records(examples, 0)
+        found = _in_lines(examples) if are_lines else _in_records(examples)
     # Copies of an image differ only in their paths.
     has_images = any(info.role == "image" for info in schema.values())
     passed_over = (ELEMENT, "path") if has_images else (ELEMENT,)
@@ -73,10 +75,10 @@ def _with_json_parsed(found: Iterable[_Leaves], json_names: Container[str]) -> I
             yield leaves
             continue
         texts = conform(values, pa.large_binary()).fill_null(b"null").to_pylist()
-        yield from _in_values(name, map(_parsed, texts), owners.tolist())
+        yield from _in_values(name, map(parsed_json, texts), owners.tolist())
 
 
-def _parsed(text: bytes) -> Any:
+def parsed_json(text: bytes) -> Any:
     try:
         return decode_line(text)
     except (ValueError, RecursionError):  # An Example takes any text.
@@ -96,21 +98,32 @@ def _in_rows(name: str, array: pa.Array, owners: Ints) -> Iterator[_Leaves]:
         yield _Leaves(name, array, owners)
 
 
-def _in_records(records: pa.Array, first: int) -> Iterator[_Leaves]:
-    stats, owners = stats_of(records), first + np.arange(len(records))
+def _in_records(records: pa.Array) -> Iterator[_Leaves]:
+    for part, features in features_in(records):
+        owners = np.arange(part.start, part.stop)
+        if features is None:
+            yield _Leaves("", frames.payloads(records[part]), owners)
+        for name, values, counts in features or ():
+            yield _Leaves(name, values, owners.repeat(counts))
+
+
+def features_in(records: pa.Array, first: int = 0) -> Iterator[tuple[slice, _Features | None]]:
+    """Runs of records in which each feature has one kind. Those that are no Example have None."""
+    stats, part = stats_of(records), slice(first, first + len(records))
     kinds = {name: found.kinds for name, found in stats.by_feature.items() if found.kinds}
     if stats.foreign == len(records):
-        yield _Leaves("", frames.payloads(records), owners)
+        yield part, None
     elif stats.foreign or any(len(found) > 1 for found in kinds.values()):
         half = len(records) // 2
-        yield from _in_records(records[:half], first)
-        yield from _in_records(records[half:], first + half)
+        yield from features_in(records[:half], first)
+        yield from features_in(records[half:], first + half)
     else:
-        columns = columns_of(frames.payloads(records).to_pylist(), list(kinds))
+        columns, features = columns_of(frames.payloads(records).to_pylist(), list(kinds)), []
         for number, (name, (kind,)) in enumerate(kinds.items()):
             code, type_ = _KINDS[kind]
             values = pa.array(columns.values(number, code), type_)
-            yield _Leaves(name, values, owners.repeat(columns.counts[number]))
+            features.append((name, values, columns.counts[number]))
+        yield part, features
 
 
 def _in_lines(lines: pa.Array) -> Iterator[_Leaves]:

@@ -115,6 +115,12 @@ def serialize_columns(columns: Iterable[FlatColumn], length: int) -> pa.LargeBin
     return examples
 
 
+def as_features(rows: pa.StructArray) -> Iterator[FlatColumn]:
+    """The values that Examples keep of each column, where even an image keeps its fields."""
+    for column in map(_without_misfits, flat.flat_columns(rows, structs=rows.type.names)):
+        yield column._replace(values=_in_kind(column.values, column.kind))
+
+
 def nearest_examples(rows: pa.StructArray) -> pa.LargeBinaryArray:
     """What an Example can hold of each element of a PCollection, whatever the other rows have."""
     names = dict(column_types(rows.type))

@@ -34,7 +34,7 @@ def _sizes(array: pa.Array, with_nulls: bool) -> Ints | int:
         )
     elif kind in _VARIABLE:
         found = np.add(np.diff(offsets_of(array)), _OFFSET, dtype=np.int64)
-        found[_nulls(array)] = _OFFSET
+        found[nulls_in(array)] = _OFFSET
     else:
         found = max(kind.bit_width // 8, 1)
     return found if with_nulls or not array.null_count else found * np.asarray(array.is_valid())
@@ -62,7 +62,7 @@ def _add(array: pa.Array, key: int, sums: Hashes) -> None:
         return
     if is_json(array.type):
         array = array.storage
-    nulls = _nulls(array)
+    nulls = nulls_in(array)
     before = sums[nulls]
     if (numbers := _numbers(array)) is not None:
         add_number_hashes(numbers, key, sums)
@@ -71,7 +71,9 @@ def _add(array: pa.Array, key: int, sums: Hashes) -> None:
     elif array.type in _VARIABLE:
         add_byte_hashes(*unpack(array), key, sums)
     else:
-        add_byte_hashes(_bytes(array), array.type.byte_width * np.arange(len(array) + 1), key, sums)
+        add_byte_hashes(
+            fixed_bytes(array), array.type.byte_width * np.arange(len(array) + 1), key, sums
+        )
     sums[nulls] = before
 
 
@@ -82,17 +84,19 @@ def _numbers(array: pa.Array) -> np.ndarray | None:
         return None
     if pa.types.is_boolean(kind):
         return np.asarray(array.fill_null(False)).view(np.uint8)
-    return _bytes(array).view(f"u{kind.byte_width}") if kind.byte_width in (1, 2, 4, 8) else None
+    return (
+        fixed_bytes(array).view(f"u{kind.byte_width}") if kind.byte_width in (1, 2, 4, 8) else None
+    )
 
 
-def _bytes(array: pa.Array) -> Bytes:
+def fixed_bytes(array: pa.Array) -> Bytes:
     width = array.type.byte_width
     return np.frombuffer(array.buffers()[1] or b"", np.uint8)[array.offset * width :][
         : len(array) * width
     ]
 
 
-def _nulls(array: pa.Array) -> Ints:
+def nulls_in(array: pa.Array) -> Ints:
     if not array.null_count:
         return np.arange(0)
     first, skip = divmod(array.offset, 8)
