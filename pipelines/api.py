@@ -26,7 +26,8 @@ def build(
     It prints nothing. What the command would warn of is raised as a `UserWarning`.
 
     Args:
-        input: A path, `"NAME=PATH"` or a source's dict, or a list of these.
+        input: A path, `"NAME=PATH"` or a source's dict, or a list of these. With
+            `continue_from`, they replace that dataset's sources of their names, or are added.
         output: The dataset's folder.
         config: A YAML file of options, over which the arguments win.
         beam_flags: Beam's own flags, such as `["--runner=FlinkRunner"]`.
@@ -39,7 +40,7 @@ def build(
     """
     given = {"input": input, "output": output, **options}
     settled = with_config(os.fspath(config) if config else None, given)
-    if not settled.input or settled.output is None:
+    if not (settled.input or settled.continue_from) or settled.output is None:
         raise UsageError("A build needs an input and an output.\nGive both, or a config that does.")
     try:
         with _caller_left_alone():

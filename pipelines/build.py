@@ -3,6 +3,7 @@
 import apache_beam as beam
 
 from preshuffle.options import Options
+from preshuffle.reading.inheritance import inherit
 from preshuffle.transforms import (
     MapExamples,
     OrderBatches,
@@ -19,7 +20,7 @@ from preshuffle.transforms._runtime.step import for_steps
 
 def add_build(pipeline: beam.Pipeline, options: Options) -> beam.PCollection:
     """Computes where each example goes, and only then moves it. Gives the manifest."""
-    options = for_steps(options)
+    options = for_steps(inherit(options))
     return (
         pipeline
         | ReadExamples(options)  # Blocks of examples, each with its class.

@@ -38,6 +38,7 @@ from preshuffle.transforms._runtime.step import (
 )
 
 _TAKEN = "max_bad_records", "max_record_size", "class_names", "columns", "types", "na_values"
+_CONTINUING = "continue_from", "at_step", "without"
 
 
 class CollectExamples(TransformOfElements):
@@ -53,7 +54,10 @@ class CollectExamples(TransformOfElements):
         **keywords: More options.
     """
 
-    refused = *(x for x in options_in("input", "tables") if x not in _TAKEN), *DRIVER_OPTIONS
+    refused = (
+        *(x for x in options_in("input", "tables") if x not in _TAKEN + _CONTINUING),
+        *DRIVER_OPTIONS,
+    )
 
     def expand(self, elements: Elements) -> beam.PCollection:
         sources, options = sources_of(elements), self.options

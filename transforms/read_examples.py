@@ -13,6 +13,7 @@ from preshuffle.options import Options
 from preshuffle.reading import settling
 from preshuffle.reading.chunks import Chunk, list_inputs
 from preshuffle.reading.counts import ChunkCounts
+from preshuffle.reading.inheritance import inherit
 from preshuffle.reading.read import account, read_chunk
 from preshuffle.records.block import Block, TableBlock, sizes_of
 from preshuffle.sources.files import Found
@@ -46,8 +47,8 @@ class ReadExamples(UnhintedTransform):
 
     def __init__(self, options: Options) -> None:
         super().__init__()
-        self._options = checked(options, "ReadExamples")
-        if not options.input:
+        self._options = inherit(checked(options, "ReadExamples"))
+        if not self._options.input:
             raise UsageError("There is nothing to read.\nGive it Options(input=PATH).")
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:

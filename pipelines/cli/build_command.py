@@ -25,7 +25,8 @@ examples:
   preshuffle build --input data/ --output out
   preshuffle build --input data/ --output out --class-by label --batching pure --batch-size 32
   preshuffle build --input a=web/ --input b=books/ --output out --weights a=3,b=1 \\
-      --batching stratified --batch-size 64"""
+      --batching stratified --batch-size 64
+  preshuffle build --continue-from out --at-step 6000 --output anneal --weights a=1,b=1"""
 
 
 def add_to(commands: Commands) -> None:
@@ -44,13 +45,15 @@ def run(parsed: argparse.Namespace) -> int:
     started = time.monotonic()
     beam_flags = beam_flags_from(parsed)
     options = options_from(parsed)
-    if not options.input or options.output is None:
+    if not (options.input or options.continue_from) or options.output is None:
         raise UsageError("A build needs --input and --output.\nSee `preshuffle build --help`.")
     import_beam(verbose=parsed.verbose)
     from preshuffle.dataset.open import open_dataset
     from preshuffle.pipelines.cli.progress import watching
     from preshuffle.pipelines.runners.launch import Ending, run_build, runner_of
+    from preshuffle.reading.inheritance import inherit
 
+    options = inherit(options)
     if runner_of(beam_flags):
         sys.stderr = sys.stderr if parsed.verbose else _MainThreadOnly(sys.stderr)
         try:

@@ -34,16 +34,18 @@ def add_to(commands: Commands) -> None:
 def run(parsed: argparse.Namespace) -> int:
     beam_flags = beam_flags_from(parsed)
     options = options_from(parsed)
-    if not options.input:
+    if not (options.input or options.continue_from):
         raise UsageError("A plan needs --input.\nSee `preshuffle plan --help`.")
     import_beam(verbose=parsed.verbose)
     from preshuffle.pipelines.cli.progress import watching
     from preshuffle.pipelines.runners.dry_run import dry_run
+    from preshuffle.reading.inheritance import inherit
     from preshuffle.report import summary as report
     from preshuffle.report.tokens import unit_of
     from preshuffle.sources.files import check_apart
     from preshuffle.writing.finalize import counts_of
 
+    options = inherit(options)
     if options.output is not None:
         check_apart(DestinationOptions.of(options))
     with watching(options, quiet=parsed.quiet) as monitor:

@@ -10,6 +10,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 
 from preshuffle.errors import JobMayBeRunning, PreshuffleError, UsageError
 from preshuffle.options import Options, flag
+from preshuffle.options.fields import Resolved
 from preshuffle.pipelines.runners.beam_flags import check_runner_flags
 from preshuffle.pipelines.runners.beam_patches import on_job_server_flags
 from preshuffle.pipelines.runners.failures import LASTING, explained
@@ -38,11 +39,12 @@ def for_workers(options: Options, runner: Runner) -> Options:
             )
         return absolute
 
-    folder = folder_in(options.class_names)
+    folder, old = folder_in(options.class_names), options.continue_from
     return dataclasses.replace(
         options,
         input=tuple(dataclasses.replace(s, path=resolve(s.path, "input")) for s in options.input),
         output=options.output and resolve(options.output, "output"),
+        continue_from=old and Resolved(resolve(old, "continue_from")),
         features=options.features and resolve(options.features, "features"),
         class_names=(resolve(folder, "class_names"),) if folder else options.class_names,
     )

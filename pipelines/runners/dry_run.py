@@ -13,6 +13,7 @@ from preshuffle.outputs import output_of
 from preshuffle.pipelines.runners.disk_space import Space, folder_size, shortages, space_for
 from preshuffle.pipelines.runners.local_run import threaded_pipeline
 from preshuffle.planning.plan import Plan
+from preshuffle.reading.inheritance import inherit
 from preshuffle.records.block import Block, sizes_of, with_columns, without
 from preshuffle.records.pointers import POINTERS
 from preshuffle.report.summary import class_columns, class_facts, split_files, totals_of
@@ -113,6 +114,7 @@ def dry_run(
     budget: Budget | None = None,
     monitor: LocalMonitor | None = None,
 ) -> DryRun:
+    options = inherit(options)
     budget = budget or Budget.within(options.memory_limit, options.workers)
     monitor = monitor or LocalMonitor()
     parent = options.temp_dir and os.path.expanduser(options.temp_dir)

@@ -17,6 +17,7 @@ from preshuffle.pipelines.runners.cluster import cluster_pipeline, for_workers
 from preshuffle.pipelines.runners.local_run import local_pipeline
 from preshuffle.pipelines.runners.remote_run import Dataflow, Runner, runner_named
 from preshuffle.pipelines.runners.reuse import can_reuse
+from preshuffle.reading.inheritance import inherit
 from preshuffle.sources.files import check_apart
 from preshuffle.transforms._runtime.context import RunContext
 from preshuffle.transforms._runtime.monitor import LocalMonitor
@@ -47,6 +48,7 @@ def run_build(
 ) -> Ending:
     if options.output is None:
         raise UsageError("There is nowhere to write.\nName a folder with --output.")
+    options = inherit(options)
     if runner := runner_of(beam_flags):
         options = for_workers(options, runner)
         runner.check()

@@ -10,6 +10,7 @@ from preshuffle.errors import UsageError
 from preshuffle.inputs.elements.collecting import Function, no_examples
 from preshuffle.inputs.elements.plain_values import field_of
 from preshuffle.options import FUNCTION, Options
+from preshuffle.reading.inheritance import inherit
 from preshuffle.records.block import ManyExamples
 from preshuffle.transforms._runtime.primitives import UnhintedTransform
 from preshuffle.transforms._runtime.step import IN_NO_PIPELINE, checked
@@ -42,6 +43,8 @@ class TransformOfElements(UnhintedTransform):
             keywords, class_by = {**keywords, "class_by": class_by}, None
         if keywords:
             options = Options.from_mapping({**options.given(), **keywords})
+        checked(options, step, self.refused, self.why_refused)
+        options = inherit(options, [*self.refused, *(["class_by"] if class_by else [])])
         if isinstance(order_by, str):
             order_by = functools.partial(field_of, name=order_by)
         if not (order_by is None or callable(order_by)):
@@ -56,7 +59,7 @@ class TransformOfElements(UnhintedTransform):
                 "no_shuffle keeps the input order, and a PCollection has none.\n"
                 "Give order_by: a feature's name, or a function from an element to its key."
             )
-        self.options = checked(options, step, self.refused, self.why_refused)
+        self.options = options
         self._class_by = class_by  # None if the options name the features.
         self._order_by = order_by
 

@@ -13,7 +13,9 @@ import apache_beam as beam
 
 from preshuffle.errors import UsageError
 from preshuffle.options import Options, OutputOptions, ReadOptions
+from preshuffle.options.fields import Resolved
 from preshuffle.options.memory import Budget
+from preshuffle.options.overlay import laid_over
 from preshuffle.outputs import output_of
 from preshuffle.reading.setup import PackingDemands, ReadSetup
 from preshuffle.records.block import PASS_ON, Block
@@ -53,7 +55,12 @@ class Handover:
     def with_options(self, options: Options, step: str) -> Options:
         """The options so far, with this step's over them. One that comes too late is refused."""
         given, defaults = options.given(), Options()
-        if len(given) == len(Options.specs()):
+        if self.options.continue_from and not isinstance(options.continue_from, Resolved):
+            own = options.changes()
+            own["continue_from"] = Resolved(options.continue_from or self.options.continue_from)
+            given = laid_over(self.options.changes(), own).given()
+            given |= dict.fromkeys(self.options.changes().keys() - given.keys())  # The displaced.
+        elif len(given) == len(Options.specs()):
             # `dataclasses.replace` names every option, so there a default asks for no change.
             given = {
                 k: v for k, v in given.items() if k not in self.used or v != getattr(defaults, k)

@@ -36,6 +36,8 @@ class SourceInfo(msgspec.Struct, frozen=True, kw_only=True):
     path: str
     format: str
     split: str | None = None  # The split that the options gave the whole source.
+    subset: str | msgspec.UnsetType = msgspec.UNSET  # Of --subset.
+    before: str | msgspec.UnsetType = msgspec.UNSET  # The date of --input-before.
     split_files: dict[str, str] = {}  # The files whose names gave them each split, in words.
     files: _Count
     bytes: _Count

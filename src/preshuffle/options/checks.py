@@ -15,6 +15,7 @@ _NEEDS = {
     "too_long": ("pack", "batch_tokens"),
     "shared_pictures": ("split", "split_from"),
     "at_step": ("continue_from",),
+    "without": ("continue_from",),
 }
 _CLASHES = {
     ("pack", "length_by"): "packed rows are all about as long",
@@ -27,6 +28,12 @@ _CLASHES = {
     ("batch_tokens", "steps"): "the lengths decide the number of steps",
     ("batch_tokens", "stage"): "the lengths decide the number of steps",
 }
+
+
+class Clash(UsageError):
+    """Options that cannot work together."""
+
+    needless: tuple[str, ...] = ()  # Those that give way if they are only inherited.
 
 
 def check_combination(options: OptionFields) -> None:
@@ -75,11 +82,13 @@ def _check_batches(options: OptionFields) -> None:
         options.order != "random" and not mode.takes_order,
         f"--batching {options.batching} orders the classes itself, so it takes no --order.",
         f"Leave out --order, or use --batching {' or '.join(able)}.",
+        "order",
     )
     _refuse(
         options.no_shuffle and mode.always_shuffles,
         f"--batching {options.batching} fills each batch at random, so it takes no --no-shuffle.",
         "Leave out --no-shuffle, or use another --batching.",
+        "no_shuffle",
     )
 
 
@@ -89,6 +98,7 @@ def _check_stages(options: OptionFields) -> None:
             getattr(options, name) is not None,
             f"--stage gives each epoch its steps and its weights, so it takes no {flag(name)}.",
             f"Leave out {flag(name)}.",
+            name,
         )
     stages = len(options.stage or ())
     _refuse(
@@ -105,6 +115,7 @@ def _check_sequences(options: OptionFields) -> None:
             name in given and given.isdisjoint(others),
             f"{flag(name)} needs {' or '.join(map(flag, others))}.",
             f"Add that, or leave out {flag(name)}.",
+            name,
         )
     for (name, other), reason in _CLASHES.items():
         _refuse(
@@ -122,17 +133,21 @@ def _check_sequences(options: OptionFields) -> None:
             options.batching == "mixed" and options.order != "random",
             "--length-by mixes the classes by their lengths, so they cannot follow this --order.",
             "Add --batching pure, or leave out --order.",
+            "order",
         )
     if options.batch_tokens:
         _refuse(
             options.batch_size != 1,
             "--batch-size and --batch-tokens both set the size of a batch.",
             "Give one of them.",
+            "batch_size",
+            "batch_tokens",
         )
         _refuse(
             options.too_long not in (None, "drop"),
             f"--batch-tokens leaves each example whole, so it cannot {options.too_long} one.",
             "Use --too-long drop, or --pack.",
+            "too_long",
         )
     _refuse(
         len(set(options.pack or ())) < len(options.pack or ()),
@@ -146,11 +161,14 @@ def _check_mixing(options: OptionFields) -> None:
         options.weights is not None and options.temperature is not None,
         "--weights and --temperature both set the shares of the classes.",
         "Give one of them.",
+        "weights",
+        "temperature",
     )
     _refuse(
         options.stop is not None and not options.weighted and options.steps is None,
         "--stop has no meaning without weights, because an epoch then has every example once.",
         "Add --weights or --temperature, or leave out --stop.",
+        "stop",
     )
     lengths = len(options.steps or [0])
     _refuse(
@@ -165,12 +183,14 @@ def _check_splits(options: OptionFields) -> None:
         options.split_by is not None and options.split is None,
         "--split-by needs --split, which names the splits and their shares.",
         "Add --split train=0.8,test=0.2 or the like.",
+        "split_by",
     )
-    _refuse(
-        CONTENT in (options.split_by or ()) and options.split_by != (CONTENT,),
-        f"--split-by {CONTENT} stands for all of an example's features.",
-        "Give it alone, or name only the features.",
-    )
+    for name, features in {"split_by": options.split_by, "dedup_by": options.dedup_by}.items():
+        _refuse(
+            CONTENT in (features or ()) and features != (CONTENT,),
+            f"{flag(name)} {CONTENT} stands for all of an example's features.",
+            "Give it alone, or name only the features.",
+        )
     _refuse(
         CONTENT in (options.class_by or ()),
         f"{CONTENT} would make each example a class of its own.",
@@ -191,6 +211,7 @@ def _check_output(options: OptionFields) -> None:
         compression not in ("none", *chosen.compressions),
         f"The readers of --format {options.format} cannot load shards with {compression}.",
         f"Leave out --compression, or use --format {' or '.join(able)}.",
+        "compression",
     )
     _check_taken(options, "format", OUTPUT_FORMATS)
     for split in (*(options.split or ()), *(s.split for s in options.input if s.split)):
@@ -212,9 +233,12 @@ def _check_taken(
                 getattr(options, name) is not None and name not in table[chosen].takes,
                 f"{flag(name)} has no meaning under {flag(field)} {chosen}.",
                 f"Add {flag(field)} {other}, or leave it out.",
+                name,
             )
 
 
-def _refuse(condition: bool, cause: str, cure: str) -> None:
+def _refuse(condition: bool, cause: str, cure: str, *needless: str) -> None:
     if condition:
-        raise UsageError(f"{cause}\n{cure}")
+        clash = Clash(f"{cause}\n{cure}")
+        clash.needless = needless
+        raise clash

@@ -30,6 +30,10 @@ class Implied(str):
     """A default that follows from another option, and changes when that one is replaced."""
 
 
+class Resolved(str):
+    """A `continue_from` whose inputs and options have been inherited."""
+
+
 class OptionSpec(NamedTuple):
     """How an option is read and described. A switch has no placeholder."""
 
@@ -82,7 +86,7 @@ class OptionFields:
         0, "input", "N", values.whole(0), "bad records to set aside before failing (default: 0)")
     max_record_size: int = _option(
         256 << 20, "input", "SIZE", values.size,
-        "refuse a larger record or row (default: 256MiB)", stored=False)
+        "refuse a larger record or row (default: 256MiB)")
     map: str | Callable[[Any], Any] | None = _option(
         None, "input", "MODULE:FUNCTION", values.function,
         "a function from a pyarrow.Table to another; MODULE may be the path of a .py file")
@@ -101,6 +105,9 @@ class OptionFields:
         None, "input", "N", values.whole(0),
         "how many steps of OLD were trained on, through its stored epochs (default: all)",
         stored=False)
+    without: tuple[str, ...] | None = _option(
+        None, "input", "OPTION|input=NAME", values.name_lists,
+        "options and sources of OLD not to inherit", repeatable=True, stored=False)
 
     columns: tuple[str, ...] | None = _option(
         None, "tables", "A,B", values.names, "the columns to keep (default: all)")
@@ -254,9 +261,9 @@ class OptionFields:
     # fmt: on
 
     def __new__(cls, *_: Any, **given: Any) -> Self:
-        """Notes which arguments the constructor was given, for `Options.given`."""
+        """Notes which arguments the constructor was given, and whether each has a value."""
         self = super().__new__(cls)
-        vars(self)["_arguments"] = frozenset(given)
+        vars(self)["_arguments"] = {name: value is not None for name, value in given.items()}
         return self
 
     @property

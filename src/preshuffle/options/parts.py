@@ -195,3 +195,4 @@ class DestinationOptions(_OptionsPart):
     format: str
     input: tuple[Source, ...]
     split: dict[str, float] | None
+    continue_from: str | None

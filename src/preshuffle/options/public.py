@@ -8,12 +8,18 @@ from typing import Any, Self
 from preshuffle.errors import UsageError, listing, suggestion
 from preshuffle.options.checks import check_combination
 from preshuffle.options.choices import OUTPUT_FORMATS
-from preshuffle.options.fields import SOURCE, Implied, OptionFields, OptionSpec, flag
+from preshuffle.options.fields import SOURCE, Implied, OptionFields, OptionSpec, Resolved, flag
+
+SOURCE_FIELDS = {"input_split": "split", "input_before": "before", "subset": "subset"}
+"""The options that set a field of each source."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options(OptionFields):
-    """What to build. Each value may be given as the text of its flag, and is checked at once."""
+    """What to build. Each value may be given as the text of its flag, and is checked at once.
+
+    With `continue_from`, their combination is checked once the other options have been inherited.
+    """
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -26,9 +32,10 @@ class Options(OptionFields):
         if isinstance(self.compression, Implied):
             implied = Implied(OUTPUT_FORMATS[self.format].default_compression)
             object.__setattr__(self, "compression", implied)
-        self._give_to_sources("input_split", "split")
-        self._give_to_sources("input_before", "before")
-        self._give_to_sources("subset", "subset")
+        if self.continue_from and not isinstance(self.continue_from, Resolved):
+            return
+        for option, source_field in SOURCE_FIELDS.items():
+            self._give_to_sources(option, source_field)
         self._take_weights_from_sources()
         check_combination(self)
 
@@ -62,6 +69,18 @@ class Options(OptionFields):
             field.name: getattr(self, field.name)
             for field in dataclasses.fields(self)
             if field.name in vars(self)["_arguments"] or getattr(self, field.name) != field.default
+        }
+
+    def changes(self) -> dict[str, Any]:
+        """The given options that go over inherited ones. None asks for no change."""
+        has_value, defaults = vars(self)["_arguments"], Options()
+        # `dataclasses.replace` names every option, so there a default asks for none either.
+        is_copy = len(has_value) == len(self.specs())
+        return {
+            name: value
+            for name, value in self.given().items()
+            if value != getattr(defaults, name) or (has_value[name] and not is_copy)
+            if not isinstance(value, Implied)
         }
 
     def _give_to_sources(self, option: str, field: str) -> None:

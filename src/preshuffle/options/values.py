@@ -106,6 +106,11 @@ def names(value: Any) -> tuple[str, ...]:
     return tuple(map(str, items))
 
 
+def name_lists(value: Any) -> tuple[str, ...]:
+    """The names in "a,b", or in a list of such texts."""
+    return tuple(name for group in _list(value) for name in names(group))
+
+
 def day(value: Any) -> str:
     try:
         return datetime.date.fromisoformat(str(value)).isoformat()
@@ -258,7 +263,7 @@ def _list(value: Any) -> list[Any]:
 
 def _assignments(value: Any) -> list[tuple[str, str, str]]:
     """Splits each item of "a=x,b=y", or of a list of such texts, at its last equals sign."""
-    return [item.rpartition("=") for group in _list(value) for item in names(group)]
+    return [item.rpartition("=") for item in name_lists(value)]
 
 
 def _pairs(value: Any, example: str) -> dict[str, Any]:

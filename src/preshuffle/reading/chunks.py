@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from msgspec import UNSET
 
 from preshuffle.dataset.manifest import SourceInfo
 from preshuffle.kernel.arrays import slices_within
@@ -80,6 +81,8 @@ def _describe(source: Source, known: ListedSource, stamp: str) -> SourceInfo:
         path=as_text(source.path),
         format=known.format,
         split=source.split,
+        subset=source.subset or UNSET,
+        before=source.before or UNSET,
         split_files=known.split_files,
         files=len(files),
         bytes=sum(file.size for file in files),

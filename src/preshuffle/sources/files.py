@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from preshuffle.dataset.filenames import MANIFEST, REJECTS, TABLES
@@ -84,23 +84,68 @@ def check_unchanged(inputs: Inputs, sources: Sequence[Source], found: Found | No
 
 def check_apart(options: DestinationOptions) -> None:
     """Refuses an output that a source would read, now or in the next build."""
-    storage = storage_of(options.output)
-    output = storage.absolute(options.output)
-    resolve: Callable[[str], str] = os.path.realpath if storage.local else str
-    target = resolve(output)
-    for source in options.input:
-        path = storage_of(source.path).absolute(source.path)
-        if not storage_of(path).local and not output.startswith(WILDCARD.split(path)[0]):
-            continue  # A store has no links, and its listing may be long.
-        matches = [path] if _exists(path) else storage_of(path).glob(path)
-        if WILDCARD.search(path) and matches != [path] and re.match(_as_regex(path), output):
-            matches.append(output)
-        for match in map(resolve, matches):
-            if target == match or target.startswith(join(match, "")):
+    if options.continue_from:
+        check_spared(options.continue_from, (), options.output, None)
+    for source in _reaching(options.output, options.input):
+        raise UsageError(
+            f"The output {options.output} lies inside the input {source.path}.\n"
+            "Choose a folder outside it, so that no build reads its own output."
+        )
+
+
+def check_spared(old: str, sources: Iterable[Source], output: str | None, temp: str | None) -> None:
+    """Refuses a continuation that would write to the dataset `old`, or read it by accident."""
+    written = {"--output": [output], "--temp-dir": [temp]}
+    if output and storage_of(output).local:  # A folder in it may be a link.
+        output = _real(output)
+        inner = (join(output, name) for name in storage_of(output).children(output))
+        written["--output"] += filter(os.path.isdir, inner)
+    for name, folders in written.items():
+        for folder in filter(None, folders):
+            if _holds(old, folder) or (folder == output and _holds(folder, old)):
                 raise UsageError(
-                    f"The output {options.output} lies inside the input {source.path}.\n"
-                    "Choose a folder outside it, so that no build reads its own output."
+                    f"{name} {folders[0]} overlaps with {old}, which a continuation only reads.\n"
+                    "Choose a folder beside it."
                 )
+    for source in _reaching(old, (x for x in sources if _real(x.path) != _real(old))):
+        raise UsageError(
+            f"{old} lies inside the input {source.path}, so its shards would be read as new "
+            "examples.\nMove it out of there, or select the files with a glob."
+        )
+
+
+def _reaching(folder: str, sources: Iterable[Source]) -> Iterator[Source]:
+    """The sources that would read the files in a folder."""
+    folder = storage_of(folder).absolute(folder)
+    for source in sources:
+        path = storage_of(source.path).absolute(source.path)
+        if not storage_of(path).local and not folder.startswith(WILDCARD.split(path)[0]):
+            continue  # A store has no links, and its listing may be long.
+        matches = _matches(path)
+        if WILDCARD.search(path) and matches != [path] and re.match(_as_regex(path), folder):
+            matches.append(folder)
+        if any(_holds(match, folder) for match in matches):
+            yield source
+
+
+def _real(path: str) -> str:
+    storage = storage_of(path)
+    return os.path.realpath(storage.absolute(path)) if storage.local else storage.absolute(path)
+
+
+def _holds(outer: str, inner: str) -> bool:
+    return join(_real(inner), "").startswith(join(_real(outer), ""))
+
+
+def _matches(path: str) -> list[str]:
+    return [path] if _exists(path) else list(storage_of(path).glob(path))
+
+
+def has_files(path: str) -> bool:
+    """Whether a file, a folder or a glob has any. It stops at the first."""
+    storage = storage_of(path)
+    matches = _matches(storage.absolute(path))
+    return any(storage.stat(x) or next(storage.walk(x, is_litter), None) for x in matches)
 
 
 def files_of(source: Source, found: Iterable[FileStat] | None = None) -> list[File]:

@@ -87,7 +87,8 @@ def _check_contents(output: str, options: DestinationOptions) -> None:
     owned = owned_files(output)
     check_no_clash(output, owned, splits, OUTPUT_FORMATS[options.format].files)
     if owned:
-        _spare_inputs(output, owned, options.input)
+        continued = [Source(path=options.continue_from)] if options.continue_from else []
+        _spare_inputs(output, owned, [*options.input, *continued])
     if storage.local:  # Find out now, and not after the commit has deleted the old manifest.
         for folder in sorted(
             {join(output, above) for name in owned for above in folders_above(name)}
