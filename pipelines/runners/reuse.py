@@ -7,6 +7,7 @@ import msgspec
 from preshuffle.dataset.demands import Demands
 from preshuffle.dataset.lock import locked
 from preshuffle.dataset.manifest import FORMAT_VERSION, Manifest, read_manifest
+from preshuffle.dataset.open import open_dataset
 from preshuffle.dataset.staging import Staging, stagings
 from preshuffle.errors import UsageError
 from preshuffle.formats import tfds
@@ -46,9 +47,10 @@ def _differences(manifest: Manifest, options: Options, output: str) -> Iterator[
             f"an earlier release wrote it, with format_version {manifest.format_version}, "
             "and may have read the input differently"
         )
+    yield from _differences_of_runs(manifest, options)
     defaults, stored, reading = Options().stored(), options.stored(), ReadOptions.of(options)
     schema, folder = manifest.inputs.schema, folder_in(options.class_names)
-    earlier = earlier_labels(folder)
+    earlier = earlier_labels(reading)
     if folder and value_names(schema).keys() <= earlier.keys():
         del stored["class_names"]  # Then the labels themselves tell, wherever they came from.
     for name, value in stored.items():
@@ -74,10 +76,11 @@ def _differences(manifest: Manifest, options: Options, output: str) -> Iterator[
             yield f"it was built from another subset of {new.path}"
         if new.split_files and old.split_files != new.split_files:
             yield f"the files of {new.path} went to other splits"
-    for feature, names in earlier.items():
+    for feature, names, _ in earlier.values():
         info = schema.get(feature)
         if info and info.kind == "int64" and info.names[: len(names)] != names:
-            yield f"its {feature!r} does not start with the classes of {folder}"
+            giver = folder or options.continue_from
+            yield f"its {feature!r} does not start with the classes of {giver}"
     named = schema.get(named_feature(reading))
     if options.class_names and not folder and named and named.names != class_names_of(reading):
         yield f"{options.class_names[0]} has changed since it was built"
@@ -90,6 +93,20 @@ def _differences(manifest: Manifest, options: Options, output: str) -> Iterator[
     for file, found in zip(files, stats, strict=True):
         if found is None or found.size != file.size:
             yield f"its file {file.name} is missing or damaged"
+
+
+def _differences_of_runs(manifest: Manifest, options: Options) -> Iterator[str]:
+    run, path = manifest.inputs.continued, options.continue_from
+    if not (run and path):
+        if run or path:
+            yield "it continues another dataset" if run else "it continues no dataset"
+        return
+    old, (*before, last) = open_dataset(path), run.earlier
+    old_run = old.manifest.inputs.continued
+    if last.id != old.id or before != (old_run.earlier if old_run else []):
+        yield f"it continues another dataset than {path}"
+    if last.steps != options.at_step:
+        yield f"its --at-step is {last.steps}, not {options.at_step}"
 
 
 def _json(value: object) -> str:

@@ -99,9 +99,14 @@ class ReadOptions(_OptionsPart):
         named = {*classes, *(self.splits.split_by or ()), self.splits.split_from}
         return sorted(x for x in named - {SOURCE, CONTENT, FUNCTION} if x)
 
+    @property
+    def dedup_columns(self) -> list[str]:
+        return [name for name in self.dedup_by or () if name not in (SOURCE, CONTENT)]
+
     def flagged_columns(self) -> list[str]:
-        """The `key_columns`, after those that --types and --columns name."""
-        return [*(self.tables.types or ()), *(self.tables.columns or ()), *self.key_columns()]
+        """The `key_columns` and `dedup_columns`, after those that --types and --columns name."""
+        listed = *(self.tables.types or ()), *(self.tables.columns or ())
+        return [*listed, *self.key_columns(), *self.dedup_columns]
 
 
 @dataclass(frozen=True)

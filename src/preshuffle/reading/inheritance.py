@@ -2,6 +2,7 @@
 
 import dataclasses
 import shlex
+from collections import Counter
 from collections.abc import Collection
 from typing import Any
 
@@ -113,11 +114,14 @@ def _sources_of(old: StoredDataset, without: Collection[str]) -> list[Source]:
     fields = [
         x for name, x in {**SOURCE_FIELDS, "input_format": "format"}.items() if name not in without
     ]
-    return [
-        Source(path=info.path, name=info.name, **{x: getattr(info, x) or None for x in fields})
-        for info in old.manifest.inputs.sources
-        if f"input={info.name}" not in without
-    ]
+    infos, sources = old.manifest.inputs.sources, []
+    uses = Counter(info.name for info in infos)
+    for info in (x for x in infos if f"input={x.name}" not in without):
+        source = Source(path=info.path, **{x: getattr(info, x) or None for x in fields})
+        # A name that the user gave may tell a split, so one that the path gave stays implied.
+        is_implied = info.path and source.label == info.name and uses[info.name] == 1
+        sources.append(source if is_implied else dataclasses.replace(source, name=info.name))
+    return sources
 
 
 def _check_function(old: StoredDataset, name: str) -> None:

@@ -65,7 +65,8 @@ def with_one_list(
     sources: Sequence[SurveyedSource], options: ReadOptions
 ) -> tuple[list[SurveyedSource], list[str]]:
     """The sources with the same names for each label, after --class-names; and warnings."""
-    if not folder_in(options.class_names) and (class_names := class_names_of(options)):
+    is_listed = options.class_names and not folder_in(options.class_names)
+    if is_listed and (class_names := class_names_of(options)):
         sources = [_with_class_names(x, named_feature(options), class_names) for x in sources]
     return unite_names(sources, options)
 
@@ -74,12 +75,12 @@ def unite_names(
     sources: Sequence[SurveyedSource], options: ReadOptions
 ) -> tuple[list[SurveyedSource], list[str]]:
     folder = folder_in(options.class_names)
-    earlier, united, warnings = earlier_labels(folder), {}, list[str]()
-    for feature, names in earlier.items():
+    earlier, united, warnings = earlier_labels(options), {}, list[str]()
+    for feature, names, _ in earlier.values():
         sources = [_with_bare_numbers_named(x, feature, names) for x in sources]
     for feature in sorted({name for x in sources for name in value_names(x.layout.features)}):
         having = [x for x in sources if feature in value_names(x.layout.features)]
-        head, trained, others = _groups(feature, having, earlier.get(feature, ()))
+        head, trained, others = _groups(feature, having, earlier.get(feature))
         united[feature] = (*head, *trained, *others)
         _check_unnamed(feature, united[feature], sources)
         if others and any(x.layout.unsorted.get(feature) for x in having):
@@ -159,7 +160,7 @@ def _named(
 
 
 def _groups(
-    feature: str, sources: Sequence[SurveyedSource], earlier: tuple[str, ...]
+    feature: str, sources: Sequence[SurveyedSource], earlier: GivenNames | None
 ) -> tuple[tuple[str, ...], list[str], list[str]]:
     """The names whose numbers are settled, then the other ones of `train`, and then the rest."""
     given = [
@@ -167,7 +168,7 @@ def _groups(
         for x in sources
         if feature not in x.layout.unsorted
     ]
-    given.append(GivenNames(feature, earlier, CLASS_NAMES_FLAG))
+    given.append(earlier or GivenNames(feature, (), CLASS_NAMES_FLAG))
     head = max(given, key=lambda x: len(x.names))
     for other in given:
         head.check_same(other, is_table=all(x.takes_table_flags for x in sources))

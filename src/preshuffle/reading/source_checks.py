@@ -79,10 +79,22 @@ def check_key_columns(sources: Sequence[SurveyedSource], setup: ReadSetup) -> No
         if name not in source.layout.column_names:
             raise no_such_column(flag_, name, source.layout.column_names, source.first_file)
         if not setup.flags.keeps(name):
-            raise DataError(
-                f"{flag_} names {name!r}, which is left out of the examples.\n"
-                "Add it to --columns, and do not skip it in --types."
-            )
+            raise _left_out(flag_, name)
+    # Only some sources may have what --dedup-by names.
+    tables = [x.layout.column_names if x.is_table else None for x in sources]
+    known = dict.fromkeys(x for names in tables for name in names or () for x in with_parents(name))
+    for name in options.dedup_columns if all(tables) else ():
+        if name not in known:
+            raise no_such_column("--dedup-by", name, known, sources[0].first_file)
+        if not setup.flags.keeps(name):
+            raise _left_out("--dedup-by", name)
+
+
+def _left_out(flag_: str, name: str) -> DataError:
+    return DataError(
+        f"{flag_} names {name!r}, which is left out of the examples.\n"
+        "Add it to --columns, and do not skip it in --types."
+    )
 
 
 def compare_with_records(

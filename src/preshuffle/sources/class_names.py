@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from preshuffle.dataset.open import open_dataset
 from preshuffle.errors import UsageError, listing
 from preshuffle.options import SOURCE, ReadOptions
-from preshuffle.records.given_names import CLASS_NAMES_FLAG
+from preshuffle.records.given_names import CLASS_NAMES_FLAG, GivenNames
 from preshuffle.records.schema import value_names
 from preshuffle.sources.side_files import text_of
 from preshuffle.storage import storage_of
@@ -20,16 +20,25 @@ def folder_in(class_names: Sequence[str] | None) -> str | None:
     return path if path and storage_of(path).is_folder(path) else None
 
 
-def earlier_labels(folder: str | None) -> dict[str, tuple[str, ...]]:
-    """The names of each label of the dataset that `folder_in` has found, if it has."""
-    return value_names(open_dataset(folder).manifest.inputs.schema) if folder else {}
+def earlier_labels(options: ReadOptions) -> dict[str, GivenNames]:
+    """The labels that keep their numbers: those of --continue-from, and of --class-names DIR."""
+    labels: dict[str, GivenNames] = {}
+    old, folder = options.continue_from, folder_in(options.class_names)
+    for path, place in ((old, str(old)), (folder, CLASS_NAMES_FLAG)):
+        schema = open_dataset(path).manifest.inputs.schema if path else {}
+        for feature, names in value_names(schema).items():
+            before = labels.get(feature, given := GivenNames(feature, names, place))
+            before.check_same(given, is_table=False)
+            labels[feature] = max(before, given, key=lambda x: len(x.names))
+    return labels
 
 
 def class_names_of(options: ReadOptions) -> tuple[str, ...]:
-    """The names of the `named_feature` in the list, the file or the dataset of --class-names."""
-    if folder := folder_in(options.class_names):
-        return earlier_labels(folder).get(named_feature(options), ())
-    names, place = options.class_names or (), CLASS_NAMES_FLAG
+    """The names of the `named_feature` in the list, the file or an earlier dataset."""
+    if not options.class_names or folder_in(options.class_names):
+        earlier = earlier_labels(options).get(named_feature(options))
+        return earlier.names if earlier else ()
+    names, place = options.class_names, CLASS_NAMES_FLAG
     if len(names) == 1 and storage_of(names[0]).stat(names[0]):
         names, place = _names_in_file(names[0]), names[0]
     elif len(names) == 1 and re.search(r"/|\.(txt|json|csv|names)$", names[0]):

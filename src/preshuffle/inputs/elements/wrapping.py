@@ -47,7 +47,7 @@ class Wrapper:
         splits, row = self.options.splits, {}
         # An Example is parsed once, and only if something is asked of it.
         features = features_in(element) if splits.split or self._features else {}
-        if splits.split_by == (CONTENT,):
+        if (CONTENT,) in (splits.split_by, self.options.dedup_by):
             with contextlib.suppress(Defect):
                 row = plain_fields(features_in(decoded))
             row = row or {CONTENT: digest}
@@ -57,7 +57,9 @@ class Wrapper:
             value = field_of(features or element, name)
             if value is None and name in self.options.key_columns():
                 raise Defect(f"it has no {name!r}", "Check the name, or filter such elements out.")
-            if name.partition("/")[0] not in row:
+            # Without a column, a misspelt name in `dedup_by` is refused.
+            is_absent = value is None and name in self.options.dedup_columns
+            if not is_absent and name.partition("/")[0] not in row:
                 row |= plain_fields({name: value})
         row[ELEMENT] = self.source.to_bytes(_SOURCE_BYTES) + encoded
         row[CLASS] = class_name(self.class_by(element)) if self.class_by else None
@@ -77,7 +79,7 @@ class Wrapper:
     def _features(self) -> list[str]:
         sequences = self.options.sequences
         named = [*self.options.key_columns(), *(sequences.unique_by or ()), sequences.length_by]
-        return list(filter(None, named))
+        return [*filter(None, named), *self.options.dedup_columns]
 
 
 def unwrapped(rows: pa.StructArray, decoders: Sequence[Callable[[bytes], Any]]) -> list[Any]:

@@ -129,7 +129,10 @@ def _read_table(file: File, options: ReadOptions, budget: Budget) -> MetadataTab
     bad = [record for block in blocks for _, record in block.bad]
     table = MetadataTable(file, columns, layout.row_schema, rows, bad, layout.warnings)
     spellings = [name for name in rows.type.names if name.lower() == LABEL]
-    is_plain = len(spellings) == 1 and spellings[0] not in options.key_columns()
+    is_plain = len(spellings) == 1 and spellings[0] not in (
+        *options.key_columns(),
+        *options.dedup_columns,
+    )
     return _renamed(table, spellings[0], LABEL) if is_plain else table
 
 

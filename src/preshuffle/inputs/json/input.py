@@ -139,7 +139,7 @@ def named_keys(options: ReadOptions) -> frozenset[str]:
     """The keys that options read, and the objects in which any option names a key."""
     tables, sequences = options.tables, options.sequences
     read = [*options.key_columns(), *(sequences.unique_by or ()), *(sequences.pack or ())]
-    read += filter(None, [sequences.length_by])
+    read += filter(None, [sequences.length_by, *options.dedup_columns])
     listed = [*(tables.columns or ()), *(tables.types or ())]
     names = [*read, *(outer for name in (*read, *listed) for outer in with_parents(name)[1:])]
     return frozenset(map(caseless, names))
