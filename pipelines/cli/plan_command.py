@@ -39,6 +39,7 @@ def run(parsed: argparse.Namespace) -> int:
     import_beam(verbose=parsed.verbose)
     from preshuffle.pipelines.cli.progress import watching
     from preshuffle.pipelines.runners.dry_run import dry_run
+    from preshuffle.planning.repeats import first_repeats
     from preshuffle.reading.inheritance import inherit
     from preshuffle.report import summary as report
     from preshuffle.report.tokens import unit_of
@@ -65,6 +66,9 @@ def run(parsed: argparse.Namespace) -> int:
         report.print_overview(headline, facts["splits"], first.split, names, counts, unit)
         report.print_unlabelled(facts)
         report.print_tokens(facts, first.options, unit)
+        report.print_continuation(facts, found.plan.inputs)
+        if "continued" in facts:
+            report.print_seen(names, counts, first_repeats(found.plan), found.plan.inputs)
         report.print_split_files(found.plan.inputs)
         if rejected := facts["rejected"]:
             out.print(f"\nIt would set aside {count(rejected, 'bad record')}.", style="yellow")

@@ -13,9 +13,11 @@ from preshuffle.outputs import output_of
 from preshuffle.pipelines.runners.disk_space import Space, folder_size, shortages, space_for
 from preshuffle.pipelines.runners.local_run import threaded_pipeline
 from preshuffle.planning.plan import Plan
+from preshuffle.planning.repeats import first_repeats
 from preshuffle.reading.inheritance import inherit
 from preshuffle.records.block import Block, sizes_of, with_columns, without
 from preshuffle.records.pointers import POINTERS
+from preshuffle.report.continuation import continued_facts, duplicate_facts, seen_counts
 from preshuffle.report.summary import class_columns, class_facts, split_files, totals_of
 from preshuffle.report.tokens import token_facts
 from preshuffle.transforms import MapExamples, PartitionByClass, ReadExamples
@@ -46,6 +48,9 @@ class DryRun:
                 shards=epoch.shards,
                 bytes=epoch.payload_bytes,
             )
+        continued, train = {}, [epoch for epoch in plan.epochs if epoch.split == "train"]
+        if (run := plan.inputs.continued) and train:
+            continued = continued_facts(run.first_step, counts_of(train[0]), counts_of(train[-1]))
         return {
             "ok": True,
             **class_facts(plan.counted.names, plan.counted.sizes, plan.inputs),
@@ -58,6 +63,8 @@ class DryRun:
                 [x.padded_tokens for x in plan.epochs],
             ),
             **split_files(plan.inputs),
+            **duplicate_facts(plan.inputs),
+            **continued,
             "temp_bytes": self.space.temp,
             "peak_bytes": self.space.together,
             "warnings": [*plan.warnings, *(text.replace("\n", " ") for text in self.shortages)],
@@ -70,6 +77,12 @@ class DryRun:
             if epoch.number == 0:
                 table = counts_of(epoch)
                 rows = table.select(class_columns(table)).to_pylist()
+                if self.plan.inputs.continued and epoch.split == "train":
+                    steps = first_repeats(self.plan).tolist()
+                    for row, seen, step in zip(
+                        rows, seen_counts(table).to_pylist(), steps, strict=True
+                    ):
+                        row.update(seen, repeats_from=step if step >= 0 else None)
                 counts[epoch.split] = dict(zip(names, rows, strict=True))
         return counts
 

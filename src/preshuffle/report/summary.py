@@ -17,6 +17,7 @@ from preshuffle.kernel.arrays import Ints, ints
 from preshuffle.options import OrderOptions
 from preshuffle.outputs import output_of
 from preshuffle.planning.unlabelled import unlabelled
+from preshuffle.report import continuation
 from preshuffle.report.tokens import amount, token_facts, token_lines, unit_of
 from preshuffle.report.words import count, duration, figure, printable, shorten, size
 from preshuffle.storage import join
@@ -51,8 +52,18 @@ def summary(stored: StoredDataset, output: str, seconds: float | None = None) ->
         "splits": splits,
         **token_facts(manifest.inputs, [x.written for x in tokens], [x.padded for x in tokens]),
         **split_files(manifest.inputs),
+        **continuation.duplicate_facts(manifest.inputs),
+        **_continued_facts(stored),
         "warnings": manifest.warnings,
     }
+
+
+def _continued_facts(stored: StoredDataset) -> dict[str, Any]:
+    if not ((run := stored.manifest.inputs.continued) and "train" in stored.manifest.splits):
+        return {}
+    last = len(stored.manifest.splits["train"].epochs) - 1
+    counts = stored.counts("train", 0), stored.counts("train", last)
+    return continuation.continued_facts(run.first_step, *counts)
 
 
 def class_facts(names: pa.Array, found: Iterable[Ints], inputs: Inputs) -> dict[str, int]:
@@ -105,6 +116,24 @@ def print_tokens(facts: dict[str, Any], options: OrderOptions, unit: str) -> Non
         console().print("", *lines, sep="\n")
 
 
+def print_continuation(facts: dict[str, Any], inputs: Inputs) -> None:
+    if lines := list(continuation.continuation_lines(facts, inputs)):
+        console().print("", *lines, sep="\n")
+
+
+def print_seen(names: pa.Array, counts: pa.Table, repeats: Ints, inputs: Inputs) -> None:
+    """Each class's seen and unseen examples, and the step from which it repeats; -1 is never."""
+    seen, noun = continuation.seen_counts(counts), continuation.noun_of(inputs)
+    rows, cells = class_rows(names, seen, _SHOWN, seen.column_names), []
+    others = np.delete(repeats, [row.number for row in rows if row.number is not None])
+    for row in rows:
+        steps = others if row.number is None else repeats[[row.number]]
+        first = f"{steps[steps >= 0].min():,}" if steps.max() >= 0 else "never"
+        cells.append([row.name, *map(figure, row.counts), first])
+    kinds = [f"{x} {y}" for y in (f"{noun}s", unit_of(inputs)) for x in ("seen", "unseen")]
+    _print_table(["class", *kinds[: seen.num_columns], "repeats from step"], cells)
+
+
 def print_summary(stored: StoredDataset, output: str, seconds: float) -> None:
     split = next(iter(stored.manifest.splits))
     print_contents(stored, output, split, f"Built {printable(output)} in {duration(seconds)}")
@@ -119,6 +148,7 @@ def print_contents(stored: StoredDataset, output: str, split: str, title: str) -
     print_overview(headline, facts["splits"], split, stored.class_names, counts, unit)
     print_unlabelled(facts)
     print_tokens(facts, options, unit)
+    print_continuation(facts, manifest.inputs)
     print_split_files(manifest.inputs)
     if facts["rejected"]:
         console().print(
