@@ -1,17 +1,19 @@
 """Makes inputs and reads outputs with TensorFlow, and runs builds in several ways."""
 
+import dataclasses
 import json
 import os
 import subprocess
 import sys
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pytest
 
 from preshuffle import Options
-from preshuffle.dataset.manifest import Inputs
+from preshuffle.dataset.manifest import Continued, EarlierDataset, Inputs
 from preshuffle.options import PlanOptions
 from preshuffle.options.memory import Budget
 from preshuffle.pipelines.cli import make_parser
@@ -122,14 +124,18 @@ def run_in_loopback(*command, **settings):
     return result.stdout
 
 
-def plan_for(sizes, budget=TINY, **options):
-    """The plan for classes "0", "1", ... of these sizes."""
+def plan_for(sizes, budget=TINY, unseen=None, at=5, **options):
+    """The plan for classes "0", "1", ... of these sizes. With `unseen`, it goes on from `at`."""
     table, none = np.array([sizes]), np.zeros(1, np.int64)
     names = pa.array([str(index) for index in range(len(sizes))], TEXT)
     counted = ClassCounts(
         names, ["train"], table, table * 30, none, none, none, none, none, table * 0
     )
     inputs = Inputs(sources=[], class_by=("label",), schema={}, schema_is_whole=False)
+    if unseen is not None:
+        counted = dataclasses.replace(counted, unseen=np.array(unseen))
+        earlier = EarlierDataset(id="0" * 16, steps=at, epoch_steps=[at])
+        inputs = msgspec.structs.replace(inputs, continued=Continued(earlier=[earlier]))
     return make_plan(counted, inputs, PlanOptions.of(Options(**options)), budget)
 
 

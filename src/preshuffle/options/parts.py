@@ -122,6 +122,8 @@ class OrderOptions:
     steps: tuple[int, ...] | None = None
     stage: tuple[Stage, ...] | None = None
     sequences: SequenceOptions = SequenceOptions()
+    # The plan sets it for an epoch whose steps must take the laps of a class one after the other.
+    laps_in_order: bool = False
 
     def in_epoch(self, number: int) -> Self:
         """The options with the steps and the weights of that epoch's stage, if there are stages."""
@@ -153,7 +155,8 @@ class PlanOptions:
     @classmethod
     def of(cls, options: Options) -> Self:
         remainders = options.remainder or {}
-        names = {field.name for field in dataclasses.fields(OrderOptions)} - {"sequences"}
+        names = {field.name for field in dataclasses.fields(OrderOptions)}
+        names -= {"sequences", "laps_in_order"}
         train = {name: getattr(options, name) for name in names}
         train |= {"remainder": remainders.get("train", "fill"), "epochs": options.epoch_count}
         train["sequences"] = SequenceOptions.of(options)

@@ -17,6 +17,7 @@ from preshuffle.planning.prefix_sums import BucketTotals
 _COUNTS = 24  # Of one split, each time that the classes are counted.
 _RECOUNT = 96  # What --split or --pack keeps of its counting, besides.
 _EPOCH = 56  # One whole plan of an epoch.
+_UNSEEN = 24  # What a continuation adds to that, and to the counts.
 _PLANNING, _BISECTING = 40, 128  # While a worker makes one, in the default order or another.
 _DRAW = 4  # Any epoch, compressed.
 _TOKENS = 128  # An epoch's sums of lengths, in all of Beam's copies.
@@ -56,9 +57,11 @@ class ClassMemory(NamedTuple):
         epochs = train.epochs + splits - 1
         whole = min(epochs, WHOLE_AT_LEAST)
         planners = workers if epochs > whole else 0  # Each plans the other epochs for itself.
-        planning = _PLANNING if train.order == "random" and not train.no_shuffle else _BISECTING
+        bisects = train.order != "random" or train.no_shuffle or self.options.continue_from
+        planning = _BISECTING if bisects else _PLANNING
         each = countings * splits * _COUNTS + (countings - 1) * _RECOUNT
         each += plans * (whole * _EPOCH + epochs * _DRAW)
+        each += plans * (whole + 1) * _UNSEEN if self.options.continue_from else 0
         each += planning + planners * (2 * _EPOCH + planning)
         total = self.classes * each + self.name_bytes * (countings + _PASSING_NAMES)
         if sequences.measured:

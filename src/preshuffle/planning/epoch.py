@@ -21,6 +21,8 @@ class EpochPlan:
     rings: Rings
     batching: Batching
     written: Ints  # Examples of each class. `found`, `repeated` and `dropped` are by class too.
+    # In a continuation: each class's unseen examples when the epoch begins. Only `train` has any.
+    unseen: Ints | None
     tokens: Lengths  # Of the examples that were found.
     payload_bytes: int  # Exact unless examples are repeated or dropped.
     weight: int  # The memory that sorting it all at once would take.
@@ -37,12 +39,18 @@ class EpochPlan:
         return self.rings.sizes
 
     @property
+    def distinct(self) -> Ints:
+        """How many different examples of each class are written."""
+        drawn = np.minimum(self.rings.drawn, self.found)
+        return np.asarray(np.minimum(drawn, self.written) - self.batching.displaced)
+
+    @property
     def repeated(self) -> Ints:
-        return np.asarray((self.written - self.found).clip(min=0) + self.batching.displaced)
+        return self.written - self.distinct
 
     @property
     def dropped(self) -> Ints:
-        return np.asarray((self.found - self.written).clip(min=0) + self.batching.displaced)
+        return self.found - self.distinct
 
     @property
     def expected_tokens(self) -> Lengths:

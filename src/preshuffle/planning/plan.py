@@ -1,5 +1,6 @@
 """Everything about a dataset that follows from the class counts, before any example moves."""
 
+import dataclasses
 import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -77,7 +78,10 @@ def make_plan(
     epochs = Epochs(len(counted.names), budget.bucket_rows)
     for row, split in enumerate(counted.splits):
         order = by_name(options.for_split(split), inputs)
-        planner = _Planner(counted, row, order, options.shards, budget, as_rows)
+        key, unseen = derive(order.seed, split), counted.unseen if split == "train" else None
+        if unseen is not None and inputs.continued:  # Or it would shuffle as the run before did.
+            key = derive(key, "continued", inputs.continued.first_step)
+        planner = _Planner(counted, row, unseen, order, key, options.shards, budget, as_rows)
         for number, draw in enumerate(planner.draws(inputs)):
             index = len(epochs)
             epochs.add(functools.partial(planner.epoch, index, number, reported[index]), draw)
@@ -113,7 +117,9 @@ class _Planner:
 
     counted: ClassCounts
     row: int  # The split's, in the counts.
+    unseen: Ints | None  # Only for the `train` of a continuation.
     options: OrderOptions
+    key: int
     shards: int | None
     budget: Budget
     as_rows: bool
@@ -122,15 +128,21 @@ class _Planner:
         names, sizes = self.counted.names, self.counted.sizes[self.row]
         start = np.zeros_like(sizes)
         key = self._key("rounding")
-        for drawn, lengths, cycle in quotas(self.options, names, sizes, inputs, key):
+        for drawn, lengths, cycle in quotas(self.options, names, sizes, self.unseen, inputs, key):
             yield Draw(start, drawn, lengths, cycle)
-            if drawn is not sizes:
+            if self.unseen is not None:
+                start = start + drawn
+            elif drawn is not sizes:
                 start = (start + drawn) % np.maximum(sizes, 1)
 
     def epoch(self, index: int, number: int, outcomes: list[Outcome], draw: Draw) -> EpochPlan:
         counted, options, sizes = self.counted, self.options, self.counted.sizes[self.row]
-        batching = self._batching(draw, self._key("order", number), outcomes)
-        written, keys = batching.written(), (self._key("ring"), self._key("laps", number))
+        keys = self._key("ring"), self._key("laps", number)
+        rings = Rings(sizes, *draw[:3], *keys, not options.no_shuffle, self.unseen)
+        batching = self._batching(rings, draw.cycle, self._key("order", number), outcomes)
+        written, unseen = batching.written(), None
+        if counted.unseen is not None:
+            unseen = (counted.unseen - draw.start).clip(min=0) * (self.unseen is not None)
         self.budget.check_batch(min(batching.batch_size, int(written.sum())))
         nbytes = int(mul_div(written, counted.bytes[self.row], np.maximum(sizes, 1))[0].sum())
         weight = nbytes + ROW_BYTES * int(written.sum())
@@ -144,9 +156,10 @@ class _Planner:
             split=counted.splits[self.row],
             number=number,
             options=options.in_epoch(number),
-            rings=Rings(sizes, *draw[:3], *keys, not options.no_shuffle),
+            rings=rings,
             batching=batching,
             written=written,
+            unseen=unseen,
             tokens=counted.tokens[self.row],
             payload_bytes=nbytes,
             weight=weight,
@@ -155,26 +168,31 @@ class _Planner:
             cuts=batching.cuts(range_steps[:-1]),
         )
 
-    def _batching(self, draw: Draw, key: int, outcomes: list[Outcome]) -> Batching:
-        options, lengths, mode = self.options, draw.lengths, batching_named(self.options.batching)
-        if not lengths.any() or not (batching := mode(options, lengths, draw.cycle, key)).steps:
+    def _batching(
+        self, rings: Rings, cycle: Ints | None, key: int, outcomes: list[Outcome]
+    ) -> Batching:
+        options = dataclasses.replace(self.options, laps_in_order=rings.crosses_laps)
+        lengths, mode = rings.lengths, batching_named(options.batching)
+        if not lengths.any() or not (batching := mode(options, lengths, cycle, key)).steps:
             split, found = self.counted.splits[self.row], self.counted.sizes[self.row].sum()
             raise DataError(
                 f"No examples are left in {split!r}: its {found:,} examples fill no "
                 f"{options.batching} batch of {options.batch_size:,}, and --remainder is drop.\n"
                 "Lower --batch-size, or use --remainder fill or keep."
             )
-        batching = reseated(batching, outcomes, options, draw.cycle, key)
+        batching.rings = rings
+        batching = reseated(batching, outcomes, options, cycle, key)
         # Positions must fit in 63 bits, even where a tiny epoch repeats to fill its only batch.
         if batching.span * (options.batch_size // int(lengths.sum()) + 2) >> 63:
+            cure = "the default --order without --no-shuffle"
             raise UsageError(
                 "There are too many classes for this order at this batch size.\n"
-                "Use the default --order without --no-shuffle, or lower --batch-size."
+                f"Use {'--order even' if options.laps_in_order else cure}, or lower --batch-size."
             )
         return batching
 
     def _key(self, *purpose: str | int) -> int:
-        return derive(derive(self.options.seed, self.counted.splits[self.row]), *purpose)
+        return derive(self.key, *purpose)
 
 
 def _ranges(shard_steps: Ints, nbytes: int, budget: Budget) -> Ints:

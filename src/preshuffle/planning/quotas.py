@@ -1,5 +1,6 @@
 """How many examples of each class each epoch takes."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -74,7 +75,7 @@ def class_cycle(options: OrderOptions, names: pa.Array, weights: Ints) -> Ints |
 
 
 def quotas(
-    whole: OrderOptions, names: pa.Array, found: Ints, inputs: Inputs, key: int
+    whole: OrderOptions, names: pa.Array, found: Ints, unseen: Ints | None, inputs: Inputs, key: int
 ) -> Iterator[tuple[Ints, Ints, Ints | None]]:
     """For each epoch: the examples drawn from each ring, the streams' lengths, and the cycle."""
     batching, rounder = batching_named(whole.batching), Rounder(len(found), key)
@@ -86,19 +87,58 @@ def quotas(
             weights = class_weights(options, names, sizes)
             cycle = class_cycle(options, names, weights)
             batching.check(options, names, weights)
+        supply = sizes if epoch or unseen is None else first_supply(options, names, sizes, unseen)
         if options.natural:
-            lengths = batching.natural_lengths(options, sizes, rounder)
-            drawn = sizes if np.all(lengths >= sizes) else np.minimum(sizes, lengths)
+            lengths = _natural_lengths(options, supply, rounder, unseen is not None)
+            drawn = supply if np.all(lengths >= supply) else np.minimum(supply, lengths)
             yield drawn, lengths, cycle
             continue
         if options.steps:
             units = options.steps[epoch % len(options.steps)] * (options.batch_size // unit)
         else:
-            units = _units_until_stop(options, names, sizes, weights)
+            units = _units_until_stop(options, names, supply, weights)
         lengths = batching.share(options, units, weights, rounder) * unit
         # Examples that only complete a class's last unit count as fill, so `keep` leaves them out.
-        drawn = np.where((sizes < lengths) & (lengths < sizes + unit), sizes, lengths)
+        ends = supply if remainder == "keep" else sizes
+        drawn = np.where((ends < lengths) & (lengths < ends + unit), ends, lengths)
         yield drawn, (drawn if remainder == "keep" else lengths), cycle
+
+
+def first_supply(options: OrderOptions, names: pa.Array, sizes: Ints, unseen: Ints) -> Ints:
+    """What the first epoch of a continuation uses up: the unseen examples, if they make a step."""
+    supply = np.minimum(unseen, sizes)
+    if options.steps or not supply.any():
+        return sizes
+    if options.weighted:
+        with contextlib.suppress(DataError):
+            if _units_until_stop(options, names, supply, class_weights(options, names, sizes)):
+                return supply
+        return sizes
+    if options.remainder == "fill":
+        return _enough_to_fill(options, sizes, supply)
+    makes_a_step = _natural_lengths(options, supply, Rounder(len(sizes), 0), True).any()
+    return supply if makes_a_step else sizes
+
+
+def _enough_to_fill(options: OrderOptions, sizes: Ints, unseen: Ints) -> Ints:
+    """Adds seen examples where no repeats of the unseen ones could fill a batch."""
+    supply, unit = unseen.copy(), batching_named(options.batching).unit(options)
+    if (lacking := (options.classes_per_batch or 1) - np.count_nonzero(unseen)) > 0:
+        largest = np.argsort(-sizes * (unseen == 0), kind="stable")[:lacking]
+        supply[largest] = sizes[largest].clip(max=unseen.max())
+    if not options.sequences.unique_by:
+        return supply
+    supply = np.where(supply > 0, supply.clip(min=sizes.clip(max=unit)), 0)
+    if unit == 1 and (short := min(options.batch_size, sizes.sum()) - supply.sum()) > 0:
+        supply += Rounder(len(sizes), 0).share(int(short), sizes - supply)
+    return supply
+
+
+def _natural_lengths(options: OrderOptions, sizes: Ints, rounder: Rounder, continued: bool) -> Ints:
+    if continued and options.batching == "mixed" and options.remainder == "drop":
+        # If the batching cut off the end, the rings could not tell what comes first next time.
+        return rounder.share(int(sizes.sum()) // options.batch_size * options.batch_size, sizes)
+    return batching_named(options.batching).natural_lengths(options, sizes, rounder)
 
 
 def _in_mixture(options: OrderOptions, names: pa.Array, found: Ints, inputs: Inputs) -> Ints:

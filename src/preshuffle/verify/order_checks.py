@@ -1,7 +1,7 @@
 """Checks an epoch's sequence of classes against what the options promise.
 
 Each check restates a promise, and does not repeat the permutations that placed the examples.
-The weights and the cycle of classes do come from the code that the build used.
+The weights, the cycle of classes and a continuation's supply do come from the build's code.
 """
 
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from preshuffle.options import OrderOptions
 from preshuffle.order.batching import batching_named
 from preshuffle.order.rounding import mul_div
 from preshuffle.order.turns.cycle import CycleTurns
-from preshuffle.planning.quotas import class_cycle, class_weights
+from preshuffle.planning.quotas import class_cycle, class_weights, first_supply
 
 
 class CheckFailed(Exception):
@@ -42,6 +42,12 @@ class OrderChecks:
         self._found, self._claimed = ints(counts["found"]), ints(counts["written"])
         self._found = np.where(left_out, 0, self._found)
         self._weights = class_weights(options, names, self._found)
+        cycle = class_cycle(options, names, self._weights)
+        continued, self._supply = "unseen" in counts.column_names, self._found
+        if continued and number == 0:
+            self._supply = first_supply(options, names, self._found, ints(counts["unseen"]))
+        if options.natural:
+            self._weights = self._found = self._supply
         self._mode = batching_named(options.batching)
         self._unit = self._mode.unit(options)
         self._keep = options.remainder == "keep"
@@ -49,10 +55,10 @@ class OrderChecks:
         self._step, self._latest = 0, -1.0
         # Under `mixed`, the remainder is settled after the classes have taken their turns.
         settled_later = options.natural and options.batching == "mixed"
+        settled_later &= not (continued and options.remainder == "drop")
         self._planned = self._found if settled_later else -(-self._claimed // self._unit)
         if turns is not None:
             self._planned = turns
-        cycle = class_cycle(options, names, self._weights)
         self._cycle = None if cycle is None else CycleTurns(self._planned, cycle)
 
     def check(self, sizes: Ints, classes: Ints) -> None:
@@ -89,10 +95,11 @@ class OrderChecks:
         if options.steps:
             return
         remainder, first = options.remainder, options.stop == "first-exhausted"
+        supply = self._supply
         if remainder != "drop" and not first:
-            self._require_classes((written >= found) | (self._weights == 0), "lacks examples")
+            self._require_classes((written >= supply) | (self._weights == 0), "lacks examples")
         if first or (options.natural and remainder != "fill"):
-            self._require_classes(written <= found, "has repeats")
+            self._require_classes(written <= supply, "has repeats")
 
     def _check_sizes(self, sizes: Ints) -> None:
         size, last = self._options.batch_size, self._step + np.arange(len(sizes)) == self._steps - 1

@@ -10,6 +10,7 @@ import pyarrow as pa
 from preshuffle.errors import listing
 from preshuffle.kernel.arrays import Bools, Ints
 from preshuffle.options import OrderOptions
+from preshuffle.order.ring import Rings
 from preshuffle.order.rounding import Rounder
 
 
@@ -23,11 +24,14 @@ class Batching(ABC):
     The class methods help to decide the lengths. An instance is then made for each epoch, and sent
     to the workers. `cycle` lists the classes of `--order round-robin` or of a pattern, and `key`
     seeds every random choice.
+
+    Under `options.laps_in_order`, no place may get an earlier step than a place of an earlier lap.
     """
 
     short_batch_is_last: ClassVar[bool] = True  # False if `--remainder keep` leaves them anywhere.
     steps: int  # The number of batches. The constructor of a mode sets it, and `span`.
     span: int
+    rings: Rings  # Where the streams come from. The plan sets it after the constructor.
     # Under --length-by: the sum of all lengths, and that of each batch's size times its longest.
     unpadded: float = 0
     padded: float = 0
@@ -80,6 +84,10 @@ class Batching(ABC):
     def cuts(self, steps: Ints) -> Ints:
         """For each step, a position above all the earlier steps' and at or below all of its own."""
         return steps * self.batch_size
+
+    def steps_at(self, positions: Ints) -> Ints:
+        """The step of each position: exact, unless there are many classes and many positions."""
+        return positions // self.batch_size
 
     def batch_sizes(self, positions: Ints) -> Ints:
         """The sizes of the batches that these sorted positions form."""

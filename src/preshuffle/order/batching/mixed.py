@@ -54,5 +54,8 @@ class Mixed(Batching):
     def cuts(self, steps: Ints) -> Ints:
         return self._turns.cuts(steps * self.batch_size)
 
+    def steps_at(self, positions: Ints) -> Ints:
+        return self._turns.ranks(positions) // self.batch_size
+
     def batch_sizes(self, positions: Ints) -> Ints:
         return np.diff(np.arange(0, len(positions), self.batch_size), append=len(positions))

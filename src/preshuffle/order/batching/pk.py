@@ -7,7 +7,14 @@ import numpy as np
 import pyarrow as pa
 
 from preshuffle.errors import UsageError
-from preshuffle.kernel.arrays import Ints, starts_of, sums_by
+from preshuffle.kernel.arrays import (
+    Ints,
+    bounds_of,
+    ranks_in_runs,
+    slices_within,
+    starts_of,
+    sums_by,
+)
 from preshuffle.kernel.hashing import derive, keyed
 from preshuffle.kernel.permutation import permute
 from preshuffle.options import OrderOptions
@@ -16,6 +23,7 @@ from preshuffle.order.rounding import Rounder, ceil_div
 
 _TABLE_CELLS = 1 << 17  # Bounds windows x classes, though there is always at least one window.
 _NARROWEST_WINDOW = 4  # In columns.
+_SORTED_AT_ONCE = 1 << 16  # In units.
 
 
 class PK(Batching):
@@ -27,6 +35,9 @@ class PK(Batching):
     into windows: column c belongs to window c % windows. Each window writes its own units again,
     with the classes in a new order, and then shuffles each of its rows. A class that runs over from
     one row into the next is not shuffled, since it could land twice in a column.
+
+    Where laps must keep their order, the windows follow each other in time. A class's stream then
+    visits them in that order, and its units are sorted by step only in a window where a lap begins.
     """
 
     short_batch_is_last = False
@@ -46,6 +57,7 @@ class PK(Batching):
         wanted = min(self.steps * self._p, _TABLE_CELLS) // np.count_nonzero(units)
         limit = min(self.steps // _NARROWEST_WINDOW, _TABLE_CELLS // classes)
         self._windows = max(1, min(int(wanted), limit))
+        self._in_order = options.laps_in_order
         self._lay_out_windows(units)
 
     @staticmethod
@@ -89,9 +101,50 @@ class PK(Batching):
 
     def pack(self, classes: Ints, places: Ints) -> tuple[Ints, Ints]:
         units, within = np.divmod(places, self._k)
-        firsts = self._firsts[classes]
-        windows = (firsts + units) % self.steps % self._windows
-        earlier = self._in_window(firsts + units, windows) - self._in_window(firsts, windows)
+        if self._in_order:
+            windows, earlier = self._in_order_of_laps(classes, units)
+        else:
+            firsts = self._firsts[classes]
+            windows = (firsts + units) % self.steps % self._windows
+            earlier = self._in_window(firsts + units, windows) - self._in_window(firsts, windows)
+        batches, rows = self._locate(classes, windows, earlier)
+        # Each batch rotates its rows by a random amount, so that no class keeps one seat.
+        turned = (keyed(derive(self._key, "seats"), batches) >> 1).astype(np.int64) + rows
+        return batches, turned % self._p * self._k + within
+
+    def order(self, classes: Ints, batches: Ints, seats: Ints) -> Ints:
+        return self._steps_of(batches) * self.batch_size + seats
+
+    def _steps_of(self, batches: Ints) -> Ints:
+        key = derive(self._key, "steps")
+        if not self._in_order:
+            return permute(batches, self.steps, key)
+        columns, windows = np.divmod(batches, self._windows)
+        within = permute(columns, self._widths[windows], keyed(key, windows))
+        return self._first_steps[windows] + within
+
+    def _in_order_of_laps(self, classes: Ints, units: Ints) -> tuple[Ints, Ints]:
+        """Each unit's window, and its number among its class's units there."""
+        origins = self._visits[classes * self._windows]
+        visits = np.searchsorted(self._visits, origins + units, side="right") - 1
+        firsts, stops = self._visits[visits] - origins, self._visits[visits + 1] - origins
+        before, last = firsts * self._k - 1, np.minimum(stops * self._k, self.lengths[classes]) - 1
+        turning = self.rings.lap_of(classes, before) != self.rings.lap_of(classes, last)
+        earlier, turning = units - firsts, np.flatnonzero(turning)
+        distinct, back = np.unique(visits[turning], return_inverse=True)
+        counts = self._visits[distinct + 1] - self._visits[distinct]
+        for some in slices_within(counts, _SORTED_AT_ONCE):
+            owners, turns = np.divmod(distinct[some].repeat(counts[some]), self._windows)
+            numbers = ranks_in_runs(counts[some])
+            steps = self._steps_of(self._locate(owners, self._timetable[turns], numbers)[0])
+            by_step = numbers[np.argsort(owners * self.steps + steps)]
+            own = np.flatnonzero((some.start <= back) & (back < some.stop))
+            starts = starts_of(counts[some])[back[own] - some.start]
+            earlier[turning[own]] = by_step[starts + earlier[turning[own]]]
+        return self._timetable[visits % self._windows], earlier
+
+    def _locate(self, classes: Ints, windows: Ints, earlier: Ints) -> tuple[Ints, Ints]:
+        """The batch and the row of the unit that follows `earlier` of its class in a window."""
         widths = self._widths[windows]
         rows, columns = np.divmod(self._starts[windows, classes] + earlier, widths)
         grid_rows = windows * self._p + rows
@@ -99,13 +152,7 @@ class PK(Batching):
         free = np.flatnonzero((low <= columns) & (columns < high))
         keys = keyed(derive(self._key, "rows"), grid_rows[free])
         columns[free] = low[free] + permute((columns - low)[free], (high - low)[free], keys)
-        batches = columns * self._windows + windows
-        # Each batch rotates its rows by a random amount, so that no class keeps one seat.
-        turned = (keyed(derive(self._key, "seats"), batches) >> 1).astype(np.int64) + rows
-        return batches, turned % self._p * self._k + within
-
-    def order(self, classes: Ints, batches: Ints, seats: Ints) -> Ints:
-        return permute(batches, self.steps, derive(self._key, "steps")) * self.batch_size + seats
+        return columns * self._windows + windows, rows
 
     def warnings(self, options: OrderOptions, names: pa.Array, sizes: Ints) -> Iterator[str]:
         units, written = units_in(sizes, self._k, options.remainder), self.written()
@@ -133,6 +180,11 @@ class PK(Batching):
         self._widths = (self.steps - windows[:, 0] + self._windows - 1) // self._windows
         counts = self._in_window(self._firsts + units, windows)
         counts -= self._in_window(self._firsts, windows)
+        if self._in_order:
+            self._timetable = permute(windows[:, 0], self._windows, derive(self._key, "timetable"))
+            self._first_steps = starts_of(self._widths[self._timetable])[self._timetable.argsort()]
+            # Where each class's visit to each window begins, among the units of all the streams.
+            self._visits = bounds_of(counts[self._timetable].T.ravel())
         draws = keyed(derive(self._key, "windows"), np.arange(counts.size)).reshape(counts.shape)
         class_orders = np.argsort(draws, axis=1)
         counts = np.take_along_axis(counts, class_orders, axis=1)

@@ -35,3 +35,6 @@ class Pure(Batching):
 
     def cuts(self, steps: Ints) -> Ints:
         return self._turns.cuts(steps) * self.batch_size
+
+    def steps_at(self, positions: Ints) -> Ints:
+        return self._turns.ranks(positions // self.batch_size)

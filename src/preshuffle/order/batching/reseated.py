@@ -16,7 +16,7 @@ class Reseated(Batching):
     """Has the batches of another mode, with other examples in them. A place is a position."""
 
     def __init__(self, drafted: Batching) -> None:
-        self._drafted = drafted
+        self.drafted = drafted
         self.batch_size, self.lengths = drafted.batch_size, drafted.lengths
         self.steps, self.span = drafted.steps, drafted.span
 
@@ -35,16 +35,16 @@ class Reseated(Batching):
         return batches
 
     def written(self) -> Ints:
-        return self._drafted.written()
+        return self.drafted.written()
 
     def cuts(self, steps: Ints) -> Ints:
-        return self._drafted.cuts(steps)
+        return self.drafted.cuts(steps)
 
     def batch_sizes(self, positions: Ints) -> Ints:
-        return self._drafted.batch_sizes(positions)
+        return self.drafted.batch_sizes(positions)
 
     def warnings(self, options: OrderOptions, names: pa.Array, sizes: Ints) -> Iterator[str]:
-        return self._drafted.warnings(options, names, sizes)
+        return self.drafted.warnings(options, names, sizes)
 
 
 class Units(Reseated):
@@ -80,10 +80,10 @@ class AfterUnits(Reseated):
         self._firsts = starts_of(units_in(self.lengths, unit, "keep")) * unit
 
     def pack(self, classes: Ints, places: Ints) -> tuple[Ints, Ints]:
-        return self._drafted.pack(classes, places - self._firsts[classes])
+        return self.drafted.pack(classes, places - self._firsts[classes])
 
     def order(self, classes: Ints, batches: Ints, seats: Ints) -> Ints:
-        return self._drafted.order(classes, batches, seats)
+        return self.drafted.order(classes, batches, seats)
 
 
 class ByTokens(Reseated):

@@ -16,4 +16,5 @@ def turns_for(options: OrderOptions, counts: Ints, cycle: Ints | None, key: int)
         return CycleTurns(counts, cycle)
     if options.order == "even":
         return EvenTurns(counts, key)
-    return RiffleTurns(counts, key) if options.no_shuffle else RandomTurns(counts, key)
+    keeps_sequence = options.no_shuffle or options.laps_in_order
+    return RiffleTurns(counts, key) if keeps_sequence else RandomTurns(counts, key)

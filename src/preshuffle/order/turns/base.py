@@ -7,6 +7,8 @@ import numpy as np
 from preshuffle.kernel.arrays import Ints, collapsed, starts_of
 from preshuffle.kernel.permutation import permute, unpermute
 
+_MOST_PAIRS = 1 << 18  # Of a sort key and a class, that are looked at together.
+
 
 class Turns(ABC):
     """Gives each turn a distinct sort key below `span`. Class c has `counts[c]` turns.
@@ -30,6 +32,10 @@ class Turns(ABC):
     @abstractmethod
     def cuts(self, ranks: Ints) -> Ints:
         """For each rank, a sort key that has exactly that many turns below it."""
+
+    def ranks(self, keys: Ints) -> Ints:
+        """The inverse of `cuts`. Where that would take long, most ranks are interpolated."""
+        return keys
 
     @abstractmethod
     def count(self, start: int, stop: int) -> Ints:
@@ -67,9 +73,16 @@ class RisingTurns(Turns):
         """How many turns class `classes[i]` has below the sort key `keys[i]`, for each i."""
 
     def cuts(self, ranks: Ints) -> Ints:
-        at_once = max(1, (1 << 18) // len(self.counts))
+        at_once = max(1, _MOST_PAIRS // len(self.counts))
         groups = (ranks[first : first + at_once] for first in range(0, len(ranks), at_once))
         return np.concatenate([self._bisect(group) for group in groups])
+
+    def ranks(self, keys: Ints) -> Ints:
+        classes, known = np.flatnonzero(self.counts), np.unique(keys)
+        most = min(max(_MOST_PAIRS // len(classes), 5), len(known))
+        known = known[np.linspace(0, len(known) - 1, most).round().astype(np.int64)]
+        ranks = [self.below(classes, np.full_like(classes, key)).sum() for key in known]
+        return np.asarray(np.interp(keys, known, ranks), np.int64)
 
     def count(self, start: int, stop: int) -> Ints:
         classes = np.arange(len(self.counts))

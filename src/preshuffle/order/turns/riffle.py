@@ -1,4 +1,4 @@
-"""`--order random --no-shuffle`: the classes mix at random, and each keeps its own sequence."""
+"""`--order random` where each class must keep its own sequence, as under `--no-shuffle`."""
 
 import numpy as np
 

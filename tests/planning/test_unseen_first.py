@@ -1,0 +1,125 @@
+"""The order of a continuation, on plans alone: unseen examples first, and then whole laps."""
+
+import itertools
+import random
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from preshuffle import DataError
+from preshuffle.planning.repeats import first_repeats
+from preshuffle.verify.order_checks import CheckFailed, OrderChecks
+from tests.support import arrange, plan_for
+
+
+def draw_case(seed):
+    rng = random.Random(seed)
+    sizes = [rng.choice([0, rng.randint(1, 9), *rng.sample(range(1, 70), 3)]) for _ in range(6)]
+    sizes = [rng.randint(1, 70), *sizes[: rng.randint(0, 5)]]
+    unseen = [rng.choice([0, n, min(n, 2), rng.randint(0, n), rng.randint(0, n)]) for n in sizes]
+    present = [c for c, n in enumerate(sizes) if n]
+    options = {
+        "batching": rng.choice(["mixed", "pure", "stratified", "pk"]),
+        "batch_size": rng.randint(1, 9),
+        "remainder": rng.choice(["fill", "drop", "keep"]),
+        "epochs": rng.randint(1, 3),
+        "seed": seed,
+    }
+    p = 1
+    if options["batching"] == "pk":
+        options["classes_per_batch"] = p = rng.randint(1, len(present))
+        options["batch_size"] = p * rng.randint(1, 4)
+    else:
+        options["no_shuffle"] = rng.random() < 0.2
+    if options["batching"] in ("mixed", "pure"):
+        pattern = [*rng.sample(range(len(sizes)), len(sizes)), 0]
+        options["order"] = rng.choice(["random", "random", "even", "round-robin", pattern])
+
+    def weights():
+        drawn = [rng.randint(0, 4) * (n > 0) for n in sizes]
+        if not 0 < max(drawn) * p <= sum(drawn):
+            return "uniform"
+        return ",".join(f"{c}={weight}" for c, weight in enumerate(drawn))
+
+    stop = rng.choice(["all-exhausted", "first-exhausted"])
+    options |= rng.choice(
+        [
+            {},
+            {},
+            {"steps": rng.randint(1, 40)},
+            {"weights": weights(), "steps": rng.randint(1, 40)},
+            {"weights": weights(), "stop": stop},
+            {"temperature": 2, "stop": stop} if p == 1 else {},
+            {"stage": [f"{rng.randint(1, 25)}:{weights()}" for _ in range(options["epochs"])]},
+        ]
+    )
+    return sizes, unseen, options
+
+
+def check_order(epoch, names, batches, **columns):
+    counts = {"found": epoch.found, "written": epoch.written, "unseen": epoch.unseen} | columns
+    checks = OrderChecks(epoch.options, epoch.number, len(batches), names, pa.table(counts))
+    classes = [c for batch in batches for c, _ in batch]
+    checks.check(np.array([len(batch) for batch in batches]), np.array(classes))
+    checks.finish()
+
+
+def check_class(steps, size, unseen, has_fill):
+    """Takes the class's ordinals in each step, and gives the step of its first repeat."""
+    waiting, first = set(range(unseen)), -1
+    uses = [int(ordinal >= unseen) for ordinal in range(size)]
+    laps = Counter()  # Of each example, once the unseen ones are done.
+    for step, ordinals in enumerate(steps):
+        for ordinal in ordinals:
+            uses[ordinal] += 1
+            laps[ordinal] += uses[ordinal] > 1
+        waiting -= set(ordinals)
+        if first < 0 and any(laps.values()):
+            first = step
+        assert first < 0 or not waiting
+        if ordinals and not has_fill:
+            assert max(laps.values()) - min(laps[ordinal] for ordinal in range(size)) <= 1
+    return first
+
+
+def check_case(seed):
+    sizes, unseen, options = draw_case(seed)
+    try:
+        plan = plan_for(sizes, unseen=unseen, **options)
+    except DataError:
+        with pytest.raises(DataError):
+            plan_for(sizes, **options)
+        return
+    epochs = arrange(sizes, 37, unseen=unseen, **options)
+    waiting = {(c, ordinal) for c, count in enumerate(unseen) for ordinal in range(count)}
+    for epoch, batches in zip(plan.epochs, epochs, strict=True):
+        held = set(itertools.chain(*batches))
+        distinct = np.bincount([c for c, _ in held], minlength=len(sizes))
+        assert np.array_equal(epoch.repeated, epoch.written - distinct)
+        assert np.array_equal(epoch.dropped, sizes - distinct)
+        assert Counter(c for c, _ in waiting) == Counter(dict(enumerate(epoch.unseen)))
+        check_order(epoch, plan.counted.names, batches)
+        if epoch.number == 0 and epoch.options.natural and waiting:
+            if options["remainder"] == "drop":
+                whole = plan_for(sizes, **options).epochs[0].batching.steps
+                assert held <= waiting or len(batches) == whole
+            elif np.count_nonzero(unseen) >= options.get("classes_per_batch", 1):
+                assert held == waiting
+            else:
+                assert held >= waiting
+                assert len({c for c, _ in held}) <= options["classes_per_batch"]
+        waiting -= held
+    filled = sum(epoch.written > epoch.rings.drawn for epoch in plan.epochs)
+    steps, expected = list(itertools.chain(*epochs)), []
+    for c, size in enumerate(sizes):
+        own = [[ordinal for owner, ordinal in batch if owner == c] for batch in steps]
+        expected.append(check_class(own, size, unseen[c], filled[c]))
+    assert first_repeats(plan).tolist() == expected
+
+
+@pytest.mark.parametrize("seeds", [range(60), pytest.param(range(60, 500), marks=pytest.mark.slow)])
+def test_unseen_examples_come_first_and_then_whole_laps(seeds):
+    for seed in seeds:
+        check_case(seed)
