@@ -34,16 +34,19 @@ def add_to(commands: Commands) -> None:
 def run(parsed: argparse.Namespace) -> int:
     beam_flags = beam_flags_from(parsed)
     options = options_from(parsed)
-    if not options.input:
+    if not (options.input or options.continue_from):
         raise UsageError("A plan needs --input.\nSee `preshuffle plan --help`.")
     import_beam(verbose=parsed.verbose)
     from preshuffle.pipelines.cli.progress import watching
     from preshuffle.pipelines.runners.dry_run import dry_run
+    from preshuffle.planning.repeats import first_repeats
+    from preshuffle.reading.inheritance import inherit
     from preshuffle.report import summary as report
     from preshuffle.report.tokens import unit_of
     from preshuffle.sources.files import check_apart
     from preshuffle.writing.finalize import counts_of
 
+    options = inherit(options)
     if options.output is not None:
         check_apart(DestinationOptions.of(options))
     with watching(options, quiet=parsed.quiet) as monitor:
@@ -63,6 +66,9 @@ def run(parsed: argparse.Namespace) -> int:
         report.print_overview(headline, facts["splits"], first.split, names, counts, unit)
         report.print_unlabelled(facts)
         report.print_tokens(facts, first.options, unit)
+        report.print_continuation(facts, found.plan.inputs)
+        if "continued" in facts:
+            report.print_seen(names, counts, first_repeats(found.plan), found.plan.inputs)
         report.print_split_files(found.plan.inputs)
         if rejected := facts["rejected"]:
             out.print(f"\nIt would set aside {count(rejected, 'bad record')}.", style="yellow")

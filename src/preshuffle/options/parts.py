@@ -99,9 +99,14 @@ class ReadOptions(_OptionsPart):
         named = {*classes, *(self.splits.split_by or ()), self.splits.split_from}
         return sorted(x for x in named - {SOURCE, CONTENT, FUNCTION} if x)
 
+    @property
+    def dedup_columns(self) -> list[str]:
+        return [name for name in self.dedup_by or () if name not in (SOURCE, CONTENT)]
+
     def flagged_columns(self) -> list[str]:
-        """The `key_columns`, after those that --types and --columns name."""
-        return [*(self.tables.types or ()), *(self.tables.columns or ()), *self.key_columns()]
+        """The `key_columns` and `dedup_columns`, after those that --types and --columns name."""
+        listed = *(self.tables.types or ()), *(self.tables.columns or ())
+        return [*listed, *self.key_columns(), *self.dedup_columns]
 
 
 @dataclass(frozen=True)
@@ -122,6 +127,8 @@ class OrderOptions:
     steps: tuple[int, ...] | None = None
     stage: tuple[Stage, ...] | None = None
     sequences: SequenceOptions = SequenceOptions()
+    # The plan sets it for an epoch whose steps must take the laps of a class one after the other.
+    laps_in_order: bool = False
 
     def in_epoch(self, number: int) -> Self:
         """The options with the steps and the weights of that epoch's stage, if there are stages."""
@@ -153,7 +160,8 @@ class PlanOptions:
     @classmethod
     def of(cls, options: Options) -> Self:
         remainders = options.remainder or {}
-        names = {field.name for field in dataclasses.fields(OrderOptions)} - {"sequences"}
+        names = {field.name for field in dataclasses.fields(OrderOptions)}
+        names -= {"sequences", "laps_in_order"}
         train = {name: getattr(options, name) for name in names}
         train |= {"remainder": remainders.get("train", "fill"), "epochs": options.epoch_count}
         train["sequences"] = SequenceOptions.of(options)
@@ -195,3 +203,4 @@ class DestinationOptions(_OptionsPart):
     format: str
     input: tuple[Source, ...]
     split: dict[str, float] | None
+    continue_from: str | None
