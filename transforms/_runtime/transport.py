@@ -24,6 +24,7 @@ from preshuffle.options.memory import LARGE_RECORD, MIB
 from preshuffle.records.block import (
     Block,
     Parcel,
+    read_streams,
     serialized,
     sizes_of,
     stream_size,
@@ -176,11 +177,8 @@ class SpillTransport(Transport):
     def receive(self, tickets: Iterable[bytes]) -> Iterator[pa.RecordBatch]:
         for path in tickets:
             yield from super().receive(held := self.shelf.parcels.get(path, []))
-            if held and not os.path.exists(path):
-                continue
-            with pa.OSFile(path) as file:
-                while file.tell() < file.size():
-                    yield from pa.ipc.open_stream(file)
+            if not held or os.path.exists(path):
+                yield from read_streams(path)
 
     def release(self, tickets: Iterable[bytes]) -> None:
         for path in tickets:

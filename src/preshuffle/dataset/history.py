@@ -18,6 +18,7 @@ from preshuffle.dataset.manifest import FileInfo, Inputs, Manifest
 from preshuffle.dataset.open import StoredDataset
 from preshuffle.dataset.row_groups import write_row_groups
 from preshuffle.kernel.arrays import Hashes, Ints
+from preshuffle.records.block import concat, with_columns
 
 KEY = "high", "low", "class"
 """The two halves of a value's fingerprint, and a hash of the name of its class."""
@@ -53,8 +54,10 @@ def files_of(manifest: Manifest) -> dict[int, FileInfo]:
     return {number: files[name] for number, name in enumerate(names) if name in files}
 
 
-def read_part(stored: StoredDataset, file: FileInfo) -> pa.RecordBatch:
+def read_part(stored: StoredDataset, file: FileInfo | None) -> pa.RecordBatch:
     """Its column `split` is a dictionary."""
-    data = pa.BufferReader(stored.read(file))
-    rows = pq.ParquetFile(data).read(use_threads=False).combine_chunks()
-    return rows.set_column(3, "split", rows["split"].dictionary_encode()).to_batches()[0]
+    rows = pa.RecordBatch.from_pylist([], SCHEMA)
+    if file:
+        table = pq.ParquetFile(pa.BufferReader(stored.read(file))).read(use_threads=False)
+        rows = concat(table.to_batches())
+    return with_columns(rows, split=rows["split"].dictionary_encode())

@@ -24,6 +24,7 @@ class EpochPlan:
     # In a continuation: each class's unseen examples when the epoch begins. Only `train` has any.
     unseen: Ints | None
     tokens: Lengths  # Of the examples that were found.
+    unseen_tokens: Lengths | None  # Of `train`, when a continuation begins.
     payload_bytes: int  # Exact unless examples are repeated or dropped.
     weight: int  # The memory that sorting it all at once would take.
     shard_steps: Ints  # The first step of each shard, and then the number of steps.

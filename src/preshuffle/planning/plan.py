@@ -95,9 +95,14 @@ def make_plan(
     return Plan(inputs, counted, salts, epochs, warnings, mapped, pointed, class_bytes)
 
 
+def _bytes_read(counted: ClassCounts, inputs: Inputs) -> int:
+    """Duplicates lie in the same pages as the examples that are kept."""
+    return int(counted.bytes.sum()) + (inputs.duplicates.bytes if inputs.duplicates else 0)
+
+
 def _fits_mapped(counted: ClassCounts, inputs: Inputs, budget: Budget) -> bool:
     """Whether the records are small, and all their files can be mapped into memory at once."""
-    nbytes, small = counted.bytes.sum(), counted.bytes.sum() < LARGE_RECORD * counted.sizes.sum()
+    nbytes, small = _bytes_read(counted, inputs), counted.bytes.sum() < LARGE_RECORD * counted.sizes.sum()
     files = sum(source.files for source in inputs.sources) + len(counted.block_keys)
     fits = nbytes <= budget.mapped_bytes and files <= _MOST_MAPPED_FILES
     return bool(small and fits and kernel.compiled is not None)
@@ -105,7 +110,7 @@ def _fits_mapped(counted: ClassCounts, inputs: Inputs, budget: Budget) -> bool:
 
 def _stays_cached(counted: ClassCounts, inputs: Inputs, budget: Budget) -> bool:
     """Whether the page cache holds the input, and a system call for each record beats spilling."""
-    nbytes, files = counted.bytes.sum(), sum(source.files for source in inputs.sources)
+    nbytes, files = _bytes_read(counted, inputs), sum(source.files for source in inputs.sources)
     is_worth_it = nbytes >= _CACHED_RECORD * counted.sizes.sum() and kernel.compiled is not None
     fits = nbytes <= budget.cached_bytes and files <= _MOST_CACHED_FILES
     return bool(budget.in_place and is_worth_it and fits)
@@ -161,6 +166,7 @@ class _Planner:
             written=written,
             unseen=unseen,
             tokens=counted.tokens[self.row],
+            unseen_tokens=counted.unseen_tokens,
             payload_bytes=nbytes,
             weight=weight,
             shard_steps=shard_steps,

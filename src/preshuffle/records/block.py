@@ -138,6 +138,13 @@ def write_stream(sink: object, rows: pa.RecordBatch) -> None:
         writer.write_batch(rows)
 
 
+def read_streams(path: str | bytes) -> Iterator[pa.RecordBatch]:
+    """All that `write_stream` has appended to a local file."""
+    with pa.OSFile(path) as file:
+        while file.tell() < file.size():
+            yield from pa.ipc.open_stream(file)
+
+
 def stream_size(rows: pa.RecordBatch) -> int:
     write_stream(counter := pa.MockOutputStream(), rows)
     return int(counter.size())

@@ -1,6 +1,7 @@
 """Reads every byte of a dataset, and checks it against the manifest and the guarantees."""
 
 import functools
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -23,6 +24,7 @@ from preshuffle.planning.unlabelled import left_out
 from preshuffle.records import schema
 from preshuffle.records.labels import Unlabelled, labels_of, part_of, splits_of
 from preshuffle.verify.order_checks import CheckFailed, OrderChecks, split_faults
+from preshuffle.verify.run_checks import RunChecks
 from preshuffle.verify.sequence_checks import SequenceChecks, are_equal_lengths
 
 
@@ -70,6 +72,7 @@ def _faults(stored: StoredDataset, output: OutputFormat) -> Iterator[str]:
         yield f"{name} is not in the manifest, but a glob would take it for a shard"
     if any(file.name in damaged for file in manifest.files):
         return
+    is_sound = not damaged
     for split, number, epoch in manifest.epochs():
         # A damaged shard is still read, for the sake of a message that says where and how.
         if all(
@@ -79,10 +82,17 @@ def _faults(stored: StoredDataset, output: OutputFormat) -> Iterator[str]:
             try:
                 _EpochCheck(stored, split, number, epoch).run()
             except (CheckFailed, DataError, UsageError) as error:
+                is_sound = False
                 yield f"{split}, epoch {number}: {_first_line(error)}"
+    if is_sound and manifest.inputs.continued and "train" in manifest.splits:
+        try:
+            with tempfile.TemporaryDirectory(prefix="preshuffle-verify-") as folder:
+                RunChecks(stored, folder).run()
+        except CheckFailed as error:
+            yield f"it does not continue its run: {error}"
     options = stored.split_options
     is_exact = not options.split_by and not stored.options.pack  # Rows hide their examples.
-    is_exact &= not manifest.inputs.shares_pictures
+    is_exact &= not (manifest.inputs.shares_pictures or manifest.inputs.continued)
     if options.split and is_exact and _given_splits(stored).isdisjoint(options.split):
         found = {split: ints(stored.counts(split, 0)["found"]) for split in manifest.splits}
         yield from split_faults(options.split, found, stored.class_names)
@@ -92,6 +102,7 @@ def _faults(stored: StoredDataset, output: OutputFormat) -> Iterator[str]:
     if tokens := manifest.inputs.tokens:
         firsts = [split.epochs[0].tokens for split in manifest.splits.values()]
         held, kept = sum(x.read for x in firsts if x), tokens.read - tokens.cut - tokens.dropped
+        kept -= manifest.inputs.duplicates.tokens if manifest.inputs.duplicates else 0
         if not are_equal_lengths(held, kept, tokens.read):
             yield f"the splits account for {held:,} tokens, but {kept:,} were kept of the sources"
 
@@ -146,8 +157,10 @@ class _EpochCheck:
         if sum(steps) != epoch.steps or not min(steps) or max(steps) - min(steps) > 1:
             raise CheckFailed(f"the shards do not share the {epoch.steps:,} steps evenly")
         surplus = self._seen - ints(self._counts["found"])
-        displaced = 0  # Under --unique-by, a repeat may take the seat of an example.
-        if self._options.sequences.unique_by:
+        # Under --unique-by, a repeat may take the seat of an example. A continuation fills its last
+        # batch with repeats, while it leaves out seen examples.
+        displaced = 0
+        if self._options.sequences.unique_by or self._stored.manifest.inputs.continued:
             displaced = (ints(self._counts["dropped"]) + surplus.clip(max=0)).clip(min=0).sum()
         counted = {
             "read": (self._seen - surplus).sum(),

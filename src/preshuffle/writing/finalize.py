@@ -99,6 +99,10 @@ def counts_of(epoch: EpochPlan, tally: Tally | None = None) -> pa.Table:
             written[counted] = whole + rest // MILLION
             some = np.flatnonzero(rest % MILLION)  # Only Python's integers divide exactly.
             written[counted[some]] = (whole[some].astype(object) * MILLION + rest[some]) / MILLION
+    unseen = {} if epoch.unseen is None else {"unseen": epoch.unseen}
+    if tokens and epoch.unseen_tokens is not None:
+        own = epoch.unseen_tokens * (epoch.split == "train")
+        tokens["unseen_tokens"] = pa.array(own, mask=np.full(classes, epoch.number > 0))
     return pa.table(
         {
             "split": pa.repeat(epoch.split, classes),
@@ -108,6 +112,7 @@ def counts_of(epoch: EpochPlan, tally: Tally | None = None) -> pa.Table:
             "written": epoch.written,
             "repeated": epoch.repeated,
             "dropped": epoch.dropped,
+            **unseen,
             **tokens,
         }
     )
