@@ -71,7 +71,10 @@ class StoredDataset:
             )
             for _, _, epoch in self.manifest.epochs()
         ]
-        return hashlib.sha256(msgspec.json.encode(epochs)).hexdigest()[:32]
+        # A continuation may have the very shards of the dataset before it, but not its states.
+        continued = self.manifest.inputs.continued
+        content = (epochs, continued) if continued else epochs
+        return hashlib.sha256(msgspec.json.encode(content)).hexdigest()[:32]
 
     def check_split(self, split: str) -> None:
         if split not in (splits := self.manifest.splits):
