@@ -93,7 +93,7 @@ def test_a_resumed_run_ends_with_the_same_weights(kinds, tmp_path):
 @pytest.mark.parametrize(
     ("kind", "settings", "message"),
     [
-        ("odd", {}, "Load the dataset that the run began with"),
+        ("odd", {}, "Load the dataset that it was saved with"),
         ("equal", {"gradient_accumulation_steps": 2}, "saved after 3 steps of epoch 0"),
     ],
 )

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from preshuffle.dataset.index import BatchLocations
-from preshuffle.dataset.manifest import EpochInfo
+from preshuffle.dataset.manifest import EarlierDataset, EpochInfo
 from preshuffle.dataset.open import StoredDataset
 from preshuffle.dataset.origins import origins_of
 from preshuffle.errors import UsageError
@@ -74,6 +74,12 @@ class BatchReader:
     @property
     def source(self) -> dict[str, str]:
         return {"id": self._dataset.id, "split": self._split}
+
+    @property
+    def earlier(self) -> list[EarlierDataset]:
+        """The datasets that this split continues, the oldest first."""
+        continued = self._dataset.manifest.inputs.continued
+        return continued.earlier if continued and self._split == "train" else []
 
     @property
     def stored_epoch(self) -> EpochInfo:

@@ -1,6 +1,9 @@
 """`Dataset`: a split of a stored dataset, and the ways to read it."""
 
-from collections.abc import Iterable, Iterator
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any, Literal, NoReturn
 
 from preshuffle.dataset.open import StoredDataset
@@ -9,6 +12,7 @@ from preshuffle.reader.batch import Batch
 from preshuffle.reader.batch_reader import BatchReader
 from preshuffle.reader.example_parser import ExampleParser
 from preshuffle.reader.features import Feature
+from preshuffle.reader.handover import at_steps
 from preshuffle.reader.padding import PadValues
 from preshuffle.reader.ranks import ALONE, DROP, FIRST, check_ranks_given
 from preshuffle.reader.request import ReadRequest
@@ -44,6 +48,27 @@ class Dataset:
     def schema(self) -> dict[str, Feature]:
         """The features that are parsed, and their shapes."""
         return dict(self._parser.schema)
+
+    @property
+    def first_step(self) -> int:
+        """The run's step at which a continuation begins, or else 0. Its own steps count from 0."""
+        continued = self._dataset.manifest.inputs.continued
+        return continued.first_step if continued else 0
+
+    def step_of(self, saved: Mapping[str, Any] | str | os.PathLike[str]) -> int:
+        """The --at-step with which to continue this dataset from a saved state.
+
+        That is the state of `as_torch` or of a `StatefulDataLoader`, a checkpoint that holds it at
+        any depth, or the folder of a planned Trainer's checkpoint.
+        """
+        if isinstance(saved, str | os.PathLike):
+            if not (path := Path(saved, "trainer_state.json")).is_file():
+                raise UsageError(
+                    f"{saved} has no {path.name}.\nGive the folder of a Trainer's checkpoint, or "
+                    "what torch.load makes of any other."
+                )
+            saved = json.loads(path.read_text())
+        return at_steps(saved, self.id, self._split, self._steps)[0]
 
     def steps(self, epoch: int = 0) -> int:
         """The steps in an epoch, over all ranks."""

@@ -11,6 +11,7 @@ from preshuffle.errors import UsageError
 from preshuffle.reader.batch import Batch
 from preshuffle.reader.batch_reader import BatchReader
 from preshuffle.reader.features import labelled
+from preshuffle.reader.handover import check_beginning
 from preshuffle.reader.loops import accelerate, lightning, trainer
 from preshuffle.reader.loops.callers import Caller, Callers
 from preshuffle.reader.loops.counting import PassCounter
@@ -33,10 +34,11 @@ class TorchBatches(torch.utils.data.IterableDataset):
         self._in_workers = torch.tensor(False).share_memory_()  # Where the last pass ran.
         self._position: Position | None = None  # Of the last pass, or of a state just loaded.
         self._resuming = False
+        self._of_loader: object = None  # The state with which a loader has spawned this worker.
 
     def __getstate__(self) -> dict[str, Any]:
-        self._meet(Callers.now())  # A worker that is spawned will not see the loader.
-        return vars(self) | {"_accepted": ()}
+        self._meet(callers := Callers.now())  # A worker that is spawned will not see the loader.
+        return vars(self) | {"_accepted": (), "_of_loader": callers.loader_state}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
@@ -48,11 +50,14 @@ class TorchBatches(torch.utils.data.IterableDataset):
         callers = Callers.now()
         self._meet(callers)
         if callers.lightning and callers.loader and "setup_data" in callers.lightning.methods:
-            loop, request = callers.lightning, self._given.request
-            lightning.check_ranks(loop.instance, request)
+            loop, loader = callers.lightning, callers.loader.instance
+            lightning.check_ranks(loop.instance, self._given.request)
             if loop.instance is loop.instance.trainer.fit_loop:
-                loader = callers.loader.instance
-                lightning.join_fit(loop, loader, request, self._counter, self._begin)
+                if lightning.take_over(loop.instance, self._given):
+                    self._undealt = self._given = self._given.at_epoch(0)
+                    self._counter = PassCounter(self._given.request)
+                    check_beginning(self._given)
+                lightning.join_fit(loop, loader, self._given.request, self._counter, self._begin)
         return len(self._given.request.at_epoch(int(self._epoch)))
 
     def set_epoch(self, epoch: int) -> None:
@@ -89,11 +94,14 @@ class TorchBatches(torch.utils.data.IterableDataset):
         return (self._position or self._beginning()).state()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Has the next pass go on where the state was saved. Refuses another dataset's state.
+        """Has the next pass go on where the state was saved.
 
-        If a later epoch than the state's has been set, that epoch starts instead.
+        If a later epoch than the state's has been set, that epoch starts instead. Another
+        dataset's state is refused, unless this one continues it from that very step.
         """
-        self._position, self._resuming = self._beginning().restored(state, self._given), True
+        of_loader = Callers.now().loader_state or self._of_loader
+        self._position = self._beginning().restored(state, self._given, of_loader)
+        self._resuming = True
         self._epoch.fill_(self._position.reader.request.epoch)
         self._in_workers.fill_(torch.utils.data.get_worker_info() is not None)
         if not Callers.now().lightning:
@@ -158,7 +166,10 @@ class TorchBatches(torch.utils.data.IterableDataset):
             self._move_to(epoch)
 
     def _move_to(self, epoch: int) -> None:
-        self._epoch.fill_(self._given.at_epoch(epoch).request.epoch)
+        reader = self._given.at_epoch(epoch)
+        if self._position and self._position.is_taking_over:
+            check_beginning(reader)
+        self._epoch.fill_(reader.request.epoch)
         if not (self._resuming and self._position and self._position.reader.request.epoch == epoch):
             self._position, self._resuming = None, False
             self._in_workers.fill_(False)

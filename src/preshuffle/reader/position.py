@@ -6,6 +6,7 @@ from typing import Any
 
 from preshuffle.errors import UsageError
 from preshuffle.reader.batch_reader import BatchReader
+from preshuffle.reader.handover import check_beginning, states_in, takes_over
 
 _SETTINGS = ("world_size", "split_batches", "reshuffle")
 _OTHERWISE = "To go on in another way, leave the state out and pass epoch and start."
@@ -20,6 +21,7 @@ class Position:
     workers: int  # As the DataLoader's `num_workers`, which is 0 for the main process.
     taken: int = 0  # The batches that this process has yielded.
     first_worker: int = 0  # The one that the loader asked first in this pass.
+    is_taking_over: bool = False  # Whether a state of the dataset before this one led here.
 
     @property
     def share(self) -> tuple[int, int]:
@@ -38,6 +40,7 @@ class Position:
             "first_worker": self.first_worker,
             "taken": self.taken,
             "reached": self._reached(),
+            "coming": self._coming(),
         }
 
     def _reached(self) -> list[int]:
@@ -48,23 +51,34 @@ class Position:
                 return [steps.epoch, *steps.numbers(steps.turns[:1]).tolist()]
         return []
 
-    def restored(self, state: Mapping[str, Any], given: BatchReader) -> "Position":
+    def _coming(self) -> list[int]:
+        """The epoch and the step that the first rank takes next, after our last batch."""
+        request, (worker, workers) = replace(self.reader.request, rank=0), self.share
+        rounds = worker + (self.taken - 1) * workers + 1 if self.taken else 0
+        for steps in request.steps_by_epoch(taken=rounds):
+            return [steps.epoch, *steps.numbers(steps.turns[:1]).tolist()]
+        return [request.epoch_numbers.stop, 0]
+
+    def restored(
+        self, state: Mapping[str, Any], given: BatchReader, of_loader: object = None
+    ) -> "Position":
         """This process at the saved position, in the read that was `given` to `as_torch`.
 
         If this position is in a later epoch, that epoch starts: a state that was saved after the
-        last batch of one epoch must not leave the next one empty.
+        last batch of one epoch must not leave the next one empty. `of_loader` is the whole state of
+        the loader that gave this one to its worker.
         """
         own = self.state()
-        if missing := own.keys() - state.keys():
+        if missing := own.keys() - state.keys() - {"coming"}:  # Only a continuation asks for it.
             raise UsageError(
                 f"The state has no {min(missing)!r}.\n"
                 "Give a loader's state to the loader, and that of as_torch to as_torch."
             )
-        if state["id"] != own["id"]:
-            raise UsageError(
-                f"The state is of another dataset: its id is {state['id']}, and this one's is "
-                f"{own['id']}.\nLoad the dataset that the run began with. {_OTHERWISE}"
-            )
+        if takes_over(self.reader, state, saved := of_loader or state, _OTHERWISE):
+            check_beginning(self.reader)
+            taken = sum(x["taken"] for x in states_in(saved) if x["id"] == state["id"])
+            turn = (state["first_worker"] + taken) % (self.workers or 1)
+            return replace(self, first_worker=turn, is_taking_over=True)
         for name in ("split", *_SETTINGS, "num_workers", "worker"):
             if state[name] != own[name]:
                 raise UsageError(
@@ -74,8 +88,8 @@ class Position:
         if state["epoch"] < own["epoch"]:  # The loader goes on with the worker after its last.
             turn = (state["first_worker"] + state["length"]) % (self.workers or 1)
             return replace(self, first_worker=turn)
-        saved = {name: state[name] for name in ("taken", "first_worker")}
-        found = replace(self, reader=given.at_epoch(state["epoch"]), **saved)
+        counts = {name: state[name] for name in ("taken", "first_worker")}
+        found = replace(self, reader=given.at_epoch(state["epoch"]), **counts)
         if found._reached() != list(state["reached"]):
             epoch, step = state["reached"]
             raise UsageError(

@@ -33,7 +33,7 @@ class PlannedTraining(Trainer):
                 )
             self._schedule = Schedule(steps, ranks, self.args.gradient_accumulation_steps)
             self._start = start_from(
-                checkpoint, reader.source, self._schedule, anew=self.args.ignore_data_skip
+                checkpoint, reader, self._schedule, anew=self.args.ignore_data_skip
             )
         return super()._inner_training_loop(*arguments, **keywords)
 
@@ -48,7 +48,13 @@ class PlannedTraining(Trainer):
         reader, stored = reader_of(self.train_dataset), len(schedule.stored_steps)
         is_staged = bool(reader.options.stage)
         surplus = self._start.global_step - schedule.updates_before(self._start.place)
-        planned = surplus + schedule.updates_in(stored if is_staged else args.num_train_epochs)
+        runs_once = is_staged or reader.earlier
+        planned = surplus + schedule.updates_in(stored if runs_once else args.num_train_epochs)
+        if reader.earlier and 0 < args.max_steps <= surplus:
+            raise UsageError(
+                f"This dataset begins after {surplus:,} updates, and max_steps is "
+                f"{args.max_steps:,}.\nLeave max_steps out, or count the whole run's updates in it."
+            )
         if is_staged and args.max_steps > planned:
             raise UsageError(
                 f"The stages end after {planned:,} updates, and max_steps is {args.max_steps:,}.\n"
@@ -71,6 +77,8 @@ class PlannedTraining(Trainer):
 
     def _init_training_state(self, *arguments: Any, **keywords: Any) -> Any:
         usual = super()._init_training_state(*arguments, **keywords)
+        if self._schedule and self._start.place == (0, 0):
+            self.state.epoch = 0  # The checkpoint's may be of the dataset before this one.
         return self._start.place if self._schedule else usual
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:

@@ -35,6 +35,11 @@ class Callers:
     trainer: Caller | None = None  # Hugging Face's.
     lightning: Caller | None = None  # One of its Trainer's loops.
 
+    @property
+    def loader_state(self) -> object:
+        """The state that a `StatefulDataLoader` is restoring. It gives each worker only a part."""
+        return getattr(self.loader.instance, "next_iter_state", None) if self.loader else None
+
     @classmethod
     def now(cls) -> "Callers":
         callers: dict[str, Caller] = {}

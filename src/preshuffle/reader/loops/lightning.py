@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from preshuffle.errors import UsageError
+from preshuffle.reader.batch_reader import BatchReader
+from preshuffle.reader.handover import states_in, takes_over
 from preshuffle.reader.loops.callers import Caller, Callers
 from preshuffle.reader.loops.counting import PassCounter
 from preshuffle.reader.request import ReadRequest
@@ -31,6 +33,24 @@ def check_ranks(loop: Any, request: ReadRequest) -> None:
             f"rank={request.rank}, world_size={request.world_size}.\nPass the 'rank' and the "
             "'num_replicas' of trainer.distributed_sampler_kwargs as rank and world_size."
         )
+
+
+def take_over(loop: Any, reader: BatchReader) -> bool:
+    """After a checkpoint of the dataset before this one, has Lightning begin its epoch 0.
+
+    It would count on from that dataset's epoch and batch. `global_step` does go on.
+    """
+    saved = loop._combined_loader_states_to_load if reader.earlier and _is_resuming(loop) else []
+    states, otherwise = states_in(saved), "To keep only the weights, leave ckpt_path out."
+    if not (states and takes_over(reader, states[0], saved, otherwise)):
+        return False
+    loop._combined_loader_states_to_load = []
+    loop.epoch_progress.reset()
+    batches = loop.epoch_loop.batch_progress.total
+    batches.completed = batches.processed  # It saves a checkpoint between the two.
+    for each in (loop, loop.epoch_loop, loop.epoch_loop.val_loop):
+        each.on_iteration_done()  # It is no longer resuming.
+    return True
 
 
 def join_fit(

@@ -41,7 +41,8 @@ def check_resuming(trainer: Any, count: int) -> None:
         raise UsageError(
             f"The checkpoint was saved after {state.epoch:g} epochs, and Trainer would go on after "
             f"{place:g}, so batches would be lost or repeated.\nUse as many ranks and "
-            "gradient_accumulation_steps as the run began with."
+            "gradient_accumulation_steps as the run began with, and the same dataset. To go on in "
+            "a continuation, use preshuffle.planned(Trainer) with ignore_data_skip=True."
         )
 
 
