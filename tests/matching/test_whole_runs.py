@@ -124,7 +124,7 @@ def check_run(seed, folder, monkeypatch):
     options = {"batch_size": 4, "format": FORMATS[seed % len(FORMATS)]} | MODES[seed % len(MODES)]
     options["remainder"] = draw.choice(["fill", "keep"] + ["drop"] * ("unique_by" not in options))
     options["remainder"] = f"train={options['remainder']}"
-    options |= draw.choice([{}, {"split": "train=0.8,val=0.2"}, {"split": "train=6,a=1,b=1"}])
+    options |= draw.choice([{}, {"split": "train=0.8,val=0.2"}, {"split": "train=0.7,a=0.15,b=0.15"}])
     options |= {"split_by": "name"} if "split" in options and draw.random() < 0.25 else {}
     by_label = draw.random() < 0.3
     options |= {"class_by": "kind" if by_label else "@source", "shards": draw.randint(1, 3)}
@@ -148,8 +148,8 @@ def check_run(seed, folder, monkeypatch):
         run.train(old, step)
         first_step += total if step is None else step
         is_natural = is_natural and draw.random() < 0.6  # Weights are inherited.
-        own = schedule(is_natural) | {"continue_from": old, "at_step": step}
         budget, added = TINY if draw.random() < 0.2 else None, world.change()
+        own = schedule(is_natural) | {"continue_from": old, "at_step": step}
         try:
             build(added, new, budget, **own)
         except DataError as error:  # A file is gone, and it had all that was seen of its source.
