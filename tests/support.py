@@ -124,7 +124,7 @@ def run_in_loopback(*command, **settings):
     return result.stdout
 
 
-def plan_for(sizes, budget=TINY, unseen=None, at=5, **options):
+def plan_for(sizes, budget=TINY, unseen=None, at=5, outcomes=(), **options):
     """The plan for classes "0", "1", ... of these sizes. With `unseen`, it goes on from `at`."""
     table, none = np.array([sizes]), np.zeros(1, np.int64)
     names = pa.array([str(index) for index in range(len(sizes))], TEXT)
@@ -136,7 +136,7 @@ def plan_for(sizes, budget=TINY, unseen=None, at=5, **options):
         counted = dataclasses.replace(counted, unseen=np.array(unseen))
         earlier = EarlierDataset(id="0" * 16, steps=at, epoch_steps=[at])
         inputs = msgspec.structs.replace(inputs, continued=Continued(earlier=[earlier]))
-    return make_plan(counted, inputs, PlanOptions.of(Options(**options)), budget)
+    return make_plan(counted, inputs, PlanOptions.of(Options(**options)), budget, outcomes=outcomes)
 
 
 def arrange(sizes, limit=1 << 20, **options):

@@ -57,6 +57,7 @@ def separate(
 
     Example i has the distinct values in row i, where 0 is none. It starts in seat i, which lies in
     `batches[i]`, and may take the seats of its class: those from `starts[i]` up to `stops[i]`.
+    Where `starts[i]` lies inside its class, the seats before that only lend repeats to the others.
 
     1. In the order of `visits`, each example *settles* in its seat, unless its batch already holds
        one of its values.
@@ -103,7 +104,7 @@ def separate(
         else:
             waste += probes
 
-    for first in np.unique(starts).tolist():
+    for first in [0, *np.unique(stops)[:-1].tolist()]:
         seats = np.arange(first, stops[first])
         turns = itertools.cycle(kept := seats[settled[seats]].tolist())
         for seat in seats[~settled[seats]].tolist():

@@ -59,7 +59,8 @@ class Rings:
 
     def are_unseen(self, classes: Ints, ordinals: Ints) -> Bools:
         """Whether each example is still unseen when this epoch of a continuation begins."""
-        assert self.unseen is not None
+        if self.unseen is None:
+            return np.zeros(len(ordinals), bool)
         on_ring = self._on_ring(classes, ordinals)
         return (self.start[classes] <= on_ring) & (on_ring < self.unseen[classes])
 

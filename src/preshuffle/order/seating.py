@@ -3,12 +3,14 @@
 Each function takes the window's seats in the order of their positions, with one example in each.
 """
 
+import contextlib
 from typing import NamedTuple
 
 import numpy as np
 
 from preshuffle.kernel import arranging
 from preshuffle.kernel.arrays import (
+    Bools,
     Hashes,
     Ints,
     bounds_of,
@@ -79,11 +81,59 @@ def apart(values: Hashes, classes: Ints, sizes: Ints, key: int) -> Ints:
 
     Examples move only within their class. Where one fits nowhere, another is repeated.
     """
-    order = _shuffled(classes, derive(key, "seats"))
-    bounds, own = bounds_of(np.bincount(classes)), classes[order]
-    batches = np.arange(len(sizes)).repeat(sizes)[order]
-    visits = permute(np.arange(len(order)), len(order), derive(key, "visits"))
-    moved, stuck = arranging.separate(values[order], batches, bounds[own], bounds[own + 1], visits)
+    batches = np.arange(len(sizes)).repeat(sizes)
+    return _separate(values, batches, classes, classes + 1, np.zeros_like(classes), key)
+
+
+def apart_unseen_first(values: Hashes, classes: Ints, unseen: Bools, sizes: Ints, key: int) -> Ints:
+    """Like `apart`, but the unseen examples of a class change places only among themselves.
+
+    Any other seat that none of the others can take gets a repeat of any example of the class.
+    """
+    batches, groups = np.arange(len(sizes)).repeat(sizes), 2 * classes + ~unseen
+    choices, who = np.bincount(groups)[groups], np.arange(len(groups))
+    with contextlib.suppress(Stuck):
+        if (
+            np.bincount(moved := _separate(values, batches, groups, groups + 1, choices, key)).max()
+            == 1
+        ):
+            return moved
+    # Some example must go, so the unseen ones choose first, and the others take what is left.
+    if len(own := np.flatnonzero(unseen)):
+        try:
+            who[own] = own[
+                _separate(
+                    values[own], batches[own], groups[own], groups[own] + 1, choices[own], key
+                )
+            ]
+        except Stuck as stuck:
+            raise Stuck(int(own[stuck.seat])) from None
+    return who[_separate(values[who], batches, groups, 2 * classes + 2, choices * ~unseen, key)]
+
+
+def phases(classes: Ints, unseen: Bools, batches: Ints) -> Ints:
+    """Numbers the runs of batches within which no move puts another example before an unseen one.
+
+    A run ends where a class's others begin, and a batch in which they meet is a run by itself.
+    """
+    count = int(batches[-1]) + 1
+    ends, begins = np.zeros(classes.max() + 1, np.int64), np.full(classes.max() + 1, count)
+    np.maximum.at(ends, classes[unseen], batches[unseen] + 1)
+    np.minimum.at(begins, classes[~unseen], batches[~unseen])
+    turning = (ends > 0) & (begins < count)
+    cuts = np.union1d(begins[turning], np.maximum(begins, ends)[turning])
+    return np.searchsorted(cuts, batches, side="right")
+
+
+def _separate(
+    values: Hashes, batches: Ints, groups: Ints, stops: Ints, ranks: Ints, key: int
+) -> Ints:
+    """An example may sit in any group from its own up to `stops`. Low ranks choose first."""
+    order = _shuffled(groups, derive(key, "seats"))
+    bounds = bounds_of(np.bincount(groups, minlength=stops.max()))
+    visits = _shuffled(ranks[order], derive(key, "visits"))
+    reach = bounds[groups[order]], bounds[stops[order]]
+    moved, stuck = arranging.separate(values[order], batches[order], *reach, visits)
     if stuck >= 0:
         raise Stuck(int(order[stuck]))
     who = np.empty_like(order)

@@ -4,6 +4,8 @@ A *draft* of the plan places the examples as if those options were not there. Ea
 sends its position and its length or values to a *window* of whole batches. The window changes who
 sits where, and sends the seats back to the blocks. Windows are part of the order: their size never
 depends on the memory limit.
+
+In a continuation, an example also says whether it is unseen, and none of its class may pass it.
 """
 
 import itertools
@@ -14,7 +16,15 @@ import numpy as np
 import pyarrow as pa
 
 from preshuffle.errors import DataError
-from preshuffle.kernel.arrays import Hashes, Ints, ints, members, order_of_distinct, starts_of
+from preshuffle.kernel.arrays import (
+    Bools,
+    Hashes,
+    Ints,
+    ints,
+    members,
+    order_of_distinct,
+    starts_of,
+)
 from preshuffle.kernel.hashing import derive
 from preshuffle.options.memory import MIB, Budget
 from preshuffle.order import seating
@@ -32,6 +42,7 @@ from preshuffle.records.hops import Addressed
 LENGTH_WINDOW, UNIQUE_WINDOW = 1 << 16, 1 << 19  # About the most examples in one.
 _FEWEST_BATCHES = 32  # A window holds this many batches, however large they are.
 _NAMED_VALUES = 8
+_PHASES = 3  # A pure batch has only unseen examples, some, or none.
 _UNIQUE_WINDOW_BYTES = 120 * MIB  # The memory that solving one takes.
 
 
@@ -53,6 +64,10 @@ def to_windows(placement: Placement, budget: Budget) -> Iterator[Addressed]:
             name: examples[name].take(placement.rows),
         }
     )
+    if epoch.unseen is not None:
+        ordinals = ints(examples["ordinal"])[placement.rows]
+        unseen = epoch.rings.are_unseen(placement.classes, ordinals) & ~placement.repeats
+        rows = with_columns(rows, unseen=pa.array(unseen.astype(np.int8)))
     together = max(budget.bucket_rows // (2 * _window_size(epoch)), 1)
     sender = derive(placement.block.key, int(placement.positions[0]))
     yield Addressed(sender, rows, windows // together, ceil_div(count, together), epoch.index)
@@ -131,14 +146,20 @@ def _sort_by_length(
 ) -> tuple[pa.RecordBatch, Outcome]:
     lengths, positions = np.asarray(rows["tokens"]), ints(rows["position"])
     unpadded = add_lengths(lengths)
-    groups = ints(rows["class"]) * (epoch.options.batching == "pure")
+    classes, is_pure = ints(rows["class"]), epoch.options.batching == "pure"
+    sizes, groups = epoch.batching.batch_sizes(positions), classes * is_pure * _PHASES
+    if (unseen := _unseen(rows)).any():
+        if is_pure:
+            held = np.add.reduceat(unseen.astype(np.int64), starts_of(sizes))
+            groups += ((held < sizes).astype(np.int64) + (held == 0)).repeat(sizes)
+        else:
+            groups = seating.phases(classes, unseen, np.arange(len(sizes)).repeat(sizes))
     if limit := epoch.options.sequences.batch_tokens:
         numbers, seats, owners = seating.by_tokens(lengths, groups, limit, seed)
         padded = seating.padded_tokens(lengths, numbers)
-        batches, largest = tallied(owners), int(seats.max()) + 1
+        batches, largest = tallied(owners // _PHASES * is_pure), int(seats.max()) + 1
         outcome = Outcome(unpadded=unpadded, padded=padded, batches=batches, largest=largest)
         return _seated(rows, epoch, rows["fate"], seats, numbers), outcome
-    sizes = epoch.batching.batch_sizes(positions)
     who = seating.by_length(lengths, groups, sizes, seed)
     padded = seating.padded_tokens(lengths[who], np.arange(len(sizes)).repeat(sizes))
     moved = rows.take(who)
@@ -156,15 +177,18 @@ def _keep_apart(
     positions, classes, fates = (ints(rows[name]) for name in ("position", "class", "fate"))
     lists = rows["values"]
     values = seating.distinct_values(np.asarray(lists.flatten()), ints(lists.value_lengths()))
+    sizes, unseen = epoch.batching.batch_sizes(positions), _unseen(rows)
     try:
-        who = seating.apart(values, classes, epoch.batching.batch_sizes(positions), seed)
+        if unseen.any():
+            who = seating.apart_unseen_first(values, classes, unseen, sizes, seed)
+        else:
+            who = seating.apart(values, classes, sizes, seed)
     except seating.Stuck as stuck:
-        own = values[classes == classes[stuck.seat]]
-        raise _impossible(
-            epoch, names[classes[stuck.seat]].as_py(), _frequent(own, parcels)
-        ) from None
+        own, name = values[classes == classes[stuck.seat]], names[classes[stuck.seat]].as_py()
+        raise _impossible(epoch, name, unseen[stuck.seat], _frequent(own, parcels)) from None
     firsts = np.full(len(who), -1)
     firsts[who] = np.arange(len(who))
+    firsts[who[unseen]] = np.flatnonzero(unseen)
     again = firsts[who] != np.arange(len(who))
     slim = without(rows, "values")
     seats = _seated(slim.take(who), epoch, fates[who] | again, positions)
@@ -174,9 +198,16 @@ def _keep_apart(
     lost = np.flatnonzero((firsts < 0) & (fates == 0))
     dropped = _seated(slim.take(lost), epoch, DROPPED, 0)
     frequent = _frequent(values, parcels, among=values[firsts < 0])
-    if len(lost) and epoch.options.remainder != "drop":
-        raise _unasked_loss(epoch, len(lost), frequent)
+    # So has a seen example, if so few follow the unseen ones that they cannot change batches.
+    ahead, behind = (np.bincount(classes, each)[classes[lost]] for each in (unseen, ~unseen))
+    unasked = unseen[lost] | (ahead == 0) | (behind >= 2 * epoch.options.batch_size)
+    if unasked.any() and epoch.options.remainder != "drop":
+        raise _unasked_loss(epoch, int(unasked.sum()), frequent)
     return concat([seats, dropped]), Outcome(displaced=tallied(classes[lost]), frequent=frequent)
+
+
+def _unseen(rows: pa.RecordBatch) -> Bools:
+    return ints(rows["unseen"]) > 0 if "unseen" in rows.column_names else np.zeros(len(rows), bool)
 
 
 def _seated(
@@ -224,12 +255,13 @@ def _unasked_loss(epoch: EpochPlan, lost: int, frequent: Counter[str]) -> DataEr
     )
 
 
-def _impossible(epoch: EpochPlan, name: str, frequent: Counter[str]) -> DataError:
+def _impossible(epoch: EpochPlan, name: str, is_unseen: bool, frequent: Counter[str]) -> DataError:
     options = epoch.options
     split = "" if epoch.split == "train" else f"{epoch.split}="
     is_whole = options.batching == "pure" or _are_units(epoch)
     is_whole |= int(epoch.written.sum()) <= UNIQUE_WINDOW
     within = "" if is_whole else f", in a stretch of {UNIQUE_WINDOW:,} examples of the epoch"
+    within += ", because its unseen examples must come first" if is_unseen else ""
     return DataError(
         f"In {epoch.split!r}, the class {name!r} has too few different values of "
         f"{','.join(options.sequences.unique_by or ())} to fill its seats in a batch of "

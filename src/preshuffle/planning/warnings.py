@@ -17,6 +17,8 @@ from preshuffle.planning.class_counts import ClassCounts
 from preshuffle.planning.epoch import EpochPlan
 from preshuffle.planning.epochs import Epochs
 from preshuffle.planning.outcomes import Outcome, describe_values, frequent_in
+from preshuffle.planning.quotas import first_supply
+from preshuffle.planning.repeats import first_repeats_of
 from preshuffle.planning.unlabelled import left_out
 
 _MANY_REPEATS = 10
@@ -60,14 +62,20 @@ def warnings_about(
             own.append(_Outline.of(epoch))
             written += epoch.written
         longest = epochs[max(own, key=lambda each: each.steps).number]
+        goes_on = split == "train" and counted.unseen is not None
         found = (
+            *(_about_classes(epochs[own[0].number], counted.names, inputs) if goes_on else ()),
             *_about_classes(longest, counted.names, inputs),
-            *_about_stages(longest, written, counted.names),
+            *(
+                _about_repeats(epochs, own[0].number, written, counted.names)
+                if goes_on
+                else _about_stages(longest, written, counted.names)
+            ),
             *_about_tokens(longest, counted.names),
             *_about_duplicates(own, outcomes),
             *_about_shards(longest, own, options.shards),
         )
-        yield from (f"In {split!r}, {warning}" for warning in found)
+        yield from (f"In {split!r}, {warning}" for warning in dict.fromkeys(found))
 
 
 def _about_shares(options: SplitOptions, counted: ClassCounts, inputs: Inputs) -> Iterator[str]:
@@ -101,20 +109,24 @@ def _about_shares(options: SplitOptions, counted: ClassCounts, inputs: Inputs) -
 def _about_classes(epoch: EpochPlan, names: pa.Array, inputs: Inputs) -> Iterator[str]:
     options, written = epoch.options, epoch.written
     found = np.where(left_out(options, names, inputs), 0, epoch.found)
-    unit = batching_named(options.batching).unit(options)
+    unit, kind = batching_named(options.batching).unit(options), ""
+    if epoch.unseen is not None and epoch.number == 0 and options.natural:
+        whole, found = found, first_supply(options, names, found, epoch.unseen)
+        kind = "" if np.array_equal(found, whole) else " unseen"
     if (small := (found < unit) & (written > found)).any():
         yield (
-            f"examples repeat within a batch in classes of fewer than {unit}: "
+            f"examples repeat within a batch in classes of fewer than {unit}{kind}: "
             f"{list_classes(names, small, 5)}. --remainder drop leaves such classes out, "
             "and keep gives them short batches."
         )
     elif found.sum() < min(options.batch_size, written.sum()):
-        yield f"there are only {found.sum():,} examples, so they repeat within a batch."
+        yield f"there are only {found.sum():,}{kind} examples, so they repeat within a batch."
     if (often := (written > _MANY_REPEATS * found) & ~(small & (written <= unit))).any():
         most = int(np.ceil((written[often] / found[often]).max()))
         yield f"examples of {list_classes(names, often, 5)} repeat up to {most:,} times an epoch."
     if options.natural and (lost := (found > 0) & (written == 0)).any():
-        yield f"--remainder drop leaves out all of {list_classes(names, lost, 5)}."
+        which = "the first epoch's unseen examples" if kind else "all"
+        yield f"--remainder drop leaves out {which} of {list_classes(names, lost, 5)}."
     yield from epoch.batching.warnings(options, names, found)
 
 
@@ -123,6 +135,23 @@ def _about_stages(epoch: EpochPlan, written: Ints, names: pa.Array) -> Iterator[
     if epoch.options.stage and (again := written > epoch.found).any():
         most = (written[again] / epoch.found[again]).max()
         yield f"the stages use up {list_classes(names, again, 5)}, in up to {most:.3g} passes."
+
+
+def _about_repeats(epochs: Epochs, first: int, written: Ints, names: pa.Array) -> Iterator[str]:
+    """`first` is the first epoch of a continuation's `train`, and `written` counts all of them."""
+    options, unseen = epochs[first].options, epochs[first].unseen
+    assert unseen is not None
+    unit = batching_named(options.batching).unit(options)
+    again = written - unseen >= (unit if options.steps else options.batch_size)  # Less is fill.
+    if options.natural or not again.any():
+        return
+    named = np.flatnonzero(again)[:5]
+    pairs = zip(names.take(named).to_pylist(), first_repeats_of(named, epochs), strict=True)
+    more = f", and {again.sum() - len(named):,} more" if again.sum() > len(named) else ""
+    yield (
+        "the unseen examples run out, so classes repeat: "
+        f"{', '.join(f'{name!r} from step {step:,}' for name, step in pairs)}{more}."
+    )
 
 
 def _about_tokens(epoch: EpochPlan, names: pa.Array) -> Iterator[str]:
