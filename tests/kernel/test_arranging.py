@@ -41,8 +41,8 @@ def test_separating_equals_its_twin(monkeypatch):
         classes = np.sort(random.integers(0, random.integers(1, 4), count))
         counts = random.integers(0, 3, count)
         hashes = random.zipf(random.uniform(1.1, 2), counts.sum()).astype(np.uint64)
-        bounds = bounds_of(np.bincount(classes))
-        given = random.permutation(count) // size, bounds[classes], bounds[classes + 1]
+        bounds, ends = bounds_of(np.bincount(classes, minlength=4)), classes | seed % 2
+        given = random.permutation(count) // size, *bounds[[classes, classes + 1, ends + 1]]
         given = distinct_values(hashes, counts), *given, random.permutation(count)
         (who, stuck), twin = both(monkeypatch, arranging.separate, *given)
         assert (who.tolist(), stuck) == (twin[0].tolist(), twin[1])
@@ -55,4 +55,4 @@ def test_arrays_that_do_not_fit_are_refused():
     with pytest.raises(ValueError, match="do not fit"):
         arranging.best_fit(four, three, 5)
     with pytest.raises(ValueError, match="do not fit"):
-        arranging.separate(np.ones((3, 1), np.uint64), three, three, three + 4, three)
+        arranging.separate(np.ones((3, 1), np.uint64), three, three, three + 4, three + 4, three)

@@ -62,6 +62,10 @@ OTHERS = {
     "hash_keyed": ((room(1), room(3), room(3)), {0: room(2), 2: room(2)}),
     "permute": ((room(3), ints(5), ints(1), room(3)), {1: ints(5, 5), 2: ints(), 3: room(2)}),
     "find_steps": ((room(3), 0, 4, room(2), room(2)), {0: room(9), 3: room(1)}),
+    "descend": (
+        (room(2), room(2), room(2), 8, False, room(2)),
+        {0: room(1), 1: room(3), 2: room(1)},
+    ),
     "locate": ((_EXPORTED, ints(0), room(6)), {1: ints(1), 2: room(5)}),
     "split_rows": ((DATA, room(2), room(2, dtype="i4"), 1, 2, 0, 1), {1: room(3)}),
     "find_cells": (

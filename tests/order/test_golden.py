@@ -31,6 +31,27 @@ ORDERS = [
     (PK | {"remainder": "keep"}, "5e4840387447"),
     ({"weights": "uniform", "stop": "first-exhausted"}, "be2df848051e"),
 ]
+CONTINUED = [
+    ({}, "4ef4f5e3e67c"),
+    ({"seed": 1}, "0943e3759d15"),
+    ({"remainder": "drop"}, "d5c6d0d0bd74"),
+    ({"no_shuffle": True}, "b1562c0a2b9f"),
+    ({"order": "even"}, "37ea24b30010"),
+    ({"order": "round-robin"}, "11e99ba084a7"),
+    ({"order": "pattern:0,1,0,2,3"}, "8af026fc175a"),
+    ({"batching": "pure"}, "d32f237e55aa"),
+    ({"batching": "pure", "remainder": "keep", "order": "even"}, "5923bce604fb"),
+    ({"batching": "pure", "temperature": 2.5}, "6828fe0c7669"),
+    ({"batching": "stratified"}, "b48aeb67308a"),
+    ({"batching": "stratified", "weights": "0=1,1=2,2=0.5,3=1", "steps": "9,40"}, "0f6db64c03e5"),
+    (PK, "38086882671c"),
+    (PK | {"remainder": "drop"}, "83f89efc07ba"),
+    (PK | {"remainder": "keep"}, "e4fca409fd9f"),
+    ({"weights": "uniform", "stop": "first-exhausted"}, "c3746d81b7c3"),
+    ({"at": 6}, "fccb28c945cc"),
+    ({"stage": ["30:0=1,1=1,2=1,3=0", "20:uniform"]}, "7e5c6d515721"),
+    (PK | {"weights": "uniform", "steps": 60}, "fca186236b27"),
+]
 
 
 def digest(numbers):
@@ -60,6 +81,12 @@ def test_ten_examples():
 @pytest.mark.parametrize(("options", "expected"), ORDERS, ids=str)
 def test_two_epochs_in_each_mode(options, expected, either_path):
     epochs = arrange([301, 170, 45, 7], batch_size=6, epochs=2, **options)
+    assert digest(list(itertools.chain(*itertools.chain(*epochs)))) == expected
+
+
+@pytest.mark.parametrize(("options", "expected"), CONTINUED, ids=str)
+def test_two_epochs_of_a_continuation_in_each_mode(options, expected, either_path):
+    epochs = arrange([301, 170, 45, 7], unseen=[120, 0, 44, 7], batch_size=6, epochs=2, **options)
     assert digest(list(itertools.chain(*itertools.chain(*epochs)))) == expected
 
 

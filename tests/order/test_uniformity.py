@@ -67,6 +67,25 @@ def test_the_default_order_passes_for_uniform(sizes):
         assert min(p_values(order).values()) > ALPHA
 
 
+@pytest.mark.parametrize("options", [{}, {"steps": 1200}, {"steps": 1200, "batching": "pure"}])
+def test_so_do_a_continuations_unseen_examples_and_its_next_lap(options):
+    (batches,) = arrange([20_000], unseen=[8000], batch_size=25, **options)
+    order = np.array([ordinal for _, ordinal in itertools.chain(*batches)])
+    for lap, size in zip(
+        np.split(order, [8000, 28_000]), [8000, 20_000][: 1 + bool(options)], strict=False
+    ):
+        assert sorted(lap) == list(range(size))
+        assert min(p_values(lap).values()) > ALPHA
+
+
+def test_unseen_examples_of_several_classes_mix_uniformly_beside_a_class_that_repeats():
+    options = {"weights": "0=6,1=3,2=1", "steps": 200, "batch_size": 100}
+    (batches,) = arrange([30_000, 9000, 50], unseen=[12_000, 6000, 7], **options)
+    order = np.array([12_000 * c + ordinal for c, ordinal in itertools.chain(*batches) if c < 2])
+    assert sorted(order) == list(range(18_000))
+    assert min(p_values(order).values()) > ALPHA
+
+
 @pytest.mark.parametrize("buffer", [1000, 10_000])
 def test_a_buffer_shuffle_does_not(buffer):
     shuffled = tf.data.Dataset.range(20_000).shuffle(buffer, seed=0).batch(20_000)
@@ -87,6 +106,16 @@ def test_every_riffle_of_two_classes_is_as_likely():
     orders = Counter(tuple(np.argsort(riffle)) for riffle in riffles)
     assert len(orders) == math.comb(5, 2)
     assert stats.chisquare(list(orders.values())).pvalue > ALPHA
+
+
+def test_a_riffle_counts_the_turns_before_each_time(either_path):
+    counts = np.array([5000, 65, 64, 2, 1, 0])
+    classes, riffle = np.arange(6).repeat(counts), RiffleTurns(counts, 3)
+    turns = np.concatenate([np.arange(count) for count in counts])
+    times = riffle.time(classes, turns)
+    assert np.array_equal(riffle.before(classes, times), turns)
+    assert np.array_equal(riffle.before(classes, times + 1), turns + 1)
+    assert np.array_equal(riffle.before(np.arange(6), np.full(6, riffle.times)), counts)
 
 
 @pytest.mark.parametrize("size", [1, 2, 31, 32, 33, 1000, 1 << 20, (1 << 40) + 1])

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 from preshuffle import DataError
+from preshuffle.order.batching import pk
 from preshuffle.planning.repeats import first_repeats
 from preshuffle.verify.order_checks import CheckFailed, OrderChecks
 from tests.support import arrange, plan_for
@@ -123,3 +124,53 @@ def check_case(seed):
 def test_unseen_examples_come_first_and_then_whole_laps(seeds):
     for seed in seeds:
         check_case(seed)
+
+
+@pytest.mark.parametrize("cells", [8, 64])
+def test_pk_keeps_the_promise_however_few_its_windows_are(monkeypatch, cells):
+    monkeypatch.setattr(pk, "_TABLE_CELLS", cells)
+    monkeypatch.setattr(pk, "_SORTED_AT_ONCE", 20)
+    for seed in range(60):
+        if draw_case(seed)[2]["batching"] == "pk":
+            check_case(seed)
+
+
+@pytest.mark.parametrize(
+    ("options", "problem"),
+    [
+        ({}, "should have none"),
+        ({"remainder": "keep", "unseen": [40, 50]}, "lacks examples"),
+        ({"remainder": "drop", "unseen": [20, 8]}, "has repeats"),
+        ({"batching": "stratified", "unseen": [8, 40]}, "each class's share"),
+        ({"weights": "uniform", "unseen": [60, 8]}, "lacks examples"),
+        ({"weights": "uniform", "stop": "first-exhausted", "unseen": [40, 4]}, "has repeats"),
+    ],
+    ids=str,
+)
+def test_verify_refuses_the_shares_of_other_unseen_counts(options, problem):
+    options = {"batch_size": 4, **options}
+    claimed = options.pop("unseen", [40, 0])
+    plan = plan_for([60, 60], unseen=[40, 8], **options)
+    (batches,) = arrange([60, 60], unseen=[40, 8], **options)
+    with pytest.raises(CheckFailed, match=problem):
+        check_order(plan.epochs[0], plan.counted.names, batches, unseen=claimed)
+
+
+def test_a_warning_says_when_weights_make_a_class_repeat():
+    options = {"unseen": [90, 10, 0], "batch_size": 4, "order": "round-robin"}
+    plan = plan_for([100, 100, 100], stage=["3:0=1,1=1,2=0", "9:uniform"], **options)
+    assert plan.warnings == [
+        "In 'train', the unseen examples run out, so classes repeat: "
+        "'1' from step 6, '2' from step 3."
+    ]
+    assert plan_for([100, 100, 100], stage=["5:0=1,1=1,2=0"], **options).warnings == []
+    assert plan_for([100, 100, 100], weights="0=1,1=0,2=0", **options).warnings == []
+    assert plan_for([100, 100, 100], epochs=2, **options).warnings == []
+
+
+def test_warnings_about_small_classes_speak_of_the_unseen_examples():
+    options = {"unseen": [40, 3, 0], "batch_size": 4, "batching": "pure", "epochs": 2}
+    (filled,) = plan_for([100, 100, 100], **options).warnings
+    assert "repeat within a batch in classes of fewer than 4 unseen: '1'." in filled
+    (dropped,) = plan_for([100, 100, 100], remainder="drop", **options).warnings
+    assert dropped.endswith("drop leaves out the first epoch's unseen examples of '1'.")

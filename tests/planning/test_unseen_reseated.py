@@ -121,3 +121,32 @@ def test_sorting_by_length_keeps_the_unseen_examples_first(seeds):
 @pytest.mark.parametrize("seeds", SEEDS)
 def test_keeping_values_apart_keeps_the_unseen_examples_first(seeds):
     assert sum(map(check_values, seeds)) > 0.9 * len(seeds)
+
+
+@pytest.mark.parametrize("batching", ["mixed", "pure", "stratified"])
+@pytest.mark.parametrize("options", [{}, {"steps": 3}], ids=str)
+@pytest.mark.parametrize("unseen", [1, 9, 14])
+def test_the_few_seats_after_the_unseen_examples_find_other_values(batching, options, unseen):
+    values = np.append(np.arange(14), 14 + np.arange(86) // 3)
+    options = {"batching": batching, "batch_size": 8, "unique_by": "v", **options}
+    for seed in range(4):
+        epochs = reseated([100], values, unseen=[unseen], seed=seed, **options)
+        check_unseen_first(epochs, [100], [unseen])
+
+
+def test_unseen_examples_that_cannot_come_first_are_refused_or_dropped():
+    values = np.append(np.zeros(12, int), np.arange(1, 89))
+    options = {"unseen": [12], "batch_size": 4, "steps": 10, "unique_by": "v"}
+    with pytest.raises(DataError, match=r"no batch of 4 for at least 9 (.|\n)* --remainder drop"):
+        reseated([100], values, **options)
+    (batches,) = reseated([100], values, remainder="drop", **options)
+    assert [sum(ordinal < 12 for _, ordinal in batch) for batch in batches] == [1] * 3 + [0] * 7
+
+
+def test_a_class_that_turns_costs_little_padding(monkeypatch):
+    monkeypatch.setattr(reseating, "LENGTH_WINDOW", 1 << 16)
+    lengths = np.random.default_rng(0).integers(1, 1000, 8000)
+    options = {"unseen": [1001, 3000], "batch_size": 16, "steps": 400, "length_by": "ids"}
+    (batches,) = reseated([4000, 4000], lengths, **options)
+    table = np.array([[lengths[4000 * c + ordinal] for c, ordinal in batch] for batch in batches])
+    assert table.mean() > 0.96 * table.max(axis=1).mean()

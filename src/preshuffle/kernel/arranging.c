@@ -111,15 +111,17 @@ static void leave(Seats *s, int64_t example, int64_t seat) {
 }
 
 INTERNAL PyObject *separate(PyObject *self, PyObject *args) {
-    BUFFER values = {0}, batches = {0}, starts = {0}, stops = {0}, visits = {0}, out = {0};
-    if (!PyArg_ParseTuple(args, "y*y*y*y*y*w*", &values, &batches, &starts, &stops, &visits, &out))
+    BUFFER values = {0}, batches = {0}, starts = {0}, stops = {0}, ends = {0}, visits = {0}, out = {0};
+    if (!PyArg_ParseTuple(args, "y*y*y*y*y*y*w*", &values, &batches, &starts, &stops, &ends, &visits, &out))
         return NULL;
     const int64_t n = COUNT(batches), *start = starts.buf, *stop = stops.buf, *visit = visits.buf;
+    const int64_t *end = ends.buf;
     if (!n || values.len % (8 * n) || starts.len != 8 * n || stops.len != 8 * n ||
-        visits.len != 8 * n || out.len != 8 * n)
+        ends.len != 8 * n || visits.len != 8 * n || out.len != 8 * n)
         return refuse();
     for (int64_t i = 0; i < n; i++)
-        if (start[i] < 0 || start[i] > i || stop[i] <= i || stop[i] > n || visit[i] < 0 || visit[i] >= n)
+        if (start[i] < 0 || start[i] > i || stop[i] <= i || stop[i] > end[i] || end[i] > n ||
+            visit[i] < 0 || visit[i] >= n)
             return refuse();
     uint64_t slots = 4;
     while (slots < 2 * (uint64_t)COUNT(values)) slots *= 2;
@@ -152,11 +154,11 @@ INTERNAL PyObject *separate(PyObject *self, PyObject *args) {
         who[own] = y, seat_of[y] = own, who[seat] = x, seat_of[x] = seat;
     }
 
-    for (int64_t first = 0; first < n && stuck < 0; first = stop[first]) {
+    for (int64_t first = 0; first < n && stuck < 0; first = end[first]) {
         int64_t count = 0, cursor = 0;
-        for (int64_t seat = first; seat < stop[first]; seat++)
+        for (int64_t seat = first; seat < end[first]; seat++)
             if (settled[seat]) kept[count++] = seat;
-        for (int64_t seat = first; seat < stop[first] && stuck < 0; seat++) {
+        for (int64_t seat = first; seat < end[first] && stuck < 0; seat++) {
             if (settled[seat]) continue;
             stuck = seat;
             for (int64_t tried = 0; tried < count && stuck >= 0; tried++) {

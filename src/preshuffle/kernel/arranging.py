@@ -51,13 +51,13 @@ def cut_batches(lengths: Ints, groups: Ints, limit: int) -> Ints:
 
 
 def separate(
-    values: Hashes, batches: Ints, starts: Ints, stops: Ints, visits: Ints
+    values: Hashes, batches: Ints, starts: Ints, stops: Ints, ends: Ints, visits: Ints
 ) -> tuple[Ints, int]:
     """Moves examples so that no batch holds a value twice.
 
     Example i has the distinct values in row i, where 0 is none. It starts in seat i, which lies in
     `batches[i]`, and may take the seats of its class: those from `starts[i]` up to `stops[i]`.
-    Where `starts[i]` lies inside its class, the seats before that only lend repeats to the others.
+    A continuation cuts a class into two such runs. Repeats come from both: `ends[i]` ends the last.
 
     1. In the order of `visits`, each example *settles* in its seat, unless its batch already holds
        one of its values.
@@ -69,7 +69,7 @@ def separate(
     """
     who = np.arange(len(batches))
     if kernel.compiled is not None:
-        return who, kernel.compiled.separate(values, batches, starts, stops, visits, who)
+        return who, kernel.compiled.separate(values, batches, starts, stops, ends, visits, who)
     held, rows = set[tuple[int, int]](), values.tolist()
 
     def pairs(example: int, seat: int) -> set[tuple[int, int]]:
@@ -104,8 +104,8 @@ def separate(
         else:
             waste += probes
 
-    for first in [0, *np.unique(stops)[:-1].tolist()]:
-        seats = np.arange(first, stops[first])
+    for first in [0, *np.unique(ends)[:-1].tolist()]:
+        seats = np.arange(first, ends[first])
         turns = itertools.cycle(kept := seats[settled[seats]].tolist())
         for seat in seats[~settled[seats]].tolist():
             for other in itertools.islice(turns, len(kept)):

@@ -6,7 +6,7 @@ INTERNAL Method outline, gather_values, list_payloads, put_feature, find_feature
     hash_frames, crc32c, scan, frame, gather, hash_texts, permute, split_rows, count_lines,
     classify_cells, add_number_hashes, add_byte_hashes, find_objects, read_runs, take_values,
     hash_lists, take_bits, take_offsets, take_stretches, measure_texts, measure_deltas, sum_weights,
-    best_fit, cut_batches, separate, survey_keys, locate, hash_keyed, find_steps;
+    best_fit, cut_batches, separate, survey_keys, locate, hash_keyed, find_steps, descend;
 INTERNAL Method find_cells, tally_cells, parse_cells, copy_cells, add_number_prints, add_byte_prints;
 INTERNAL void prepare_crc(void);
 
@@ -51,6 +51,7 @@ static PyMethodDef methods[] = {
     METHOD(survey_keys, "(most_paths, data, offsets, table) -> (outcome, done)"),
     METHOD(permute, "(indices, sizes, keys, out)"),
     METHOD(find_steps, "(runs, start, columns, numbers, steps), the numbers become seats"),
+    METHOD(descend, "(keys, counts, targets, width, by_time, out)"),
     METHOD(split_rows, "(data, ends, widths, delimiter, quote, padded, final) -> count"),
     METHOD(measure_texts, "(page, lengths)"),
     METHOD(measure_deltas, "(page, lengths) -> where they end"),
@@ -63,7 +64,7 @@ static PyMethodDef methods[] = {
     METHOD(copy_cells, "(data, starts, width, quote, columns, rooms, offsets, out)"),
     METHOD(best_fit, "(lengths, groups, limit, rows)"),
     METHOD(cut_batches, "(lengths, groups, limit, batches)"),
-    METHOD(separate, "(values, batches, starts, stops, visits, who) -> a stuck seat or -1"),
+    METHOD(separate, "(values, batches, starts, stops, ends, visits, who) -> a stuck seat or -1"),
     {NULL},
 };
 

@@ -81,34 +81,20 @@ def apart(values: Hashes, classes: Ints, sizes: Ints, key: int) -> Ints:
 
     Examples move only within their class. Where one fits nowhere, another is repeated.
     """
-    batches = np.arange(len(sizes)).repeat(sizes)
-    return _separate(values, batches, classes, classes + 1, np.zeros_like(classes), key)
+    return _separate(values, classes, 1, np.zeros_like(classes), sizes, key)
 
 
 def apart_unseen_first(values: Hashes, classes: Ints, unseen: Bools, sizes: Ints, key: int) -> Ints:
-    """Like `apart`, but the unseen examples of a class change places only among themselves.
-
-    Any other seat that none of the others can take gets a repeat of any example of the class.
-    """
-    batches, groups = np.arange(len(sizes)).repeat(sizes), 2 * classes + ~unseen
-    choices, who = np.bincount(groups)[groups], np.arange(len(groups))
+    """Like `apart`, but the unseen examples of a class change places only among themselves."""
+    groups = 2 * classes + ~unseen
+    choices = np.bincount(groups)[groups]
     with contextlib.suppress(Stuck):
-        if (
-            np.bincount(moved := _separate(values, batches, groups, groups + 1, choices, key)).max()
-            == 1
-        ):
-            return moved
+        who = _separate(values, groups, 2, choices, sizes, key)
+        if np.bincount(who).max() == 1:
+            return who
     # Some example must go, so the unseen ones choose first, and the others take what is left.
-    if len(own := np.flatnonzero(unseen)):
-        try:
-            who[own] = own[
-                _separate(
-                    values[own], batches[own], groups[own], groups[own] + 1, choices[own], key
-                )
-            ]
-        except Stuck as stuck:
-            raise Stuck(int(own[stuck.seat])) from None
-    return who[_separate(values[who], batches, groups, 2 * classes + 2, choices * ~unseen, key)]
+    who = _separate(values * unseen[:, None], groups, 2, choices, sizes, key)
+    return who[_separate(values[who], groups, 2, choices * ~(unseen & unseen[who]), sizes, key)]
 
 
 def phases(classes: Ints, unseen: Bools, batches: Ints) -> Ints:
@@ -126,14 +112,15 @@ def phases(classes: Ints, unseen: Bools, batches: Ints) -> Ints:
 
 
 def _separate(
-    values: Hashes, batches: Ints, groups: Ints, stops: Ints, ranks: Ints, key: int
+    values: Hashes, groups: Ints, per_class: int, ranks: Ints, sizes: Ints, key: int
 ) -> Ints:
-    """An example may sit in any group from its own up to `stops`. Low ranks choose first."""
+    """Examples move within their group, and repeat within their class. Low ranks choose first."""
     order = _shuffled(groups, derive(key, "seats"))
-    bounds = bounds_of(np.bincount(groups, minlength=stops.max()))
+    bounds, own = bounds_of(np.bincount(groups, minlength=groups.max() + per_class)), groups[order]
+    reach = bounds[own], bounds[own + 1], bounds[own - own % per_class + per_class]
+    batches = np.arange(len(sizes)).repeat(sizes)[order]
     visits = _shuffled(ranks[order], derive(key, "visits"))
-    reach = bounds[groups[order]], bounds[stops[order]]
-    moved, stuck = arranging.separate(values[order], batches[order], *reach, visits)
+    moved, stuck = arranging.separate(values[order], batches, *reach, visits)
     if stuck >= 0:
         raise Stuck(int(order[stuck]))
     who = np.empty_like(order)

@@ -128,10 +128,11 @@ def _enough_to_fill(options: OrderOptions, sizes: Ints, unseen: Ints) -> Ints:
         supply[largest] = sizes[largest].clip(max=unseen.max())
     if not options.sequences.unique_by:
         return supply
-    supply = np.where(supply > 0, supply.clip(min=sizes.clip(max=unit)), 0)
-    if unit == 1 and (short := min(options.batch_size, sizes.sum()) - supply.sum()) > 0:
-        supply += Rounder(len(sizes), 0).share(int(short), sizes - supply)
-    return supply
+    # It takes two batches to keep equal values apart.
+    if unit == 1 and supply.sum() < min(options.batch_size, sizes.sum()):
+        lacking = min(2 * options.batch_size, sizes.sum()) - supply.sum()
+        return supply + Rounder(len(sizes), 0).share(int(lacking), sizes - supply)
+    return np.where((supply > 0) & (supply < unit), sizes.clip(max=2 * unit), supply)
 
 
 def _natural_lengths(options: OrderOptions, sizes: Ints, rounder: Rounder, continued: bool) -> Ints:
