@@ -3,12 +3,14 @@
 Each function takes the window's seats in the order of their positions, with one example in each.
 """
 
+import contextlib
 from typing import NamedTuple
 
 import numpy as np
 
 from preshuffle.kernel import arranging
 from preshuffle.kernel.arrays import (
+    Bools,
     Hashes,
     Ints,
     bounds_of,
@@ -79,11 +81,46 @@ def apart(values: Hashes, classes: Ints, sizes: Ints, key: int) -> Ints:
 
     Examples move only within their class. Where one fits nowhere, another is repeated.
     """
-    order = _shuffled(classes, derive(key, "seats"))
-    bounds, own = bounds_of(np.bincount(classes)), classes[order]
+    return _separate(values, classes, 1, np.zeros_like(classes), sizes, key)
+
+
+def apart_unseen_first(values: Hashes, classes: Ints, unseen: Bools, sizes: Ints, key: int) -> Ints:
+    """Like `apart`, but the unseen examples of a class change places only among themselves."""
+    groups = 2 * classes + ~unseen
+    choices = np.bincount(groups)[groups]
+    with contextlib.suppress(Stuck):
+        who = _separate(values, groups, 2, choices, sizes, key)
+        if np.bincount(who).max() == 1:
+            return who
+    # Some example must go, so the unseen ones choose first, and the others take what is left.
+    who = _separate(values * unseen[:, None], groups, 2, choices, sizes, key)
+    return who[_separate(values[who], groups, 2, choices * ~(unseen & unseen[who]), sizes, key)]
+
+
+def phases(classes: Ints, unseen: Bools, batches: Ints) -> Ints:
+    """Numbers the runs of batches within which no move puts another example before an unseen one.
+
+    A run ends where a class's others begin, and a batch in which they meet is a run by itself.
+    """
+    count = int(batches[-1]) + 1
+    ends, begins = np.zeros(classes.max() + 1, np.int64), np.full(classes.max() + 1, count)
+    np.maximum.at(ends, classes[unseen], batches[unseen] + 1)
+    np.minimum.at(begins, classes[~unseen], batches[~unseen])
+    turning = (ends > 0) & (begins < count)
+    cuts = np.union1d(begins[turning], np.maximum(begins, ends)[turning])
+    return np.searchsorted(cuts, batches, side="right")
+
+
+def _separate(
+    values: Hashes, groups: Ints, per_class: int, ranks: Ints, sizes: Ints, key: int
+) -> Ints:
+    """Examples move within their group, and repeat within their class. Low ranks choose first."""
+    order = _shuffled(groups, derive(key, "seats"))
+    bounds, own = bounds_of(np.bincount(groups, minlength=groups.max() + per_class)), groups[order]
+    reach = bounds[own], bounds[own + 1], bounds[own - own % per_class + per_class]
     batches = np.arange(len(sizes)).repeat(sizes)[order]
-    visits = permute(np.arange(len(order)), len(order), derive(key, "visits"))
-    moved, stuck = arranging.separate(values[order], batches, bounds[own], bounds[own + 1], visits)
+    visits = _shuffled(ranks[order], derive(key, "visits"))
+    moved, stuck = arranging.separate(values[order], batches, *reach, visits)
     if stuck >= 0:
         raise Stuck(int(order[stuck]))
     who = np.empty_like(order)
