@@ -88,9 +88,9 @@ def test_all_but_the_length_is_inherited_once():
     assert (options.stored(), options.at_step) == (expected.stored(), 10)
     sources = [(x.label, x.path, x.format, x.split) for x in options.input]
     assert sources == [
-        ("web", "data/web", "jsonl", None),
-        ("books", "data/books", "jsonl", None),
-        ("exam", "data/exam", "jsonl", "test"),
+        ("web", "data/web", "json", None),
+        ("books", "data/books", "json", None),
+        ("exam", "data/exam", "json", "test"),
     ]
     assert continued(at_step=0).at_step == 0
     assert inherit(dataclasses.replace(Options(continue_from="old"), seed=1)) == continued(seed=1)
@@ -228,7 +228,7 @@ def test_a_pcollection_continues_and_is_continued():
     collect("b", continue_from="a", class_by=parity)
     stored = [json.loads(Path(x, "manifest.json").read_text())["options"] for x in "ab"]
     assert stored[0] == stored[1] and ids_in("b") == set(range(8))
-    with pytest.raises(DataError, match="it was a PCollection.*\n.*--input examples=PATH"):
+    with pytest.raises(DataError, match=r"it was a PCollection.*\n.*--input examples=PATH"):
         build(None, "c", continue_from="b", class_by="id")
 
 
@@ -244,7 +244,7 @@ def test_elements_inherit_only_what_applies_to_them():
 @pytest.mark.parametrize("name", ["gone.py:f", f"{__name__}:<lambda>", "functools:partial"])
 def test_a_function_that_cannot_be_found_must_be_given_again(name):
     rewrite(lambda manifest: manifest["options"].update(map=name))
-    with pytest.raises(UsageError, match="cannot be inherited.*\nGive that function again"):
+    with pytest.raises(UsageError, match=r"cannot be inherited.*\nGive that function again"):
         continued()
     Path("gone.py").write_text("def f(table): return table")
     assert continued(map=(function := functools.partial(abs))).map is function
@@ -267,7 +267,7 @@ def test_a_source_that_is_gone_is_left_out_only_if_it_has_no_weight(delete):
     delete("data/books")
     none, some = "1:web=1,books=0", "1:web=1,books=1"
     for given in ({}, {"stage": [none, some]}, {"weights": "web=1,books=0", "class_by": "id"}):
-        with pytest.raises(DataError, match="no files at data/books.\n.*--without input=books"):
+        with pytest.raises(DataError, match=r"no files at data/books.\n.*--without input=books"):
             continued(**given)
     for given in ({"weights": "web=1,books=0"}, {"stage": [none] * 2}, {"without": "input=books"}):
         assert [source.label for source in continued(**given).input] == ["web", "exam"]
@@ -366,7 +366,7 @@ def test_labels_keep_their_numbers_down_a_chain(names):
     assert labels(build("b.csv", "b", continue_from="a")) == ["dog", "cat", "bee"]
     shutil.rmtree("a")
     Path("c.csv").write_text("id,pet\n4,ant\n")
-    with pytest.raises(DataError, match="0 is 'dog', and not 'ant'.*\n.*leave out --class-names"):
+    with pytest.raises(DataError, match=r"0 is 'dog', and not 'ant'.*\n.*leave out --class-names"):
         build("c.csv", "c", continue_from="b", class_names="ant,bee,cat,dog")
     with pytest.raises(DataError, match="leave out --class-names"):
         build("c.csv", "c", continue_from="b", class_names=STORED / "v1/tfds")

@@ -22,6 +22,7 @@ from preshuffle.sources.class_names import named_feature
 from preshuffle.sources.files import check_spared, has_files
 
 _OF_ONE_BUILD = "steps", "stage", "epochs"
+_NO_PATH = "<PCollection>"  # Until --input replaces such a source.
 
 
 def inherit(options: Options, unwanted: Collection[str] = ()) -> Options:
@@ -117,9 +118,9 @@ def _sources_of(old: StoredDataset, without: Collection[str]) -> list[Source]:
     infos, sources = old.manifest.inputs.sources, []
     uses = Counter(info.name for info in infos)
     for info in (x for x in infos if f"input={x.name}" not in without):
-        source = Source(path=info.path, **{x: getattr(info, x) or None for x in fields})
+        source = Source(path=info.path or _NO_PATH, **{x: getattr(info, x) or None for x in fields})
         # A name that the user gave may tell a split, so one that the path gave stays implied.
-        is_implied = info.path and source.label == info.name and uses[info.name] == 1
+        is_implied = source.label == info.name and uses[info.name] == 1
         sources.append(source if is_implied else dataclasses.replace(source, name=info.name))
     return sources
 
@@ -144,11 +145,11 @@ def _present(options: Options, given: Collection[Source], old: StoredDataset) ->
     sources, new_paths = [], {source.path for source in given}
     for source in options.input:
         name, path = source.label, source.path
-        if path in new_paths or (path and has_files(path)):
+        if path in new_paths or has_files(path):
             sources.append(source)
         elif not (by_source and all(isinstance(x, dict) and x.get(name) == 0 for x in mixtures)):
             cause, cure = f"there are no files at {path}", "Run this in the folder of that build"
-            if not path:
+            if path == _NO_PATH:
                 cause, cure = "it was a PCollection", "Use BuildDataset(continue_from=...)"
             elif path.startswith("/") or "://" in path:
                 cure = "Restore them"

@@ -35,8 +35,8 @@ def earlier_labels(options: ReadOptions) -> dict[str, GivenNames]:
 
 def class_names_of(options: ReadOptions) -> tuple[str, ...]:
     """The names of the `named_feature` in the list, the file or an earlier dataset."""
+    earlier = earlier_labels(options).get(named_feature(options))
     if not options.class_names or folder_in(options.class_names):
-        earlier = earlier_labels(options).get(named_feature(options))
         return earlier.names if earlier else ()
     names, place = options.class_names, CLASS_NAMES_FLAG
     if len(names) == 1 and storage_of(names[0]).stat(names[0]):
@@ -45,6 +45,8 @@ def class_names_of(options: ReadOptions) -> tuple[str, ...]:
         raise UsageError(f"There is no file or dataset {names[0]} for {place}.\nCheck the path.")
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise UsageError(f"{place} has {listing(twice, 5)} twice.\nGive each class its own name.")
+    if earlier:
+        earlier.check_same(GivenNames(earlier.feature, names, CLASS_NAMES_FLAG), is_table=False)
     return names
 
 
