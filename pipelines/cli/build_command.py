@@ -53,7 +53,7 @@ def run(parsed: argparse.Namespace) -> int:
     from preshuffle.pipelines.runners.launch import Ending, run_build, runner_of
     from preshuffle.reading.inheritance import inherit
 
-    options = inherit(options)
+    output, options = options.output, inherit(options)
     if runner_of(beam_flags):
         sys.stderr = sys.stderr if parsed.verbose else _MainThreadOnly(sys.stderr)
         try:
@@ -67,24 +67,24 @@ def run(parsed: argparse.Namespace) -> int:
             outcome = run_build(options, beam_flags, monitor=monitor)
     if outcome is Ending.SUBMITTED:
         if parsed.json:
-            print(json.dumps({"ok": True, "output": options.output, "submitted": True}, indent=2))
+            print(json.dumps({"ok": True, "output": output, "submitted": True}, indent=2))
         elif not parsed.quiet:
-            print(f"Handed over. The job writes {printable(options.output)}, its manifest last.")
+            print(f"Handed over. The job writes {printable(output)}, its manifest last.")
         return 0
-    stored, seconds = open_dataset(options.output), time.monotonic() - started
+    stored, seconds = open_dataset(output), time.monotonic() - started
     if stored.manifest.classes > _MANY_CLASSES:
         _give_back_memory()
     reused = outcome is Ending.REUSED
     if parsed.json:
         from preshuffle.report.summary import summary
 
-        print(json.dumps(summary(stored, options.output, seconds) | {"reused": reused}, indent=2))
+        print(json.dumps(summary(stored, output, seconds) | {"reused": reused}, indent=2))
     elif reused and not parsed.quiet:
-        print(f"{printable(options.output)} is this very build already. Nothing was written.")
+        print(f"{printable(output)} is this very build already. Nothing was written.")
     elif not parsed.quiet:
         from preshuffle.report.summary import print_summary
 
-        print_summary(stored, options.output, seconds)
+        print_summary(stored, output, seconds)
     print_warnings(stored.manifest.warnings)
     return 0
 

@@ -366,7 +366,7 @@ def test_labels_keep_their_numbers_down_a_chain(names):
     assert labels(build("b.csv", "b", continue_from="a")) == ["dog", "cat", "bee"]
     shutil.rmtree("a")
     Path("c.csv").write_text("id,pet\n4,ant\n")
-    with pytest.raises(DataError, match=r"0 is 'dog', and not 'ant'.*\n.*leave out --class-names"):
+    with pytest.raises(DataError, match=r"0 is 'ant', and not 'dog'.*\n.*leave out --class-names"):
         build("c.csv", "c", continue_from="b", class_names="ant,bee,cat,dog")
     with pytest.raises(DataError, match="leave out --class-names"):
         build("c.csv", "c", continue_from="b", class_names=STORED / "v1/tfds")

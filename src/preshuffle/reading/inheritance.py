@@ -141,7 +141,7 @@ def _check_function(old: StoredDataset, name: str) -> None:
 def _present(options: Options, given: Collection[Source], old: StoredDataset) -> tuple[Source, ...]:
     """The sources, without the inherited ones that are gone and would not be trained on."""
     by_source = (options.class_by or old.manifest.inputs.class_by) == (SOURCE,)
-    mixtures = [stage.weights for stage in options.stage or ()] or [options.weights]
+    mixtures: list[Any] = [stage.weights for stage in options.stage or ()] or [options.weights]
     sources, new_paths = [], {source.path for source in given}
     for source in options.input:
         name, path = source.label, source.path

@@ -15,7 +15,7 @@ from preshuffle.report.words import count, size
 
 def seen_counts(counts: pa.Table) -> pa.Table:
     """Each class's seen and unseen examples, and tokens, from the counts of an epoch of `train`."""
-    columns = {}
+    columns: dict[str, Any] = {}
     for suffix in ("", "_tokens"):
         if f"unseen{suffix}" in counts.column_names:
             found, unseen = counts[f"found{suffix}"], counts[f"unseen{suffix}"]

@@ -99,7 +99,7 @@ def check_spared(old: str, sources: Iterable[Source], output: str | None, temp: 
     if output and storage_of(output).local:  # A folder in it may be a link.
         output = _real(output)
         inner = (join(output, name) for name in storage_of(output).children(output))
-        written["--output"] += filter(os.path.isdir, inner)
+        written["--output"] += [path for path in inner if os.path.isdir(path)]
     for name, folders in written.items():
         for folder in filter(None, folders):
             if _holds(old, folder) or (folder == output and _holds(folder, old)):
