@@ -216,3 +216,25 @@ def test_an_element_without_its_class_fails_the_job(tmp_path):
 def test_the_options_of_files_are_refused(options):
     with pytest.raises(UsageError, match="BuildDataset"):
         PlanBatches(**options)
+
+
+@pytest.mark.parametrize(
+    ("by", "kept"),
+    [
+        ("user/id", 17),
+        *(pytest.param(*x, marks=slow) for x in [("@content", 120), ("tokens", 120)]),
+    ],
+)
+def test_duplicates_are_dropped_across_sources(tmp_path, by, kept):
+    sources = {"a": ROWS, "b": [dict(reversed(row.items())) for row in ROWS[:30]]}
+    batches = planned(sources, tmp_path / "a", PlanBatches(dedup_by=by), budget=Budget())
+    ids = [row["id"] for batch in batches for row in batch.elements]
+    assert len(ids) == len({n % kept for n in ids}) == kept
+
+
+@slow
+def test_duplicates_of_elements_without_features_and_a_misspelt_name(tmp_path):
+    batches = planned([1, "1", 1, (2, 3), (2, 3)], tmp_path / "a", PlanBatches(dedup_by="@content"))
+    assert Counter(batch.elements[0] for batch in batches) == Counter([1, "1", (2, 3)])
+    with pytest.raises(Exception, match="--dedup-by names 'lable'"):
+        planned(ROWS, tmp_path / "b", PlanBatches(dedup_by="lable"))

@@ -111,3 +111,21 @@ def test_the_content_of_the_features_file_counts(cli, data, tmp_path, out):
     assert "Built" in build("a fruit").stdout
     assert "Nothing was written" in build("a fruit").stdout
     assert "features.json has changed" in build("a beast").stderr
+
+
+@pytest.mark.slow
+def test_a_continuation_is_the_same_only_from_the_same_dataset_and_step(again, cli, out, tmp_path):
+    def continuing(old, step, *flags):
+        flags = "--continue-from", old, f"--at-step={step}", "--reuse", "--seed=0", *flags
+        return cli("build", "--output", tmp_path / "new", "--json", *flags)
+
+    assert json.loads(continuing(out, 2).stdout)["reused"] is False
+    assert json.loads(continuing(shutil.copytree(out, tmp_path / "copy"), 2).stdout)["reused"]
+    assert again("--seed=1", "--output", tmp_path / "other").returncode == 0
+    for done, words in [
+        (continuing(out, 3), "its --at-step is 2, not 3"),
+        (continuing(tmp_path / "other", 2), "it continues another dataset than"),
+        (continuing(tmp_path / "copy", 0, "--output", out), "it continues no dataset"),
+        (again("--reuse", "--output", tmp_path / "new"), "it continues another dataset."),
+    ]:
+        assert done.returncode == 2 and words in done.stderr
