@@ -300,7 +300,7 @@ def test_only_the_named_features_count():
         prints, present = by_names(examples, "a", "d", are_lines=are_lines)
         assert_distinct(prints)
         assert present == [[True, True, True, False], [True, True, False, False]]
-    elements = pa.array([{"@element": b"a", "x": 1}, {"@element": b"a"}, {"@element": b"b"}])
+    elements = pa.array([{"@element": e, "x": x} for e, x in [(b"a", 1), (b"b", 1), (b"a", 2)]])
     first, second, third = by_names(elements, "@content")[0]
     assert first == second != third
 

@@ -69,8 +69,7 @@ def of_values(
     Unless it is `like_records`, they also tell 1 from [1] and from true, [] and {} from null, and
     the key `a/b` from `b` within `a`.
     """
-    content = ELEMENT if ELEMENT in getattr(examples.type, "names", ()) else ""
-    walks = [Walk(not like_records, content if name == CONTENT else name) for name in names]
+    walks = [Walk(not like_records, "" if name == CONTENT else name) for name in names]
     each = _prints(examples, walks, schema, are_lines)
     is_content = np.array([[name == CONTENT] for name in names])  # Even an empty example has that.
     return each.sum(axis=0), each.any(axis=1) | is_content
@@ -138,6 +137,7 @@ def _prints(examples: pa.Array, walks: list[Walk], schema: Schema, are_lines: bo
 
 
 def _of_columns(columns: _Columns, length: int, walk: Walk) -> Prints:
+    columns = [x for x in columns if x[0] != ELEMENT]  # Equal elements may differ in these bytes.
     image = dict(columns).get("image")
     if image is not None and not walk.only:  # Images that were renamed differ only in their paths.
         columns = [
