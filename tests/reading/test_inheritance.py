@@ -154,7 +154,7 @@ def test_another_clash_names_what_to_leave_out(before, given, cure):
         ({"input": "data/math"}, "web=data/web books=data/books exam=data/exam math=data/math"),
         ({"input": ["x/exam", "books=b"]}, "web=data/web books=b exam=x/exam"),
         ({"input": "data/books/"}, "web=data/web books=data/books/ exam=data/exam"),
-        ({"without": "input=web,input=books"}, "exam=data/exam"),
+        ({"without": "input=web,input=exam"}, "books=data/books"),
         ({"without": "input", "input": "data/math"}, "math=data/math"),
     ],
 )
@@ -273,6 +273,14 @@ def test_a_source_that_is_gone_is_left_out_only_if_it_has_no_weight(delete):
         assert [source.label for source in continued(**given).input] == ["web", "exam"]
 
 
+@slow
+def test_a_dropped_source_stays_dropped_down_a_chain():
+    shutil.rmtree("data/books")
+    build(None, "a", continue_from="old", at_step=2, without="input=books")
+    build(None, "b", continue_from="a", at_step=1)
+    assert max(ids_in("a") | ids_in("b")) < 100
+
+
 @pytest.mark.parametrize("path", sorted(STORED.glob("v[12]/*")), ids=lambda x: x.name)
 def test_an_earlier_release_stored_enough(path, monkeypatch):
     manifest = json.loads((path / "manifest.json").read_text())
@@ -369,5 +377,5 @@ def test_labels_keep_their_numbers_down_a_chain(names):
     with pytest.raises(DataError, match=r"0 is 'ant', and not 'dog'.*\n.*leave out --class-names"):
         build("c.csv", "c", continue_from="b", class_names="ant,bee,cat,dog")
     with pytest.raises(DataError, match="leave out --class-names"):
-        build("c.csv", "c", continue_from="b", class_names=STORED / "v1/tfds")
+        build("c.csv", "c", continue_from="b", class_names=f"{STORED}/v1/tfds")
     assert labels(build("c.csv", "c", continue_from="b")) == ["dog", "cat", "bee", "ant"]

@@ -39,6 +39,9 @@ def inherit(options: Options, unwanted: Collection[str] = ()) -> Options:
     inherited = {x: y for x, y in _options_of(old).items() if x not in without}
     if "input" not in without:
         inherited["input"] = _sources_of(old, without)
+    if isinstance(weights := inherited.get("weights"), dict) and _by_source(options, old):
+        dropped = {x for x in weights if f"input={x}" in without} - {x.label for x in options.input}
+        inherited["weights"] = weights | dict.fromkeys(dropped, 0)
     if "map" in inherited and "map" not in given:
         _check_function(old, inherited["map"])
     if FUNCTION in old.manifest.inputs.class_by and "class_by" not in {*given, *without}:
@@ -138,9 +141,13 @@ def _check_function(old: StoredDataset, name: str) -> None:
         )
 
 
+def _by_source(options: Options, old: StoredDataset) -> bool:
+    return (options.class_by or old.manifest.inputs.class_by) == (SOURCE,)
+
+
 def _present(options: Options, given: Collection[Source], old: StoredDataset) -> tuple[Source, ...]:
     """The sources, without the inherited ones that are gone and would not be trained on."""
-    by_source = (options.class_by or old.manifest.inputs.class_by) == (SOURCE,)
+    by_source = _by_source(options, old)
     mixtures: list[Any] = [stage.weights for stage in options.stage or ()] or [options.weights]
     sources, new_paths = [], {source.path for source in given}
     for source in options.input:
