@@ -22,6 +22,7 @@ from preshuffle.sources.class_names import named_feature
 from preshuffle.sources.files import check_spared, has_files
 
 _OF_ONE_BUILD = "steps", "stage", "epochs"
+_NO_PATH = "<PCollection>"  # Until --input replaces such a source.
 
 
 def inherit(options: Options, unwanted: Collection[str] = ()) -> Options:
@@ -38,6 +39,9 @@ def inherit(options: Options, unwanted: Collection[str] = ()) -> Options:
     inherited = {x: y for x, y in _options_of(old).items() if x not in without}
     if "input" not in without:
         inherited["input"] = _sources_of(old, without)
+    if isinstance(weights := inherited.get("weights"), dict) and _by_source(options, old):
+        dropped = {x for x in weights if f"input={x}" in without} - {x.label for x in options.input}
+        inherited["weights"] = weights | dict.fromkeys(dropped, 0)
     if "map" in inherited and "map" not in given:
         _check_function(old, inherited["map"])
     if FUNCTION in old.manifest.inputs.class_by and "class_by" not in {*given, *without}:
@@ -117,9 +121,9 @@ def _sources_of(old: StoredDataset, without: Collection[str]) -> list[Source]:
     infos, sources = old.manifest.inputs.sources, []
     uses = Counter(info.name for info in infos)
     for info in (x for x in infos if f"input={x.name}" not in without):
-        source = Source(path=info.path, **{x: getattr(info, x) or None for x in fields})
+        source = Source(path=info.path or _NO_PATH, **{x: getattr(info, x) or None for x in fields})
         # A name that the user gave may tell a split, so one that the path gave stays implied.
-        is_implied = info.path and source.label == info.name and uses[info.name] == 1
+        is_implied = source.label == info.name and uses[info.name] == 1
         sources.append(source if is_implied else dataclasses.replace(source, name=info.name))
     return sources
 
@@ -137,18 +141,22 @@ def _check_function(old: StoredDataset, name: str) -> None:
         )
 
 
+def _by_source(options: Options, old: StoredDataset) -> bool:
+    return (options.class_by or old.manifest.inputs.class_by) == (SOURCE,)
+
+
 def _present(options: Options, given: Collection[Source], old: StoredDataset) -> tuple[Source, ...]:
     """The sources, without the inherited ones that are gone and would not be trained on."""
-    by_source = (options.class_by or old.manifest.inputs.class_by) == (SOURCE,)
-    mixtures = [stage.weights for stage in options.stage or ()] or [options.weights]
+    by_source = _by_source(options, old)
+    mixtures: list[Any] = [stage.weights for stage in options.stage or ()] or [options.weights]
     sources, new_paths = [], {source.path for source in given}
     for source in options.input:
         name, path = source.label, source.path
-        if path in new_paths or (path and has_files(path)):
+        if path in new_paths or has_files(path):
             sources.append(source)
         elif not (by_source and all(isinstance(x, dict) and x.get(name) == 0 for x in mixtures)):
             cause, cure = f"there are no files at {path}", "Run this in the folder of that build"
-            if not path:
+            if path == _NO_PATH:
                 cause, cure = "it was a PCollection", "Use BuildDataset(continue_from=...)"
             elif path.startswith("/") or "://" in path:
                 cure = "Restore them"
