@@ -153,6 +153,12 @@ class StoredDataset:
             "Restore it, or build the dataset again in an empty folder."
         )
 
+    def check_tables(self, *names: str) -> None:
+        """Raises if one of these that the manifest lists is missing or damaged."""
+        for file in self.manifest.files:
+            if file.name in names:
+                self.read(file)
+
     def counts(self, split: str, epoch: int) -> pa.Table:
         """The examples found, written, repeated and dropped, with a row for each class."""
         return self.table(filenames.COUNTS, split=split, epoch=epoch)
