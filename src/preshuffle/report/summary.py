@@ -224,7 +224,7 @@ def print_overview(
 ) -> None:
     """A headline, the splits, and the classes in the first epoch of one split."""
     console().print(headline, style="bold")
-    _print_table(SPLIT_HEADINGS, split_rows(splits))
+    print_table(SPLIT_HEADINGS, split_rows(splits))
     note = f" ({split}, epoch 0)" if sum(row["epochs"] for row in splits.values()) > 1 else ""
     columns = class_columns(counts)
     rows = class_rows(names, counts, _SHOWN, columns)
@@ -233,7 +233,7 @@ def print_overview(
         columns[-1:] = [unit, f"of {unit}"]
         for row, texts in zip(rows, cells, strict=True):
             texts.append(f"{row.counts[-1] / (np.sum(np.asarray(counts['tokens'])) or 1):.1%}")
-    _print_table([f"class{note}", *columns], cells)
+    print_table([f"class{note}", *columns], cells)
 
 
 def class_columns(counts: pa.Table) -> list[str]:
@@ -241,7 +241,7 @@ def class_columns(counts: pa.Table) -> list[str]:
     return [name for name in (*CLASS_COUNTS, "tokens") if name in counts.column_names]
 
 
-def _print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     table = Table(box=None, header_style="dim")
     table.add_column(headings[0], max_width=40, overflow="fold")
     for heading in headings[1:]:
