@@ -4,7 +4,7 @@ import argparse
 import json
 
 from preshuffle.errors import UsageError
-from preshuffle.options import values
+from preshuffle.options import flag, values
 from preshuffle.pipelines.parser import Commands
 from preshuffle.report.words import print_warnings, printable
 
@@ -12,7 +12,9 @@ _EXAMPLES = """\
 examples:
   preshuffle inspect out
   preshuffle inspect out --split test --html test.html
-  preshuffle inspect out --step 137 --epoch 2"""
+  preshuffle inspect out --step 137 --epoch 2
+  preshuffle inspect out --until-step 6000
+  preshuffle inspect out --find id=80211"""
 
 
 def add_to(commands: Commands) -> None:
@@ -24,14 +26,25 @@ def add_to(commands: Commands) -> None:
     )
     parser.add_argument("folder", metavar="DIR", help="the --output of a build")
     parser.add_argument("--html", metavar="FILE", help="also write one self-contained web page")
-    parser.add_argument("--split", metavar="NAME", help="the split to show (default: train)")
+    parser.add_argument(
+        "--split", metavar="NAME", help="the split to show (default: train; for --find, all)"
+    )
     parser.add_argument(
         "--step", metavar="N", type=_number, help="show that batch's examples and their origins"
     )
     parser.add_argument(
-        "--epoch", metavar="E", type=_number, help="the epoch of --step (default: 0)"
+        "--epoch", metavar="E", type=_number, help="the epoch of --step or --html (default: 0)"
     )
-    parser.add_argument("--json", action="store_true", help="print the summary or the step as JSON")
+    parser.add_argument(
+        "--until-step",
+        metavar="N",
+        type=_number,
+        help="count each class's examples and tokens before that step, through the stored epochs",
+    )
+    parser.add_argument(
+        "--find", metavar="F=VALUE", help="list the steps that hold an example with that value"
+    )
+    parser.add_argument("--json", action="store_true", help="print the answer as JSON")
     parser.add_argument("--quiet", action="store_true", help="print only warnings and errors")
     parser.set_defaults(run=run)
 
@@ -44,10 +57,16 @@ def _number(text: str) -> int:
 
 
 def run(parsed: argparse.Namespace) -> int:
-    if parsed.step is not None:
-        return _show_step(parsed)
-    if parsed.epoch is not None:
-        raise UsageError("--epoch says which epoch --step is in.\nAdd --step, or leave it out.")
+    asked = [flag(x) for x in ("html", "step", "until_step", "find") if vars(parsed)[x] is not None]
+    if len(asked) > 1:
+        raise UsageError(f"{asked[0]} and {asked[1]} ask different questions.\nGive one.")
+    if parsed.epoch is not None and asked not in (["--step"], ["--html"]):
+        raise UsageError(
+            "--epoch says which epoch --step is in, or which one --html draws.\n"
+            "Leave it out, or use it with one of those."
+        )
+    if asked and parsed.html is None:
+        return _answer(parsed)
     from preshuffle.dataset.open import open_dataset
     from preshuffle.report import order_strip
     from preshuffle.report import summary as report
@@ -58,7 +77,8 @@ def run(parsed: argparse.Namespace) -> int:
     if parsed.html is not None:
         from preshuffle.report.page.page import write_page
 
-        write_page(view, parsed.folder, parsed.html)
+        drawn = Preview(stored, parsed.split, parsed.epoch) if parsed.epoch else view
+        write_page(drawn, parsed.folder, parsed.html)
     if parsed.json:
         print(json.dumps(report.summary(stored, parsed.folder), indent=2))
     elif not parsed.quiet:
@@ -75,17 +95,24 @@ def run(parsed: argparse.Namespace) -> int:
     return 0
 
 
-def _show_step(parsed: argparse.Namespace) -> int:
-    if parsed.html is not None:
-        raise UsageError("--html draws a whole split, and --step shows one batch.\nGive one.")
+def _answer(parsed: argparse.Namespace) -> int:
     from preshuffle.dataset.open import open_dataset
     from preshuffle.report.one_batch import StepView
+    from preshuffle.report.search import Search
+    from preshuffle.report.until_step import UntilStep
 
     stored = open_dataset(parsed.folder)
+    split = next(iter(stored.manifest.splits)) if parsed.split is None else parsed.split
+    view: Search | StepView | UntilStep
     with stored.unchanged():
-        view = StepView(stored, parsed.split, parsed.epoch or 0, parsed.step)
+        if parsed.find is not None:
+            view = Search(stored, parsed.split, parsed.find)
+        elif parsed.until_step is not None:
+            view = UntilStep(stored, split, parsed.until_step)
+        else:
+            view = StepView(stored, split, parsed.epoch or 0, parsed.step)
     if parsed.json:
-        print(json.dumps(view.as_json(), indent=2))
+        view.print_json()
     elif not parsed.quiet:
         view.print()
     return 0

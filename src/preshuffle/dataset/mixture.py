@@ -41,7 +41,8 @@ def earlier_mixture(old: StoredDataset, steps: int) -> pa.Table:
         switch = max(step for step in switches if step <= counted.step)
         return max(counted.step - counted.step % width, switch)
 
-    before = _stored_mixture(old)
+    old.check_tables(filenames.EARLIER_MIXTURE)
+    before = old.table(filenames.EARLIER_MIXTURE) if continued else SCHEMA.empty_table()
     names = with_names_of(before, old.class_names)
     counts = itertools.chain(_of_table(before, names), _of_indexes(old, switches[-1], steps, width))
     stretches = [SCHEMA.empty_table()]
@@ -59,14 +60,6 @@ def with_names_of(mixture: pa.Table, names: pa.Array) -> pa.Array:
     """These names, and then any other that the mixture has."""
     names, listed = names.cast(pa.large_string()), mixture["class"].unique()
     return pa.concat_arrays([names, listed.filter(pc.invert(pc.is_in(listed, names)))])
-
-
-def _stored_mixture(stored: StoredDataset) -> pa.Table:
-    for file in stored.manifest.files:
-        if file.name == filenames.EARLIER_MIXTURE:
-            stored.read(file)  # Raises if it is missing or damaged.
-            return stored.table(file.name)
-    return SCHEMA.empty_table()
 
 
 def _of_table(mixture: pa.Table, names: pa.Array) -> Iterator[_Counted]:

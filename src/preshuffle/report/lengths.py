@@ -1,14 +1,17 @@
-"""What `inspect` draws of lengths, fill and stages."""
+"""What `inspect` draws of lengths, fill, stages and a continued run."""
 
 import functools
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from preshuffle.dataset.manifest import Inputs
+from preshuffle.dataset.mixture import earlier_mixture, with_names_of
+from preshuffle.dataset.open import StoredDataset
 from preshuffle.kernel import frames
-from preshuffle.kernel.arrays import ints
+from preshuffle.kernel.arrays import ints, sums_by
 from preshuffle.kernel.decode import Array
 from preshuffle.order.millionths import Lengths
 from preshuffle.outputs import output_of
@@ -17,6 +20,7 @@ from preshuffle.reader.batch import Batch
 from preshuffle.records.measures import Measures
 from preshuffle.records.packed import SEQ_LENGTHS
 from preshuffle.records.rows.types import as_rows
+from preshuffle.report.palette import Palette
 from preshuffle.report.preview import Preview
 from preshuffle.report.words import figure
 from preshuffle.verify.sequence_checks import stored_lengths
@@ -53,7 +57,7 @@ def sample_lengths(view: Preview) -> LengthSample | None:
     found, fills, nbytes = [], [], 0
     name = SEQ_LENGTHS if options.pack else options.measured
     kind = output_of(view.stored.output_options).payloads.name
-    for batch in load(view.stored.folder, view.split, schema={}).batches():
+    for batch in load(view.stored.folder, view.split, schema={}).batches(view.number):
         payloads = _payloads_of(batch, kind, inputs)
         measures = Measures(payloads, [name], inputs.rows.row_type, are_lines=kind == "lines")
         own = (
@@ -82,3 +86,18 @@ def stage_mixture(view: Preview, columns: int) -> Array | None:
     written = {x: ints(view.stored.counts(view.split, x)["written"]) for x in set(stages)}
     sums = np.stack([np.add.reduceat(written[x], view.palette.starts) for x in stages], axis=1)
     return np.asarray(sums / sums.sum(axis=0))
+
+
+def run_mixture(
+    stored: StoredDataset, first: int, steps: int, columns: int
+) -> tuple[Array, Palette]:
+    """The same for the `first` steps of the run before a continuation, and then for its own."""
+    table = earlier_mixture(stored, steps)
+    names = with_names_of(table, stored.class_names)
+    classes, examples = ints(pc.index_in(table["class"], names)), ints(table["examples"])
+    palette = Palette.of(names, sums_by(classes, examples, len(names)))
+    starts, stretches = np.unique(ints(table["step"]), return_inverse=True)
+    sums = np.zeros((len(palette), len(starts)))
+    np.add.at(sums, (palette.colours_of(classes), stretches), examples)
+    middles = (np.arange(columns) + 0.5) * (first + steps) / columns
+    return (sums / sums.sum(axis=0))[:, np.searchsorted(starts, middles, "right") - 1], palette

@@ -27,8 +27,7 @@ _FEATURES, _VALUES, _CHARACTERS, _PIECES = 24, 8, 120, 16
 class StepView:
     """The batch that the reader gives at a step, also in an epoch past the stored ones."""
 
-    def __init__(self, stored: StoredDataset, split: str | None, epoch: int, step: int) -> None:
-        split = next(iter(stored.manifest.splits)) if split is None else split
+    def __init__(self, stored: StoredDataset, split: str, epoch: int, step: int) -> None:
         data = load(stored.root, split, schema={})
         if step >= (steps := data.steps(epoch)):
             raise UsageError(
@@ -46,12 +45,12 @@ class StepView:
         schema = stored.manifest.inputs.schema
         self.values = _VALUES_OF[order.output.payloads.name](batch, schema)
 
-    def as_json(self) -> dict[str, Any]:
+    def print_json(self) -> None:
         examples = [
             {"class": name, "origin": _for_json(origin), "values": _for_json(values)}
             for name, origin, values in zip(self.classes, self.origins, self.values, strict=True)
         ]
-        return {"ok": True, **self.place, "examples": examples}
+        print(json.dumps({"ok": True, **self.place, "examples": examples}, indent=2))
 
     def print(self) -> None:
         heading = "Step {step:,} of {split!r}, epoch {epoch}: {} in {shard}\n"

@@ -29,7 +29,7 @@ def sample_input(placement: Placement) -> list[Sample]:
         return []
     examples = placement.block.examples
     rows = np.append(placement.rows[~placement.repeats], placement.dropped)
-    rows = rows[_chosen(ints(examples["origin"]).take(rows), int(placement.epoch.found.sum()))]
+    rows = rows[chosen(ints(examples["origin"]).take(rows), int(placement.epoch.found.sum()))]
     columns = [ints(examples[name])[rows] for name in ("origin", "class_index")]
     return _sample(placement.epoch, columns, INPUT_SCHEMA)
 
@@ -40,7 +40,7 @@ def sample_output(
     """Samples a sorted range, whose batches have these sizes."""
     if epoch.number:
         return []
-    some, ends = _chosen(ints(rows["position"]), int(epoch.written.sum())), np.cumsum(sizes)
+    some, ends = chosen(ints(rows["position"]), int(epoch.written.sum())), np.cumsum(sizes)
     batches = np.searchsorted(ends, some, side="right")
     columns = [ints(rows[name].take(some)) for name in ("origin", "class_index")]
     seats = some - (ends - sizes)[batches]
@@ -53,7 +53,8 @@ def collect(samples: Iterable[Sample], schema: pa.Schema) -> pa.Table:
     return table.sort_by([(name, "ascending") for name in ("split", *by)]).combine_chunks()
 
 
-def _chosen(ids: Ints, among: int) -> Ints:
+def chosen(ids: Ints, among: int) -> Ints:
+    """The indices of the ids that are in the sample, which is drawn from `among` examples."""
     return np.flatnonzero(keyed(1, ids) <= min((_SIZE << 64) // among, (1 << 64) - 1))
 
 

@@ -30,6 +30,7 @@ def render(view: Preview, output: str) -> str:
     body = tag(
         "body",
         panels.header(view, output),
+        panels.run(view),
         panels.order(view),
         panels.stages(view),
         panels.lengths(view),

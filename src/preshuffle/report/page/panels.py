@@ -12,7 +12,7 @@ from preshuffle.options.stages import Stage
 from preshuffle.reader import load
 from preshuffle.reader.batch import examples_in
 from preshuffle.report import summary as report
-from preshuffle.report.lengths import sample_lengths, stage_mixture
+from preshuffle.report.lengths import run_mixture, sample_lengths, stage_mixture
 from preshuffle.report.order_strip import composition
 from preshuffle.report.page import charts
 from preshuffle.report.page import gallery as examples
@@ -45,15 +45,36 @@ def header(view: Preview, output: str) -> Element:
     ]
     return tag(
         "header",
-        tag("h1", printable(output), tag("small", f"{view.split}, epoch 0")),
+        tag("h1", printable(output), tag("small", f"{view.split}, epoch {view.number}")),
         tag("ul", (tag("li", tag("b", big), what) for big, what in figures), class_="figures"),
         (tag("p", printable(warning), class_="warning") for warning in manifest.warnings),
     )
 
 
+def run(view: Preview) -> list[Element]:
+    """A continuation's steps, after those that the run took before it."""
+    if not (continued := view.stored.manifest.inputs.continued) or view.split != "train":
+        return []
+    own = sum(epoch.steps for epoch in view.stored.manifest.splits["train"].epochs)
+    mixture, palette = run_mixture(view.stored, continued.first_step, own, 512)
+    last = continued.first_step + own
+    marks = (
+        tag("i", class_="switch", style=f"left:{step / last:.3%}", title=f"step {step:,}")
+        for step in itertools.accumulate(dataset.steps for dataset in continued.earlier)
+    )
+    chart = _figure(
+        "Classes",
+        f"this dataset begins at the {'last ' * (len(continued.earlier) > 1)}mark, "
+        f"at step {continued.first_step:,}",
+        tag("div", charts.stacked(mixture, palette), marks, class_="run"),
+        _axis("0", "step of the run", f"{last:,}"),
+    )
+    return [tag("section", tag("h2", "The whole run"), charts.legend(palette), chart)]
+
+
 def order(view: Preview) -> Element:
     palette, epoch = view.palette, view.epoch
-    before, after = ints(view.before["class"]), ints(view.after["class"])
+    before, after = ints(view.before["class"]), view.sampled_classes()
     batches, seats = view.first_batches(_MOSAIC_STEPS), min(view.batch_size, _MOSAIC_SEATS)
     cut = f", the first {seats} examples of each" if seats < view.batch_size else ""
     return tag(
@@ -133,7 +154,10 @@ def positions(view: Preview) -> Element:
         tag("h2", "Where the examples went"),
         _pair(
             plot(f"A shuffle buffer of {BUFFER:,}, simulated", buffered),
-            plot("This dataset", stored_positions(view)),
+            plot(
+                "This dataset, in epoch 0" if view.number else "This dataset",
+                stored_positions(view),
+            ),
         ),
     )
 
@@ -207,7 +231,7 @@ def _first_batches(view: Preview, steps: int) -> Iterator[tuple[str, list[exampl
     palette, schema = view.palette, view.stored.manifest.inputs.schema
     planned = view.first_batches(steps)
     loaded = itertools.islice(
-        load(view.stored.folder, view.split, schema={}).batches(), len(planned)
+        load(view.stored.folder, view.split, schema={}).batches(view.number), len(planned)
     )
     for numbers, batch in zip(planned, loaded, strict=True):
         some = numbers[:_SAMPLE_SEATS]

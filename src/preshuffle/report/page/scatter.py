@@ -29,11 +29,13 @@ class Positions(NamedTuple):
 
 
 def stored_positions(view: Preview) -> Positions:
+    """In epoch 0, as no other has a sample with input positions."""
     # An origin counts the examples of all the splits; its rank in the sample counts this one's.
+    first = view.stored.manifest.splits[view.split].epochs[0]
     known, after = ints(view.before["origin"]), view.after
     before = np.interp(ints(after["origin"]), known, _evenly(len(known)))
     steps = ints(after["step"]) + ((ints(after["seat"]) + 0.5) / view.batch_size).clip(max=1)
-    return Positions(before, steps / view.epoch.steps, ints(after["class"]))
+    return Positions(before, steps / first.steps, ints(after["class"]))
 
 
 def buffered_positions(classes: Ints, examples: int, buffer: int = BUFFER) -> Positions:

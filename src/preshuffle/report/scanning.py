@@ -1,0 +1,47 @@
+"""Reads an epoch's shards from front to back, with what the indexes say of each example."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from preshuffle.dataset.index import read_index
+from preshuffle.dataset.manifest import EpochInfo, Shard
+from preshuffle.dataset.open import StoredDataset
+from preshuffle.kernel.arrays import Ints, ranks_in_runs
+from preshuffle.outputs import output_of
+
+
+class Scanned(NamedTuple):
+    """Consecutive examples of a shard."""
+
+    shard: Shard
+    first: int  # How many examples the shard has before them.
+    payloads: pa.Array
+    steps: Ints
+    seats: Ints
+    classes: Ints
+
+
+def scan(stored: StoredDataset, epoch: EpochInfo) -> Iterator[Scanned]:
+    output, step = output_of(stored.output_options), 0
+    for shard in epoch.shards:
+        stored.check_size(shard)
+        places, pending, first = _places(stored, shard, step), np.empty((3, 0), np.int64), 0
+        for payloads, _ in output.read(stored.path(shard.name), shard.name, stored.manifest.inputs):
+            if (stop := first + len(payloads)) > shard.examples:
+                raise stored.damaged(shard, "it has more examples than its index")
+            while pending.shape[1] < len(payloads):
+                pending = np.hstack([pending, next(places)])
+            yield Scanned(shard, first, payloads, *pending[:, : len(payloads)])
+            pending, first = pending[:, len(payloads) :], stop
+        if first < shard.examples:
+            raise stored.damaged(shard, "it has fewer examples than its index")
+        step += shard.steps
+
+
+def _places(stored: StoredDataset, shard: Shard, step: int) -> Iterator[Ints]:
+    for rows in read_index(stored.read(shard.index)):
+        steps = np.arange(step, step := step + len(rows.sizes))
+        yield np.stack([steps.repeat(rows.sizes), ranks_in_runs(rows.sizes), rows.classes()])
