@@ -1,6 +1,7 @@
 """Finds the records, rows or lines in which a feature has the value that a user has typed."""
 
 import contextlib
+import itertools
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -46,7 +47,8 @@ class Matcher:
         self._in_json: list[Any] = [text]
         if self._is_untyped or kind is None or pa.types.is_null(kind):
             with contextlib.suppress(ValueError):
-                self._in_json.append(decode_line(os.fsencode(text)))
+                if isinstance(number := decode_line(os.fsencode(text)), int | float):
+                    self._in_json.append(number)
         elif (value := _parsed(text, kind)) is None:
             raise self._unfit(kind, labels)
         elif payloads == "records" and kind == pa.uint64():
@@ -57,8 +59,8 @@ class Matcher:
     def places(self, payloads: pa.Array) -> tuple[Ints, Ints]:
         """For each match: its row, and the item of the row's outermost list in which it lies."""
         if self._payloads == "lines":
-            objects = from_json.decode_lines(payloads.to_pylist())
-            found = [self._in_objects(objects)]
+            keys = itertools.accumulate(self._name.split("/"), "{}/{}".format)
+            found = [self._in_objects(from_json.decode_lines(payloads.to_pylist(), keys))]
         elif self._payloads == "records":
             found = list(self._in_records(list_payloads(*unpack(payloads))))
         elif self._is_untyped:
@@ -82,11 +84,10 @@ class Matcher:
     def _holds(self, value: Any) -> bool:
         if isinstance(value, list):
             return any(map(self._holds, value))
-        # To Python, True is 1 and NaN is not NaN.
-        return value is not None and any(
-            (value == x or (value != value and x != x))
-            and isinstance(value, bool) == isinstance(x, bool)
-            for x in self._in_json
+        if value != value:  # NaN.
+            return any(x != x for x in self._in_json)
+        return value in self._in_json and any(  # To Python, True is 1.
+            x == value and isinstance(x, bool) == isinstance(value, bool) for x in self._in_json
         )
 
     def _in_records(self, records: list[bytes]) -> Iterator[Ints]:
