@@ -2,17 +2,23 @@
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 
-def with_duckdb(files: list[Path], output: Path) -> None:
+def with_duckdb(files: list[Path], output: Path, *, distinct: bool = False) -> None:
+    """`distinct` keeps one row for each `id` or, without that, for each value of the only column."""
     import duckdb
 
     read = "read_csv" if files[0].suffix == ".csv" else "read_parquet"
+    rows, key = f"{read}($files)", "id"
+    if distinct:
+        key = "id" if "id" in (names := duckdb.read_parquet(str(files[0])).columns) else names[0]
+        rows = f"(SELECT DISTINCT ON ({key}) * FROM {rows})"
     duckdb.connect(
         config={"memory_limit": "2GiB", "temp_directory": str(output / "spill")}
     ).execute(
-        f"COPY (SELECT * FROM {read}($files) ORDER BY hash(id)) TO $output (COMPRESSION snappy)",
+        f"COPY (SELECT * FROM {rows} ORDER BY hash({key})) TO $output (COMPRESSION snappy)",
         {"files": list(map(str, files)), "output": str(output / "all.parquet")},
     )
 
@@ -43,4 +49,5 @@ if __name__ == "__main__":
     way, source, output = sys.argv[1], *map(Path, sys.argv[2:])
     output.mkdir()
     ways = {"duckdb": with_duckdb, "polars": with_polars, "floor": unshuffled}
+    ways["duckdb-distinct"] = partial(with_duckdb, distinct=True)
     ways[way](sorted(source.iterdir()), output)

@@ -124,7 +124,9 @@ def check_run(seed, folder, monkeypatch):
     options = {"batch_size": 4, "format": FORMATS[seed % len(FORMATS)]} | MODES[seed % len(MODES)]
     options["remainder"] = draw.choice(["fill", "keep"] + ["drop"] * ("unique_by" not in options))
     options["remainder"] = f"train={options['remainder']}"
-    options |= draw.choice([{}, {"split": "train=0.8,val=0.2"}, {"split": "train=0.7,a=0.15,b=0.15"}])
+    options |= draw.choice(
+        [{}, {"split": "train=0.8,val=0.2"}, {"split": "train=0.7,a=0.15,b=0.15"}]
+    )
     options |= {"split_by": "name"} if "split" in options and draw.random() < 0.25 else {}
     by_label = draw.random() < 0.3
     options |= {"class_by": "kind" if by_label else "@source", "shards": draw.randint(1, 3)}

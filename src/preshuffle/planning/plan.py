@@ -102,7 +102,10 @@ def _bytes_read(counted: ClassCounts, inputs: Inputs) -> int:
 
 def _fits_mapped(counted: ClassCounts, inputs: Inputs, budget: Budget) -> bool:
     """Whether the records are small, and all their files can be mapped into memory at once."""
-    nbytes, small = _bytes_read(counted, inputs), counted.bytes.sum() < LARGE_RECORD * counted.sizes.sum()
+    nbytes, small = (
+        _bytes_read(counted, inputs),
+        counted.bytes.sum() < LARGE_RECORD * counted.sizes.sum(),
+    )
     files = sum(source.files for source in inputs.sources) + len(counted.block_keys)
     fits = nbytes <= budget.mapped_bytes and files <= _MOST_MAPPED_FILES
     return bool(small and fits and kernel.compiled is not None)

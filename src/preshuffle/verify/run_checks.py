@@ -80,9 +80,15 @@ class RunChecks:
         unseen[before], is_seen[before] = ints(past["copies"]) - counts, counts > 0
         turns, classes = ranks_in_groups(now, size), ints(rows["class_index"])
         is_fresh, steps_left = turns < unseen[now], self._used_up[classes] - ints(rows["step"])
-        self._refuse(rows, ~is_fresh & (steps_left > 0), "a seen example, before the unseen ones are used up")
+        self._refuse(
+            rows, ~is_fresh & (steps_left > 0), "a seen example, before the unseen ones are used up"
+        )
         is_new = (turns == 0) & ~is_seen[now]
-        self._refuse(rows, is_new & (steps_left < 0), "an unseen example, after its class has begun to repeat")
+        self._refuse(
+            rows,
+            is_new & (steps_left < 0),
+            "an unseen example, after its class has begun to repeat",
+        )
         weights = ints(rows["weight"]) * (is_fresh & (steps_left >= 0))
         self._fresh += sums_by(classes, weights, len(self._names))
 
