@@ -349,3 +349,10 @@ def test_other_tools_read_the_planned_order(built, tmp_path, format):
     loaded = datasets.load_dataset(str(built / format), streaming=True, cache_dir=str(tmp_path))
     assert list(loaded["train"]) == rows
     assert list(loaded["test"]) == read_rows(built / format, "test")
+
+
+def test_lines_give_back_a_missing_object_that_would_have_held_a_time(tmp_path, out):
+    table = pa.table({"a": [None, {"day": datetime.date(2020, 2, 29), "sum": decimal.Decimal(1)}]})
+    build(write_parquet(tmp_path / "in.parquet", table), out, format="jsonl", batch_size=2)
+    (batch,) = preshuffle.load(out).batches()
+    assert sorted(batch.table["a"].to_pylist(), key=bool) == table["a"].to_pylist()

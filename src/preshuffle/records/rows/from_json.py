@@ -273,6 +273,8 @@ def _parts(text: bytes, decoder: msgspec.json.Decoder[Any]) -> Any:
 
 
 def from_text(texts: pa.Array, kind: pa.DataType) -> pa.Array:
+    if is_quoted(kind):  # Arrow fills the fields of a missing object with empty texts.
+        texts = pc.if_else(pc.equal(texts, ""), None, texts)
     if pa.types.is_time(kind):  # Arrow parses a time of day only as part of a timestamp.
         dated = pc.binary_replace_slice(texts, 0, 0, "1970-01-01T")
         return dated.cast(pa.timestamp(kind.unit)).cast(kind)
