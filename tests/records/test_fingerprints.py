@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from preshuffle import kernel
 from preshuffle.kernel import frames
-from preshuffle.records.fingerprints import of_payloads, of_values
+from preshuffle.records.fingerprints import of_payloads, of_pieces, of_values
 from preshuffle.records.payloads import LinePayloads, PayloadKind
 from preshuffle.records.rows.hugging_face import IMAGE
 from preshuffle.records.rows.row_schema import unite_types
@@ -79,7 +79,7 @@ def test_the_prints_never_change(either_path):
     found += of_rows(frames.frame(pa.array([b"\xff no Example"], pa.large_binary())))
     assert [f"{a:016x}{b:016x}" for a, b in found] == [
         "f6e356586f2a7f1be24145f3aff9f19e",
-        "33944c4896a57c070f0f38ebeaf61453",
+        "1bcf1b2686d5fc620881a7d7246a053c",
         "ea6c3aeea233ade139fd1256e7ce29dd",
         "3442cb8156e8af4d6e49bdcba794c2b9",
     ]
@@ -258,7 +258,7 @@ def test_added_data_changes_no_print(old, added):
 def test_written_lines_count_as_the_rows_that_they_were_made_of():
     rows = as_rows(
         at=pa.array([_NOON, None], pa.timestamp("ms", "UTC")),
-        price=[Decimal("1.50"), Decimal("7.00")],
+        price=[Decimal("1.50"), Decimal("7.0000000000000001")],
         scores=pa.array([[0.1, 2], [None, 0.3]], pa.list_(pa.float32())),
         counts=pa.array([[("a", 1)], []], pa.map_(pa.string(), pa.int8())),
     )
@@ -285,6 +285,7 @@ def test_the_path_of_an_image_counts_only_where_nothing_else_tells_which_it_is()
 
     rows = images(b"\x89PNG and so on")
     assert len({*of_rows(rows), *of_records(rows)}) == 1
+    assert len(set(pairs(of_pieces(rows, [], {}, PayloadKind())))) == 1
     assert len(set(by_names(rows, "@content")[0])) == len(set(by_names(rows, "image")[0])) == 1
     assert_distinct(by_names(rows, "path")[0] + by_names(rows, "image/path")[0])
     assert_distinct(by_names(images(None), "image")[0])
@@ -303,6 +304,14 @@ def test_only_the_named_features_count():
     elements = pa.array([{"@element": e, "x": x} for e, x in [(b"a", 1), (b"b", 1), (b"a", 2)]])
     first, second, third = by_names(elements, "@content")[0]
     assert first == second != third
+
+
+def test_lists_that_are_walked_in_parts():
+    lengths = np.array([100_000, 0, 1, 200_000, 3, 50_000])
+    items = np.arange(lengths.sum()) % 3 == 0
+    for values in (pa.array(items), pa.array(items, mask=np.arange(len(items)) == 9)):
+        rows = as_rows(x=pa.LargeListArray.from_arrays(np.append(0, lengths.cumsum()), values))
+        assert of_rows(rows) == [of_rows(rows[n : n + 1])[0] for n in range(len(rows))]
 
 
 def test_no_examples_and_very_deep_ones():

@@ -15,6 +15,7 @@ from preshuffle.outputs import output_of
 from preshuffle.records.fingerprints import of_packed, of_payloads, of_pieces
 from preshuffle.records.packed import Pieces
 from preshuffle.records.payloads import RowPayloads
+from preshuffle.records.rows.types import JSON
 from tests.records.test_fingerprints import of_rows, pairs
 from tests.rows import write_parquet
 from tests.support import build
@@ -24,6 +25,7 @@ FORMATS = [
     pytest.param(x, marks=[pytest.mark.slow] * (x in ("tfds", "array-record")))
     for x in OUTPUT_FORMATS
 ]
+_DAY = datetime.date(2020, 2, 29)
 LENGTHS = [1, 2, 3, 5, 8, 9, 17, 1, 1, 4, 2, 6]
 
 
@@ -75,8 +77,9 @@ def test_pieces(format_, tmp_path, out):
     given = table(
         more=[{"weights": [1 / 3] * x, "rank": x / 7} for x in LENGTHS],
         fine=pa.array(range(999, 1011), pa.timestamp("ns")),
+        raw=pa.array(["[1, 2]", '{"a": 0.5}'] * 6).cast(JSON),
         # A record's list has no gaps, but a class may lack a feature.
-        some=[None, "a", ""] * 4 if is_exact else [None, "a"] * 6,
+        some=[None, {"day": _DAY}, {}] * 4 if is_exact else [None, {"day": _DAY}] * 6,
     )
     options = {"pack": names, "pack_length": 8, "too_long": "split", "class_by": "meta/ok"}
     build(
@@ -93,7 +96,7 @@ def test_pieces(format_, tmp_path, out):
     alone = [of_packed(payloads[n : n + 1], names, inputs, kind)[0] for n in range(len(payloads))]
     assert pairs(np.hstack(alone)) == pairs(prints)
     assert [x.shape[1] for x in alone] == counts.tolist()
-    whole = rows_of(given)[:1]
+    whole = rows_of(given)[:1]  # It is one piece.
     assert before[0] == of_rows(whole if is_exact else kind.from_rows(whole))[0]
 
 

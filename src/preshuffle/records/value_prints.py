@@ -4,71 +4,50 @@ Each single value enters with its *path*, the keys that lead to it, and with its
 that stands for its indices in the lists on the way. A missing value has the print 0.
 """
 
-import decimal
 import functools
 import itertools
 import json
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from preshuffle.kernel.arrays import (
-    Bools,
-    Hashes,
-    Ints,
-    bounds_of,
-    ints,
-    members,
-    ranks_in_runs,
-    sums_between,
-    unpack,
-)
+from preshuffle.kernel import arrays
+from preshuffle.kernel.arrays import Bools, Hashes, Ints, ints
 from preshuffle.kernel.hashing import Prints, add_byte_prints, add_number_prints, derive, keyed
+from preshuffle.options import ELEMENT
 from preshuffle.records.content import parsed_json
-from preshuffle.records.rows import flat
-from preshuffle.records.rows.digests import fixed_bytes, nulls_in
+from preshuffle.records.rows import digests, flat
 from preshuffle.records.rows.from_json import from_text
 from preshuffle.records.rows.to_python import lies_within
-from preshuffle.records.rows.types import (
-    conform,
-    is_binary,
-    is_json,
-    is_list,
-    is_string,
-    items_of,
-    plain_type,
-)
+from preshuffle.records.rows.types import is_binary, is_json, is_list, is_string, items_of
+
+Values: TypeAlias = pa.Array | list[Any]
 
 _DEEPEST = 100  # Deeper JSON counts as its text, or else Python would run out of stack.
 _SURE_DIGITS = 15  # A float64 tells apart all decimals of this many digits.
+_TILE = 1 << 17  # The items of lists that are walked at once, since each takes temporary room.
 _TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.large_string()}
+_NUMBERS = pa.IntegerArray, pa.FloatingPointArray, pa.BooleanArray
+_FILE_NAMES = "path", "image/path"  # They do not count beside an image, which may be renamed.
+_IMAGE_START = r"(?s)^(\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|BM....\x00\x00)"
 
 
-@dataclass(frozen=True)
-class Walk:
-    """Where some values lie, and the rules by which they count."""
+class Walk(NamedTuple):
+    """The rules by which values count, and how far into the examples the walk has come."""
 
     is_strict: bool = False  # Whether to keep apart even what a record cannot.
     only: str = ""  # The feature that counts, with all that is within it.
-    written: Mapping[str, pa.DataType] = field(default_factory=dict)  # What JSON stands for.
+    written: Mapping[str, pa.DataType] = {}  # The types for which values of JSON stand.
     path: tuple[str, ...] = ()
     in_list: bool = False  # Whether the values are themselves the items of lists.
     depth: int = 0
 
-    def of_columns(self, columns: Iterable[tuple[str, pa.Array]], length: int) -> Prints:
-        places, sums = np.zeros(length, np.uint64), np.zeros((2, length), np.uint64)
-        for name, column in columns:
-            self._within(name)._add(column, places, sums)
-        return sums
-
-    def of_objects(self, objects: list[dict[str, Any]]) -> Prints:
-        return self._prints(objects, np.zeros(len(objects), np.uint64))
-
-    def _prints(self, values: pa.Array | list[Any], places: Hashes) -> Prints:
+    def prints(self, values: Values, places: Hashes) -> Prints:
         self._add(values, places, sums := np.zeros((2, len(values)), np.uint64))
         return sums
 
@@ -80,7 +59,12 @@ class Walk:
     def _counts(self) -> bool:
         return bool(self.path) and (not self.only or lies_within(self._name, self.only))
 
-    def _add(self, values: pa.Array | list[Any], places: Hashes, sums: Prints) -> None:
+    def _within(self, key: str) -> "Walk":
+        return self._replace(path=(*self.path, key), in_list=False, depth=self.depth + 1)
+
+    def _add(self, values: Values, places: Hashes, sums: Prints) -> None:
+        if self.path == (ELEMENT,):  # Equal elements may differ in these bytes.
+            return
         if self.path and not (self._counts or lies_within(self.only, self._name)):
             return
         if isinstance(values, list):
@@ -88,52 +72,61 @@ class Walk:
         elif values.null_count < len(values):
             self._add_array(values, places, sums)
 
+    def _add_at(
+        self, rows: Sequence[int] | Ints, values: Values, places: Hashes, sums: Prints
+    ) -> None:
+        for lane, added in zip(sums, self.prints(values, places[rows := ints(rows)]), strict=True):
+            np.add.at(lane, rows, added)
+
     def _add_array(self, array: pa.Array, places: Hashes, sums: Prints) -> None:
         kind = array.type
         if is_json(kind):
-            texts = conform(array, pa.large_binary()).fill_null(b"null").to_pylist()
+            texts = flat.as_bytes(array.storage).fill_null(b"null").to_pylist()
             self._add(list(map(parsed_json, texts)), places, sums)
-        elif isinstance(kind, pa.BaseExtensionType) or pa.types.is_dictionary(kind):
-            self._add(conform(array, plain_type(kind)), places, sums)
         elif pa.types.is_struct(kind):
-            fields = dict(zip(kind.names, array.flatten(), strict=True))
-            if is_image(kind) and self._counts:
-                self._add(data := fields.pop("bytes"), places, sums)
-                fields["path"] = unless(np.asarray(data.is_valid()), fields["path"])
+            fields = list(zip(kind.names, array.flatten(), strict=True))
+            if _is_file(kind) and self._counts:
+                self._add(data := pc.struct_field(array, "bytes"), places, sums)
+                fields = [("path", _unless(data.is_valid(), pc.struct_field(array, "path")))]
             elif self.is_strict:
-                self._mark("object", np.asarray(array.is_valid()), places, sums)
-            for key, child in fields.items():
+                self._mark("object", array.is_valid(), places, sums)
+            for key, child in fields:
+                if key in _FILE_NAMES and not (self.path or self.only):
+                    child = _unless(_have_images(dict(fields), len(array)), child)
                 self._within(key)._add(child, places, sums)
         elif pa.types.is_map(kind) and is_string(kind.key_type):  # In a line, it is an object.
             entries, bounds = items_of(array)
             keys, values = entries.flatten()
             keys, owners = keys.dictionary_encode(), np.arange(len(array)).repeat(np.diff(bounds))
-            for number, some in members(ints(keys.indices)):
+            for number, some in arrays.members(ints(keys.indices)):
                 inner = self._within(keys.dictionary[number].as_py())
                 inner._add_at(owners[some], values.take(some), places, sums)
             if self.is_strict:
-                self._mark("object", np.asarray(array.is_valid()), places, sums)
+                self._mark("object", array.is_valid(), places, sums)
         elif is_list(kind):
             self._add_lists(*items_of(array), np.asarray(array.is_valid()), places, sums)
         elif self._counts:
             self._add_singles(array, places, sums)
 
     def _add_lists(
-        self, items: Any, bounds: Ints, are_valid: Bools, places: Hashes, sums: Prints
+        self, items: Values, bounds: Ints, are_valid: Bools, places: Hashes, sums: Prints
     ) -> None:
         lengths, is_exact = np.diff(bounds), self.is_strict or self.in_list
-        if is_exact:
-            self._mark("empty", are_valid & (lengths == 0), places, sums)
+        self._mark("empty", are_valid & (lengths == 0) & is_exact, places, sums)
         is_single = (lengths == 1) & (not is_exact)  # It stands for its one value.
         firsts = np.where(is_single, places, keyed(1 + self.in_list, places))
-        if isinstance(items, pa.IntegerArray | pa.FloatingPointArray) and not items.null_count:
-            if self._counts:  # Tokens, which need no temporary array.
-                add_number_prints(_numbers(items), bounds, self._keys("value"), firsts, sums)
-            return
-        inner = firsts.repeat(lengths) + ranks_in_runs(lengths).view(np.uint64)
-        each = replace(self, in_list=True, depth=self.depth + 1)._prints(items, inner)
-        self._mark("gap", ~each.any(axis=0) & ~is_single.repeat(lengths), inner, each)
-        sums += [sums_between(lane, bounds) for lane in each]
+        inner = self._replace(in_list=True, depth=self.depth + 1)
+        for some in arrays.slices_within(lengths, _TILE):
+            tile, counts = items[bounds[some.start] : bounds[some.stop]], lengths[some]
+            cuts, added = arrays.bounds_of(counts), np.zeros((2, len(counts)), np.uint64)
+            if isinstance(tile, _NUMBERS) and not tile.null_count and self._counts:
+                self._add_numbers(tile, cuts, firsts[some], added)  # The same sums, but quicker.
+            else:
+                own = firsts[some].repeat(counts) + arrays.ranks_in_runs(counts).view(np.uint64)
+                each = inner.prints(tile, own)
+                self._mark("gap", ~each.any(axis=0) & ~is_single[some].repeat(counts), own, each)
+                added[:] = [arrays.sums_between(lane, cuts) for lane in each]
+            sums[:, some] += added
 
     def _add_singles(
         self, array: pa.Array, places: Hashes, sums: Prints, sort: str = "value"
@@ -142,84 +135,82 @@ class Walk:
         if pa.types.is_temporal(kind) and not pa.types.is_interval(kind):
             # As in a record, a time is its microseconds. What those lose counts beside them.
             ticks = ints(array.view(f"int{kind.bit_width}").fill_null(0))
-            array = flat.as_integer(whole := array)
-            if getattr(kind, "unit", "") == "ns" or array.null_count > whole.null_count:
-                rest = ticks % 1000 if array.null_count == whole.null_count else ticks
-                fits = np.asarray(array.is_valid()) & (getattr(kind, "unit", "") != "ns")
-                self._add_singles(pa.array(rest, mask=fits | (rest == 0)), places, sums, "ticks")
-        elif pa.types.is_decimal(kind) and kind.precision - min(kind.scale, 0) <= _SURE_DIGITS:
-            array = flat.as_float(array)
+            array = flat.as_integer(array)
+            lost = ticks % 1000 if getattr(kind, "unit", "") == "ns" else ticks * array.is_null()
+            self._add_singles(pa.array(lost, mask=lost == 0), places, sums, "ticks")
         elif pa.types.is_decimal(kind):
-            self._add(list(map(_plain_number, array.to_pylist())), places, sums)
-            return
-        elif pa.types.is_boolean(kind):
-            array, sort = array.cast(pa.int32()), "boolean" if self.is_strict else sort
-        before = sums[:, nulls := nulls_in(array)]
-        if isinstance(array, pa.IntegerArray | pa.FloatingPointArray):
-            add_number_prints(_numbers(array), None, self._keys(sort), places, sums)
+            is_long = ints(pc.binary_length(flat.as_bytes(array)).fill_null(0)) > _SURE_DIGITS
+            long = list(map(_exactly, array.filter(is_long).to_pylist()))
+            self._add_at(np.flatnonzero(is_long), long, places, sums)
+            array = flat.as_float(_unless(is_long, array))
+        before = sums[:, nulls := digests.nulls_in(array)]
+        if isinstance(array, _NUMBERS):
+            self._add_numbers(array, None, places, sums, sort)
         elif is_string(kind) or is_binary(kind):
-            add_byte_prints(*unpack(array), self._keys(sort), places, sums)
+            add_byte_prints(*arrays.unpack(array), self._keys(sort), places, sums)
         else:
-            self._add([x if x is None else (x,) for x in array.to_pylist()], places, sums)
+            self._add([(x,) for x in array.to_pylist()], places, sums)
         sums[:, nulls] = before
 
+    def _add_numbers(
+        self,
+        array: pa.Array,
+        bounds: Ints | None,
+        places: Hashes,
+        sums: Prints,
+        sort: str = "value",
+    ) -> None:
+        numbers = np.asarray(digests.bits_of(array)).view(np.asarray(array[:0]).dtype)
+        keys = self._keys("boolean" if self.is_strict and numbers.dtype == bool else sort)
+        add_number_prints(numbers, bounds, keys, places, sums)
+
     def _add_parsed(self, values: list[Any], places: Hashes, sums: Prints) -> None:
-        if len(kinds := set(map(type, values))) != 1:
-            types = list(map(type, values))
+        kinds = set(map(type, values))
+        if len(kinds) != 1 or type(None) in kinds:
             for kind in kinds - {type(None)}:
-                rows = [n for n, x in enumerate(types) if x is kind]
+                rows = [n for n, x in enumerate(values) if type(x) is kind]
                 self._add_at(rows, [values[n] for n in rows], places, sums)
         elif kinds == {dict} and self.depth < _DEEPEST:
-            if self.is_strict:
-                self._mark("object", np.ones(len(values), bool), places, sums)
-            for key, (owners, inner) in _by_key(values):
-                self._within(key)._add_at(owners, inner, places, sums)
+            self._add_objects(values, places, sums)
         elif kinds == {list} and self.depth < _DEEPEST:
+            bounds = arrays.bounds_of(np.fromiter(map(len, values), np.int64, len(values)))
             items = list(itertools.chain.from_iterable(values))
-            bounds = bounds_of(np.fromiter(map(len, values), np.int64, len(values)))
-            typed = self._typed(items) if len(set(map(type, items))) == 1 else None
-            valid = np.ones(len(values), bool)
-            self._add_lists(items if typed is None else typed, bounds, valid, places, sums)
-        elif kinds == {type(None)} or not self._counts:
-            return
-        elif (typed := self._typed(values)) is not None:
-            self._add_singles(typed, places, sums)
-        elif kinds == {str}:  # Some have half of a surrogate pair.
-            texts = [text.encode(errors="surrogatepass") for text in values]
-            self._add_singles(pa.array(texts, pa.large_binary()), places, sums)
-        elif kinds == {int}:  # Some are beyond int64.
-            self._add_singles(
-                pa.array([x if 0 <= x < 2**64 else None for x in values], pa.uint64()), places, sums
-            )
-            self._add([None if 0 <= x < 2**64 else _vast(x) for x in values], places, sums)
-        else:
-            texts = [json.dumps(x, sort_keys=True, default=str).encode() for x in values]
-            self._add_singles(pa.array(texts, pa.large_binary()), places, sums, "other")
+            self._add_lists(items, bounds, np.ones(len(values), bool), places, sums)
+        elif self._counts and kinds <= _TYPES.keys():
+            self._add_plain(values, places, sums)
+        elif self._counts:
+            texts = [json.dumps(x, sort_keys=True, default=str) for x in values]
+            self._add_singles(pa.array(texts, _TYPES[str]), places, sums, "other")
 
-    def _typed(self, values: list[Any]) -> pa.Array | None:
-        """Single values of one Python type as an array, if one holds them."""
+    def _add_objects(self, objects: list[dict[str, Any]], places: Hashes, sums: Prints) -> None:
+        self._mark("object", np.full(len(objects), self.is_strict), places, sums)
+        counts = Counter(itertools.chain.from_iterable(objects))
+        for key in (common := {key for key, count in counts.items() if count == len(objects)}):
+            self._within(key)._add([each[key] for each in objects], places, sums)
+        having: dict[str, list[int]] = {key: [] for key in counts.keys() - common}
+        for row, each in enumerate(objects if having else ()):
+            for key in each.keys() - common:
+                having[key].append(row)
+        for key, rows in having.items():
+            self._within(key)._add_at(rows, [objects[n][key] for n in rows], places, sums)
+
+    def _add_plain(self, values: list[Any], places: Hashes, sums: Prints) -> None:
+        """Adds single values of one Python type."""
         try:
             array = pa.array(values, _TYPES[type(values[0])])
-        except (KeyError, OverflowError, UnicodeError):
-            return None
-        return from_text(array, self.written[self._name]) if self._name in self.written else array
-
-    def _add_at(
-        self, rows: Ints | Sequence[int], values: Any, places: Hashes, sums: Prints
-    ) -> None:
-        rows = np.asarray(rows)
-        for lane, added in zip(sums, self._prints(values, places[rows]), strict=True):
-            np.add.at(lane, rows, added)
+        except UnicodeError:
+            array = pa.array([x.encode(errors="surrogatepass") for x in values], pa.large_binary())
+        except OverflowError:
+            array = pa.array([x if 0 <= x < 2**64 else None for x in values], pa.uint64())
+            self._add([None if 0 <= x < 2**64 else _exactly(x) for x in values], places, sums)
+        if self._name in self.written:
+            array = from_text(array, self.written[self._name])
+        self._replace(written={})._add_singles(array, places, sums)
 
     def _mark(self, sort: str, where: Bools, places: Hashes, sums: Prints) -> None:
         """Adds that something is there which has no value."""
-        if self._counts and where.any():
+        if self._counts and (where := np.asarray(where)).any():
             self._add_singles(pa.array(np.zeros(len(where), "i4"), mask=~where), places, sums, sort)
-
-    def _within(self, key: str) -> "Walk":
-        return Walk(
-            self.is_strict, self.only, self.written, (*self.path, key), False, self.depth + 1
-        )
 
     def _keys(self, sort: str) -> tuple[int, int]:
         ends = itertools.accumulate(len(key) + 1 for key in self.path)
@@ -234,42 +225,30 @@ def _keys_of(*parts: str | int) -> tuple[int, int]:
     return derive(0, text), derive(1, text)
 
 
-def is_image(kind: pa.DataType) -> bool:
-    """Whether it is how Hugging Face's `datasets` holds a file."""
+def _exactly(number: Decimal | int) -> int | float | tuple[str, ...]:
+    """The integer of 64 bits or the float that stands for a number, or else its fraction."""
+    if (is_whole := number == int(number)) and -(2**63) <= number < 2**64:
+        return int(number)
+    near = float(Decimal(number))
+    is_float = near == number if is_whole else Decimal(repr(near)) == number
+    return near if is_float else tuple(map(hex, number.as_integer_ratio()))
+
+
+def _is_file(kind: pa.DataType) -> bool:
+    """Whether it is how Hugging Face's `datasets` holds an image."""
     return set(getattr(kind, "names", ())) == {"bytes", "path"} and is_binary(kind["bytes"].type)
 
 
-def unless(mask: Bools, values: pa.Array) -> pa.Array:
-    return values.take(pa.array(np.arange(len(values)), mask=mask))
+def _have_images(columns: Mapping[str, pa.Array], length: int) -> Bools:
+    """Their own bytes tell, since what a schema knows of them changes while the input is read."""
+    column = columns.get("image", columns.get("image/bytes", pa.nulls(length)))
+    data, bounds = items_of(column) if is_list(column.type) else (column, np.arange(length + 1))
+    data = pc.struct_field(data, "bytes") if _is_file(data.type) else data
+    if not is_binary(data.type):
+        return np.zeros(length, bool)
+    matches = pc.match_substring_regex(pc.binary_slice(data, 0, 12), _IMAGE_START)
+    return arrays.sums_between(ints(matches.fill_null(False)), bounds) > 0
 
 
-def _numbers(array: pa.Array) -> np.ndarray:
-    return fixed_bytes(array).view(array.type.to_pandas_dtype())
-
-
-def _by_key(objects: list[dict[str, Any]]) -> Iterable[tuple[str, tuple[list[int], list[Any]]]]:
-    """For each key, the objects that have it, and its values."""
-    found: Mapping[str, tuple[list[int], list[Any]]] = defaultdict(lambda: ([], []))
-    for owner, each in enumerate(objects):
-        for key, value in each.items():
-            owners, values = found[key]
-            owners.append(owner)
-            values.append(value)
-    return found.items()
-
-
-def _plain_number(number: decimal.Decimal | None) -> Any:
-    """The integer or float that is written with these digits, or else their fraction."""
-    if number is None or number == int(number):
-        return None if number is None else int(number)
-    is_float = decimal.Decimal(repr(float(number))) == number and float(number) % 1
-    return float(number) if is_float else number.as_integer_ratio()
-
-
-def _vast(number: int) -> Any:
-    """A negative or vast integer as an int64 or a float, if either holds it, or else its digits."""
-    if -(2**63) <= number < 0:
-        return number
-    return (
-        float(number) if number.bit_length() < 1024 and float(number) == number else (hex(number),)
-    )
+def _unless(mask: Bools, values: pa.Array) -> pa.Array:
+    return values.take(pa.array(np.arange(len(values)), mask=np.asarray(mask)))

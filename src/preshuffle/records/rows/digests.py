@@ -51,7 +51,7 @@ def hashes(array: pa.Array) -> Hashes:
             _add(child, derive(field.name), sums)
         return sums
     items, bounds = items_of(array)
-    if not items.null_count and (numbers := _numbers(items)) is not None:
+    if not items.null_count and (numbers := bits_of(items)) is not None:
         return hash_lists(numbers, bounds, hashed=False)
     _add(items, 0, sums := np.zeros(len(items), np.uint64))
     return hash_lists(sums, bounds, hashed=True)
@@ -64,7 +64,7 @@ def _add(array: pa.Array, key: int, sums: Hashes) -> None:
         array = array.storage
     nulls = nulls_in(array)
     before = sums[nulls]
-    if (numbers := _numbers(array)) is not None:
+    if (numbers := bits_of(array)) is not None:
         add_number_hashes(numbers, key, sums)
     elif pa.types.is_nested(array.type):
         add_number_hashes(hashes(array), key, sums)
@@ -77,7 +77,7 @@ def _add(array: pa.Array, key: int, sums: Hashes) -> None:
     sums[nulls] = before
 
 
-def _numbers(array: pa.Array) -> np.ndarray | None:
+def bits_of(array: pa.Array) -> np.ndarray | None:
     """The values as unsigned integers, if they have the width of some."""
     kind = array.type
     if pa.types.is_nested(kind) or pa.types.is_null(kind) or kind in _VARIABLE or is_json(kind):
