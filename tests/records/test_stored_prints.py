@@ -21,10 +21,7 @@ from tests.rows import write_parquet
 from tests.support import build
 
 COMPATIBILITY = Path(__file__).parents[1] / "compatibility"
-FORMATS = [
-    pytest.param(x, marks=[pytest.mark.slow] * (x in ("tfds", "array-record")))
-    for x in OUTPUT_FORMATS
-]
+FORMATS = [pytest.param(x, marks=[pytest.mark.slow] * (x != "parquet")) for x in OUTPUT_FORMATS]
 _DAY = datetime.date(2020, 2, 29)
 LENGTHS = [1, 2, 3, 5, 8, 9, 17, 1, 1, 4, 2, 6]
 
