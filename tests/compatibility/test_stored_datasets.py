@@ -55,6 +55,13 @@ def test_it_verifies_and_can_be_inspected(name, cli, tmp_path):
     assert cli("inspect", HERE / name, "--html", tmp_path / "page.html").returncode == 0
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["v1/tfds", "v2/packed", "v3/jsonl"])
+def test_its_second_epoch_can_be_drawn(name, cli, tmp_path):
+    assert cli("inspect", HERE / name, "--html", tmp_path / "a.html", "--epoch=1").returncode == 0
+    assert "train, epoch 1" in (tmp_path / "a.html").read_text()
+
+
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize(("split", "epoch"), BATCHES)
 def test_it_gives_the_batches_that_it_always_gave(name, split, epoch):

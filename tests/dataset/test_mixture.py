@@ -38,3 +38,16 @@ def test_of_many_classes_some_stand_for_their_neighbours(tmp_path, out):
     assert len(mixture) <= 128
     assert mixture.total() == 4000
     assert mixture[0, "c0500"] == pytest.approx(1750, abs=4000 / 128)
+
+
+@pytest.mark.slow
+def test_a_longer_run_joins_the_stored_stretches_but_not_across_a_switch(tmp_path, out):
+    path = write_rows(tmp_path / "in.csv", [{"label": "aabc"[n % 4]} for n in range(600)])
+    build(path, tmp_path / "old", class_by="label", batch_size=2)
+    build(path, out, continue_from=str(tmp_path / "old"), at_step=283, steps=400)
+    labels = labels_by_step(tmp_path / "old")[:283] + labels_by_step(out)
+    assert as_counter(earlier_mixture(open_dataset(str(out)), 400)) == Counter(
+        (max(step - step % 4, 283 * (step >= 283)), label)
+        for step, some in enumerate(labels)
+        for label in some
+    )

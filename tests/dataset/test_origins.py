@@ -266,3 +266,10 @@ def test_pieces_are_found_in_any_row_group(tmp_path, out):
         **PACKED | {"pack_length": 4, "batch_size": 500},
     )
     assert len(pieces_traced(out)) == 5000
+
+
+@slow
+def test_pieces_keep_their_offsets_in_a_continuation(tmp_path, out):
+    build(path := write_documents(tmp_path / "in.jsonl"), tmp_path / "old", **PACKED)
+    build(path, out, continue_from=str(tmp_path / "old"), at_step=9, epochs=2)
+    assert pieces_traced(out) == pieces_traced(tmp_path / "old")

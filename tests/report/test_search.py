@@ -197,3 +197,13 @@ def test_a_damaged_shard_gives_an_error_and_no_half_answer(cli, tmp_path):
 )
 def test_earlier_releases(cli, name):
     check(cli, STORED / name, {"id=9": [9], "pet=dog": range(8, 12)})
+
+
+@slow
+def test_a_continuation_gives_the_runs_step_in_train(cli, built, out):
+    build(built.parent / "in.jsonl", out, continue_from=str(built), at_step=3, epochs=2)
+    check(cli, out, {"code=7": QUESTIONS["code=7"]})
+    hits = find(cli, out, "code=7")["hits"]
+    assert {x["run_step"] - x["total_step"] for x in hits if x["split"] == "train"} == {3}
+    assert {"run_step" in x for x in hits if x["split"] == "test"} == {False}
+    assert f", {hits[0]['run_step']} of the run)" in cli("inspect", out, "--find=code=7").stdout

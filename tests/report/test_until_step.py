@@ -125,3 +125,12 @@ def test_earlier_releases_count_lengths_as_they_did(cli, name):
     sums = [until(cli, STORED / name, step)["tokens"] for step in range(last + 1)]
     assert sums == sorted(set(sums))
     assert sums[-1] == sum(epoch.tokens.written for epoch in epochs)
+
+
+@slow
+def test_a_continuation_counts_its_own_steps_and_gives_the_runs(cli, built, out):
+    build(built.parent / "in.jsonl", out, continue_from=str(built), at_step=12, steps="3,4")
+    check(cli, out, examples)
+    assert until(cli, out, 5)["run_step"] == 17
+    assert "step 5 of 'train', which is step 17 of" in cli("inspect", out, "--until-step=5").stdout
+    assert "Give at most 7," in until(cli, out, 17)["cure"]

@@ -23,7 +23,7 @@ from preshuffle.records.rows.to_python import key_of, python_values, value_at
 _RECORD_TYPES = {"bytes": pa.large_binary(), "float": pa.float32(), "int64": pa.int64()}
 
 
-class Matcher:
+class ValueMatcher:
     """Reads the value as the feature's type or, if that has several, as each one that fits."""
 
     def __init__(self, inputs: Inputs, payloads: str, name: str, text: str) -> None:

@@ -18,7 +18,7 @@ from preshuffle.outputs import output_of
 from preshuffle.records.measures import Measures
 from preshuffle.records.packed import SEQ_LENGTHS
 from preshuffle.records.rows.to_python import key_of
-from preshuffle.report.matching import Matcher
+from preshuffle.report.matching import ValueMatcher
 from preshuffle.report.scanning import Scanned, scan
 from preshuffle.report.summary import print_table
 from preshuffle.report.words import count, printable, shorten
@@ -38,7 +38,7 @@ class Search:
         self._stored, self._name, self._question = stored, name, question
         self._splits = list(stored.manifest.splits) if split is None else [split]
         self._payloads = output_of(stored.output_options).payloads.name
-        self._matcher = Matcher(stored.manifest.inputs, self._payloads, name, text)
+        self._matcher = ValueMatcher(stored.manifest.inputs, self._payloads, name, text)
         self._epochs: list[dict[str, Any]] = []  # A summary of each that has hits so far.
 
     def print_json(self) -> None:

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+from collections import defaultdict
 from html.parser import HTMLParser
 
 import numpy as np
@@ -11,21 +12,23 @@ import pyarrow as pa
 import pytest
 from PIL import Image
 
+import preshuffle
 from preshuffle.dataset.open import open_dataset
 from preshuffle.kernel.arrays import unpack
 from preshuffle.kernel.frames import frame
 from preshuffle.report.page.page import render
 from preshuffle.report.preview import Preview
+from tests.samples import write_rows
 from tests.support import build, example, read_records, values, write_records
 
 HOSTILE = '"><img src=x onerror=alert(1)></title></style><script>alert(1)</script>&amp;'
 
 
 class Page(HTMLParser):
-    def __init__(self, folder, title="out"):
+    def __init__(self, folder, title="out", epoch=0):
         super().__init__()
         self.tags, self.texts = [], []
-        self.source = render(Preview(open_dataset(str(folder))), title)
+        self.source = render(Preview(open_dataset(str(folder)), None, epoch), title)
         self.feed(self.source)
 
     def handle_starttag(self, tag, attributes):
@@ -144,3 +147,55 @@ def test_a_folder_of_images_in_each_format(tmp_path, out, format_):
     assert np.allclose(colours, [(0, 0, 255)] * 2 + [(255, 0, 0)] * 2, atol=6)
     details = [found.get("title", "") for tag, found in page.tags if tag == "figure"]
     assert re.findall(r"label: (\w+)", " ".join(details)) == ["blue", "blue", "red", "red"]
+
+
+def columns_by_class(page, heading):
+    """For each class in the first chart after these words: the columns in which it is drawn."""
+    chart = page.source.partition(heading)[2].partition("</svg>")[0]
+    columns = defaultdict(set)
+    for outline, name in re.findall(r'<path d="(.*?)".*?<title>(.*?)</title>', chart):
+        columns[name] |= set(map(int, re.findall(r"M(\d+) ", outline)))
+    return columns
+
+
+def write_labels(path, labels):
+    return write_rows(path, [{"label": x, "text": f"row {n}"} for n, x in enumerate(labels)])
+
+
+def test_a_later_epoch(cli, tmp_path, out):
+    path = write_labels(tmp_path / "in.csv", "ab" * 40)
+    build(path, out, class_by="label", batch_size=4, stage=["5:a=1,b=0", "7:a=0,b=1"], shards=2)
+    page = Page(out, epoch=1)
+    assert {"train, epoch 1", "28", "This dataset, in epoch 0"} <= set(page.texts)
+    assert columns_by_class(page, "<b>Output</b>") == {"b": set(range(28))}
+    texts = [
+        x for batch in preshuffle.load(out).batches(1) for x in batch.table["text"].to_pylist()
+    ]
+    assert [text for text in page.texts if text.startswith("row ")] == texts[:12]
+    assert "The whole run" not in page.texts
+
+    flags = ("inspect", out, "--html", tmp_path / "page.html", "--epoch")
+    assert "Give --epoch 1." in cli(*flags, 3).stderr
+    assert cli(*flags, 1).returncode == 0
+    assert "train, epoch 1" in (tmp_path / "page.html").read_text()
+
+
+@pytest.mark.slow
+def test_a_chain_of_continuations_is_drawn_without_the_earlier_datasets(tmp_path):
+    first, second, third = (tmp_path / name for name in ("first", "second", "third"))
+    path = write_labels(tmp_path / "in.csv", "abc" * 100)
+    build(path, first, class_by="label", batch_size=2, weights="a=1,b=0,c=0", steps="100,300")
+    for old, new, step, weights in (
+        (first, second, 256, "a=0,b=1,c=0"),
+        (second, third, 129, "a=0,b=0,c=1"),
+    ):
+        build(path, new, continue_from=str(old), at_step=step, weights=weights, steps=639)
+        shutil.rmtree(old)
+    page = Page(third)  # Its 512 columns have two steps each.
+    assert columns_by_class(page, "The whole run") == {
+        "a": set(range(128)),
+        "b": set(range(128, 192)),
+        "c": set(range(192, 512)),
+    }
+    marks = [(x["style"], x["title"]) for _, x in page.tags if x.get("class") == "switch"]
+    assert marks == [("left:25.000%", "step 256"), ("left:37.598%", "step 385")]
