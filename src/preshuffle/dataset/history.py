@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from preshuffle.dataset import filenames
+from preshuffle.dataset.long_table import write_row_groups
 from preshuffle.dataset.manifest import FileInfo, Inputs, Manifest
 from preshuffle.dataset.open import StoredDataset
-from preshuffle.dataset.row_groups import write_row_groups
 from preshuffle.kernel.arrays import Hashes, Ints
 from preshuffle.records.block import concat, with_columns
 

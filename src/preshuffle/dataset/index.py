@@ -8,9 +8,9 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from preshuffle.dataset.long_table import write_row_groups
 from preshuffle.dataset.manifest import FileInfo, Shard
 from preshuffle.dataset.open import StoredDataset
-from preshuffle.dataset.row_groups import write_row_groups
 from preshuffle.kernel.arrays import Ints, bounds_of, ints
 
 SCHEMA = pa.schema(

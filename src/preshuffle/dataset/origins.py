@@ -14,9 +14,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from preshuffle.dataset import filenames
+from preshuffle.dataset.long_table import write_row_groups
 from preshuffle.dataset.manifest import FileInfo, Shard
 from preshuffle.dataset.open import StoredDataset
-from preshuffle.dataset.row_groups import write_row_groups
 from preshuffle.errors import UsageError
 
 SCHEMA = pa.schema({"file_id": pa.int64(), "file_row": pa.int64()})
