@@ -131,7 +131,7 @@ def print_seen(names: pa.Array, counts: pa.Table, repeats: Ints, inputs: Inputs)
         first = f"{steps[steps >= 0].min():,}" if steps.max() >= 0 else "never"
         cells.append([row.name, *map(figure, row.counts), first])
     kinds = [f"{x} {y}" for y in (f"{noun}s", unit_of(inputs)) for x in ("seen", "unseen")]
-    _print_table(["class", *kinds[: seen.num_columns], "repeats from step"], cells)
+    print_table(["class", *kinds[: seen.num_columns], "repeats from step"], cells)
 
 
 def print_summary(stored: StoredDataset, output: str, seconds: float) -> None:
