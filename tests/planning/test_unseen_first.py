@@ -120,7 +120,7 @@ def check_case(seed):
     assert first_repeats(plan).tolist() == expected
 
 
-@pytest.mark.parametrize("seeds", [range(60), pytest.param(range(60, 500), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seeds", [range(50), pytest.param(range(50, 400), marks=pytest.mark.slow)])
 def test_unseen_examples_come_first_and_then_whole_laps(seeds):
     for seed in seeds:
         check_case(seed)

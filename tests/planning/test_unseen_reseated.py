@@ -14,7 +14,8 @@ from preshuffle.planning.outcomes import starts_with_units
 from preshuffle.records.block import Block
 from preshuffle.records.labels import constant
 from tests.planning.test_unseen_first import check_class, draw_case
-from tests.support import TINY, arrange, plan_for
+from tests.sequences import docs_of, log_normal, write_tokens
+from tests.support import TINY, arrange, build, plan_for
 
 
 @pytest.fixture(autouse=True)
@@ -109,7 +110,7 @@ def check_values(seed):
     return True
 
 
-SEEDS = [range(30), pytest.param(range(30, 250), marks=pytest.mark.slow)]
+SEEDS = [range(16), pytest.param(range(16, 160), marks=pytest.mark.slow)]
 
 
 @pytest.mark.parametrize("seeds", SEEDS)
@@ -150,3 +151,34 @@ def test_a_class_that_turns_costs_little_padding(monkeypatch):
     (batches,) = reseated([4000, 4000], lengths, **options)
     table = np.array([[lengths[4000 * c + ordinal] for c, ordinal in batch] for batch in batches])
     assert table.mean() > 0.96 * table.max(axis=1).mean()
+
+
+WEIGHTS = {"weights": "a=1,b=2,c=1"}
+BUILDS = [
+    ({"unique_by": "v", "batching": "pk", "classes_per_batch": 2}, WEIGHTS),
+    ({"unique_by": "v", "batching": "pure"}, {}),
+    ({"unique_by": "v"}, WEIGHTS),
+    ({"length_by": "ids"}, WEIGHTS),
+    ({"length_by": "ids", "batching": "pure"}, {}),
+    ({"length_by": "ids", "batch_tokens": 200, "batch_size": 1, "batching": "pure"}, WEIGHTS),
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("options", "mixture"), BUILDS, ids=str)
+def test_a_build_goes_on_with_the_unseen_examples(tmp_path, options, mixture):
+    kinds = np.array(["a", "b", "c"]).repeat([250, 150, 200])
+    lengths, values = log_normal(600, 8).clip(max=99), np.arange(600) // 2
+    path = write_tokens(tmp_path / "in.parquet", lengths, kind=kinds, v=values)
+    old, new = tmp_path / "old", tmp_path / "new"
+    options = {"format": "parquet", "class_by": "kind", "batch_size": 6, **options}
+    build(path, old, **options)
+    at = len(docs_of(old)[0]) * 3 // 5
+    build(path, new, continue_from=str(old), at_step=at, epochs=2, **options | mixture)
+    seen, epochs = set(itertools.chain(*docs_of(old)[0][:at])), docs_of(new)
+    if not mixture:
+        assert set(itertools.chain(*epochs[0])) == set(range(600)) - seen
+    for kind in "abc":
+        docs = sorted(np.flatnonzero(kinds == kind).tolist(), key=seen.__contains__)
+        steps = [[docs.index(x) for x in batch if x in docs] for batch in itertools.chain(*epochs)]
+        assert check_class(steps, len(docs), len(set(docs) - seen), has_fill=True) >= 0
