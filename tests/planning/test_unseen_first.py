@@ -1,5 +1,6 @@
 """The order of a continuation, on plans alone: unseen examples first, and then whole laps."""
 
+import dataclasses
 import itertools
 import random
 from collections import Counter
@@ -8,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from preshuffle import DataError
+from preshuffle import DataError, UsageError
 from preshuffle.order.batching import pk
 from preshuffle.planning.repeats import first_repeats
 from preshuffle.verify.order_checks import CheckFailed, OrderChecks
-from tests.support import arrange, plan_for
+from tests.support import TINY, arrange, plan_for
 
 
 def draw_case(seed):
@@ -174,3 +175,11 @@ def test_warnings_about_small_classes_speak_of_the_unseen_examples():
     assert "repeat within a batch in classes of fewer than 4 unseen: '1'." in filled
     (dropped,) = plan_for([100, 100, 100], remainder="drop", **options).warnings
     assert dropped.endswith("drop leaves out the first epoch's unseen examples of '1'.")
+
+
+def test_too_many_classes_for_a_riffle_can_be_spaced_evenly():
+    sizes, budget = [2] * (1 << 14), dataclasses.replace(TINY, range_bytes=1 << 44)
+    options = {"unseen": [1] * len(sizes), "batching": "pure", "batch_size": 1 << 20, "shards": 1}
+    with pytest.raises(UsageError, match=r"too many classes(.|\n)*Use --order even"):
+        plan_for(sizes, budget, **options)
+    assert plan_for(sizes, budget, order="even", **options).epochs[0].batching.steps == len(sizes)

@@ -193,10 +193,11 @@ class _Planner:
         batching = reseated(batching, outcomes, options, cycle, key)
         # Positions must fit in 63 bits, even where a tiny epoch repeats to fill its only batch.
         if batching.span * (options.batch_size // int(lengths.sum()) + 2) >> 63:
-            cure = "the default --order without --no-shuffle"
+            is_default = options.order == "random" and not options.no_shuffle  # In a continuation.
+            cure = "--order even" if is_default else "the default --order without --no-shuffle"
             raise UsageError(
                 "There are too many classes for this order at this batch size.\n"
-                f"Use {'--order even' if options.laps_in_order else cure}, or lower --batch-size."
+                f"Use {cure}, or lower --batch-size."
             )
         return batching
 
