@@ -2,7 +2,8 @@
 
 Usage: torchrun --nproc-per-node 2 examples/train_language_model.py DIR CHECKPOINT [STEPS]
 
-It goes on from CHECKPOINT if that exists. With STEPS, it stops after that many.
+It goes on from CHECKPOINT if that exists, also in a dataset that continues the checkpoint's. With
+STEPS, it stops after that many on each rank.
 """
 
 import itertools
@@ -42,8 +43,8 @@ def main(folder: str, checkpoint: Path, steps: int | None) -> None:
     model = nn.parallel.DistributedDataParallel(Model())
     optimizer = torch.optim.Adam(model.parameters(), lr=0.05)
     share = {"rank": dist.get_rank(), "world_size": dist.get_world_size()}
-    batches = preshuffle.load(folder).as_torch(epochs="all", **share)
-    loader = StatefulDataLoader(batches, batch_size=None)
+    data = preshuffle.load(folder)
+    loader = StatefulDataLoader(data.as_torch(epochs="all", **share), batch_size=None)
 
     saved = {"model": model, "optimizer": optimizer, "loader": loader}
     if checkpoint.exists():
@@ -54,10 +55,10 @@ def main(folder: str, checkpoint: Path, steps: int | None) -> None:
         (loss := model(batch)).backward()
         optimizer.step()
         if dist.get_rank() == 0:  # Its loader's state serves every rank.
-            print(f"loss {loss.item():.4f}", flush=True)
             states = {name: part.state_dict() for name, part in saved.items()}
             torch.save(states, new := checkpoint.with_suffix(".new"))
             new.replace(checkpoint)
+            print(f"step {data.step_of(states)} of {folder}: loss {loss.item():.4f}", flush=True)
     dist.destroy_process_group()
 
 

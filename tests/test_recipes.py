@@ -1,6 +1,7 @@
 """Runs each command of docs/recipes.md and each example config, and checks what it promises."""
 
 import itertools
+import json
 import re
 import shlex
 import subprocess
@@ -32,7 +33,7 @@ RECIPES = {
     if (found := re.search(r"```sh\n(.*?)```", section, re.DOTALL))
 }
 NIGHTLY, TRACING = "Rebuild every night", "Find what was in a step"
-LANGUAGE = "From raw text to a language model"
+LANGUAGE, CHANGE = "From raw text to a language model", "Change the data in mid-run"
 
 REVIEWS = pa.table(
     {"id": range(160), "text": ["é" * n or "e" for n in range(160)], "stars": [0.1] * 160}
@@ -40,6 +41,7 @@ REVIEWS = pa.table(
 CHATS = [{"id": n if n % 2 else str(n), "turns": [{"text": "é"}] * (n % 3)} for n in range(90)]
 WORDS = ["[UNK]", "the", "cat", "dog", "sat"]
 SENTENCES = [list(ids) for ids in itertools.product(range(len(WORDS)), repeat=3)]
+SUMS = [(*ids, 1, 1) for ids in SENTENCES[:54]]
 
 
 def write_corpus(folder):
@@ -53,6 +55,8 @@ def write_corpus(folder):
     (folder / "corpus/all.txt").write_text("\n\n".join(lines))
     (folder / "code").mkdir()
     (folder / "code/all.txt").write_text("\n".join("cat sat " * (1 + n % 11) for n in range(20)))
+    (folder / "math").mkdir()
+    (folder / "math/all.txt").write_text("\n".join(" ".join(WORDS[n] for n in x) for x in SUMS))
 
 
 @pytest.fixture(scope="module")
@@ -184,7 +188,7 @@ CONFIGS = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("title", [x for x in RECIPES if x not in (NIGHTLY, TRACING, LANGUAGE)])
+@pytest.mark.parametrize("title", sorted(RECIPES.keys() - {NIGHTLY, TRACING, LANGUAGE, CHANGE}))
 def test_recipe(follow, title):
     follow(RECIPES[title])
     assert PROMISES[title]()
@@ -223,6 +227,32 @@ def test_a_language_model_learns_and_a_stopped_run_has_the_same_losses(follow):
     assert len(whole) == (8 + 4) / 2 and whole[-1] < whole[0] / 2
     Path("checkpoint.pt").unlink()
     assert losses("3") + losses() == whole
+
+
+def lines_given(script):
+    """The lines that the model got on both ranks. It looks up the tokens, then their positions."""
+    for rank in (0, 1):
+        inputs = np.array(json.loads(Path(f"{script}.{rank}.json").read_text()))
+        tokens, positions = inputs[::2].ravel(), inputs[1::2].ravel()
+        pieces = np.split(tokens, np.flatnonzero(positions == 0))
+        yield from (tuple(piece.tolist()) for piece in pieces if len(piece) > 1)  # No padding.
+
+
+@pytest.mark.slow
+def test_a_run_whose_data_changes_repeats_and_skips_nothing(follow):
+    """The stages are just long enough for the rest of the corpus, and for all of the sums."""
+    commands, runs = RECIPES[CHANGE].splitlines(), []
+    for building, training in zip(commands[::2], commands[1::2], strict=True):
+        follow(building)
+        words = training.split()
+        torchrun = sys.executable, "-m", "torch.distributed.run", *words[1:3]
+        printed = run_in_loopback(*torchrun, ROOT / "tests/loops/recipe.py", *words[3:])
+        runs.append((printed.splitlines()[-1], Counter(lines_given(Path(words[3]).name))))
+    (stop, before), (end, after) = runs
+    assert stop.startswith("step 8 of pre") and end.startswith("step 16 of anneal")
+    code = Counter({line: count for line, count in before.items() if len(line) % 2 == 0})
+    assert code and (before - code).total() == 55
+    assert before - code + after == Counter(map(tuple, SENTENCES + SUMS))
 
 
 @pytest.mark.slow

@@ -1,6 +1,6 @@
 """Runs a recipe as it is, and writes down the first input of each step of its model.
 
-Usage: python recipe.py RECIPE, in the folder that has its datasets.
+Usage: python recipe.py RECIPE [ARGUMENTS], in the folder that has its datasets.
 """
 
 import json
@@ -21,5 +21,6 @@ def note(module, arguments):
 
 
 torch.nn.modules.module.register_module_forward_pre_hook(note)
-runpy.run_path(sys.argv[1], run_name="__main__")
-Path(f"{sys.argv[1]}.{os.environ['RANK']}.json").write_text(json.dumps(seen))
+del sys.argv[0]
+runpy.run_path(sys.argv[0], run_name="__main__")
+Path(f"{Path(sys.argv[0]).name}.{os.environ['RANK']}.json").write_text(json.dumps(seen))
