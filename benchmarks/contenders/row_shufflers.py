@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def with_duckdb(files: list[Path], output: Path, *, distinct: bool = False) -> None:
-    """`distinct` keeps one row for each `id` or, without that, for each value of the only column."""
+    """`distinct` keeps one row for each `id` or else for each value of the only column."""
     import duckdb
 
     read = "read_csv" if files[0].suffix == ".csv" else "read_parquet"

@@ -75,7 +75,9 @@ def test_an_unseen_example_that_is_counted_as_seen_is_found(tmp_path, monkeypatc
 
     def faulty(self, block, order, answers):
         all_seen = splits_named(np.zeros(len(block.examples)), [SEEN])
-        return apply(self, Block(block.key, with_columns(block.examples, split=all_seen)), order, [])
+        return apply(
+            self, Block(block.key, with_columns(block.examples, split=all_seen)), order, []
+        )
 
     monkeypatch.setattr(Recaller, "apply", faulty)
     (fault,) = faults_after(tmp_path, {}, {})

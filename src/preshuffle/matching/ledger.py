@@ -137,7 +137,7 @@ class Ledger:
         """For each key, whether any key of its value has the flag."""
         by_value = np.zeros(len(flags), bool)
         by_value[self._values[flags]] = True
-        return by_value[self._values]
+        return by_value.take(self._values)
 
     def _homes(self) -> Ints:
         """The key that takes each key's claims: another if the value has changed its class."""

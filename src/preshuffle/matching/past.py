@@ -94,13 +94,13 @@ class Past:
         """Those that can tell something, each with its split and the number of its seen steps."""
         for split, info in self.manifest.splits.items():
             left = self.at_step if split == "train" else 0
+            wants_rest = self.keeps_train or split != "train"
             for epoch in info.epochs:
                 for shard in epoch.shards:
-                    if left > 0 or split != "train" or self.keeps_train:
+                    if left > 0 or wants_rest:
                         yield shard, split, left
                     left -= shard.steps
-                if not epoch.dropped:  # Then the later epochs have no other examples.
-                    break
+                wants_rest &= epoch.dropped > 0  # Or else the later epochs have no other examples.
 
     @cached_property
     def _class_hashes(self) -> Hashes:
@@ -113,7 +113,7 @@ class Past:
         names = [KEPT, SEEN] if task.split == "train" else [str(task.split)]
         for items in items_in(self.stored, shard, self._class_hashes):
             is_seen = ints(items["step"]) < task.seen_steps
-            claims = with_columns(items.select(history.KEY), split=splits_named(is_seen, names))
+            claims = with_columns(items.select(history.KEY), split=splits_named(ints(is_seen), names))
             if task.split == "train" and not (self.keeps_train or is_seen.all()):
                 yield from filter(len, [claims.filter(is_seen)])
                 return

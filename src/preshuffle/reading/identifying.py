@@ -28,7 +28,7 @@ def keys_of(
     )
     if SOURCE in by:
         prints = np.stack([keyed(derive(source, n), half) for n, half in enumerate(prints)])
-    return _column(prints, ~have.any(axis=0)), dict(
+    return _column(prints, have.sum(axis=0) == 0), dict(
         zip(names, have.sum(axis=1).tolist(), strict=True)
     )
 
