@@ -111,9 +111,11 @@ class Past:
         if found.crc32c != shard.crc32c:
             raise self.stored.damaged(shard, "it does not match its checksum")
         names = [KEPT, SEEN] if task.split == "train" else [str(task.split)]
-        for items in items_in(self.stored, shard, self._class_hashes):
+        for items in items_in(self.stored, shard, 0, self._class_hashes):
             is_seen = ints(items["step"]) < task.seen_steps
-            claims = with_columns(items.select(history.KEY), split=splits_named(ints(is_seen), names))
+            claims = with_columns(
+                items.select(history.KEY), split=splits_named(ints(is_seen), names)
+            )
             if task.split == "train" and not (self.keeps_train or is_seen.all()):
                 yield from filter(len, [claims.filter(is_seen)])
                 return

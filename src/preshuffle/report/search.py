@@ -15,11 +15,11 @@ from preshuffle.dataset.origins import origins_of
 from preshuffle.errors import UsageError
 from preshuffle.kernel.arrays import Ints, bounds_of
 from preshuffle.outputs import output_of
+from preshuffle.outputs.scanning import Scanned, scan
 from preshuffle.records.measures import Measures
 from preshuffle.records.packed import SEQ_LENGTHS
 from preshuffle.records.rows.to_python import key_of
 from preshuffle.report.matching import ValueMatcher
-from preshuffle.report.scanning import Scanned, scan
 from preshuffle.report.summary import print_table
 from preshuffle.report.words import count, printable, shorten
 

@@ -14,10 +14,10 @@ from preshuffle.kernel.arrays import ints
 from preshuffle.order import millionths
 from preshuffle.order.millionths import Lengths
 from preshuffle.outputs import output_of
+from preshuffle.outputs.scanning import scan
 from preshuffle.records.measures import Measures
 from preshuffle.records.packed import SEQ_LENGTHS
 from preshuffle.report import summary as report
-from preshuffle.report.scanning import scan
 from preshuffle.report.tokens import unit_of
 from preshuffle.report.words import figure
 from preshuffle.verify.sequence_checks import stored_lengths

@@ -42,11 +42,10 @@ class RunChecks:
         class_hashes = hash_texts(self._names)
         for number, split in enumerate(self._splits):
             for shard, first_step in self._shards(split):
-                items = items_in(self._stored, shard, class_hashes)
+                items = items_in(self._stored, shard, first_step, class_hashes)
                 for some in in_groups(items, lambda rows: np.array(len(rows)), PART_ROWS):
                     rows = concat(some)
-                    splits, steps = np.full(len(rows), number, np.int16), ints(rows["step"])
-                    self._spill(with_columns(rows, split=splits, step=first_step + steps))
+                    self._spill(with_columns(rows, split=np.full(len(rows), number, np.int16)))
         files, options = history.files_of(self._stored.manifest), self._stored.options
         # On request, --unique-by leaves out an example that fits no batch, and repeats another.
         has_order = not (options.unique_by and self._stored.order_of("train").remainder == "drop")

@@ -25,20 +25,25 @@ class Scanned(NamedTuple):
 
 
 def scan(stored: StoredDataset, epoch: EpochInfo) -> Iterator[Scanned]:
-    output, step = output_of(stored.output_options), 0
+    step = 0
     for shard in epoch.shards:
-        stored.check_size(shard)
-        places, pending, first = _places(stored, shard, step), np.empty((3, 0), np.int64), 0
-        for payloads, _ in output.read(stored.path(shard.name), shard.name, stored.manifest.inputs):
-            if (stop := first + len(payloads)) > shard.examples:
-                raise stored.damaged(shard, "it has more examples than its index")
-            while pending.shape[1] < len(payloads):
-                pending = np.hstack([pending, next(places)])
-            yield Scanned(shard, first, payloads, *pending[:, : len(payloads)])
-            pending, first = pending[:, len(payloads) :], stop
-        if first < shard.examples:
-            raise stored.damaged(shard, "it has fewer examples than its index")
+        yield from scan_shard(stored, shard, step)
         step += shard.steps
+
+
+def scan_shard(stored: StoredDataset, shard: Shard, first_step: int) -> Iterator[Scanned]:
+    stored.check_size(shard)
+    output = output_of(stored.output_options)
+    places, pending, first = _places(stored, shard, first_step), np.empty((3, 0), np.int64), 0
+    for payloads, _ in output.read(stored.path(shard.name), shard.name, stored.manifest.inputs):
+        if (stop := first + len(payloads)) > shard.examples:
+            raise stored.damaged(shard, "it has more examples than its index")
+        while pending.shape[1] < len(payloads):
+            pending = np.hstack([pending, next(places)])
+        yield Scanned(shard, first, payloads, *pending[:, : len(payloads)])
+        pending, first = pending[:, len(payloads) :], stop
+    if first < shard.examples:
+        raise stored.damaged(shard, "it has fewer examples than its index")
 
 
 def _places(stored: StoredDataset, shard: Shard, step: int) -> Iterator[Ints]:
