@@ -3,6 +3,7 @@
 import contextlib
 import json
 import threading
+from pathlib import Path
 
 import boto3
 import botocore.config
@@ -67,8 +68,8 @@ class Store:
             return self._client.put_object(Bucket=BUCKET, Key="ready", Body=b"ready")
 
     def upload(self, folder, prefix):
-        for path in folder.iterdir():
-            self._client.upload_file(str(path), BUCKET, f"{prefix}/{path.name}")
+        for path in filter(Path.is_file, folder.rglob("*")):
+            self._client.upload_file(str(path), BUCKET, f"{prefix}/{path.relative_to(folder)}")
         return f"s3://{BUCKET}/{prefix}"
 
     def names(self, prefix):

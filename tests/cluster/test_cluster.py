@@ -119,6 +119,14 @@ class Job:
         read = self.store.read
         assert [n for n in compared if read(f"{self.output}/{n}") != (local / n).read_bytes()] == []
 
+    def begun(self, data, *flags):
+        """Builds a dataset from all but the last file. Gives the flag that continues it, for the
+        cluster and for here."""
+        old, source = self.folder / "old", f"--input={data.folder.name}={data.folder}/[012].*"
+        subprocess.run(command("build", source, f"--output={old}", "--quiet", *flags), check=True)
+        url = self.store.upload(old, f"old/{uuid.uuid4().hex}")
+        return f"--continue-from={url}", f"--continue-from={old}"
+
     def assert_builds(self, data, *flags):
         assert self.status() == 0, self.stderr
         self.assert_equals_local(command("build", f"--input={data.folder}", *flags))
@@ -138,28 +146,29 @@ def test_pure_batches_are_built_by_both_workers_in_two_passes(job, cluster, stor
     assert records.size <= store.bytes_read("records") <= 2 * records.size
 
 
-def test_a_weighted_split_table_outlasts_a_dead_python_and_a_lost_store(job, cluster, store, table):
+def test_a_continued_table_outlasts_a_dead_python_and_a_lost_store(job, cluster, store, table):
     flags = (
         *("--class-by=kind", "--weights=a=2,b=1,c=1", "--batching=stratified", "--batch-size=8"),
         *("--split=train=0.8,test=0.2", "--shards=2", "--unique-by=user", "--origins"),
     )
+    there, here = job.begun(table, *flags)
 
     def is_reading(request):
         return request.node != "driver" and request.path.startswith(f"/{BUCKET}/table/")
 
     with store.gateway.trap(job.is_writing) as writing, contextlib.ExitStack() as outage:
         with store.gateway.trap(is_reading) as reading:
-            job.start(f"--input={table.url}", *flags, ONE_PYTHON)
+            job.start(f"--input={table.url}", there, "--at-step=100", ONE_PYTHON)
             assert job.held_at(reading).kill("worker.py")
         job.held_at(writing)
         for worker in cluster.workers.values():
             outage.enter_context(worker.cut_off_from("gateway"))
         writing.opened.set()
         time.sleep(10)
-    job.assert_builds(table, *flags)
+    job.assert_builds(table, here, "--at-step=100")
 
 
-def test_parquet_is_packed_in_stages_after_a_map_that_only_the_driver_has(job, cluster, table):
+def test_packed_parquet_is_continued_after_a_map_that_only_the_driver_has(job, cluster, table):
     script = cluster.driver.disk / "keep.py"
     script.write_text(
         "def cheap(table):\n"
@@ -169,11 +178,13 @@ def test_parquet_is_packed_in_stages_after_a_map_that_only_the_driver_has(job, c
     )
     flags = (
         *("--format=parquet", "--class-by=kind", "--batching=pure", "--batch-size=8", "--shards=2"),
-        *("--pack=ids", "--pack-length=32", "--stage=20:a=1,b=3,c=1", "--stage=10:uniform"),
+        *("--pack=ids", "--pack-length=32"),
         *("--split=train=0.9,test=0.1", "--split-by=@content"),
     )
-    job.start(f"--input={table.url}", "--map=keep.py:cheap", *flags, ONE_PYTHON)
-    job.assert_builds(table, f"--map={script}:cheap", *flags)
+    there, here = job.begun(table, f"--map={script}:cheap", *flags)
+    flags = "--at-step=40", "--stage=60:a=1,b=3,c=1", "--stage=10:uniform", "--dedup-by=user,kind"
+    job.start(f"--input={table.url}", there, "--map=keep.py:cheap", *flags, ONE_PYTHON)
+    job.assert_builds(table, here, *flags)
 
 
 def test_tfds_outlasts_a_worker_killed_during_the_shuffle(job, cluster, store, records):
