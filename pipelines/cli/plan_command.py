@@ -68,7 +68,7 @@ def run(parsed: argparse.Namespace) -> int:
         report.print_tokens(facts, first.options, unit)
         report.print_continuation(facts, found.plan.inputs)
         if "continued" in facts:
-            report.print_seen(names, counts, first_repeats(found.plan), found.plan.inputs)
+            report.print_seen(names, counts, first_repeats(found.plan.epochs), found.plan.inputs)
         report.print_split_files(found.plan.inputs)
         if rejected := facts["rejected"]:
             out.print(f"\nIt would set aside {count(rejected, 'bad record')}.", style="yellow")

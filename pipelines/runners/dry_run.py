@@ -78,7 +78,7 @@ class DryRun:
                 table = counts_of(epoch)
                 rows = table.select(class_columns(table)).to_pylist()
                 if self.plan.inputs.continued and epoch.split == "train":
-                    steps = first_repeats(self.plan).tolist()
+                    steps = first_repeats(self.plan.epochs).tolist()
                     for row, seen, step in zip(
                         rows, seen_counts(table).to_pylist(), steps, strict=True
                     ):

@@ -118,7 +118,7 @@ def check_case(seed):
     for c, size in enumerate(sizes):
         own = [[ordinal for owner, ordinal in batch if owner == c] for batch in steps]
         expected.append(check_class(own, size, unseen[c], filled[c]))
-    assert first_repeats(plan).tolist() == expected
+    assert first_repeats(plan.epochs).tolist() == expected
 
 
 @pytest.mark.parametrize("seeds", [range(50), pytest.param(range(50, 400), marks=pytest.mark.slow)])

@@ -1,31 +1,22 @@
 """When the classes of a continuation begin to repeat, from the counts alone."""
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from preshuffle.kernel.arrays import Ints, copies
 from preshuffle.order.batching.reseated import Reseated
 from preshuffle.planning.epoch import EpochPlan
-
-if TYPE_CHECKING:
-    from preshuffle.planning.plan import Plan
+from preshuffle.planning.epochs import Epochs
 
 _MOST_PLACES = 1 << 20  # That are tried in an epoch whose steps take the streams in any order.
 
 
-def first_repeats(plan: "Plan") -> Ints:
-    """For each class, the step at which it first has a seen or repeated example, or else -1.
+def first_repeats(epochs: Epochs, classes: Ints | None = None) -> Ints:
+    """The step at which each class, or each of these, first has a seen or repeated example, or -1.
 
     Steps count through the epochs of the continuation. They are estimates under --length-by and
     --unique-by, and may be a little off beyond 500 classes or a million examples.
     """
-    return first_repeats_of(np.arange(len(plan.counted.names)), plan.epochs)
-
-
-def first_repeats_of(classes: Ints, epochs: Iterable[EpochPlan]) -> Ints:
-    """`first_repeats` for some of the classes."""
+    classes = np.arange(len(epochs[0].found)) if classes is None else classes
     steps, before = np.full_like(classes, -1), 0
     for epoch in epochs:
         if epoch.split != "train" or epoch.unseen is None:

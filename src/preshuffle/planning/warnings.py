@@ -18,7 +18,7 @@ from preshuffle.planning.epoch import EpochPlan
 from preshuffle.planning.epochs import Epochs
 from preshuffle.planning.outcomes import Outcome, describe_values, frequent_in
 from preshuffle.planning.quotas import first_supply
-from preshuffle.planning.repeats import first_repeats_of
+from preshuffle.planning.repeats import first_repeats
 from preshuffle.planning.unlabelled import left_out
 
 _MANY_REPEATS = 10
@@ -146,7 +146,7 @@ def _about_repeats(epochs: Epochs, first: int, written: Ints, names: pa.Array) -
     if options.natural or not again.any():
         return
     named = np.flatnonzero(again)[:5]
-    pairs = zip(names.take(named).to_pylist(), first_repeats_of(named, epochs), strict=True)
+    pairs = zip(names.take(named).to_pylist(), first_repeats(epochs, named), strict=True)
     more = f", and {again.sum() - len(named):,} more" if again.sum() > len(named) else ""
     yield (
         "the unseen examples run out, so classes repeat: "
