@@ -44,8 +44,8 @@ class PackSequences(UnhintedTransform):
         options, blocks = before.with_options(self._options, step), before.elements
         if before.step != "SplitExamples":
             blocks |= SplitExamples(self._options)
-            before = handover_to(step, blocks, "SplitExamples")
-        inputs, recalled = before.facts, list(before.recalled)
+        divided = handover_to(step, blocks, "SplitExamples")
+        inputs, recalled = divided.facts, list(divided.recalled)
         if options.pack and recalled:
             blocks, inputs, *recalled = (blocks, inputs, *recalled) | Recall(options)
         if options.pack:

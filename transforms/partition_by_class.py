@@ -44,7 +44,7 @@ class PartitionByClass(UnhintedTransform):
         blocks = before.elements
         if before.step != "PackSequences":
             blocks |= PackSequences(self._options)
-        before = handover_to(step, blocks, "PackSequences")
+        packed = handover_to(step, blocks, "PackSequences")
 
         def plan(
             counted: ClassCounts,
@@ -66,8 +66,8 @@ class PartitionByClass(UnhintedTransform):
             if options.train.sequences.reseats
             else Number(options, plan, NumberedBlock, NumberedBlock)
         )
-        numbered, planned = (blocks, before.facts) | "Number" >> number
+        numbered, planned = (blocks, packed.facts) | "Number" >> number
         own = dict.fromkeys([*options_in("batches", "order", "mixing", "splits"), "shards"], step)
-        return before.leave_on(
+        return packed.leave_on(
             numbered, step=step, options=merged, used=own | dict(before.used), facts=planned
         )
