@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import preshuffle
-from preshuffle.errors import DataError
+from preshuffle.errors import DataError, UsageError
 from preshuffle.matching import sightings
 from tests.rows import write_json, write_parquet
 from tests.runs import column, steps_of
@@ -206,3 +206,27 @@ def test_rows_are_grouped_even_where_their_hashes_begin_alike():
     order, starts = sightings.grouped(columns)
     assert order.tolist() == np.lexsort(columns[::-1]).tolist()
     assert len(starts) == len(set(zip(*columns, strict=True)))
+
+
+@slow
+def test_a_group_keeps_its_split(data, old, out, tmp_path):
+    def write(name, numbers):
+        write_json(data / name, [{"id": n, "user": n % 20} for n in numbers])
+
+    write("m.jsonl", range(100))
+    shares = "train=0.6,val=0.4"
+    build(data, old, format="jsonl", split=shares, split_by="user")
+    build(data, ungrouped := tmp_path / "ungrouped", format="jsonl", split=shares)
+    write("a.jsonl", range(100, 140))
+    for before, name, change in [
+        (old, "seed", {"seed": 1}),
+        (old, "split", {"split": "val=0.4,train=0.6"}),
+        (old, "split-by", {"split_by": "id"}),
+        (old, "split-by", {"without": "split-by"}),
+        (ungrouped, "split-by", {"split_by": "user"}),
+    ]:
+        with pytest.raises(UsageError, match=f"(?s)both trained on and held.*Leave --{name} as"):
+            build([], out, continue_from=before, at_step=30, **change)
+    build([], out, continue_from=old, at_step=30, split=shares)
+    held = set(column(old, "user", "val"))
+    assert ids(out, "val") == [n for n in range(140) if n % 20 in held]

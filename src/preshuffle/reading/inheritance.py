@@ -10,7 +10,7 @@ from preshuffle.dataset.filenames import TABLES
 from preshuffle.dataset.open import StoredDataset, open_dataset
 from preshuffle.errors import DataError, UsageError, listing, source_flag, suggestion
 from preshuffle.formats.tfds import FEATURES
-from preshuffle.options import FUNCTION, SOURCE, Options, ReadOptions
+from preshuffle.options import CONTENT, FUNCTION, SOURCE, Options, ReadOptions, flag
 from preshuffle.options.choices import OUTPUT_FORMATS
 from preshuffle.options.fields import Resolved
 from preshuffle.options.overlay import laid_over
@@ -50,6 +50,7 @@ def inherit(options: Options, unwanted: Collection[str] = ()) -> Options:
             "Give it to BuildDataset as class_by again, or name a feature with --class-by."
         )
     merged = laid_over(inherited, given)
+    _check_groups(old, merged)
     if "input" not in unwanted:
         merged = dataclasses.replace(merged, input=_present(merged, options.input, old))
     check_spared(options.continue_from, merged.input, merged.output, merged.temp_dir)
@@ -138,6 +139,21 @@ def _check_function(old: StoredDataset, name: str) -> None:
         raise UsageError(
             f"{old.root} was built with --map {name}, which cannot be inherited. {cause}\n"
             "Give that function again with --map, or run this in the folder of that build."
+        )
+
+
+def _check_groups(old: StoredDataset, options: Options) -> None:
+    """The history knows values, not groups. So only the same draw keeps a group in its split."""
+    before, now = (
+        {"split_by": x.split_by, "split": [*(x.split or {}).items()], "seed": x.seed}
+        for x in (old.options, options)
+    )
+    if before != now and not {before["split_by"], now["split_by"]} <= {None, (CONTENT,)}:
+        changed = flag(next(name for name in before if before[name] != now[name]))
+        raise UsageError(
+            f"With another {changed} than {old.root} has, a group of --split-by could be both "
+            f"trained on and held out.\nLeave {changed} as it is inherited. To hold out more, add "
+            "a source with --input-split."
         )
 
 
