@@ -230,3 +230,13 @@ def test_a_group_keeps_its_split(data, old, out, tmp_path):
     build([], out, continue_from=old, at_step=30, split=shares)
     held = set(column(old, "user", "val"))
     assert ids(out, "val") == [n for n in range(140) if n % 20 in held]
+
+
+@slow
+def test_a_split_that_the_input_no_longer_brings_stays_beside_groups(data, old, out):
+    (data / "m.jsonl").rename(data / "train.jsonl")
+    test = write_json(data / "test.jsonl", [{"id": n, "size": 0} for n in range(100, 110)])
+    build(data, old, format="jsonl", split="train=0.8,val=0.2", split_by="id")
+    test.rename(data / "train-1.jsonl")
+    build([], out, continue_from=old, at_step=30)
+    assert ids(out, "test") == list(range(100, 110))

@@ -269,6 +269,10 @@ class _EpochCheck:
         # The hash of @content was taken before the values were converted for the output.
         if CONTENT in split_by or (SOURCE in split_by and SOURCE not in class_by):
             return None
+        # A value keeps the split that it had, even one that the input or another source gave it.
+        may_be_kept = self._split != "train" or SOURCE in split_by
+        if may_be_kept and self._stored.manifest.inputs.continued:
+            return None
         chosen = splits_of(records, options, source, self._value_names)
         splits = np.array(chosen.dictionary.to_pylist())[np.asarray(chosen.indices)]
         for row in np.flatnonzero(splits != self._split)[:1].tolist():
