@@ -108,3 +108,19 @@ def test_a_continuation_keeps_the_copy_that_has_a_past(tmp_path, out):
     assert ids(out, "val") == ids(old, "val")
     assert ids(out) == sorted(column(old, "id")[20:])
     assert "no longer" not in json.dumps(manifest["warnings"])
+
+
+@slow
+@pytest.mark.parametrize(
+    ("size", "options", "emptied"),
+    [(20, {}, ["train", "val"]), (400, {"split": "train=0.5,dev=0.5", "split_by": "id"}, ["val"])],
+)
+def test_a_split_that_has_only_duplicates_is_named(tmp_path, out, size, options, emptied):
+    sources = [
+        {"path": write_json(tmp_path / f"{n}.jsonl", [{"id": x} for x in range(count)]), "split": y}
+        for n, (y, count) in enumerate({"train": size, "test": 20, "val": 20}.items())
+    ]
+    manifest = build(sources, out, format="jsonl", dedup_by="id", **options)
+    assert manifest["warnings"] == [
+        f"The split {x!r} is left out, since other splits have all its values." for x in emptied
+    ]

@@ -1,6 +1,7 @@
 """Warnings about a plan: what is allowed, but may not be what the user meant."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, Self
 
@@ -56,6 +57,10 @@ def warnings_about(
     for split, share in (options.splits.split or {}).items():
         if split not in counted.splits:
             yield f"The split {split!r} (share {share:g}) got no examples, and is left out."
+    brought = {x for source in inputs.sources for x, count in source.examples.items() if count}
+    for split in sorted(brought.difference(counted.splits, options.splits.split or ())):
+        if split != "train" or not options.splits.split:
+            yield f"The split {split!r} is left out, since other splits have all its values."
     for split, group in itertools.groupby(epochs, lambda epoch: epoch.split):
         own, written = [], np.zeros(len(counted.names), np.int64)
         for epoch in group:  # One at a time, since they may not fit in memory together.
@@ -82,12 +87,13 @@ def _about_shares(options: SplitOptions, counted: ClassCounts, inputs: Inputs) -
     """Whole groups or pictures go to a split, so a few large ones upset the shares."""
     if not (options.split and (options.split_by or inputs.shares_pictures)):
         return
-    sizes = dict(zip(counted.splits, counted.sizes.sum(axis=1).tolist(), strict=True))
-    for source in inputs.sources:  # --split does not divide what the input has held out itself.
-        for split in source.examples.keys() - {"train"}:
-            sizes[split] -= source.examples[split]
-    total = sum(sizes.values())
-    got = {split: sizes.get(split, 0) / max(total, 1) for split in options.split}
+    sizes = Counter(dict(zip(counted.splits, counted.sizes.sum(axis=1).tolist(), strict=True)))
+    brought = sum((Counter(source.examples) for source in inputs.sources), Counter[str]())
+    brought -= Counter(inputs.duplicates.examples if inputs.duplicates else {})
+    del brought["train"]
+    sizes -= brought  # --split does not divide what the input has held out itself.
+    total = sum(sizes[split] for split in options.split)
+    got = {split: sizes[split] / max(total, 1) for split in options.split}
     gaps = (abs(got[x] - share) / min(share, 1 - share or 1) for x, share in options.split.items())
     if total and max(gaps) > _FAR_FROM_SHARE:
         shares = ", ".join(f"{x} {got[x]:.1%} ({options.split[x]:.1%} asked)" for x in got)
