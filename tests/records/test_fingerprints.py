@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from preshuffle import kernel
 from preshuffle.kernel import frames
 from preshuffle.records.fingerprints import of_payloads, of_pieces, of_values
-from preshuffle.records.payloads import LinePayloads, PayloadKind
+from preshuffle.records.payloads import PayloadKind
 from preshuffle.records.rows.hugging_face import IMAGE
 from preshuffle.records.rows.row_schema import unite_types
 from preshuffle.records.rows.types import JSON, conform
@@ -253,17 +253,6 @@ def test_values_that_differ_in_anything_are_kept_apart():
 def test_added_data_changes_no_print(old, added):
     old, added = as_rows(x=old), as_rows(x=added, new=[1])
     assert of_rows(conform(old, unite_types(old.type, added.type))) == of_rows(old)
-
-
-def test_written_lines_count_as_the_rows_that_they_were_made_of():
-    rows = as_rows(
-        at=pa.array([_NOON, None], pa.timestamp("ms", "UTC")),
-        price=[Decimal("1.50"), Decimal("7.0000000000000001")],
-        scores=pa.array([[0.1, 2], [None, 0.3]], pa.list_(pa.float32())),
-        counts=pa.array([[("a", 1)], []], pa.map_(pa.string(), pa.int8())),
-    )
-    lines = LinePayloads().from_rows(rows)
-    assert pairs(of_payloads(lines, {}, are_lines=True, written_from=rows.type)) == of_rows(rows)
 
 
 def test_records_of_any_content():

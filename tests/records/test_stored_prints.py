@@ -14,7 +14,7 @@ from preshuffle.options.choices import OUTPUT_FORMATS
 from preshuffle.outputs import output_of
 from preshuffle.records.fingerprints import of_packed, of_payloads, of_pieces
 from preshuffle.records.packed import Pieces
-from preshuffle.records.payloads import RowPayloads
+from preshuffle.records.payloads import LinePayloads, RowPayloads
 from preshuffle.records.rows.types import JSON
 from tests.records.test_fingerprints import of_rows, pairs
 from tests.rows import write_parquet
@@ -51,10 +51,7 @@ def stored(folder):
 
 def stored_prints(folder):
     payloads, kind, inputs = stored(folder)
-    are_lines, written_from = kind.name == "lines", inputs.rows.row_type
-    return pairs(
-        of_payloads(payloads, inputs.schema, are_lines=are_lines, written_from=written_from)
-    )
+    return pairs(of_payloads(payloads, inputs.schema, are_lines=kind.name == "lines"))
 
 
 def rows_of(given):
@@ -65,7 +62,12 @@ def rows_of(given):
 def test_examples(format_, tmp_path, out):
     given = table(some=[None, "a", ""] * 4, nothing=pa.nulls(12, pa.int64()))
     build(write_parquet(tmp_path / "in.parquet", given), out, format=format_, batch_size=1)
-    assert sorted(stored_prints(out)) == sorted(of_rows(rows_of(given)))
+    rows = rows_of(given)
+    if format_ == "jsonl":  # Its times and decimals are texts.
+        wanted = pairs(of_payloads(LinePayloads().from_rows(rows), {}, are_lines=True))
+    else:
+        wanted = of_rows(rows)
+    assert sorted(stored_prints(out)) == sorted(wanted)
 
 
 @pytest.mark.parametrize("format_", FORMATS)

@@ -22,8 +22,7 @@ from preshuffle.records.payloads import PayloadKind
 from preshuffle.records.rows import digests
 from preshuffle.records.rows.from_json import decode_lines, rows_as_written
 from preshuffle.records.rows.row_schema import RowSchema
-from preshuffle.records.rows.to_json import is_quoted
-from preshuffle.records.rows.types import column_types, conform, has_json, items_of, plain_type
+from preshuffle.records.rows.types import conform, has_json, items_of, plain_type
 from preshuffle.records.schema import Schema
 from preshuffle.records.value_prints import Values, Walk
 
@@ -37,17 +36,13 @@ class Described(Protocol):
     def rows(self) -> RowSchema: ...
 
 
-def of_payloads(
-    payloads: pa.Array, schema: Schema, *, are_lines: bool, written_from: pa.StructType = ()
-) -> Prints:
+def of_payloads(payloads: pa.Array, schema: Schema, *, are_lines: bool) -> Prints:
     """The prints of rows, records or lines as they are stored.
 
-    If all the lines were made of rows, their type `written_from` gives them just the rows' prints.
-    Without it, a time or a decimal counts as its text, and a float32 as the float64 of its digits.
+    In a line, a time or a decimal counts as its text, and a float32 as the float64 of its digits.
+    Nothing tells a stored line that was made of a row from one that was copied.
     """
-    kinds = dict(column_types(written_from)).items()
-    written = {name: x for name, x in kinds if is_quoted(x) or x in (pa.float16(), pa.float32())}
-    return np.asarray(_prints(payloads, [Walk(written=written)], schema, are_lines)[0])
+    return np.asarray(_prints(payloads, [Walk()], schema, are_lines)[0])
 
 
 def of_values(

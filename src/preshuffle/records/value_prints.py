@@ -22,7 +22,6 @@ from preshuffle.kernel.hashing import Prints, add_byte_prints, add_number_prints
 from preshuffle.options import ELEMENT
 from preshuffle.records.content import parsed_json
 from preshuffle.records.rows import digests, flat
-from preshuffle.records.rows.from_json import from_text
 from preshuffle.records.rows.to_python import lies_within
 from preshuffle.records.rows.types import is_binary, is_json, is_list, is_string, items_of
 
@@ -42,7 +41,6 @@ class Walk(NamedTuple):
 
     is_strict: bool = False  # Whether to keep apart even what a record cannot.
     only: str = ""  # The feature that counts, with all that is within it.
-    written: Mapping[str, pa.DataType] = {}  # The types for which values of JSON stand.
     path: tuple[str, ...] = ()
     in_list: bool = False  # Whether the values are themselves the items of lists.
     depth: int = 0
@@ -203,9 +201,7 @@ class Walk(NamedTuple):
         except OverflowError:
             array = pa.array([x if 0 <= x < 2**64 else None for x in values], pa.uint64())
             self._add([None if 0 <= x < 2**64 else _exactly(x) for x in values], places, sums)
-        if self._name in self.written:
-            array = from_text(array, self.written[self._name])
-        self._replace(written={})._add_singles(array, places, sums)
+        self._add_singles(array, places, sums)
 
     def _mark(self, sort: str, where: Bools, places: Hashes, sums: Prints) -> None:
         """Adds that something is there which has no value."""
