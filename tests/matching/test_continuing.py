@@ -240,3 +240,34 @@ def test_a_split_that_the_input_no_longer_brings_stays_beside_groups(data, old, 
     test.rename(data / "train-1.jsonl")
     build([], out, continue_from=old, at_step=30)
     assert ids(out, "test") == list(range(100, 110))
+
+
+@slow
+@pytest.mark.parametrize(
+    ("format_", "added", "cause"),
+    [
+        ("jsonl", {"x": [0.5]}, "'x' was float and is now double"),
+        ("tfrecord", {"X": pa.array([0.5], pa.float32())}, "'x' has become 'X'"),
+    ],
+)
+def test_added_files_that_change_some_values_are_refused(tmp_path, old, out, format_, added, cause):
+    (data := tmp_path / "data").mkdir()
+    some = pa.array([n / 10 if n % 2 else None for n in range(40)], pa.float32())
+    write_parquet(data / "m.parquet", pa.table({"id": range(40), "x": some}))
+    build(data, old, format=format_)
+    write_parquet(data / "a.parquet", pa.table({"id": [40], **added}))
+    with pytest.raises(DataError, match=f"(?s){cause}.*Correct the new files"):
+        build([], out, continue_from=old, at_step=20)
+    write_parquet(data / "a.parquet", pa.table({"id": [40], "x": some[:1]}))
+    with pytest.raises(DataError, match=r"(?s)Another --columns.*Leave out --columns"):
+        build([], out, continue_from=old, at_step=20, columns="id")
+    build([], out, continue_from=old, at_step=20)
+    assert ids(out) == sorted([*column(old, "id")[20:], 40])
+
+
+@slow
+def test_a_column_may_go_with_its_source(data, old, out, tmp_path):
+    other = write_json(tmp_path / "b.jsonl", [{"id": n, "own": 1} for n in range(100, 150)])
+    build([data, f"b={other}"], old, format="parquet", class_by="id", columns="id,own")
+    build([], out, continue_from=old, at_step=50, without="input=b", columns="id")
+    assert ids(out) == sorted(x for x in column(old, "id")[50:] if x < 100)

@@ -17,6 +17,9 @@ from preshuffle.matching.matcher import Finding
 from preshuffle.options import SOURCE, Options, OutputOptions, flag
 from preshuffle.outputs import output_of
 from preshuffle.records.labels import TEXT, part_of
+from preshuffle.records.rows.to_json import is_quoted
+from preshuffle.records.rows.to_python import lies_within
+from preshuffle.records.rows.types import caseless, column_types
 
 
 @dataclass(frozen=True)
@@ -84,13 +87,29 @@ def _changes(old: StoredDataset, options: Options, inputs: Inputs) -> Iterator[t
             f"--format {options.format} stores values in another way than {old.options.format}",
             "Leave out --format.",
         )
-    for name in ("pack", "pack_length", "too_long"):
+    # These may have to go with a dropped source, whose examples only a class can tell apart.
+    dropped = {x.name for x in old.manifest.inputs.sources} - {x.name for x in inputs.sources}
+    of_tables = () if dropped and SOURCE not in inputs.class_by else ("columns", "na_values")
+    for name in ("pack", "pack_length", "too_long", *of_tables):
         if getattr(options, name) != getattr(old.options, name):
-            yield f"Another {flag(name)} makes other pieces", f"Leave out {flag(name)}."
-    for name, info in old.manifest.inputs.schema.items():
-        kind = inputs.schema.get(name, info).kind
+            yield f"Another {flag(name)} makes other values", f"Leave out {flag(name)}."
+    cure = "Correct the new files, or restore what it was with --types or --map."
+    for change in _changed_features(old.manifest.inputs, inputs, is_lines=now == "lines"):
+        yield change, cure
+
+
+def _changed_features(before: Inputs, now: Inputs, *, is_lines: bool) -> Iterator[str]:
+    """What added files have made of the features of the old ones."""
+    added = {caseless(name): name for name in sorted(now.schema.keys() - before.schema.keys())}
+    for name, info in before.schema.items():
+        kind = now.schema.get(name, info).kind
         if kind != info.kind and {kind, info.kind}.isdisjoint(("none", "mixed")):
-            yield (
-                f"The feature {name!r} was {info.kind} and is now {kind}",
-                "Correct the new files, or give it its old type with --types.",
-            )
+            yield f"The feature {name!r} was {info.kind} and is now {kind}"
+        elif name not in now.schema:  # It has another spelling, or has become part of JSON.
+            for heir in (y for x, y in added.items() if lies_within(caseless(name), x)):
+                yield f"The feature {name!r} has become {heir!r}"
+    if is_lines and not (before.copied_lines or now.copied_lines):  # Digits follow the type.
+        types = dict(column_types(now.rows.row_type))
+        for name, old in dict(column_types(before.rows.row_type)).items():
+            if (is_quoted(old) or pa.types.is_floating(old)) and types.get(name, old) != old:
+                yield f"The feature {name!r} was {old} and is now {types[name]}"
