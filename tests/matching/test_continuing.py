@@ -271,3 +271,20 @@ def test_a_column_may_go_with_its_source(data, old, out, tmp_path):
     build([data, f"b={other}"], old, format="parquet", class_by="id", columns="id,own")
     build([], out, continue_from=old, at_step=50, without="input=b", columns="id")
     assert ids(out) == sorted(x for x in column(old, "id")[50:] if x < 100)
+
+
+@slow
+def test_groups_of_floats_may_not_get_wider(tmp_path, old, out):
+    def write(name, numbers, kind):
+        places = pa.array([n % 20 / 10 for n in numbers], kind)
+        write_parquet(data / name, pa.table({"id": numbers, "place": places}))
+
+    (data := tmp_path / "data").mkdir()
+    write("m.parquet", range(40), pa.float32())
+    build(data, old, format="parquet", split="train=0.5,val=0.5", split_by="place")
+    write("a.parquet", range(40, 60), pa.float64())
+    with pytest.raises(DataError, match=r"(?s)would make other groups.*Correct the new files"):
+        build([], out, continue_from=old, at_step=5)
+    write("a.parquet", range(40, 60), pa.float32())
+    build([], out, continue_from=old, at_step=5)
+    assert set(column(out, "place", "val")) == set(column(old, "place", "val"))

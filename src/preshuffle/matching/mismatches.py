@@ -39,6 +39,7 @@ def checked_matches(
     matches: Sequence[Matches], old: StoredDataset, options: Options, inputs: Inputs
 ) -> Iterator[str]:
     """Yields warnings. Examples that are gone with their whole source need none."""
+    _check_group_types(old.manifest.inputs, inputs, options.split_by or ())
     names = [source.name for source in inputs.sources]
     matched = {names[index] for each in matches for index in each.sources}
     lost_seen, lost_held = [x.lost_seen for x in matches], [x.lost_held for x in matches]
@@ -67,6 +68,17 @@ def checked_matches(
             f"The input no longer has {held:,} held-out {items}. If their values have only "
             "changed, they may now be in 'train'."
         )
+
+
+def _check_group_types(before: Inputs, now: Inputs, split_by: Sequence[str]) -> None:
+    """A float's digits name its group, and a wider type has more of them."""
+    old, new = (dict(column_types(x.rows.row_type)) for x in (before, now))
+    for name in split_by:
+        if old.get(name) in (pa.float16(), pa.float32()) and new.get(name) == pa.float64():
+            raise DataError(
+                f"The feature {name!r} was {old[name]} and is now double, so --split-by would make "
+                "other groups.\nCorrect the new files, or restore its type with --map."
+            )
 
 
 def _lost_by(lost: Sequence[tuple[Hashes, Ints]], old: StoredDataset, sources: list[str]) -> int:
