@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import preshuffle
-from preshuffle.errors import DataError
+from preshuffle.errors import DataError, UsageError
 from preshuffle.matching import sightings
 from tests.rows import write_json, write_parquet
 from tests.runs import column, steps_of
@@ -206,3 +206,85 @@ def test_rows_are_grouped_even_where_their_hashes_begin_alike():
     order, starts = sightings.grouped(columns)
     assert order.tolist() == np.lexsort(columns[::-1]).tolist()
     assert len(starts) == len(set(zip(*columns, strict=True)))
+
+
+@slow
+def test_a_group_keeps_its_split(data, old, out, tmp_path):
+    def write(name, numbers):
+        write_json(data / name, [{"id": n, "user": n % 20} for n in numbers])
+
+    write("m.jsonl", range(100))
+    shares = "train=0.6,val=0.4"
+    build(data, old, format="jsonl", split=shares, split_by="user")
+    build(data, ungrouped := tmp_path / "ungrouped", format="jsonl", split=shares)
+    write("a.jsonl", range(100, 140))
+    for before, name, change in [
+        (old, "seed", {"seed": 1}),
+        (old, "split", {"split": "val=0.4,train=0.6"}),
+        (old, "split-by", {"split_by": "id"}),
+        (old, "split-by", {"without": "split-by"}),
+        (ungrouped, "split-by", {"split_by": "user"}),
+    ]:
+        with pytest.raises(UsageError, match=f"(?s)both trained on and held.*Leave --{name} as"):
+            build([], out, continue_from=before, at_step=30, **change)
+    build([], out, continue_from=old, at_step=30, split=shares)
+    held = set(column(old, "user", "val"))
+    assert ids(out, "val") == [n for n in range(140) if n % 20 in held]
+
+
+@slow
+def test_a_split_that_the_input_no_longer_brings_stays_beside_groups(data, old, out):
+    (data / "m.jsonl").rename(data / "train.jsonl")
+    test = write_json(data / "test.jsonl", [{"id": n, "size": 0} for n in range(100, 110)])
+    build(data, old, format="jsonl", split="train=0.8,val=0.2", split_by="id")
+    test.rename(data / "train-1.jsonl")
+    build([], out, continue_from=old, at_step=30)
+    assert ids(out, "test") == list(range(100, 110))
+
+
+@slow
+@pytest.mark.parametrize(
+    ("format_", "added", "cause"),
+    [
+        ("jsonl", {"x": [0.5]}, "'x' was float and is now double"),
+        ("tfrecord", {"X": pa.array([0.5], pa.float32())}, "'x' has become 'X'"),
+    ],
+)
+def test_added_files_that_change_some_values_are_refused(tmp_path, old, out, format_, added, cause):
+    (data := tmp_path / "data").mkdir()
+    some = pa.array([n / 10 if n % 2 else None for n in range(40)], pa.float32())
+    write_parquet(data / "m.parquet", pa.table({"id": range(40), "x": some}))
+    build(data, old, format=format_)
+    write_parquet(data / "a.parquet", pa.table({"id": [40], **added}))
+    with pytest.raises(DataError, match=f"(?s){cause}.*Correct the new files"):
+        build([], out, continue_from=old, at_step=20)
+    write_parquet(data / "a.parquet", pa.table({"id": [40], "x": some[:1]}))
+    with pytest.raises(DataError, match=r"(?s)Another --columns.*Leave out --columns"):
+        build([], out, continue_from=old, at_step=20, columns="id")
+    build([], out, continue_from=old, at_step=20)
+    assert ids(out) == sorted([*column(old, "id")[20:], 40])
+
+
+@slow
+def test_a_column_may_go_with_its_source(data, old, out, tmp_path):
+    other = write_json(tmp_path / "b.jsonl", [{"id": n, "own": 1} for n in range(100, 150)])
+    build([data, f"b={other}"], old, format="parquet", class_by="id", columns="id,own")
+    build([], out, continue_from=old, at_step=50, without="input=b", columns="id")
+    assert ids(out) == sorted(x for x in column(old, "id")[50:] if x < 100)
+
+
+@slow
+def test_groups_of_floats_may_not_get_wider(tmp_path, old, out):
+    def write(name, numbers, kind):
+        places = pa.array([n % 20 / 10 for n in numbers], kind)
+        write_parquet(data / name, pa.table({"id": numbers, "place": places}))
+
+    (data := tmp_path / "data").mkdir()
+    write("m.parquet", range(40), pa.float32())
+    build(data, old, format="parquet", split="train=0.5,val=0.5", split_by="place")
+    write("a.parquet", range(40, 60), pa.float64())
+    with pytest.raises(DataError, match=r"(?s)would make other groups.*Correct the new files"):
+        build([], out, continue_from=old, at_step=5)
+    write("a.parquet", range(40, 60), pa.float32())
+    build([], out, continue_from=old, at_step=5)
+    assert set(column(out, "place", "val")) == set(column(old, "place", "val"))
