@@ -33,7 +33,7 @@ class SplitExamples(UnhintedTransform):
         if options.continue_from:
             blocks, inputs, *recalled = (blocks, inputs) | Recall(options)
         if options.dedup_by:
-            blocks, inputs = (blocks, inputs) | Deduplicate()
+            blocks, inputs = (blocks, inputs, before.facts) | Deduplicate()
         if splits.split and not splits.split_by:
             # Exact shares need each example's ordinal in its class.
             divided, _ = (blocks, inputs) | Number(

@@ -1,13 +1,17 @@
-"""The pass without payloads for `--continue-from` and `--dedup-by`."""
+"""The pass without payloads for `--continue-from` and `--dedup-by`.
+
+A build may take it three times, and Flink's optimiser walks every path through the graph. So only
+two paths lead through it: the routes follow from what was read, and not from the blocks at hand.
+"""
 
 import operator
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import apache_beam as beam
 import pyarrow as pa
 from apache_beam.pvalue import AsIter, AsSingleton
 
+from preshuffle.dataset.manifest import Inputs
 from preshuffle.kernel.arrays import ints
 from preshuffle.matching import sightings
 from preshuffle.matching.duplicates import Deduplicator
@@ -16,10 +20,10 @@ from preshuffle.matching.past import Past, Task
 from preshuffle.matching.recall import Recaller
 from preshuffle.matching.sightings import Routes, Sighted
 from preshuffle.options import Options
-from preshuffle.records.block import Block, Parcel, concat
+from preshuffle.records.block import Block, Parcel
 from preshuffle.records.hops import Addressed
 from preshuffle.transforms._runtime.context import context_of
-from preshuffle.transforms._runtime.move import Move
+from preshuffle.transforms._runtime.move import Relay
 from preshuffle.transforms._runtime.numbering import Pair
 from preshuffle.transforms._runtime.primitives import (
     Each,
@@ -36,14 +40,13 @@ Collections = tuple[beam.PCollection, ...]
 
 
 @transform
-def Deduplicate(given: Pair) -> Pair:
-    """Takes the blocks and the `Inputs`, and gives them without duplicates."""
-    blocks, inputs = given
-    matcher = Deduplicator()
-    sighted = blocks | _Sight(matcher)
-    kept, findings, _ = (sighted, sighted | _Route()) | _Match(matcher)
+def Deduplicate(given: Collections) -> Pair:
+    """Takes the blocks, their `Inputs` and those of the reading. Gives the first two anew."""
+    (blocks, inputs, read), pipeline, matcher = given, given[0].pipeline, Deduplicator()
+    route = Once(sightings.choose_routes, AsSingleton(read), None, 0, context_of(pipeline).budget)
+    kept, findings, _ = (blocks, pipeline | "Route" >> route) | _Match(matcher)
     account = Shared(matcher.account, AsSingleton(inputs), AsIter(findings))
-    return kept, blocks.pipeline | "Account" >> account
+    return kept, pipeline | "Account" >> account
 
 
 @transform
@@ -53,57 +56,42 @@ def Recall(given: Collections, options: Options) -> Collections:
     Under `pack` this is only the first round. In the place of the history it gives what the second
     takes after the blocks and the `Inputs`.
     """
-    (blocks, inputs, *read), pipeline = given, given[0].pipeline
-    matcher, limit = (
-        Recaller(options, marks_pieces=bool(read)),
-        context_of(pipeline).budget.block_rows,
-    )
+    blocks, inputs, *opened = given
+    matcher = Recaller(options, marks_pieces=bool(opened))
+    past, routes, claims = opened or inputs | _ReadPast(options)
+    marked, findings, solved = (blocks, routes, claims) | _Match(matcher)
+    facts = AsSingleton(inputs), AsIter(findings), AsSingleton(past), AsSingleton(routes)
+    accounted = blocks.pipeline | "Account" >> Shared(matcher.account, *facts)
+    if matcher.is_last:
+        return marked, accounted, solved | "History" >> Send()
+    return marked, accounted, past, routes, claims
+
+
+@transform
+def _ReadPast(inputs: beam.PCollection, options: Options) -> Collections:
+    """Gives the `Past`, the routes, and the claims."""
+    pipeline, budget = inputs.pipeline, context_of(inputs.pipeline).budget
+
+    def route(read: Inputs, past: Past) -> Routes:
+        return sightings.choose_routes(read, options.pack_length, past.rows(), budget)
 
     def claim(_: int, tasks: Iterable[Task], past: Past, routes: Routes) -> Iterator[Addressed]:
-        return (claims for task in tasks for claims in past.claims(task, routes, limit))
+        return (claims for task in tasks for claims in past.claims(task, routes, budget.block_rows))
 
-    sighted = blocks | _Sight(matcher)
-    if not read:
-        past = pipeline | "Open" >> Once(Past.of, matcher.options)
-        routes = sighted | _Route(AsSingleton(past))
-        known = AsSingleton(past), AsSingleton(routes)
-        tasks = past | "List" >> Each(Past.tasks)
-        read = [
-            past,
-            routes,
-            tasks | "Claim" >> Gather(operator.attrgetter("number"), claim, *known),
-        ]
-    past, routes, claims = read
-    marked, findings, solved = (sighted, routes, claims) | _Match(matcher)
-    facts = AsSingleton(inputs), AsIter(findings), AsSingleton(past), AsSingleton(routes)
-    accounted = pipeline | "Account" >> Shared(matcher.account, *facts)
-    return marked, accounted, *([solved | "History" >> Send()] if matcher.is_last else read)
-
-
-@transform
-def _Sight(blocks: beam.PCollection, matcher: Matcher) -> beam.PCollection:
-    return blocks | Each(lambda block: [matcher.sight(block)])
-
-
-@transform
-def _Route(sighted: beam.PCollection, *past: Any) -> beam.PCollection:
-    budget = context_of(sighted.pipeline).budget
-
-    def route(sizes: Iterable[tuple[int, int]], past: Past | None = None) -> Routes:
-        return sightings.choose_routes(sizes, past.rows() if past else 0, budget)
-
-    sizes = sighted | "Size" >> Each(lambda each: [(each.block.key, len(each.order))])
-    return sighted.pipeline | Once(route, AsIter(sizes), *past)
+    past = pipeline | "Open" >> Once(Past.of, options)
+    routes = pipeline | "Route" >> Once(route, AsSingleton(inputs), AsSingleton(past))
+    read = Gather(operator.attrgetter("number"), claim, AsSingleton(past), AsSingleton(routes))
+    return past, routes, past | "List" >> Each(Past.tasks) | "Claim" >> read
 
 
 @transform
 def _Match(given: Collections, matcher: Matcher) -> Collections:
-    """Takes the sighted blocks, their routes and any claims.
+    """Takes the blocks, the routes and any claims.
 
     Gives the blocks as the matcher leaves them, its findings, and all that its parts gave.
     """
-    sighted, routing, *claims = given
-    routes, transport = AsSingleton(routing), context_of(sighted.pipeline).transport
+    blocks, routing, *claims = given
+    routes, transport = AsSingleton(routing), context_of(blocks.pipeline).transport
 
     def wait(each: Sighted) -> list[Parcel]:
         return [Parcel(each.block.key, each.sightings)] if len(each.order) else []
@@ -111,9 +99,6 @@ def _Match(given: Collections, matcher: Matcher) -> Collections:
     def park(each: Sighted) -> list[Parcel]:
         order = pa.record_batch({"order": each.order.astype("i4")})
         return [Parcel(each.block.key, x) for x in (transport.park(each.block).examples, order)]
-
-    def collect(index: int, parcels: Iterable[pa.RecordBatch], routes: Routes) -> list[Parcel]:
-        return [Parcel(int(routes.block_keys[index]), concat(list(parcels)))]
 
     def join(key: int, parcels: Iterable[pa.RecordBatch]) -> Iterator[Block | Finding]:
         parts = list(parcels)
@@ -123,13 +108,14 @@ def _Match(given: Collections, matcher: Matcher) -> Collections:
         )
         return matcher.apply(Block(key, examples), ints(order["order"]), answers)
 
+    sighted = blocks | "Sight" >> Each(lambda block: [matcher.sight(block)])
     waiting = (sighted | "Wait" >> Send(wait),)
-    sent = waiting | "Address" >> Receive(sightings.from_block, routes) | "ToParts" >> Move()
+    sent = waiting | "Address" >> Receive(sightings.from_block, routes) | "ToParts" >> Relay()
     for each in claims:
-        sent += each | "ClaimsToParts" >> Move()
+        sent += each | "ClaimsToParts" >> Relay()
     solved = sent | "Solve" >> Receive(matcher.solve_part, routes)
-    back = solved | Only(Addressed) | "ToBlocks" >> Move()
-    answers = back | "Collect" >> Receive(collect, routes) | "Answers" >> Send()
+    back = solved | Only(Addressed) | "ToBlocks" >> Relay()
+    answers = back | "Collect" >> Receive(sightings.to_blocks) | "Answers" >> Send()
     joined = (sighted | "Park" >> Send(park), answers) | "Join" >> Receive(join)
     findings = solved | "OfParts" >> Only(Finding), joined | "OfBlocks" >> Only(Finding)
     return joined | Only(Block), findings | beam.Flatten(), solved

@@ -23,3 +23,17 @@ def Move(elements: beam.PCollection, set_out: Work = hops.set_out) -> tuple[beam
             sent = (blocks | f"Forward{left}" >> Send(hops.forward, left),)
         sent += (elements | f"SetOut{left}" >> Send(set_out, left, budget),)
     return sent
+
+
+@transform
+def Relay(elements: beam.PCollection) -> tuple[beam.PCollection, ...]:
+    """Like `Move`, for rows so light that on a cluster they can always take two hops.
+
+    Each place where rows may join in multiplies the paths that Flink's optimiser walks.
+    """
+    context = context_of(elements.pipeline)
+    if context.is_local:
+        return tuple(elements | Move())
+    sent = elements | "SetOut" >> Send(hops.first_hop, 2)
+    blocks = (sent,) | "Halt" >> Receive(hops.in_blocks, context.budget)
+    return (blocks | "Forward" >> Send(hops.forward, 0),)

@@ -20,7 +20,7 @@ from preshuffle.records.block import Block, Parcel, sizes_of, with_columns, with
 from preshuffle.records.hops import Addressed
 from preshuffle.records.pointers import POINTERS
 from preshuffle.transforms._runtime.context import context_of
-from preshuffle.transforms._runtime.move import Move
+from preshuffle.transforms._runtime.move import Relay
 from preshuffle.transforms._runtime.numbering import Number, Pair
 from preshuffle.transforms._runtime.primitives import Each, Only, Receive, Send, Shared, transform
 
@@ -89,11 +89,11 @@ def _Round(
         ]
 
     draft, placed = AsSingleton(drafts), numbered | "Place" >> Each(place, gives=Placement)
-    windows = placed | "Address" >> Each(reseating.to_windows, budget) | "ToWindows" >> Move()
+    windows = placed | "Address" >> Each(reseating.to_windows, budget) | "ToWindows" >> Relay()
     solved = windows | "Solve" >> Receive(solve, draft)
     outcomes = solved | Only(Outcome)
     final = pipeline | "Conclude" >> Shared(conclude, draft, *map(AsIter, [*earlier, outcomes]))
-    back = solved | Only(Addressed) | "ToBlocks" >> Move()
+    back = solved | Only(Addressed) | "ToBlocks" >> Relay()
     seats = back | "Collect" >> Receive(reseating.to_block, draft, budget.block_rows)
     sent = (
         blocks | "Park" >> Send(park),

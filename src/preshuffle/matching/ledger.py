@@ -25,7 +25,7 @@ _ROWS = dict.fromkeys(KEY, pa.uint64()) | {
     "count": pa.int32(),
 }
 _CLAIMS = pa.schema(_ROWS | {"evidence": pa.int8()})
-_COPIES = pa.schema(_ROWS | dict.fromkeys(("start", "source", "block"), pa.int32()))
+_COPIES = pa.schema(_ROWS | {"start": pa.int32(), "source": pa.int32(), "block": pa.int64()})
 
 
 class Ledger:

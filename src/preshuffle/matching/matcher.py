@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
-from preshuffle.kernel.arrays import Ints, ints
+from preshuffle.kernel.arrays import Ints
 from preshuffle.kernel.hashing import derive
-from preshuffle.matching.sightings import Routes, Sighted, in_passes
-from preshuffle.records.block import Block, Parcel, concat, without
+from preshuffle.matching.sightings import Routes, Sighted, in_passes, towards_blocks
+from preshuffle.records.block import Block, Parcel, concat
 from preshuffle.records.hops import Addressed
 
 
@@ -27,7 +27,7 @@ class Matcher(ABC):
     ) -> Iterator[pa.RecordBatch | Parcel | Finding]:
         """Yields answers: rows with the `block`, `start` and `count` of items, and their fate.
 
-        The sightings have their `block`, whose number rises in input order. A parcel is a stretch
+        The sightings have their `block`, whose key rises in input order. A parcel is a stretch
         of the history.
         """
 
@@ -48,6 +48,4 @@ class Matcher(ABC):
                 elif len(result):
                     answers.append(result)
             if answers:
-                rows, sender = concat(answers), derive(part, number)
-                blocks = ints(rows["block"]), len(routes.block_keys)
-                yield Addressed(sender, without(rows, "block"), *blocks)
+                yield towards_blocks(derive(part, number), concat(answers), routes)

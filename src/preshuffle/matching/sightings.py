@@ -13,10 +13,12 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from preshuffle.dataset.history import part_of
-from preshuffle.kernel.arrays import Ints, ints, ranks_in_runs
+from preshuffle.dataset.manifest import Inputs
+from preshuffle.kernel.arrays import Ints, ints, members, ranks_in_runs
+from preshuffle.kernel.hashing import keyed
 from preshuffle.options.memory import Budget
 from preshuffle.order.rounding import ceil_div
-from preshuffle.records.block import Block, concat, with_columns
+from preshuffle.records.block import Block, Parcel, concat, with_columns, without
 from preshuffle.records.hops import Addressed
 
 PART_ROWS = 1 << 19
@@ -39,17 +41,16 @@ class Sighted(NamedTuple):
 
 
 class Routes(NamedTuple):
-    block_keys: Ints  # Sorted.
     parts: int
     passes: int  # In how many a part is solved, to stay within the budget.
 
 
-def choose_routes(sizes: Iterable[tuple[int, int]], more: int, budget: Budget) -> Routes:
-    """Takes each block's key and its number of items, and how many `more` rows will come."""
-    keys, items = np.array(sorted(sizes), np.int64).reshape(-1, 2).T
-    rows = max(int(items.sum()) + more, 1)
+def choose_routes(read: Inputs, pack_length: int | None, claims: int, budget: Budget) -> Routes:
+    """For the examples that were read, or their pieces, and about so many claims."""
+    further_pieces = int(read.tokens.read) // pack_length if read.tokens and pack_length else 0
+    rows = read.examples + further_pieces + claims
     parts = ceil_div(rows, PART_ROWS)
-    return Routes(keys, parts, ceil_div(rows, parts * max(budget.bucket_rows, budget.block_rows)))
+    return Routes(parts, ceil_div(rows, parts * max(budget.bucket_rows, budget.block_rows)))
 
 
 def grouped(columns: Sequence[npt.NDArray[Any]]) -> tuple[Ints, Ints]:
@@ -100,8 +101,21 @@ def to_parts(sender: int, rows: pa.RecordBatch, routes: Routes) -> Addressed:
 
 def from_block(key: int, parcels: Iterable[pa.RecordBatch], routes: Routes) -> Iterator[Addressed]:
     for rows in parcels:
-        block = np.full(len(rows), np.searchsorted(routes.block_keys, key), np.int32)
-        yield to_parts(key, with_columns(rows, block=block), routes)
+        yield to_parts(key, with_columns(rows, block=np.full(len(rows), key)), routes)
+
+
+def towards_blocks(sender: int, answers: pa.RecordBatch, routes: Routes) -> Addressed:
+    """The answers for one block meet at one of as many keys as there are parts."""
+    return Addressed(
+        sender, answers, part_of(keyed(0, ints(answers["block"])), routes.parts), routes.parts
+    )
+
+
+def to_blocks(_: int, parcels: Iterable[pa.RecordBatch]) -> Iterator[Parcel]:
+    answers = concat(list(parcels))
+    keys, numbers = np.unique(answers["block"], return_inverse=True)
+    for number, own in members(numbers):
+        yield Parcel(int(keys[number]), without(answers, "block").take(own))
 
 
 def in_passes(

@@ -41,7 +41,11 @@ class Addressed:
 def digits(count: int, budget: Budget) -> tuple[int, int]:
     """How many hops it takes to reach `count` targets, and the base of their numbers."""
     hops = next((n for n in range(1, budget.hops) if budget.fan_out**n >= count), budget.hops)
-    return hops, math.ceil(count ** (1 / hops) - 1e-9)
+    return hops, _base(count, hops)
+
+
+def _base(count: int, hops: int) -> int:
+    return math.ceil(count ** (1 / hops) - 1e-9)
 
 
 def with_targets(rows: pa.RecordBatch, targets: Ints, base: int) -> pa.RecordBatch:
@@ -52,11 +56,15 @@ def with_targets(rows: pa.RecordBatch, targets: Ints, base: int) -> pa.RecordBat
 
 def set_out(given: Addressed, hops_left: int, budget: Budget) -> Iterator[Parcel]:
     """Sends rows on their first hop, if they need `hops_left` more after it."""
-    hops, base = digits(given.count, budget)
-    if hops == hops_left + 1:
-        rows = with_targets(given.rows, given.targets, base) if hops_left else given.rows
-        key = given.space << 32 | derive(given.sender) & _NUMBER
-        yield from _hop(key, rows, given.targets, base**hops_left)
+    if digits(given.count, budget)[0] == hops_left + 1:
+        yield from first_hop(given, hops_left + 1)
+
+
+def first_hop(given: Addressed, hops: int) -> Iterator[Parcel]:
+    base = _base(given.count, hops)
+    rows = with_targets(given.rows, given.targets, base) if hops > 1 else given.rows
+    key = given.space << 32 | derive(given.sender) & _NUMBER
+    return _hop(key, rows, given.targets, base ** (hops - 1))
 
 
 def in_blocks(key: int, parcels: Iterable[pa.RecordBatch], budget: Budget) -> Iterator[Parcel]:
