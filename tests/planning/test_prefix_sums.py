@@ -50,7 +50,7 @@ def test_tokens_are_summed_by_class_through_the_stripes(has_tokens):
     sizes = [x for x in counted if isinstance(x, BlockSize)]
     routing = prefix_sums.choose_routing(sizes, Budget(stripe_blocks=2))
     striped = exchange(counted, prefix_sums.to_stripe, routing)
-    summed = exchange(exchange(striped, prefix_sums.sum_stripe, routing, 9), prefix_sums.sum_bucket)
+    summed = exchange(exchange(striped, prefix_sums.sum_stripe, 9), prefix_sums.sum_bucket)
     (totals,) = (x for x in summed if isinstance(x, BucketTotals))
     assert totals.names.to_pylist() == ["a", "b"]
     assert totals.tokens.tolist() == [[12, 180] if has_tokens else [0, 0]]

@@ -48,4 +48,4 @@ def test_the_longest_graphs_have_few_enough_paths_for_flink(tmp_path, out, optio
     def visits(collection):
         return 1 + sum(map(visits, inputs_of[collection]))
 
-    assert 10**6 < max(map(visits, inputs_of)) < 10**8
+    assert 10**6 < max(map(visits, inputs_of)) < 5 * 10**7

@@ -82,7 +82,7 @@ class Number(UnhintedTransform):
         )
         if budget.stripe_blocks:
             counts = (counts | "Stripes" >> Send(),) | "SumStripe" >> Receive(
-                prefix_sums.sum_stripe, routing, budget.block_rows
+                prefix_sums.sum_stripe, budget.block_rows
             )
         summed = (counts | "Buckets" >> Send(),) | "Sum" >> Receive(prefix_sums.sum_bucket)
         # As parcels, a local build keeps them on the disk until it knows that they fit in memory.

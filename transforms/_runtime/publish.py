@@ -1,11 +1,11 @@
 """The last step of a build: publishes the staged files, and reports the totals."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import apache_beam as beam
 from apache_beam.metrics import Metrics
-from apache_beam.pvalue import AsList, AsSingleton
+from apache_beam.pvalue import AsList
 
 from preshuffle.dataset import commit
 from preshuffle.dataset.manifest import Manifest
@@ -16,6 +16,7 @@ from preshuffle.transforms._runtime.list_files import Share, files_in, key_of, s
 from preshuffle.transforms._runtime.primitives import Each, Gather, transform
 
 _FILES_A_KEY = 64
+_Names: TypeAlias = tuple[int, list[str]]  # Some files, after the number of the first.
 
 
 @transform
@@ -30,38 +31,51 @@ def Publish(manifests: beam.PCollection, output: str, own: Any, overwrite: bool)
         commit.commit(staging, manifest, overwrite=overwrite)
         yield _counted(manifest)
 
-    def begin(_: Any, staging: Staging, manifest: Manifest) -> Iterator[tuple[int, list[str]]]:
+    def begin(_: int, found: Iterable[Manifest], staging: Staging) -> Iterator[Manifest | _Names]:
+        (manifest,) = found
         names = commit.persist(lambda: commit.begin(staging, manifest, overwrite=overwrite))
-        return ((at, names[at : at + _FILES_A_KEY]) for at in range(0, len(names), _FILES_A_KEY))
+        yield from (
+            (at, names[at : at + _FILES_A_KEY]) for at in range(0, len(names), _FILES_A_KEY)
+        )
+        yield manifest
 
-    def place(key: int, found: Iterable[tuple[int, list[str]]], staging: Staging) -> list[int]:
-        for _, names in found:
-            commit.place_all(staging, names)
-        return [key]
+    def place(_: int, found: Iterable[Manifest | _Names], staging: Staging) -> Iterator[Manifest]:
+        for each in found:
+            if isinstance(each, Manifest):
+                yield each
+            else:
+                commit.place_all(staging, each[1])
 
-    def finish(_: Any, staging: Staging, manifest: Manifest, placed: list[int]) -> Iterator[Share]:
-        commit.persist(lambda: commit.finish(staging, manifest))
-        return shares(storage_of(staging.output).divide(staging.folder))
+    def finish(_: Any, staging: Staging, placed: list[Manifest]) -> Iterator[Manifest | Share]:
+        commit.persist(lambda: commit.finish(staging, placed[0]))
+        yield from shares(storage_of(staging.output).divide(staging.folder))
+        yield placed[0]
 
-    def sweep(key: int, found: Iterable[Share]) -> list[int]:
-        for share in found:
-            for files in files_in(share):
-                storage_of(output).delete_all([file.path for file in files])
-        return [key]
+    def sweep(_: int, found: Iterable[Manifest | Share]) -> Iterator[Manifest]:
+        for each in found:
+            if isinstance(each, Manifest):
+                yield each
+            else:
+                for files in files_in(each):
+                    storage_of(output).delete_all([file.path for file in files])
 
-    def end(_: Any, staging: Staging, manifest: Manifest, swept: list[int]) -> Iterator[Manifest]:
+    def end(_: Any, staging: Staging, swept: list[Manifest]) -> Iterator[Manifest]:
         staging.clear()  # The folders, in a store that has them.
-        yield _counted(manifest)
+        yield _counted(swept[0])
 
     # Either way the commit has a stage of its own, so that its retry writes no table again.
-    pipeline, build = manifests.pipeline, (own, AsSingleton(manifests))
+    pipeline = manifests.pipeline
     if not context_of(pipeline).spreads_requests_to(output):
         return manifests | Gather(lambda _: 0, whole, own, gives=Manifest)
-    names = pipeline | "First" >> beam.Impulse() | "Begin" >> Each(begin, *build)
-    placed = AsList(names | "Place" >> Gather(lambda pair: pair[0], place, own))
-    staged = pipeline | "Next" >> beam.Impulse() | "Finish" >> Each(finish, *build, placed)
-    swept = AsList(staged | "Sweep" >> Gather(key_of, sweep))
-    return pipeline | "Last" >> beam.Impulse() | "End" >> Each(end, *build, swept, gives=Manifest)
+    # The manifest travels with the work. As a side input of each step, it would triple the paths
+    # through the graph.
+    names = manifests | "Begin" >> Gather(lambda _: 0, begin, own)
+    placed = names | "Place" >> Gather(lambda x: 0 if isinstance(x, Manifest) else x[0], place, own)
+    staged = pipeline | "Next" >> beam.Impulse() | "Finish" >> Each(finish, own, AsList(placed))
+    swept = staged | "Sweep" >> Gather(lambda x: 0 if isinstance(x, Manifest) else key_of(x), sweep)
+    return (
+        pipeline | "Last" >> beam.Impulse() | "End" >> Each(end, own, AsList(swept), gives=Manifest)
+    )
 
 
 def _counted(manifest: Manifest) -> Manifest:

@@ -105,17 +105,20 @@ def choose_routing(blocks: Iterable[BlockSize], budget: Budget) -> Routing:
 def to_stripe(key: int, parcels: Iterable[pa.RecordBatch], routing: Routing) -> Iterator[Parcel]:
     """Sends a block's counts to its stripe's buckets. A lone stripe's are the final ones."""
     stripe = int(np.searchsorted(routing.stripe_starts, key, side="right")) - 1
-    for counts in parcels:
-        yield from _to_buckets(counts, routing.stripe_buckets, stripe << 32)
+    for counts in parcels:  # They take the number along, which saves `sum_stripe` a side input.
+        noted = counts.replace_schema_metadata({"buckets": str(routing.buckets)})
+        yield from _to_buckets(noted, routing.stripe_buckets, stripe << 32)
 
 
 def sum_stripe(
-    key: int, parcels: Iterable[pa.RecordBatch], routing: Routing, limit: int
+    key: int, parcels: Iterable[pa.RecordBatch], limit: int
 ) -> Iterator[Parcel | Waiting]:
     """Sends the sums of a stripe's bucket on, in parcels of at most `limit` rows."""
-    rows, firsts = _add_up(parcels)
+    rows, firsts = _add_up(held := list(parcels))
+    buckets = int(held[0].schema.metadata[b"buckets"])
+    del held
     sums = _by_group(key, rows, ints(rows["count"]), ints(rows["bytes"]))
-    for parcel in _to_buckets(sums, routing.buckets):
+    for parcel in _to_buckets(sums, buckets):
         for start in range(0, len(parcel.rows), limit):
             yield Parcel(parcel.key, parcel.rows[start : start + limit])
     answers = with_columns(rows.select(["sender", "group"]), first=firsts, sum=group_codes(rows)[0])
