@@ -19,8 +19,8 @@ from preshuffle.outputs.scanning import Scanned, scan
 from preshuffle.records.measures import Measures
 from preshuffle.records.packed import SEQ_LENGTHS
 from preshuffle.records.rows.to_python import key_of
-from preshuffle.report.matching import ValueMatcher
 from preshuffle.report.summary import print_table
+from preshuffle.report.value_matcher import ValueMatcher
 from preshuffle.report.words import count, printable, shorten
 
 _SHOWN = 20
