@@ -64,9 +64,7 @@ def run(parsed: argparse.Namespace) -> int:
         )
         names, counts = found.plan.counted.names, counts_of(first)
         report.print_overview(headline, facts["splits"], first.split, names, counts, unit)
-        report.print_unlabelled(facts)
-        report.print_tokens(facts, first.options, unit)
-        report.print_continuation(facts, found.plan.inputs)
+        report.print_notes(facts, first.options, found.plan.inputs)
         if "continued" in facts:
             report.print_seen(names, counts, first_repeats(found.plan.epochs), found.plan.inputs)
         report.print_split_files(found.plan.inputs)

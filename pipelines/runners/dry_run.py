@@ -14,7 +14,6 @@ from preshuffle.pipelines.runners.disk_space import Space, folder_size, shortage
 from preshuffle.pipelines.runners.local_run import threaded_pipeline
 from preshuffle.planning.plan import Plan
 from preshuffle.planning.repeats import first_repeats
-from preshuffle.reading.inheritance import inherit
 from preshuffle.records.block import Block, sizes_of, with_columns, without
 from preshuffle.records.pointers import POINTERS
 from preshuffle.report.continuation import continued_facts, duplicate_facts, seen_counts
@@ -79,10 +78,9 @@ class DryRun:
                 rows = table.select(class_columns(table)).to_pylist()
                 if self.plan.inputs.continued and epoch.split == "train":
                     steps = first_repeats(self.plan.epochs).tolist()
-                    for row, seen, step in zip(
-                        rows, seen_counts(table).to_pylist(), steps, strict=True
-                    ):
-                        row.update(seen, repeats_from=step if step >= 0 else None)
+                    seen = seen_counts(table).to_pylist()
+                    for row, own, step in zip(rows, seen, steps, strict=True):
+                        row.update(own, repeats_from=step if step >= 0 else None)
                 counts[epoch.split] = dict(zip(names, rows, strict=True))
         return counts
 
@@ -127,7 +125,6 @@ def dry_run(
     budget: Budget | None = None,
     monitor: LocalMonitor | None = None,
 ) -> DryRun:
-    options = inherit(options)
     budget = budget or Budget.within(options.memory_limit, options.workers)
     monitor = monitor or LocalMonitor()
     parent = options.temp_dir and os.path.expanduser(options.temp_dir)

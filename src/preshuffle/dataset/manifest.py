@@ -204,6 +204,10 @@ class EpochInfo(msgspec.Struct, frozen=True, kw_only=True):
 class SplitInfo(msgspec.Struct, frozen=True, kw_only=True):
     epochs: Annotated[list[EpochInfo], msgspec.Meta(min_length=1)]
 
+    @property
+    def steps(self) -> int:
+        return sum(epoch.steps for epoch in self.epochs)
+
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """The content of manifest.json."""

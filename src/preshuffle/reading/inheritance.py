@@ -63,7 +63,7 @@ def _checked_step(old: StoredDataset, step: int | None) -> int:
             f"{old.root} has no split 'train', only {listing(splits)}, so no run trained on it.\n"
             "Give --continue-from the dataset that was trained on."
         )
-    total = sum(epoch.steps for epoch in splits["train"].epochs)
+    total = splits["train"].steps
     if (step := total if step is None else step) > total:
         before = old.manifest.inputs.continued.first_step if old.manifest.inputs.continued else 0
         own = f" Its step 0 is step {before:,} of the run, so subtract that." if before else ""

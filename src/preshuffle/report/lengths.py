@@ -11,7 +11,7 @@ from preshuffle.dataset.manifest import Inputs
 from preshuffle.dataset.mixture import earlier_mixture, with_names_of
 from preshuffle.dataset.open import StoredDataset
 from preshuffle.kernel import frames
-from preshuffle.kernel.arrays import ints, sums_by
+from preshuffle.kernel.arrays import Ints, bounds_of, ints, sums_by
 from preshuffle.kernel.decode import Array
 from preshuffle.order.millionths import Lengths
 from preshuffle.outputs import output_of
@@ -55,19 +55,26 @@ def sample_lengths(view: Preview) -> LengthSample | None:
     if not (inputs.tokens and options.measured):
         return None
     found, fills, nbytes = [], [], 0
-    name = SEQ_LENGTHS if options.pack else options.measured
     kind = output_of(view.stored.output_options).payloads.name
     for batch in load(view.stored.folder, view.split, schema={}).batches(view.number):
         payloads = _payloads_of(batch, kind, inputs)
-        measures = Measures(payloads, [name], inputs.rows.row_type, are_lines=kind == "lines")
-        own = (
-            measures.items(name) if options.pack else stored_lengths(measures, name, inputs.tokens)
-        )
+        own, _ = lengths_in(view.stored, payloads)
         found.append(own)
         fills.append(own.sum() / (len(batch) * (options.pack_length or own.max() or 1)))
         if (nbytes := nbytes + payloads.nbytes) > _BYTES or len(fills) == _STEPS:
             break
     return LengthSample(np.concatenate(found)[: 1 << 17], np.array(fills))
+
+
+def lengths_in(stored: StoredDataset, payloads: pa.Array) -> tuple[Lengths, Ints]:
+    """The lengths of the examples or of their pieces, and the bounds of each one's among them."""
+    inputs, name = stored.manifest.inputs, stored.options.length_by or SEQ_LENGTHS
+    are_lines = output_of(stored.output_options).payloads.name == "lines"
+    measures = Measures(payloads, [name], inputs.rows.row_type, are_lines=are_lines)
+    if stored.options.pack:
+        return measures.items(name), bounds_of(measures.item_counts(name))
+    assert inputs.tokens
+    return stored_lengths(measures, name, inputs.tokens), np.arange(len(payloads) + 1)
 
 
 def _payloads_of(batch: Batch, kind: str, inputs: Inputs) -> pa.Array:
@@ -88,16 +95,14 @@ def stage_mixture(view: Preview, columns: int) -> Array | None:
     return np.asarray(sums / sums.sum(axis=0))
 
 
-def run_mixture(
-    stored: StoredDataset, first: int, steps: int, columns: int
-) -> tuple[Array, Palette]:
-    """The same for the `first` steps of the run before a continuation, and then for its own."""
-    table = earlier_mixture(stored, steps)
+def run_mixture(stored: StoredDataset, run_steps: int, columns: int) -> tuple[Array, Palette]:
+    """The same for the steps of the run before a continuation, and then for its own."""
+    table = earlier_mixture(stored, stored.manifest.splits["train"].steps)
     names = with_names_of(table, stored.class_names)
     classes, examples = ints(pc.index_in(table["class"], names)), ints(table["examples"])
     palette = Palette.of(names, sums_by(classes, examples, len(names)))
     starts, stretches = np.unique(ints(table["step"]), return_inverse=True)
     sums = np.zeros((len(palette), len(starts)))
     np.add.at(sums, (palette.colours_of(classes), stretches), examples)
-    middles = (np.arange(columns) + 0.5) * (first + steps) / columns
+    middles = (np.arange(columns) + 0.5) * run_steps / columns
     return (sums / sums.sum(axis=0))[:, np.searchsorted(starts, middles, "right") - 1], palette

@@ -16,9 +16,8 @@ from preshuffle.errors import UsageError
 from preshuffle.kernel.arrays import Ints, bounds_of
 from preshuffle.outputs import output_of
 from preshuffle.outputs.scanning import Scanned, scan
-from preshuffle.records.measures import Measures
-from preshuffle.records.packed import SEQ_LENGTHS
 from preshuffle.records.rows.to_python import key_of
+from preshuffle.report.lengths import lengths_in
 from preshuffle.report.summary import print_table
 from preshuffle.report.value_matcher import ValueMatcher
 from preshuffle.report.words import count, printable, shorten
@@ -37,8 +36,8 @@ class Search:
             raise UsageError(f"--find {question!r} has no '='.\nGive a feature and a value: id=7.")
         self._stored, self._name, self._question = stored, name, question
         self._splits = list(stored.manifest.splits) if split is None else [split]
-        self._payloads = output_of(stored.output_options).payloads.name
-        self._matcher = ValueMatcher(stored.manifest.inputs, self._payloads, name, text)
+        payloads = output_of(stored.output_options).payloads.name
+        self._matcher = ValueMatcher(stored.manifest.inputs, payloads, name, text)
         self._epochs: list[dict[str, Any]] = []  # A summary of each that has hits so far.
 
     def print_json(self) -> None:
@@ -89,17 +88,16 @@ class Search:
             if manifest.inputs.continued and split == "train":
                 starts["run_step"] = manifest.inputs.continued.first_step
             for number, epoch in enumerate(manifest.splits[split].epochs):
-                place, found, first, last = {"split": split, "epoch": number}, 0, epoch.steps, 0
+                place, found = {"split": split, "epoch": number}, 0
                 for block in scan(self._stored, epoch):
                     rows, pieces = self._matches(block)
                     if len(rows):
-                        found, last = found + len(rows), int(block.steps[rows[-1]])
-                        first = min(first, int(block.steps[rows[0]]))
+                        first, last = block.steps[rows[[0, -1]]].tolist()
+                        if not found:
+                            self._epochs.append(place | {"found": 0, "first_step": first})
+                        found += len(rows)
+                        self._epochs[-1].update(found=found, last_step=last)
                         yield self._described(place, starts, block, rows, pieces)
-                if found:
-                    self._epochs.append(
-                        place | {"found": found, "first_step": first, "last_step": last}
-                    )
                 starts = {key: step + epoch.steps for key, step in starts.items()}
 
     def _matches(self, block: Scanned) -> tuple[Ints, Ints]:
@@ -107,9 +105,8 @@ class Search:
         rows, items = self._matcher.places(block.payloads)
         pack = self._stored.options.pack
         if len(rows) and key_of(self._name, pack or ()):  # The items are tokens.
-            measures = Measures(block.payloads, [SEQ_LENGTHS], are_lines=self._payloads == "lines")
-            firsts = bounds_of(measures.item_counts(SEQ_LENGTHS))[rows]
-            starts = bounds_of(measures.items(SEQ_LENGTHS))
+            lengths, bounds = lengths_in(self._stored, block.payloads)
+            firsts, starts = bounds[rows], bounds_of(lengths)
             items = np.searchsorted(starts, starts[firsts] + items, side="right") - 1 - firsts
         return np.divmod(np.unique(rows << 32 | (items if pack else 0)), 1 << 32)
 

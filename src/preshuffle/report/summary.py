@@ -81,11 +81,6 @@ def stored_class_facts(stored: StoredDataset) -> dict[str, int]:
     return class_facts(stored.class_names, found, stored.manifest.inputs)
 
 
-def print_unlabelled(facts: dict[str, Any]) -> None:
-    if examples := facts.get("unlabelled"):
-        console().print(f"\nNo label, and so no class: {count(examples, 'example')}.")
-
-
 def split_files(inputs: Inputs) -> dict[str, Any]:
     """For the sources whose file names show their splits: which files went where."""
     found = {source.path: source.split_files for source in inputs.sources if source.split_files}
@@ -111,14 +106,14 @@ def shape_of(options: OrderOptions, classes: int, unit: str) -> str:
     return f"{count(classes, 'class', 'classes')}, {options.batching} batches of {size}"
 
 
-def print_tokens(facts: dict[str, Any], options: OrderOptions, unit: str) -> None:
-    if lines := list(token_lines(facts, options, unit)):
-        console().print("", *lines, sep="\n")
-
-
-def print_continuation(facts: dict[str, Any], inputs: Inputs) -> None:
-    if lines := list(continuation.continuation_lines(facts, inputs)):
-        console().print("", *lines, sep="\n")
+def print_notes(facts: dict[str, Any], options: OrderOptions, inputs: Inputs) -> None:
+    """The paragraphs under the tables."""
+    if examples := facts.get("unlabelled"):
+        console().print(f"\nNo label, and so no class: {count(examples, 'example')}.")
+    tokens = token_lines(facts, options, unit_of(inputs))
+    for lines in (list(tokens), list(continuation.continuation_lines(facts, inputs))):
+        if lines:
+            console().print("", *lines, sep="\n")
 
 
 def print_seen(names: pa.Array, counts: pa.Table, repeats: Ints, inputs: Inputs) -> None:
@@ -146,9 +141,7 @@ def print_contents(stored: StoredDataset, output: str, split: str, title: str) -
     headline = f"{title}: {size(facts['bytes'])}, {shape_of(options, facts['classes'], unit)}"
     counts = stored.counts(split, 0)
     print_overview(headline, facts["splits"], split, stored.class_names, counts, unit)
-    print_unlabelled(facts)
-    print_tokens(facts, options, unit)
-    print_continuation(facts, manifest.inputs)
+    print_notes(facts, options, manifest.inputs)
     print_split_files(manifest.inputs)
     if facts["rejected"]:
         console().print(

@@ -10,17 +10,14 @@ from preshuffle.dataset import filenames
 from preshuffle.dataset.index import first_steps
 from preshuffle.dataset.open import StoredDataset
 from preshuffle.errors import UsageError
-from preshuffle.kernel.arrays import ints
+from preshuffle.kernel.arrays import Ints, ints, sums_between
 from preshuffle.order import millionths
 from preshuffle.order.millionths import Lengths
-from preshuffle.outputs import output_of
 from preshuffle.outputs.scanning import scan
-from preshuffle.records.measures import Measures
-from preshuffle.records.packed import SEQ_LENGTHS
 from preshuffle.report import summary as report
+from preshuffle.report.lengths import lengths_in
 from preshuffle.report.tokens import unit_of
 from preshuffle.report.words import figure
-from preshuffle.verify.sequence_checks import stored_lengths
 
 _SHOWN = 40
 
@@ -33,7 +30,7 @@ class UntilStep:
         stored.check_tables(filenames.COUNTS)
         self._stored, self._split, self._step = stored, split, step
         self._epochs, manifest = stored.manifest.splits[split].epochs, stored.manifest
-        if step > (last := sum(epoch.steps for epoch in self._epochs)):
+        if step > (last := manifest.splits[split].steps):
             raise UsageError(
                 f"--until-step {step} is past the end of {split!r}, which has {last:,} steps in "
                 f"its stored epochs.\nGive at most {last}, counted from this dataset's own start."
@@ -85,20 +82,13 @@ class UntilStep:
             else:
                 for block in scan(stored, epoch):
                     if wanted := int(np.searchsorted(block.steps, steps)):
-                        classes, lengths = (
-                            block.classes[:wanted],
-                            self._measure(block.payloads[:wanted]),
-                        )
-                        yield [classes, np.ones_like(classes), *lengths]
+                        yield self._measured(block.classes[:wanted], block.payloads[:wanted])
                     if wanted < len(block.steps):
                         break
             steps -= epoch.steps
 
-    def _measure(self, payloads: pa.Array) -> list[Lengths]:
-        inputs, name = self._stored.manifest.inputs, self._sequences.length_by or SEQ_LENGTHS
-        are_lines = output_of(self._stored.output_options).payloads.name == "lines"
-        measures = Measures(payloads, [name], inputs.rows.row_type, are_lines=are_lines)
-        if self._sequences.pack:
-            return [measures.item_counts(name), measures.sums(name)]
-        assert inputs.tokens
-        return [stored_lengths(measures, name, inputs.tokens)]
+    def _measured(self, classes: Ints, payloads: pa.Array) -> list[Lengths]:
+        lengths, bounds = lengths_in(self._stored, payloads)
+        if not self._sequences.pack:
+            return [classes, np.ones_like(classes), lengths]
+        return [classes, np.ones_like(classes), np.diff(bounds), sums_between(lengths, bounds)]

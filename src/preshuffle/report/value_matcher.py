@@ -155,9 +155,8 @@ def _parsed(text: str, kind: pa.DataType) -> pa.Array | None:
 
 def _as_in_a_line(value: pa.Array) -> Any:
     if to_json.is_quoted(value.type):
-        return decode_line(to_json.lines_of(pa.StructArray.from_arrays([value], ["x"]))[0].as_py())[
-            "x"
-        ]
+        (line,) = to_json.lines_of(pa.StructArray.from_arrays([value], ["x"])).to_pylist()
+        return decode_line(line)["x"]
     if pa.types.is_floating(value.type):  # A float32 is written with its shortest digits.
         return float(value.cast(pa.string())[0].as_py())
     return value[0].as_py()

@@ -55,9 +55,8 @@ def run(view: Preview) -> list[Element]:
     """A continuation's steps, after those that the run took before it."""
     if not (continued := view.stored.manifest.inputs.continued) or view.split != "train":
         return []
-    own = sum(epoch.steps for epoch in view.stored.manifest.splits["train"].epochs)
-    mixture, palette = run_mixture(view.stored, continued.first_step, own, 512)
-    last = continued.first_step + own
+    last = continued.first_step + view.stored.manifest.splits["train"].steps
+    mixture, palette = run_mixture(view.stored, last, 512)
     marks = (
         tag("i", class_="switch", style=f"left:{step / last:.3%}", title=f"step {step:,}")
         for step in itertools.accumulate(dataset.steps for dataset in continued.earlier)
