@@ -207,3 +207,12 @@ def test_a_continuation_gives_the_runs_step_in_train(cli, built, out):
     assert {x["run_step"] - x["total_step"] for x in hits if x["split"] == "train"} == {3}
     assert {"run_step" in x for x in hits if x["split"] == "test"} == {False}
     assert f", {hits[0]['run_step']} of the run)" in cli("inspect", out, "--find=code=7").stdout
+
+
+@slow
+def test_the_heading_names_only_the_splits_that_have_the_value(cli, tmp_path, out):
+    for split, number in {"train": 1, "test": 2}.items():
+        (tmp_path / f"{split}.jsonl").write_text(f'{{"id": {number}}}\n')
+    build(sorted(map(str, tmp_path.glob("*.jsonl"))), out, format="jsonl")
+    assert "Found id=1 in 'train': 1 time." in cli("inspect", out, "--find=id=1").stdout
+    assert "No example has id=3 in 'train', 'test'." in cli("inspect", out, "--find=id=3").stdout

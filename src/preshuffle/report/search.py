@@ -58,7 +58,8 @@ class Search:
         with self._stored.unchanged():
             for hits in self._blocks_of_hits():
                 shown += itertools.islice(hits, _SHOWN - len(shown))
-        asked = f"{shorten(self._question, 80)} in {', '.join(map(repr, self._splits))}"
+        splits = dict.fromkeys(epoch["split"] for epoch in self._epochs) or self._splits
+        asked = f"{shorten(self._question, 80)} in {', '.join(map(repr, splits))}"
         if not shown:
             print(f"No example has {asked}.")
             return
