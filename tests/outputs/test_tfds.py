@@ -3,6 +3,8 @@ import os
 from collections import Counter
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from tensorflow_datasets.core.utils import gcs_utils
 
@@ -383,3 +385,12 @@ def test_the_folder_of_the_shards_is_not_taken_for_the_dataset(built):
             preshuffle.load(f"{built}/tfds/{inner}")
     with pytest.raises(DataError, match="is no folder"):
         preshuffle.load(built / "tfds" / "other")
+
+
+@pytest.mark.slow
+def test_a_packed_column_without_any_value_is_an_optional_feature(tmp_path, out):
+    rows = pa.table({"ids": [[1, 2], [3, 4]], "nothing": pa.nulls(2, pa.int64())})
+    pq.write_table(rows, source := tmp_path / "in.parquet")
+    build(source, out, format="tfds", pack="ids", pack_length=4)
+    (row,) = tfds.as_numpy(tfds.load("dataset", data_dir=out, split="train"))
+    assert sorted(row["ids"]) == [1, 2, 3, 4]

@@ -53,7 +53,7 @@ def infer(
     check_kinds(ExampleStats(by_feature=by_feature), "in the input", loader)
     features = {}
     for name, info in inputs.schema.items():
-        if info.kind == "mixed":
+        if len(by_feature[name].kinds) > 1:
             kinds = " in some examples and ".join(by_feature[name].kinds)
             raise DataError(
                 f"The feature {name!r} is {kinds} in others, but TFDS gives a feature one type.\n"
