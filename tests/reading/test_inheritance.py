@@ -379,3 +379,12 @@ def test_labels_keep_their_numbers_down_a_chain(names):
     with pytest.raises(DataError, match="leave out --class-names"):
         build("c.csv", "c", continue_from="b", class_names=f"{STORED}/v1/tfds")
     assert labels(build("c.csv", "c", continue_from="b")) == ["dog", "cat", "bee", "ant"]
+
+
+@slow
+def test_a_new_source_is_read_in_the_format_that_was_given_before():
+    Path("a.txt").write_text("one, two\n")
+    Path("b.txt").write_text("three, four\n")
+    build("a.txt", "a", input_format="text", format="parquet")
+    build("b.txt", "b", continue_from="a")
+    assert pq.read_table(sorted(Path("b").glob("train-*"))).to_pylist() == [{"text": "three, four"}]

@@ -67,7 +67,7 @@ class OptionFields:
         "a file, folder or glob; repeat it for several sources", repeatable=True, stored=False)
     input_format: str | None = _option(
         None, "input", "FORMAT", values.text,
-        "the format of every source (default: detected from content and suffix)", stored=False)
+        "the format of every source (default: detected from content and suffix)")
     input_split: dict[str, str] | None = _option(
         None, "input", "[SOURCE=]SPLIT", values.by_source(values.split_name),
         "put all of a source in this split (default: what its names show, or else train)",

@@ -85,7 +85,7 @@ def _checked_step(old: StoredDataset, step: int | None) -> int:
 def _left_out(old: StoredDataset, without: Collection[str]) -> set[str]:
     """What --without names: options as Python spells them, and sources as `input=NAME`."""
     sources = [f"input={source.name}" for source in old.manifest.inputs.sources]
-    options = "input", "input_format", *SOURCE_FIELDS, *old.options.stored()
+    options = "input", *SOURCE_FIELDS, *old.options.stored()
     names = {x if "=" in x else x.lstrip("-").replace("-", "_") for x in without}
     for name in sorted(names - {*sources, *options}):
         raise UsageError(
