@@ -40,7 +40,7 @@ def build(
     """
     given = {"input": input, "output": output, **options}
     settled = with_config(os.fspath(config) if config else None, given)
-    if not (settled.input or settled.continue_from) or settled.output is None:
+    if not settled.continue_from and not (settled.input and settled.output):
         raise UsageError("A build needs an input and an output.\nGive both, or a config that does.")
     try:
         with _caller_left_alone():
