@@ -64,7 +64,7 @@ def _checked_step(old: StoredDataset, step: int | None) -> int:
             f"{old.root} has no split 'train', only {listing(splits)}, so no run trained on it.\n"
             "Give --continue-from the dataset that was trained on."
         )
-    total = sum(epoch.steps for epoch in splits["train"].epochs)
+    total = splits["train"].steps
     if (step := total if step is None else step) > total:
         before = old.manifest.inputs.continued.first_step if old.manifest.inputs.continued else 0
         own = f" Its step 0 is step {before:,} of the run, so subtract that." if before else ""
@@ -86,7 +86,7 @@ def _checked_step(old: StoredDataset, step: int | None) -> int:
 def _left_out(old: StoredDataset, without: Collection[str]) -> set[str]:
     """What --without names: options as Python spells them, and sources as `input=NAME`."""
     sources = [f"input={source.name}" for source in old.manifest.inputs.sources]
-    options = "input", "input_format", *SOURCE_FIELDS, *old.options.stored()
+    options = "input", *SOURCE_FIELDS, *old.options.stored()
     names = {x if "=" in x else x.lstrip("-").replace("-", "_") for x in without}
     for name in sorted(names - {*sources, *options}):
         raise UsageError(

@@ -12,6 +12,7 @@ from preshuffle.options.stages import Stage
 from preshuffle.reader import load
 from preshuffle.reader.batch import examples_in
 from preshuffle.report import summary as report
+from preshuffle.report.continuation import renamed
 from preshuffle.report.lengths import run_mixture, sample_lengths, stage_mixture
 from preshuffle.report.order_strip import composition
 from preshuffle.report.page import charts
@@ -55,9 +56,8 @@ def run(view: Preview) -> list[Element]:
     """A continuation's steps, after those that the run took before it."""
     if not (continued := view.stored.manifest.inputs.continued) or view.split != "train":
         return []
-    own = sum(epoch.steps for epoch in view.stored.manifest.splits["train"].epochs)
-    mixture, palette = run_mixture(view.stored, continued.first_step, own, 512)
-    last = continued.first_step + own
+    last = continued.first_step + view.stored.manifest.splits["train"].steps
+    mixture, palette = run_mixture(view.stored, last, 512)
     marks = (
         tag("i", class_="switch", style=f"left:{step / last:.3%}", title=f"step {step:,}")
         for step in itertools.accumulate(dataset.steps for dataset in continued.earlier)
@@ -176,12 +176,13 @@ def classes(view: Preview) -> Element:
         ]
 
     rows = report.class_rows(palette.names, view.counts, _CLASS_ROWS)
+    headings = renamed(["class", "before", "after", *report.CLASS_COUNTS], view.counts)
     return tag(
         "section",
         tag("h2", "Class shares"),
         _figure("Before", "", charts.shares(ints(view.counts["found"]), palette)),
         _figure("After", "", charts.shares(ints(view.counts["written"]), palette)),
-        table(["class", "before", "after", *report.CLASS_COUNTS], map(cells, rows)),
+        table(headings, map(cells, rows)),
     )
 
 
@@ -219,7 +220,7 @@ def build(view: Preview, output: str) -> Element:
     return tag(
         "section",
         tag("h2", "The build"),
-        table(report.SPLIT_HEADINGS, splits),
+        table(renamed(report.SPLIT_HEADINGS, view.counts), splits),
         table(["source", "path", "format", "files", "size"], sources),
         [tag("p", f"And {count(hidden, 'more source')}.")] if hidden > 0 else [],
         _figure("Options", "", tag("pre", " ".join(chosen))),
