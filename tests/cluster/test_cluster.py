@@ -179,7 +179,7 @@ def test_packed_parquet_is_continued_after_a_map_that_only_the_driver_has(job, c
     flags = (
         *("--format=parquet", "--class-by=kind", "--batching=pure", "--batch-size=8", "--shards=2"),
         *("--pack=ids", "--pack-length=32"),
-        "--split=train=0.9,test=0.1",
+        *("--split=train=0.9,test=0.1", "--split-by=@content"),
     )
     there, here = job.begun(table, f"--map={script}:cheap", *flags)
     flags = "--at-step=40", "--stage=60:a=1,b=3,c=1", "--stage=10:uniform", "--dedup-by=user,kind"

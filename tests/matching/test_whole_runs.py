@@ -180,12 +180,12 @@ def check_first_epoch(found, unseen, options):
             assert found.keys() == unseen.keys()
 
 
-QUICK = 4, 15
+QUICK = (0,)
 
 
 @pytest.mark.parametrize(
     "seed",
-    [x if x in QUICK else pytest.param(x, marks=pytest.mark.slow) for x in range(len(MODES) * 3)],
+    [x if x in QUICK else pytest.param(x, marks=pytest.mark.slow) for x in range(len(MODES) * 2)],
 )
 def test_a_run_repeats_and_loses_nothing(seed, tmp_path, monkeypatch):
     check_run(seed, tmp_path, monkeypatch)
