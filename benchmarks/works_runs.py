@@ -21,7 +21,7 @@ from benchmarks.works_sequences import LENGTH, LONG
 
 Rows = Table | Sequences
 _BUILD = sys.executable, "-m", "preshuffle", "build", "--quiet", "--format=parquet"
-_SEEN = 0.6
+_SEEN, _TASK = 0.6, "to shuffled Parquet"
 
 
 def _flags(data: Rows) -> tuple[str, ...]:
@@ -134,36 +134,47 @@ def _ours(
     return Trial(contender="preshuffle", variant=variant, data=data, command=command, check=check)
 
 
-def continued(data: Rows, scale: float) -> Work:
-    whole, tenth = Begun(scaled(data, scale)), Begun(scaled(data, scale / 10))
-    source = f"--input={INPUT}/input"
-    flags = source, f"--continue-from={INPUT}/old", f"--config={INPUT}/step.yaml"
-    trials = [
-        _ours(whole, "a fresh build", whole.check_fresh, source),
-        _ours(whole, f"continued at {_SEEN:.0%}", whole.check_continued, *flags),
-        _ours(tenth, "a tenth of it, continued", tenth.check_continued, *flags),
-    ]
-    return Work(task="to shuffled Parquet", trials=trials)
+def _continuation(data: Begun, variant: str, *flags: str) -> Trial:
+    old = f"--continue-from={INPUT}/old", f"--config={INPUT}/step.yaml"
+    return _ours(data, variant, data.check_continued, f"--input={INPUT}/input", *old, *flags)
 
 
-def deduplicated(data: Rows, scale: float) -> Work:
-    whole, tenth = Doubled(scaled(data, scale)), Doubled(scaled(data, scale / 10))
-    source, by_content = f"--input={INPUT}", "--dedup-by=@content"
-    script = sys.executable, "-m", "benchmarks.contenders.row_shufflers"
+def _distinct(data: Doubled, by: str, *flags: str) -> Trial:
+    return _ours(
+        data, f"--dedup-by {by}", data.check, f"--input={INPUT}", f"--dedup-by={by}", *flags
+    )
 
+
+def continued(rows: Rows, scale: float) -> Work:
+    data = Begun(scaled(rows, scale))
+    fresh = _ours(data, "a fresh build", data.check_fresh, f"--input={INPUT}/input")
+    return Work(task=_TASK, trials=[fresh, _continuation(data, f"continued at {_SEEN:.0%}")])
+
+
+def deduplicated(rows: Rows, scale: float) -> Work:
     def check_all(source: Path, output: Path) -> None:
         _require_same(_counts(output), _counts(source))
 
-    by_key = _ours(whole, f"--dedup-by {whole.key}", whole.check, source, f"--dedup-by={whole.key}")
-    command = [*script, "duckdb-distinct", INPUT, OUTPUT]
-    trials = [
-        _ours(whole, "without --dedup-by", check_all, source),
-        *([by_key] if isinstance(data, Table) else []),
-        _ours(whole, "--dedup-by @content", whole.check, source, by_content),
-        replace(by_key, contender="duckdb", variant=f"DISTINCT ON ({whole.key})", command=command),
-        _ours(tenth, "a tenth of it, --dedup-by @content", tenth.check, source, by_content),
-    ]
-    return Work(task="to shuffled Parquet", trials=trials)
+    data = Doubled(scaled(rows, scale))
+    plain, ours = _ours(data, "plain", check_all, f"--input={INPUT}"), _distinct(data, "@content")
+    script = sys.executable, "-m", "benchmarks.contenders.row_shufflers"
+    command, variant = [*script, "duckdb-distinct", INPUT, OUTPUT], f"DISTINCT ON ({data.key})"
+    peer = replace(ours, contender="duckdb", variant=variant, command=command)
+    return Work(task=_TASK, trials=[plain, ours, peer])
+
+
+def tenfold(scale: float) -> Work:
+    """The limit is low, since a build would otherwise keep more of the larger input in memory."""
+    trials, limit = [], "--memory-limit=512MiB"
+    for name, rows in (("table", TABLE), ("tokens", LONG)):
+        sizes = [scaled(rows, scale * share) for share in (0.1, 1)]
+        continuing = [_continuation(Begun(data), "continued", limit) for data in sizes]
+        distinct = [_distinct(Doubled(data), "@content", limit) for data in sizes]
+        for pair in (continuing, distinct):
+            for trial, data in zip(pair, sizes, strict=True):
+                group = f"{name}, {trial.variant}"
+                trials.append(replace(trial, group=group, variant=f"{data.rows:,}", slow=True))
+    return Work(task="within 512 MiB", trials=trials)
 
 
 WORKS: dict[str, Callable[[float], Work]] = {
@@ -171,4 +182,5 @@ WORKS: dict[str, Callable[[float], Work]] = {
     "continue-tokens": partial(continued, LONG),
     "dedup-table": partial(deduplicated, TABLE),
     "dedup-tokens": partial(deduplicated, LONG),
+    "runs-tenfold": tenfold,
 }
