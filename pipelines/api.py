@@ -41,7 +41,8 @@ def build(
     given = {"input": input, "output": output, **options}
     settled = with_config(os.fspath(config) if config else None, given)
     if not (settled.input or settled.continue_from) or settled.output is None:
-        raise UsageError("A build needs an input and an output.\nGive both, or a config that does.")
+        needed = "an output" if settled.continue_from else "an input and an output"
+        raise UsageError(f"A build needs {needed}.\nGive that, or a config that does.")
     try:
         with _caller_left_alone():
             from preshuffle.pipelines.runners.launch import run_build

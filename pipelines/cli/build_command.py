@@ -46,7 +46,8 @@ def run(parsed: argparse.Namespace) -> int:
     beam_flags = beam_flags_from(parsed)
     options = options_from(parsed)
     if not (options.input or options.continue_from) or options.output is None:
-        raise UsageError("A build needs --input and --output.\nSee `preshuffle build --help`.")
+        needed = "--output" if options.continue_from else "--input and --output"
+        raise UsageError(f"A build needs {needed}.\nSee `preshuffle build --help`.")
     import_beam(verbose=parsed.verbose)
     from preshuffle.dataset.open import open_dataset
     from preshuffle.pipelines.cli.progress import watching

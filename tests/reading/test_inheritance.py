@@ -388,3 +388,9 @@ def test_a_new_source_is_read_in_the_format_that_was_given_before():
     build("a.txt", "a", input_format="text", format="parquet")
     build("b.txt", "b", continue_from="a")
     assert pq.read_table(sorted(Path("b").glob("train-*"))).to_pylist() == [{"text": "three, four"}]
+
+
+def test_without_an_output_no_input_is_asked_for(cli):
+    assert "A build needs --output." in cli("build", "--continue-from=old").stderr
+    with pytest.raises(UsageError, match="needs an output"):
+        preshuffle.build(continue_from="old")
