@@ -37,7 +37,7 @@ def test_a_plan_says_what_is_seen_and_when_each_class_repeats(cli, tmp_path):
     assert (b["seen"], b["unseen"], b["repeats_from"]) == (2, 6, 3)
     rows = table_rows(text := cli("plan", *flags).stdout)
     assert ["a", "6", "18", "never"] in rows and ["b", "2", "6", "3"] in rows
-    assert "8 of the unseen do not fit" in text
+    assert "It holds 16 of the unseen, and 4 repeats." in text
 
 
 @slow
@@ -45,7 +45,10 @@ def test_seen_examples_that_are_left_out_are_no_loss(cli, tmp_path, out):
     built = cli("build", *old_run(tmp_path), "--at-step=2", "--output", out)
     for text in (built.stdout, cli("inspect", out).stdout):
         assert "step 2 of the run, when train has 8 seen examples and 24 unseen" in text
-        assert "Every unseen one is written" in text
+        assert "It holds all of the unseen, and 0 repeats." in text
+        assert text.count("unused") == 2 and "dropped" not in text
+    cli("inspect", out, "--html", page := tmp_path / "page.html")
+    assert page.read_text().count(">unused<") == 2 and "dropped" not in page.read_text()
     assert len(pq.read_table(sorted(out.glob("train-*")))) == 24 and "warning" not in built.stderr
     flags = "--continue-from", out, "--at-step=1", "--output", tmp_path / "next", "--json"
     expected = {"first_step": 3, "seen": 12, "unseen": 20, "unseen_left": 0}

@@ -1,6 +1,6 @@
 """What a summary says of the examples that a run has seen, and of those that --dedup-by drops."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -36,6 +36,12 @@ def duplicate_facts(inputs: Inputs) -> dict[str, Any]:
     return {"duplicates": msgspec.to_builtins(inputs.duplicates)} if inputs.duplicates else {}
 
 
+def renamed(headings: Iterable[str], counts: pa.Table) -> list[str]:
+    """An epoch of a continuation leaves out seen examples, and "dropped" would sound like loss."""
+    is_continued = "unseen" in counts.column_names
+    return ["unused" if x == "dropped" and is_continued else x for x in headings]
+
+
 def noun_of(inputs: Inputs) -> str:
     return "row" if inputs.tokens and inputs.tokens.rows else "example"
 
@@ -49,12 +55,10 @@ def continuation_lines(facts: dict[str, Any], inputs: Inputs) -> Iterator[str]:
         details = f" ({length}): {', '.join(by_split)}" if total else ""
         yield f"--dedup-by drops {count(total, 'duplicate')}{details}."
     if run := facts.get("continued"):
-        noun = noun_of(inputs)
+        unseen, held = run["unseen"], run["unseen"] - run["unseen_left"]
         yield (
             f"It begins at step {run['first_step']:,} of the run, when train has "
-            f"{count(run['seen'], f'seen {noun}')} and {run['unseen']:,} unseen."
+            f"{count(run['seen'], f'seen {noun_of(inputs)}')} and {unseen:,} unseen."
         )
-        if facts["splits"]["train"]["dropped"]:
-            left = run["unseen_left"]
-            fate = f"{left:,} of the unseen do not fit" if left else "Every unseen one is written"
-            yield f"{fate}; the count of dropped {noun}s includes those that are seen already."
+        again = count(facts["splits"]["train"]["written"] - held, "repeat")
+        yield f"It holds {'all' if held == unseen else f'{held:,}'} of the unseen, and {again}."

@@ -217,7 +217,7 @@ def print_overview(
 ) -> None:
     """A headline, the splits, and the classes in the first epoch of one split."""
     console().print(headline, style="bold")
-    print_table(SPLIT_HEADINGS, split_rows(splits))
+    print_table(continuation.renamed(SPLIT_HEADINGS, counts), split_rows(splits))
     note = f" ({split}, epoch 0)" if sum(row["epochs"] for row in splits.values()) > 1 else ""
     columns = class_columns(counts)
     rows = class_rows(names, counts, _SHOWN, columns)
@@ -226,7 +226,7 @@ def print_overview(
         columns[-1:] = [unit, f"of {unit}"]
         for row, texts in zip(rows, cells, strict=True):
             texts.append(f"{row.counts[-1] / (np.sum(np.asarray(counts['tokens'])) or 1):.1%}")
-    print_table([f"class{note}", *columns], cells)
+    print_table([f"class{note}", *continuation.renamed(columns, counts)], cells)
 
 
 def class_columns(counts: pa.Table) -> list[str]:

@@ -12,6 +12,7 @@ from preshuffle.options.stages import Stage
 from preshuffle.reader import load
 from preshuffle.reader.batch import examples_in
 from preshuffle.report import summary as report
+from preshuffle.report.continuation import renamed
 from preshuffle.report.lengths import run_mixture, sample_lengths, stage_mixture
 from preshuffle.report.order_strip import composition
 from preshuffle.report.page import charts
@@ -175,12 +176,13 @@ def classes(view: Preview) -> Element:
         ]
 
     rows = report.class_rows(palette.names, view.counts, _CLASS_ROWS)
+    headings = renamed(["class", "before", "after", *report.CLASS_COUNTS], view.counts)
     return tag(
         "section",
         tag("h2", "Class shares"),
         _figure("Before", "", charts.shares(ints(view.counts["found"]), palette)),
         _figure("After", "", charts.shares(ints(view.counts["written"]), palette)),
-        table(["class", "before", "after", *report.CLASS_COUNTS], map(cells, rows)),
+        table(headings, map(cells, rows)),
     )
 
 
@@ -218,7 +220,7 @@ def build(view: Preview, output: str) -> Element:
     return tag(
         "section",
         tag("h2", "The build"),
-        table(report.SPLIT_HEADINGS, splits),
+        table(renamed(report.SPLIT_HEADINGS, view.counts), splits),
         table(["source", "path", "format", "files", "size"], sources),
         [tag("p", f"And {count(hidden, 'more source')}.")] if hidden > 0 else [],
         _figure("Options", "", tag("pre", " ".join(chosen))),
