@@ -255,11 +255,12 @@ def print_verdict(manifest: Manifest, faults: Sequence[str], output: str) -> Non
         print("Restore it from a copy, or build it again with --overwrite.", file=sys.stderr)
         return
     totals = _totals([epoch for _, _, epoch in manifest.epochs()])
-    mode = manifest.options["batching"]
+    mode, run = manifest.options["batching"], manifest.inputs.continued
+    goes_on = f" It continues its run from step {run.first_step:,}." if run else ""
     console().print(
         f"OK: {printable(output)} holds {count(totals['written'], 'example')} in "
         f"{count(totals['steps'], f'{mode} batch', f'{mode} batches')} "
-        f"and {count(totals['shards'], 'shard')}. None is lost or altered.",
+        f"and {count(totals['shards'], 'shard')}. None is lost or altered.{goes_on}",
         style="green",
     )
 
