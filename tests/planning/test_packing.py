@@ -1,5 +1,6 @@
 """--pack, from the input to the shards."""
 
+import gc
 import json
 from collections import Counter
 
@@ -9,6 +10,7 @@ import pytest
 
 from preshuffle import DataError, Options
 from preshuffle.pipelines.runners.dry_run import dry_run
+from preshuffle.records.packed import Pieces
 from tests.rows import read_table, write_json, write_parquet
 from tests.sequences import FORMATS, log_normal, rows_of, write_tokens
 from tests.support import TINY, build, example, shard_bytes, write_records
@@ -186,3 +188,13 @@ def test_a_class_whose_rows_cannot_be_filled_gets_a_warning(tmp_path):
     assert (
         "'b' are only 60.0% full, so it has 50.0% of the rows but 37.5%" in manifest["warnings"][0]
     )
+
+
+def test_cutting_rows_leaves_none_for_the_garbage_collector():
+    gc.disable()
+    try:
+        before = pa.total_allocated_bytes()
+        Pieces(pa.array([{"tokens": [1] * 100_000}]), ["tokens"])
+        assert pa.total_allocated_bytes() <= before
+    finally:
+        gc.enable()

@@ -34,6 +34,7 @@ _SPELLINGS = (
     (r"^(true|false)$", pa.bool_()),
 )
 _MISSING = r"^(|#?n/?a|<na>|-?nan|null|none|\\n|\?|-)$"  # As a column of numbers takes them.
+_Found = Mapping[str, tuple[list[Any], list[int]]]  # By name: values, and the example of each.
 
 _Features: TypeAlias = list[tuple[str, pa.Array, Ints]]  # A name, its values, and their counts.
 
@@ -132,26 +133,26 @@ def _in_lines(lines: pa.Array) -> Iterator[_Leaves]:
 
 def _in_values(outer: str, parsed: Iterable[Any], rows: Iterable[int]) -> Iterator[_Leaves]:
     """Each value is hashed by the text that stands for it, since a key may have several types."""
-    found: Mapping[str, tuple[list[Any], list[int]]] = defaultdict(lambda: ([], []))
-
-    def walk(name: str, value: Any, owner: int) -> None:
-        if isinstance(value, dict):
-            for key, inner in value.items():
-                walk(f"{name}/{key}".removeprefix("/"), inner, owner)
-        elif isinstance(value, list):
-            for inner in value:
-                walk(name, inner, owner)
-        elif value is not None:
-            found[name][0].append(value)
-            found[name][1].append(owner)
-
+    found: _Found = defaultdict(lambda: ([], []))
     for value, owner in zip(parsed, rows, strict=True):
-        walk(outer, value, owner)
+        _walk(outer, value, owner, found)
     for name, (values, owners) in found.items():
         texts = [
             (x if isinstance(x, str) else str(x + 0)).encode(errors="surrogatepass") for x in values
         ]
         yield _Leaves(name, pa.array(texts, pa.large_binary()), np.array(owners))
+
+
+def _walk(name: str, value: Any, owner: int, found: _Found) -> None:
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            _walk(f"{name}/{key}".removeprefix("/"), inner, owner, found)
+    elif isinstance(value, list):
+        for inner in value:
+            _walk(name, inner, owner, found)
+    elif value is not None:
+        found[name][0].append(value)
+        found[name][1].append(owner)
 
 
 def _hashes(values: pa.Array, names: Sequence[str]) -> Hashes:

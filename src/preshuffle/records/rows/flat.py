@@ -81,17 +81,15 @@ def unnested(rows: pa.StructArray, names: Collection[str]) -> pa.StructArray:
     An object that holds one of them, or a list of such objects, gives way to all of its fields.
     """
     columns: dict[str, pa.Array] = {}
-
-    def add(name: str, array: pa.Array) -> None:
+    # No inner function recurses: it would refer to itself, and keep the rows until a collection.
+    waiting = _fields_of(rows)[::-1]
+    while waiting:
+        name, array = waiting.pop()
         is_outer = name not in names and any(lies_within(x, name) for x in names)
         if is_outer and (fields := _fields_of(array)):
-            for key, child in fields:
-                add(f"{name}/{key}", child)
+            waiting += [(f"{name}/{key}", child) for key, child in reversed(fields)]
         else:
             columns[name] = _either(name, columns[name], array) if name in columns else array
-
-    for name, array in _fields_of(rows):
-        add(name, array)
     return pa.StructArray.from_arrays(columns.values(), list(columns)) if columns else rows
 
 
