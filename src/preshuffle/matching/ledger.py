@@ -15,9 +15,16 @@ from preshuffle.kernel.arrays import Bools, Hashes, Ints, ints, starts_of, sums_
 from preshuffle.matching.past import Evidence
 from preshuffle.matching.sightings import grouped, numbers_of
 from preshuffle.records.block import concat
-from preshuffle.records.marks import IN_TRAIN, KEPT, SEEN, codes_of, names_in, splits_named
+from preshuffle.records.marks import (
+    FIRST_HELD_CODE,
+    KEPT_CODE,
+    SEEN_CODE,
+    TRAIN_CODE,
+    codes_of,
+    names_in,
+    splits_named,
+)
 
-_KEPT, _SEEN, _FIRST_HELD = IN_TRAIN.index(KEPT), IN_TRAIN.index(SEEN), len(IN_TRAIN)
 _UNCHANGED = -1
 
 _ROWS = dict.fromkeys(KEY, pa.uint64()) | {
@@ -51,11 +58,11 @@ class Ledger:
         def claimed(chosen: Bools) -> Ints:
             return self._summed(claim_keys[chosen], counts[chosen])
 
-        self._seen = claimed(claim_fates == _SEEN)
+        self._seen = claimed(claim_fates == SEEN_CODE)
         self._is_kept = np.zeros(len(starts), bool)
-        self._is_kept[claim_keys[claim_fates == _KEPT]] = True
+        self._is_kept[claim_keys[claim_fates == KEPT_CODE]] = True
         self._held: dict[int, Ints] = {}
-        for fate in range(_FIRST_HELD, len(self._names)):
+        for fate in range(FIRST_HELD_CODE, len(self._names)):
             # What a history holds out is mostly in the shards beside it as well.
             own, is_stored = claim_fates == fate, evidence == Evidence.SHARD
             self._held[fate] = np.maximum(claimed(own & is_stored), claimed(own & ~is_stored))
@@ -97,11 +104,11 @@ class Ledger:
                 done = up_to(places)
             extras = self._fates_of_extras(is_value_seen[keys], is_value_kept[keys])
         else:
-            places = self._summed(keys, counts * (self._given >= _FIRST_HELD))
+            places = self._summed(keys, counts * (self._given >= FIRST_HELD_CODE))
             done, extras = up_to(places), np.full_like(counts, _UNCHANGED)
         seen = up_to(places + self._seen)
-        yield answer(np.full_like(counts, _SEEN), seen)
-        stays = np.where(extras == _UNCHANGED, self._given, extras) < _FIRST_HELD
+        yield answer(np.full_like(counts, SEEN_CODE), seen)
+        stays = np.where(extras == _UNCHANGED, self._given, extras) < FIRST_HELD_CODE
         self._in_train, done = np.where(stays, counts, seen) - done, seen
         yield answer(extras, counts)
 
@@ -109,7 +116,7 @@ class Ledger:
         """This part of the new history. Call it after `answers`."""
         in_train = self._summed(self._copy_keys, self._in_train)
         is_listed = (self._seen > 0) | (in_train > np.where(self._is_value_held, 0, 1))
-        splits = [(0, is_listed, self._seen, in_train)]
+        splits = [(TRAIN_CODE, is_listed, self._seen, in_train)]
         splits += [(x, held > 0, held, self._present - in_train) for x, held in self._held.items()]
         parts = []
         for fate, chosen, counts, copies in splits:
@@ -152,18 +159,18 @@ class Ledger:
         keys, counts = self._copy_keys, self._copy_counts
         ranks, shared = np.zeros_like(counts), np.flatnonzero(self._present[keys] > counts)
         blocks, given = ints(self._copies["block"])[shared], self._given[shared]
-        shared = shared[np.lexsort([blocks, given, given < _FIRST_HELD, keys[shared]])]
+        shared = shared[np.lexsort([blocks, given, given < FIRST_HELD_CODE, keys[shared]])]
         before = starts_of(counts[shared])
         ranks[shared] = before - before[np.searchsorted(keys[shared], keys[shared])]
         return ranks
 
     def _fates_of_extras(self, is_seen: Bools, is_kept: Bools) -> Ints:
         """No new copy of a seen value is held out, nor is one of a held-out value trained on."""
-        fates = np.where(is_kept, _KEPT, _UNCHANGED)
+        fates = np.where(is_kept, KEPT_CODE, _UNCHANGED)
         for fate, held in self._held.items():
             fates[(fates == _UNCHANGED) & self._of_value(held > 0)[self._copy_keys]] = fate
-        fates[self._given >= _FIRST_HELD] = _UNCHANGED
-        fates[is_seen] = _KEPT
+        fates[self._given >= FIRST_HELD_CODE] = _UNCHANGED
+        fates[is_seen] = KEPT_CODE
         return fates
 
 

@@ -24,7 +24,16 @@ from preshuffle.matching.stored_items import items_in
 from preshuffle.options import Options
 from preshuffle.records.block import concat, in_groups, with_columns, without
 from preshuffle.records.hops import Addressed
-from preshuffle.records.marks import IN_TRAIN, KEPT, SEEN, codes_of, names_in, splits_named
+from preshuffle.records.marks import (
+    KEPT,
+    KEPT_CODE,
+    SEEN,
+    SEEN_CODE,
+    TRAIN_CODE,
+    codes_of,
+    names_in,
+    splits_named,
+)
 
 _HISTORY_ROW_BYTES = 16
 
@@ -130,7 +139,7 @@ def _counted(items: pa.RecordBatch) -> pa.RecordBatch:
 def _listed(rows: pa.RecordBatch) -> pa.RecordBatch:
     names, counts = names_in(rows["split"]), ints(rows["count"])
     codes = codes_of(rows["split"], names)
-    codes = np.where(codes, codes, np.where(counts, IN_TRAIN.index(SEEN), IN_TRAIN.index(KEPT)))
+    codes = np.where(codes == TRAIN_CODE, np.where(counts, SEEN_CODE, KEPT_CODE), codes)
     return with_columns(
         rows.select(history.KEY),
         split=splits_named(codes, names),

@@ -6,14 +6,14 @@ once every split is final, and marks the pieces that were seen.
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
+from preshuffle.dataset import history
 from preshuffle.dataset.manifest import Continued, EarlierDataset, Inputs
-from preshuffle.kernel.arrays import Ints, bounds_of, ints
+from preshuffle.kernel.arrays import Bools, Ints, bounds_of, ints
 from preshuffle.matching.ledger import Ledger
 from preshuffle.matching.matcher import Finding, Matcher
 from preshuffle.matching.mismatches import Matches, checked_matches
@@ -23,9 +23,10 @@ from preshuffle.options import Options
 from preshuffle.records.block import Block, Parcel, with_columns, without
 from preshuffle.records.labels import hash_labels
 from preshuffle.records.marks import (
-    IN_TRAIN,
-    KEPT,
-    SEEN,
+    FIRST_HELD_CODE,
+    KEPT_CODE,
+    SEEN_CODE,
+    TRAIN_CODE,
     Precedence,
     codes_of,
     names_in,
@@ -33,8 +34,6 @@ from preshuffle.records.marks import (
 )
 from preshuffle.records.pictures import with_fixed_pictures
 from preshuffle.records.rows.types import items_of
-
-_KEPT, _SEEN, _FIRST_HELD = IN_TRAIN.index(KEPT), IN_TRAIN.index(SEEN), len(IN_TRAIN)
 
 
 @dataclass(frozen=True)
@@ -56,19 +55,15 @@ class Recaller(Matcher):
 
     def sight(self, block: Block) -> Sighted:
         examples, prints = block.examples, block.examples["prints"]
-        items = pa.record_batch(
-            {"class": hash_labels(examples["class"]), "split": examples["split"]}
-        )
+        classes, splits = hash_labels(examples["class"]), examples["split"]
         if self.options.pack:
             prints, bounds = items_of(prints)
-            items = items.take(np.arange(len(examples)).repeat(np.diff(bounds)))
-        keys = pa.RecordBatch.from_struct_array(prints)
-        order, sightings = sightings_of(
-            with_columns(keys, **{x: items[x] for x in ("class", "split")})
-        )
-        sightings = with_columns(
-            sightings, source=np.full(len(sightings), examples["source"][0].as_py(), np.int32)
-        )
+            owners = np.arange(len(examples)).repeat(np.diff(bounds))
+            classes, splits = classes.take(owners), splits.take(owners)
+        items = pa.record_batch([*prints.flatten(), classes, splits], [*history.KEY, "split"])
+        order, sightings = sightings_of(items)
+        source = pa.repeat(examples["source"][0], len(sightings))  # A block has only one.
+        sightings = with_columns(sightings, source=source)
         if self.is_last:
             examples = without(examples, "prints", "source")
         return Sighted(Block(block.key, examples), order, sightings)
@@ -130,21 +125,21 @@ class Recaller(Matcher):
         if options.pack:
             bounds = items_of(examples["prints"])[1]
             rows, fates = _by_surest_piece(items, fates, np.asarray(answers["is_doubtful"]), bounds)
-        splits, is_held = codes_of(examples["split"], names), fates >= _FIRST_HELD
-        to_train = int(np.count_nonzero((splits[rows] >= _FIRST_HELD) & ~is_held))
+        splits, is_held = codes_of(examples["split"], names), fates >= FIRST_HELD_CODE
+        to_train = int(np.count_nonzero((splits[rows] >= FIRST_HELD_CODE) & ~is_held))
         if options.dedup_by:
             precedence = np.array(examples["precedence"])
             ranks = Precedence.HELD, Precedence.SEEN
-            precedence[rows] = np.select([is_held, fates == _SEEN], ranks, Precedence.KEPT)
+            precedence[rows] = np.select([is_held, fates == SEEN_CODE], ranks, Precedence.KEPT)
             examples = with_columns(examples, precedence=precedence)
         pictures = None
         if "picture" in examples.column_names:
-            fixed = splits_named(np.where(is_held, fates, 0), names)
+            fixed = splits_named(np.where(is_held, fates, TRAIN_CODE), names)
             pictures = pa.record_batch({"picture": examples["picture"].take(rows), "split": fixed})
         if options.pack:
-            fates[fates == _SEEN] = _KEPT
+            fates[fates == SEEN_CODE] = KEPT_CODE
         if not options.split or options.split_by:  # Then no later step draws splits.
-            fates[fates == _KEPT] = 0
+            fates[fates == KEPT_CODE] = TRAIN_CODE
         splits[rows] = fates
         yield Block(block.key, with_columns(examples, split=splits_named(splits, names)))
         yield _Moved(to_train, pictures)
@@ -163,7 +158,7 @@ class Recaller(Matcher):
 
 
 def _by_surest_piece(
-    pieces: Ints, fates: Ints, is_doubtful: Any, bounds: Ints
+    pieces: Ints, fates: Ints, is_doubtful: Bools, bounds: Ints
 ) -> tuple[Ints, Ints]:
     """The examples that have pieces with a past, and the fate of each.
 
@@ -171,7 +166,7 @@ def _by_surest_piece(
     as such. So one that was only in `train` is the surest sign, and one that was in both the least.
     """
     owners = np.searchsorted(bounds, pieces, side="right") - 1
-    doubt = np.select([is_doubtful, fates == _SEEN, fates == _KEPT], [3, 0, 1], 2)
+    doubt = np.select([is_doubtful, fates == SEEN_CODE, fates == KEPT_CODE], [3, 0, 1], 2)
     order = np.lexsort([pieces, doubt, owners])
     surest = order[np.diff(owners[order], prepend=-1) > 0]
     return owners[surest], fates[surest]

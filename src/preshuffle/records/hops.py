@@ -45,7 +45,7 @@ def digits(count: int, budget: Budget) -> tuple[int, int]:
 
 
 def _base(count: int, hops: int) -> int:
-    return math.ceil(count ** (1 / hops) - 1e-9)
+    return math.ceil(math.pow(count, 1 / hops) - 1e-9)
 
 
 def with_targets(rows: pa.RecordBatch, targets: Ints, base: int) -> pa.RecordBatch:

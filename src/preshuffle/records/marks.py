@@ -18,6 +18,7 @@ KEPT = "@kept"
 """It is unseen, and `--split` must leave it in `train`. The mark is gone after that step."""
 
 IN_TRAIN = "train", KEPT, SEEN
+TRAIN_CODE, KEPT_CODE, SEEN_CODE, FIRST_HELD_CODE = range(4)  # Their indices in `names_in`.
 
 
 class Precedence(enum.IntEnum):
