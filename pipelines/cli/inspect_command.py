@@ -63,7 +63,7 @@ def run(parsed: argparse.Namespace) -> int:
     if parsed.epoch is not None and asked not in (["--step"], ["--html"]):
         raise UsageError(
             "--epoch says which epoch --step is in, or which one --html draws.\n"
-            "Leave it out, or use it with one of those."
+            "Add --step or --html, or leave it out."
         )
     if asked and parsed.html is None:
         return _answer(parsed)

@@ -12,6 +12,7 @@ from preshuffle.planning.class_counts import ClassCounts
 from preshuffle.planning.epochs import WHOLE_AT_LEAST
 from preshuffle.planning.outcomes import starts_with_units
 from preshuffle.planning.prefix_sums import BucketTotals
+from preshuffle.records.marks import IN_TRAIN
 
 # In bytes for each class.
 _COUNTS = 24  # Of one split, each time that the classes are counted.
@@ -51,7 +52,8 @@ class ClassMemory(NamedTuple):
     def nbytes(self, workers: int) -> int:
         """It is the same at each counting, so that the first can advise a limit for all."""
         train, shares = self.options.train, self.options.splits.split or {}
-        sequences, splits = train.sequences, len({"train", *self.splits, *shares})
+        sequences, splits = train.sequences, len({*self.splits, *shares} - {*IN_TRAIN}) + 1
+        rows = splits + (len(IN_TRAIN) - 1 if self.options.continue_from else 0)  # With the marks.
         countings = 1 + bool(shares and not self.options.splits.split_by) + bool(sequences.pack)
         plans = 1 + sequences.reseats + starts_with_units(train)
         epochs = train.epochs + splits - 1
@@ -59,7 +61,7 @@ class ClassMemory(NamedTuple):
         planners = workers if epochs > whole else 0  # Each plans the other epochs for itself.
         bisects = train.order != "random" or train.no_shuffle or self.options.continue_from
         planning = _BISECTING if bisects else _PLANNING
-        each = countings * splits * _COUNTS + (countings - 1) * _RECOUNT
+        each = countings * rows * _COUNTS + (countings - 1) * _RECOUNT
         each += plans * (whole * _EPOCH + epochs * _DRAW)
         each += plans * (whole + 1) * _UNSEEN if self.options.continue_from else 0
         each += planning + planners * (2 * _EPOCH + planning)

@@ -9,7 +9,7 @@ from preshuffle.order.splits import ExactSplits
 from preshuffle.planning.class_counts import ClassCounts
 from preshuffle.records.block import Block, with_columns, without
 from preshuffle.records.example_splits import check_split_names
-from preshuffle.records.marks import IN_TRAIN, KEPT, codes_of, splits_named
+from preshuffle.records.marks import SEEN, codes_of, splits_named
 from preshuffle.records.pictures import DealtPictures
 
 
@@ -23,7 +23,8 @@ class Holdout:
         shares = options.split or {}
         if inputs.continued:  # What is left over stays in `train`, even if that has no share.
             shares = shares | {"train": shares.get("train", 0)}
-        self._names = list(dict.fromkeys([*shares, *counted.splits, *IN_TRAIN]))
+        marks = [SEEN] if inputs.continued else []  # Each name takes room in the next counting.
+        self._names = list(dict.fromkeys([*shares, *counted.splits, "train", *marks]))
         sizes, none = dict(zip(counted.splits, counted.sizes, strict=True)), 0 * counted.sizes[0]
         free = none if counted.unseen is None else counted.unseen
         if not inputs.continued:
@@ -42,7 +43,7 @@ class Holdout:
         examples, train = block.examples, self._names.index("train")
         splits = codes_of(examples["split"], self._names)
         rows = np.flatnonzero(splits == train)
-        splits[splits == self._names.index(KEPT)] = train
+        splits[splits < 0] = train  # Only the mark `KEPT` is not among the names.
         splits[rows] = self._splits.of(
             ints(examples["class_index"])[rows], ints(examples["ordinal"])[rows]
         )
