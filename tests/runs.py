@@ -67,6 +67,10 @@ def column(folder, name, split="train", until=None):
     return [value[0] if isinstance(value, list) else value for value in found]
 
 
+def ids(folder, split="train", until=None):
+    return sorted(column(folder, "id", split, until))
+
+
 class Run:
     """`items_in(row)` gives the examples or pieces in a stored row, each as (class, its values)."""
 

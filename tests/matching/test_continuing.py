@@ -2,7 +2,6 @@
 
 import shutil
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +12,8 @@ import preshuffle
 from preshuffle.errors import DataError, UsageError
 from preshuffle.matching import sightings
 from tests.rows import write_json, write_parquet
-from tests.runs import column, steps_of
+from tests.runs import column, ids, steps_of
+from tests.stores import contents
 from tests.support import TINY, build
 
 slow = pytest.mark.slow
@@ -29,14 +29,6 @@ def data(tmp_path):
 @pytest.fixture
 def old(tmp_path):
     return tmp_path / "old"
-
-
-def ids(folder, split="train", until=None):
-    return sorted(column(folder, "id", split, until))
-
-
-def files_in(folder):
-    return {x.relative_to(folder): x.read_bytes() for x in Path(folder).rglob("*") if x.is_file()}
 
 
 def test_more_data_moves_no_example_to_another_split(data, old, out):
@@ -57,7 +49,7 @@ def test_the_same_bytes_come_with_any_budget(data, old, out, tmp_path, monkeypat
     build(data, old, format="parquet", split="train=0.8,val=0.2", batch_size=4)
     for folder, budget in ((out, None), (tmp_path / "tiny", TINY)):
         build([], folder, budget, continue_from=old, at_step=20, steps=50)
-    assert files_in(out) == files_in(tmp_path / "tiny")
+    assert contents(str(out)) == contents(str(tmp_path / "tiny"))
     assert len(list(out.glob("_tables/history-*"))) > 4
 
 

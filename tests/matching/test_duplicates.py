@@ -8,14 +8,10 @@ import pytest
 from preshuffle.errors import PreshuffleError
 from preshuffle.matching import sightings
 from tests.rows import write_json, write_parquet
-from tests.runs import column, steps_of
+from tests.runs import column, ids, steps_of
 from tests.support import TINY, build, example, shard_bytes, write_records
 
 slow = pytest.mark.slow
-
-
-def ids(folder, split="train"):
-    return sorted(column(folder, "id", split))
 
 
 def test_the_first_of_each_value_is_kept_with_any_budget(tmp_path, out, monkeypatch):
