@@ -48,8 +48,10 @@ class DryRun:
                 bytes=epoch.payload_bytes,
             )
         continued, train = {}, [epoch for epoch in plan.epochs if epoch.split == "train"]
-        if (run := plan.inputs.continued) and train:
-            continued = continued_facts(run.first_step, counts_of(train[0]), counts_of(train[-1]))
+        if plan.inputs.continued and train:
+            continued = continued_facts(
+                plan.inputs.first_step, counts_of(train[0]), counts_of(train[-1])
+            )
         return {
             "ok": True,
             **class_facts(plan.counted.names, plan.counted.sizes, plan.inputs),

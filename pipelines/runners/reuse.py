@@ -102,8 +102,7 @@ def _differences_of_runs(manifest: Manifest, options: Options) -> Iterator[str]:
             yield "it continues another dataset" if run else "it continues no dataset"
         return
     old, (*before, last) = open_dataset(path), run.earlier
-    old_run = old.manifest.inputs.continued
-    if last.id != old.id or before != (old_run.earlier if old_run else []):
+    if last.id != old.id or before != old.manifest.inputs.earlier:
         yield f"it continues another dataset than {path}"
     if last.steps != options.at_step:
         yield f"its --at-step is {last.steps}, not {options.at_step}"

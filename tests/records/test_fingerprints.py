@@ -274,7 +274,7 @@ def test_the_path_of_an_image_counts_only_where_nothing_else_tells_which_it_is()
 
     rows = images(b"\x89PNG and so on")
     assert len({*of_rows(rows), *of_records(rows)}) == 1
-    assert len(set(pairs(of_pieces(rows, [], {}, PayloadKind())))) == 1
+    assert len(set(pairs(of_pieces(rows, {}, PayloadKind())))) == 1
     assert len(set(by_names(rows, "@content")[0])) == len(set(by_names(rows, "image")[0])) == 1
     assert_distinct(by_names(rows, "path")[0] + by_names(rows, "image/path")[0])
     assert_distinct(by_names(images(None), "image")[0])

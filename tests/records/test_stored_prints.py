@@ -88,7 +88,7 @@ def test_pieces(format_, tmp_path, out):
     owners, starts, lengths = map(np.array, zip(*cuts, strict=True))
     payloads, kind, inputs = stored(out)
     pieces = Pieces(rows_of(given), names).cut(owners, starts, lengths)
-    before = pairs(of_pieces(pieces, names, {}, kind))
+    before = pairs(of_pieces(pieces, {}, kind))
     prints, counts, found = of_packed(payloads, names, inputs, kind)
     assert len(set(before)) == len(before) == counts.sum() and len(counts) == len(payloads)
     assert dict(zip(pairs(prints), found, strict=True)) == dict(zip(before, lengths, strict=True))
@@ -106,7 +106,7 @@ def test_datasets_of_earlier_releases(name):
         payloads, kind, inputs = stored(COMPATIBILITY / name)
         found = pairs(of_packed(payloads, ["id"], inputs, kind)[0])
         pieces = Pieces(pets, ["id"]).cut(np.arange(12), np.zeros(12, int), np.ones(12, int))
-        assert pairs(of_pieces(pieces, ["id"], {}, RowPayloads())) == of_rows(pets)
+        assert pairs(of_pieces(pieces, {}, RowPayloads())) == of_rows(pets)
     else:
         found = stored_prints(COMPATIBILITY / name)
     assert len(found) >= 8 and set(found) <= set(of_rows(pets))

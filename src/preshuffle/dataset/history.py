@@ -11,7 +11,6 @@ from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from preshuffle.dataset import filenames
 from preshuffle.dataset.long_table import write_row_groups
@@ -58,6 +57,5 @@ def read_part(stored: StoredDataset, file: FileInfo | None) -> pa.RecordBatch:
     """Its column `split` is a dictionary."""
     rows = pa.RecordBatch.from_pylist([], SCHEMA)
     if file:
-        table = pq.ParquetFile(pa.BufferReader(stored.read(file))).read(use_threads=False)
-        rows = concat(table.to_batches())
+        rows = concat(stored.whole_table(file.name).to_batches())
     return with_columns(rows, split=rows["split"].dictionary_encode())

@@ -89,10 +89,6 @@ class Continued(msgspec.Struct, frozen=True, kw_only=True):
     earlier: Annotated[list[EarlierDataset], msgspec.Meta(min_length=1)]  # The oldest is first.
     history_parts: _Count = 0
 
-    @property
-    def first_step(self) -> int:
-        return sum(dataset.steps for dataset in self.earlier)
-
 
 class Inputs(msgspec.Struct, frozen=True, kw_only=True):
     sources: list[SourceInfo]
@@ -127,6 +123,16 @@ class Inputs(msgspec.Struct, frozen=True, kw_only=True):
         packed = self.tokens.rows if self.tokens else 0
         dropped = sum(self.duplicates.examples.values()) if self.duplicates else 0
         return packed or sum(sum(source.examples.values()) for source in self.sources) - dropped
+
+    @property
+    def earlier(self) -> list[EarlierDataset]:
+        """The datasets that this one continues, the oldest first."""
+        return self.continued.earlier if self.continued else []
+
+    @property
+    def first_step(self) -> int:
+        """The step of the run at which this dataset begins."""
+        return sum(dataset.steps for dataset in self.earlier)
 
     @property
     def rows(self) -> RowSchema:
@@ -207,6 +213,14 @@ class SplitInfo(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def steps(self) -> int:
         return sum(epoch.steps for epoch in self.epochs)
+
+    def shards(self) -> Iterator[tuple[Shard, int]]:
+        """Each with its first step, counted through the epochs."""
+        step = 0
+        for epoch in self.epochs:
+            for shard in epoch.shards:
+                yield shard, step
+                step += shard.steps
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):

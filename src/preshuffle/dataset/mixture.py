@@ -33,16 +33,15 @@ def earlier_mixture(old: StoredDataset, steps: int) -> pa.Table:
     `step` is the run's step at which the stretch starts. Where it has too many classes, some stand
     for their neighbours too.
     """
-    continued = old.manifest.inputs.continued
-    switches = [0, *itertools.accumulate(x.steps for x in continued.earlier)] if continued else [0]
+    earlier = old.manifest.inputs.earlier
+    switches = [0, *itertools.accumulate(x.steps for x in earlier)]
     width = 1 << (max(switches[-1] + steps - 1, 0) // _STRETCHES).bit_length()
 
     def stretch_of(counted: _Counted) -> int:
         switch = max(step for step in switches if step <= counted.step)
         return max(counted.step - counted.step % width, switch)
 
-    old.check_tables(filenames.EARLIER_MIXTURE)
-    before = old.table(filenames.EARLIER_MIXTURE) if continued else SCHEMA.empty_table()
+    before = old.whole_table(filenames.EARLIER_MIXTURE) if earlier else SCHEMA.empty_table()
     names = with_names_of(before, old.class_names)
     counts = itertools.chain(_of_table(before, names), _of_indexes(old, switches[-1], steps, width))
     stretches = [SCHEMA.empty_table()]
@@ -71,7 +70,7 @@ def _of_table(mixture: pa.Table, names: pa.Array) -> Iterator[_Counted]:
 
 def _of_indexes(stored: StoredDataset, step: int, steps: int, width: int) -> Iterator[_Counted]:
     """`step` is the run's step at which the dataset begins."""
-    shards = (x for epoch in stored.manifest.splits["train"].epochs for x in epoch.shards)
+    shards = (shard for shard, _ in stored.manifest.splits["train"].shards())
     for rows in first_steps(stored, shards, steps):
         cuts = [0, *range(width - step % width, len(rows.sizes), width), len(rows.sizes)]
         for start, stop in itertools.pairwise(cuts):

@@ -97,9 +97,12 @@ class StoredDataset:
     @cached_property
     def class_names(self) -> pa.Array:
         """The name of each class, by its index."""
-        (file,) = (file for file in self.manifest.files if file.name == filenames.CLASSES)
-        table = pq.ParquetFile(pa.BufferReader(self.read(file))).read(use_threads=False)
-        return table["name"].combine_chunks()
+        return self.whole_table(filenames.CLASSES)["name"].combine_chunks()
+
+    def whole_table(self, name: str) -> pa.Table:
+        """One of the dataset's tables, checked against its checksum."""
+        (file,) = (file for file in self.manifest.files if file.name == name)
+        return pq.ParquetFile(pa.BufferReader(self.read(file))).read(use_threads=False)
 
     def read(self, file: FileInfo) -> bytes:
         """The whole content of a small file, checked against its checksum."""

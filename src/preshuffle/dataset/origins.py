@@ -103,6 +103,4 @@ def _group(table: bytes, group: int) -> pa.Table:
 
 @functools.lru_cache(maxsize=1)
 def _files(stored: StoredDataset) -> pa.Table:
-    (file,) = (file for file in stored.manifest.files if file.name == filenames.FILES)
-    table = pq.ParquetFile(pa.BufferReader(stored.read(file)))
-    return table.read(use_threads=False).combine_chunks()
+    return stored.whole_table(filenames.FILES).combine_chunks()

@@ -100,8 +100,9 @@ class Ledger:
             room, places = (self._present - (self._seen > 0)).clip(min=0), np.zeros_like(self._seen)
             for fate, held in self._held.items():
                 places = np.minimum(places + held, room)
-                yield answer(np.full_like(counts, fate), up_to(places))
-                done = up_to(places)
+                stops = up_to(places)
+                yield answer(np.full_like(counts, fate), stops)
+                done = stops
             extras = self._fates_of_extras(is_value_seen[keys], is_value_kept[keys])
         else:
             places = self._summed(keys, counts * (self._given >= FIRST_HELD_CODE))

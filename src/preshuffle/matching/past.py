@@ -22,7 +22,7 @@ from preshuffle.kernel.hashing import derive, hash_texts
 from preshuffle.matching.sightings import Routes, sightings_of, to_parts
 from preshuffle.matching.stored_items import items_in
 from preshuffle.options import Options
-from preshuffle.records.block import concat, in_groups, with_columns, without
+from preshuffle.records.block import joined_up_to, with_columns, without
 from preshuffle.records.hops import Addressed
 from preshuffle.records.marks import (
     KEPT,
@@ -89,13 +89,12 @@ class Past:
     def claims(self, task: Task, routes: Routes, limit: int) -> Iterator[Addressed]:
         """Yields about `limit` at a time."""
         if isinstance(task.file, Shard):
-            items = in_groups(self._items(task, task.file), lambda x: np.array(len(x)), limit)
-            found = (_counted(concat(some)) for some in items)
+            found = map(_counted, joined_up_to(self._items(task, task.file), limit))
         else:
             rows = history.read_part(self.stored, task.file)
             if not self.keeps_train:
                 rows = rows.filter(ints(rows["count"]) > 0)
-            found = (_listed(rows[at : at + limit]) for at in range(0, len(rows), limit))
+            found = map(_listed, (rows[at : at + limit] for at in range(0, len(rows), limit)))
         for number, claims in enumerate(found):
             yield to_parts(derive(task.number, number), claims, routes)
 

@@ -20,6 +20,7 @@ from preshuffle.matching.mismatches import Matches, checked_matches
 from preshuffle.matching.past import Past
 from preshuffle.matching.sightings import Routes, Sighted, answered, sightings_of
 from preshuffle.options import Options
+from preshuffle.order.batching.base import units_in
 from preshuffle.records.block import Block, Parcel, with_columns, without
 from preshuffle.records.labels import hash_labels
 from preshuffle.records.marks import (
@@ -109,10 +110,10 @@ class Recaller(Matcher):
         if self.is_last:
             matches = [each for each in found if isinstance(each, Matches)]
             warnings += checked_matches(matches, old, self.options, inputs)
-        before, epochs = old.manifest.inputs.continued, old.manifest.splits["train"].epochs
-        own = EarlierDataset(id=old.id, steps=past.at_step, epoch_steps=[x.steps for x in epochs])
+        epoch_steps = [epoch.steps for epoch in old.manifest.splits["train"].epochs]
+        own = EarlierDataset(id=old.id, steps=past.at_step, epoch_steps=epoch_steps)
         continued = Continued(
-            earlier=[*(before.earlier if before else ()), own], history_parts=routes.parts
+            earlier=[*old.manifest.inputs.earlier, own], history_parts=routes.parts
         )
         return replace(inputs, warnings=warnings, continued=continued)
 
@@ -150,7 +151,7 @@ class Recaller(Matcher):
         pieces, _ = answered(order, answers)
         is_seen = np.zeros(len(order), bool)
         is_seen[pieces] = True
-        counts = -(-ints(examples["tokens"]) // (self.options.pack_length or 1))
+        counts = units_in(ints(examples["tokens"]), self.options.pack_length or 1, "keep")
         marks = pa.LargeListArray.from_arrays(bounds_of(counts), is_seen)
         names = names_in(examples["split"])  # They include the mark, under which pieces count.
         splits = splits_named(codes_of(examples["split"], names), names)

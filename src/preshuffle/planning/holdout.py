@@ -17,7 +17,7 @@ class Holdout:
     """In a continuation it draws only from the examples without a mark, to fill up the shares."""
 
     def __init__(self, counted: ClassCounts, options: SplitOptions, inputs: Inputs) -> None:
-        self.counted = counted = counted.unmarked()
+        self.counted = counted = counted.unmarked() if inputs.continued else counted
         check_split_names(counted.splits, options.split_from)
         self._pictures = DealtPictures(inputs.picture_splits) if inputs.picture_splits else None
         shares = options.split or {}
@@ -26,7 +26,7 @@ class Holdout:
         marks = [SEEN] if inputs.continued else []  # Each name takes room in the next counting.
         self._names = list(dict.fromkeys([*shares, *counted.splits, "train", *marks]))
         sizes, none = dict(zip(counted.splits, counted.sizes, strict=True)), 0 * counted.sizes[0]
-        free = none if counted.unseen is None else counted.unseen
+        free = sizes.get("train", none) if counted.unseen is None else counted.unseen
         if not inputs.continued:
             self._splits = ExactSplits(free, list(shares.values()), options.seed)
             return

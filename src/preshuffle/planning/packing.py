@@ -93,9 +93,8 @@ class Packer:
 
     def scatter(self, block: Block) -> Iterator[Addressed]:
         """Cuts a numbered block into pieces, and addresses them to their windows."""
-        examples, splits = block.examples, block.examples["split"]
-        split_rows = pc.index_in(splits.dictionary, pa.array(self.counted.splits, TEXT))
-        groups = ints(split_rows.take(splits.indices)) * len(self.counted.names)
+        examples = block.examples
+        groups = codes_of(examples["split"], self.counted.splits) * len(self.counted.names)
         groups += ints(examples["class_index"])
         tokens, draws = ints(examples["tokens"]), keyed(self._key, ints(examples["origin"]))
         whole = Pieces(examples["payload"], self._names)

@@ -80,7 +80,7 @@ def make_plan(
         order = by_name(options.for_split(split), inputs)
         key, unseen = derive(order.seed, split), counted.unseen if split == "train" else None
         if unseen is not None and inputs.continued:  # Or it would shuffle as the run before did.
-            key = derive(key, "continued", inputs.continued.first_step)
+            key = derive(key, "continued", inputs.first_step)
         planner = _Planner(counted, row, unseen, order, key, options.shards, budget, as_rows)
         for number, draw in enumerate(planner.draws(inputs)):
             index = len(epochs)
@@ -102,12 +102,9 @@ def _bytes_read(counted: ClassCounts, inputs: Inputs) -> int:
 
 def _fits_mapped(counted: ClassCounts, inputs: Inputs, budget: Budget) -> bool:
     """Whether the records are small, and all their files can be mapped into memory at once."""
-    nbytes, small = (
-        _bytes_read(counted, inputs),
-        counted.bytes.sum() < LARGE_RECORD * counted.sizes.sum(),
-    )
+    small = counted.bytes.sum() < LARGE_RECORD * counted.sizes.sum()
     files = sum(source.files for source in inputs.sources) + len(counted.block_keys)
-    fits = nbytes <= budget.mapped_bytes and files <= _MOST_MAPPED_FILES
+    fits = _bytes_read(counted, inputs) <= budget.mapped_bytes and files <= _MOST_MAPPED_FILES
     return bool(small and fits and kernel.compiled is not None)
 
 

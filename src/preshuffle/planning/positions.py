@@ -10,7 +10,12 @@ from preshuffle.kernel.arrays import Bools, Ints, copies, ints, members
 from preshuffle.order.batching.reseated import Reseated
 from preshuffle.planning.epoch import EpochPlan
 from preshuffle.planning.plan import Plan
-from preshuffle.records.block import Block, ManyExamples, concat, in_groups, rows_in_split
+from preshuffle.records.block import (
+    Block,
+    ManyExamples,
+    joined_up_to,
+    rows_in_split,
+)
 
 _NONE = np.empty(0, np.int64)
 
@@ -91,8 +96,8 @@ def seat_rows(epoch: int, rows: Ints, fates: object, *where: object) -> pa.Recor
 def _seated(
     block: Block, plan: Plan, seats: Iterable[pa.RecordBatch], limit: int
 ) -> Iterator[Placement]:
-    for held in in_groups(seats, lambda rows: np.array(len(rows)), limit):
-        epochs, rows, fates, *where = map(ints, concat(held).columns)
+    for held in joined_up_to(seats, limit):
+        epochs, rows, fates, *where = map(ints, held.columns)
         for index, own in members(epochs):
             epoch, kept = plan.epochs[index], own[fates[own] != DROPPED]
             assert isinstance(epoch.batching, Reseated)

@@ -36,7 +36,7 @@ from preshuffle.planning.epoch import EpochPlan
 from preshuffle.planning.outcomes import Outcome, describe_values, tallied
 from preshuffle.planning.plan import Plan
 from preshuffle.planning.positions import DROPPED, Placement, seat_rows
-from preshuffle.records.block import Parcel, concat, in_groups, with_columns, without
+from preshuffle.records.block import Parcel, concat, joined_up_to, with_columns, without
 from preshuffle.records.hops import Addressed
 
 LENGTH_WINDOW, UNIQUE_WINDOW = 1 << 16, 1 << 19  # About the most examples in one.
@@ -110,7 +110,7 @@ def to_block(
 ) -> Iterator[Parcel]:
     """Sends the seats of the block with this index to where it waits."""
     key = int(draft.counted.block_keys[index])
-    return (Parcel(key, concat(x)) for x in in_groups(parcels, lambda x: np.array(len(x)), limit))
+    return (Parcel(key, seats) for seats in joined_up_to(parcels, limit))
 
 
 def _are_units(epoch: EpochPlan) -> bool:

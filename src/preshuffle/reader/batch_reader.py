@@ -78,8 +78,7 @@ class BatchReader:
     @property
     def earlier(self) -> list[EarlierDataset]:
         """The datasets that this split continues, the oldest first."""
-        continued = self._dataset.manifest.inputs.continued
-        return continued.earlier if continued and self._split == "train" else []
+        return self._dataset.manifest.inputs.earlier if self._split == "train" else []
 
     @property
     def stored_epoch(self) -> EpochInfo:

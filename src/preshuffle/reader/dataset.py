@@ -52,8 +52,7 @@ class Dataset:
     @property
     def first_step(self) -> int:
         """The run's step at which a continuation begins, or else 0. Its own steps count from 0."""
-        continued = self._dataset.manifest.inputs.continued
-        return continued.first_step if continued else 0
+        return self._dataset.manifest.inputs.first_step
 
     def step_of(self, saved: Mapping[str, Any] | str | os.PathLike[str]) -> int:
         """The --at-step with which to continue this dataset from a saved state.

@@ -28,9 +28,8 @@ def keys_of(
     )
     if SOURCE in by:
         prints = np.stack([keyed(derive(source, n), half) for n, half in enumerate(prints)])
-    return _column(prints, have.sum(axis=0) == 0), dict(
-        zip(names, have.sum(axis=1).tolist(), strict=True)
-    )
+    having = dict(zip(names, have.sum(axis=1).tolist(), strict=True))
+    return _column(prints, have.sum(axis=0) == 0), having
 
 
 def prints_of(
@@ -44,7 +43,7 @@ def prints_of(
     whole, kind = Pieces(payloads, names), setup.output.stored_payloads
     found = [np.zeros((2, 0), np.uint64)]
     for piece in whole.in_parts(tokens, length, setup.budget):
-        found.append(fingerprints.of_pieces(piece.payloads, names, schema, kind))
+        found.append(fingerprints.of_pieces(piece.payloads, schema, kind))
     bounds = bounds_of(units_in(tokens, length, "keep"))
     return pa.LargeListArray.from_arrays(bounds, _column(np.hstack(found)))
 

@@ -66,18 +66,17 @@ def _checked_step(old: StoredDataset, step: int | None) -> int:
         )
     total = splits["train"].steps
     if (step := total if step is None else step) > total:
-        before = old.manifest.inputs.continued.first_step if old.manifest.inputs.continued else 0
+        before = old.manifest.inputs.first_step
         own = f" Its step 0 is step {before:,} of the run, so subtract that." if before else ""
         raise UsageError(
             f"--at-step {step} lies past the end of {old.root}, which has {total:,} steps.\n"
             f"Give at most {total}, or leave it out if all were trained on.{own}"
         )
-    needed, start = [x for x in old.manifest.files if x.name.startswith(TABLES)], 0
-    for split, _, epoch in old.manifest.epochs():
-        for shard in epoch.shards:
-            if split != "train" or start < step:
+    needed = [x for x in old.manifest.files if x.name.startswith(TABLES)]
+    for split, info in splits.items():
+        for shard, first_step in info.shards():
+            if split != "train" or first_step < step:
                 needed += [shard, shard.index]
-            start += shard.steps if split == "train" else 0
     with old.unchanged():
         old.storage.each(old.check_size, needed)
     return step

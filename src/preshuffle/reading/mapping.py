@@ -142,8 +142,7 @@ class Mapper:
         (parcel,), (source, split, file) = parcels, mapped.tables[key]
         given = parcel["payload"]
         rows = mapped.row_schema.conformed(numbered(given, mapped.labels), file)
-        carried = {x: parcel[x] for x in origins.SCHEMA.names if x in parcel.column_names}
-        block = InputBlock(rows, _places(file, rows), given, carried=carried)
+        block = InputBlock(rows, _places(file, rows), given, carried=origins.columns_in(parcel))
         return self._label(key, source, split, block, mapped.settled, mapped.row_schema)
 
     def account(

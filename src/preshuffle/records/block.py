@@ -185,3 +185,8 @@ def in_groups(
             held, load = [], 0
     if held:
         yield held
+
+
+def joined_up_to(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
+    """Joins batches until they have at least so many rows, again and again."""
+    return map(concat, in_groups(batches, lambda batch: np.array(len(batch)), rows))

@@ -59,9 +59,7 @@ def of_values(
     return each.sum(axis=0), each.any(axis=1) | is_content
 
 
-def of_pieces(
-    pieces: pa.StructArray, names: Sequence[str], schema: Schema, kind: PayloadKind
-) -> Prints:
+def of_pieces(pieces: pa.StructArray, schema: Schema, kind: PayloadKind) -> Prints:
     """The prints that `of_packed` will give these pieces, once they are stored as that `kind`."""
     if kind.name == "records":
         features = [

@@ -10,6 +10,7 @@ from preshuffle.errors import listing
 from preshuffle.formats.defects import Defect
 from preshuffle.kernel.arrays import Ints, bounds_of, copies, slices_within
 from preshuffle.options.memory import Budget
+from preshuffle.order.batching.base import units_in
 from preshuffle.records.rows import digests
 from preshuffle.records.rows.flat import unnested
 from preshuffle.records.rows.types import is_list, items_of
@@ -59,7 +60,7 @@ class Pieces:
 
     def in_parts(self, tokens: Ints, length: int, budget: Budget) -> Iterator[Cut]:
         """Cuts the first `tokens` values of each row into pieces of at most `length`."""
-        for owners, numbers in copies(-(-tokens // length), budget.block_rows):
+        for owners, numbers in copies(units_in(tokens, length, "keep"), budget.block_rows):
             starts = numbers * length
             lengths = np.minimum(tokens[owners] - starts, length)
             for part in slices_within(self._weights(owners, lengths), 2 * budget.block_bytes):

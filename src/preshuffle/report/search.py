@@ -87,7 +87,7 @@ class Search:
         for split in self._splits:
             starts = {"total_step": 0}
             if manifest.inputs.continued and split == "train":
-                starts["run_step"] = manifest.inputs.continued.first_step
+                starts["run_step"] = manifest.inputs.first_step
             for number, epoch in enumerate(manifest.splits[split].epochs):
                 place, found = {"split": split, "epoch": number}, 0
                 for block in scan(self._stored, epoch):

@@ -59,11 +59,11 @@ def summary(stored: StoredDataset, output: str, seconds: float | None = None) ->
 
 
 def _continued_facts(stored: StoredDataset) -> dict[str, Any]:
-    if not ((run := stored.manifest.inputs.continued) and "train" in stored.manifest.splits):
+    if not (stored.manifest.inputs.continued and "train" in stored.manifest.splits):
         return {}
     last = len(stored.manifest.splits["train"].epochs) - 1
     counts = stored.counts("train", 0), stored.counts("train", last)
-    return continuation.continued_facts(run.first_step, *counts)
+    return continuation.continued_facts(stored.manifest.inputs.first_step, *counts)
 
 
 def class_facts(names: pa.Array, found: Iterable[Ints], inputs: Inputs) -> dict[str, int]:
@@ -255,8 +255,8 @@ def print_verdict(manifest: Manifest, faults: Sequence[str], output: str) -> Non
         print("Restore it from a copy, or build it again with --overwrite.", file=sys.stderr)
         return
     totals = _totals([epoch for _, _, epoch in manifest.epochs()])
-    mode, run = manifest.options["batching"], manifest.inputs.continued
-    goes_on = f" It continues its run from step {run.first_step:,}." if run else ""
+    mode, inputs = manifest.options["batching"], manifest.inputs
+    goes_on = f" It continues its run from step {inputs.first_step:,}." if inputs.continued else ""
     console().print(
         f"OK: {printable(output)} holds {count(totals['written'], 'example')} in "
         f"{count(totals['steps'], f'{mode} batch', f'{mode} batches')} "

@@ -35,8 +35,8 @@ class UntilStep:
                 f"--until-step {step} is past the end of {split!r}, which has {last:,} steps in "
                 f"its stored epochs.\nGive at most {last}, counted from this dataset's own start."
             )
-        continued = manifest.inputs.continued if split == "train" else None
-        self._run = {"run_step": continued.first_step + step} if continued else {}
+        is_in_run = manifest.inputs.continued and split == "train"
+        self._run = {"run_step": manifest.inputs.first_step + step} if is_in_run else {}
         self._sequences = sequences = stored.order_of(split).sequences
         names = ["examples", "tokens"] if sequences.measured else ["examples"]
         names = ["rows", "pieces", "tokens"] if sequences.pack else names

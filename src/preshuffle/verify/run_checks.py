@@ -8,13 +8,18 @@ import pyarrow as pa
 
 from preshuffle.dataset import history
 from preshuffle.dataset.index import read_index
-from preshuffle.dataset.manifest import Shard
 from preshuffle.dataset.open import StoredDataset
 from preshuffle.kernel.arrays import Bools, Ints, ints, members, ranks_in_groups, sums_by
 from preshuffle.kernel.hashing import hash_texts
 from preshuffle.matching.sightings import PART_ROWS, grouped, numbers_of
 from preshuffle.matching.stored_items import items_in
-from preshuffle.records.block import concat, in_groups, read_streams, with_columns, write_stream
+from preshuffle.records.block import (
+    concat,
+    joined_up_to,
+    read_streams,
+    with_columns,
+    write_stream,
+)
 from preshuffle.records.marks import codes_of
 from preshuffle.verify.order_checks import CheckFailed
 
@@ -41,10 +46,9 @@ class RunChecks:
     def run(self) -> None:
         class_hashes = hash_texts(self._names)
         for number, split in enumerate(self._splits):
-            for shard, first_step in self._shards(split):
+            for shard, first_step in self._stored.manifest.splits[split].shards():
                 items = items_in(self._stored, shard, first_step, class_hashes)
-                for some in in_groups(items, lambda rows: np.array(len(rows)), PART_ROWS):
-                    rows = concat(some)
+                for rows in joined_up_to(items, PART_ROWS):
                     self._spill(with_columns(rows, split=np.full(len(rows), number, np.int16)))
         files, options = history.files_of(self._stored.manifest), self._stored.options
         # On request, --unique-by leaves out an example that fits no batch, and repeats another.
@@ -99,18 +103,10 @@ class RunChecks:
             (row,) = rows.slice(is_wrong.argmax(), 1).to_pylist()
             raise CheckFailed(f"step {row['step']:,} of {self._splits[row['split']]!r} has {held}")
 
-    def _shards(self, split: str) -> Iterator[tuple[Shard, int]]:
-        """Each with its first step, counted through the epochs."""
-        step = 0
-        for epoch in self._stored.manifest.splits[split].epochs:
-            for shard in epoch.shards:
-                yield shard, step
-                step += shard.steps
-
     def _steps_reaching(self, amounts: Ints) -> Ints:
         """The step of `train` with which each class has given so many examples."""
         given, reached = np.zeros_like(amounts), np.where(amounts, _NEVER, -1)
-        for shard, step in self._shards("train"):
+        for shard, step in self._stored.manifest.splits["train"].shards():
             for batches in read_index(self._stored.read(shard.index)):
                 classes, steps = batches.classes(), np.arange(len(batches.sizes)) + step
                 turns = given[classes] + ranks_in_groups(classes, len(amounts))
@@ -126,10 +122,8 @@ class RunChecks:
                 write_stream(file, rows.take(some))
 
     def _spilled(self, part: int) -> Iterator[pa.RecordBatch]:
-        if not os.path.exists(path := os.path.join(self._folder, str(part))):
-            return
-        for some in in_groups(read_streams(path), lambda rows: np.array(len(rows)), PART_ROWS):
-            yield concat(some)
+        if os.path.exists(path := os.path.join(self._folder, str(part))):
+            yield from joined_up_to(read_streams(path), PART_ROWS)
 
 
 def _numbered(past: pa.RecordBatch, rows: pa.RecordBatch, by: tuple[str, ...]) -> list[Ints]:

@@ -54,18 +54,19 @@ def header(view: Preview, output: str) -> Element:
 
 def run(view: Preview) -> list[Element]:
     """A continuation's steps, after those that the run took before it."""
-    if not (continued := view.stored.manifest.inputs.continued) or view.split != "train":
+    inputs = view.stored.manifest.inputs
+    if not inputs.continued or view.split != "train":
         return []
-    last = continued.first_step + view.stored.manifest.splits["train"].steps
+    last = inputs.first_step + view.stored.manifest.splits["train"].steps
     mixture, palette = run_mixture(view.stored, last, 512)
     marks = (
         tag("i", class_="switch", style=f"left:{step / last:.3%}", title=f"step {step:,}")
-        for step in itertools.accumulate(dataset.steps for dataset in continued.earlier)
+        for step in itertools.accumulate(dataset.steps for dataset in inputs.earlier)
     )
     chart = _figure(
         "Classes",
-        f"this dataset begins at the {'last ' * (len(continued.earlier) > 1)}mark, "
-        f"at step {continued.first_step:,}",
+        f"this dataset begins at the {'last ' * (len(inputs.earlier) > 1)}mark, "
+        f"at step {inputs.first_step:,}",
         tag("div", charts.stacked(mixture, palette), marks, class_="run"),
         _axis("0", "step of the run", f"{last:,}"),
     )
