@@ -10,6 +10,7 @@ import pyarrow.csv
 import pytest
 
 from preshuffle.dataset.open import open_dataset
+from preshuffle.formats.limits import Limits
 from preshuffle.options.choices import OUTPUT_FORMATS
 from preshuffle.outputs import output_of
 from preshuffle.records.fingerprints import of_packed, of_payloads, of_pieces
@@ -45,7 +46,11 @@ def stored(folder):
     shards = [
         x for _, number, epoch in dataset.manifest.epochs() if not number for x in epoch.shards
     ]
-    blocks = [x for s in shards for x, _ in output.read(dataset.path(s.name), s.name, inputs)]
+    blocks = [
+        block
+        for shard in shards
+        for block, _ in output.read(dataset.path(shard.name), shard.name, inputs, Limits())
+    ]
     return pa.concat_arrays(blocks), output.payloads, inputs
 
 

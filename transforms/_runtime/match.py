@@ -76,7 +76,7 @@ def _ReadPast(inputs: beam.PCollection, options: Options) -> Collections:
         return sightings.choose_routes(read, options.pack_length, past.rows(), budget)
 
     def claim(_: int, tasks: Iterable[Task], past: Past, routes: Routes) -> Iterator[Addressed]:
-        return (claims for task in tasks for claims in past.claims(task, routes, budget.block_rows))
+        return (claims for task in tasks for claims in past.claims(task, routes, budget))
 
     past = pipeline | "Open" >> Once(Past.of, options)
     routes = pipeline | "Route" >> Once(route, AsSingleton(inputs), AsSingleton(past))

@@ -17,11 +17,13 @@ from preshuffle.dataset import history
 from preshuffle.dataset.checksum import measure
 from preshuffle.dataset.manifest import FileInfo, Manifest, Shard
 from preshuffle.dataset.open import StoredDataset, open_dataset
+from preshuffle.formats.limits import Limits
 from preshuffle.kernel.arrays import Hashes, ints
 from preshuffle.kernel.hashing import derive, hash_texts
 from preshuffle.matching.sightings import Routes, sightings_of, to_parts
 from preshuffle.matching.stored_items import items_in
 from preshuffle.options import Options
+from preshuffle.options.memory import Budget
 from preshuffle.records.block import joined_up_to, with_columns, without
 from preshuffle.records.hops import Addressed
 from preshuffle.records.marks import (
@@ -86,10 +88,11 @@ class Past:
         listed = sum(file.size for file in files if not isinstance(file, Shard))
         return int(stored * pieces) + listed // _HISTORY_ROW_BYTES
 
-    def claims(self, task: Task, routes: Routes, limit: int) -> Iterator[Addressed]:
-        """Yields about `limit` at a time."""
+    def claims(self, task: Task, routes: Routes, budget: Budget) -> Iterator[Addressed]:
+        """Yields about a block's rows at a time."""
+        limit = budget.block_rows
         if isinstance(task.file, Shard):
-            found = map(_counted, joined_up_to(self._items(task, task.file), limit))
+            found = map(_counted, joined_up_to(self._items(task, task.file, budget), limit))
         else:
             rows = history.read_part(self.stored, task.file)
             if not self.keeps_train:
@@ -114,12 +117,13 @@ class Past:
     def _class_hashes(self) -> Hashes:
         return hash_texts(self.stored.class_names)
 
-    def _items(self, task: Task, shard: Shard) -> Iterator[pa.RecordBatch]:
+    def _items(self, task: Task, shard: Shard, budget: Budget) -> Iterator[pa.RecordBatch]:
         found = self.stored.use(shard, lambda _: measure(self.stored.folder, shard.name))
         if found.crc32c != shard.crc32c:
             raise self.stored.damaged(shard, "it does not match its checksum")
         names = [KEPT, SEEN] if task.split == "train" else [str(task.split)]
-        for items in items_in(self.stored, shard, 0, self._class_hashes):
+        limits = Limits(budget.block_bytes // 2, budget.block_rows)  # Its prints take room too.
+        for items in items_in(self.stored, shard, 0, self._class_hashes, limits):
             is_seen = ints(items["step"]) < task.seen_steps
             claims = with_columns(
                 items.select(history.KEY), split=splits_named(ints(is_seen), names)

@@ -11,6 +11,7 @@ from preshuffle.dataset.checksum import SummedFile
 from preshuffle.dataset.demands import Demands
 from preshuffle.dataset.manifest import FileInfo, Inputs, Manifest, Shard
 from preshuffle.dataset.open import StoredDataset
+from preshuffle.formats.limits import Limits
 from preshuffle.kernel.arrays import Ints
 from preshuffle.options import OutputOptions
 from preshuffle.outputs.fetcher import Fetcher
@@ -94,7 +95,9 @@ class OutputFormat(Demands, ABC):
     # Checking and reading.
 
     @abstractmethod
-    def read(self, path: str, name: str, inputs: Inputs) -> Iterator[tuple[pa.Array, Ints]]:
+    def read(
+        self, path: str, name: str, inputs: Inputs, limits: Limits
+    ) -> Iterator[tuple[pa.Array, Ints]]:
         """Yields payloads in blocks, with their offsets. Raises `DataError` at any damage."""
 
     def strays(self, manifest: Manifest, folder: str) -> list[str]:

@@ -9,6 +9,7 @@ import pyarrow as pa
 from preshuffle.dataset.index import read_index
 from preshuffle.dataset.manifest import EpochInfo, Shard
 from preshuffle.dataset.open import StoredDataset
+from preshuffle.formats.limits import Limits
 from preshuffle.kernel.arrays import Ints, ranks_in_runs
 from preshuffle.outputs import output_of
 
@@ -27,15 +28,18 @@ class Scanned(NamedTuple):
 def scan(stored: StoredDataset, epoch: EpochInfo) -> Iterator[Scanned]:
     step = 0
     for shard in epoch.shards:
-        yield from scan_shard(stored, shard, step)
+        yield from scan_shard(stored, shard, step, Limits())
         step += shard.steps
 
 
-def scan_shard(stored: StoredDataset, shard: Shard, first_step: int) -> Iterator[Scanned]:
+def scan_shard(
+    stored: StoredDataset, shard: Shard, first_step: int, limits: Limits
+) -> Iterator[Scanned]:
     stored.check_size(shard)
     output = output_of(stored.output_options)
     places, pending, first = _places(stored, shard, first_step), np.empty((3, 0), np.int64), 0
-    for payloads, _ in output.read(stored.path(shard.name), shard.name, stored.manifest.inputs):
+    path, inputs = stored.path(shard.name), stored.manifest.inputs
+    for payloads, _ in output.read(path, shard.name, inputs, limits):
         if (stop := first + len(payloads)) > shard.examples:
             raise stored.damaged(shard, "it has more examples than its index")
         while pending.shape[1] < len(payloads):

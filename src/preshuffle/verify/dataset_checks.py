@@ -15,6 +15,7 @@ from preshuffle.dataset.index import read_index
 from preshuffle.dataset.manifest import EpochInfo, FileInfo, Manifest, Shard
 from preshuffle.dataset.open import StoredDataset, open_dataset
 from preshuffle.errors import DataError, UsageError
+from preshuffle.formats.limits import Limits
 from preshuffle.kernel.arrays import Hashes, Ints, ints, ranks_in_groups, starts_of
 from preshuffle.kernel.hashing import hash_texts, keyed, ordered_total, total
 from preshuffle.options import CONTENT, FUNCTION, SOURCE, ReadOptions
@@ -194,7 +195,8 @@ class _EpochCheck:
     def _check_shard(self, shard: Shard) -> None:
         path, claims = self._stored.path(shard.name), self._claims(shard)
         pending, count, order = np.empty((2, 0), np.int64), 0, 0
-        for records, actual in self._output.read(path, shard.name, self._stored.manifest.inputs):
+        inputs = self._stored.manifest.inputs
+        for records, actual in self._output.read(path, shard.name, inputs, Limits()):
             while pending.shape[1] < len(records):
                 if (more := next(claims, None)) is None:
                     raise CheckFailed(f"{shard.name} has more records than its index")

@@ -9,6 +9,7 @@ import pyarrow as pa
 from preshuffle.dataset import history
 from preshuffle.dataset.index import read_index
 from preshuffle.dataset.open import StoredDataset
+from preshuffle.formats.limits import Limits
 from preshuffle.kernel.arrays import Bools, Ints, ints, members, ranks_in_groups, sums_by
 from preshuffle.kernel.hashing import hash_texts
 from preshuffle.matching.sightings import PART_ROWS, grouped, numbers_of
@@ -47,7 +48,7 @@ class RunChecks:
         class_hashes = hash_texts(self._names)
         for number, split in enumerate(self._splits):
             for shard, first_step in self._stored.manifest.splits[split].shards():
-                items = items_in(self._stored, shard, first_step, class_hashes)
+                items = items_in(self._stored, shard, first_step, class_hashes, Limits())
                 for rows in joined_up_to(items, PART_ROWS):
                     self._spill(with_columns(rows, split=np.full(len(rows), number, np.int16)))
         files, options = history.files_of(self._stored.manifest), self._stored.options

@@ -58,9 +58,11 @@ class ArrayRecordOutput(TfdsFolder):
                     target.write(data)
             return target.info()
 
-    def read(self, path: str, name: str, inputs: Inputs) -> Iterator[tuple[pa.Array, Ints]]:
+    def read(
+        self, path: str, name: str, inputs: Inputs, limits: Limits
+    ) -> Iterator[tuple[pa.Array, Ints]]:
         with ArrayRecordFile(path, name) as file:
-            for first, records in file.blocks(Limits()):
+            for first, records in file.blocks(limits):
                 yield records, first + np.arange(len(records))
 
     def fetcher(self, dataset: StoredDataset, shards: Sequence[Shard]) -> Fetcher:

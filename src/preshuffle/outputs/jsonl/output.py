@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from preshuffle.dataset.manifest import Inputs, Manifest
 from preshuffle.formats.compression import Decompressed
 from preshuffle.formats.defects import Defect
+from preshuffle.formats.limits import Limits
 from preshuffle.kernel.arrays import Bytes, Ints, binary
 from preshuffle.kernel.json_syntax import are_objects
 from preshuffle.kernel.text import RowSyntax
@@ -18,8 +19,6 @@ from preshuffle.outputs.streams.fetchers import Framing
 from preshuffle.outputs.streams.output import StreamOutput
 from preshuffle.records.payloads import LinePayloads
 from preshuffle.storage import storage_of
-
-_BLOCK = 4 << 20
 
 
 def _scan(data: Bytes, count: int) -> tuple[Ints, bool]:
@@ -41,12 +40,14 @@ class JSONLinesOutput(StreamOutput):
     def complete(self, manifest: Manifest, notes: Any, classes: pa.Array, folder: str) -> Manifest:
         return with_card(manifest, folder)
 
-    def read(self, path: str, name: str, inputs: Inputs) -> Iterator[tuple[pa.Array, Ints]]:
+    def read(
+        self, path: str, name: str, inputs: Inputs, limits: Limits
+    ) -> Iterator[tuple[pa.Array, Ints]]:
         rest, offset, count = b"", 0, 0
         with storage_of(path).open(path) as file:
             stream = file if self.is_plain else Decompressed(file, self.options.compression)
             try:
-                while more := stream.read(max(_BLOCK, len(rest))):
+                while more := stream.read(max(limits.block_bytes, len(rest))):
                     data = np.frombuffer(rest := rest + more, np.uint8)
                     offsets, _ = _scan(data, len(data) // 3)
                     if len(offsets) > 1:

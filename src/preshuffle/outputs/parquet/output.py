@@ -15,8 +15,10 @@ from preshuffle.dataset.manifest import FileInfo, Inputs, Manifest, Shard
 from preshuffle.dataset.open import StoredDataset
 from preshuffle.errors import DataError
 from preshuffle.formats.defects import Defect
+from preshuffle.formats.limits import Limits
 from preshuffle.kernel.arrays import Ints, bounds_of, starts_of
 from preshuffle.options import OutputOptions
+from preshuffle.order.rounding import ceil_div
 from preshuffle.outputs.base import OutputFormat, Progress, ShardFacts, estimated_bounds
 from preshuffle.outputs.dataset_card import with_card
 from preshuffle.outputs.fetcher import Fetcher, runs_of
@@ -81,14 +83,15 @@ class ParquetOutput(OutputFormat):
     def complete(self, manifest: Manifest, notes: Any, classes: pa.Array, folder: str) -> Manifest:
         return with_card(manifest, folder)
 
-    def read(self, path: str, name: str, inputs: Inputs) -> Iterator[tuple[pa.Array, Ints]]:
+    def read(
+        self, path: str, name: str, inputs: Inputs, limits: Limits
+    ) -> Iterator[tuple[pa.Array, Ints]]:
         offset = 0
         with (
             _as_damage(lambda problem: Defect(problem).error(name)),
             contextlib.closing(_OpenShard(path)) as shard,
         ):
-            for number in range(len(shard.bounds) - 1):
-                table = shard.group(number)
+            for table in shard.blocks(limits.block_bytes):
                 table.validate(full=True)
                 if table.column_names != inputs.rows.arrow.names:
                     raise pa.ArrowInvalid("it has other columns than the manifest")
@@ -124,6 +127,15 @@ class _OpenShard:
         if self._last[0] != number:
             self._last = number, self._parquet.read_row_group(number, use_threads=False)
         return self._last[1]
+
+    def blocks(self, nbytes: int) -> Iterator[pa.Table]:
+        """Decoding takes several times the size of the rows, so each row group is read in parts."""
+        for number, rows in enumerate(np.diff(self.bounds).tolist()):
+            stored = self._parquet.metadata.row_group(number).total_byte_size
+            parts = ceil_div(max(stored, writer.ROW_GROUP_BYTES), nbytes)
+            length = max(ceil_div(rows, parts), 1)
+            for batch in self._parquet.iter_batches(length, [number], use_threads=False):
+                yield pa.table(batch)
 
     def close(self) -> None:
         self._file.close()

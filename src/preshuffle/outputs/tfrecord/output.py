@@ -47,9 +47,11 @@ class TFRecordOutput(StreamOutput):
     framework = "tensorflow"
     delimiting = Framing(_scan, list_payloads, has_checksums=True)
 
-    def read(self, path: str, name: str, inputs: Inputs) -> Iterator[tuple[pa.Array, Ints]]:
+    def read(
+        self, path: str, name: str, inputs: Inputs, limits: Limits
+    ) -> Iterator[tuple[pa.Array, Ints]]:
         with storage_of(path).open(path) as file:
-            for at, records in read_records(file, name, Limits()):
+            for at, records in read_records(file, name, limits):
                 yield records, at.offset + unpack(records)[1][:-1]
 
     def reading_lines(self, dataset: StoredDataset, split: str, output: str) -> list[str] | None:
