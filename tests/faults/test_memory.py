@@ -12,6 +12,9 @@ from typing import NamedTuple
 import pytest
 
 from benchmarks.measure import measure
+from benchmarks.row_data import scaled
+from benchmarks.sequence_data import TOKENS
+from benchmarks.works_sequences import LONG
 from tests.support import command, example, write_records
 
 pytestmark = [
@@ -85,3 +88,18 @@ def test_a_gzip_file_that_expands_a_thousand_times(repeated, capped_build, tmp_p
     count = repeated([bytes(5_000_000)] * 4, pack=gzip.compress)
     assert sizes.input_bytes > 1000 * (tmp_path / "data").stat().st_size
     assert capped_build()["written"] == count
+
+
+@pytest.mark.parametrize("limit_mib", [512, 640])
+def test_many_workers_write_and_continue_parquet(tmp_path, limit_mib):
+    """A row group takes several times its size while it is written, and while it is read again."""
+    (data := tmp_path / "data").mkdir()
+    scaled(LONG, 0.1).write(data)
+    flags = ["--input", data, "--format=parquet", "--shards=4", "--batch-size=8"]
+    flags += [f"--pack={TOKENS}", "--pack-length=2048", f"--memory-limit={limit_mib}MiB"]
+    old, new, log = tmp_path / "old", tmp_path / "new", tmp_path / "log"
+    for own in (["--output", old], ["--output", new, "--continue-from", old, "--at-step=3000"]):
+        run = measure(command("build", *flags, "--workers=32", *own), log)
+        assert run.exit_status == 0, log.read_text()
+        assert run.peak_bytes < limit_mib << 20
+    shutil.rmtree(tmp_path)

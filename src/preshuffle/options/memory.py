@@ -17,7 +17,8 @@ LARGE_RECORD = 16 << 10
 
 _LIBRARIES = 256 * MIB  # Python, Beam and Arrow themselves.
 _ROW_GROUP = 64 * MIB  # What writing one takes.
-_LEAST_FOR_A_WORKER = 64 * MIB
+_LEAST_FOR_A_WORKER = 96 * MIB  # A row group, and what the allocator keeps of earlier work.
+_LEAST = _LIBRARIES + _ROW_GROUP  # A lone worker also has what the libraries leave over.
 _ROOMY = 256 * MIB  # A worker with this much memory can spend some of it on speed.
 _FOR_CLASSES = 2 / 3  # The most of the workers' memory that gives way to the classes.
 
@@ -46,13 +47,12 @@ class Budget:
     @classmethod
     def within(cls, memory_limit: int, workers: int | None) -> Self:
         """Uses fewer workers than were asked for where the limit would not hold them all."""
-        room = (memory_limit - _LIBRARIES) // _LEAST_FOR_A_WORKER
-        if room < 1:
-            least = (_LIBRARIES + _LEAST_FOR_A_WORKER) // MIB
+        if memory_limit < _LEAST:
             raise UsageError(
                 f"--memory-limit {memory_limit / MIB:.4g}MiB cannot hold Beam and a worker.\n"
-                f"Give at least {least}MiB."
+                f"Give at least {_LEAST // MIB}MiB."
             )
+        room = max((memory_limit - _LIBRARIES) // _LEAST_FOR_A_WORKER, 1)
         workers = min(workers or _cores(), room)
         each = (memory_limit - _LIBRARIES) // workers
         block_bytes, range_bytes = min(each // 16, 32 * MIB), min(each // 4, 192 * MIB)
