@@ -53,6 +53,13 @@ class MapInfo(msgspec.Struct, frozen=True, kw_only=True):
     fingerprint: _Hex | None  # Of the function's source file, if nothing else decides its results.
 
 
+class TokenizerInfo(msgspec.Struct, frozen=True, kw_only=True):
+    name: str  # As --tokenizer gave it.
+    fingerprint: _Hex  # Of all that decides the ids.
+    ids: _Count  # Every id is less than this.
+    end_id: _Count | None  # None under --eos none.
+
+
 class TokenInfo(msgspec.Struct, frozen=True, kw_only=True):
     """The lengths under --pack or --length-by. The splits hold read - cut - dropped."""
 
@@ -102,6 +109,7 @@ class Inputs(msgspec.Struct, frozen=True, kw_only=True):
     warnings: list[str] = []
     row_schema: bytes | msgspec.UnsetType = msgspec.UNSET  # An encoded `RowSchema`.
     map: MapInfo | msgspec.UnsetType = msgspec.UNSET
+    tokenizer: TokenizerInfo | msgspec.UnsetType = msgspec.UNSET
     # Under --split-by: a group's name, and its share of a sample of the examples.
     largest_group: tuple[str, float] | msgspec.UnsetType = msgspec.UNSET
     tokens: TokenInfo | msgspec.UnsetType = msgspec.UNSET

@@ -90,6 +90,16 @@ class OptionFields:
     map: str | Callable[[Any], Any] | None = _option(
         None, "input", "MODULE:FUNCTION", values.function,
         "a function from a pyarrow.Table to another; MODULE may be the path of a .py file")
+    tokenizer: str | None = _option(
+        None, "input", "NAME", values.text,
+        "replace the column text by input_ids: a model on Hugging Face, a folder or a "
+        "tokenizer.json")
+    text_column: str | None = _option(
+        None, "input", "F", values.text, "the column to tokenise (default: text)")
+    eos: str | None = _option(
+        None, "input", "TOKEN|none", values.token,
+        "the token that ends each document (default: the one in the tokenizer's config); "
+        "its id, for --format tokens without --tokenizer")
     class_names: tuple[str, ...] | None = _option(
         None, "input", "A,B|FILE|DIR", values.names,
         "the names of the labels 0, 1, ..., a file with one on each line, or an earlier dataset, "
@@ -113,8 +123,14 @@ class OptionFields:
         None, "tables", "A,B", values.names, "the columns to keep (default: all)")
     types: dict[str, str] | None = _option(
         None, "tables", "A=TYPE,...", values.types,
-        "int, float, text, bytes, json or skip (default: decided from all the rows)",
-        repeatable=True)
+        "int, float, text, bytes, json or skip; image, mask or audio for the paths of such files "
+        "(default: decided from all the rows)", repeatable=True)
+    paths_from: str | None = _option(
+        None, "tables", "DIR", values.text,
+        "the folder at which the paths of images and audio start (default: the table's)")
+    paths_within: tuple[str, ...] | None = _option(
+        None, "tables", "DIR", values.texts,
+        "another folder to which those paths, and links, may lead", repeatable=True)
     na_values: tuple[str, ...] | None = _option(
         None, "tables", "NA,?", values.words,
         "texts that mean a missing value (default: NA and the like, in columns of numbers)")

@@ -32,6 +32,8 @@ class TableOptions(_OptionsPart):
 
     columns: tuple[str, ...] | None
     types: dict[str, str] | None
+    paths_from: str | None
+    paths_within: tuple[str, ...] | None
     na_values: tuple[str, ...] | None
     delimiter: str | None
     header: int | str | None

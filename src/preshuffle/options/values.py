@@ -14,6 +14,9 @@ from typing import Any
 
 from preshuffle.errors import listing, suggestion
 
+MEDIA_TYPES = "image", "mask", "audio"
+"""In `types`, these say that a column holds the paths of files."""
+
 _LONGEST_NAME = 218  # Of a split. The name of an index adds 37 characters, and may have 255.
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 _TYPE_NAMES = {"int64": "int", "float32": "float", "string": "text", "str": "text"}
@@ -73,6 +76,15 @@ def text(value: Any) -> str:
     if not isinstance(parsed, str) or not parsed:
         raise ValueError("Give one piece of text that is not empty.")
     return parsed
+
+
+def texts(value: Any) -> tuple[str, ...]:
+    return tuple(map(text, _list(value)))
+
+
+def token(value: Any) -> str:
+    """A token's name, or its id."""
+    return str(value) if type(value) is int else text(value)
 
 
 def function(value: Any) -> str | Callable[[Any], Any]:
@@ -220,7 +232,7 @@ def types(value: Any) -> dict[str, str]:
         if not all(name for name, _, _ in items):
             raise ValueError("Write it like zip=text,price=float.")
         value = {name.strip(): word.strip() for name, _, word in items}
-    parse = choice(["int", "float", "text", "bytes", "json", "skip"])
+    parse = choice(["int", "float", "text", "bytes", "json", "skip", *MEDIA_TYPES])
     return {str(name): parse(_TYPE_NAMES.get(str(word), word)) for name, word in value.items()}
 
 
