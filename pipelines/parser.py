@@ -22,6 +22,13 @@ class Parser(argparse.ArgumentParser):
     def flags(self) -> list[str]:
         return [name for name in self._option_string_actions if name.startswith("--")]
 
+    def arguments(self) -> Iterator[argparse.Action]:
+        """Its own, and those of its commands."""
+        for action in self._actions:
+            yield action
+            for command in action.choices.values() if isinstance(action.choices, dict) else ():
+                yield from command.arguments()
+
     def respell(self, arguments: Sequence[str]) -> list[str]:
         """The arguments, with dashes and underscores as this parser has them."""
         spellings = {name.replace("_", "-"): name for name in self.flags()}

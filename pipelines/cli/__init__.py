@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from preshuffle.errors import PreshuffleError, UsageError, explain
 from preshuffle.pipelines.cli import (
     build_command,
+    completion_command,
     demo_command,
     inspect_command,
     plan_command,
@@ -45,6 +46,7 @@ def make_parser() -> Parser:
     )
     for command in (build_command, plan_command, verify_command, inspect_command, demo_command):
         command.add_to(commands)
+    completion_command.add_to(commands, parser)
     return parser
 
 

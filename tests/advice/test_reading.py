@@ -403,9 +403,7 @@ JSON = [
 ]
 
 SOURCES = [
-    case(
-        {"t.csv": PLAIN}, {"resize": "4x4"}, "is a table.\nLeave it out", ({"resize": None}, ROWS)
-    ),
+    case({"t.csv": PLAIN}, {"resize": "4x4"}, "has none.\nLeave it out", ({"resize": None}, ROWS)),
     case({"t": ROWS}, {"resize": "4x4"}, "--resize applies only", ({"resize": None}, ROWS)),
     case({"t": ROWS}, {"delimiter": ";"}, "is read as tfrecord", ({"delimiter": None}, ROWS)),
     case(

@@ -15,7 +15,7 @@ from preshuffle import kernel
 from preshuffle.kernel import frames
 from preshuffle.records.fingerprints import of_payloads, of_pieces, of_values
 from preshuffle.records.payloads import PayloadKind
-from preshuffle.records.rows.hugging_face import IMAGE
+from preshuffle.records.rows.hugging_face import FILE
 from preshuffle.records.rows.row_schema import unite_types
 from preshuffle.records.rows.types import JSON, conform
 from preshuffle.records.schema import FeatureInfo
@@ -270,7 +270,7 @@ def test_records_of_any_content():
 def test_the_path_of_an_image_counts_only_where_nothing_else_tells_which_it_is():
     def images(data):
         files = [{"bytes": data, "path": path} for path in "ab"]
-        return as_rows(image=pa.array(files, IMAGE), path=["a", "b"])
+        return as_rows(image=pa.array(files, FILE), path=["a", "b"])
 
     rows = images(b"\x89PNG and so on")
     assert len({*of_rows(rows), *of_records(rows)}) == 1

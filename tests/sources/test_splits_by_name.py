@@ -214,7 +214,7 @@ def test_documents_are_passed_over_and_companions_are_named(tmp_path):
     ("name", "cause"),
     [
         ("train/data-00000-of-00001.arrow", "save_to_disk"),
-        ("cifar-10-python.tar.gz", "an archive"),
+        ("cifar-10.7z", "an archive"),
         ("train-images-idx3-ubyte", "does not read"),
         ("data_batch_1", "does not read"),
     ],

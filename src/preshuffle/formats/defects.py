@@ -28,6 +28,10 @@ class Defect(Exception):
         super().__init__(reason)
         self.reason, self.cure = reason, cure
 
+    def within(self, name: str) -> "Defect":
+        """The same of a file that is only a part of a record. Without a name, it is the record."""
+        return Defect(f"{name!r}: {self.reason}", self.cure) if name else self
+
     def record(self, place: str, content: bytes = b"", split: str | None = None) -> BadRecord:
         return BadRecord(place, self.reason, self.cure, content, split)
 

@@ -5,6 +5,7 @@ import io
 import re
 import struct
 import threading
+from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
 import numpy as np
@@ -23,6 +24,7 @@ _PLAIN = {"L": Pixels.GRAY, "I;16": Pixels.GRAY_16, "RGB": Pixels.RGB, "RGBA": P
 _JPEG_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")  # Has a length, or ends the image.
 _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 _ORIENTATION = 0x0112
+_SIDEWAYS = range(5, 9)
 _LARGE = 1 << 24  # Only one thread at a time decodes an image of more pixels, to save memory.
 _DECODING_LARGE = threading.Lock()
 
@@ -43,6 +45,64 @@ def prepare(data: bytes, size: tuple[int, int] | None, mode: str | None) -> byte
     `size` is the width and height that it must have, and `mode` the plain mode. None leaves each
     free. Raises a `Defect` if the image cannot be used.
     """
+    with _opened(data) as image:
+        if _needs_no_change(image, data, size, mode):
+            _decode(image)
+            return data
+        with _room_for(image):
+            return _convert(image, size, mode)
+
+
+def prepare_mask(data: bytes, size: tuple[int, int] | None) -> bytes:
+    """Like `prepare`, but each pixel keeps its value. A palette's indices become shades of gray."""
+    with _opened(data) as image:
+        mode = "L" if image.mode in ("P", "PA", "LA") else _plain_mode(image)
+        if _needs_no_change(image, data, size, mode):
+            _decode(image)
+            return data
+        if image.format == "PNG" and data[24] == 16 and mode != "I;16":
+            raise ValueError("it has colours of 16 bits, which would be cut to 8")
+        with _room_for(image):
+            ImageOps.exif_transpose(image, in_place=True)
+            if image.mode in ("1", "P", "PA", "LA"):
+                image = Image.fromarray(np.asarray(image.getchannel(0)).astype(np.uint8))
+            image = _in_mode(image, mode)
+            return _as_png(image.resize(size, Image.Resampling.NEAREST) if size else image)
+
+
+def checked(data: bytes) -> bytes:
+    """`data` itself. Raises a `Defect` if it does not decode."""
+    with _opened(data) as image:
+        _decode(image)
+    return data
+
+
+def check_alignment(data: bytes, masks: Iterable[bytes]) -> None:
+    """Refuses a mask that was drawn on the stored pixels of a photo that EXIF turns on its side."""
+    with _opened(data) as image:
+        stored = image.size
+        if stored[0] == stored[1] or _turn_of(image, data) not in _SIDEWAYS:
+            return
+    for other in masks:
+        with _opened(other) as mask:
+            is_misaligned = mask.size == stored and _turn_of(mask, other) not in _SIDEWAYS
+        if is_misaligned:
+            raise Defect(
+                "its EXIF tag turns the image on its side, but the mask fits it unturned",
+                "Remove the tag, as exiftool -Orientation= does, or turn the mask too.",
+            )
+
+
+def _decode(image: Image.Image) -> None:
+    if not image.info.get("progressive"):  # A progressive JPEG is large at any scale.
+        image.draft(None, (1, 1))  # Checks all of a JPEG, but decodes it at 1/8 of its size.
+    with _room_for(image), contextlib.closing(image):
+        image.load()
+
+
+@contextlib.contextmanager
+def _opened(data: bytes) -> Iterator[Image.Image]:
+    """Any failure of Pillow, also within the block, becomes a `Defect`."""
     try:
         image = _open(io.BytesIO(data))
         if image.width * image.height > MAX_PIXELS:
@@ -51,14 +111,7 @@ def prepare(data: bytes, size: tuple[int, int] | None, mode: str | None) -> byte
             _open(io.BytesIO(data)).verify()  # Decoding alone skips checksums that libpng checks.
         if data.startswith(JPEG) and not _reaches_its_end(data):
             raise ValueError("it is truncated")
-        if not _needs_no_change(image, data, size, mode):
-            with _room_for(image):
-                return _convert(image, size, mode)
-        if not image.info.get("progressive"):  # A progressive JPEG is large at any scale.
-            image.draft(None, (1, 1))  # Checks all of a JPEG, but decodes it at 1/8 of its size.
-        with _room_for(image), contextlib.closing(image):
-            image.load()
-        return data
+        yield image
     except Image.DecompressionBombError:
         raise Defect(
             f"the image has more than {MAX_PIXELS:,} pixels", "Scale it down, or remove it."
@@ -109,9 +162,13 @@ def _needs_no_change(
         return False
     if size:
         return image.size == size and _orientation(data) == 1
+    return _turn_of(image, data) not in range(2, 9)
+
+
+def _turn_of(image: Image.Image, data: bytes) -> object:
     # Looking for the tag costs a PNG a decoding, so it must be likely to have one.
     has_exif = "exif" in image.info or (image.format == "PNG" and b"eXIf" in data)
-    return not has_exif or _orientation(data) not in range(2, 9)
+    return _orientation(data) if has_exif else 1
 
 
 def _orientation(data: bytes) -> object:
@@ -134,11 +191,16 @@ def _convert(image: Image.Image, size: tuple[int, int] | None, mode: str | None)
     image = _in_mode(image, mode or _plain_mode(image))
     if size:
         image = image.resize(size, Image.Resampling.BICUBIC)
+    if not (lossy and image.mode in ("L", "RGB")):
+        return _as_png(image)
     image.info, file = {}, io.BytesIO()
-    if lossy and image.mode in ("L", "RGB"):
-        image.save(file, "JPEG", quality=95)
-    else:
-        image.save(file, "PNG", compress_level=3)
+    image.save(file, "JPEG", quality=95)
+    return file.getvalue()
+
+
+def _as_png(image: Image.Image) -> bytes:
+    image.info, file = {}, io.BytesIO()
+    image.save(file, "PNG", compress_level=3)
     return file.getvalue()
 
 

@@ -18,6 +18,8 @@ from preshuffle.sources.format_detection import format_of
 from preshuffle.sources.layout import SourceLayout
 from preshuffle.tables import kept_blocks
 from preshuffle.tables.column_flags import ColumnFlags
+from preshuffle.tables.linked_files import TABLE_OF_PATHS, LinkedFiles, TableFolder, stamp_of_files
+from preshuffle.tables.media_columns import MediaColumns
 from preshuffle.tables.parsed_block import FileWarning, ParsedBlock
 from preshuffle.tables.survey import TableFindings, TableSurvey
 from preshuffle.tables.table_layout import TableLayout, settle_table
@@ -79,6 +81,8 @@ class TableInput(InputFormat):
         super().__init__(options, budget, mode)
         self.flags = ColumnFlags(options)
         self.text_limits = self.limits._replace(block_bytes=budget.block_bytes // self.growth)
+        if self.flags.media_kinds:
+            self.text_limits = self.text_limits._replace(block_bytes=TABLE_OF_PATHS)
 
     @abstractmethod
     def parse(self, span: Span) -> Iterator[ParsedBlock | FileWarning]:
@@ -97,10 +101,39 @@ class TableInput(InputFormat):
         return survey.findings
 
     def settle(self, findings: Sequence[Any]) -> SourceLayout:
-        return settle_table(findings, self.options)
+        layout = settle_table(findings, self.options)
+        return layout.with_media(self.media_in(layout.row_schema.arrow.names))
+
+    def media_in(self, columns: Sequence[str]) -> MediaColumns:
+        return MediaColumns(self.flags.media_kinds)
 
     def read(self, spans: Sequence[Span], layout: SourceLayout) -> Iterator[InputBlock | BadRecord]:
         assert isinstance(layout, TableLayout)
+        media = layout.media
+        for file, block in self._typed(spans, layout):
+            if not media.kinds:
+                yield block
+                continue
+            linked = self._linked(file, media)
+            for part in linked.loaded(media.as_files(block), self.budget.block_bytes // 2):
+                yield media.prepared(part, self.options)
+
+    def linked_stamp(self, spans: Sequence[Span], layout: SourceLayout) -> int:
+        """The sum of what `read` would give as each block's `linked_stamp`. It reads no media."""
+        assert isinstance(layout, TableLayout)
+        return sum(
+            stamp_of_files(files)
+            for file, block in self._typed(spans, layout)
+            for _, files in self._linked(file, layout.media).found(layout.media.as_files(block))
+        )
+
+    def _linked(self, table: File, media: MediaColumns) -> LinkedFiles:
+        find = TableFolder(table.path, self.options).find
+        return LinkedFiles(list(media.kinds), find, table.path, self.options.max_record_size)
+
+    def _typed(
+        self, spans: Sequence[Span], layout: TableLayout
+    ) -> Iterator[tuple[File, InputBlock]]:
         anew = ((span.file, parsed) for span in spans for parsed in self.parse(span))
         width = len(layout.row_schema.names)
         for file, parsed in kept_blocks.kept_in(self.mode.scratch_file) or anew:
@@ -110,4 +143,4 @@ class TableInput(InputFormat):
                 step = self.budget.block_bytes // 4 // lacking + 1
                 for start in range(0, max(length, 1), step):  # An empty one may have bad records.
                     part = parsed.block.part(start, min(start + step, length))
-                    yield typed_rows(parsed._replace(block=part), file, layout)
+                    yield file, typed_rows(parsed._replace(block=part), file, layout)

@@ -6,19 +6,22 @@ source, so it stays last.
 
 from preshuffle.inputs.base import InputFormat, ReadMode
 from preshuffle.inputs.csv.input import CSVInput, TSVInput
-from preshuffle.inputs.images.input import ImageInput
 from preshuffle.inputs.json.input import JSONInput
 from preshuffle.inputs.json.lines import LineCopier
+from preshuffle.inputs.media.input import AudioInput, ImageInput
 from preshuffle.inputs.parquet.input import ParquetInput
 from preshuffle.inputs.text.input import TextInput
 from preshuffle.inputs.tfds.input import TfdsInput
 from preshuffle.inputs.tfrecord.input import TFRecordInput
+from preshuffle.inputs.webdataset.input import WebDatasetInput
 from preshuffle.options import ReadOptions
 from preshuffle.options.memory import Budget
 
 INPUT_FORMATS: dict[str, type[InputFormat]] = {
     "tfds": TfdsInput,
     "images": ImageInput,
+    "audio": AudioInput,
+    "webdataset": WebDatasetInput,
     "csv": CSVInput,
     "tsv": TSVInput,
     "json": JSONInput,
@@ -29,7 +32,7 @@ INPUT_FORMATS: dict[str, type[InputFormat]] = {
 }
 
 # These formats have side files and splits of their own, and see all the files of a source.
-FOLDER_FORMATS = "tfds", "images"
+FOLDER_FORMATS = "tfds", "images", "audio"
 
 
 def input_of(name: str, options: ReadOptions, budget: Budget, mode: ReadMode) -> InputFormat:

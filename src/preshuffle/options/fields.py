@@ -144,7 +144,7 @@ class OptionFields:
         None, "tables", "A,B", values.names,
         "the names of all CSV columns: for files without a header, or to replace that at --header")
     quote: str | None = _option(
-        None, "tables", "QUOTE", values.choice(['"', "'", "backslash", "none"]),
+        None, "tables", "QUOTE", values.Choice(['"', "'", "backslash", "none"]),
         "what quotes a cell: \" (default), ', none, or backslash for \" that is escaped as \\\"")
     decimal: str | None = _option(
         None, "tables", "point|comma", values.decimal,
@@ -167,7 +167,7 @@ class OptionFields:
         None, "batches", "F[,G]", values.names,
         "the features whose value is the class (default: @source, the source's name)")
     batching: str = _option(
-        "mixed", "batches", "MODE", values.choice(BATCHING_MODES), _described(BATCHING_MODES))
+        "mixed", "batches", "MODE", values.Choice(BATCHING_MODES), _described(BATCHING_MODES))
     classes_per_batch: int | None = _option(
         None, "batches", "P", values.whole(1), "classes in each batch, for pk")
     remainder: dict[str, str] | None = _option(
@@ -191,7 +191,7 @@ class OptionFields:
         None, "sequences", "L", values.whole(1, 1 << 24),
         "the most values in a packed row")
     too_long: str | None = _option(
-        None, "sequences", "WHAT", values.choice(["split", "truncate", "drop"]),
+        None, "sequences", "WHAT", values.Choice(["split", "truncate", "drop"]),
         "an example longer than L: split, truncate or drop it (default: split, but with --pack F,G "
         "it fails the build); one longer than T fails the build, unless this is drop")
 
@@ -213,7 +213,7 @@ class OptionFields:
     temperature: float | None = _option(
         None, "mixing", "T", values.positive, "shares in proportion to size^(1/T)")
     stop: str | None = _option(
-        None, "mixing", "WHEN", values.choice(["all-exhausted", "first-exhausted"]),
+        None, "mixing", "WHEN", values.Choice(["all-exhausted", "first-exhausted"]),
         "with weights, end an epoch when every class is used up (all-exhausted, the default) "
         "or when the first one is (first-exhausted)")
     steps: tuple[int, ...] | None = _option(
@@ -243,7 +243,7 @@ class OptionFields:
     output: str | None = _option(
         None, "output", "DIR", values.text, "the dataset's folder", stored=False)
     format: str = _option(
-        "tfrecord", "output", "FORMAT", values.choice(OUTPUT_FORMATS), _described(OUTPUT_FORMATS))
+        "tfrecord", "output", "FORMAT", values.Choice(OUTPUT_FORMATS), _described(OUTPUT_FORMATS))
     name: str | None = _option(
         None, "output", "NAME", values.dataset_name,
         "the name of a TFDS dataset (default: dataset)")
@@ -254,7 +254,7 @@ class OptionFields:
         None, "output", "FILE", values.text,
         "a TFDS features.json for the output (default: inferred from all the examples)")
     compression: str = _option(
-        Implied("none"), "output", "|".join(_COMPRESSIONS), values.choice(_COMPRESSIONS),
+        Implied("none"), "output", "|".join(_COMPRESSIONS), values.Choice(_COMPRESSIONS),
         "compress the shards (default: snappy for Parquet, and else none)")
     shards: int | None = _option(
         None, "output", "N", values.whole(1, 99_999),

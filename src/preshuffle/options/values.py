@@ -10,7 +10,7 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 from preshuffle.errors import listing, suggestion
 
@@ -102,13 +102,14 @@ def size(value: Any) -> int:
     return int(Fraction(match[1]) * base ** _UNITS[match[2]])
 
 
-def choice(choices: Collection[str]) -> Callable[[Any], str]:
-    def parse(value: Any) -> str:
-        if (word := str(value)) not in choices:
-            raise ValueError(f"{suggestion(word, choices)}The choices are {listing(choices)}.")
-        return word
+class Choice(NamedTuple):
+    choices: Collection[str]
 
-    return parse
+    def __call__(self, value: Any) -> str:
+        if (word := str(value)) not in self.choices:
+            hint = suggestion(word, self.choices)
+            raise ValueError(f"{hint}The choices are {listing(self.choices)}.")
+        return word
 
 
 def names(value: Any) -> tuple[str, ...]:
@@ -150,7 +151,7 @@ def order(value: Any) -> str | tuple[str, ...]:
         return tuple(map(str, classes))
     if value.startswith("pattern:"):
         return names(value.removeprefix("pattern:"))
-    return choice(["random", "even", "round-robin", "pattern:a,a,b"])(value)
+    return Choice(["random", "even", "round-robin", "pattern:a,a,b"])(value)
 
 
 def weight(value: Any) -> float:
@@ -210,7 +211,7 @@ def remainders(value: Any) -> dict[str, str]:
     """What each split does with an incomplete batch. A word without SPLIT= is for `train`."""
     if not isinstance(value, Mapping):
         value = {split or "train": word for split, _, word in _assignments(value)}
-    return {split_name(k): choice(["fill", "drop", "keep"])(v) for k, v in value.items()}
+    return {split_name(k): Choice(["fill", "drop", "keep"])(v) for k, v in value.items()}
 
 
 def by_source(parse: Callable[[Any], str]) -> Callable[[Any], dict[str, str]]:
@@ -232,7 +233,7 @@ def types(value: Any) -> dict[str, str]:
         if not all(name for name, _, _ in items):
             raise ValueError("Write it like zip=text,price=float.")
         value = {name.strip(): word.strip() for name, _, word in items}
-    parse = choice(["int", "float", "text", "bytes", "json", "skip", *MEDIA_TYPES])
+    parse = Choice(["int", "float", "text", "bytes", "json", "skip", *MEDIA_TYPES])
     return {str(name): parse(_TYPE_NAMES.get(str(word), word)) for name, word in value.items()}
 
 
@@ -257,7 +258,7 @@ def header(value: Any) -> int | str:
 
 
 def decimal(value: Any) -> str:
-    return choice(["point", "comma"])({".": "point", ",": "comma"}.get(str(value), value))
+    return Choice(["point", "comma"])({".": "point", ",": "comma"}.get(str(value), value))
 
 
 def encoding(value: Any) -> str:

@@ -15,6 +15,7 @@ from preshuffle.options.source import Source, as_text
 from preshuffle.reading.recognition import ListedSource, SideNotes, recognise
 from preshuffle.reading.setup import ReadSetup
 from preshuffle.sources.files import File, Found, Span, list_sources, stamp_of
+from preshuffle.tables.linked_files import TABLE_OF_PATHS
 
 _FILE_COST = 32 << 10  # Opening a file takes about as long as reading this many bytes.
 
@@ -54,8 +55,10 @@ def list_inputs(
     found = recognise(listed, setup)
     total = sum(file.size + _FILE_COST for source in found for file in source.files)
     spacing = max(budget.block_bytes, min(total // (4 * budget.workers), 1024 * MIB))
+    if setup.flags.media_kinds:  # The work is in those files, of which a table tells nothing.
+        spacing = max(2 * TABLE_OF_PATHS, total // (16 * budget.workers))
     # A local run deals chunks out in turn, so they are small where that takes no cutting.
-    together = max(budget.block_bytes, spacing // 4)
+    together = max(min(budget.block_bytes, spacing), spacing // 4)
     sources, chunks = [], list[Chunk]()
     for index, (source, known) in enumerate(zip(options.input, found, strict=True)):
         sources.append(_describe(source, known, stamp_of(listed[index])))

@@ -12,8 +12,8 @@ from preshuffle.records.schema import Schema
 from preshuffle.tables.column_flags import no_such_column
 from preshuffle.tables.column_names import with_parents
 
-# The formats that obey each flag which not all tables do. Images may have a table of metadata.
-_CSV, _JSON = {"csv", "tsv", "images"}, {"json", "jsonl", "images"}
+# The formats that obey each flag which not all tables do. A folder may have a table of metadata.
+_CSV, _JSON = {"csv", "tsv", "images", "audio"}, {"json", "jsonl", "images", "audio"}
 _FORMATS_OF_FLAGS = {
     "delimiter": _CSV,
     "quote": _CSV,
@@ -51,11 +51,12 @@ def check_table_flags(sources: Sequence[SurveyedSource], setup: ReadSetup) -> No
             f"--column-names does not apply to {first.first_file}, whose objects have their own "
             "keys.\nLeave it out, or rename the columns with --map."
         )
-    if options.resize and all(source.is_table or source.is_records for source in sources):
-        kind = "is a table" if first.is_table else "holds records"
+    roles = {x.role for one in sources if not one.is_records for x in one.layout.features.values()}
+    if options.resize and roles.isdisjoint(("image", "mask")):
+        cure = "name their column with --types F=image" if first.is_table else "use --map"
         raise UsageError(
-            f"--resize applies only to image folders, but {first.first_file} {kind}.\n"
-            "Leave it out, or resize the images with --map."
+            f"--resize applies only to image files, and {first.first_file} has none.\n"
+            f"Leave it out. To resize images that lie within it, {cure}."
         )
     known = dict.fromkeys(each for names in tables for name in names for each in with_parents(name))
     if known:

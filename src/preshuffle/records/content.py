@@ -24,7 +24,7 @@ from preshuffle.options import ELEMENT
 from preshuffle.records.labels import TEXT
 from preshuffle.records.rows import flat
 from preshuffle.records.rows.from_json import decode_lines
-from preshuffle.records.rows.hugging_face import IMAGE
+from preshuffle.records.rows.hugging_face import FILE
 from preshuffle.records.rows.types import conform, is_binary, is_json, is_list, is_string, items_of
 from preshuffle.records.schema import Schema
 
@@ -56,8 +56,8 @@ def content_hashes(
     else:
         found = _in_lines(examples) if are_lines else _in_records(examples)
     # Copies of an image differ only in their paths.
-    has_images = any(info.role == "image" for info in schema.values())
-    passed_over = (ELEMENT, "path") if has_images else (ELEMENT,)
+    media = [name for name, info in schema.items() if info.is_media]
+    passed_over = (ELEMENT, "path") if media and "path" not in media else (ELEMENT,)
     sums = np.zeros(len(examples), np.uint64)
     for name, values, owners in _with_json_parsed(found, json_names):
         if name not in passed_over:
@@ -87,7 +87,7 @@ def parsed_json(text: bytes) -> Any:
 
 
 def _in_rows(name: str, array: pa.Array, owners: Ints) -> Iterator[_Leaves]:
-    if array.type == IMAGE:
+    if array.type == FILE:
         yield _Leaves(name, array.flatten()[0], owners)
     elif pa.types.is_struct(array.type):
         for field, child in zip(array.type, array.flatten(), strict=True):

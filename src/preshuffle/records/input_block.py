@@ -24,6 +24,7 @@ class InputBlock:
     split: str | None = None  # Their split, if the input says so.
     stored_at: tuple[str, int] | None = None  # The path and offset of these very bytes.
     carried: Mapping[str, pa.Array] = field(default_factory=dict)  # Columns such as the origins.
+    linked_stamp: int = 0  # Changes with the files that the rows name, if the listing lacks them.
 
     def __len__(self) -> int:
         return len(self.examples)

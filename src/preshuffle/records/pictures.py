@@ -12,6 +12,7 @@ from preshuffle.kernel.arrays import Hashes, Ints, ints, ranks_in_groups, unpack
 from preshuffle.kernel.hashing import hash_texts
 from preshuffle.kernel.image_header import JPEG, PNG
 from preshuffle.options import SplitOptions
+from preshuffle.options.values import MEDIA_TYPES
 from preshuffle.order.splits import ExactSplits
 from preshuffle.records.labels import is_rows
 from preshuffle.records.list_names import lists_in_records
@@ -66,7 +67,7 @@ def _wholes(keys: Sequence[str]) -> set[str]:
 
 def _is_declared(name: str, role: str) -> bool:
     """Hugging Face's image is the feature `image/bytes` in a record."""
-    return role == "image" or name.endswith("/bytes")
+    return role in MEDIA_TYPES or name.endswith("/bytes")
 
 
 def _in_records(records: pa.Array, names: Sequence[str], schema: Schema) -> Iterator[FlatColumn]:

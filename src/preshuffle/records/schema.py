@@ -10,6 +10,7 @@ import numpy as np
 from preshuffle.formats import tfds
 from preshuffle.kernel.example import KINDS, features_of, values_of
 from preshuffle.kernel.feature_stats import ExampleStats, FeatureStats, Seen
+from preshuffle.options.values import MEDIA_TYPES
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -21,8 +22,12 @@ class FeatureInfo(msgspec.Struct, frozen=True, omit_defaults=True):
     min_count: int
     max_count: int
     names: tuple[str, ...] = ()  # The names of the values 0, 1, ..., if this is a label.
-    role: str = ""  # For bytes: "text" or "image", if known. For int64: "unsigned".
+    role: str = ""  # For bytes: "text" or one of `MEDIA_TYPES`, if known. For int64: "unsigned".
     shape: Shape = ()  # Of a tensor with two or more dimensions, whose values lie row by row.
+
+    @property
+    def is_media(self) -> bool:
+        return self.role in MEDIA_TYPES
 
 
 Schema: TypeAlias = dict[str, FeatureInfo]
@@ -74,11 +79,16 @@ def value_names(schema: Schema) -> dict[str, tuple[str, ...]]:
 
 
 def with_names(schema: Schema, known: Schema) -> Schema:
-    """The schema, with the shapes in `known`, and its names for labels that are numbers."""
+    """The schema, with what `known` adds: shapes, kinds of media, and the names of labels."""
     named = {
         name: msgspec.structs.replace(schema[name], names=names)
         for name, names in value_names(known).items()
         if name in schema and schema[name].kind == "int64"
+    }
+    named |= {  # By its type alone, any file passes for an image.
+        name: msgspec.structs.replace(schema[name], role=info.role)
+        for name, info in known.items()
+        if info.is_media and name in schema and schema[name].is_media
     }
     shapes = {name: info.shape for name, info in known.items()}
     return with_shapes(dict(sorted((schema | named).items())), shapes)

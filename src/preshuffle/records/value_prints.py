@@ -22,6 +22,7 @@ from preshuffle.kernel.hashing import Prints, add_byte_prints, add_number_prints
 from preshuffle.options import ELEMENT
 from preshuffle.records.content import parsed_json
 from preshuffle.records.rows import digests, flat
+from preshuffle.records.rows.hugging_face import is_file
 from preshuffle.records.rows.to_python import lies_within
 from preshuffle.records.rows.types import is_binary, is_json, is_list, is_string, items_of
 
@@ -32,8 +33,11 @@ _SURE_DIGITS = 15  # A float64 tells apart all decimals of this many digits.
 _TILE = 1 << 17  # The items of lists that are walked at once, since each takes temporary room.
 _TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.large_string()}
 _NUMBERS = pa.IntegerArray, pa.FloatingPointArray, pa.BooleanArray
-_FILE_NAMES = "path", "image/path"  # They do not count beside an image, which may be renamed.
-_IMAGE_START = r"(?s)^(\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|BM....\x00\x00)"
+# A path does not count beside an image or a recording, which may be renamed.
+_STARTS = {
+    "image": r"(?s)^(\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|BM....\x00\x00)",
+    "audio": r"(?s)^(RIFF....WAVE|fLaC|OggS|ID3|\xff[\xe2\xe3\xf2\xf3\xfa\xfb])",
+}
 
 
 class Walk(NamedTuple):
@@ -83,14 +87,15 @@ class Walk(NamedTuple):
             self._add(list(map(parsed_json, texts)), places, sums)
         elif pa.types.is_struct(kind):
             fields = list(zip(kind.names, array.flatten(), strict=True))
-            if _is_file(kind) and self._counts:
+            if is_file(kind) and self._counts:
                 self._add(data := pc.struct_field(array, "bytes"), places, sums)
                 fields = [("path", _unless(data.is_valid(), pc.struct_field(array, "path")))]
             elif self.is_strict:
                 self._mark("object", array.is_valid(), places, sums)
             for key, child in fields:
-                if key in _FILE_NAMES and not (self.path or self.only):
-                    child = _unless(_have_images(dict(fields), len(array)), child)
+                for media in () if self.path or self.only else _STARTS:
+                    if key in ("path", f"{media}/path"):
+                        child = _unless(_have_media(dict(fields), media, len(array)), child)
                 self._within(key)._add(child, places, sums)
         elif pa.types.is_map(kind) and is_string(kind.key_type):  # In a line, it is an object.
             entries, bounds = items_of(array)
@@ -230,19 +235,14 @@ def _exactly(number: Decimal | int) -> int | float | tuple[str, ...]:
     return near if is_float else tuple(map(hex, number.as_integer_ratio()))
 
 
-def _is_file(kind: pa.DataType) -> bool:
-    """Whether it is how Hugging Face's `datasets` holds an image."""
-    return set(getattr(kind, "names", ())) == {"bytes", "path"} and is_binary(kind["bytes"].type)
-
-
-def _have_images(columns: Mapping[str, pa.Array], length: int) -> Bools:
+def _have_media(columns: Mapping[str, pa.Array], name: str, length: int) -> Bools:
     """Their own bytes tell, since what a schema knows of them changes while the input is read."""
-    column = columns.get("image", columns.get("image/bytes", pa.nulls(length)))
+    column = columns.get(name, columns.get(f"{name}/bytes", pa.nulls(length)))
     data, bounds = items_of(column) if is_list(column.type) else (column, np.arange(length + 1))
-    data = pc.struct_field(data, "bytes") if _is_file(data.type) else data
+    data = pc.struct_field(data, "bytes") if is_file(data.type) else data
     if not is_binary(data.type):
         return np.zeros(length, bool)
-    matches = pc.match_substring_regex(pc.binary_slice(data, 0, 12), _IMAGE_START)
+    matches = pc.match_substring_regex(pc.binary_slice(data, 0, 12), _STARTS[name])
     return arrays.sums_between(ints(matches.fill_null(False)), bounds) > 0
 
 

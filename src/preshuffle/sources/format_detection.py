@@ -1,11 +1,13 @@
-"""Tells CSV, JSON, Parquet and TFRecord apart by a file's content and suffix."""
+"""Tells CSV, JSON, Parquet, tars and TFRecord apart by a file's content and suffix."""
 
 import functools
 import re
+import tarfile
 from collections.abc import Sequence
 
 from preshuffle.errors import DataError
 from preshuffle.formats.decoding import open_bytes, open_text
+from preshuffle.formats.tar import is_tar
 from preshuffle.kernel import frames
 from preshuffle.sources.files import File
 
@@ -15,6 +17,7 @@ _SUFFIXES = {
     **dict.fromkeys(("json", "jsonl", "ndjson", "jsonlines"), "json"),
     **dict.fromkeys(("parquet", "parq", "pq"), "parquet"),
     **dict.fromkeys(("tfrecord", "tfrecords", "tfrec"), "tfrecord"),
+    **dict.fromkeys(("tar", "tgz"), "webdataset"),
     **dict.fromkeys(("xlsx", "xls", "ods", "zip"), "csv"),  # For the CSV reader's advice.
 }
 _SUFFIX = re.compile(r"\.(\w+?)(-\d+-of-\d+)?(\.(gz|gzip|bz2|xz|zst|zstd|lz4|zip))?$", re.I)
@@ -43,9 +46,11 @@ def format_of(file: File, encoding: str | None) -> str | None:
     by_suffix = format_by_suffix(file.name)
     try:
         with open_bytes(file.path) as stream:
-            head = stream.read(frames.HEADER)
-        if frames.declared_length(head) is not None:
+            block = stream.read(tarfile.BLOCKSIZE)
+        if frames.declared_length(head := block[: frames.HEADER]) is not None:
             return "tfrecord"
+        if is_tar(block) and b"\0" in block:
+            return "webdataset"
         if head.startswith(b"PAR1") and (by_suffix == "parquet" or _BINARY.search(head)):
             return "parquet"
         with open_text(file.path, encoding) as text:

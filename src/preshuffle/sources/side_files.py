@@ -28,7 +28,7 @@ _UNREAD = {
         "an Arrow file, as Hugging Face's save_to_disk writes them",
         "Write each split as Parquet: load_from_disk(DIR)[SPLIT].to_parquet('NEW/SPLIT.parquet').",
     ),
-    r".*\.(tar(\.(gz|bz2|xz|zst|lz4|lzma|z))?|tgz|7z|rar)": (
+    r".*\.(tar\.(lzma|z)|7z|rar)": (
         "an archive",
         "Unpack it, and give the folder as --input.",
     ),

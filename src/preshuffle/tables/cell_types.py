@@ -65,7 +65,7 @@ def place_of(stats: CellStats) -> str | None:
 def _decimal_of(name: str, stats: CellStats, other_marks: set[str], given: str | None) -> str:
     """The column's decimal mark. If its numbers allow both, the other columns' marks decide."""
     kinds, usual = stats.kinds, "comma" if other_marks == {"comma"} else "point"
-    if given in ("text", "bytes", "json") or (given is None and not _possible_marks(kinds)):
+    if given not in (None, "int", "float") or (given is None and not _possible_marks(kinds)):
         return usual  # It is text.
     numbers = kinds & _ANY_NUMBER
     marks = _possible_marks(numbers)

@@ -12,6 +12,7 @@ from preshuffle.formats.defects import Defect
 from preshuffle.kernel.arrays import Ints
 from preshuffle.kernel.text import trim
 from preshuffle.options import ReadOptions
+from preshuffle.options.values import MEDIA_TYPES
 from preshuffle.records.rows.other_readers import carried
 from preshuffle.records.rows.row_schema import RowSchema
 from preshuffle.records.rows.to_python import lies_within
@@ -42,6 +43,12 @@ class ColumnFlags:
         """The columns of the type json, without those that lie within another."""
         names = [name for name, word in (self.options.tables.types or {}).items() if word == "json"]
         return [name for name in names if not any(x in names for x in with_parents(name)[1:])]
+
+    @functools.cached_property
+    def media_kinds(self) -> dict[str, str]:
+        """The columns that --types makes images, masks or audio."""
+        types = self.options.tables.types or {}
+        return {name: word for name, word in types.items() if word in MEDIA_TYPES}
 
     def given_type(self, name: str) -> str | None:
         """The type from --types. A value of the type json has become its text as it was parsed."""

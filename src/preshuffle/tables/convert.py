@@ -14,6 +14,7 @@ from preshuffle.errors import digits_cure, shown
 from preshuffle.formats.defects import Defect
 from preshuffle.kernel.arrays import Ints
 from preshuffle.kernel.text import Kind, trim
+from preshuffle.options.values import MEDIA_TYPES
 from preshuffle.records.rows.flat import as_bytes, as_float, as_integer
 from preshuffle.records.rows.types import JSON, MISSING_TEXT, is_binary, is_json, is_string
 from preshuffle.tables import cells
@@ -26,6 +27,7 @@ TYPES = {
     "bytes": pa.binary(),
     "json": JSON,  # The values are its text already.
     "none": pa.null(),
+    **dict.fromkeys(MEDIA_TYPES, pa.string()),  # Their paths, until the files are read.
 }
 
 
@@ -39,11 +41,13 @@ class Conversion(NamedTuple):
 
 def convert(values: pa.Array, conversion: Conversion) -> tuple[pa.Array, Ints]:
     """The values in the new type, and the indices of those that do not fit it, which are null."""
-    to = TYPES[conversion.to]
+    to, is_media = TYPES[conversion.to], conversion.to in MEDIA_TYPES
+    if is_media and is_binary(values.type):  # These are the files themselves.
+        return values, np.arange(0)
     values = values.storage if values.type == MISSING_TEXT or is_json(values.type) else values
     if values.null_count == len(values):
         result = pa.nulls(len(values), to)
-    elif conversion.to in ("text", "bytes", "json"):
+    elif is_media or conversion.to in ("text", "bytes", "json"):
         result = (values if is_string(values.type) else as_bytes(values)).cast(to)
     elif is_string(values.type) or is_binary(values.type):
         result, values = _parsed(values, conversion)

@@ -3,11 +3,12 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import pyarrow as pa
 
-from preshuffle.errors import DataError
+from preshuffle.errors import DataError, types_flag
 from preshuffle.options import ReadOptions
 from preshuffle.records.places import Places
 from preshuffle.records.rows.flat import flat_columns
@@ -18,6 +19,7 @@ from preshuffle.tables.cell_types import conversions_for, place_of
 from preshuffle.tables.column_flags import ColumnFlags
 from preshuffle.tables.column_names import Headers, Spelling, gap_warnings
 from preshuffle.tables.convert import TYPES, Conversion
+from preshuffle.tables.media_columns import MediaColumns
 from preshuffle.tables.parsed_block import check_width, file_warnings
 from preshuffle.tables.survey import TableFindings
 
@@ -26,6 +28,30 @@ from preshuffle.tables.survey import TableFindings
 class TableLayout(SourceLayout):
     flags: ColumnFlags
     conversions: Mapping[str, Conversion]  # For the columns of cells, as each file spells them.
+    media: MediaColumns = field(default_factory=MediaColumns)
+    parsed_schema: RowSchema | None = None  # With media, the columns before their files are read.
+
+    def with_media(self, media: MediaColumns) -> Self:
+        before = self.parsed_schema or self.row_schema
+        for name in media.kinds.keys() & set(before.names) - set(before.arrow.names):
+            raise DataError(
+                f"{types_flag(media.kinds[name], name)} names a field within a column.\n"
+                "Give the paths a column of their own."
+            )
+        media = replace(
+            media, kinds={x: media.kinds[x] for x in before.arrow.names if x in media.kinds}
+        )
+        if not media.kinds:
+            return self
+        return replace(
+            self,
+            row_schema=media.schema(before),
+            features=media.features,
+            column_names=tuple(dict.fromkeys([*(self.column_names or ()), *media.added])),
+            warnings=(*self.warnings, *media.warnings(before)),
+            media=media,
+            parsed_schema=before,
+        )
 
 
 def settle_table(findings: Sequence[TableFindings], options: ReadOptions) -> TableLayout:

@@ -13,6 +13,7 @@ from preshuffle.options import ReadOptions
 from preshuffle.records.input_block import InputBlock
 from preshuffle.sources.files import File, Span, spans_from
 from preshuffle.storage import storage_of
+from preshuffle.tables.column_flags import ColumnFlags
 from preshuffle.tables.text_blocks import TextBlock, read_blocks
 
 
@@ -22,8 +23,9 @@ def cut_at_records(
     """Follows the records from the line after `skip`, since a line end may lie within quotes."""
     cuts, strays = [(0, 0)], 0
     with open_text(file.path, options.tables.encoding) as text:
-        # Finding records in a remote file would cost as much as reading it.
-        if storage_of(file.path).local and text.offset is not None:
+        # Finding records in a remote file would cost as much as reading it, without its media.
+        is_worth_it = storage_of(file.path).local or ColumnFlags(options).media_kinds
+        if is_worth_it and text.offset is not None:
             for block in read_blocks(text.read, syntax, file.path, limits, 0, skip):
                 # Blank lines start no span, so a file's last record lies in its last span.
                 if text.offset + block.offset - cuts[-1][1] >= spacing and block.widths.any():

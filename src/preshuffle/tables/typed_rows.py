@@ -39,7 +39,7 @@ def typed_rows(parsed: ParsedBlock, file: File, layout: TableLayout) -> InputBlo
         rows = pa.StructArray.from_arrays(list(columns.values()), list(columns))
     if not rows.type.num_fields:  # Then it may have lost its length.
         rows = pa.repeat({}, len(block))
-    rows = layout.row_schema.conformed(rows, block.places(0))
+    rows = (layout.parsed_schema or layout.row_schema).conformed(rows, block.places(0))
     return dataclasses.replace(block, examples=rows, stored_at=None).rejecting(defects)
 
 

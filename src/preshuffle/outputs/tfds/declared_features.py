@@ -16,7 +16,7 @@ from preshuffle.formats import tfds
 from preshuffle.kernel import frames
 from preshuffle.kernel.decode import KINDS, NotAnExample, columns_of
 from preshuffle.kernel.feature_stats import ExampleStats, FeatureStats, Seen
-from preshuffle.outputs.tfds.inferred_features import CHANNELS, TfdsLoader, infer
+from preshuffle.outputs.tfds.inferred_features import CHANNELS, RecordNotes, TfdsLoader, infer
 from preshuffle.records.schema import with_tfds_features
 
 _RAGGED = re.compile(r"/ragged_(flat_values|row_lengths_\d+)$")
@@ -37,10 +37,10 @@ def with_features_file(inputs: Inputs, path: str) -> Inputs:
 
 
 def checked(
-    inputs: Inputs, examples: ExampleStats, classes: pa.Array, loader: TfdsLoader
+    inputs: Inputs, notes: RecordNotes, classes: pa.Array, loader: TfdsLoader
 ) -> tuple[tfds.Connector, list[str]]:
     """The declared features, checked against all the records, and warnings on what they hide."""
-    features = tfds.from_text(inputs.tfds_features or "")
+    features, examples = tfds.from_text(inputs.tfds_features or ""), notes.examples
     check_fit(features, examples, "in the input", loader)
     specs = _specs(features)
     unknown = sorted(
@@ -50,7 +50,7 @@ def checked(
     kinds = tfds.api().features
     if unknown and _is_borrowed(inputs, loader) and isinstance(features, kinds.FeaturesDict):
         rest = {name: info for name, info in inputs.schema.items() if name in unknown}
-        added, doubts = infer(replace(inputs, schema=rest), examples, classes, loader)
+        added, doubts = infer(replace(inputs, schema=rest), notes, classes, loader)
         return kinds.FeaturesDict(dict(features.items()) | dict(added.items())), warnings + doubts
     warning = f"{_origin(loader)} does not list {listing(unknown)}, which TFDS will not show."
     return features, [warning, *warnings] if unknown else warnings

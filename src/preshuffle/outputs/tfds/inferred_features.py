@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +12,10 @@ import pyarrow.compute as pc
 from preshuffle.dataset.manifest import Inputs
 from preshuffle.errors import DataError, listing
 from preshuffle.formats import tfds
+from preshuffle.formats.audio import Sound
 from preshuffle.kernel.feature_stats import ExampleStats, FeatureStats, Seen
 from preshuffle.kernel.image_header import ANY_GRAY, Pixels
+from preshuffle.outputs.tfds.recordings import audio_feature, rate_warnings
 from preshuffle.records.schema import FeatureInfo, Schema
 
 _DTYPES = {"bytes": np.str_, "float": np.float32, "int64": np.int64}
@@ -24,6 +27,14 @@ class TfdsLoader(NamedTuple):
 
     features: str | None  # The path of --features.
     is_data_source: bool  # Whether by tfds.data_source, whose parser can do less than TensorFlow's.
+
+
+@dataclass
+class RecordNotes:
+    """What was seen of the records as they were written."""
+
+    examples: ExampleStats = field(default_factory=ExampleStats)
+    sounds: set[tuple[str, Sound]] = field(default_factory=set)  # Each with its feature.
 
 
 def check_examples(examples: ExampleStats, where: str) -> None:
@@ -46,12 +57,12 @@ def check_kinds(examples: ExampleStats, where: str, loader: TfdsLoader) -> None:
 
 
 def infer(
-    inputs: Inputs, examples: ExampleStats, classes: pa.Array, loader: TfdsLoader
+    inputs: Inputs, notes: RecordNotes, classes: pa.Array, loader: TfdsLoader
 ) -> tuple[tfds.Connector, list[str]]:
     """A FeaturesDict for the whole schema, and warnings on what TFDS will make of it."""
-    by_feature = {name: examples.by_feature.get(name, FeatureStats()) for name in inputs.schema}
+    by_feature = {x: notes.examples.by_feature.get(x, FeatureStats()) for x in inputs.schema}
     check_kinds(ExampleStats(by_feature=by_feature), "in the input", loader)
-    features = {}
+    features, warnings = {}, list(_warnings(inputs.schema, by_feature, loader))
     for name, info in inputs.schema.items():
         if len(by_feature[name].kinds) > 1:
             kinds = " in some examples and ".join(by_feature[name].kinds)
@@ -61,10 +72,29 @@ def infer(
             )
         count = len(classes) if inputs.class_by == (name,) and _count_up(classes) else 0
         features[name] = _feature(info, by_feature[name], count, loader)
+        if info.role == "mask":
+            _check_depths(name, by_feature[name])
+        if info.role == "audio":
+            sounds = [sound for feature, sound in notes.sounds if feature == name]
+            if loader.is_data_source or (info.min_count, info.max_count) != (1, 1):
+                warnings.append(
+                    f"TFDS gives {name!r} as encoded bytes. It decodes audio only under --format "
+                    "tfds, and only if every example has one recording."
+                )
+            else:
+                features[name] = audio_feature(sounds)
+                warnings += rate_warnings(name, sounds)
     if not features:
         raise DataError("The records have no features for TFDS.\nUse --format tfrecord.")
-    warnings = list(_warnings(inputs.schema, by_feature, loader))
     return tfds.api().features.FeaturesDict(features), warnings
+
+
+def _check_depths(name: str, masks: FeatureStats) -> None:
+    if masks.pixels & Pixels.GRAY_16 and masks.pixels != Pixels.GRAY_16:
+        raise DataError(
+            f"Some masks in {name!r} have 16 bits and others 8, so TFDS would scale the ids of "
+            "some.\nSave them all with 16 bits, or use --format parquet."
+        )
 
 
 def _count_up(classes: pa.Array) -> bool:
@@ -186,7 +216,7 @@ def check_classes(inputs: Inputs, classes: pa.Array) -> None:
 
 
 def supervised_keys(features: tfds.Connector, class_by: Sequence[str]) -> tuple[str, str] | None:
-    """The pair for `as_supervised=True`, where there is one image and one label, or one text."""
+    """The pair for `as_supervised=True`, where there is one label, and one image, sound or text."""
     kinds = tfds.api().features
     if not isinstance(features, kinds.FeaturesDict):
         return None
@@ -196,5 +226,7 @@ def supervised_keys(features: tfds.Connector, class_by: Sequence[str]) -> tuple[
 
     labels = keys(kinds.ClassLabel)
     labels = [key for key in labels if key in class_by] or labels
-    inputs = keys(kinds.Image) or (keys(kinds.Text) if len(features) == 2 else [])
+    inputs = (
+        keys(kinds.Image) or keys(kinds.Audio) or (keys(kinds.Text) if len(features) == 2 else [])
+    )
     return (inputs[0], labels[0]) if len(inputs) == len(labels) == 1 else None

@@ -17,9 +17,11 @@ from preshuffle.errors import UsageError, listing
 from preshuffle.formats import tfds
 from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import unpack
-from preshuffle.kernel.feature_stats import ExampleStats, join_stats, stats_of
+from preshuffle.kernel.feature_stats import stats_of
 from preshuffle.outputs.base import OutputFormat
 from preshuffle.outputs.tfds import declared_features, description, inferred_features
+from preshuffle.outputs.tfds.inferred_features import RecordNotes
+from preshuffle.outputs.tfds.recordings import sounds_in
 from preshuffle.outputs.tfrecord.output import (
     DISTRIBUTE_OPTIONS,
     TFRecordOutput,
@@ -81,26 +83,32 @@ class TfdsFolder(OutputFormat):
     def check_payloads(self, payloads: pa.Array, inputs: Inputs) -> None:
         declared_features.check_numbers(payloads, inputs, self._loader)
 
-    def write_part(self, payloads: Iterable[pa.Array], file: SummedFile) -> ExampleStats:
-        found = ExampleStats()
+    def write_part(self, payloads: Iterable[pa.Array], file: SummedFile) -> RecordNotes:
+        found = RecordNotes()
         for records in payloads:
             file.write(unpack(records)[0])
-            found.add(stats_of(records))
+            found.examples.add(stats := stats_of(records))
+            found.sounds.update(sounds_in(records, stats))
         return found
 
-    def merge_notes(self, notes: Iterable[ExampleStats]) -> ExampleStats:
-        return join_stats(notes)
+    def merge_notes(self, notes: Iterable[RecordNotes]) -> RecordNotes:
+        joined = RecordNotes()
+        for each in notes:
+            joined.examples.add(each.examples)
+            joined.sounds.update(each.sounds)
+        return joined
 
     def complete(
-        self, manifest: Manifest, examples: ExampleStats, classes: pa.Array, folder: str
+        self, manifest: Manifest, notes: RecordNotes, classes: pa.Array, folder: str
     ) -> Manifest:
+        examples = notes.examples
         inferred_features.check_examples(examples, "in the input")
         schema = whole_schema(examples, manifest.inputs.schema)
         inputs = replace(manifest.inputs, schema=schema, schema_is_whole=True)
         if inputs.tfds_features:
-            features, warnings = declared_features.checked(inputs, examples, classes, self._loader)
+            features, warnings = declared_features.checked(inputs, notes, classes, self._loader)
         else:
-            features, warnings = inferred_features.infer(inputs, examples, classes, self._loader)
+            features, warnings = inferred_features.infer(inputs, notes, classes, self._loader)
         warnings += inferred_features.name_labels(features, inputs.schema)
         inferred_features.check_classes(inputs, classes)
         if description.is_built_in(self.options.name):

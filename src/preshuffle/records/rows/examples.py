@@ -11,7 +11,7 @@ from preshuffle.kernel.arrays import Ints, bounds_of
 from preshuffle.kernel.decode import columns_of
 from preshuffle.kernel.feature_stats import ExampleStats
 from preshuffle.records.rows import hugging_face
-from preshuffle.records.rows.hugging_face import IMAGE
+from preshuffle.records.rows.hugging_face import FILE
 from preshuffle.records.rows.row_schema import RowSchema
 from preshuffle.records.schema import FeatureInfo, Schema, whole_schema
 
@@ -42,8 +42,8 @@ def row_schema_of(schema: Schema, file: str) -> RowSchema:
     def type_of(info: FeatureInfo) -> pa.DataType:
         if info.kind not in _TYPES:
             return pa.null()
-        if info.role == "image" and info.max_count <= 1:
-            return IMAGE
+        if info.is_media and info.max_count <= 1:
+            return FILE
         value = _BY_ROLE.get(info.role, _TYPES[info.kind])
         return pa.list_(value) if info.max_count > 1 else value
 
@@ -59,8 +59,8 @@ def column_of(values: pa.Array, bounds: Ints, kind: pa.DataType) -> pa.Array:
         values = values.view(pa.uint64())
     if pa.types.is_list(kind):
         return pa.ListArray.from_arrays(bounds, values.cast(kind.value_type))
-    if kind == IMAGE:
-        values = pa.StructArray.from_arrays([values, pa.nulls(len(values), "utf8")], IMAGE.names)
+    if kind == FILE:
+        values = pa.StructArray.from_arrays([values, pa.nulls(len(values), "utf8")], FILE.names)
     if len(values) < len(bounds) - 1:
         values = values.take(pa.array(bounds[:-1], mask=np.diff(bounds) == 0))
     return values.cast(kind)

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from preshuffle.formats.defects import Defect
 from preshuffle.kernel.arrays import Ints
 from preshuffle.kernel.text import Kind, classify_cells
-from preshuffle.records.rows.hugging_face import IMAGE
+from preshuffle.records.rows.hugging_face import FILE
 from preshuffle.records.rows.tensors import shapes_in
 from preshuffle.records.rows.to_python import lies_within
 from preshuffle.records.rows.types import is_binary, is_list, is_string, items_of, nest
@@ -68,7 +68,7 @@ def flat_columns(
     for name, array in zip(rows.type.names, rows.flatten(), strict=True):
         if only is not None and not lies_within(only, name):
             continue
-        if isinstance(array, pa.StructArray) and array.type == IMAGE and name not in structs:
+        if isinstance(array, pa.StructArray) and array.type == FILE and name not in structs:
             columns = [x._replace(role="image") for x in flatten(name, array.flatten()[0])]
         else:
             columns = list(flatten(name, array, tensors))

@@ -1,4 +1,4 @@
-"""What Hugging Face's `datasets` keeps in a schema's metadata: label names, and images."""
+"""What Hugging Face's `datasets` keeps in a schema's metadata: label names, images and audio."""
 
 import json
 import posixpath
@@ -7,15 +7,23 @@ from typing import Any
 
 import pyarrow as pa
 
+from preshuffle.records.rows.types import is_binary
 from preshuffle.records.schema import Schema
 
-IMAGE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
+FILE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
+"""The type of an image or a recording."""
+IMAGE = FILE
 
 KEY = b"huggingface"
 
 
+def is_file(kind: pa.DataType) -> bool:
+    """Whether it is `FILE`, in any width."""
+    return set(getattr(kind, "names", ())) == {"bytes", "path"} and is_binary(kind["bytes"].type)
+
+
 def with_features(arrow: pa.Schema, schema: Schema) -> pa.Schema:
-    """Declares the labels and images. `datasets` takes the other columns' types from Arrow."""
+    """Declares the labels and media. `datasets` takes the other columns' types from Arrow."""
     declared, known = _features(arrow), label_names(arrow)
     kinds = dict(zip(arrow.names, arrow.types, strict=True))
     added: dict[str, Any] = {}
@@ -23,8 +31,8 @@ def with_features(arrow: pa.Schema, schema: Schema) -> pa.Schema:
         kind = kinds.get(name)
         if kind == pa.int64() and info.names and info.names != known.get(name):
             added[name] = {"names": info.names, "_type": "ClassLabel"}
-        elif kind == IMAGE and info.role == "image" and name not in declared:
-            added[name] = {"_type": "Image"}
+        elif kind == FILE and info.is_media and name not in declared:
+            added[name] = {"_type": "Audio" if info.role == "audio" else "Image"}
     return _declaring(arrow, declared | added) if added else arrow
 
 

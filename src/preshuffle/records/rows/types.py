@@ -2,7 +2,7 @@
 
 import functools
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -146,6 +146,14 @@ def _fields_named(structs: pa.StructArray, names: list[str]) -> Iterator[pa.Arra
     others = {caseless(name): fields[name] for name in fields.keys() - set(names)}
     absent = pa.nulls(len(structs))
     return (fields[x] if x in fields else others.get(caseless(x), absent) for x in names)
+
+
+def with_fields(rows: pa.StructArray, changed: Mapping[str, pa.Array]) -> pa.StructArray:
+    """The rows with other values in some of their columns."""
+    if not changed:
+        return rows
+    columns = dict(zip(rows.type.names, rows.flatten(), strict=True)) | dict(changed)
+    return pa.StructArray.from_arrays(list(columns.values()), list(columns))
 
 
 def with_leaves(

@@ -1,12 +1,13 @@
-"""Gives each image its label, from a table that describes it or else from its folder."""
+"""Gives each file its label, from a table that describes it or else from its folder."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
 from preshuffle.formats.defects import Defect
-from preshuffle.inputs.images.folders import FolderLevels, ImageFolder, folder_named
-from preshuffle.inputs.images.metadata import LABEL, ImageMetadata
+from preshuffle.inputs.media.folders import FolderLevels, MediaFolder, folder_named
+from preshuffle.inputs.media.metadata import LABEL, Metadata
+from preshuffle.inputs.media.pairs import without_role
 from preshuffle.sources.split_names import glob_within
 
 UNLABELLED = -1  # As TFDS and Hugging Face mark the examples of a test set that has no labels.
@@ -14,9 +15,11 @@ UNLABELLED = -1  # As TFDS and Hugging Face mark the examples of a test set that
 Label: TypeAlias = str | int
 
 
-class ImageLabels(NamedTuple):
+class FolderLabels(NamedTuple):
     levels: FolderLevels
-    metadata: ImageMetadata | None
+    metadata: Metadata | None
+    root: str
+    role_at: int | None  # The level of folders such as `images` and `masks`, which are no classes.
     has_no_class: bool = False  # Whether the source is held out, and its folder is no class.
 
     @property
@@ -28,8 +31,11 @@ class ImageLabels(NamedTuple):
         """False where the only label is the name of the source's own folder."""
         return self.from_tables or self.has_no_class or self.levels.class_at is not None
 
-    def of(self, folder: ImageFolder, name: str, row: int | None) -> Label | None:
-        """The label of the image of this name, which that row of the metadata describes."""
+    def folder_of(self, name: str) -> MediaFolder:
+        return folder_named(without_role(name, self.role_at), self.root)
+
+    def of(self, folder: MediaFolder, name: str, row: int | None) -> Label | None:
+        """The label of the file of this name, which that row of the metadata describes."""
         metadata, split = self.metadata, self.levels.split_of(folder)
         if metadata and (metadata.has_own_label or metadata.labelling(name)):
             if metadata.labels is None:
@@ -43,9 +49,9 @@ class ImageLabels(NamedTuple):
         return UNLABELLED if found is None and may_lack else found
 
     def checked(
-        self, folder: ImageFolder, name: str, row: int | None, is_needed: bool
+        self, folder: MediaFolder, name: str, row: int | None, is_needed: bool
     ) -> Label | None:
-        """Raises a `Defect` for an image that lacks the label or the split that others have."""
+        """Raises a `Defect` for a file that lacks the label or the split that others have."""
         label = self.of(folder, name, row) if is_needed else None
         if (
             is_needed
@@ -54,37 +60,40 @@ class ImageLabels(NamedTuple):
             and (table := self.metadata.labelling(name))
         ):
             raise Defect(
-                f"{table.file.path} gives the image no {LABEL}",
-                "Give it one there, or remove the image.",
+                f"{table.file.path} gives the file no {LABEL}",
+                "Give it one there, or remove the file.",
             )
         lacks_split = self.levels.split_at is not None and not self.levels.split_of(folder)
         if lacks_split or (is_needed and label is None):
             pattern = glob_within(folder.root, "*" + "/*" * self.levels.depth)
             raise Defect(
-                "the image lies outside the folders that give the others their class or split",
+                "the file lies outside the folders that give the others their class or split",
                 f"Move it into one, or select the others with a glob such as {pattern}.",
             )
         return label
 
-    def by_split(self, folders: Collection[ImageFolder]) -> dict[str, set[Label]]:
+    def by_split(
+        self, folders: Collection[MediaFolder], passed_over: Collection[str]
+    ) -> dict[str, set[Label]]:
         """The labels that occur in each split."""
-        images: list[tuple[ImageFolder, str, int | None]]
-        images = [(folder, "/".join([*folder.names, ""]), None) for folder in folders]
+        files: list[tuple[MediaFolder, str, int | None]]
+        files = [(folder, "/".join([*folder.names, ""]), None) for folder in folders]
         if self.metadata and self.from_tables:
-            names = self.metadata.images.to_pylist()
-            images = [x for x in images if not self.metadata.labelling(x[1])]
-            images += [(folder_named(name, ""), name, row) for row, name in enumerate(names)]
-            images += [(folder_named(name, ""), name, None) for name in self.metadata.bare]
+            names = self.metadata.files.to_pylist()
+            files = [x for x in files if not self.metadata.labelling(x[1])]
+            files += [(self.folder_of(name), name, row) for row, name in enumerate(names)]
+            bare = (name for name in self.metadata.bare if name not in passed_over)
+            files += [(self.folder_of(name), name, None) for name in bare]
         found = defaultdict[str, set[Label]](set)
-        for image in images:
-            if (label := self.of(*image)) is not None:
-                found[self.levels.split_of(image[0]) or "train"].add(label)
+        for file in files:
+            if (label := self.of(*file)) is not None:
+                found[self.levels.split_of(file[0]) or "train"].add(label)
         return found
 
 
 def unlabelled_warnings(by_split: Mapping[str, set[Label]], given: str | None) -> Iterator[str]:
     for split in sorted(split for split, own in by_split.items() if UNLABELLED in own):
-        some = "The images" if len(by_split[split]) == 1 else "Some images"
+        some = "The files" if len(by_split[split]) == 1 else "Some files"
         yield (
             f"{some} of the split {given or split!r} have no class, so their {LABEL} is "
             f"{UNLABELLED}."

@@ -1,4 +1,4 @@
-"""Tells splits and classes from the folders in which images lie."""
+"""Tells splits and classes from the folders in which files lie."""
 
 import os
 import re
@@ -9,19 +9,22 @@ from typing import NamedTuple
 
 from preshuffle.errors import DataError, listing
 from preshuffle.records.given_names import class_names_flag
-from preshuffle.sources.files import DATE, File
+from preshuffle.sources.files import DATE
 from preshuffle.sources.split_names import KEEP_APART, is_held_out, split_in
 
 # A folder with one of these names is a split even if it is the only one.
 _PLAIN_SPLITS = "train", "val", "valid", "validation", "test"
-# Folders that merely hold images. Tools that insist on a class folder make people add them.
-_HOLDERS = "images", "imgs", "img", "jpegimages", "data", "unknown", "unlabeled", "unlabelled"
+# Folders that merely hold files. Tools that insist on a class folder make people add them.
+_HOLDERS = (
+    *("images", "imgs", "img", "jpegimages", "audio", "wavs", "wav"),
+    *("data", "unknown", "unlabeled", "unlabelled"),
+)
 _FILE_NAME = -1
 _BY_CHANCE = 0.05  # The share of random file names that may have a split's word in them.
 
 
-class ImageFolder(NamedTuple):
-    """Where an image lies within its source."""
+class MediaFolder(NamedTuple):
+    """Where a file lies within its source."""
 
     names: tuple[str, ...]  # The folders below the root.
     root: str  # The source's own folder.
@@ -29,42 +32,38 @@ class ImageFolder(NamedTuple):
 
 
 class FolderLevels(NamedTuple):
-    """Which of an image's folders gives its split, and which its class, counting from 0."""
+    """Which of a file's folders gives its split, and which its class, counting from 0."""
 
     split_at: int | None
     class_at: int | None
     unlabelled: frozenset[str] = frozenset()  # The splits that lack the class folders of `train`.
-    loose: str | None = None  # The split of the images that lie beside the folders of splits.
+    loose: str | None = None  # The split of the files that lie beside the folders of splits.
     by_card: Mapping[str, str] = {}  # The split of each folder, where a dataset card gives it.
 
-    def split_of(self, folder: ImageFolder) -> str | None:
+    def split_of(self, folder: MediaFolder) -> str | None:
         if self.split_at == _FILE_NAME:
             return folder.named
         name = _at(folder, self.split_at)
         return self.by_card.get(name, split_in(name)) if name else self.loose
 
-    def class_of(self, folder: ImageFolder) -> str | None:
-        """None for an image that lies outside the class folders, or where there are none."""
+    def class_of(self, folder: MediaFolder) -> str | None:
+        """None for a file that lies outside the class folders, or where there are none."""
         if self.class_at is None and self.split_at in (None, _FILE_NAME):
             return as_typed(folder.root.rpartition("/")[2] or "/")
         return None if self.split_of(folder) in self.unlabelled else _at(folder, self.class_at)
 
     @property
     def depth(self) -> int:
-        """How many folders every image must lie in."""
+        """How many folders every file must lie in."""
         return 1 + max(-1 if x is None else x for x in (self.split_at, self.class_at))
 
 
-def folder_of(file: File) -> ImageFolder:
-    return folder_named(as_typed(file.name), file.path.removesuffix(file.name).rstrip("/"))
-
-
-def folder_named(name: str, root: str) -> ImageFolder:
+def folder_named(name: str, root: str) -> MediaFolder:
     *names, own = name.split("/")
-    return ImageFolder(tuple(names), root, split_in(own))
+    return MediaFolder(tuple(names), root, split_in(own))
 
 
-def undated(folder: ImageFolder) -> ImageFolder:
+def undated(folder: MediaFolder) -> MediaFolder:
     """With the folders of a date named as mere holders, which give neither class nor split."""
     date = re.compile(rf"(?:\w+=)?{DATE.pattern}")
     path = date.sub(lambda match: re.sub("[^/]+", "data", match[0]), "/".join(folder.names))
@@ -76,15 +75,15 @@ def as_typed(name: str) -> str:
     return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
 
 
-def _at(folder: ImageFolder, level: int | None) -> str | None:
+def _at(folder: MediaFolder, level: int | None) -> str | None:
     return folder.names[level] if level is not None and level < len(folder.names) else None
 
 
-def _names_at(folders: Collection[ImageFolder], level: int) -> set[str]:
+def _names_at(folders: Collection[MediaFolder], level: int) -> set[str]:
     return {name for folder in folders if (name := _at(folder, level))}
 
 
-def levels_of(folders: Collection[ImageFolder], *, has_split: bool) -> FolderLevels:
+def levels_of(folders: Collection[MediaFolder], *, has_split: bool) -> FolderLevels:
     """`has_split` says that the options give the splits, so that the folders cannot mislead."""
     levels = _levels_in(folders, has_split=has_split)
     if levels.class_at is None and "train" not in map(levels.split_of, folders):
@@ -92,7 +91,7 @@ def levels_of(folders: Collection[ImageFolder], *, has_split: bool) -> FolderLev
     return levels
 
 
-def levels_by_card(folders: Mapping[str, Collection[ImageFolder]]) -> FolderLevels | None:
+def levels_by_card(folders: Mapping[str, Collection[MediaFolder]]) -> FolderLevels | None:
     """Takes the folders of each split, and finds the level at which each has one of its own."""
     everything = [folder for own in folders.values() for folder in own]
     for level in range(min(len(folder.names) for folder in everything)):
@@ -103,7 +102,7 @@ def levels_by_card(folders: Mapping[str, Collection[ImageFolder]]) -> FolderLeve
     return None
 
 
-def _levels_in(folders: Collection[ImageFolder], *, has_split: bool) -> FolderLevels:
+def _levels_in(folders: Collection[MediaFolder], *, has_split: bool) -> FolderLevels:
     top = 0  # The first level below the folders that wrap everything, as an archive's often do.
     while len(names := _names_at(folders, top)) == 1 and names.pop().lower() not in _PLAIN_SPLITS:
         top += 1
@@ -122,12 +121,12 @@ def _levels_in(folders: Collection[ImageFolder], *, has_split: bool) -> FolderLe
 
 
 def is_no_class(name: str, split: str) -> bool:
-    """Whether a folder of held-out images is named after their split, or merely holds them."""
+    """Whether a folder of held-out files is named after their split, or merely holds them."""
     return split_in(name) == split or is_held_out(name) or name.lower() in _HOLDERS
 
 
 def _are_splits(
-    folders: Collection[ImageFolder], level: int, *, has_split: bool, within_classes: bool = False
+    folders: Collection[MediaFolder], level: int, *, has_split: bool, within_classes: bool = False
 ) -> bool:
     names, deep = _names_at(folders, level), {x.names[level] for x in folders if _at(x, level + 1)}
     named = {name for name in names if split_in(name)}
@@ -147,7 +146,7 @@ def _are_splits(
     )
 
 
-def _class_level(folders: Collection[ImageFolder], level: int) -> int | None:
+def _class_level(folders: Collection[MediaFolder], level: int) -> int | None:
     """Skips the level below the splits in `seg_train/seg_train/cat` and `train/images/cat`."""
     while (inside := [folder.names for folder in folders if _at(folder, level)]) and all(
         x[level] == x[level - 1] or (x[level].lower() in _HOLDERS and x[level + 1 :])
@@ -157,7 +156,7 @@ def _class_level(folders: Collection[ImageFolder], level: int) -> int | None:
     return level if _names_at(folders, level) else None
 
 
-def _with_unlabelled(levels: FolderLevels, folders: Collection[ImageFolder]) -> FolderLevels:
+def _with_unlabelled(levels: FolderLevels, folders: Collection[MediaFolder]) -> FolderLevels:
     """Finds the splits that are like ImageNet's `test/1.jpg` or Tiny ImageNet's `test/images`."""
     classes = defaultdict[str, set[str]](set)
     for folder in folders:
@@ -173,8 +172,8 @@ def _with_unlabelled(levels: FolderLevels, folders: Collection[ImageFolder]) -> 
     return levels._replace(unlabelled=frozenset(unlabelled))
 
 
-def split_folders(levels: FolderLevels, folders: Collection[ImageFolder]) -> dict[str, str]:
-    """For each split, a short text that says where its images are."""
+def split_folders(levels: FolderLevels, folders: Collection[MediaFolder]) -> dict[str, str]:
+    """For each split, a short text that says where its files are."""
     found = defaultdict[str, set[str]](set)
     for folder in folders:
         if (split := levels.split_of(folder)) and levels.split_at is not None:
@@ -182,12 +181,12 @@ def split_folders(levels: FolderLevels, folders: Collection[ImageFolder]) -> dic
             found[split].add("/".join([*names, ""]))
     texts = {}
     for split, (first, *more) in sorted((split, sorted(own)) for split, own in found.items()):
-        others = "the other images" if split == levels.loose else f"images named {split}"
+        others = "the other files" if split == levels.loose else f"files named {split}"
         texts[split] = first + f" and {len(more):,} more" * bool(more) or others
     return texts
 
 
-def check_classes(levels: FolderLevels, folders: Collection[ImageFolder]) -> None:
+def check_classes(levels: FolderLevels, folders: Collection[MediaFolder]) -> None:
     """Refuses class folders that all hold the same folders, as domains or patients would."""
     if levels.class_at is None or len(shared := _in_every_class(folders, levels)) < 2:
         return
@@ -201,9 +200,9 @@ def check_classes(levels: FolderLevels, folders: Collection[ImageFolder]) -> Non
 
 
 def check_held_out(
-    levels: FolderLevels, folders: Collection[ImageFolder], names: Sequence[str]
+    levels: FolderLevels, folders: Collection[MediaFolder], names: Sequence[str]
 ) -> None:
-    """Refuses to put images in `train` whose names say otherwise, unless all say the same."""
+    """Refuses to put files in `train` whose names say otherwise, unless all say the same."""
     shown = {x for folder in folders for x in (folder.named, *map(split_in, folder.names))}
     if levels.split_at is not None or shown <= {None, "train"}:
         return
@@ -220,13 +219,13 @@ def check_held_out(
     if len(splits) > 1 and (sure or len(likely) > _BY_CHANCE * len(names)):
         raise DataError(
             f"In {next(iter(folders)).root}, {(sure or likely)[0]!r} is named like a held-out "
-            "image, but the names do not give every image its split.\n"
-            f"Move the images into folders such as train/ and test/, or {KEEP_APART}. "
+            "file, but the names do not give every file its split.\n"
+            f"Move the files into folders such as train/ and test/, or {KEEP_APART}. "
             "--input-split train confirms that all are for training."
         )
 
 
-def _in_every_class(folders: Collection[ImageFolder], levels: FolderLevels) -> set[str]:
+def _in_every_class(folders: Collection[MediaFolder], levels: FolderLevels) -> set[str]:
     """The subfolders that several class folders all have, as `seen` and `unseen` would."""
     inside, below = defaultdict[str, set[str]](set), levels.depth
     for folder in folders:

@@ -133,7 +133,7 @@ def test_a_given_split_merges_the_folders_and_keeps_the_classes(tmp_path):
 )
 def test_held_out_images_among_the_classes_are_refused_until_confirmed(tmp_path, held_out):
     lay_out(tmp_path, "cat/1.png", "dog/1.png", *held_out)
-    with pytest.raises(DataError, match=r"named like a held-out image.*\n.*--input-split train"):
+    with pytest.raises(DataError, match=r"named like a held-out file.*\n.*--input-split train"):
         found_in(tmp_path)
     confirmed = found_in({"path": tmp_path, "split": "train"})
     assert (len(confirmed.rows["train"]), confirmed.warnings) == (2 + len(held_out), "")
@@ -143,7 +143,7 @@ def test_held_out_images_among_the_classes_are_refused_until_confirmed(tmp_path,
 def test_loose_images_beside_a_held_out_folder_are_for_training(tmp_path, folder, split):
     found = found_in(lay_out(tmp_path, "1.png", "2.png", f"{folder}/3.png"))
     assert found.column("path") == {"train": ["1.png", "2.png"], split: [f"{folder}/3.png"]}
-    assert found.inputs.sources[0].split_files == {"train": "the other images", split: f"{folder}/"}
+    assert found.inputs.sources[0].split_files == {"train": "the other files", split: f"{folder}/"}
     assert len(found_in({"path": tmp_path, "split": "train"}).rows["train"]) == 3
 
 
@@ -202,7 +202,7 @@ def test_a_row_without_its_image_is_a_bad_record(tmp_path, output):
 
 def test_an_image_without_its_label_is_a_bad_record(tmp_path):
     write_table(lay_out(tmp_path, "images/0.png", "images/1.png") / "metadata.csv", DESCRIBED[:1])
-    with pytest.raises(DataError, match=r"0\.png: .*metadata\.csv gives the image no label"):
+    with pytest.raises(DataError, match=r"0\.png: .*metadata\.csv gives the file no label"):
         found_in(tmp_path)
     assert found_in(tmp_path, max_bad_records=1).classes == {"train": {"moss": 1}}
 

@@ -1,1 +1,0 @@
-"""Folders of images, and the tables that describe them."""

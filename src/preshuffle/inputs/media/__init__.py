@@ -1,0 +1,1 @@
+"""Folders of images or of audio, and the tables that describe them."""

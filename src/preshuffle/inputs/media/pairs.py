@@ -1,0 +1,184 @@
+"""Finds the files that make one example together, as `images/1.jpg` and `masks/1.png` do.
+
+Classes may have equal stems too, as in `cat/1.jpg` and `dog/1.jpg`. So a name must tell as well.
+"""
+
+import functools
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from preshuffle.errors import DataError, listing, types_flag
+from preshuffle.formats.media_names import MASK_WORD, is_mask_name
+from preshuffle.options.values import MEDIA_TYPES
+from preshuffle.records.given_names import class_names_flag
+
+# A folder with such a name is no class. Its files become the column `image` or `audio`.
+_PLAIN_WORD = r"(?:image|img|jpegimage|leftimg8bit|rgb|audio|wav)s?"
+_PLAIN = re.compile(rf"{_PLAIN_WORD}(?:[-_ ]?(?:dir|folder))?|")
+_INPUT = re.compile(r"(?:input|source)s?|lr")  # Nor is this, which names its column.
+# These may be classes, or the two sides of pairs.
+_DOUBTFUL = {"noisy", "clean", "blur", "blurry", "blurred", "sharp", "low", "high", "hazy", "clear"}
+_SPLIT = re.compile(
+    r"(?<![a-z])(?:train(?:ing)?|val(?:id(?:ation)?)?|test(?:ing)?|dev)(?:set)?\d*"
+    rf"(?=[^a-z]|$|{MASK_WORD}$)"
+)
+_TAG = re.compile(rf"(?:^|[-_. ])({MASK_WORD}|{_PLAIN_WORD})$|^({MASK_WORD}|{_PLAIN_WORD})[-_. ]")
+_IN_FILE_NAME = -1
+
+
+class _Parts(NamedTuple):
+    role: str  # Such as "masks". It is empty for `train/1.jpg` beside `train_masks/1.png`.
+    key: str  # What the files of one example share.
+
+
+class Pairs(NamedTuple):
+    level: int  # Which of a file's folders tells its role, counting from 0.
+    first: str | None  # The column of the files after which the examples go, if it is not plain.
+    kinds: dict[str, str]  # Of the other columns.
+    files: dict[str, dict[str, str]]  # For each of those: the name of its file, by the first's.
+    others: set[str]  # All the files that are not the first of an example.
+    strays: set[str]  # Those of them that belong in a column, but have no first.
+    roles: tuple[str, ...]  # By these, --types may name the folders.
+
+
+def without_role(name: str, level: int | None) -> str:
+    """The name in which split and class are to be found: `train_images/1.jpg` is `train/1.jpg`."""
+    *folders, base = name.split("/")
+    if level is None or not 0 <= level < len(folders):
+        return name
+    folders[level] = _split_and_role(folders[level])[0]
+    return "/".join([*filter(None, folders), base])
+
+
+def find_pairs(
+    names: Sequence[str], kind: str, types: Mapping[str, str], classes: Collection[str], root: str
+) -> Pairs | None:
+    """`kind` is that of the source. A folder among the given `classes` stays a class."""
+    given = {name.lower(): word for name, word in types.items() if word in (*MEDIA_TYPES, "skip")}
+    folders = {tuple(name.split("/")[:-1]) for name in names}
+    for level in range(max(map(len, folders), default=0)):
+        beside = {own[level] for own in folders if level < len(own)}
+        roles = {_split_and_role(folder)[1] for folder in beside}
+        if len(roles) < 2 or not beside.isdisjoint(classes):
+            continue
+        if (first := _first_of(roles, given)) is not None:
+            if pairs := _paired(names, level, first, kind, given, root):
+                return pairs
+        elif roles <= _DOUBTFUL:
+            _refuse_if_alike(names, level, sorted(beside), kind, root)
+    if kind == "image" and not classes and any(map(is_mask_name, map(posixpath.basename, names))):
+        return _paired(names, _IN_FILE_NAME, "", kind, given, root)
+    return None
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _split_and_role(folder: str) -> tuple[str, str]:
+    split = _SPLIT.search(folder := folder.lower())
+    return (split[0], _SPLIT.sub("", folder).strip("-_ ")) if split else ("", folder)
+
+
+def _first_of(roles: Collection[str], given: Mapping[str, str]) -> str | None:
+    plain = [role for role in sorted(roles) if role and _PLAIN.fullmatch(role)]
+    inputs = [role for role in sorted(roles) if _INPUT.fullmatch(role)]
+    named = [role for role, word in given.items() if role in roles and word in ("image", "audio")]
+    bare = [""] if "" in roles and any(map(is_mask_name, roles)) else []
+    return next(iter([*plain, *inputs, *bare, *named]), None)
+
+
+def _parts_of(name: str, level: int) -> _Parts:
+    folder, base = posixpath.split(without_role(name, level))
+    stem = posixpath.splitext(base)[0]
+    role, folders = "", name.split("/")[:-1]
+    if tag := _TAG.search(stem.lower()):
+        stem = stem[: tag.start()] + stem[tag.end() :]
+        role = "mask" if level == _IN_FILE_NAME and is_mask_name(tag[0]) else ""
+    if 0 <= level < len(folders):
+        role = _split_and_role(folders[level])[1]
+    return _Parts(role, posixpath.join(folder, stem))
+
+
+def _by_role(names: Sequence[str], level: int) -> dict[str, dict[str, list[str]]]:
+    """For each role, the names that have each key."""
+    by_role = defaultdict[str, dict[str, list[str]]](dict)
+    for name in names:
+        role, key = _parts_of(name, level)
+        by_role[role].setdefault(key, []).append(name)
+    return by_role
+
+
+def _paired(
+    names: Sequence[str], level: int, first: str, kind: str, given: Mapping[str, str], root: str
+) -> Pairs | None:
+    by_role = _by_role(names, level)
+    firsts = by_role.pop(first, {})
+    matching = {}
+    for role, files in sorted(by_role.items()):
+        shared = len(files.keys() & firsts.keys())
+        if level == _IN_FILE_NAME and 2 * shared < len(firsts):
+            continue
+        if (2 * shared >= len(files) and not _PLAIN.fullmatch(role)) or given.get(role) == "skip":
+            matching[role] = files
+        elif level != _IN_FILE_NAME and (role in given or (kind == "image" and is_mask_name(role))):
+            raise _unmatched(files, firsts, level, root)
+    if not matching:
+        return None
+    kept = [role for role in matching if given.get(role) != "skip"]
+    columns = _columns_of(kept, kind, given)
+    files_by_column, strays = dict[str, dict[str, str]](), set[str]()
+    for role, (column, _) in columns.items():
+        files_by_column[column] = {}
+        for key, (name, *twins) in matching[role].items():
+            if twins:
+                raise DataError(
+                    f"In {root}, both {name!r} and {twins[0]!r} would be the {column!r} of one "
+                    "example.\nRemove one of them, or select the right ones with a glob."
+                )
+            files_by_column[column] |= dict.fromkeys(firsts.get(key, ()), name)
+            if key not in firsts:
+                strays.add(name)
+    others = {name for files in matching.values() for own in files.values() for name in own}
+    own_column = None if _PLAIN.fullmatch(first) else first
+    kinds = dict(columns.values())
+    return Pairs(level, own_column, kinds, files_by_column, others, strays, (first, *matching))
+
+
+def _columns_of(
+    roles: Sequence[str], kind: str, given: Mapping[str, str]
+) -> dict[str, tuple[str, str]]:
+    """The name and the kind of each role's column. The only masks are called `mask`."""
+    masks = [x for x in roles if kind == "image" and is_mask_name(x) and given.get(x) != "image"]
+    columns = {}
+    for role in roles:
+        own_kind = given.get(role, "mask" if role in masks else kind)
+        name = f"{role}_{own_kind}" if role in ("label", "path") else role
+        columns[role] = "mask" if masks == [role] else name, own_kind
+    return columns
+
+
+def _unmatched(
+    files: Mapping[str, list[str]], firsts: Mapping[str, list[str]], level: int, root: str
+) -> DataError:
+    name = next(own[0] for key, own in files.items() if key not in firsts)
+    other = next(iter(firsts.values()))[0]
+    folders = sorted({x.split("/")[level] for x in (name, other) if x.count("/") > level})
+    return DataError(
+        f"In {root}, files such as {name!r} seem to go with others such as {other!r}, but their "
+        "names do not show which.\nGive each pair one stem, or list the pairs in a metadata.csv "
+        "with the columns file_name and mask_file_name. If the folders are classes, name all of "
+        f"them, as in {class_names_flag(folders)}."
+    )
+
+
+def _refuse_if_alike(
+    names: Sequence[str], level: int, folders: Sequence[str], kind: str, root: str
+) -> None:
+    by_role = _by_role(names, level)
+    if len({frozenset(files) for files in by_role.values()}) == 1:
+        raise DataError(
+            f"In {root}, the files of {listing(folders)} have the same names. They may be pairs, "
+            f"or classes.\nFor pairs, add {types_flag(kind, *sorted(by_role))}. For classes, add "
+            f"{class_names_flag(folders)}."
+        )

@@ -1,0 +1,43 @@
+"""What TFDS's `Audio` must be told of the recordings that it will decode."""
+
+from collections.abc import Collection, Iterator
+
+import pyarrow as pa
+
+from preshuffle.formats import tfds
+from preshuffle.formats.audio import Sound, sound_of
+from preshuffle.kernel.feature_stats import ExampleStats, Seen
+from preshuffle.records.list_names import lists_in_records
+
+
+def sounds_in(records: pa.Array, examples: ExampleStats) -> Iterator[tuple[str, Sound]]:
+    """Each feature that holds recordings, with the headers of those."""
+    for name, stats in examples.by_feature.items():
+        if stats.kinds != ["bytes"] or stats.is_image or not stats.seen & Seen.NOT_TEXT:
+            continue
+        for _, values, _ in lists_in_records(records, name):
+            for value in values:
+                if (sound := sound_of(value.as_py())) is None:
+                    break  # Then these are other bytes.
+                yield name, sound
+
+
+def audio_feature(sounds: Collection[Sound]) -> tfds.Connector:
+    """It keeps the bytes, and decodes them with pydub, which copies a channel where one lacks."""
+    rates, channels = {x.rate for x in sounds}, max((x.channels for x in sounds), default=1)
+    return tfds.api().features.Audio(
+        # Only for WAV does pydub need no FFmpeg. For "flac", TFDS would need tensorflow-io.
+        file_format="wav" if {sound.format for sound in sounds} == {"WAV"} else None,
+        shape=(None,) if channels == 1 else (None, channels),
+        sample_rate=rates.pop() if len(rates) == 1 else None,
+        lazy_decode=True,
+    )
+
+
+def rate_warnings(name: str, sounds: Collection[Sound]) -> Iterator[str]:
+    if len(rates := sorted({sound.rate for sound in sounds})) > 1:
+        yield (
+            f"The recordings in {name!r} have from {rates[0]:,} to {rates[-1]:,} samples a second, "
+            "and TFDS gives their samples without the rate. Resample them first, or use --format "
+            "parquet."
+        )

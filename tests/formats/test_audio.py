@@ -1,0 +1,57 @@
+import shutil
+import subprocess
+
+import pytest
+
+from preshuffle.formats.audio import seconds_of
+from preshuffle.formats.defects import Defect
+from tests.media_files import recording
+
+FORMATS = ["WAV", "FLAC", "OGG", "MP3", "AIFF"]
+
+
+@pytest.mark.parametrize("channels", [1, 2])
+@pytest.mark.parametrize("format", FORMATS)
+def test_the_duration_is_exact(format, channels):
+    assert seconds_of(recording(9.125, format, channels)) == 9.125
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_file_that_is_cut_off_is_refused(format):
+    whole = recording(20, format)
+    with pytest.raises(Defect, match="the audio "):
+        seconds_of(whole[: len(whole) * 3 // 4])
+
+
+@pytest.mark.parametrize("format", ["FLAC", "OGG", "MP3"])
+def test_damage_after_the_header_is_found(format):
+    whole = recording(60, format)
+    middle = len(whole) * 2 // 3
+    with pytest.raises(Defect, match="the audio "):
+        seconds_of(whole[:middle] + bytes(2000) + whole[middle + 2000 :])
+
+
+@pytest.mark.parametrize(
+    ("data", "reason"),
+    [
+        (b"", "is empty"),
+        (b"some words, and no sound", "not audio in a known format"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n", "LFS"),
+        (recording(0), "no samples"),
+    ],
+    ids=["empty", "text", "pointer", "silent"],
+)
+def test_what_is_no_recording_is_named(data, reason):
+    with pytest.raises(Defect, match=reason):
+        seconds_of(data)
+
+
+@pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs FFmpeg")
+@pytest.mark.parametrize("flags", ["-f wav", "-f flac", "-f opus", "-q:a 4 -f mp3", "-f mp3"])
+def test_a_file_that_was_written_to_a_pipe_has_no_length_in_its_header(flags):
+    command = f"ffmpeg -v error -i - -metadata title={'x' * 70_000} {flags} -".split()
+    if "mp3" not in flags:
+        del command[5:7]
+    piped = subprocess.check_output(command, input=recording(10, rate=16_000))
+    # Without its header, an MP3 does not say how much silence the encoder has added.
+    assert seconds_of(piped) == pytest.approx(10, abs=0.1 if "mp3" in flags else 0)
