@@ -69,5 +69,5 @@ def stored_rows(out, key, split="train"):
 
 
 def rejects_in(out):
-    lines = map(json.loads, (out / "rejects.jsonl").read_text().splitlines())
+    lines = map(json.loads, (out / "_rejects.jsonl").read_text().splitlines())
     return {line["place"].rpartition("/")[2]: line["reason"] for line in lines}

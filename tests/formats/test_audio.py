@@ -49,9 +49,16 @@ def test_what_is_no_recording_is_named(data, reason):
 @pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs FFmpeg")
 @pytest.mark.parametrize("flags", ["-f wav", "-f flac", "-f opus", "-q:a 4 -f mp3", "-f mp3"])
 def test_a_file_that_was_written_to_a_pipe_has_no_length_in_its_header(flags):
-    command = f"ffmpeg -v error -i - -metadata title={'x' * 70_000} {flags} -".split()
-    if "mp3" not in flags:
-        del command[5:7]
+    command = f"ffmpeg -v error -i - {flags} -".split()
     piped = subprocess.check_output(command, input=recording(10, rate=16_000))
     # Without its header, an MP3 does not say how much silence the encoder has added.
     assert seconds_of(piped) == pytest.approx(10, abs=0.1 if "mp3" in flags else 0)
+
+
+@pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs FFmpeg")
+@pytest.mark.parametrize("has_length", [0, 1])
+def test_an_mp3_may_have_a_tag_as_large_as_a_cover(tmp_path, has_length):
+    flags = f"-metadata title={'x' * 99_000} -q:a 4 -write_xing {has_length}".split()
+    command = ["ffmpeg", "-v", "error", "-i", "-", *flags, tmp_path / "a.mp3"]
+    subprocess.run(command, input=recording(10, rate=16_000), check=True)
+    assert seconds_of((tmp_path / "a.mp3").read_bytes()) == pytest.approx(10, abs=0.1)

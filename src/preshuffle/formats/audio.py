@@ -20,7 +20,7 @@ _UNKNOWN_FORMAT = 1  # libsndfile's code for that error.
 _UNKNOWN_LENGTH = 0x7F00_0000
 # libsndfile reads what it can of such a file, and tells of the rest only in its log.
 _SHORT_DATA = re.compile(r"(?:data|SSND) : (\d+) \(should be (\d+)\)")
-_BROKEN_OGG = re.compile("lacks an end-of-stream bit|reports a hole|Corrupted bitstream")
+_BROKEN_OGG = re.compile("(?i)an end-of-stream|reports a hole|corrupted bitstream")
 _DAMAGED = "Replace the file, or remove it."
 
 

@@ -139,7 +139,7 @@ def test_a_dataset_without_features_gets_a_warning(copy, out):
 
 
 def test_resize_is_refused_where_it_would_do_nothing(copy, out):
-    with pytest.raises(UsageError, match=r"only to image folders, but .* holds records"):
+    with pytest.raises(UsageError, match=r"only to image files, and .* has none"):
         build(copy, out, resize="4x4")
 
 

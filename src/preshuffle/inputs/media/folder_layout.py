@@ -109,7 +109,7 @@ def settle_folder(
     if metadata:
         metadata.check_apart([name for name in own if name != LABEL])
         rows = unite([rows, metadata.schema])
-        columns += [*(name for table in metadata.tables for name in table.columns), *kinds]
+        columns += [*(x for table in metadata.tables for x in table.columns), *media.kinds]
     features = media.features | {"path": FeatureInfo("bytes", 1, 1, role="text")}
     return FolderLayout(
         row_schema=media.schema(rows),

@@ -62,6 +62,8 @@ def find_pairs(
     for level in range(max(map(len, folders), default=0)):
         beside = {own[level] for own in folders if level < len(own)}
         roles = {_split_and_role(folder)[1] for folder in beside}
+        if any(len(own) == level for own in folders):  # Some files lie beside those folders.
+            roles.add("")
         if len(roles) < 2 or not beside.isdisjoint(classes):
             continue
         if (first := _first_of(roles, given)) is not None:
