@@ -1,0 +1,1 @@
+"""Whole files of text, such as source code or books."""
