@@ -15,6 +15,7 @@ from preshuffle.options import FUNCTION
 from preshuffle.options.source import Source
 from preshuffle.reading import element_order
 from preshuffle.reading.elements import ElementCounts, ElementReader
+from preshuffle.reading.tokenizer_files import find_tokenizer
 from preshuffle.records.block import Block
 from preshuffle.transforms._runtime.arguments import Elements, TransformOfElements, sources_of
 from preshuffle.transforms._runtime.beam_schema import declared_type
@@ -38,6 +39,7 @@ from preshuffle.transforms._runtime.step import (
 )
 
 _TAKEN = "max_bad_records", "max_record_size", "class_names", "columns", "types", "na_values"
+_TOKENIZING = "tokenizer", "text_column", "eos"
 _CONTINUING = "continue_from", "at_step", "without"
 
 
@@ -55,7 +57,7 @@ class CollectExamples(TransformOfElements):
     """
 
     refused = (
-        *(x for x in options_in("input", "tables") if x not in _TAKEN + _CONTINUING),
+        *(x for x in options_in("input", "tables") if x not in _TAKEN + _TOKENIZING + _CONTINUING),
         *DRIVER_OPTIONS,
     )
 
@@ -78,7 +80,8 @@ class CollectExamples(TransformOfElements):
 
         collected = each[0] if len(each) == 1 else each | beam.Flatten()
         findings = AsIter(collected | "Survey" >> Each(reader.survey))
-        settled = AsSingleton(pipeline | "Settle" >> Once(reader.settle, findings))
+        tokenizer = find_tokenizer(options)
+        settled = AsSingleton(pipeline | "Settle" >> Once(reader.settle, findings, tokenizer))
         typed = collected | "Type" >> Each(reader.to_sort, settled)
         buckets = typed | Only(pa.RecordBatch) | "Sort" >> _ToBuckets()
         results, rejects = buckets | "Read" >> Receive(reader.read_bucket, settled), None

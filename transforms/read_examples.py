@@ -15,6 +15,7 @@ from preshuffle.reading.chunks import Chunk, list_inputs
 from preshuffle.reading.counts import ChunkCounts
 from preshuffle.reading.inheritance import inherit
 from preshuffle.reading.read import account, read_chunk
+from preshuffle.reading.tokenizer_files import find_tokenizer
 from preshuffle.records.block import Block, TableBlock, sizes_of
 from preshuffle.sources.files import Found
 from preshuffle.transforms._runtime.context import context_of
@@ -88,8 +89,9 @@ class ReadExamples(UnhintedTransform):
         )
         chunks = listed | Only(Chunk) | "Cut" >> Gather(_KEY, cut)
         findings = chunks | "Survey" >> Gather(_KEY, survey)
+        sources, tokenizer = AsSingleton(listed | Only(list)), find_tokenizer(self._options)
         settled = begin | "Settle" >> Once(
-            settling.settle, AsSingleton(listed | Only(list)), AsList(findings), setup
+            settling.settle, sources, AsList(findings), setup, tokenizer
         )
         results = chunks | "Read" >> Gather(_KEY, read, AsSingleton(settled))
         counts = results | Only(ChunkCounts)

@@ -17,6 +17,10 @@ from preshuffle.pipelines.parser import Commands
 from preshuffle.report.words import print_warnings, printable
 
 _MANY_CLASSES = 100_000
+_SLOW_TOKENIZERS = (
+    "With tokenizers 1.x, a large build is about 10 times as fast, and gives the same bytes. "
+    "Run pip install 'tokenizers>=1', in an environment without transformers."
+)
 
 _EXAMPLES = """\
 Flags may be written with dashes or underscores. Beam's own flags, such as --runner, pass through.
@@ -53,8 +57,12 @@ def run(parsed: argparse.Namespace) -> int:
     from preshuffle.pipelines.cli.progress import watching
     from preshuffle.pipelines.runners.launch import Ending, run_build, runner_of
     from preshuffle.reading.inheritance import inherit
+    from preshuffle.reading.tokenizer_files import find_tokenizer
 
     output, options = options.output, inherit(options)
+    # Not among the manifest's warnings, since both versions must write the same bytes.
+    if (tokenizer := find_tokenizer(options)) and not (tokenizer.library.is_fast or parsed.quiet):
+        print_warnings([_SLOW_TOKENIZERS])
     if runner_of(beam_flags):
         sys.stderr = sys.stderr if parsed.verbose else _MainThreadOnly(sys.stderr)
         try:

@@ -23,6 +23,7 @@ def import_beam(*, verbose: bool = False, local: bool = True) -> None:
     logging.captureWarnings(True)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads would spin on our cores.
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")  # A tokenizer is a few small files.
     if verbose:
         logging.basicConfig(level=logging.INFO, force=True)
         os.environ["TF_CPP_MIN_LOG_LEVEL"] = "0"

@@ -11,7 +11,7 @@ from preshuffle.options import Options, OutputOptions
 from preshuffle.options.memory import Budget
 from preshuffle.outputs import output_of
 from preshuffle.pipelines.runners.disk_space import Space, folder_size, shortages, space_for
-from preshuffle.pipelines.runners.local_run import threaded_pipeline
+from preshuffle.pipelines.runners.local_run import local_budget, threaded_pipeline
 from preshuffle.planning.plan import Plan
 from preshuffle.planning.repeats import first_repeats
 from preshuffle.records.block import Block, sizes_of, with_columns, without
@@ -127,7 +127,7 @@ def dry_run(
     budget: Budget | None = None,
     monitor: LocalMonitor | None = None,
 ) -> DryRun:
-    budget = budget or Budget.within(options.memory_limit, options.workers)
+    budget = budget or local_budget(options)
     monitor = monitor or LocalMonitor()
     parent = options.temp_dir and os.path.expanduser(options.temp_dir)
     if parent:

@@ -14,7 +14,7 @@ from preshuffle.options import DestinationOptions, Options
 from preshuffle.options.memory import Budget
 from preshuffle.pipelines.build import add_build
 from preshuffle.pipelines.runners.cluster import cluster_pipeline, for_workers
-from preshuffle.pipelines.runners.local_run import local_pipeline
+from preshuffle.pipelines.runners.local_run import local_budget, local_pipeline
 from preshuffle.pipelines.runners.remote_run import Dataflow, Runner, runner_named
 from preshuffle.pipelines.runners.reuse import can_reuse
 from preshuffle.reading.inheritance import inherit
@@ -62,7 +62,7 @@ def run_build(
         return Ending.REUSED
 
     if runner is None:
-        budget = budget or Budget.within(options.memory_limit, options.workers)
+        budget = budget or local_budget(options)
         monitor = monitor or LocalMonitor()
         with local_pipeline(options, staging, budget, monitor, beam_flags) as pipeline:
             add_build(pipeline, options)

@@ -24,11 +24,18 @@ from preshuffle.pipelines.runners.beam_patches import (
     ThreadedRunner,
 )
 from preshuffle.pipelines.runners.disk_space import check_room
+from preshuffle.reading.tokenizer_files import find_tokenizer
 from preshuffle.transforms._runtime.context import DrivenPipeline, RunContext
 from preshuffle.transforms._runtime.monitor import LocalMonitor, Stopped
 from preshuffle.transforms._runtime.shelf import Shelf
 from preshuffle.transforms._runtime.transport import SpillTransport
 from preshuffle.writing.destination import claim
+
+
+def local_budget(options: Options) -> Budget:
+    tokenizer = find_tokenizer(options)
+    tokenizer_bytes = tokenizer.memory if tokenizer else 0
+    return Budget.within(options.memory_limit, options.workers, tokenizer_bytes)
 
 
 @contextlib.contextmanager

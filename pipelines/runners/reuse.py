@@ -16,6 +16,7 @@ from preshuffle.options.memory import Budget
 from preshuffle.reading.chunks import list_inputs
 from preshuffle.reading.map_function import find_function
 from preshuffle.reading.setup import ReadSetup
+from preshuffle.reading.tokenizer_files import find_tokenizer
 from preshuffle.records.schema import value_names
 from preshuffle.sources.class_names import class_names_of, earlier_labels, folder_in, named_feature
 from preshuffle.storage import join, storage_of
@@ -63,6 +64,8 @@ def _differences(manifest: Manifest, options: Options, output: str) -> Iterator[
             yield "only a function at the top of a source file can be known to be the same --map"
         if fingerprint != manifest.inputs.map.fingerprint:
             yield "the source file of --map has changed since it was built"
+    if (tokenizer := find_tokenizer(options)) and tokenizer.info != manifest.inputs.tokenizer:
+        yield f"the tokenizer {options.tokenizer} has changed since it was built"
     built = manifest.inputs.sources
     if len(built) != len(options.input):
         yield "it has another number of sources"

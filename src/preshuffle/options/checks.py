@@ -8,6 +8,9 @@ from preshuffle.errors import UsageError
 from preshuffle.options.choices import BATCHING_MODES, OUTPUT_FORMATS, BatchingChoice, FormatChoice
 from preshuffle.options.fields import CONTENT, SOURCE, OptionFields, flag
 
+TEXT_COLUMN, INPUT_IDS = "text", "input_ids"
+"""The column that `--tokenizer` takes by default, and the one that it puts in its place."""
+
 _NEEDS = {
     "pack": ("pack_length",),
     "pack_length": ("pack",),
@@ -43,6 +46,8 @@ def check_combination(options: OptionFields) -> None:
     _check_stages(options)
     _check_mixing(options)
     _check_sequences(options)
+    _check_tokenizer(options)
+    _check_token_files(options)
     _check_splits(options)
     _check_output(options)
 
@@ -155,6 +160,59 @@ def _check_sequences(options: OptionFields) -> None:
         len(set(options.pack or ())) < len(options.pack or ()),
         "--pack names a feature twice.",
         "Name each one once.",
+    )
+
+
+def _check_tokenizer(options: OptionFields) -> None:
+    _refuse(
+        options.eos is not None and not options.tokenizer and options.format != "tokens",
+        "--eos needs --tokenizer or --format tokens.",
+        "Add that, or leave out --eos.",
+        "eos",
+    )
+    text = options.text_column or TEXT_COLUMN
+    if not options.tokenizer or text == INPUT_IDS:
+        return
+    # Only --dedup-by sees the text. For the others, `verify` must find the values in the shards.
+    cures = {
+        "pack": f"Name {INPUT_IDS} instead.",
+        "length_by": f"Name {INPUT_IDS} instead.",
+        "split_by": f"Use --split-by {CONTENT}, or name a copy that --map makes.",
+        "unique_by": "Name a copy that --map makes.",
+        "class_by": "Name a copy that --map makes.",
+        "split_from": "Name a copy that --map makes.",
+    }
+    for name, cure in cures.items():
+        named = getattr(options, name)
+        _refuse(
+            text in (named if isinstance(named, tuple) else [named]),
+            f"{flag(name)} names {text!r}, which --tokenizer replaces by {INPUT_IDS!r}.",
+            cure,
+        )
+
+
+def _check_token_files(options: OptionFields) -> None:
+    if options.format != "tokens":
+        return
+    _refuse(
+        options.pack_length is None,
+        "--format tokens stores rows of one length, so it needs --pack-length.",
+        "Add that, or use another --format.",
+    )
+    _refuse(
+        len(options.pack or ()) > 1,
+        "--format tokens stores one list, but --pack names several.",
+        "Name only the tokens in --pack, or use --format parquet.",
+    )
+    _refuse(
+        options.eos == "none",
+        "--format tokens pads its rows with the end token, so it takes no --eos none.",
+        "Name a token with --eos, or use another --format.",
+    )
+    _refuse(
+        not options.tokenizer and not (options.eos or "").isdecimal(),
+        "--format tokens pads its rows with the end token, and only --tokenizer knows its id.",
+        "Add --tokenizer, or give the id as in --eos 50256.",
     )
 
 

@@ -1,5 +1,6 @@
 """Turns a memory limit into the sizes of blocks and ranges. They never change the output."""
 
+import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -18,7 +19,6 @@ LARGE_RECORD = 16 << 10
 _LIBRARIES = 256 * MIB  # Python, Beam and Arrow themselves.
 _ROW_GROUP = 64 * MIB  # What writing one takes.
 _LEAST_FOR_A_WORKER = 96 * MIB  # A row group, and what the allocator keeps of earlier work.
-_LEAST = _LIBRARIES + _ROW_GROUP  # A lone worker also has what the libraries leave over.
 _ROOMY = 256 * MIB  # A worker with this much memory can spend some of it on speed.
 _FOR_CLASSES = 2 / 3  # The most of the workers' memory that gives way to the classes.
 
@@ -42,19 +42,23 @@ class Budget:
     cached_bytes: int = 1 << 62  # A larger input is evicted from the page cache as it is spilled.
     in_place: bool = False  # Whether blocks point to the records of local files, and hold none.
     memory_limit: int | None = None  # Of a local build, for all its workers together.
+    library_bytes: int = _LIBRARIES  # What the process takes of that before any work.
     scratch: str | None = None  # A folder for temporary files, if all the workers share one.
 
     @classmethod
-    def within(cls, memory_limit: int, workers: int | None) -> Self:
+    def within(cls, memory_limit: int, workers: int | None, tokenizer_bytes: int = 0) -> Self:
         """Uses fewer workers than were asked for where the limit would not hold them all."""
-        if memory_limit < _LEAST:
+        libraries = _LIBRARIES + tokenizer_bytes
+        least = libraries + _ROW_GROUP  # A lone worker also has what the libraries leave over.
+        if memory_limit < least:
+            held = "Beam, the tokenizer" if tokenizer_bytes else "Beam"
             raise UsageError(
-                f"--memory-limit {memory_limit / MIB:.4g}MiB cannot hold Beam and a worker.\n"
-                f"Give at least {_LEAST // MIB}MiB."
+                f"--memory-limit {memory_limit / MIB:.4g}MiB cannot hold {held} and a worker.\n"
+                f"Give at least {math.ceil(least / MIB)}MiB."
             )
-        room = max((memory_limit - _LIBRARIES) // _LEAST_FOR_A_WORKER, 1)
+        room = max((memory_limit - libraries) // _LEAST_FOR_A_WORKER, 1)
         workers = min(workers or _cores(), room)
-        each = (memory_limit - _LIBRARIES) // workers
+        each = (memory_limit - libraries) // workers
         block_bytes, range_bytes = min(each // 16, 32 * MIB), min(each // 4, 192 * MIB)
         return cls(
             workers=workers,
@@ -71,7 +75,13 @@ class Budget:
             cached_bytes=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4,
             in_place=True,
             memory_limit=memory_limit,
+            library_bytes=libraries,
         )
+
+    @property
+    def text_bytes(self) -> int:
+        """How much text is tokenised at once. Its tokens may take a hundred times as much."""
+        return self.block_bytes // 16
 
     def exceeds_share(self, row_group_bytes: int) -> bool:
         """Whether the workers of a local build could not each write such a row group at once."""
@@ -80,7 +90,7 @@ class Budget:
 
     def check_batch(self, examples: int) -> None:
         """The positions of a whole batch are in memory at once, although its payloads are not."""
-        needed = _LIBRARIES + ROW_BYTES * examples
+        needed = self.library_bytes + ROW_BYTES * examples
         if self.memory_limit and examples > self.block_rows and needed > self.memory_limit:
             raise UsageError(
                 f"A batch of {examples:,} examples does not fit in the memory limit.\n"
@@ -91,7 +101,7 @@ class Budget:
         """`nbytes` gives the memory that the classes take with a number of workers."""
 
         def needed(workers: int) -> int:
-            return _LIBRARIES + int(nbytes(workers) / _FOR_CLASSES)
+            return self.library_bytes + int(nbytes(workers) / _FOR_CLASSES)
 
         if self.memory_limit and needed(self.workers) > self.memory_limit:
             advised = needed(max(self.workers, _cores()))  # A higher limit lets more workers in.
@@ -102,7 +112,7 @@ class Budget:
 
     def left_by(self, nbytes: int) -> int:
         """What the workers have together if the classes take so much. Held rows give way first."""
-        return (self.memory_limit or 1 << 62) - _LIBRARIES - max(self.held_bytes, nbytes)
+        return (self.memory_limit or 1 << 62) - self.library_bytes - max(self.held_bytes, nbytes)
 
     def beside(self, nbytes: int) -> Self:
         """The budget once the classes take so much."""

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self, cast
 
+from preshuffle.options.checks import INPUT_IDS, TEXT_COLUMN
 from preshuffle.options.choices import BATCHING_MODES
 from preshuffle.options.fields import CONTENT, FUNCTION, SOURCE
 from preshuffle.options.public import Options
@@ -84,6 +85,8 @@ class ReadOptions(_OptionsPart):
     input: tuple[Source, ...]
     input_format: str | None
     resize: tuple[int, int] | None
+    tokenizer: str | None
+    text_column: str | None
     class_names: tuple[str, ...] | None
     origins: bool
     continue_from: str | None
@@ -102,8 +105,14 @@ class ReadOptions(_OptionsPart):
         return sorted(x for x in named - {SOURCE, CONTENT, FUNCTION} if x)
 
     @property
+    def tokenized_column(self) -> str:
+        return self.text_column or TEXT_COLUMN
+
+    @property
     def dedup_columns(self) -> list[str]:
-        return [name for name in self.dedup_by or () if name not in (SOURCE, CONTENT)]
+        """Those of the input that --dedup-by names."""
+        made = (SOURCE, CONTENT, INPUT_IDS) if self.tokenizer else (SOURCE, CONTENT)
+        return [name for name in self.dedup_by or () if name not in made]
 
     def flagged_columns(self) -> list[str]:
         """The `key_columns` and `dedup_columns`, after those that --types and --columns name."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from preshuffle.errors import UsageError, listing, suggestion
-from preshuffle.options.checks import check_combination
+from preshuffle.options.checks import INPUT_IDS, check_combination
 from preshuffle.options.choices import OUTPUT_FORMATS
 from preshuffle.options.fields import SOURCE, Implied, OptionFields, OptionSpec, Resolved, flag
 
@@ -37,6 +37,8 @@ class Options(OptionFields):
         for option, source_field in SOURCE_FIELDS.items():
             self._give_to_sources(option, source_field)
         self._take_weights_from_sources()
+        if self.tokenizer and self.pack_length and not self.pack:
+            object.__setattr__(self, "pack", (INPUT_IDS,))
         check_combination(self)
 
     @classmethod

@@ -24,6 +24,7 @@ from preshuffle.reading.read import labeller_for
 from preshuffle.reading.settling import Settled, unite_sources
 from preshuffle.reading.setup import ReadSetup
 from preshuffle.reading.surveyed_source import ELEMENTS, SurveyedSource
+from preshuffle.reading.tokenizer import Tokenizer
 from preshuffle.records.block import Block, Parcel, concat, sizes_of, without
 from preshuffle.records.input_block import InputBlock
 from preshuffle.records.labels import is_rows
@@ -67,7 +68,9 @@ class ElementReader:
         if isinstance(collected, Collected):
             yield surveying.survey(collected, self.setup.flags, self.setup.class_labels)
 
-    def settle(self, found: Iterable[RowFindings | RecordFindings]) -> Settled:
+    def settle(
+        self, found: Iterable[RowFindings | RecordFindings], tokenizer: Tokenizer | None
+    ) -> Settled:
         """The records of a source that also has rows are one more source, after all the others."""
         findings, infos, firsts, others = list(found), [], [], []
         shapes = surveying.shared_shapes(findings)
@@ -81,7 +84,7 @@ class ElementReader:
             firsts.append(parts[0])
             others += parts[1:]
             infos.append(replace(_UNCOUNTED, name=source.label))
-        return unite_sources(infos, [*firsts, *others], self.setup)
+        return unite_sources(infos, [*firsts, *others], self.setup, tokenizer)
 
     def to_sort(
         self, collected: Collected | BadElement, settled: Settled
@@ -163,8 +166,9 @@ class ElementReader:
             surveyed = SurveyedSource(ELEMENTS, place, table, is_copied=False)
             yield label_names.with_own_names(surveyed, (), setup)
         if records := [each for each in found if isinstance(each, RecordFindings)]:
-            features = surveying.settle_records(records, place, copies=is_flat)
-            yield SurveyedSource("tfrecord", place, features, is_copied=is_flat)
+            copies = setup.copies("tfrecord")
+            features = surveying.settle_records(records, place, copies=copies)
+            yield SurveyedSource("tfrecord", place, features, is_copied=copies)
 
     def _labeller(self, key: int, source: int, settled: Settled) -> Labeller:
         return labeller_for(key, source, settled, self.setup, settled.row_schema)

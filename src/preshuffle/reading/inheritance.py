@@ -17,6 +17,7 @@ from preshuffle.options.overlay import laid_over
 from preshuffle.options.public import SOURCE_FIELDS
 from preshuffle.options.source import Source
 from preshuffle.reading.map_function import find_function
+from preshuffle.reading.tokenizer_files import find_tokenizer
 from preshuffle.records.schema import value_names
 from preshuffle.sources.class_names import named_feature
 from preshuffle.sources.files import check_spared, has_files
@@ -36,6 +37,8 @@ def inherit(options: Options, unwanted: Collection[str] = ()) -> Options:
     given["at_step"] = _checked_step(old, options.at_step)
     given["continue_from"] = Resolved(options.continue_from)
     without = _left_out(old, options.without or ()) | set(unwanted)
+    if "pack" in without and "pack" not in given:
+        without.add("pack_length")  # With a tokenizer, it alone would pack.
     inherited = {x: y for x, y in _options_of(old).items() if x not in without}
     if "input" not in without:
         inherited["input"] = _sources_of(old, without)
@@ -51,6 +54,8 @@ def inherit(options: Options, unwanted: Collection[str] = ()) -> Options:
         )
     merged = laid_over(inherited, given)
     _check_groups(old, merged)
+    if given.keys().isdisjoint({"tokenizer", "eos"}) and "eos" not in without:
+        _check_tokenizer(old, merged)
     if "input" not in unwanted:
         merged = dataclasses.replace(merged, input=_present(merged, options.input, old))
     check_spared(options.continue_from, merged.input, merged.output, merged.temp_dir)
@@ -138,6 +143,16 @@ def _check_function(old: StoredDataset, name: str) -> None:
         raise UsageError(
             f"{old.root} was built with --map {name}, which cannot be inherited. {cause}\n"
             "Give that function again with --map, or run this in the folder of that build."
+        )
+
+
+def _check_tokenizer(old: StoredDataset, options: Options) -> None:
+    """Only its name is inherited, and the files or the model of that name may have changed."""
+    before, now = old.manifest.inputs.tokenizer, find_tokenizer(options)
+    if before and now and before.fingerprint != now.info.fingerprint:
+        raise UsageError(
+            f"The tokenizer {before.name} has changed since {old.root} was built with it.\n"
+            "Give --tokenizer the earlier one, or name this one again if you mean the change."
         )
 
 

@@ -16,6 +16,8 @@ from preshuffle.reading import identifying
 from preshuffle.reading.counts import ChunkCounts
 from preshuffle.reading.measuring import TooLong, measure
 from preshuffle.reading.setup import ReadSetup
+from preshuffle.reading.tokenizer import Tokenizer
+from preshuffle.reading.tokenizing import tokenized
 from preshuffle.records import example_splits, labels
 from preshuffle.records.encoder import Encoder
 from preshuffle.records.input_block import InputBlock
@@ -41,6 +43,7 @@ class Labeller:
     rejects: Rejects
     split_from: str | None
     encoder: Encoder = field(default_factory=Encoder)
+    tokenizer: Tokenizer | None = None
     takes_census: bool = False  # Whether only the payloads can tell the schema.
     beside_records: bool = False  # Whether some source's examples are copied records.
     # The features that are lists, which a record does not show. Encoding rows renews them.
@@ -52,8 +55,20 @@ class Labeller:
 
         One is bad if it lacks the feature for its class or split, or if no payload can hold it.
         """
-        if self.setup.options.dedup_by and len(block):  # Now, since a record rounds numbers.
-            block = self._with_keys(block)
+        if not (self.tokenizer and len(block)):
+            yield from self._label(self._with_keys(block), split)
+            return
+        column = self.setup.options.tokenized_column
+        for part, texts in tokenized(block, column, self.tokenizer, self.setup.budget):
+            yield from self._label(self._with_keys(part, texts), split)
+
+    def reject(self, bad: BadRecord, split: str) -> bytes:
+        """Counts a bad record, and gives its line in the rejects file."""
+        self.rejects.add(bad, split)
+        self.counts.rejected, self.counts.first_bad = self.rejects.counts, self.rejects.first
+        return line_of(bad)
+
+    def _label(self, block: InputBlock, split: str) -> Iterator[pa.RecordBatch | bytes]:
         is_encoded = self.setup.output.wants_records and labels.is_rows(block.examples)
         for part in self._as_records(block) if is_encoded else [block]:
             while len(part):
@@ -72,15 +87,16 @@ class Labeller:
                     part = part.without(error.rows)
             yield from (self.reject(bad, split) for _, bad in part.bad)
 
-    def reject(self, bad: BadRecord, split: str) -> bytes:
-        """Counts a bad record, and gives its line in the rejects file."""
-        self.rejects.add(bad, split)
-        self.counts.rejected, self.counts.first_bad = self.rejects.counts, self.rejects.first
-        return line_of(bad)
-
-    def _with_keys(self, block: InputBlock) -> InputBlock:
+    def _with_keys(self, block: InputBlock, texts: pa.Array | None = None) -> InputBlock:
+        """For --dedup-by, before a record rounds numbers. It may name the tokenised `texts`."""
+        options, examples = self.setup.options, block.examples
+        if not (options.dedup_by and len(block)):
+            return block
+        if texts is not None and options.tokenized_column in options.dedup_columns:
+            names = [*examples.type.names, options.tokenized_column]
+            examples = pa.StructArray.from_arrays([*examples.flatten(), texts], names)
         keys, having = identifying.keys_of(
-            block.examples,
+            examples,
             self.source_name,
             self.inputs.schema,
             self.setup,

@@ -84,6 +84,7 @@ def labeller_for(
         Rejects(options.max_bad_records),
         split_from=None if options.input[source].split else options.splits.split_from,
         encoder=settled.encoder(source, setup, rows),
+        tokenizer=settled.tokenizer,
         takes_census=takes_census,
         beside_records=any(copied) and output.wants_records,
         lists={name for name, info in inputs.schema.items() if info.max_count > 1},

@@ -17,6 +17,8 @@ from preshuffle.reading.chunks import Chunk
 from preshuffle.reading.recognition import SideNotes
 from preshuffle.reading.setup import ReadSetup
 from preshuffle.reading.surveyed_source import ELEMENTS, SurveyedSource
+from preshuffle.reading.tokenizer import Tokenizer
+from preshuffle.reading.tokenizing import tokenized_schema
 from preshuffle.records import schema
 from preshuffle.records.encoder import Encoder, numbered
 from preshuffle.records.rows import from_json, hugging_face, other_readers
@@ -42,6 +44,7 @@ class Settled:
     sources: list[SurveyedSource]
     row_schema: RowSchema  # The columns that the rows of every source get.
     inputs: Inputs  # As the manifest will describe them. Reading completes the schema.
+    tokenizer: Tokenizer | None = None  # It travels here, so that the graph has only one copy.
 
     def encoder(self, index: int, setup: ReadSetup, rows: RowSchema) -> Encoder:
         """For the rows of one source. Under --map, `rows` are those that the function gave."""
@@ -70,17 +73,25 @@ def survey(chunk: Chunk, setup: ReadSetup) -> ChunkFindings:
     return ChunkFindings(chunk.key, chunk.source, chunk.spans[0].file.path, findings, chunk.notes)
 
 
-def settle(infos: list[SourceInfo], surveys: Iterable[ChunkFindings], setup: ReadSetup) -> Settled:
+def settle(
+    infos: list[SourceInfo],
+    surveys: Iterable[ChunkFindings],
+    setup: ReadSetup,
+    tokenizer: Tokenizer | None = None,
+) -> Settled:
     sources = list(_surveyed(infos, surveys, setup))
     infos = [
         replace(info, split_files={**info.split_files, **source.layout.split_files})
         for info, source in zip(infos, sources, strict=True)
     ]
-    return unite_sources(infos, sources, setup)
+    return unite_sources(infos, sources, setup, tokenizer)
 
 
 def unite_sources(
-    infos: list[SourceInfo], sources: list[SurveyedSource], setup: ReadSetup
+    infos: list[SourceInfo],
+    sources: list[SurveyedSource],
+    setup: ReadSetup,
+    tokenizer: Tokenizer | None,
 ) -> Settled:
     options = setup.options
     source_checks.check_table_flags(sources, setup)
@@ -101,7 +112,7 @@ def unite_sources(
     said = [x.layout.tfds_info for x in sources if x.layout.tfds_info]
     if setup.output.typed_features and said:
         inputs = replace(inputs, tfds_infos=said)
-    settled = Settled(sources, rows, inputs)
+    settled = Settled(sources, rows, inputs, tokenizer)
     if setup.is_mapped:  # The function decides the columns.
         return dataclasses.replace(settled, inputs=replace(inputs, tfds_features=None))
     source_checks.check_key_columns(sources, setup)
@@ -111,6 +122,10 @@ def unite_sources(
 def described(settled: Settled, setup: ReadSetup, rows: RowSchema) -> Inputs:
     """The inputs with the features that the output makes of these rows, and of what is copied."""
     inputs, sources = settled.inputs, settled.sources
+    if settled.tokenizer:
+        inputs = replace(inputs, tokenizer=settled.tokenizer.info, tfds_features=None)
+        if rows.names:  # Or else the input is empty, which `account` reports.
+            rows = tokenized_schema(rows, setup.options.tokenized_column, sources[0].first_file)
     if setup.output.wants_records:
         each = [
             source.layout.features

@@ -50,6 +50,10 @@ class ReadSetup:
         classes = self.options.class_by if self.output.typed_features else None
         return tuple(x for x in classes or () if x != SOURCE and not self.flags.given_type(x))
 
+    @property
+    def changes_rows(self) -> bool:
+        return self.is_mapped or bool(self.options.tokenizer)
+
     def may_keep(self, type_: str) -> bool:
         """Whether --types may name a column of --map so: to keep its text, or to accept float32."""
         return self.is_mapped and type_ in ("text", "float")
@@ -57,7 +61,7 @@ class ReadSetup:
     def copies(self, format_: str) -> bool:
         """Whether this format's records or lines pass through untouched, and never become rows."""
         stored_as = INPUT_FORMATS[format_].stored_as
-        is_changed = self.is_mapped or (stored_as == "lines" and self.flags.change_values)
+        is_changed = self.changes_rows or (stored_as == "lines" and self.flags.change_values)
         return stored_as == self.output.payloads.name and not is_changed
 
     def input_format(self, format_: str, chunk_key: int | None = None) -> InputFormat:
