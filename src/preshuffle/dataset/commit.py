@@ -20,7 +20,7 @@ from pathlib import PurePosixPath
 from typing import TypeVar
 
 from preshuffle.dataset.checksum import measure
-from preshuffle.dataset.filenames import MANIFEST, STAGING
+from preshuffle.dataset.filenames import MANIFEST, STAGING, TOKEN_SUFFIX
 from preshuffle.dataset.manifest import FileInfo, Manifest, decode_manifest, read_manifest
 from preshuffle.dataset.staging import Staging, stagings
 from preshuffle.errors import DataError, PreshuffleError, UsageError, listing
@@ -224,7 +224,12 @@ def check_no_clash(
         posixpath.join(f, name) for f in folders for name in storage.children(join(output, f))
     }
     wanted = set(files)
-    if clashes := sorted(n for n in present - owned if n in wanted or n.startswith(prefixes)):
+
+    def is_like_a_shard(name: str) -> bool:
+        is_in_split = posixpath.dirname(name) in splits
+        return name.startswith(prefixes) or (is_in_split and name.endswith(TOKEN_SUFFIX))
+
+    if clashes := sorted(n for n in present - owned if n in wanted or is_like_a_shard(n)):
         raise UsageError(
             f"{output} holds {listing(clashes, 3)}, which no manifest there lists, and which would "
             "be replaced or be taken for shards.\nMove such files away, or choose another --output."

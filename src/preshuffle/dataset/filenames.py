@@ -13,6 +13,8 @@ FILES = f"{TABLES}/files.parquet"
 INPUT_SAMPLE = f"{TABLES}/input-sample.parquet"
 OUTPUT_SAMPLE = f"{TABLES}/output-sample.parquet"
 
+TOKEN_SUFFIX = ".ds"  # Stock readers take each such file in a split's folder for a shard.
+
 
 def index_name(split: str, epoch: int, number: int, shards: int) -> str:
     return f"{TABLES}/batches-{shard_stem(split, epoch, number, shards)}.parquet"

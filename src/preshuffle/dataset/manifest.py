@@ -13,6 +13,7 @@ from preshuffle.errors import DataError
 from preshuffle.formats.tfds import SourceDescription
 from preshuffle.records.rows.from_json import JSON_TEXT
 from preshuffle.records.rows.row_schema import RowSchema
+from preshuffle.records.rows.to_python import key_of
 from preshuffle.records.rows.types import has_json, is_json, types_within, with_children
 from preshuffle.records.schema import FeatureInfo
 from preshuffle.storage import join, storage_of
@@ -72,6 +73,7 @@ class TokenInfo(msgspec.Struct, frozen=True, kw_only=True):
     # "tokens", "bytes", or the feature whose numbers are the lengths. A dataset that lacks it has
     # counted a number rounded up, and only the outermost of nested lists.
     unit: str | msgspec.UnsetType = msgspec.UNSET
+    ids: _Count | msgspec.UnsetType = msgspec.UNSET  # Under --format tokens, every id is less.
 
 
 class Duplicates(msgspec.Struct, frozen=True, kw_only=True):
@@ -144,8 +146,15 @@ class Inputs(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def rows(self) -> RowSchema:
-        """The columns of Parquet or JSON Lines. Other formats have none."""
+        """The columns of Parquet, JSON Lines or tokens. Other formats have none."""
         return RowSchema.decode(self.row_schema) if self.row_schema else RowSchema()
+
+    @property
+    def unstored(self) -> set[str]:
+        """The features that gave packed rows their classes, and that these rows do not keep."""
+        if not (self.row_schema and self.tokens and self.tokens.rows):
+            return set()
+        return {name for name in self.class_by if key_of(name, self.rows.arrow.names) is None}
 
     @property
     def json_keys(self) -> frozenset[str]:
@@ -175,6 +184,12 @@ class Shard(FileInfo, frozen=True, kw_only=True):
     index: FileInfo  # The Parquet table that lists its batches.
     order: _Hex | msgspec.UnsetType = msgspec.UNSET  # The `ordered_total` of its rows or lines.
     origins: FileInfo | msgspec.UnsetType = msgspec.UNSET  # The Parquet table of its origins.
+    side_files: list[FileInfo] | msgspec.UnsetType = msgspec.UNSET  # Those that its format adds.
+
+    @property
+    def files(self) -> list[FileInfo]:
+        """Those from which its examples are read."""
+        return [self, *(self.side_files or ())]
 
 
 class HashSums(msgspec.Struct, frozen=True, kw_only=True):
@@ -239,7 +254,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     inputs: Inputs
     classes: _Count
     splits: dict[str, SplitInfo]
-    files: list[FileInfo]  # All but the shards, their indexes and their origins.
+    files: list[FileInfo]  # All but those that a shard lists.
     warnings: list[str]
 
     def epochs(self) -> Iterator[tuple[str, int, EpochInfo]]:
@@ -250,7 +265,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     def all_files(self) -> list[FileInfo]:
         shards = [shard for _, _, epoch in self.epochs() for shard in epoch.shards]
         origins = [shard.origins for shard in shards if shard.origins]
-        return [*shards, *(shard.index for shard in shards), *origins, *self.files]
+        stored = [file for shard in shards for file in shard.files]
+        return [*stored, *(shard.index for shard in shards), *origins, *self.files]
 
     def encode(self) -> bytes:
         return msgspec.json.format(msgspec.json.encode(self)) + b"\n"

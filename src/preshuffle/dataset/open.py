@@ -142,9 +142,8 @@ class StoredDataset:
                     f"{steps:,}"
                 )
         with self.unchanged():
-            self.storage.each(
-                self.check_size, [x for _, i in sorted(new) for x in stored[i].shards]
-            )
+            shards = [shard for _, i in sorted(new) for shard in stored[i].shards]
+            self.storage.each(self.check_size, [file for x in shards for file in x.files])
         self._sized |= new
 
     def damaged(self, file: FileInfo, problem: str) -> DataError:

@@ -93,8 +93,8 @@ def _lost_by(lost: Sequence[tuple[Hashes, Ints]], old: StoredDataset, sources: l
 
 def _changes(old: StoredDataset, options: Options, inputs: Inputs) -> Iterator[tuple[str, str]]:
     """Causes and cures, for what makes some values of an example other values, but not all."""
-    before, now = (output_of(OutputOptions.of(x)).payloads.name for x in (old.options, options))
-    if before != now:
+    before, now = (output_of(OutputOptions.of(x)).payloads for x in (old.options, options))
+    if type(before) is not type(now):
         yield (
             f"--format {options.format} stores values in another way than {old.options.format}",
             "Leave out --format.",
@@ -106,7 +106,7 @@ def _changes(old: StoredDataset, options: Options, inputs: Inputs) -> Iterator[t
         if getattr(options, name) != getattr(old.options, name):
             yield f"Another {flag(name)} makes other values", f"Leave out {flag(name)}."
     cure = "Correct the new files, or restore what it was with --types or --map."
-    for change in _changed_features(old.manifest.inputs, inputs, is_lines=now == "lines"):
+    for change in _changed_features(old.manifest.inputs, inputs, is_lines=now.name == "lines"):
         yield change, cure
 
 

@@ -23,7 +23,7 @@ class FormatChoice(NamedTuple):
     takes: tuple[str, ...] = ()  # The options that only some formats have.
     reserved_splits: str = ""  # A regular expression for the names that no split may have.
     default_compression: str = "none"
-    files: tuple[str, ...] = ()  # What it writes under a name that a user's own file may have.
+    files: tuple[str, ...] = ()  # Names that it writes to, and that a user's own files may have.
 
 
 BATCHING_MODES = {
@@ -61,5 +61,10 @@ OUTPUT_FORMATS = {
     ),
     "jsonl": _rows_choice(
         "preshuffle.outputs.jsonl.output:JSONLinesOutput", "JSON Lines", ("gzip", "zstd")
+    ),
+    "tokens": FormatChoice(
+        "preshuffle.outputs.tokens.output:TokensOutput",
+        "packed ids as raw integers, in datatrove's files",
+        files=("{split}/",),
     ),
 }

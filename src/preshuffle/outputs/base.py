@@ -24,6 +24,8 @@ Progress = Callable[[int], None]
 class ShardFacts(NamedTuple):
     """What a format may need to know of a shard before it writes the first payload."""
 
+    folder: str
+    name: str
     inputs: Inputs
     batches: Iterable[tuple[Ints, Ints]]  # Runs of batches: the offset and the size of each.
 
@@ -37,6 +39,7 @@ class OutputFormat(Demands, ABC):
 
     part_is_shard = False  # Whether a shard of one range is written at once, without `join`.
     holds_batches = False  # Whether writing a shard keeps whole batches in memory.
+    side_suffixes: tuple[str, ...] = ()  # Of the files that it writes beside each shard.
     framework: str | None = None  # The optional package that the format is made for.
 
     # Limits on the reader's reshuffle of a later epoch. Changing one changes that epoch's order.
@@ -59,6 +62,10 @@ class OutputFormat(Demands, ABC):
     def shard_folder(self, inputs: Inputs) -> str:
         """What comes before each `shard_name`: nothing, or a folder with its slash."""
         return ""
+
+    def stored_bytes(self, payload_bytes: int, examples: int, inputs: Inputs) -> int:
+        """About the size of the shards that hold these payloads, before any compression."""
+        return payload_bytes
 
     def check_payloads(self, payloads: pa.Array, inputs: Inputs) -> None:
         """Refuses values that the format's own readers would change."""
@@ -83,9 +90,7 @@ class OutputFormat(Demands, ABC):
         return np.ones_like(sizes)
 
     @abstractmethod
-    def join(
-        self, parts: Sequence[str], facts: ShardFacts, folder: str, name: str, progress: Progress
-    ) -> FileInfo:
+    def join(self, parts: Sequence[str], facts: ShardFacts, progress: Progress) -> FileInfo:
         """Writes a shard from the parts at these paths, in bounded memory."""
 
     def complete(self, manifest: Manifest, notes: Any, classes: pa.Array, folder: str) -> Manifest:
@@ -125,6 +130,10 @@ class OutputFormat(Demands, ABC):
         It has its imports, and calls the result `dataset`. `output` is the path that the user gave.
         """
         return None
+
+    def reading_notes(self, dataset: StoredDataset, split: str, output: str) -> list[str]:
+        """Comments for the end of that program, with what another reader must be told."""
+        return []
 
 
 def estimated_bounds(offsets: Ints, shard: Shard) -> Ints:

@@ -35,7 +35,8 @@ def scan(stored: StoredDataset, epoch: EpochInfo) -> Iterator[Scanned]:
 def scan_shard(
     stored: StoredDataset, shard: Shard, first_step: int, limits: Limits
 ) -> Iterator[Scanned]:
-    stored.check_size(shard)
+    for file in shard.files:
+        stored.check_size(file)
     output = output_of(stored.output_options)
     places, pending, first = _places(stored, shard, first_step), np.empty((3, 0), np.int64), 0
     path, inputs = stored.path(shard.name), stored.manifest.inputs

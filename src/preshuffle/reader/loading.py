@@ -79,6 +79,8 @@ def _parser(dataset: StoredDataset, schema: Mapping[str, Feature] | str | None) 
         return ExampleParser(_sampled_features(dataset), cure, padding, sampled=True)
     scanned = None if inputs.schema_is_whole else schema_scan.scan(dataset)
     features, refusal = features_in(inputs := scanned or inputs), ""
+    for name in inputs.unstored:
+        features.pop(name, None)
     if inputs.non_example and features:  # It would stop a run whenever its batch came.
         refusal = (
             f"Not every record is a tf.train.Example: {inputs.non_example} is none.\n{UNPARSED} "
@@ -105,7 +107,7 @@ def _check_stated(schema: Mapping[str, Feature], inputs: Inputs) -> None:
     """Refuses the features that would be empty without a word."""
     if not inputs.schema_is_whole or inputs.non_example:
         return
-    known = features_in(inputs).keys() | inputs.schema.keys()
+    known = (features_in(inputs).keys() | inputs.schema.keys()) - inputs.unstored
     # Copied lines are checked batch by batch, since a key may be of one type in a whole split.
     is_table = inputs.row_schema and not inputs.copied_lines
     unfit = [name for name, info in inputs.schema.items() if is_table and info.kind == "mixed"]

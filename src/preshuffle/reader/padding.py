@@ -11,7 +11,7 @@ from preshuffle.kernel.arrays import Ints, ranks_in_runs, starts_of
 from preshuffle.kernel.decode import Array
 from preshuffle.reader.features import Feature
 from preshuffle.records.masks import LABELS, NO_LOSS
-from preshuffle.records.packed import SEQ_LENGTHS
+from preshuffle.records.packed import SEQ_LENGTHS, padded
 
 PadValues: TypeAlias = Mapping[str, float | bytes]
 
@@ -63,11 +63,3 @@ class Padding:
             )
             for name, (values, counts) in rows.items()
         }
-
-
-def padded(values: Array, counts: Ints, width: int, value: float | bytes) -> Array:
-    """Rows of one width, from their values end to end and the count in each."""
-    rows = np.empty((len(counts), width), values.dtype)
-    rows.fill(value)
-    rows[np.arange(width) < counts[:, None]] = values
-    return rows

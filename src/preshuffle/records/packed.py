@@ -1,4 +1,4 @@
-"""The columns of a packed row, and how rows are cut into pieces and joined."""
+"""The columns of a packed row, and how rows are cut into pieces, joined and padded."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -9,6 +9,7 @@ import pyarrow as pa
 from preshuffle.errors import listing
 from preshuffle.formats.defects import Defect
 from preshuffle.kernel.arrays import Ints, bounds_of, copies, slices_within
+from preshuffle.kernel.decode import Array
 from preshuffle.options.memory import Budget
 from preshuffle.order.batching.base import units_in
 from preshuffle.records.rows import digests
@@ -34,6 +35,14 @@ def packed_type(rows: pa.StructType, names: Sequence[str]) -> pa.StructType:
         )
     columns = {x.name: pa.list_(x.type.field(0).type if is_list(x.type) else x.type) for x in rows}
     return pa.struct(columns | {SEQ_LENGTHS: pa.list_(pa.int32())})
+
+
+def padded(values: Array, counts: Ints, width: int, value: float | bytes) -> Array:
+    """Rows of one width, from their values end to end and the count in each."""
+    rows = np.empty((len(counts), width), values.dtype)
+    rows.fill(value)
+    rows[np.arange(width) < counts[:, None]] = values
+    return rows
 
 
 class Cut(NamedTuple):

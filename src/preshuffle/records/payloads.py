@@ -34,6 +34,14 @@ class PayloadKind:
                     "Change it or drop it in the function, or use --format parquet.",
                 )
 
+    def kept(self, rows: pa.StructArray) -> pa.StructArray:
+        """Pieces or packed rows, with only the columns that a payload keeps."""
+        return rows
+
+    def ids_in(self, rows: pa.StructArray) -> int:
+        """One more than the largest id in packed rows, if the shards depend on it, or else 0."""
+        return 0
+
     def from_rows(self, rows: pa.StructArray) -> pa.Array:
         """Raises `Unwritable` for rows with a value that no payload can hold."""
         return frames.frame(Encoder().serialize(rows))

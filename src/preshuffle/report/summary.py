@@ -170,6 +170,7 @@ def reading_lines(stored: StoredDataset, output: str, split: str) -> list[str]:
         f"data = preshuffle.load({output!r}, split={split!r})",
         f"dataset = data.{method}({epochs})",
         "# as_torch, as_tf_dataset and as_grain work alike (extras: torch, tensorflow, grain).",
+        *output_format.reading_notes(stored, split, output),
     ]
 
 

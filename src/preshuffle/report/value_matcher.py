@@ -27,7 +27,9 @@ class ValueMatcher:
     """Reads the value as the feature's type or, if that has several, as each one that fits."""
 
     def __init__(self, inputs: Inputs, payloads: str, name: str, text: str) -> None:
-        self._name, self._payloads, info = name, payloads, inputs.schema.get(name)
+        unstored = inputs.unstored
+        stored = {x: info for x, info in inputs.schema.items() if x not in unstored}
+        self._name, self._payloads, info = name, payloads, stored.get(name)
         columns = list(types.column_types(inputs.rows.row_type))
         # Only the values tell what these hold, and under which keys.
         untyped = {x for x, kind in columns if types.is_json(kind) or pa.types.is_map(kind)}
@@ -37,8 +39,8 @@ class ValueMatcher:
         kind = dict(columns).get(name)
         if not (info or kind is not None or self._is_untyped):
             raise UsageError(
-                f"The dataset has no feature {name!r}.\n{suggestion(name, inputs.schema)}"
-                f"Its features are {listing(inputs.schema, 50)}."
+                f"The dataset has no feature {name!r}.\n{suggestion(name, stored)}"
+                f"Its features are {listing(stored, 50)}."
             )
         labels = info.names if info else ()
         self._text = text = str(labels.index(text)) if text in labels else text

@@ -12,9 +12,9 @@ from preshuffle.reader.batch import Batch, place
 from preshuffle.reader.batch_reader import BatchReader
 from preshuffle.reader.features import ANY_LENGTH
 from preshuffle.reader.loops.model import ModelNeeds
-from preshuffle.reader.padding import Padding, padded
+from preshuffle.reader.padding import Padding
 from preshuffle.records.masks import LABELS, MASKS, NO_LOSS
-from preshuffle.records.packed import SEQ_LENGTHS
+from preshuffle.records.packed import SEQ_LENGTHS, padded
 
 TOKENS, ATTENTION, POSITIONS = "input_ids", "attention_mask", "position_ids"
 _KNOWN_MASKS = (*MASKS, ATTENTION, "special_tokens_mask")

@@ -77,8 +77,9 @@ def _faults(stored: StoredDataset, output: OutputFormat) -> Iterator[str]:
     for split, number, epoch in manifest.epochs():
         # A damaged shard is still read, for the sake of a message that says where and how.
         if all(
-            s.index.name not in damaged and stored.storage.stat(stored.path(s.name))
-            for s in epoch.shards
+            shard.index.name not in damaged and stored.storage.stat(stored.path(file.name))
+            for shard in epoch.shards
+            for file in shard.files
         ):
             try:
                 _EpochCheck(stored, split, number, epoch).run()

@@ -85,7 +85,10 @@ def _check_contents(output: str, options: DestinationOptions) -> None:
         )
     splits = {"train", *(options.split or ()), *(s.split for s in options.input if s.split)}
     owned = owned_files(output)
-    check_no_clash(output, owned, splits, OUTPUT_FORMATS[options.format].files)
+    files = {
+        x.format(split=split) for x in OUTPUT_FORMATS[options.format].files for split in splits
+    }
+    check_no_clash(output, owned, splits, files)
     if owned:
         continued = [Source(path=options.continue_from)] if options.continue_from else []
         _spare_inputs(output, owned, [*options.input, *continued])

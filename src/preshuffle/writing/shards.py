@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from preshuffle.dataset import filenames, index, origins
-from preshuffle.dataset.checksum import create_summed
+from preshuffle.dataset.checksum import create_summed, measure
 from preshuffle.dataset.manifest import FileInfo, Shard
 from preshuffle.dataset.staging import Staging
 from preshuffle.kernel.arrays import ints
@@ -91,16 +91,13 @@ class ShardWriter:
 
         is_shard = len(epoch.ranges_of(shard)) == 1 and self.output.part_is_shard
         direct = is_shard and self.budget.direct and epoch.payload_bytes > PIECE * epoch.shards
-        target = (
-            (staging.dataset, self._name(plan, epoch, shard))
-            if is_shard
-            else (staging.parts, str(key))
+        whole_facts = ShardFacts(
+            staging.dataset, self._name(plan, epoch, shard), plan.inputs, [batches]
         )
+        target = (whole_facts.folder, whole_facts.name) if is_shard else (staging.parts, str(key))
         with self._turn(largest * is_shard), create_summed(*target, direct=direct) as file:
             if is_shard:
-                notes = self.output.write_shard(
-                    payloads(), ShardFacts(plan.inputs, [batches]), file
-                )
+                notes = self.output.write_shard(payloads(), whole_facts, file)
             else:
                 notes = self.output.write_part(payloads(), file)
         part = Part(
@@ -135,9 +132,10 @@ class ShardWriter:
         listed = (
             (at + ints(x["offset"]), ints(x["examples"])) for at, x in _batches(parts, self._kept)
         )
-        facts, name = ShardFacts(plan.inputs, listed), self._name(plan, *addressee(plan, key))
+        name = self._name(plan, *addressee(plan, key))
+        facts = ShardFacts(staging.dataset, name, plan.inputs, listed)
         with self._turn(max(part.largest for part in parts)):
-            file = self.output.join(paths, facts, staging.dataset, name, progress)
+            file = self.output.join(paths, facts, progress)
         return self._described(parts, file, plan, self._kept)
 
     def _turn(self, batch_bytes: int) -> contextlib.AbstractContextManager[Any]:
@@ -160,6 +158,9 @@ class ShardWriter:
             index=index.write_index(folder, name, batches, epoch.options.batch_size),
             order=f"{order % (1 << 64):016x}" if plan.inputs.row_schema else msgspec.UNSET,
         )
+        if suffixes := self.output.side_suffixes:
+            beside = [measure(folder, file.name + suffix) for suffix in suffixes]
+            described = msgspec.structs.replace(described, side_files=beside)
         if self.with_origins:
             is_packed = bool(epoch.options.sequences.pack)
             name = filenames.origins_name(epoch.split, epoch.number, shard, epoch.shards)

@@ -35,9 +35,7 @@ class ArrayRecordOutput(TfdsFolder):
     one_image_mode = True  # TensorFlow converts channels, and tfds.data_source does not.
     shards_at_once = _OPEN_SHARDS
 
-    def join(
-        self, parts: Sequence[str], facts: ShardFacts, folder: str, name: str, progress: Progress
-    ) -> FileInfo:
+    def join(self, parts: Sequence[str], facts: ShardFacts, progress: Progress) -> FileInfo:
         def blocks() -> Iterator[pa.Array]:
             for part in parts:
                 with storage_of(part).open(part) as file:
@@ -46,7 +44,7 @@ class ArrayRecordOutput(TfdsFolder):
                         progress(len(unpack(records)[0]))
 
         # The library writes only to a local path. One beside the parts saves a copy.
-        storage = storage_of(folder)
+        folder, name, storage = facts.folder, facts.name, storage_of(facts.folder)
         beside = os.path.dirname(parts[0]) if storage.local else None
         with tempfile.TemporaryDirectory(prefix="preshuffle-", dir=beside) as scratch:
             write_array_record(path := join(scratch, "shard"), blocks())

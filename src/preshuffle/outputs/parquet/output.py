@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from preshuffle.dataset.checksum import CHUNK, SummedFile, create_summed
+from preshuffle.dataset.checksum import CHUNK, SummedFile
 from preshuffle.dataset.filenames import shard_stem
 from preshuffle.dataset.index import BatchLocations
-from preshuffle.dataset.manifest import FileInfo, Inputs, Manifest, Shard
+from preshuffle.dataset.manifest import Inputs, Manifest, Shard
 from preshuffle.dataset.open import StoredDataset
 from preshuffle.errors import DataError
 from preshuffle.formats.defects import Defect
@@ -19,20 +19,20 @@ from preshuffle.formats.limits import Limits
 from preshuffle.kernel.arrays import Ints, bounds_of, starts_of
 from preshuffle.options import OutputOptions
 from preshuffle.order.rounding import ceil_div
-from preshuffle.outputs.base import OutputFormat, Progress, ShardFacts, estimated_bounds
+from preshuffle.outputs.base import ShardFacts, estimated_bounds
 from preshuffle.outputs.dataset_card import with_card
 from preshuffle.outputs.fetcher import Fetcher, runs_of
 from preshuffle.outputs.parquet import writer
+from preshuffle.outputs.row_parts import RowOutput
 from preshuffle.records.payloads import RowPayloads
 from preshuffle.records.rows.types import as_rows
 from preshuffle.storage import storage_of
 
 
-class ParquetOutput(OutputFormat):
-    """A part is an Arrow stream. An offset in the index counts the rows' bytes in memory."""
+class ParquetOutput(RowOutput):
+    """An offset in the index counts the rows' bytes in memory."""
 
     payloads = RowPayloads()
-    part_is_shard = True
     holds_batches = True
     shards_at_once = 1
     windows_move = True
@@ -58,27 +58,6 @@ class ParquetOutput(OutputFormat):
         # Each write to a file of Python's waits for the GIL, and Arrow makes two for each page.
         with pa.output_stream(file, buffer_size=CHUNK) as buffered:
             writer.write_parquet(payloads, facts.batches, facts.inputs.rows, compression, buffered)
-
-    def write_part(self, payloads: Iterable[pa.Array], file: SummedFile) -> None:
-        with contextlib.ExitStack() as stack:
-            stream = None
-            for batch in (pa.record_batch({"payload": rows}) for rows in payloads):
-                stream = stream or stack.enter_context(pa.ipc.new_stream(file, batch.schema))
-                stream.write_batch(batch)
-
-    def join(
-        self, parts: Sequence[str], facts: ShardFacts, folder: str, name: str, progress: Progress
-    ) -> FileInfo:
-        def payloads() -> Iterator[pa.Array]:
-            for part in parts:
-                with storage_of(part).open(part) as file:
-                    for batch in pa.ipc.open_stream(file):
-                        yield batch["payload"]
-                        progress(batch.nbytes)
-
-        with create_summed(folder, name) as target:
-            self.write_shard(payloads(), facts, target)
-        return target.info()
 
     def complete(self, manifest: Manifest, notes: Any, classes: pa.Array, folder: str) -> Manifest:
         return with_card(manifest, folder)

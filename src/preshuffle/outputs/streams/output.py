@@ -50,16 +50,14 @@ class StreamOutput(OutputFormat):
     def extents(self, sizes: Ints) -> Ints:
         return sizes
 
-    def join(
-        self, parts: Sequence[str], facts: ShardFacts, folder: str, name: str, progress: Progress
-    ) -> FileInfo:
+    def join(self, parts: Sequence[str], facts: ShardFacts, progress: Progress) -> FileInfo:
         def chunks() -> Iterator[bytes]:
             for part in parts:
                 for data in chunks_of(part):
                     yield data
                     progress(len(data))
 
-        with create_summed(folder, name) as target:
+        with create_summed(facts.folder, facts.name) as target:
             self._write(chunks(), target)
         return target.info()
 

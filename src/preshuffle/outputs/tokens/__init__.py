@@ -1,0 +1,1 @@
+"""`--format tokens`: packed rows of one length as raw integers, in datatrove's files."""
