@@ -28,11 +28,11 @@ class Model(nn.Module):
         self.head = nn.Linear(WIDTH, VOCABULARY)
 
     def forward(self, batch: dict[str, torch.Tensor]) -> torch.Tensor:
-        tokens, pieces = batch["tokens"], batch["tokens_segment_ids"]
+        tokens, pieces = batch["input_ids"], batch["input_ids_segment_ids"]
         # A token sees only the earlier tokens of its own piece, and predicts only within that.
         visible = (pieces[:, :, None] == pieces[:, None, :]).tril()
         counts = (pieces[:, 1:] == pieces[:, :-1]) & (pieces[:, 1:] > 0)
-        hidden = self.tokens(tokens) + self.positions(batch["tokens_positions"])
+        hidden = self.tokens(tokens) + self.positions(batch["input_ids_positions"])
         logits = self.head(self.layer(hidden, ~visible)[:, :-1][counts])
         return nn.functional.cross_entropy(logits, tokens[:, 1:][counts])
 

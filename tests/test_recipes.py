@@ -25,6 +25,7 @@ from tests.support import (
     write_classes,
     write_records,
 )
+from tests.tiny_tokenizer import WORDS, ids_of, write_tokenizer
 
 ROOT = Path(__file__).parents[1]
 RECIPES = {
@@ -39,24 +40,22 @@ REVIEWS = pa.table(
     {"id": range(160), "text": ["é" * n or "e" for n in range(160)], "stars": [0.1] * 160}
 )
 CHATS = [{"id": n if n % 2 else str(n), "turns": [{"text": "é"}] * (n % 3)} for n in range(90)]
-WORDS = ["[UNK]", "the", "cat", "dog", "sat"]
-SENTENCES = [list(ids) for ids in itertools.product(range(len(WORDS)), repeat=3)]
-SUMS = [(*ids, 1, 1) for ids in SENTENCES[:54]]
+PAIRS = [" ".join(pair) for pair in itertools.product(WORDS[3:], repeat=2)][:125]
+SENTENCES = [ids_of(pair) for pair in PAIRS]
+SUMS = [ids_of(f"{pair} the the") for pair in PAIRS[:54]]
 
 
 def write_corpus(folder):
-    from tokenizers import Tokenizer, models, pre_tokenizers
-
-    tokenizer = Tokenizer(models.WordLevel({word: n for n, word in enumerate(WORDS)}, "[UNK]"))
-    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    tokenizer.save(str(folder / "tokenizer.json"))
-    (folder / "corpus").mkdir()
-    lines = (" ".join(WORDS[n] for n in ids) for ids in SENTENCES)
-    (folder / "corpus/all.txt").write_text("\n\n".join(lines))
-    (folder / "code").mkdir()
-    (folder / "code/all.txt").write_text("\n".join("cat sat " * (1 + n % 11) for n in range(20)))
-    (folder / "math").mkdir()
-    (folder / "math/all.txt").write_text("\n".join(" ".join(WORDS[n] for n in x) for x in SUMS))
+    """With its end token, only a line of `code` has an even length."""
+    write_tokenizer(folder / "my-model")
+    lines = {
+        "corpus": PAIRS,
+        "code": ["cat sat " * (n % 11) + "cat" for n in range(20)],
+        "math": [f"{pair} the the" for pair in PAIRS[:54]],
+    }
+    for name, own in lines.items():
+        (folder / name).mkdir()
+        (folder / name / "all.txt").write_text("\n".join(own))
 
 
 @pytest.fixture(scope="module")
@@ -173,7 +172,7 @@ PROMISES = {
     "Take the splits from a column": lambda: ids_by_split(Path("out"))["test"] == {4, 9, 14, 19},
     "Filter the rows": lambda: is_shuffled(table_column("id"), list(range(20, 160))),
     "Derive a class": sizes_stay_apart,
-    "Tokenise text": lambda: is_shuffled(table_column("tokens"), SENTENCES),
+    "Tokenise text": lambda: is_shuffled(table_column("input_ids"), SENTENCES),
     "Batches of similar length": lambda: (
         max(np.ptp(np.reshape(table_column("id"), (-1, 16)), axis=1)) < 20
     ),

@@ -80,8 +80,8 @@ class CollectExamples(TransformOfElements):
 
         collected = each[0] if len(each) == 1 else each | beam.Flatten()
         findings = AsIter(collected | "Survey" >> Each(reader.survey))
-        tokenizer = find_tokenizer(options)
-        settled = AsSingleton(pipeline | "Settle" >> Once(reader.settle, findings, tokenizer))
+        settle = functools.partial(reader.settle, tokenizer=find_tokenizer(options))
+        settled = AsSingleton(pipeline | "Settle" >> Once(settle, findings))
         typed = collected | "Type" >> Each(reader.to_sort, settled)
         buckets = typed | Only(pa.RecordBatch) | "Sort" >> _ToBuckets()
         results, rejects = buckets | "Read" >> Receive(reader.read_bucket, settled), None

@@ -1,5 +1,6 @@
 """ReadExamples: files in, blocks of examples out."""
 
+import functools
 import operator
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -89,9 +90,9 @@ class ReadExamples(UnhintedTransform):
         )
         chunks = listed | Only(Chunk) | "Cut" >> Gather(_KEY, cut)
         findings = chunks | "Survey" >> Gather(_KEY, survey)
-        sources, tokenizer = AsSingleton(listed | Only(list)), find_tokenizer(self._options)
+        settle = functools.partial(settling.settle, tokenizer=find_tokenizer(self._options))
         settled = begin | "Settle" >> Once(
-            settling.settle, sources, AsList(findings), setup, tokenizer
+            settle, AsSingleton(listed | Only(list)), AsList(findings), setup
         )
         results = chunks | "Read" >> Gather(_KEY, read, AsSingleton(settled))
         counts = results | Only(ChunkCounts)

@@ -110,7 +110,7 @@ SEQUENCES = [
     case(
         {"t.parquet": {"id": [1, 2], "ids": ["ab", "cd"]}},
         PACK,
-        "Tokenise it with --map",
+        "Tokenise it with --tokenizer.* or with --map",
         ({"map": adding(ids=from_rows(lambda row: list(row["ids"].encode())))}, BOTH),
     ),
     case(

@@ -13,7 +13,7 @@ cluster-software: $(THIRD_PARTY) $(JARS)
 	rm -rf $(SOFTWARE)/dist
 	$(UV) build --quiet --python $(BIN)/python --out-dir $(SOFTWARE)/dist
 	$(INSTALL) --python $(SOFTWARE)/python --compile-bytecode --reinstall-package preshuffle \
-		"$$(echo $(SOFTWARE)/dist/*.whl)[aws]"
+		"$$(echo $(SOFTWARE)/dist/*.whl)[aws,tokenizers]"
 
 # The engines' versions are those in templates/*/pom.xml.
 $(SOFTWARE)/flink/fetched: $(RECIPE) | $(UV)

@@ -21,6 +21,7 @@ import pytest
 from tests.cluster.network import PATIENCE, ROOT, SOFTWARE, wait_until
 from tests.cluster.store import BUCKET
 from tests.support import command, example, write_records
+from tests.tiny_tokenizer import write_tokenizer
 
 PURE = "--class-by=label", "--batching=pure", "--batch-size=8", "--shards=8"
 # All the nodes share this machine's cores, so a second Python on each would only add its start-up.
@@ -168,22 +169,25 @@ def test_a_continued_table_outlasts_a_dead_python_and_a_lost_store(job, cluster,
     job.assert_builds(table, here, "--at-step=100")
 
 
-def test_packed_parquet_is_continued_after_a_map_that_only_the_driver_has(job, cluster, table):
+def test_packed_text_is_continued_with_a_map_and_tokenizer_of_the_driver(job, cluster, table):
+    tokenizer = write_tokenizer(
+        cluster.driver.disk / "model", ["?", "</s>", *map(str, range(2400))]
+    )
     script = cluster.driver.disk / "keep.py"
     script.write_text(
         "def cheap(table):\n"
         "    table = table.filter(table['score'].to_numpy() < 200)\n"
-        "    ids = [[i] * (1 + i % 40) for i in table['id'].to_pylist()]\n"
-        "    return table.append_column('ids', [ids]) if ids else table\n"
+        "    texts = [f'{i} ' * (i % 40) for i in table['id'].to_pylist()]\n"
+        "    return table.append_column('text', [texts]) if texts else table\n"
     )
     flags = (
         *("--format=parquet", "--class-by=kind", "--batching=pure", "--batch-size=8", "--shards=2"),
-        *("--pack=ids", "--pack-length=32"),
-        *("--split=train=0.9,test=0.1", "--split-by=@content"),
+        *("--pack-length=32", "--split=train=0.9,test=0.1", "--split-by=@content"),
     )
-    there, here = job.begun(table, f"--map={script}:cheap", *flags)
+    there, here = job.begun(table, f"--map={script}:cheap", f"--tokenizer={tokenizer}", *flags)
     flags = "--at-step=40", "--stage=60:a=1,b=3,c=1", "--stage=10:uniform", "--dedup-by=user,kind"
-    job.start(f"--input={table.url}", there, "--map=keep.py:cheap", *flags, ONE_PYTHON)
+    own_files = "--map=keep.py:cheap", "--tokenizer=model"
+    job.start(f"--input={table.url}", there, *own_files, *flags, ONE_PYTHON)
     job.assert_builds(table, here, *flags)
 
 

@@ -203,7 +203,7 @@ def _packed_lengths(measures: Measures, names: tuple[str, ...]) -> Ints:
         if is_string(kind := measures.column(name).type) or is_binary(kind):
             raise Defect(
                 f"--pack joins lists, and {name!r} is a text",
-                "Tokenise it with --tokenizer, and leave out --pack or name input_ids there.",
+                "Tokenise it with --tokenizer, which needs no --pack, or with --map.",
             )
     # The others may have a list or an object for each token, since the first gives their length.
     kind = measures.column(names[0]).type

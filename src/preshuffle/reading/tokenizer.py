@@ -17,7 +17,7 @@ from preshuffle.dataset.manifest import TokenizerInfo
 from preshuffle.errors import needing_extra
 from preshuffle.kernel.arrays import bounds_of
 
-Ids: TypeAlias = npt.NDArray[np.int32]
+Ids: TypeAlias = npt.NDArray[np.integer[Any]]
 
 IDS = pa.list_(pa.int32())
 
@@ -53,7 +53,7 @@ class Library:
         encodings = self._loaded.encode_batch(
             texts, add_special_tokens=framed, encode_special_tokens=True
         )
-        return [np.from_dlpack(each.ids_dlpack).astype(np.int32) for each in encodings]
+        return [np.from_dlpack(each.ids_dlpack) for each in encodings]
 
 
 @functools.lru_cache(maxsize=1)
@@ -88,7 +88,8 @@ class Tokenizer:
             for text in texts
         ]
         start, end = np.array(self.start, np.int32), np.array(self.end, np.int32)
-        ids = np.concatenate([part for body in bodies for part in (start, body, end)])
+        parts = [part for body in bodies for part in (start, body, end)]
+        ids = np.concatenate(parts, dtype=np.int32)
         lengths = np.fromiter(map(len, bodies), np.int64) + len(start) + len(end)
         return pa.ListArray.from_arrays(bounds_of(lengths), ids, IDS)
 

@@ -27,20 +27,17 @@ def check_no_documents(files: Sequence[File], options: TableOptions) -> None:
     if options.delimiter or options.header or options.column_names or options.quote or options.pad:
         return
     for file in files:
-        if _CODE_OR_MARKUP.fullmatch(file.name) and _passes_for_csv(file, options):
+        is_code = file.size and _CODE_OR_MARKUP.fullmatch(file.name)
+        if is_code and format_of(file, options.encoding) in ("csv", None):
             raise _refusal(file, "source code or a document")
     largest = max(files, key=lambda file: file.size)
-    if not format_by_suffix(largest.name) and _passes_for_csv(largest, options):
+    if not format_by_suffix(largest.name) and format_of(largest, options.encoding) == "csv":
         with open_text(largest.path, options.encoding) as text:
             sample = text.read(_SAMPLE)
             if text.read(1):  # Then the last line is cut off.
                 sample = sample.rpartition(b"\n")[0] or sample
         if _is_prose(sample.decode(errors="replace")):
             raise _refusal(largest, "running text")
-
-
-def _passes_for_csv(file: File, options: TableOptions) -> bool:
-    return format_of(file, options.encoding) == "csv"
 
 
 def _is_prose(sample: str) -> bool:
