@@ -11,9 +11,10 @@ CLOUD_VENV := .venv-cloud
 CLOUD := $(CLOUD_VENV)/package-installed
 LOWEST_VENV := .venv-lowest
 SERVERS := .servers
+TOKENIZERS_1 := build/tokenizers-1
 JARS := .jars/flink/job-server.jar .jars/spark/job-server.jar
 
-.PHONY: install demo test test-slow test-sanitized fuzz test-stores test-lowest test-runners test-cluster test-templates stress lint benchmark jars metadata constraints
+.PHONY: install demo test test-slow test-sanitized fuzz test-stores test-lowest test-tokenizers test-runners test-cluster test-templates stress lint benchmark jars metadata constraints
 .DELETE_ON_ERROR:
 
 install: $(PACKAGE) $(TOOLS)
@@ -70,12 +71,17 @@ test-stores: install $(SERVERS)/installed
 test-lowest: $(UV)
 	$(UV) venv --quiet --clear --python $(BIN)/python $(LOWEST_VENV)
 	$(UV) pip install --quiet --python $(LOWEST_VENV)/bin/python --resolution lowest-direct \
-		--requirements pyproject.toml --extra aws --extra gcp --extra tensorflow
+		--requirements pyproject.toml --extra aws --extra gcp --extra tensorflow --extra tokenizers
 	$(UV) pip freeze --quiet --python $(LOWEST_VENV)/bin/python > $(LOWEST_VENV)/lowest.txt
 	$(UV) pip install --quiet --python $(LOWEST_VENV)/bin/python --constraints $(LOWEST_VENV)/lowest.txt \
 		--editable . pytest hypothesis 'moto[s3]' flask flask-cors gcp-storage-emulator
 	$(LOWEST_VENV)/bin/pytest tests/test_every_format.py tests/storage/test_storage.py \
-		tests/storage/test_failures.py tests/dataset/test_lock.py
+		tests/storage/test_failures.py tests/dataset/test_lock.py tests/reading/test_tokenizer.py
+
+# The tests of --tokenizer with version 1.x. The other targets have 0.23, which transformers needs.
+test-tokenizers: install $(TOKENIZERS_1)/installed
+	PYTHONPATH=$(CURDIR)/$(TOKENIZERS_1) TOKENIZERS_MAJOR=1 \
+		$(BIN)/pytest tests/reading/test_tokenizer.py tests/reading/test_tokenizing.py
 
 # Needs Linux, Java 17 and Maven.
 test-runners: install $(JARS)
@@ -98,7 +104,7 @@ lint: install
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
 
-benchmark: install $(if $(filter flink spark,$(WORK)),$(JARS))
+benchmark: install $(if $(filter flink spark,$(WORK)),$(JARS)) $(if $(filter text,$(WORK)),$(TOKENIZERS_1)/installed)
 	$(BIN)/python -m benchmarks $(WORK)
 
 jars: $(JARS)
@@ -127,6 +133,11 @@ $(TOOLS): pyproject.toml constraints.txt | $(PACKAGE)
 $(CLOUD): pyproject.toml constraints.txt | $(PACKAGE)
 	$(UV) venv --quiet --allow-existing --python $(BIN)/python $(@D)
 	$(INSTALL) --python $(@D)/bin/python --editable '.[airflow,gcp,tensorflow]' $(EDITABLE) pytest hypothesis gcp-storage-emulator
+	touch $@
+
+# On PYTHONPATH, this goes before the environment's own version.
+$(TOKENIZERS_1)/installed: | $(UV)
+	$(UV) pip install --quiet --python $(BIN)/python --target $(@D) --no-deps tokenizers==1.0.1
 	touch $@
 
 $(SERVERS)/installed:

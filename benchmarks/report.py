@@ -25,6 +25,8 @@ _PACKAGES = (
     "datasets",
     "trl",
     "grain",
+    "tokenizers",
+    "datatrove",
     "sentence-transformers",
     "protobuf",
     "google-crc32c",
@@ -48,12 +50,18 @@ def markdown(name: str, work: Work, results: Sequence[Result]) -> str:
         ["---", *["---:"] * 5],
         *(_row(result, _ratio(result, work, results)) for result in results),
     ]
-    if any(notes := [result.note or "" for result in results]):
+    if any(notes := [_note(result) for result in results]):
         rows = [[*row, note] for row, note in zip(rows, ["note", "---", *notes], strict=True)]
     table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
     return f"### {name}: {work.task}\n\n{inputs}.\n\n{table}\n" + (
         _further(results) if work.further else ""
     )
+
+
+def _note(result: Result) -> str:
+    if not result.tokens:
+        return result.note or ""
+    return f"{result.tokens:,} tokens, {result.tokens / result.median_seconds / 1e6:.2f} M a second"
 
 
 def _further(results: Sequence[Result]) -> str:
@@ -78,6 +86,7 @@ def as_json(work: Work, results: Sequence[Result]) -> list[dict[str, object]]:
             "data": result.trial.data.name,
             "failure": result.failure,
             "note": result.note,
+            "tokens": result.tokens,
             "median_seconds": None if result.failure else result.median_seconds,
             "ratio": _ratio(result, work, results),
             "peak_bytes": result.peak_bytes,

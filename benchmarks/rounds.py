@@ -23,6 +23,7 @@ class Result:
     bytes_written: int = 0
     failure: str | None = None
     note: str | None = None
+    tokens: int = 0
 
     @property
     def median_seconds(self) -> float:
@@ -64,6 +65,8 @@ def _run_once(result: Result, cache: Path) -> None:
         try:
             if trial.check:
                 result.note = trial.check(source, output)
+            if trial.tokens:
+                result.tokens = trial.tokens(source, output)
         except WrongOutputError as error:
             result.failure = f"wrong output: {error}"
 

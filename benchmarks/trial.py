@@ -29,8 +29,9 @@ class Trial:
     """One contender's command on one input.
 
     `check` takes the input and output folders, and raises `WrongOutputError` or gives a note for
-    the table. A `slow` trial runs once unless a count of runs is asked for. A work that makes
-    several comparisons gives the trials of each their own `group`.
+    the table. `tokens` does likewise, but gives a count, whose rate becomes the note. A `slow` trial
+    runs once unless a count of runs is asked for. A work that makes several comparisons gives the
+    trials of each their own `group`.
     """
 
     contender: str
@@ -38,6 +39,7 @@ class Trial:
     data: Data
     command: Sequence[str]
     check: Callable[[Path, Path], str | None] | None
+    tokens: Callable[[Path, Path], int] | None = None
     slow: bool = False
     group: str = ""
 

@@ -18,6 +18,7 @@ from benchmarks import (
     works_sequences,
     works_shapes,
     works_tables,
+    works_text,
     works_tfds,
     works_ways,
 )
@@ -115,6 +116,7 @@ WORKS: dict[str, Callable[[float], Work]] = {
     **works_rows.WORKS,
     **works_ways.WORKS,
     **works_sequences.WORKS,
+    **works_text.WORKS,
     **works_runs.WORKS,
     **works_pairs.WORKS,
     **works_origins.WORKS,
