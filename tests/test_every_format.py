@@ -3,6 +3,7 @@
 import json
 
 import apache_beam as beam
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -10,12 +11,13 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 import preshuffle
 from preshuffle.inputs.registry import INPUT_FORMATS
-from preshuffle.options.choices import OUTPUT_FORMATS
 from preshuffle.transforms import BuildDataset
 from preshuffle.verify.dataset_checks import verify
+from tests.output_formats import EXAMPLE_FORMATS
 from tests.rows import read_rows
 from tests.support import example, read_records, values, write_records
 from tests.tfds_support import examples_of, picture, write_files
+from tests.token_files import END, PACK, TOKENS, mapped_rows, padded_rows, write_documents
 
 pytestmark = pytest.mark.slow
 
@@ -74,7 +76,7 @@ def test_each_input_format(name, tmp_path, out):
     check(out)
 
 
-@pytest.mark.parametrize("name", OUTPUT_FORMATS)
+@pytest.mark.parametrize("name", EXAMPLE_FORMATS)
 def test_each_output_format(name, tmp_path, out):
     preshuffle.build(input=tfrecord(tmp_path), output=out, format=name, **OPTIONS)
     check(out)
@@ -85,6 +87,15 @@ def test_each_output_format(name, tmp_path, out):
     else:
         found = [one["id"] for one in examples_of(out)]
     assert sorted(found) == list(range(len(ROWS)))
+
+
+def test_token_files(tmp_path, out):
+    source = write_documents(tmp_path / "in", 20)
+    preshuffle.build(source, out, **TOKENS)
+    preshuffle.build(source, tmp_path / "parquet", format="parquet", **PACK)
+    assert verify(str(out)).faults == []
+    loaded = [x.features["input_ids"] for x in preshuffle.load(out, pad={"input_ids": END})]
+    assert np.concatenate(loaded).tolist() == mapped_rows(out) == padded_rows(tmp_path / "parquet")
 
 
 @pytest.mark.parametrize("name", ["parquet", "jsonl"])

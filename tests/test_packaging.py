@@ -16,7 +16,7 @@ import tensorflow_datasets as tfds
 
 import preshuffle
 from preshuffle.inputs.registry import INPUT_FORMATS
-from preshuffle.options.choices import OUTPUT_FORMATS
+from tests.output_formats import EXAMPLE_FORMATS
 from tests.support import example, write_records
 from tests.test_every_format import WRITERS
 from tests.tfds_support import all_bytes
@@ -113,7 +113,7 @@ def test_a_plain_install_has_no_tensorflow_and_gives_the_same_bytes(wheel, tmp_p
         sources[name] = WRITERS["jsonl" if name == "text" else name](folder)
     builds = [
         {"input": sources[source], "input_format": source, "format": name, "batch_size": 4}
-        for source, name in itertools.product(INPUT_FORMATS, OUTPUT_FORMATS)
+        for source, name in itertools.product(INPUT_FORMATS, EXAMPLE_FORMATS)
         if (source, name) != ("images", "jsonl")  # JSON holds no bytes.
     ]
     assert without_tensorflow(python, tmp_path, builds).count(CURE) == len(builds)

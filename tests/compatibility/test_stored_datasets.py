@@ -9,7 +9,8 @@ with `--compression gzip` or `--format NAME` added as its name says. Those in `S
 Parquet, and their manifests have their options. So do those of `v2/nested` and `v2/sampled`, which
 tests/reader/test_objects.py reads, and those in `OTHER_LENGTHS`, whose manifests have no `unit`:
 they count seconds rounded up, and the items of a list of lists. Those in `JSON_AS_TEXT` have a
-column `j` of the JSON type, which gave their classes.
+column `j` of the JSON type, which gave their classes. `v3/token_files` is `--format tokens` of
+ids.jsonl, with the options in its manifest.
 """
 
 from pathlib import Path
@@ -48,7 +49,16 @@ JSON_AS_TEXT = ["v2/json_in_jsonl", "v2/json_in_parquet"]
 
 
 @pytest.mark.parametrize(
-    "name", [*NAMES, *SEQUENCES, *OTHER_LENGTHS, *JSON_AS_TEXT, "v2/nested", "v2/sampled"]
+    "name",
+    [
+        *NAMES,
+        *SEQUENCES,
+        *OTHER_LENGTHS,
+        *JSON_AS_TEXT,
+        "v2/nested",
+        "v2/sampled",
+        "v3/token_files",
+    ],
 )
 def test_it_verifies_and_can_be_inspected(name, cli, tmp_path):
     assert cli("verify", HERE / name).returncode == 0
@@ -81,6 +91,17 @@ def test_the_json_type_gives_the_texts_that_it_always_gave(name):
     (batch,) = preshuffle.load(HERE / name).batches()
     texts = [['{"a":1}', "[2]"][number % 2] for number in batch.features["id"]]
     assert [text.decode() for text in batch.features["j"]] == texts == batch.table["j"].to_pylist()
+
+
+def test_token_files_give_the_rows_that_they_always_gave_and_are_written_alike(out):
+    batches = preshuffle.load(stored := HERE / "v3/token_files")
+    assert [batch.table.to_pydict() for batch in batches] == [
+        {"ids": [[3, 4, 5, 6], [9]], "seq_lengths": [[4], [1]]},
+        {"ids": [[2, 9, 7, 9], [9, 1, 2, 9]], "seq_lengths": [[2, 2], [1, 3]]},
+        {"ids": [[8, 9, 8, 9], [3, 4, 5, 6]], "seq_lengths": [[4], [4]]},
+    ]
+    build(HERE / "ids.jsonl", out, format="tokens", pack="ids", pack_length=4, eos=9, batch_size=2)
+    assert shard_bytes(out / "train") == shard_bytes(stored / "train") != {}
 
 
 def test_the_same_build_still_gives_the_same_shards(out):

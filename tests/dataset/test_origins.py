@@ -10,9 +10,9 @@ import preshuffle
 from preshuffle import DataError
 from preshuffle.dataset import origins
 from preshuffle.dataset.open import open_dataset
-from preshuffle.options.choices import OUTPUT_FORMATS
 from preshuffle.options.memory import Budget
 from preshuffle.verify.dataset_checks import verify
+from tests.output_formats import EXAMPLE_FORMATS
 from tests.quick_read import save
 from tests.samples import FORMATS, row, write_rows
 from tests.support import TINY, build
@@ -74,7 +74,7 @@ def test_each_input_format_as_a_source(budget, tmp_path, out):
 @slow
 @pytest.mark.parametrize(
     ("kind", "output"),
-    [*(("tfrecord", x) for x in OUTPUT_FORMATS), ("jsonl", "jsonl"), ("parquet", "parquet")],
+    [*(("tfrecord", x) for x in EXAMPLE_FORMATS), ("jsonl", "jsonl"), ("parquet", "parquet")],
 )
 def test_no_shard_changes(kind, output, tmp_path, out):
     wanted = write_two(tmp_path / "in", kind)

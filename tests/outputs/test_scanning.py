@@ -4,13 +4,13 @@ import pytest
 
 from preshuffle.dataset.open import open_dataset
 from preshuffle.formats.limits import Limits
-from preshuffle.options.choices import OUTPUT_FORMATS
 from preshuffle.outputs.scanning import scan_shard
+from tests.output_formats import EXAMPLE_FORMATS
 from tests.rows import write_parquet
 from tests.support import build
 
 
-@pytest.mark.parametrize("format_", OUTPUT_FORMATS)
+@pytest.mark.parametrize("format_", EXAMPLE_FORMATS)
 def test_a_shard_is_read_in_blocks_within_the_limit(tmp_path, out, format_):
     table = pa.table({"text": [f"{number:01000}" for number in range(4000)]})
     build(write_parquet(tmp_path / "in.parquet", table), out, format=format_, batch_size=8)

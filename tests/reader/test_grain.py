@@ -17,10 +17,10 @@ import pytest
 
 import preshuffle
 from preshuffle import DataError, UsageError
-from preshuffle.options.choices import OUTPUT_FORMATS
 from preshuffle.reader import batch_reader, random_access
 from preshuffle.reader.batch_reader import BatchReader
 from tests import stores
+from tests.output_formats import EXAMPLE_FORMATS
 from tests.rows import shards, write_parquet
 from tests.support import build
 
@@ -30,7 +30,7 @@ COLUMNS = {
     "label": ["abc"[n % 3] for n in IDS],
     "tokens": [[n] * (1 + n % 7) for n in IDS],
 }
-FORMATS = {name: {"format": name} for name in OUTPUT_FORMATS} | {
+FORMATS = {name: {"format": name} for name in EXAMPLE_FORMATS} | {
     "gzip": {"compression": "gzip"},
     "zstd": {"format": "jsonl", "compression": "zstd"},
 }
@@ -110,7 +110,7 @@ def test_threads_and_hosts_get_the_planned_batches(folder_of, kind, format):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("kind", "format"), SOME[: len(OUTPUT_FORMATS)])
+@pytest.mark.parametrize(("kind", "format"), SOME[: len(EXAMPLE_FORMATS)])
 def test_worker_processes_keep_the_batches_and_their_order(folder_of, kind, format):
     data = preshuffle.load(folder_of(kind, format))
     dataset, expected = data.as_grain(epochs=2), planned(data, epochs=2)

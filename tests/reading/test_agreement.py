@@ -8,8 +8,8 @@ import pytest
 import preshuffle
 from preshuffle.dataset.manifest import read_manifest
 from preshuffle.kernel.example import features_of, values_of
-from preshuffle.options.choices import OUTPUT_FORMATS
 from tests.layouts import write_table
+from tests.output_formats import EXAMPLE_FORMATS
 from tests.quick_read import save
 from tests.reading.inputs import BINARY, INPUTS, options_for
 from tests.rows import read_rows
@@ -17,7 +17,7 @@ from tests.support import TINY, build
 
 
 def formats_for(name):
-    return [x for x in OUTPUT_FORMATS if not (x == "jsonl" and name in BINARY)]
+    return [x for x in EXAMPLE_FORMATS if not (x == "jsonl" and name in BINARY)]
 
 
 def plain(value):

@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 
 import preshuffle
-from preshuffle.options.choices import OUTPUT_FORMATS
+from tests.output_formats import EXAMPLE_FORMATS
 from tests.reading.inputs import BINARY, INPUTS, options_for
 from tests.rows import read_table
 from tests.support import build
 
 PINNED = json.loads(Path(__file__).with_name("pinned.json").read_text())
-PAIRS = [(x, to) for x in INPUTS for to in OUTPUT_FORMATS if not (to == "jsonl" and x in BINARY)]
+PAIRS = [(x, to) for x in INPUTS for to in EXAMPLE_FORMATS if not (to == "jsonl" and x in BINARY)]
 
 
 def content_of(out, format_):

@@ -8,10 +8,10 @@ import pyarrow as pa
 import pytest
 
 from preshuffle import DataError, Options
-from preshuffle.options.choices import OUTPUT_FORMATS
 from preshuffle.options.memory import Budget
 from preshuffle.transforms import BuildDataset
 from tests.graphs import finish, new_pipeline
+from tests.output_formats import EXAMPLE_FORMATS
 from tests.quick_read import save
 from tests.rows import write_json, write_parquet
 from tests.samples import FORMATS, ids_by_split, row, write_rows
@@ -24,7 +24,7 @@ BY_CONTENT = {"split": "train=0.7,test=0.3", "split_by": "@content", "batch_size
 FOLDS = {x: {one["id"] for one in ROWS if one["fold"] == x} for x in ("train", "dev", "test")}
 # Each input and each output, and each way from one to the other that has code of its own.
 PAIRS = [
-    *(("csv", output) for output in OUTPUT_FORMATS),
+    *(("csv", output) for output in EXAMPLE_FORMATS),
     *((x, y) for x in ("tfrecord", "jsonl", "parquet") for y in ("tfrecord", "jsonl", "parquet")),
     *((x, "tfrecord") for x in sorted(set(FORMATS) - {"csv", "tfrecord", "jsonl", "parquet"})),
 ]

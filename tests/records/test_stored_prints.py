@@ -11,18 +11,18 @@ import pytest
 
 from preshuffle.dataset.open import open_dataset
 from preshuffle.formats.limits import Limits
-from preshuffle.options.choices import OUTPUT_FORMATS
 from preshuffle.outputs import output_of
 from preshuffle.records.fingerprints import of_packed, of_payloads, of_pieces
 from preshuffle.records.packed import Pieces
 from preshuffle.records.payloads import LinePayloads, RowPayloads
 from preshuffle.records.rows.types import JSON
+from tests.output_formats import EXAMPLE_FORMATS
 from tests.records.test_fingerprints import of_rows, pairs
 from tests.rows import write_parquet
 from tests.support import build
 
 COMPATIBILITY = Path(__file__).parents[1] / "compatibility"
-FORMATS = [pytest.param(x, marks=[pytest.mark.slow] * (x != "parquet")) for x in OUTPUT_FORMATS]
+FORMATS = [pytest.param(x, marks=[pytest.mark.slow] * (x != "parquet")) for x in EXAMPLE_FORMATS]
 _DAY = datetime.date(2020, 2, 29)
 LENGTHS = [1, 2, 3, 5, 8, 9, 17, 1, 1, 4, 2, 6]
 

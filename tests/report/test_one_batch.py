@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 import preshuffle
-from preshuffle.options.choices import OUTPUT_FORMATS
+from tests.output_formats import EXAMPLE_FORMATS
 from tests.rows import write_json, write_parquet
 from tests.samples import row, write_rows
 from tests.support import build, write_records
@@ -67,7 +67,7 @@ def test_wrong_usage(cli, built, flags):
 
 
 @slow
-@pytest.mark.parametrize("output", OUTPUT_FORMATS)
+@pytest.mark.parametrize("output", EXAMPLE_FORMATS)
 def test_every_format(cli, output, tmp_path, out):
     rows = [{"id": n, "text": f"\x1b[2J\n{n}", "tokens": [n] * (n + 1)} for n in range(12)]
     build(write_json(tmp_path / "in.jsonl", rows), out, format=output, batch_size=12)

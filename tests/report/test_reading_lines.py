@@ -11,8 +11,8 @@ import pytest
 
 import preshuffle
 from preshuffle.dataset.open import open_dataset
-from preshuffle.options.choices import OUTPUT_FORMATS
 from preshuffle.report.summary import reading_lines
+from tests.output_formats import EXAMPLE_FORMATS
 from tests.rows import write_parquet
 from tests.support import build, example, values, write_records
 from tests.tfds_support import picture, write_files
@@ -77,7 +77,7 @@ def check(program, folder, split="train"):
     [
         pytest.param(kind, format, marks=[] if (kind, format) in QUICK else pytest.mark.slow)
         for kind in KINDS
-        for format in OUTPUT_FORMATS
+        for format in EXAMPLE_FORMATS
     ],
 )
 def test_every_kind_of_batch_in_every_format(kind, format, tmp_path, out):

@@ -10,7 +10,7 @@ import pytest
 
 import preshuffle
 from preshuffle.dataset.open import open_dataset
-from preshuffle.options.choices import OUTPUT_FORMATS
+from tests.output_formats import EXAMPLE_FORMATS
 from tests.rows import write_parquet
 from tests.samples import write_rows
 from tests.support import build, example, write_records
@@ -82,7 +82,7 @@ def test_values_compare_as_their_columns_type(cli, built):
 
 
 @slow
-@pytest.mark.parametrize("output", sorted(OUTPUT_FORMATS.keys() - {"parquet"}))
+@pytest.mark.parametrize("output", sorted(set(EXAMPLE_FORMATS) - {"parquet"}))
 def test_every_format(cli, output, tmp_path):
     check(cli, build_rows(tmp_path, output), QUESTIONS)
 

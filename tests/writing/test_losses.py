@@ -9,10 +9,10 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 import preshuffle
 from preshuffle import DataError, Options
-from preshuffle.options.choices import OUTPUT_FORMATS
 from preshuffle.pipelines.runners.launch import run_build
 from preshuffle.transforms import BuildDataset
 from preshuffle.writing import losses
+from tests.output_formats import EXAMPLE_FORMATS
 from tests.rows import write_json, write_parquet
 from tests.sequences import FORMATS, rows_of
 from tests.support import TINY, build, example, write_records
@@ -36,7 +36,7 @@ def mostly_slow(names):
     return [x if x == "parquet" else pytest.param(x, marks=pytest.mark.slow) for x in names]
 
 
-@pytest.mark.parametrize("name", mostly_slow(OUTPUT_FORMATS))
+@pytest.mark.parametrize("name", mostly_slow(EXAMPLE_FORMATS))
 def test_every_format_refuses_a_mask_of_zeros_until_it_is_left_out(tmp_path, out, name):
     path = chats(tmp_path / "in.parquet", "assistant_masks", [[0] * 4] * 40)
     message = refusal(path, out, format=name)
