@@ -27,6 +27,28 @@ def write_documents(folder, count=120, first=0):
     return folder
 
 
+def write_texts(folder, count, first=0):
+    """The texts that `write_tokenizer` makes such documents of, but without inner end tokens."""
+    rows = documents(count, first)
+    texts = (" ".join(str(x) for x in row.pop("input_ids") if x != END) for row in rows)
+    write_json(
+        folder / f"{first}.jsonl", [row | {"text": x} for row, x in zip(rows, texts, strict=True)]
+    )
+    return folder
+
+
+def write_tokenizer(folder, ids):
+    """Each number is the word for that id."""
+    import tokenizers
+
+    words = {str(number): number for number in range(ids) if number != END} | {"<end>": END}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(words, "0"))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    write_json(folder / "tokenizer_config.json", [{"eos_token": "<end>"}])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    return folder
+
+
 def padded_rows(parquet, split="train", length=LENGTH):
     return [(row["input_ids"] + [END] * length)[:length] for row in read_rows(parquet, split)]
 

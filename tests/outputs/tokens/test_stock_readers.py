@@ -8,8 +8,18 @@ import numpy as np
 import pytest
 
 import preshuffle
-from tests.rows import read_rows
-from tests.token_files import END, LENGTH, mapped_rows, padded_rows, positions, write_documents
+from tests.rows import read_rows, write_json
+from tests.support import build
+from tests.token_files import (
+    END,
+    LENGTH,
+    mapped_rows,
+    padded_rows,
+    positions,
+    write_documents,
+    write_texts,
+    write_tokenizer,
+)
 
 PAGE = (Path(__file__).parents[3] / "docs/tokens.md").read_text()
 
@@ -56,6 +66,19 @@ def test_datatrove_reads_one_epoch_or_one_file(pair, datatrove):
     assert backwards[::-1] == positions(pair / "parquet")[: len(shard)]
 
 
+@pytest.mark.parametrize(("ids", "width"), [(65536, 2), (65537, 4)])
+def test_a_tokenizer_gives_the_width_and_the_name(tmp_path, out, datatrove, ids, width):
+    tokenizer = str(write_tokenizer(tmp_path / "words", ids))
+    path = write_json(tmp_path / "in.jsonl", [{"text": "3 4 5", "url": "a"}])
+    build(path, out, format="tokens", tokenizer=tokenizer, pack_length=6, batch_size=1)
+    (metadata,) = out.glob("train/*.metadata")
+    assert metadata.read_text() == f"{tokenizer}|{width}\n6\n6.0 T"
+    folder = str(out / "train")
+    dataset = datatrove.DatatroveFolderDataset(folder, 5, token_size=width, return_positions=True)
+    assert windows(dataset) == [[3, 4, 5, END, END, END]]
+    assert windows(dataset, "positions") == [[0, 1, 2, 3, 0, 1]]
+
+
 def test_the_output_folder_gives_datatrove_no_held_out_shard(pair, datatrove):
     with pytest.raises(FileNotFoundError, match="No files matching"):
         datatrove.DatatroveFolderDataset(str(pair / "tokens"), LENGTH - 1)
@@ -80,11 +103,17 @@ def test_the_printed_lines_read_their_split(pair, split, cli, datatrove):
     assert windows(dataset) == padded_rows(pair / "parquet", split)
 
 
-def test_the_page_runs_as_it_is_written(tmp_path, cli, monkeypatch):
+@pytest.mark.parametrize("command", [pytest.param(0, marks=pytest.mark.slow), 1])
+def test_the_page_runs_as_it_is_written(tmp_path, cli, monkeypatch, command):
+    from datatrove.io import DataFolder
+
     monkeypatch.chdir(tmp_path)
+    DataFolder.clear_instance_cache()  # Or else "out/train" would be that of the test before.
     write_documents(tmp_path / "ids", 2400)
+    write_texts(tmp_path / "texts", 2400)
+    write_tokenizer(tmp_path / "openai-community/gpt2", END + 1)
     commands = re.search(r"```sh\n(.*?)```", PAGE, re.DOTALL)[1].replace("\\\n", "").splitlines()
-    assert cli(*shlex.split(commands[1])[1:]).returncode == 0
+    assert cli(*shlex.split(commands[command])[1:]).returncode == 0
     by_numpy, by_datatrove, by_reader = ({} for _ in range(3))
     programs = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
     for program, names in zip(programs, (by_numpy, by_datatrove, by_reader), strict=True):

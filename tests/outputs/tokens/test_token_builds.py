@@ -22,6 +22,8 @@ from tests.token_files import (
     mapped_rows,
     padded_rows,
     write_documents,
+    write_texts,
+    write_tokenizer,
 )
 
 FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in TOKENS.items()]
@@ -71,6 +73,14 @@ def test_what_is_no_id_is_refused_until_it_is_corrected(tmp_path, out, ids, caus
     assert not out.exists()
     build(path, out, map=corrected, **ONE_ROW)
     assert mapped_rows(out, length=3) == [[1, int(ids[1] or 0) % 99, END]]
+
+
+def test_an_end_id_that_does_not_fit_is_refused(tmp_path, out):
+    path = write_json(tmp_path / "in.jsonl", [{"input_ids": [1, 2]}])
+    with pytest.raises(UsageError, match=r"--eos 4294967296 does not fit.*\n.*at most 4294967295"):
+        build(path, out, **ONE_ROW | {"eos": 2**32})
+    build(path, out, **ONE_ROW | {"eos": 2**32 - 1})
+    assert mapped_rows(out, dtype="<u4", length=3) == [[1, 2, 2**32 - 1]]
 
 
 def test_a_mask_is_not_dropped_in_silence(tmp_path, out):
@@ -173,6 +183,19 @@ def test_a_continuation_has_what_was_not_seen_and_keeps_the_splits(tmp_path):
     run = pieces(old, steps=11) + pieces(new) + pieces(new, "test")
     assert Counter(run) == Counter(pieces(tmp_path / "all"))
     assert set(pieces(old, "test")) < set(pieces(new, "test"))
+
+
+@pytest.mark.slow
+def test_text_becomes_tokens_and_is_continued_with_new_text(tmp_path):
+    source, old, new = write_texts(tmp_path / "in", 90), tmp_path / "old", tmp_path / "new"
+    tokenizer = str(write_tokenizer(tmp_path / "words", END + 1))
+    build(source, old, format="tokens", tokenizer=tokenizer, pack_length=8, batch_size=4, **ONCE)
+    write_texts(source, 30, first=1000)
+    build(None, new, continue_from=old, at_step=11)
+    made = [*documents(90), *documents(30, first=1000)]
+    wanted = [[*(x for x in row["input_ids"] if x != END), END] for row in made]
+    cut = Counter(tuple(ids[at : at + 8]) for ids in wanted for at in range(0, len(ids), 8))
+    assert Counter(pieces(old, steps=11) + pieces(new)) == cut
 
 
 @pytest.mark.parametrize(

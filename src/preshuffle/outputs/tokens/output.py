@@ -11,6 +11,7 @@ from preshuffle.dataset.filenames import TOKEN_SUFFIX, shard_stem
 from preshuffle.dataset.index import BatchLocations
 from preshuffle.dataset.manifest import Inputs, Manifest, Shard
 from preshuffle.dataset.open import StoredDataset
+from preshuffle.errors import UsageError
 from preshuffle.formats.defects import Defect
 from preshuffle.formats.limits import Limits
 from preshuffle.kernel.arrays import Ints
@@ -19,7 +20,7 @@ from preshuffle.outputs.base import ShardFacts
 from preshuffle.outputs.fetcher import Fetcher, runs_of
 from preshuffle.outputs.row_parts import RowOutput
 from preshuffle.outputs.tokens.token_files import ENTRIES, INDEX, METADATA, TokenFiles
-from preshuffle.outputs.tokens.token_payloads import TokenPayloads
+from preshuffle.outputs.tokens.token_payloads import LARGEST_ID, TokenPayloads
 from preshuffle.records.rows.row_schema import RowSchema
 from preshuffle.storage import join, storage_of
 
@@ -35,6 +36,11 @@ class TokensOutput(RowOutput):
     def __init__(self, options: OutputOptions) -> None:
         super().__init__(options)
         assert options.sequences.measured and options.sequences.pack_length
+        if options.eos and options.eos.isdecimal() and int(options.eos) > LARGEST_ID:
+            raise UsageError(
+                f"--eos {options.eos} does not fit in token files.\n"
+                f"Give the end token's id, which is at most {LARGEST_ID}."
+            )
         self._length = options.sequences.pack_length
         self.payloads = TokenPayloads(options.sequences.measured)
 

@@ -20,13 +20,13 @@ from preshuffle.records.packed import padded
 from preshuffle.records.rows import digests
 from preshuffle.records.rows.types import items_of
 
-TOKENS, INDEX, METADATA, ENTRIES = "", ".index", ".metadata", ".rows"  # After the shard's name.
+_TOKENS, INDEX, METADATA, ENTRIES = "", ".index", ".metadata", ".rows"  # After the shard's name.
 
 _END = np.dtype("<i8")  # In datatrove it is unsigned, which gives the same bytes.
 _ENTRY = np.dtype(
     [
         ("first", "<i8"),  # How many ends the index lists before those of this row.
-        ("pieces", "<i4"),  # The padding is none.
+        ("pieces", "<i4"),  # The padding does not count.
         ("hash", "<u8"),  # Of the ids and the lengths of the pieces.
     ]
 )
@@ -82,7 +82,7 @@ class TokenFiles:
         def items(suffix: str, kind: np.dtype, start: int, stop: int) -> Array:
             size = (stop - start) * kind.itemsize
             if len(data := read_range(suffix, start * kind.itemsize, size)) < size:
-                raise Defect(f"it ends before row {first + count:,}, or its {INDEX} or {ENTRIES}")
+                raise Defect(f"its {suffix or 'data'} ends before row {first + count:,}")
             return np.frombuffer(data, kind)
 
         def require(is_sound: Bools, problem: str) -> None:
@@ -92,8 +92,9 @@ class TokenFiles:
         row_starts = np.arange(first, first + count) * self.length
         listed = items(ENTRIES, _ENTRY, first, first + count)
         firsts, pieces = ints(listed["first"]), ints(listed["pieces"])
-        has_padding = np.append(np.diff(firsts) - pieces[:-1], 0)
-        is_possible = (firsts >= 0) & (firsts <= row_starts) & np.isin(has_padding, (0, 1))
+        # Checked before they are used, since a damaged count could ask for any amount of memory.
+        paddings = np.append(np.diff(firsts) - pieces[:-1], 0)
+        is_possible = (firsts >= 0) & (firsts <= row_starts) & (paddings >= 0) & (paddings <= 1)
         require(is_possible & (pieces > 0) & (pieces <= self.length), f"is damaged in {ENTRIES}")
 
         index = items(INDEX, _END, int(firsts[0]), int(firsts[-1] + pieces[-1]))
@@ -104,7 +105,7 @@ class TokenFiles:
         require(np.logical_and.reduceat(fits, piece_bounds[:-1]), f"does not match its {INDEX}")
 
         start, filled = first * self.length, ends[piece_bounds[1:] - 1]
-        tokens = items(TOKENS, self._token, start, start + count * self.length).reshape(count, -1)
+        tokens = items(_TOKENS, self._token, start, start + count * self.length).reshape(count, -1)
         is_token = np.arange(self.length) < filled[:, None]
         require((is_token | (tokens == self.end_id)).all(axis=1), "has wrong padding")
 

@@ -8,7 +8,7 @@ from preshuffle.records.packed import SEQ_LENGTHS
 from preshuffle.records.payloads import RowPayloads
 from preshuffle.records.rows.types import items_of
 
-_LARGEST_ID = (1 << 32) - 1
+LARGEST_ID = (1 << 32) - 1
 _CURE = "Correct the ids with --map, or use --format parquet, which keeps any values."
 
 
@@ -30,8 +30,8 @@ class TokenPayloads(RowPayloads):
         if ids.null_count:
             raise Defect(f"{self._feature!r} has a null in the place of a token's id", _CURE)
         for extreme in pc.min_max(ids).as_py().values():
-            if not 0 <= extreme <= _LARGEST_ID:
-                reason = f"{self._feature!r} has the id {extreme}, outside 0 to {_LARGEST_ID}"
+            if not 0 <= extreme <= LARGEST_ID:
+                reason = f"{self._feature!r} has the id {extreme}, outside 0 to {LARGEST_ID}"
                 raise Defect(reason, _CURE)
         return self.kept(rows)
 
