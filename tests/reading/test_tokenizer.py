@@ -176,6 +176,18 @@ def test_a_long_text_gains_no_space_and_loses_no_merge_at_its_seams(tmp_path, mo
     assert encode(tmp_path, *texts, eos="none") == library_ids(tmp_path / "tokenizer.json", texts)
 
 
+def test_a_tokenizer_that_this_version_has_saved_is_loaded(tmp_path):
+    """Version 1.x writes another layout than it was given."""
+    model = {"type": "Unigram", "unk_id": 0, "vocab": [[x, -1.0] for x in [*WORDS, "_"]]}
+    spaces = {"type": "Metaspace", "replacement": "_", "prepend_scheme": "always"}
+    write_tokenizer(
+        tmp_path, model=model, pre_tokenizer=spaces, post_processor=template("<s>", None)
+    )
+    path = str(tmp_path / "tokenizer.json")
+    tokenizers.Tokenizer.from_file(path).save(path)
+    assert encode(path, "cat") == [[2, len(WORDS), 4, 1]]
+
+
 def test_the_hash_follows_what_decides_the_ids(tmp_path):
     def fingerprint(name, eos=None, **parts):
         return load(write_tokenizer(tmp_path / name, **parts), eos=eos).info.fingerprint

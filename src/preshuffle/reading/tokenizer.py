@@ -17,7 +17,7 @@ from preshuffle.dataset.manifest import TokenizerInfo
 from preshuffle.errors import needing_extra
 from preshuffle.kernel.arrays import bounds_of
 
-Ids: TypeAlias = npt.NDArray[np.integer[Any]]
+Ids: TypeAlias = npt.NDArray[Any]  # Of int32 or of int64.
 
 IDS = pa.list_(pa.int32())
 

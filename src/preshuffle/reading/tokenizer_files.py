@@ -117,8 +117,8 @@ def _for_whole_texts(definition: dict[str, Any]) -> dict[str, Any]:
 def _frame_of(definition: dict[str, Any]) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Tries the post-processor on two texts of one token each, which shows where a text goes."""
     model = {"type": "WordLevel", "vocab": {"a": 0, "b": 1}, "unk_token": "a"}
-    bare = {"model": model, "added_tokens": (), "normalizer": None, "pre_tokenizer": None}
-    one, other = Library(json.dumps(definition | bare)).encode(["a", "b"], framed=True)
+    bare = {key: definition[key] for key in ("version", "post_processor") if key in definition}
+    one, other = Library(json.dumps(bare | {"model": model})).encode(["a", "b"], framed=True)
     (text,) = (one != other).nonzero()[0]
     return tuple(one[:text].tolist()), tuple(one[text + 1 :].tolist())
 

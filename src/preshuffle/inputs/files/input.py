@@ -24,10 +24,10 @@ from preshuffle.tables.survey import TableFindings
 from preshuffle.tables.table_layout import TableLayout, settle_table
 
 _COLUMNS = pa.schema({"text": pa.string(), "path": pa.string()})
-_LEAVE_OUT = "Select the files with a glob, such as 'DIR/**/*.py'."
+_LEAVE_OUT = "Delete it, or leave it out with a glob such as 'DIR/**/*.py'."
 _NOT_TEXT = Defect(
     "it is binary, or has bytes that are not valid text",
-    f"If it is text that is not UTF-8, name its --encoding, such as cp1252 or utf-16. {_LEAVE_OUT}",
+    f"{_LEAVE_OUT} If it is text that is not UTF-8, name its --encoding, such as cp1252 or utf-16.",
 )
 
 
