@@ -34,7 +34,7 @@ class LossWatch:
 
     def __init__(self, inputs: Inputs, kind: PayloadKind) -> None:
         self.losses: dict[str, bool] = {}
-        stored = {name for name, info in inputs.schema.items() if info.max_count}
+        stored = inputs.schema.keys() - inputs.unstored
         self._names = [name for name in _WITHOUT_LOSS if name in stored]
         self._bears_loss = _BEARS_LOSS[kind.name]
 

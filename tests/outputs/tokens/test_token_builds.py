@@ -124,6 +124,7 @@ def test_shards_joined_from_parts_have_the_same_bytes(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("root", ["s3", "gs"], indirect=True)
 def test_a_store_gets_the_same_files_and_is_read_and_continued(root, tmp_path, out):
     source, remote = write_documents(tmp_path / "in"), fresh(root)
     build(source, out, **TOKENS)
@@ -198,14 +199,10 @@ def test_text_becomes_tokens_and_is_continued_with_new_text(tmp_path):
     assert Counter(pieces(old, steps=11) + pieces(new)) == cut
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("before", "after"),
-    [
-        ("parquet", "tokens"),
-        pytest.param("tokens", "parquet", marks=pytest.mark.slow),
-        pytest.param("tfrecord", "tokens", marks=pytest.mark.slow),
-        pytest.param("tokens", "jsonl", marks=pytest.mark.slow),
-    ],
+    [("parquet", "tokens"), ("tokens", "parquet"), ("tfrecord", "tokens"), ("tokens", "jsonl")],
 )
 def test_a_continuation_may_change_to_a_format_with_the_same_values(tmp_path, before, after):
     def chosen(format_):
@@ -217,6 +214,7 @@ def test_a_continuation_may_change_to_a_format_with_the_same_values(tmp_path, be
     assert Counter(pieces(old, steps=11) + pieces(new)) == Counter(pieces(old))
 
 
+@pytest.mark.slow
 def test_a_continuation_that_would_lose_columns_is_refused(pair, out):
     with pytest.raises(DataError, match=r"--format tokens stores values in another.*\nLeave out"):
         build(None, out, continue_from=pair / "parquet", at_step=5, format="tokens", eos=END)
