@@ -86,9 +86,9 @@ def _files_of(package: str) -> Iterator[bytes]:
 
 
 def tokens_written(source: Path, output: Path) -> int:
-    """With one end token for each document. Checks that the others spell as many bytes as were read.
+    """Counts one end token for each document, and so no padding.
 
-    A token of GPT-2 has a character for each of its bytes.
+    The others must spell as many bytes as were read. A token of GPT-2 has a character for each.
     """
     vocabulary = json.loads((source / "tokenizer/tokenizer.json").read_bytes())["model"]["vocab"]
     uses = np.zeros(len(vocabulary), np.int64)
