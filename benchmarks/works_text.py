@@ -9,8 +9,9 @@ from benchmarks.text_data import END, SourceText, tokens_written
 from benchmarks.trial import INPUT, OUTPUT, Trial, Work
 
 LENGTH = 2048
-# transformers keeps 0.23 in our environment. `make benchmark WORK=text` puts 1.x here.
-_WITH_1X = "env", f"PYTHONPATH={Path(__file__).parents[1] / 'build/tokenizers-1'}"
+# transformers keeps 0.23 in our environment. `make benchmark WORK=text` puts 1.x in this folder.
+_FIRST_ON_PATH = 'ls -d "$0/tokenizers" && PYTHONPATH="$0:$PYTHONPATH" exec "$@"'
+_WITH_1X = "sh", "-c", _FIRST_ON_PATH, "build/tokenizers-1"
 _TEXT, _TOKENIZER = f"{INPUT}/text", f"{INPUT}/tokenizer/tokenizer.json"
 
 

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 import tokenizers
 
@@ -40,7 +41,7 @@ def load(name, **options):
 
 
 def encode(name, *texts, **options):
-    return load(name, **options).encode(texts).to_pylist()
+    return load(name, **options).encode(texts, pa.list_(pa.int32())).to_pylist()
 
 
 def library_ids(path, texts):

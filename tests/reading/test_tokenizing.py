@@ -111,7 +111,17 @@ def test_a_length_alone_packs_the_ids(format_):
     assert pieces() == IDS
 
 
-@pytest.mark.parametrize("format_", ["parquet", "tfrecord"])
+@pytest.mark.parametrize("ids", [1 << 16, (1 << 16) + 1])
+def test_the_last_id_survives_in_token_files(ids):
+    write_tokenizer(Path("model"), [*WORDS, *map(str, range(len(WORDS), ids))])
+    write_json(Path("in.jsonl"), [{"text": str(ids - 1)}])
+    tokenize(format="tokens", pack_length=4)
+    (batch,) = preshuffle.load("out")
+    assert batch.table["input_ids"].type.value_type == pa.int32()
+    assert pieces() == [[ids - 1, 1]]
+
+
+@pytest.mark.parametrize("format_", ["parquet", "tfrecord", "tokens"])
 def test_the_tokenizer_comes_after_the_function(format_):
     def joined(table):
         return pa.table({"body": pc.binary_join_element_wise(table["text"], "cat", " ")})
@@ -184,8 +194,10 @@ def test_lengths_and_origins_are_those_of_the_ids(cli):
     assert f"Tokens: {tokens} read" in planned.stdout
 
 
-def test_a_continuation_inherits_the_tokenizer_and_notices_a_change():
-    tokenize(output="old", pack_length=16, dedup_by="text")
+@pytest.mark.slow
+@pytest.mark.parametrize("format_", ["parquet", "tokens"])
+def test_a_continuation_inherits_the_tokenizer_and_notices_a_change(format_):
+    tokenize(output="old", pack_length=16, dedup_by="text", format=format_)
     build([], "out", continue_from="old", at_step=5)
     assert sorted(pieces("old", 5) + pieces()) == IDS
     write_tokenizer(Path("model"), [*WORDS, "eel"])
@@ -195,6 +207,7 @@ def test_a_continuation_inherits_the_tokenizer_and_notices_a_change():
     assert pieces("new") == pieces()
 
 
+@pytest.mark.slow
 def test_a_continuation_may_begin_or_cease_to_pack():
     tokenize(output="old")
     build([], "packed", continue_from="old", at_step=0, pack_length=16)

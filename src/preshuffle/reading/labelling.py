@@ -58,8 +58,7 @@ class Labeller:
         if not (self.tokenizer and len(block)):
             yield from self._label(self._with_keys(block), split)
             return
-        column = self.setup.options.tokenized_column
-        for part, texts in tokenized(block, column, self.tokenizer, self.setup.budget):
+        for part, texts in tokenized(block, self.tokenizer, self.setup):
             yield from self._label(self._with_keys(part, texts), split)
 
     def reject(self, bad: BadRecord, split: str) -> bytes:

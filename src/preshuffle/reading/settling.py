@@ -125,7 +125,7 @@ def described(settled: Settled, setup: ReadSetup, rows: RowSchema) -> Inputs:
     if settled.tokenizer:
         inputs = replace(inputs, tokenizer=settled.tokenizer.info, tfds_features=None)
         if rows.names:  # Or else the input is empty, which `account` reports.
-            rows = tokenized_schema(rows, setup.options.tokenized_column, sources[0].first_file)
+            rows = tokenized_schema(rows, settled.tokenizer, setup, sources[0].first_file)
     if setup.output.wants_records:
         each = [
             source.layout.features

@@ -26,7 +26,8 @@ class PackingDemands(Demands):
     payloads = _RowsToPack()
 
     def __init__(self, output: Demands) -> None:
-        self.one_image_mode, self._stored = output.one_image_mode, output.payloads
+        self.one_image_mode, self.narrow_ids = output.one_image_mode, output.narrow_ids
+        self._stored = output.payloads
 
     @property
     def stored_payloads(self) -> PayloadKind:

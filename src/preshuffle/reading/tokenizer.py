@@ -19,8 +19,6 @@ from preshuffle.kernel.arrays import bounds_of
 
 Ids: TypeAlias = npt.NDArray[Any]  # Of int32 or of int64.
 
-IDS = pa.list_(pa.int32())
-
 # In characters. Version 0.23 takes 150 times the size of a text, so a long one goes in stretches.
 _STRETCH, _CONTEXT = 1 << 17, 1 << 10
 _WORD_END = re.compile(r"(?<=\w)\W")
@@ -80,7 +78,7 @@ class Tokenizer:
         """About the bytes that a process needs for it."""
         return _BYTES_AN_ID * self.info.ids
 
-    def encode(self, texts: Sequence[str]) -> pa.ListArray:
+    def encode(self, texts: Sequence[str], kind: pa.ListType) -> pa.ListArray:
         library = self.library
         short = iter(library.encode([text for text in texts if len(text) <= _STRETCH]))
         bodies = [
@@ -89,9 +87,9 @@ class Tokenizer:
         ]
         start, end = np.array(self.start, np.int32), np.array(self.end, np.int32)
         parts = [part for body in bodies for part in (start, body, end)]
-        ids = np.concatenate(parts, dtype=np.int32)
+        ids = np.concatenate(parts, dtype=str(kind.value_type), casting="unsafe")
         lengths = np.fromiter(map(len, bodies), np.int64) + len(start) + len(end)
-        return pa.ListArray.from_arrays(bounds_of(lengths), ids, IDS)
+        return pa.ListArray.from_arrays(bounds_of(lengths), ids, kind)
 
 
 def _stretches(text: str, library: Library) -> Iterator[Ids]:

@@ -11,8 +11,8 @@ from preshuffle.errors import DataError, listing, suggestion, types_flag
 from preshuffle.formats.defects import Defect
 from preshuffle.kernel.arrays import ints, slices_within
 from preshuffle.options.checks import INPUT_IDS
-from preshuffle.options.memory import Budget
-from preshuffle.reading.tokenizer import IDS, Tokenizer
+from preshuffle.reading.setup import ReadSetup
+from preshuffle.reading.tokenizer import Tokenizer
 from preshuffle.records.input_block import InputBlock
 from preshuffle.records.rows import other_readers
 from preshuffle.records.rows.row_schema import RowSchema
@@ -24,19 +24,23 @@ _UNDECODABLE = Defect(
 )
 
 
-def tokenized_schema(rows: RowSchema, column: str, place: str) -> RowSchema:
+def tokenized_schema(
+    rows: RowSchema, tokenizer: Tokenizer, setup: ReadSetup, place: str
+) -> RowSchema:
     """The columns as they are stored."""
+    column = setup.options.tokenized_column
     _check_columns(rows.row_type, column, place)
-    fields = [pa.field(INPUT_IDS, IDS) if x.name == column else x for x in rows.arrow]
+    fields = [_ids_field(tokenizer, setup) if x.name == column else x for x in rows.arrow]
     categories = {name: x for name, x in rows.categories.items() if name != column}
     arrow = other_readers.carried(pa.schema(fields), [rows.arrow])
     return RowSchema(other_readers.completed(arrow, categories), categories, rows.places)
 
 
 def tokenized(
-    block: InputBlock, column: str, tokenizer: Tokenizer, budget: Budget
+    block: InputBlock, tokenizer: Tokenizer, setup: ReadSetup
 ) -> Iterator[tuple[InputBlock, pa.Array]]:
     """The block in parts, with ids in the place of the texts. Each comes with those texts."""
+    column = setup.options.tokenized_column
     _check_columns(block.examples.type, column, block.places(0))
     block = block.rejecting(_defects(block.examples.field(column), column))
     texts = block.examples.field(column).cast(pa.large_string())
@@ -44,18 +48,27 @@ def tokenized(
         yield block, texts
         return
     fields, index = list(block.examples.type), block.examples.type.get_field_index(column)
-    fields[index] = pa.field(INPUT_IDS, IDS)
-    for some in slices_within(ints(pc.binary_length(texts)) + _TEXT_BYTES, budget.text_bytes):
+    fields[index] = _ids_field(tokenizer, setup)
+    weights = ints(pc.binary_length(texts)) + _TEXT_BYTES
+    for some in slices_within(weights, setup.budget.text_bytes):
         part = block.part(some.start, some.stop)
         columns = part.examples.flatten()
-        columns[index] = _encoded(texts[some], tokenizer, part)
+        columns[index] = _encoded(texts[some], tokenizer, fields[index].type, part)
         rows = pa.StructArray.from_arrays(columns, fields=fields)
         yield replace(part, examples=rows), texts[some]
 
 
-def _encoded(texts: pa.Array, tokenizer: Tokenizer, block: InputBlock) -> pa.ListArray:
+def _ids_field(tokenizer: Tokenizer, setup: ReadSetup) -> pa.Field:
+    """Much of a build's time goes into moving the ids, so half their size is worth having."""
+    is_narrow = setup.output.narrow_ids and tokenizer.info.ids <= 1 << 16
+    return pa.field(INPUT_IDS, pa.list_(pa.uint16() if is_narrow else pa.int32()))
+
+
+def _encoded(
+    texts: pa.Array, tokenizer: Tokenizer, kind: pa.ListType, block: InputBlock
+) -> pa.ListArray:
     try:
-        return tokenizer.encode(texts.to_pylist())
+        return tokenizer.encode(texts.to_pylist(), kind)
     except Exception as error:
         if type(error) not in (Exception, ValueError):  # What the library's versions raise.
             raise
