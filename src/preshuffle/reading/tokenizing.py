@@ -18,7 +18,7 @@ from preshuffle.records.rows import other_readers
 from preshuffle.records.rows.row_schema import RowSchema
 from preshuffle.records.rows.types import is_binary, is_string
 
-_TEXT_BYTES = 32  # For a text itself, the library takes as much memory as for so many of its bytes.
+_ROW_WEIGHT = 32  # Even an empty text takes as much of the library's memory as so many bytes do.
 _UNDECODABLE = Defect(
     "its text has bytes that are not valid UTF-8", "Decode them in a function of --map."
 )
@@ -49,7 +49,7 @@ def tokenized(
         return
     fields, index = list(block.examples.type), block.examples.type.get_field_index(column)
     fields[index] = _ids_field(tokenizer, setup)
-    weights = ints(pc.binary_length(texts)) + _TEXT_BYTES
+    weights = ints(pc.binary_length(texts)) + _ROW_WEIGHT
     for some in slices_within(weights, setup.budget.text_bytes):
         part = block.part(some.start, some.stop)
         columns = part.examples.flatten()
