@@ -31,7 +31,8 @@ class Space:
 
 def space_for(plan: Plan, format_: OutputFormat, budget: Budget, waiting: int) -> Space:
     """`waiting` is the size of the temporary folder once the input has been read."""
-    dataset, are_rows = plan.payload_bytes, format_.payloads.name == "rows"
+    dataset = sum(stored_bytes(plan, epoch, format_) for epoch in plan.epochs)
+    are_rows = format_.payloads.name == "rows"
     examples = sum(int(epoch.written.sum()) for epoch in plan.epochs)
     # Nothing tells how well shards compress, and a build that may fit must not be refused. Parquet
     # encodes its columns even without compression.
@@ -43,11 +44,15 @@ def space_for(plan: Plan, format_: OutputFormat, budget: Budget, waiting: int) -
         pointers = _BESIDE_A_POINTER * examples
         together = max(pointers, output) + min(pointers, output) * at_once // ranges
         return Space(dataset, output, waiting + pointers, waiting + together)
-    moving = dataset + _BESIDE_A_RECORD * examples
+    moving = plan.payload_bytes + _BESIDE_A_RECORD * examples
     if are_rows:  # They stay in memory while there is room.
         moving = max(moving - budget.held_bytes, 0)
     in_both = min(moving, output) * at_once // ranges
     return Space(dataset, output, max(waiting, moving), max(waiting, moving + in_both, output))
+
+
+def stored_bytes(plan: Plan, epoch: EpochPlan, format_: OutputFormat) -> int:
+    return format_.stored_bytes(epoch.payload_bytes, int(epoch.written.sum()), plan.inputs)
 
 
 def joined_bytes(plan: Plan, format_: OutputFormat) -> int:

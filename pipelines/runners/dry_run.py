@@ -9,8 +9,14 @@ from typing import Any
 
 from preshuffle.options import Options, OutputOptions
 from preshuffle.options.memory import Budget
-from preshuffle.outputs import output_of
-from preshuffle.pipelines.runners.disk_space import Space, folder_size, shortages, space_for
+from preshuffle.outputs import OutputFormat, output_of
+from preshuffle.pipelines.runners.disk_space import (
+    Space,
+    folder_size,
+    shortages,
+    space_for,
+    stored_bytes,
+)
 from preshuffle.pipelines.runners.local_run import local_budget, threaded_pipeline
 from preshuffle.planning.plan import Plan
 from preshuffle.planning.repeats import first_repeats
@@ -30,6 +36,7 @@ from preshuffle.writing.finalize import counts_of
 @dataclass(frozen=True)
 class DryRun:
     plan: Plan
+    output: OutputFormat
     space: Space
     shortages: list[str]  # Why a local build would be refused for lack of space.
 
@@ -45,7 +52,7 @@ class DryRun:
                 dropped=int(epoch.dropped.sum()),
                 epochs=1,
                 shards=epoch.shards,
-                bytes=epoch.payload_bytes,
+                bytes=stored_bytes(plan, epoch, self.output),
             )
         continued, train = {}, [epoch for epoch in plan.epochs if epoch.split == "train"]
         if plan.inputs.continued and train:
@@ -148,7 +155,7 @@ def dry_run(
             output = output_of(OutputOptions.of(options))
             in_memory = budget.held_bytes if output.payloads.name == "rows" else 0
             space = space_for(planned.plan, output, budget, max(planned.waiting - in_memory, 0))
-            return DryRun(planned.plan, space, _shortages(space, options))
+            return DryRun(planned.plan, output, space, _shortages(space, options))
     raise AssertionError("The pipeline ended without a plan.")
 
 

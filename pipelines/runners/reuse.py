@@ -14,6 +14,7 @@ from preshuffle.formats import tfds
 from preshuffle.options import Options, ReadOptions, flag
 from preshuffle.options.memory import Budget
 from preshuffle.reading.chunks import list_inputs
+from preshuffle.reading.linked_stamps import linked_stamp_of
 from preshuffle.reading.map_function import find_function
 from preshuffle.reading.setup import ReadSetup
 from preshuffle.reading.tokenizer_files import find_tokenizer
@@ -42,7 +43,7 @@ def can_reuse(options: Options, staging: Staging) -> bool:
 
 
 def _differences(manifest: Manifest, options: Options, output: str) -> Iterator[str]:
-    """Yields how the dataset differs from this build, cheapest test first. It reads no example."""
+    """Yields how the dataset differs from this build, cheapest test first."""
     if manifest.format_version != FORMAT_VERSION:
         yield (
             f"an earlier release wrote it, with format_version {manifest.format_version}, "
@@ -69,7 +70,7 @@ def _differences(manifest: Manifest, options: Options, output: str) -> Iterator[
     built = manifest.inputs.sources
     if len(built) != len(options.input):
         yield "it has another number of sources"
-    listed, _ = list_inputs(ReadSetup(reading, Budget(), Demands()))
+    listed, chunks = list_inputs(setup := ReadSetup(reading, Budget(), Demands()))
     for old, new in zip(built, listed, strict=True):
         if (old.name, old.format, old.split) != (new.name, new.format, new.split):
             yield f"the source {new.path} had another name, format or split"
@@ -96,6 +97,10 @@ def _differences(manifest: Manifest, options: Options, output: str) -> Iterator[
     for file, found in zip(files, stats, strict=True):
         if found is None or found.size != file.size:
             yield f"its file {file.name} is missing or damaged"
+    for index, source in enumerate(built):
+        own = [chunk for chunk in chunks if chunk.source == index]
+        if source.linked_stamp and source.linked_stamp != linked_stamp_of(own, setup):
+            yield f"some file that {source.path} names has changed since it was built"
 
 
 def _differences_of_runs(manifest: Manifest, options: Options) -> Iterator[str]:

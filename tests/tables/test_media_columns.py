@@ -2,6 +2,7 @@ import os
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import preshuffle
@@ -48,6 +49,17 @@ def test_tfds_gets_images_and_audio(tmp_path, out):
     kinds = {name: type(feature).__name__ for name, feature in info.features.items()}
     assert [kinds[name] for name in ("photo", "truth", "said")] == ["Image", "Image", "Audio"]
     assert np.array_equal(next(iter(data))["truth"][..., 0], IDS)
+
+
+def test_audio_stays_audio_through_a_map(tmp_path, out):
+    def keep(table):
+        return pa.table({"said": table["said"]})
+
+    table = table_with_files(tmp_path / "in")
+    for format in "tfds", "parquet":
+        manifest = build(table, out, format=format, types=TYPES, map=keep, overwrite=True)
+        assert manifest["inputs"]["schema"]["said"]["role"] == "audio"
+    assert b'"Audio"' in pq.read_schema(next(out.glob("*.parquet"))).metadata[b"huggingface"]
 
 
 def test_a_column_may_hold_the_files_themselves(tmp_path):

@@ -14,6 +14,7 @@ class Demands:
     # with names, and a missing value is left out instead of being an empty feature.
     typed_features: bool = False
     one_image_mode: bool = False  # Whether all images must have the same channels.
+    narrow_ids: bool = False  # Whether a tokenizer's ids may come as uint16, if they all fit.
 
     @property
     def wants_records(self) -> bool:

@@ -44,6 +44,7 @@ class SourceInfo(msgspec.Struct, frozen=True, kw_only=True):
     bytes: _Count
     fingerprint: _Hex  # Of the files' names and sizes; each epoch's `hashes.read` covers content.
     stamp: _Hex  # Of their paths and versions too, so it changes whenever one is written to.
+    linked_stamp: _Hex | msgspec.UnsetType = msgspec.UNSET  # Of the files that its rows name.
     examples: dict[str, int] = {}  # By the split that the input gave them, before --split.
     rejected: dict[str, int] = {}  # The count of its bad records, by split likewise.
 

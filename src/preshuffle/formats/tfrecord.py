@@ -118,7 +118,8 @@ def _not_tfrecord(name: str, head: bytes) -> DataError:
     if _TEXT_NAME.search(name) or (len(head) > FRAMING and not _NOT_TEXT.search(head)):
         return DataError(
             f"{name} is a text file, and not TFRecord.\nAdd --input-format text to take each line "
-            f"as an example, and --encoding if it is not UTF-8. Or move {otherwise}"
+            "as an example, or --input-format files for each file, and --encoding if it is not "
+            f"UTF-8. Or move {otherwise}"
         )
     return DataError(
         f"{name} is not a TFRecord file, or record 1 at offset 0 has a corrupt header.\n"

@@ -6,6 +6,7 @@ source, so it stays last.
 
 from preshuffle.inputs.base import InputFormat, ReadMode
 from preshuffle.inputs.csv.input import CSVInput, TSVInput
+from preshuffle.inputs.files.input import FilesInput
 from preshuffle.inputs.json.input import JSONInput
 from preshuffle.inputs.json.lines import LineCopier
 from preshuffle.inputs.media.input import AudioInput, ImageInput
@@ -28,6 +29,7 @@ INPUT_FORMATS: dict[str, type[InputFormat]] = {
     "jsonl": JSONInput,
     "parquet": ParquetInput,
     "text": TextInput,
+    "files": FilesInput,
     "tfrecord": TFRecordInput,
 }
 

@@ -177,4 +177,8 @@ class Ledger:
 
 def _joined(parcels: list[pa.RecordBatch], schema: pa.Schema) -> pa.RecordBatch:
     own = [rows for rows in parcels if schema.names[-1] in rows.column_names]
-    return concat(own) if own else pa.RecordBatch.from_pylist([], schema)
+    return (
+        concat(own)
+        if own
+        else pa.record_batch([pa.nulls(0, kind) for kind in schema.types], schema)
+    )

@@ -18,7 +18,6 @@ _NEEDS = {
     "too_long": ("pack", "batch_tokens"),
     "shared_pictures": ("split", "split_from"),
     "text_column": ("tokenizer",),
-    "paths_from": ("types",),
     "paths_within": ("types",),
     "at_step": ("continue_from",),
     "without": ("continue_from",),

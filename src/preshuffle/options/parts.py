@@ -203,6 +203,8 @@ class OutputOptions(_OptionsPart):
     dataset_version: str | None
     features: str | None
     compression: str
+    eos: str | None
+    sequences: SequenceOptions
 
 
 @dataclass(frozen=True)

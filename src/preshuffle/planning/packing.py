@@ -55,6 +55,7 @@ _PIECE_FACTS = ["id", "window", "tokens", "size"]
 class PackedCounts(NamedTuple):
     rows: int
     features: schema.Schema
+    ids: int
 
 
 class Packer:
@@ -127,7 +128,7 @@ class Packer:
         pieces = concat(facts)
         order, counts = self._arrange(pieces)
         ids, windows, tokens, sizes = (np.asarray(column)[order] for column in pieces.columns)
-        bounds, made, features = bounds_of(counts), 0, []
+        bounds, made, features, id_limit = bounds_of(counts), 0, [], 0
         weights = np.add.reduceat(sizes + ROW_BYTES, bounds[:-1])
         for rows in slices_within(weights, 1 << 62 if held else self._budget.range_bytes):
             wanted = ids[bounds[rows.start] : bounds[rows.stop]]
@@ -139,13 +140,14 @@ class Packer:
                 features.append(features_of_rows(packed))
                 lengths = np.add.reduceat(tokens[own[0] : own[-1]], own[:-1] - own[0])
                 labelled = self._labelled(packed, windows[own[:-1]], lengths)
+                id_limit = max(id_limit, self._output.payloads.ids_in(packed))
                 traced = {
                     name: pa.ListArray.from_arrays(own - own[0], column)
                     for name, column in origins.columns_in(taken).items()
                 }
                 yield Block(key << 24 | made, with_columns(labelled, **traced))
                 made += 1
-        yield PackedCounts(len(counts), schema.merge(features))
+        yield PackedCounts(len(counts), schema.merge(features), id_limit)
 
     def account(self, found: Iterable[PackedCounts]) -> Inputs:
         """Describes the packed rows."""
@@ -158,7 +160,11 @@ class Packer:
             schema_is_whole=True,
             tfds_features=None,
             row_schema=msgspec.UNSET if self._output.wants_records else rows,
-            tokens=msgspec.structs.replace(inputs.tokens, rows=sum(x.rows for x in counts)),
+            tokens=msgspec.structs.replace(
+                inputs.tokens,
+                rows=sum(x.rows for x in counts),
+                ids=max((x.ids for x in counts), default=0) or msgspec.UNSET,
+            ),
         )
         return self._output.annotate(described)
 

@@ -17,6 +17,7 @@ from preshuffle.dataset.manifest import Inputs
 from preshuffle.errors import DataError
 from preshuffle.formats.defects import BadRecord
 from preshuffle.options import SOURCE
+from preshuffle.reading.linked_stamps import as_stored
 from preshuffle.reading.measuring import MeasuredCounts
 from preshuffle.reading.setup import ReadSetup
 from preshuffle.records import schema
@@ -40,6 +41,7 @@ class ChunkCounts:
     examples: Counter[str] = field(default_factory=Counter)
     rejected: Counter[str] = field(default_factory=Counter)
     first_bad: BadRecord | None = None
+    linked_stamp: int = 0  # The sum of its blocks'.
     features: list[schema.Schema] = field(default_factory=list)  # One, if it gave any rows.
     census: Census = field(default_factory=Census)  # In their place, if some payloads are copied.
     groups: GroupSample = field(default_factory=GroupSample)
@@ -62,10 +64,12 @@ def account(inputs: Inputs, chunks: Iterable[ChunkCounts], setup: ReadSetup) -> 
     examples, rejected = ([Counter[str]() for _ in inputs.sources] for _ in range(2))
     first_bad, features, groups = dict[int, BadRecord](), list[schema.Schema](), GroupSample()
     measured, too_long, census = MeasuredCounts(), Counter[int](), Census()
+    linked_stamps = Counter[int]()
     float32, classes, pictures = Float32Losses(), set[str](), SeenPictures()
     for chunk in sorted(chunks, key=lambda chunk: chunk.key):
         examples[chunk.source] += chunk.examples
         rejected[chunk.source] += chunk.rejected
+        linked_stamps[chunk.source] += chunk.linked_stamp
         features += chunk.features
         census.add(chunk.census)
         float32.add(chunk.float32)
@@ -100,7 +104,8 @@ def account(inputs: Inputs, chunks: Iterable[ChunkCounts], setup: ReadSetup) -> 
                 f"The source {source.name!r} is empty: there are no examples in {source.path}.\n"
                 "Check the job that wrote it, or leave it out."
             )
-        sources.append(replace(source, examples=good, rejected=bad))
+        linked = as_stored(linked_stamps[index])
+        sources.append(replace(source, examples=good, rejected=bad, linked_stamp=linked))
     if features:
         named = schema.with_names(schema.merge(features), inputs.schema)
         inputs = replace(inputs, schema=schema.with_shapes(named, shapes_in(inputs.rows.arrow)))

@@ -36,7 +36,7 @@ from preshuffle.records.rows.flat import distinct_texts, features_of_rows
 from preshuffle.records.rows.row_schema import RowSchema
 from preshuffle.records.rows.to_python import lies_within
 from preshuffle.records.rows.types import as_rows
-from preshuffle.records.schema import Schema, value_names
+from preshuffle.records.schema import Schema
 from preshuffle.sources.layout import SourceLayout
 from preshuffle.tables.parsed_block import check_distinct
 
@@ -124,10 +124,11 @@ class Mapper:
         )
         result = label_names.with_numbered_texts(settled.sources[0]._replace(layout=layout))
         (result,), warnings = label_names.unite_names([result], self.setup.options)
-        labels = value_names(result.layout.features)
         inputs = replace(
             settled.inputs,
-            schema={name: result.layout.features[name] for name in labels},
+            schema={
+                x: info for x, info in result.layout.features.items() if info.names or info.is_media
+            },
             warnings=[*settled.inputs.warnings, *(warnings if layout.distinct_texts else ())],
         )
         rows, settled = stored_rows(result, {}), dataclasses.replace(settled, inputs=inputs)

@@ -42,6 +42,7 @@ def read_chunk(
             if isinstance(block, BadRecord):
                 yield labeller.reject(block, split)
                 continue
+            labeller.counts.linked_stamp += block.linked_stamp
             if options.origins and len(block):
                 block = replace(block, carried=tracer.columns(block.places))
             if not (setup.is_mapped and len(block)):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from preshuffle.errors import UsageError, listing, suggestion
 from preshuffle.inputs.base import TableInput
+from preshuffle.inputs.files.documents import check_no_documents
 from preshuffle.inputs.registry import FOLDER_FORMATS, INPUT_FORMATS
 from preshuffle.options.source import Source
 from preshuffle.reading.setup import ReadSetup
@@ -38,7 +39,7 @@ def recognise(listed: Sequence[Sequence[File]], setup: ReadSetup) -> list[Listed
     found = [_by_itself(*pair, setup) for pair in zip(options.input, listed, strict=True)]
     splits: list[str | None] = [None] * len(found)
     if len(found) > 1 and not options.splits.split_from:
-        named = [None if known.format == "tfds" else known.files for known in found]
+        named = [None if known.format in ("tfds", "files") else known.files for known in found]
         splits = source_splits.splits_of_sources(options.input, named)
     found = [_in_split(*each) for each in zip(options.input, found, splits, strict=True)]
     if len(found) > 1:
@@ -52,6 +53,8 @@ def recognise(listed: Sequence[Sequence[File]], setup: ReadSetup) -> list[Listed
 
 def _by_itself(source: Source, listed: Sequence[File], setup: ReadSetup) -> ListedSource:
     given = source.format or setup.options.input_format
+    if given == "files":  # Then every file is data, and no name has a meaning.
+        return ListedSource(given, listed, {}, SideNotes())
     has_split = source.split or setup.options.splits.split_from
     card = Card() if setup.input_format("tfds").claims(listed) else read_card(listed)
     present, warnings = side_files.without_documents(listed), list[str]()
@@ -112,4 +115,5 @@ def _format_of(
         )
     if not given and name not in FOLDER_FORMATS:
         side_files.check_readable(data)
+        check_no_documents(data, setup.options.tables)
     return name

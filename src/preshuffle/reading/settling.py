@@ -50,13 +50,14 @@ class Settled:
         """For the rows of one source. Under --map, `rows` are those that the function gave."""
         source = self.sources[index]
         own = source.layout.row_schema
-        images = [x.name for x in own.row_type if x.type == hugging_face.IMAGE]
+        media = {name for name, info in source.layout.features.items() if info.is_media}
+        files = {x.name for x in own.row_type if x.type == hugging_face.FILE}
         return Encoder(
             is_table=source.is_table and source.format != ELEMENTS,
             lacking=set(self.row_schema.names).difference(own.names),
             for_tfds=setup.output.typed_features,
             shapes=shapes_in(rows.arrow),
-            structs=images if source.is_table else (),
+            structs=files - media if source.is_table else (),
             skipped=source.layout.index_columns,
             like_protobuf=source.format == ELEMENTS,
         )

@@ -67,7 +67,7 @@ def of_pieces(pieces: pa.StructArray, schema: Schema, kind: PayloadKind) -> Prin
             for x in as_features(pieces)
         ]
         pieces = _rows(features, len(pieces))
-    return of_payloads(pieces, schema, are_lines=False)
+    return of_payloads(kind.kept(pieces), schema, are_lines=False)
 
 
 def of_packed(

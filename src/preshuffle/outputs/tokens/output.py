@@ -32,6 +32,7 @@ class TokensOutput(RowOutput):
     """An offset in a shard's index is a row's number."""
 
     side_suffixes = INDEX, METADATA, ENTRIES
+    narrow_ids = True
 
     def __init__(self, options: OutputOptions) -> None:
         super().__init__(options)
@@ -47,6 +48,9 @@ class TokensOutput(RowOutput):
     def annotate(self, inputs: Inputs) -> Inputs:
         """Of the columns that are not stored, only the classes' kinds and names remain."""
         columns = pa.schema(self.payloads.kept(pa.nulls(0, inputs.rows.row_type)).type)
+        if inputs.tokenizer and columns.field(0).type == pa.list_(pa.uint16()):
+            wide = columns.field(0).with_type(pa.list_(pa.int32()))  # As a model takes them.
+            columns = columns.set(0, wide)
         schema = {
             name: info if name in columns.names else replace(info, min_count=0, max_count=0)
             for name, info in inputs.schema.items()

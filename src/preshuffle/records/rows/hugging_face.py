@@ -12,7 +12,6 @@ from preshuffle.records.schema import Schema
 
 FILE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
 """The type of an image or a recording."""
-IMAGE = FILE
 
 KEY = b"huggingface"
 
