@@ -78,11 +78,13 @@ def _check(source: Path, output: Path) -> None:
 
 
 def tars(scale: float) -> Work:
-    data = CaptionedTars(max(round(140_000 * scale), 1))
+    data = CaptionedTars(max(round(160_000 * scale), 1))
     copy = [sys.executable, "-m", "benchmarks.contenders.webdataset_copy", INPUT, OUTPUT]
     commands = {
         ("preshuffle", "checks each image"): unsynced_build("--format=parquet"),
-        ("preshuffle", "--types jpg=bytes"): unsynced_build("--format=parquet", "--types=jpg=bytes"),
+        ("preshuffle", "--types jpg=bytes"): unsynced_build(
+            "--format=parquet", "--types=jpg=bytes"
+        ),
         ("webdataset", "only copies"): [*copy, "1"],
         ("webdataset", "only copies, in 2 processes"): [*copy, "2"],
     }

@@ -1,4 +1,4 @@
-"""Reads tars with the `webdataset` library and writes them again. It decodes and shuffles nothing."""
+"""Reads tars with `webdataset` and writes them again. It decodes and shuffles nothing."""
 
 import multiprocessing
 import sys

@@ -2,12 +2,11 @@
 
 import functools
 import re
-import tarfile
 from collections.abc import Sequence
 
 from preshuffle.errors import DataError
+from preshuffle.formats import tar
 from preshuffle.formats.decoding import open_bytes, open_text
-from preshuffle.formats.tar import is_tar
 from preshuffle.kernel import frames
 from preshuffle.sources.files import File
 
@@ -46,10 +45,10 @@ def format_of(file: File, encoding: str | None) -> str | None:
     by_suffix = format_by_suffix(file.name)
     try:
         with open_bytes(file.path) as stream:
-            block = stream.read(tarfile.BLOCKSIZE)
+            block = stream.read(tar.BLOCK)
         if frames.declared_length(head := block[: frames.HEADER]) is not None:
             return "tfrecord"
-        if is_tar(block) and b"\0" in block:
+        if tar.is_tar(block):
             return "webdataset"
         if head.startswith(b"PAR1") and (by_suffix == "parquet" or _BINARY.search(head)):
             return "parquet"

@@ -8,7 +8,18 @@ from preshuffle.options import CONTENT, DestinationOptions, flag
 from preshuffle.records.schema import value_names
 
 _CHOOSING = "split", "split_by", "split_from"
-_CHANGING_VALUES = "columns", "types", "na_values", "column_names", "class_names", "resize", "map"
+_CHANGING_VALUES = (
+    "columns",
+    "types",
+    "na_values",
+    "column_names",
+    "class_names",
+    "resize",
+    "map",
+    "tokenizer",
+    "text_column",
+    "eos",
+)
 
 
 def with_leak_warning(new: Manifest, target: DestinationOptions) -> Manifest:
@@ -43,7 +54,7 @@ def _cause(old: Manifest, new: Manifest) -> str | None:
         return None
     if old.inputs.class_by != new.inputs.class_by:
         return "Exact splits are drawn within each class, and --class-by has changed"
-    stamps = ([source.stamp for source in each.inputs.sources] for each in (old, new))
+    stamps = ([(x.stamp, x.linked_stamp) for x in each.inputs.sources] for each in (old, new))
     if next(stamps) != next(stamps) or old.inputs.map != new.inputs.map:
         return "The input has changed and exact splits are drawn anew"
     return None  # The same examples have other hashes in another format.

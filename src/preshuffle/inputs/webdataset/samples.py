@@ -1,11 +1,13 @@
 """Groups the members of a tar into samples, and makes rows of those."""
 
+import functools
 import itertools
 import operator
 import re
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from preshuffle.errors import shown
@@ -59,13 +61,18 @@ def samples_in(tar: Tar, without_suffix: Callable[[str], object]) -> Iterator[Sa
 
 def _named_members(tar: Tar, without_suffix: Callable[[str], object]) -> Iterator[NamedMember]:
     for member in tar.members():
-        parts = (part for part in member.name.split("/") if part not in (".", ".."))
-        if _NOTE.match(member.name) or any(map(is_litter, parts)):
+        folder, _, base = member.name.rpartition("/")
+        if _NOTE.match(member.name) or is_litter(base) or _holds_litter(folder):
             continue
         if name := _NAME.fullmatch(as_text(member.name)):
             yield NamedMember(name[1], name[2].lower(), member)
         else:
             without_suffix(member.name)
+
+
+@functools.lru_cache(maxsize=1)
+def _holds_litter(folder: str) -> bool:
+    return any(is_litter(part) for part in folder.split("/") if part not in (".", ".."))
 
 
 def type_of(column: str, flags: ColumnFlags) -> pa.DataType:
@@ -148,7 +155,7 @@ class SampleRows:
             text = data.decode(self._flags.options.tables.encoding or "utf-8-sig")
             if kind is JSON:
                 decode_line(text.encode())
-            return pa.scalar(int(text), kind) if pa.types.is_integer(kind) else text
+            return np.int64(int(text)) if pa.types.is_integer(kind) else text
         except UnicodeError:
             return UNDECODABLE
         except (ValueError, OverflowError, RecursionError):
