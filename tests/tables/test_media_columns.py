@@ -1,5 +1,6 @@
 import os
 
+import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -8,6 +9,8 @@ import pytest
 import preshuffle
 from preshuffle import DataError, Options, UsageError
 from preshuffle.storage import storage_of
+from preshuffle.transforms import BuildDataset
+from tests.graphs import finish, new_pipeline
 from tests.layouts import advised, found_in, write_table
 from tests.media_files import IDS, mask, photo, pixels, put, recording, rejects_in, stored_rows
 from tests.rows import write_parquet
@@ -98,6 +101,13 @@ def test_a_column_that_holds_no_paths_is_refused(tmp_path, line, types, message)
     put(tmp_path, {"t.jsonl": line + "\n"})
     with pytest.raises(DataError, match=message):
         found_in(tmp_path / "t.jsonl", types=types)
+
+
+def test_the_elements_of_a_pipeline_have_no_folder(out):
+    pipeline = new_pipeline()
+    pipeline | beam.Create([{"p": "a.jpg"}]) | BuildDataset(output=str(out), types="p=image")
+    with pytest.raises(Exception, match="only the paths in a table's file"):
+        finish(pipeline, out)
 
 
 def test_each_bad_file_is_a_bad_record_with_its_row(tmp_path, out):

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from preshuffle.errors import DataError, UsageError, listing, suggestion
 from preshuffle.options import flag
+from preshuffle.options.values import MEDIA_TYPES
 from preshuffle.reading.setup import ReadSetup
 from preshuffle.reading.surveyed_source import SurveyedSource
 from preshuffle.records.rows.types import caseless
@@ -68,6 +69,13 @@ def check_table_flags(sources: Sequence[SurveyedSource], setup: ReadSetup) -> No
                 f"--types names {name!r}, but there is no such column.\n"
                 f"{suggestion(name, known)}The columns are {listing(known, 50)}."
             )
+    unread = [name for name in setup.flags.media_kinds if setup.flags.keeps(name)]
+    if unread and roles.isdisjoint(MEDIA_TYPES):
+        raise UsageError(
+            f"--types makes {listing(unread)} files, but only the paths in a table's file are "
+            f"read, and not those of {first.first_file}.\nWrite such a table first, or give "
+            "the files' bytes in the place of their paths, and leave that out of --types."
+        )
 
 
 def check_key_columns(sources: Sequence[SurveyedSource], setup: ReadSetup) -> None:
