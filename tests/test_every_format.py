@@ -13,6 +13,7 @@ import preshuffle
 from preshuffle.inputs.registry import INPUT_FORMATS
 from preshuffle.transforms import BuildDataset
 from preshuffle.verify.dataset_checks import verify
+from tests.media_files import photo, put, recording, tar_of
 from tests.output_formats import EXAMPLE_FORMATS
 from tests.rows import read_rows
 from tests.support import example, read_records, values, write_records
@@ -46,6 +47,18 @@ def images(folder):
     return write_files(folder / "in", {f"{r['label']}/{r['id']}.png": picture() for r in ROWS})
 
 
+def audio(folder):
+    clips = {f"{row['label']}/{row['id']}.flac": recording(0.1, "FLAC") for row in ROWS}
+    return put(folder / "in", clips)
+
+
+def webdataset(folder):
+    members = []
+    for row in ROWS:
+        members += [(f"{row['id']}.jpg", photo()), (f"{row['id']}.label", row["label"].encode())]
+    return put(folder / "in", {"0.tar": tar_of(members)})
+
+
 def tfds(folder):
     preshuffle.build(input=tfrecord(folder), output=folder / "in", format="tfds")
     return folder / "in/dataset/1.0.0"
@@ -59,8 +72,14 @@ WRITERS = {
     "jsonl": text("in.jsonl", [json.dumps(row) for row in ROWS]),
     "parquet": parquet,
     "images": images,
+    "audio": audio,
+    "webdataset": webdataset,
     "tfds": tfds,
 }
+
+
+def parse(table):
+    return pa.Table.from_pylist(list(map(json.loads, table["text"].to_pylist())))
 
 
 def check(out):
@@ -70,7 +89,7 @@ def check(out):
     assert len({record for batch in batches for record in batch.records}) == len(ROWS)
 
 
-@pytest.mark.parametrize("name", sorted(INPUT_FORMATS.keys() - {"text"}))
+@pytest.mark.parametrize("name", sorted(INPUT_FORMATS.keys() - {"text", "files"}))
 def test_each_input_format(name, tmp_path, out):
     preshuffle.build(input=WRITERS[name](tmp_path), output=out, **OPTIONS)
     check(out)
@@ -100,11 +119,14 @@ def test_token_files(tmp_path, out):
 
 @pytest.mark.parametrize("name", ["parquet", "jsonl"])
 def test_text_through_a_function(name, tmp_path, out):
-    def parse(table):
-        return pa.Table.from_pylist(list(map(json.loads, table["text"].to_pylist())))
-
     source = WRITERS["jsonl"](tmp_path)
     preshuffle.build(source, out, input_format="text", map=parse, format=name, **OPTIONS)
+    check(out)
+
+
+def test_whole_files_through_a_function(tmp_path, out):
+    source = put(tmp_path / "in", {f"{row['id']}.md": json.dumps(row) for row in ROWS})
+    preshuffle.build(source, out, input_format="files", map=parse, **OPTIONS)
     check(out)
 
 

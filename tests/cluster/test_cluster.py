@@ -20,6 +20,7 @@ import pytest
 
 from tests.cluster.network import PATIENCE, ROOT, SOFTWARE, wait_until
 from tests.cluster.store import BUCKET
+from tests.media_files import mask, photo, put, recording, tar_of
 from tests.support import command, example, write_records
 from tests.tiny_tokenizer import write_tokenizer
 
@@ -189,6 +190,22 @@ def test_packed_text_is_continued_with_a_map_and_tokenizer_of_the_driver(job, cl
     own_files = "--map=keep.py:cheap", "--tokenizer=model"
     job.start(f"--input={table.url}", there, *own_files, *flags, ONE_PYTHON)
     job.assert_builds(table, here, *flags)
+
+
+def test_speech_and_masks_come_from_tars(job, store, tmp_path):
+    def sample(n):
+        sound = recording(1 + n % 5, "FLAC")
+        return (f"{n}.flac", sound), (f"{n}.jpg", photo(n)), (f"{n}.mask.png", mask())
+
+    shards = {
+        f"{file}.tar": tar_of([member for n in range(file, 40, 2) for member in sample(n)])
+        for file in range(2)
+    }
+    folder = put(tmp_path / "tars", shards)
+    tars = Input(folder, store.upload(folder, "tars"))
+    flags = "--format=parquet", "--length-by=duration", "--batch-tokens=20", "--shards=2"
+    job.start(f"--input={tars.url}", *flags, ONE_PYTHON)
+    job.assert_builds(tars, *flags)
 
 
 def test_tfds_outlasts_a_worker_killed_during_the_shuffle(job, cluster, store, records):

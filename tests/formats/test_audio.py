@@ -23,6 +23,16 @@ def test_a_file_that_is_cut_off_is_refused(format):
         seconds_of(whole[: len(whole) * 3 // 4])
 
 
+@pytest.mark.parametrize("seconds", [0.125, 1, 3.5, 30])
+def test_an_ogg_file_needs_its_whole_last_page(seconds):
+    whole = recording(seconds, "OGG")
+    assert seconds_of(whole) == seconds_of(whole + b"TAG".ljust(128)) == seconds
+    last = whole.rfind(b"OggS")
+    for end in (last, last + 3, last + 10, last + 28, len(whole) - 1):
+        with pytest.raises(Defect, match="the audio "):
+            seconds_of(whole[:end])
+
+
 @pytest.mark.parametrize("format", ["FLAC", "OGG", "MP3"])
 def test_damage_after_the_header_is_found(format):
     whole = recording(60, format)

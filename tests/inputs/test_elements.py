@@ -48,7 +48,7 @@ def read(elements, block_rows=1000, declared=None, ordered=False, **options):
     collector = reader.collector(0, declared or pa.null(), None, order_by)
     blocks = [block for element in elements for block in collector.add(element)]
     blocks += collector.take()
-    settled = reader.settle(found for block in blocks for found in reader.survey(block))
+    settled = reader.settle((found for block in blocks for found in reader.survey(block)), None)
     parcels = [rows for block in blocks for rows in reader.to_sort(block, settled)]
     results = list(reader.read_bucket(0, parcels, settled))
     inputs = reader.account([x for x in results if isinstance(x, ElementCounts)], settled)

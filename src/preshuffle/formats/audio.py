@@ -20,7 +20,10 @@ _UNKNOWN_FORMAT = 1  # libsndfile's code for that error.
 _UNKNOWN_LENGTH = 0x7F00_0000
 # libsndfile reads what it can of such a file, and tells of the rest only in its log.
 _SHORT_DATA = re.compile(r"(?:data|SSND) : (\d+) \(should be (\d+)\)")
-_BROKEN_OGG = re.compile("(?i)an end-of-stream|reports a hole|corrupted bitstream")
+_BROKEN_OGG = re.compile("(?i)reports a hole|corrupted bitstream")
+_OGG_PAGE = b"OggS\0"
+_OGG_HEADER = 27  # Bytes. The sixth holds flags, and the last counts the sizes that follow.
+_LAST_PAGE_FLAG = 4
 _DAMAGED = "Replace the file, or remove it."
 
 
@@ -46,6 +49,8 @@ def sound_of(data: bytes) -> Sound | None:
 
 def seconds_of(data: bytes) -> float:
     """A recording's duration. Raises a `Defect` unless it holds all that its header promises."""
+    if data.startswith(_OGG_PAGE):
+        data = _through_last_page(data)
     try:
         with _opened(data) as file:
             frames, room = 0, np.empty((_FRAMES, file.channels), np.int16)
@@ -71,6 +76,21 @@ def _shows_damage(log: str) -> bool:
     sizes = [(int(declared), int(real)) for declared, real in _SHORT_DATA.findall(log)]
     is_short = any(real < declared < _UNKNOWN_LENGTH for declared, real in sizes)
     return is_short or bool(_BROKEN_OGG.search(log))
+
+
+def _through_last_page(ogg: bytes) -> bytes:
+    """Without what follows its last page, such as a tag. Raises a `Defect` if it lacks that page.
+
+    An Ogg file states no length, and libsndfile's log calls some whole ones unfinished.
+    """
+    start = ogg.rfind(_OGG_PAGE)
+    sizes = start + _OGG_HEADER
+    if sizes <= len(ogg) and ogg[start + 5] & _LAST_PAGE_FLAG:
+        body = sizes + ogg[sizes - 1]
+        end = body + sum(ogg[sizes:body])
+        if end <= len(ogg):
+            return ogg[:end]
+    raise Defect("the audio is cut off", _DAMAGED)
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ from preshuffle.errors import DataError
 from preshuffle.formats.media_names import is_mask_name, kind_by_suffix
 from preshuffle.formats.tar import open_tar
 from preshuffle.inputs.base import TableInput
-from preshuffle.inputs.webdataset.samples import KEY, SampleRows, samples_in, type_of
+from preshuffle.inputs.webdataset.tar_samples import KEY, SampleRows, samples_in, type_of
 from preshuffle.records.rows.hugging_face import FILE
 from preshuffle.sources.files import File, Span, spans_from
 from preshuffle.sources.format_detection import format_by_suffix, format_of

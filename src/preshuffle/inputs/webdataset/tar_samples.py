@@ -43,7 +43,7 @@ class NamedMember(NamedTuple):
     member: Member
 
 
-class Sample(NamedTuple):
+class TarSample(NamedTuple):
     """A run of members that share their key. They can be taken once, before the next sample."""
 
     key: str
@@ -51,12 +51,12 @@ class Sample(NamedTuple):
     members: Iterator[NamedMember]
 
 
-def samples_in(tar: Tar, without_suffix: Callable[[str], object]) -> Iterator[Sample]:
+def samples_in(tar: Tar, without_suffix: Callable[[str], object]) -> Iterator[TarSample]:
     """`without_suffix` is told the name of each member that can be no part of a sample."""
     named = _named_members(tar, without_suffix)
     for key, run in itertools.groupby(named, operator.attrgetter("key")):
         first = next(run)
-        yield Sample(key, first.member.start, itertools.chain([first], run))  # noqa: B031
+        yield TarSample(key, first.member.start, itertools.chain([first], run))  # noqa: B031
 
 
 def _named_members(tar: Tar, without_suffix: Callable[[str], object]) -> Iterator[NamedMember]:
@@ -99,7 +99,7 @@ class SampleRows:
         self._defects: dict[int, Defect] = {}
         self.nbytes = 0
 
-    def add(self, sample: Sample, tar: Tar) -> int:
+    def add(self, sample: TarSample, tar: Tar) -> int:
         """Gives the number of its members."""
         row: dict[str, Any] = {KEY: sample.key}
         for _, suffix, member in sample.members:
