@@ -103,6 +103,19 @@ def test_a_column_that_holds_no_paths_is_refused(tmp_path, line, types, message)
         found_in(tmp_path / "t.jsonl", types=types)
 
 
+@pytest.mark.parametrize(("named", "stored"), [("\xe9", "e\u0301"), ("e\u0301", "\xe9")])
+def test_an_accent_has_two_spellings(tmp_path, out, named, stored):
+    put(tmp_path, {"t.csv": f"id,p\n1,{named}.jpg\n", f"{stored}.jpg": photo()})
+    build(tmp_path / "t.csv", out, format="parquet", types="p=image")
+    assert [row["p"]["bytes"] for row in stored_rows(out, "id")] == [photo()]
+
+
+@pytest.mark.parametrize("table", ["", "id,p\n"])
+def test_a_table_without_rows_is_called_empty(tmp_path, out, table):
+    with pytest.raises(DataError, match="no examples"):
+        build(put(tmp_path, {"t.csv": table}) / "t.csv", out, types="p=image")
+
+
 def test_the_elements_of_a_pipeline_have_no_folder(out):
     pipeline = new_pipeline()
     pipeline | beam.Create([{"p": "a.jpg"}]) | BuildDataset(output=str(out), types="p=image")

@@ -70,7 +70,7 @@ def check_table_flags(sources: Sequence[SurveyedSource], setup: ReadSetup) -> No
                 f"{suggestion(name, known)}The columns are {listing(known, 50)}."
             )
     unread = [name for name in setup.flags.media_kinds if setup.flags.keeps(name)]
-    if unread and roles.isdisjoint(MEDIA_TYPES):
+    if known and unread and roles.isdisjoint(MEDIA_TYPES):
         raise UsageError(
             f"--types makes {listing(unread)} files, but only the paths in a table's file are "
             f"read, and not those of {first.first_file}.\nWrite such a table first, or give "

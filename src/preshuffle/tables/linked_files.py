@@ -5,6 +5,7 @@ import hashlib
 import os
 import posixpath
 import shlex
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeAlias
@@ -44,19 +45,25 @@ class TableFolder:
     def find(self, cell: str) -> FileStat:
         """Raises a `Defect`. It asks no disk and no store about a path that leads outside."""
         text = cell.strip().replace("\\", "/").removeprefix("file://")
-        path = _normal(text if text.startswith("/") or "://" in text else join(self._start, text))
-        if "\0" in path or not _lies_in(path, self._allowed):
-            raise self._outside(path)
-        storage = storage_of(path)
-        if storage.local and not _lies_in(real := os.path.realpath(path), self._real):
-            raise self._outside(real)
-        if not (found := _stat(path)):
-            raise Defect(
-                f"there is no such file in {self._start}",
-                "Restore it, or remove the row. If the paths start at another folder, name that "
-                "with --paths-from.",
-            )
-        return found
+        # macOS takes both spellings of an accent for one name, so its tables may have either.
+        spellings = text, unicodedata.normalize("NFC", text), unicodedata.normalize("NFD", text)
+        paths = [self._path_of(spelling) for spelling in dict.fromkeys(spellings)]
+        inside = [path for path in paths if "\0" not in path and _lies_in(path, self._allowed)]
+        if not inside:
+            raise self._outside(paths[0])
+        for path in inside:
+            if storage_of(path).local and not _lies_in(real := os.path.realpath(path), self._real):
+                raise self._outside(real)
+            if found := _stat(path):
+                return found
+        raise Defect(
+            f"there is no such file in {self._start}",
+            "Restore it, or remove the row. If the paths start at another folder, name that "
+            "with --paths-from.",
+        )
+
+    def _path_of(self, text: str) -> str:
+        return _normal(text if text.startswith("/") or "://" in text else join(self._start, text))
 
     def _outside(self, path: str) -> Defect:
         folder = shlex.quote(path.rpartition("/")[0] or "/")
