@@ -110,11 +110,11 @@ def test_a_plain_install_has_no_tensorflow_and_gives_the_same_bytes(wheel, tmp_p
     sources = {}
     for name in INPUT_FORMATS:
         (folder := tmp_path / name).mkdir()
-        sources[name] = WRITERS["jsonl" if name == "text" else name](folder)
+        sources[name] = WRITERS["jsonl" if name in ("text", "files") else name](folder)
     builds = [
         {"input": sources[source], "input_format": source, "format": name, "batch_size": 4}
         for source, name in itertools.product(INPUT_FORMATS, EXAMPLE_FORMATS)
-        if (source, name) != ("images", "jsonl")  # JSON holds no bytes.
+        if name != "jsonl" or source not in ("images", "audio", "webdataset")  # It holds no bytes.
     ]
     assert without_tensorflow(python, tmp_path, builds).count(CURE) == len(builds)
     for number, settings in enumerate(builds):

@@ -7,7 +7,7 @@ from preshuffle.formats.audio import seconds_of
 from preshuffle.formats.defects import Defect
 from tests.media_files import recording
 
-FORMATS = ["WAV", "FLAC", "OGG", "MP3", "AIFF"]
+FORMATS = ["WAV", "FLAC", "OGG", "MP3", "AIFF", "RF64"]
 
 
 @pytest.mark.parametrize("channels", [1, 2])
@@ -31,6 +31,21 @@ def test_an_ogg_file_needs_its_whole_last_page(seconds):
     for end in (last, last + 3, last + 10, last + 28, len(whole) - 1):
         with pytest.raises(Defect, match="the audio "):
             seconds_of(whole[:end])
+
+
+def test_ogg_files_end_to_end_are_not_taken_for_the_first():
+    with pytest.raises(Defect, match="several Ogg files"):
+        seconds_of(recording(3, "OGG") + recording(2, "OGG"))
+
+
+@pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs FFmpeg")
+def test_a_wav_file_may_hold_mp3(tmp_path):
+    command = ["ffmpeg", "-v", "error", "-i", "-", "-c:a", "mp3", tmp_path / "a.wav"]
+    subprocess.run(command, input=recording(3, rate=16_000), check=True)
+    whole = (tmp_path / "a.wav").read_bytes()
+    assert seconds_of(whole) == pytest.approx(3, abs=0.1)
+    with pytest.raises(Defect, match="the audio "):
+        seconds_of(whole[:-2000])
 
 
 @pytest.mark.parametrize("format", ["FLAC", "OGG", "MP3"])

@@ -141,6 +141,25 @@ def test_elements_are_tokenised(format_, are_records):
     assert pieces() == IDS
 
 
+@pytest.mark.parametrize(
+    "given", [{"format": "parquet"}, {"format": "jsonl"}, {"map": lambda table: table}]
+)
+def test_equal_texts_stay_in_one_split(given):
+    rows = [{"id": n, "text": " ".join(["cat"] * (1 + n % 20))} for n in range(100)]
+    write_json(Path("copies.jsonl"), rows)
+    splits = {"split": "train=0.5,test=0.5", "split_by": "text"}
+    build("copies.jsonl", "plain", **splits, **given)
+    build("copies.jsonl", "out", tokenizer="model", **splits, **given)
+
+    def ids_in(folder, split):
+        return {int(x) for batch in preshuffle.load(folder, split) for x in batch.features["id"]}
+
+    train, test = ids_in("out", "train"), ids_in("out", "test")
+    assert (train, test) == (ids_in("plain", "train"), ids_in("plain", "test"))
+    assert min(len(train), len(test)) > 0
+    assert {n % 20 for n in train}.isdisjoint(n % 20 for n in test)
+
+
 def test_workers_need_no_file_and_the_graph_has_one_copy():
     def graph_for(words):
         write_tokenizer(Path("model"), words)
@@ -279,7 +298,7 @@ def test_a_text_that_the_tokenizer_refuses_is_placed():
     [
         ({"eos": "</s>"}, "--eos needs --tokenizer or --format tokens"),
         ({"tokenizer": "m", "length_by": "text"}, "--length-by names 'text'.*\nName input_ids"),
-        ({"tokenizer": "m", "split": "a=0.5,b=0.5", "split_by": "text"}, "--split-by @content"),
+        ({"tokenizer": "m", "split": "a=0.5,b=0.5", "split_by": "text,id"}, "Give it alone"),
         ({"tokenizer": "m", "format": "tokens"}, "needs --pack-length"),
         ({"format": "tokens", "pack": "a,b", "pack_length": 4, "eos": 0}, "names several"),
         ({"format": "tokens", "tokenizer": "m", "pack_length": 4, "eos": "none"}, "no --eos none"),

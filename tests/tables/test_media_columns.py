@@ -54,6 +54,18 @@ def test_tfds_gets_images_and_audio(tmp_path, out):
     assert np.array_equal(next(iter(data))["truth"][..., 0], IDS)
 
 
+def test_renamed_columns_keep_their_kinds(tmp_path, out):
+    import datasets
+
+    def rename(table):
+        return table.rename_columns({"photo": "image", "truth": "ids", "said": "voice"})
+
+    build(table_with_files(tmp_path / "in"), out, format="parquet", types=TYPES, map=rename)
+    features = datasets.Features.from_arrow_schema(pq.read_schema(next(out.glob("*.parquet"))))
+    kinds = [type(features[name]).__name__ for name in ("image", "ids", "voice")]
+    assert kinds == ["Image", "Image", "Audio"]
+
+
 def test_audio_stays_audio_through_a_map(tmp_path, out):
     def keep(table):
         return pa.table({"said": table["said"]})

@@ -20,10 +20,13 @@ _UNKNOWN_FORMAT = 1  # libsndfile's code for that error.
 _UNKNOWN_LENGTH = 0x7F00_0000
 # libsndfile reads what it can of such a file, and tells of the rest only in its log.
 _SHORT_DATA = re.compile(r"(?:data|SSND) : (\d+) \(should be (\d+)\)")
-_BROKEN_OGG = re.compile("(?i)reports a hole|corrupted bitstream")
+_BROKEN = re.compile("(?i)reports a hole|corrupted bitstream|not match value from .ds64")
 _OGG_PAGE = b"OggS\0"
 _OGG_HEADER = 27  # Bytes. The sixth holds flags, and the last counts the sizes that follow.
 _LAST_PAGE_FLAG = 4
+_BITS = {"PCM_24": 24, "PCM_32": 32, "FLOAT": 32, "DOUBLE": 64}
+_BITS |= dict.fromkeys(("PCM_S8", "PCM_U8", "ULAW", "ALAW"), 8)
+_CONVERT = "Save it as plain WAV, FLAC, Ogg Vorbis, Opus or MP3, or remove it."
 _DAMAGED = "Replace the file, or remove it."
 
 
@@ -31,6 +34,7 @@ class Sound(NamedTuple):
     format: str  # As libsndfile names it: WAV, FLAC, OGG, MP3 and so on.
     rate: int  # Frames in a second.
     channels: int
+    bits: int  # Of a sample, once it is decoded.
 
 
 class _Stream(soundfile.SoundFile):
@@ -42,7 +46,7 @@ def sound_of(data: bytes) -> Sound | None:
     """What a recording's header says, or None if it is no recording."""
     try:
         with _Stream(io.BytesIO(data)) as file:
-            return Sound(file.format, file.samplerate, file.channels)
+            return Sound(file.format, file.samplerate, file.channels, _BITS.get(file.subtype, 16))
     except soundfile.LibsndfileError:
         return None
 
@@ -56,15 +60,17 @@ def seconds_of(data: bytes) -> float:
             frames, room = 0, np.empty((_FRAMES, file.channels), np.int16)
             while count := file.buffer_read_into(room, "int16"):
                 frames += count
-            is_cut = frames < file.frames < _UNKNOWN_LENGTH or _shows_damage(file.extra_info)
+            # For an MP3 within a WAV, the count is a guess. The log tells of any WAV that is short.
+            is_short = frames < file.frames < _UNKNOWN_LENGTH and file.format != "WAV"
+            is_cut = is_short or _shows_damage(file.extra_info)
             seconds: float = frames / file.samplerate
     except soundfile.LibsndfileError as error:
         if error.code != _UNKNOWN_FORMAT:
             detail = error.error_string.removeprefix("Error : ").rstrip(".")
-            raise Defect(f"the audio does not decode ({detail})", _DAMAGED) from None
+            raise Defect(f"the audio does not decode ({detail})", _CONVERT) from None
         raise stand_in(data) or Defect(
             "the file is not audio in a known format" if data else "the file is empty",
-            "Save it as WAV, FLAC, OGG or MP3, or remove it.",
+            _CONVERT,
         ) from None
     if is_cut or not frames:
         problem = "is cut off, or has a gap" if is_cut else "has no samples"
@@ -75,7 +81,7 @@ def seconds_of(data: bytes) -> float:
 def _shows_damage(log: str) -> bool:
     sizes = [(int(declared), int(real)) for declared, real in _SHORT_DATA.findall(log)]
     is_short = any(real < declared < _UNKNOWN_LENGTH for declared, real in sizes)
-    return is_short or bool(_BROKEN_OGG.search(log))
+    return is_short or bool(_BROKEN.search(log))
 
 
 def _through_last_page(ogg: bytes) -> bytes:
@@ -83,6 +89,8 @@ def _through_last_page(ogg: bytes) -> bytes:
 
     An Ogg file states no length, and libsndfile's log calls some whole ones unfinished.
     """
+    if ogg.rfind(_OGG_PAGE + b"\2") > ogg.find(_OGG_PAGE + b"\0") > 0:  # A first page comes late.
+        raise Defect("the audio is several Ogg files end to end", "Join them with FFmpeg instead.")
     start = ogg.rfind(_OGG_PAGE)
     sizes = start + _OGG_HEADER
     if sizes <= len(ogg) and ogg[start + 5] & _LAST_PAGE_FLAG:

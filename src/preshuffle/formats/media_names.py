@@ -15,8 +15,8 @@ SUFFIXES = {
 }
 
 MASK_WORD = (
-    r"(?:mask|label(?:_?ids|map)?|ann|annot|annotation|seg|segmap|segmentation(?:class|object)?"
-    r"|gt(?:fine|coarse)?|ground[-_ ]?truth|trimap)s?"
+    r"(?:mask|label(?:_?ids|map)?|ann|annot|annotation|seg|segmap|segmentation(?:_?class|_?object)?"
+    r"|gt(?:_?fine|_?coarse)?|ground[-_ ]?truth|trimap)s?"
 )
 """A regular expression for the words by which people name masks and their folders."""
 

@@ -172,15 +172,17 @@ def _check_tokenizer(options: OptionFields) -> None:
     text = options.text_column or TEXT_COLUMN
     if not options.tokenizer or text == INPUT_IDS:
         return
-    # Only --dedup-by sees the text. For the others, `verify` must find the values in the shards.
+    # For these, `verify` must find the values in the shards.
     cures = {
         "pack": f"Name {INPUT_IDS} instead.",
         "length_by": f"Name {INPUT_IDS} instead.",
-        "split_by": f"Use --split-by {CONTENT}, or name a copy that --map makes.",
+        "split_by": "Give it alone, or name a copy that --map makes.",
         "unique_by": "Name a copy that --map makes.",
         "class_by": "Name a copy that --map makes.",
         "split_from": "Name a copy that --map makes.",
     }
+    if options.split_by == (text,):
+        del cures["split_by"]
     for name, cure in cures.items():
         named = getattr(options, name)
         _refuse(

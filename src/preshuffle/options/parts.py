@@ -101,12 +101,18 @@ class ReadOptions(_OptionsPart):
     def key_columns(self, class_by: Iterable[str] | None = None) -> list[str]:
         """The columns or features that give classes, groups and splits. `class_by` overrides."""
         classes = (self.class_by or ()) if class_by is None else class_by
-        named = {*classes, *(self.splits.split_by or ()), self.splits.split_from}
+        groups = () if self.splits_by_text else self.splits.split_by or ()
+        named = {*classes, *groups, self.splits.split_from}
         return sorted(x for x in named - {SOURCE, CONTENT, FUNCTION} if x)
 
     @property
     def tokenized_column(self) -> str:
         return self.text_column or TEXT_COLUMN
+
+    @property
+    def splits_by_text(self) -> bool:
+        """Whether --split-by names the text that --tokenizer replaces."""
+        return bool(self.tokenizer) and self.splits.split_by == (self.tokenized_column,)
 
     @property
     def dedup_columns(self) -> list[str]:

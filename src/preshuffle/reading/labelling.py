@@ -11,6 +11,7 @@ from preshuffle.dataset.manifest import Inputs
 from preshuffle.formats.defects import BadRecord, Defect, Unwritable
 from preshuffle.kernel import frames
 from preshuffle.kernel.arrays import Hashes, unpack
+from preshuffle.kernel.hashing import hash_texts
 from preshuffle.options import CONTENT, FUNCTION
 from preshuffle.reading import identifying
 from preshuffle.reading.counts import ChunkCounts
@@ -30,6 +31,7 @@ from preshuffle.records.rows.to_json import as_lines_hold
 from preshuffle.records.rows.types import caseless, column_types, is_json
 
 _SAMPLED_BYTES = 64 << 20  # The sample of the groups is drawn from about this much of the input.
+_GROUP = "group"  # Carries the hash of a tokenised text for --split-by.
 
 
 @dataclass
@@ -59,7 +61,10 @@ class Labeller:
             yield from self._label(self._with_keys(block), split)
             return
         for part, texts in tokenized(block, self.tokenizer, self.setup):
-            yield from self._label(self._with_keys(part, texts), split)
+            part = self._with_keys(part, texts)
+            if self.setup.options.splits_by_text:
+                part = replace(part, carried={**part.carried, _GROUP: pa.array(hash_texts(texts))})
+            yield from self._label(part, split)
 
     def reject(self, bad: BadRecord, split: str) -> bytes:
         """Counts a bad record, and gives its line in the rejects file."""
@@ -158,6 +163,9 @@ class Labeller:
         examples = example_splits.KeyedExamples(
             block.examples, keys, self.source_name, inputs.schema, are_lines, self.json_names
         )
+        carried = dict(block.carried)
+        if _GROUP in carried:
+            examples = examples._replace(groups=np.asarray(carried.pop(_GROUP)))
         if inputs.class_by == (FUNCTION,):
             classes = block.carried["class"].dictionary_encode()
         else:
@@ -165,7 +173,7 @@ class Labeller:
         given = example_splits.given_splits(examples, self.split_from, split)
         final = example_splits.final_splits(examples, given, options.splits)
         columns = kind.columns(payloads, salts := labels.hash_labels(classes))
-        columns |= {**block.carried, "class": classes, "split": final, **measures}
+        columns |= {**carried, "class": classes, "split": final, **measures}
         if options.dedup_by:
             is_train = codes_of(given, ["train"]) == 0
             ranks = np.where(is_train, Precedence.OTHER, Precedence.BROUGHT)
@@ -193,7 +201,7 @@ class Labeller:
             counts.census.look_at_records(payloads, block.places)
         elif is_rows:
             counts.note_features(features_of_rows(block.examples))
-        if group_by and final is not given and CONTENT not in group_by:
+        if group_by and final is not given and CONTENT not in group_by and examples.groups is None:
             nbytes = max(sum(source.bytes for source in inputs.sources), _SAMPLED_BYTES + 1)
             below = (_SAMPLED_BYTES << 64) // nbytes
             counts.groups.look_at(examples, np.asarray(columns["hash"]), group_by, below)

@@ -6,7 +6,7 @@ function has seen every table, because an empty feature and a ClassLabel depend 
 
 import dataclasses
 import traceback
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -33,10 +33,12 @@ from preshuffle.records.places import Places
 from preshuffle.records.rejects import lines_parcel
 from preshuffle.records.rows import digests
 from preshuffle.records.rows.flat import distinct_texts, features_of_rows
+from preshuffle.records.rows.hugging_face import FILE
 from preshuffle.records.rows.row_schema import RowSchema
 from preshuffle.records.rows.to_python import lies_within
 from preshuffle.records.rows.types import as_rows
-from preshuffle.records.schema import Schema
+from preshuffle.records.schema import FeatureInfo, Schema
+from preshuffle.records.value_prints import media_kinds
 from preshuffle.sources.layout import SourceLayout
 from preshuffle.tables.parsed_block import check_distinct
 
@@ -53,6 +55,7 @@ class MappedTable:
     file: str
     schema: RowSchema
     texts: dict[str, set[str]]  # The values of the columns that become a ClassLabel.
+    media: dict[str, set[str]]  # The kinds of files in each column of files.
 
 
 @dataclass(frozen=True)
@@ -99,7 +102,8 @@ class Mapper:
         schema = schema_of(table, place, settled.row_schema)
         rows = as_rows(table, schema.row_type)
         texts = {name: distinct_texts(rows, name) for name in self.setup.class_labels}
-        yield MappedTable(block.key, block.source, block.split, file, schema, texts)
+        media = {x.name: media_kinds(rows.field(x.name)) for x in rows.type if x.type == FILE}
+        yield MappedTable(block.key, block.source, block.split, file, schema, texts, media)
         if self.waits:
             columns = {"payload": rows, "size": digests.sizes(rows), **carried}
             yield WaitingRows(Parcel(block.key, pa.record_batch(columns)))
@@ -116,9 +120,12 @@ class Mapper:
         self._check_types(settled, features)
         texts = {name: _texts(name, tables) for name in self.setup.class_labels}
         trained = [table for table in tables if table.split == "train"]
+        kept = {x: info for x, info in settled.inputs.schema.items() if x in features}
+        known = {name for name, info in kept.items() if info.is_media}
+        media = {name: info for name, info in _media(tables).items() if name not in known}
         layout = SourceLayout(
             row_schema=rows,
-            features={x: info for x, info in settled.inputs.schema.items() if x in features},
+            features=kept | media,
             distinct_texts={name: some for name, some in texts.items() if some},
             unsorted={name: _texts(name, trained) for name, some in texts.items() if some},
         )
@@ -131,7 +138,7 @@ class Mapper:
             },
             warnings=[*settled.inputs.warnings, *(warnings if layout.distinct_texts else ())],
         )
-        rows, settled = stored_rows(result, {}), dataclasses.replace(settled, inputs=inputs)
+        rows, settled = stored_rows(result, media), dataclasses.replace(settled, inputs=inputs)
         settled = dataclasses.replace(settled, inputs=described(settled, self.setup, rows))
         where = {table.key: (table.source, table.split, table.file) for table in tables}
         return Mapped(settled, rows, result.text_labels, where)
@@ -238,6 +245,17 @@ def _file_of(place: str) -> str:
 
 def _places(file: str, rows: pa.Array) -> Places:
     return Places.unnumbered([f"{file}, after --map"], len(rows))
+
+
+def _media(tables: Iterable[MappedTable]) -> Schema:
+    """The columns of files that have only images, or only audio."""
+    kinds = defaultdict[str, set[str]](set)
+    for table in tables:
+        for name, own in table.media.items():
+            kinds[name] |= own
+    return {
+        x: FeatureInfo("bytes", 1, 1, role=min(own)) for x, own in kinds.items() if len(own) == 1
+    }
 
 
 def _texts(name: str, tables: list[MappedTable]) -> set[str]:

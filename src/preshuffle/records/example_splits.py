@@ -33,6 +33,7 @@ class KeyedExamples(NamedTuple):
     schema: Schema
     are_lines: bool = False
     json_names: Container[str] = ()  # The features of records whose texts are JSON.
+    groups: Hashes | None = None  # Those of --split-by, if their column is gone.
 
     def labels(self, features: Iterable[str], *, takes_lists: bool = False) -> pa.DictionaryArray:
         names = value_names(self.schema)
@@ -85,6 +86,7 @@ def final_splits(
     """Divides the examples of `train` as `--split-by` says. The others keep their splits."""
     if not (options.split and options.split_by) or "train" not in given.dictionary.to_pylist():
         return given
+    groups = examples.groups
     if options.split_by == (CONTENT,):
         groups = content_hashes(
             examples.whole,
@@ -92,6 +94,7 @@ def final_splits(
             are_lines=examples.are_lines,
             json_names=examples.json_names,
         )
+    if groups is not None:
         numbers = split_of_groups(groups, list(options.split.values()), options.seed)
         chosen = pa.DictionaryArray.from_arrays(numbers, pa.array(list(options.split), TEXT))
     else:

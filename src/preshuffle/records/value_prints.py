@@ -246,5 +246,10 @@ def _have_media(columns: Mapping[str, pa.Array], name: str, length: int) -> Bool
     return arrays.sums_between(ints(matches.fill_null(False)), bounds) > 0
 
 
+def media_kinds(files: pa.StructArray) -> set[str]:
+    """Which of "image" and "audio" a `FILE` column has."""
+    return {kind for kind in _STARTS if _have_media({kind: files}, kind, len(files)).any()}
+
+
 def _unless(mask: Bools, values: pa.Array) -> pa.Array:
     return values.take(pa.array(np.arange(len(values)), mask=np.asarray(mask)))

@@ -30,6 +30,7 @@ DATE = re.compile(
     r"(?:(?:[-_/]|/month=)([01]?\d)(?:[-_/]|/day=)([0-3]?\d)(?!\d)|([01]\d)([0-3]\d)(?![\da-f]))"
 )
 WILDCARD = re.compile(r"[*?\[]")
+_RANGE = re.compile(r"\{\d+\.\.\d+\}")  # As the users of WebDataset write it.
 
 
 class File(NamedTuple):
@@ -165,6 +166,12 @@ def files_of(source: Source, found: Iterable[FileStat] | None = None) -> list[Fi
         raise DataError(
             f"No input files match {source.path}, because in a glob, brackets mean a choice of "
             f"characters.\nWrite [[] for a bracket itself: {escaped}."
+        )
+    if not (paths or literal) and _RANGE.search(path):
+        raise DataError(
+            f"No input files match {source.path}, because a glob has no ranges in braces.\n"
+            f"Write {shlex.quote(_RANGE.sub('*', source.path))} for all of them, or choose each "
+            "digit in brackets, as in 00[0-4]?."
         )
     if not paths:
         folder, _, name = path.rpartition("/")

@@ -272,6 +272,8 @@ class _EpochCheck:
         # The hash of @content was taken before the values were converted for the output.
         if CONTENT in split_by or (SOURCE in split_by and SOURCE not in class_by):
             return None
+        if ReadOptions.of(self._stored.options).splits_by_text:  # Only its ids are stored.
+            return None
         # A value keeps the split that it had, even one that the input or another source gave it.
         may_be_kept = self._split != "train" or SOURCE in split_by
         if may_be_kept and self._stored.manifest.inputs.continued:

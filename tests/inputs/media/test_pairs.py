@@ -37,6 +37,12 @@ def assert_paired(rows, first="image", second="mask"):
         ("train/{}.jpg", "train_masks/{}_mask.png"),
         ("train/{}.jpg", "trainannot/{}.png"),
         ("{}.jpg", "{}_mask.png"),
+        ("{}_sat.jpg", "{}_mask.png"),
+        ("DUTS-TR-Image/{}.jpg", "DUTS-TR-Mask/{}.png"),
+        ("PNGImages/{}.jpg", "PedMasks/{}_mask.png"),
+        ("ISIC_Training_Input/i{}.jpg", "ISIC_Training_GroundTruth/i{}_segmentation.png"),
+        ("imagesTr/{}.jpg", "labelsTr/{}.png"),
+        ("images/{}.jpg", "annotations/trimaps/{}.png"),
         ("{}.jpg", "masks/{}.png"),
         ("images/image_{}.jpg", "labels/label_{}.png"),
         ("images/cafe\u0301{}.jpg", "masks/caf\u00e9{}.png"),
@@ -80,6 +86,8 @@ def test_classes_with_equal_stems_stay_classes(tmp_path, names):
         (("images", "depth"), None, ["image", "path", "depth"]),
         (("input", "target"), None, ["input", "path", "target"]),
         (("sketch", "photo"), "sketch=image,photo=image", ["sketch", "path", "photo"]),
+        (("LineArt", "Photo"), "LineArt=image,Photo=image", ["line_art", "path", "photo"]),
+        (("a_train", "b_train"), "a_train=image,b_train=image", ["a", "path", "b"]),
         (("images", "labels"), "labels=image", ["image", "path", "labels"]),
         (("images", "depth", "edges"), "depth=skip", ["image", "path", "edges"]),
     ],
@@ -98,6 +106,35 @@ def test_folders_that_may_be_pairs_or_classes_are_refused_until_told(tmp_path):
     assert [list(row) for row in rows] == [["clean", "path", "noisy", "duration"]] * 2
     found = found_in(tmp_path, class_names=advised(error.value, "--class-names"))
     assert found.classes == {"train": {"clean": 2, "noisy": 2}}
+
+
+@pytest.mark.parametrize(
+    ("folders", "columns"),
+    [
+        (("Original", "Ground Truth"), ["original", "path", "mask"]),
+        (("train/A", "train/B", "train/label"), ["a", "path", "b", "mask"]),
+        (("clean_trainset", "noisy_trainset"), ["clean", "path", "noisy"]),
+    ],
+)
+def test_one_telling_word_is_enough_for_doubt(tmp_path, folders, columns):
+    laid_out(tmp_path, *(name + "/{}.png" for name in folders))
+    with pytest.raises(DataError, match="pairs, or classes") as error:
+        found_in(tmp_path)
+    rows = rows_in(tmp_path, types=advised(error.value, "--types"))["train"]
+    assert [list(row) for row in rows] == [columns] * 3
+    found = found_in(tmp_path, class_names=advised(error.value, "--class-names"))
+    assert len(found.names) == len(folders)
+
+
+@pytest.mark.parametrize(("image", "other"), [("{}.jpg", "{}.png"), ("{}_a.jpg", "{}_gt.png")])
+def test_a_png_beside_each_image_may_be_its_mask(tmp_path, image, other):
+    with pytest.raises(DataError, match="may be the masks"):
+        found_in(laid_out(tmp_path, image, other))
+    lines = "".join(f"{image},{other}\n".format(n, n) for n in range(3))
+    put(tmp_path, {"metadata.csv": "file_name,mask_file_name\n" + lines})
+    assert_paired(rows_in(tmp_path)["train"])
+    put(tmp_path, {"metadata.csv": "file_name\n" + lines.replace(",", "\n")})
+    assert len(rows_in(tmp_path)["train"]) == 6
 
 
 def test_masks_whose_names_match_nothing_never_become_a_class(tmp_path):

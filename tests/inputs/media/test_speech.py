@@ -2,6 +2,7 @@ import shutil
 
 import numpy as np
 import pytest
+import soundfile
 
 import preshuffle
 from preshuffle import DataError
@@ -146,3 +147,10 @@ def test_a_continuation_knows_renamed_recordings(tmp_path, out, format):
     build(source, tmp_path / "rest", continue_from=out, at_step=1)
     run = [durations_in(out)[0], *durations_in(tmp_path / "rest")]
     assert sorted(np.concatenate(run)) == [1, 2, 3, 4, 5, 6]
+
+
+def test_tfds_warns_of_samples_on_several_scales(tmp_path, out):
+    source = put(tmp_path / "in", {"1.wav": recording(1)})
+    soundfile.write(source / "2.wav", samples(1), RATE, subtype="PCM_24")
+    (warning,) = build(source, out, format="tfds")["warnings"]
+    assert "from 16 to 24 bits a sample" in warning

@@ -112,6 +112,31 @@ def test_names_give_splits_and_flags_apply(tmp_path):
     assert found.rows == {"train": [row], "val": [row]}
 
 
+@pytest.mark.parametrize("suffix", ["tar", "tar.gz"])
+def test_samples_that_are_torn_apart_are_refused(tmp_path, suffix):
+    def source(files):
+        return put(tmp_path, {f"0.{suffix}": COMPRESSORS[suffix](tar_of(files))})
+
+    torn = [(f"{n}.{kind}", b"1") for kind in ("txt", "json") for n in range(4)]
+    with pytest.raises(DataError, match=r"(?s)'0\.json' lies apart.*--sort=name"):
+        rows_in(source(torn), pad=True, max_bad_records=9)
+    assert [row["txt"] for row in rows_in(source(sorted(torn) * 2))] == ["1"] * 8
+
+
+def test_a_range_in_braces_is_answered_with_a_glob(tmp_path):
+    put(tmp_path, {f"s-0{n}.tar": tar_of(members(2, 2 * n)) for n in range(2)})
+    with pytest.raises(DataError, match="no ranges in braces") as error:
+        rows_in(f"{tmp_path}/s-{{00..01}}.tar")
+    assert len(rows_in(str(error.value).split("'")[1])) == 4
+
+
+def test_tfds_says_which_images_it_will_not_decode(tmp_path, out):
+    source = put(tmp_path / "in", {"0.tar": tar_of([("1.webp", photo(format="WEBP"))])})
+    (warning,) = build(source, out, format="tfds")["warnings"]
+    assert "--resize" in warning
+    assert build(source, out, format="tfds", resize="4x3", overwrite=True)["warnings"] == []
+
+
 def test_a_text_becomes_a_class_label(tmp_path):
     put(tmp_path, {"a.tar": tar_of(members(2))})
     found = found_in(tmp_path, class_by="txt", format="tfds")

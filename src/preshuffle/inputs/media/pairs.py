@@ -16,16 +16,21 @@ from preshuffle.options.values import MEDIA_TYPES
 from preshuffle.records.given_names import class_names_flag
 
 # A folder with such a name is no class. Its files become the column `image` or `audio`.
-_PLAIN_WORD = r"(?:image|img|jpegimage|leftimg8bit|rgb|audio|wav)s?"
+_PLAIN_WORD = r"(?:image|img|jpeg_?image|left_?img8bit|rgb|audio|wav)s?"
 _PLAIN = re.compile(rf"{_PLAIN_WORD}(?:[-_ ]?(?:dir|folder))?|")
 _INPUT = re.compile(r"(?:input|source)s?|lr")  # Nor is this, which names its column.
+_PLAIN_WITHIN = re.compile(rf"(?<![a-z])(?:{_PLAIN_WORD}|inputs?)(?![a-z])")  # As in `PNGImages`.
+_ON_FACES = re.compile(r"(?<![a-z])(?:with|without|no|non|un)_?mask")  # The names of classes.
+_MOST_SIDES = 4  # Among more folders, a word within a name tells nothing.
+_WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 # These may be classes, or the two sides of pairs.
 _DOUBTFUL = {"noisy", "clean", "blur", "blurry", "blurred", "sharp", "low", "high", "hazy", "clear"}
 _SPLIT = re.compile(
     r"(?<![a-z])(?:train(?:ing)?|val(?:id(?:ation)?)?|test(?:ing)?|dev)(?:set)?\d*"
     rf"(?=[^a-z]|$|{MASK_WORD}$)"
 )
-_TAG = re.compile(rf"(?:^|[-_. ])({MASK_WORD}|{_PLAIN_WORD})$|^({MASK_WORD}|{_PLAIN_WORD})[-_. ]")
+_TAG_WORD = rf"(?:{MASK_WORD}|{_PLAIN_WORD}|sat)"  # At an end of a stem, these do not count.
+_TAG = re.compile(rf"(?:^|[-_. ]){_TAG_WORD}$|^{_TAG_WORD}[-_. ]")
 _IN_FILE_NAME = -1
 
 
@@ -57,29 +62,47 @@ def find_pairs(
     names: Sequence[str], kind: str, types: Mapping[str, str], classes: Collection[str], root: str
 ) -> Pairs | None:
     """`kind` is that of the source. A folder among the given `classes` stays a class."""
-    given = {name.lower(): word for name, word in types.items() if word in (*MEDIA_TYPES, "skip")}
+    given = {_role_of(name): word for name, word in types.items() if word in (*MEDIA_TYPES, "skip")}
     folders = {tuple(name.split("/")[:-1]) for name in names}
     for level in range(max(map(len, folders), default=0)):
         beside = {own[level] for own in folders if level < len(own)}
-        roles = {_split_and_role(folder)[1] for folder in beside}
+        roles = set(map(_role_of, beside))
         if any(len(own) == level for own in folders):  # Some files lie beside those folders.
             roles.add("")
         if len(roles) < 2 or not beside.isdisjoint(classes):
             continue
         if (first := _first_of(roles, given)) is not None:
             if pairs := _paired(names, level, first, kind, given, root):
-                return pairs
-        elif roles <= _DOUBTFUL:
+                named = [name for name in types if _role_of(name) in pairs.roles]
+                return pairs._replace(roles=(*pairs.roles, *named))
+        elif _masks_among(roles) or all(_DOUBTFUL & set(role.split("_")) for role in roles):
             _refuse_if_alike(names, level, sorted(beside), kind, root)
-    if kind == "image" and not classes and any(map(is_mask_name, map(posixpath.basename, names))):
-        return _paired(names, _IN_FILE_NAME, "", kind, given, root)
+    if kind != "image" or classes:
+        return None
+    has_masks = any(map(is_mask_name, map(posixpath.basename, names)))
+    if has_masks and (pairs := _paired(names, _IN_FILE_NAME, "", kind, given, root)):
+        return pairs
+    _refuse_twins(names, root)
     return None
 
 
 @functools.lru_cache(maxsize=1 << 12)
 def _split_and_role(folder: str) -> tuple[str, str]:
-    split = _SPLIT.search(folder := folder.lower())
-    return (split[0], _SPLIT.sub("", folder).strip("-_ ")) if split else ("", folder)
+    """`TrainImages-v2` gives `train` and `images_v2`."""
+    words = _WORD_START.sub("_", folder).lower()
+    split, rest = _SPLIT.search(words), _SPLIT.sub("", words)
+    return split[0] if split else "", re.sub(r"[-_ ]+", "_", rest).strip("_")
+
+
+def _role_of(folder: str) -> str:
+    return _split_and_role(folder)[1]
+
+
+def _masks_among(roles: Collection[str]) -> set[str]:
+    """Those of a few folders whose names have a word for masks."""
+    if len(roles) > _MOST_SIDES or any(map(_ON_FACES.search, roles)):
+        return set()
+    return set(filter(is_mask_name, roles))
 
 
 def _first_of(roles: Collection[str], given: Mapping[str, str]) -> str | None:
@@ -87,18 +110,22 @@ def _first_of(roles: Collection[str], given: Mapping[str, str]) -> str | None:
     inputs = [role for role in sorted(roles) if _INPUT.fullmatch(role)]
     named = [role for role, word in given.items() if role in roles and word in ("image", "audio")]
     bare = [""] if "" in roles and any(map(is_mask_name, roles)) else []
-    return next(iter([*plain, *inputs, *bare, *named]), None)
+    sides = set(roles) - _masks_among(roles)
+    worded = [x for x in sides if len(sides) == 1 < len(roles) and _PLAIN_WITHIN.search(x)]
+    return next(iter([*plain, *inputs, *bare, *worded, *named]), None)
 
 
 def _parts_of(name: str, level: int) -> _Parts:
-    folder, base = posixpath.split(without_role(name, level))
+    *above, base = without_role(name, level).split("/")
+    # Such as the `trimaps` of `annotations/trimaps/`, which the images have no match for.
+    folder = "/".join(x for x in above if level < 0 or not re.fullmatch(MASK_WORD, x.lower()))
     stem = posixpath.splitext(base)[0]
     role, folders = "", name.split("/")[:-1]
     if tag := _TAG.search(stem.lower()):
         stem = stem[: tag.start()] + stem[tag.end() :]
         role = "mask" if level == _IN_FILE_NAME and is_mask_name(tag[0]) else ""
     if 0 <= level < len(folders):
-        role = _split_and_role(folders[level])[1]
+        role = _role_of(folders[level])
     return _Parts(role, posixpath.join(folder, stem))
 
 
@@ -142,7 +169,8 @@ def _paired(
             if key not in firsts:
                 strays.add(name)
     others = {name for files in matching.values() for own in files.values() for name in own}
-    own_column = None if _PLAIN.fullmatch(first) else first
+    is_plain = _PLAIN.fullmatch(first) or (_PLAIN_WITHIN.search(first) and _masks_among(kept))
+    own_column = None if is_plain else first
     kinds = dict(columns.values())
     return Pairs(level, own_column, kinds, files_by_column, others, strays, (first, *matching))
 
@@ -177,10 +205,31 @@ def _unmatched(
 def _refuse_if_alike(
     names: Sequence[str], level: int, folders: Sequence[str], kind: str, root: str
 ) -> None:
-    by_role = _by_role(names, level)
-    if len({frozenset(files) for files in by_role.values()}) == 1:
+    keys = [set(files) for files in _by_role(names, level).values()]
+    if 2 * len(set.intersection(*keys)) >= max(map(len, keys)):
+        sides = sorted({_role_of(folder) for folder in folders} - {""})
+        if masks := _masks_among(sides):  # Those are masks by their names.
+            sides = [side for side in sides if side not in masks]
         raise DataError(
             f"In {root}, the files of {listing(folders)} have the same names. They may be pairs, "
-            f"or classes.\nFor pairs, add {types_flag(kind, *sorted(by_role))}. For classes, add "
+            f"or classes.\nFor pairs, add {types_flag(kind, *sides)}. For classes, add "
             f"{class_names_flag(folders)}."
+        )
+
+
+def _refuse_twins(names: Sequence[str], root: str) -> None:
+    """Nearly every file has a PNG beside it, as `1.jpg` has `1.png`, or `1_a.jpg` `1_mask.png`."""
+    masks, others = {}, {}
+    for name in names:
+        stem, suffix = posixpath.splitext(name)
+        if suffix.lower() != ".png":
+            others[stem] = others[re.sub(r"[-_. ][^-_. /]+$", "", stem)] = name
+        else:
+            masks[re.sub(rf"(?i)[-_. ]{MASK_WORD}$", "", stem)] = name
+    twins = sorted(masks.keys() & others.keys())
+    if len(twins) > 1 and 2 * len({others[key] for key in twins}) >= 0.9 * len(names):
+        raise DataError(
+            f"In {root}, files such as {masks[twins[0]]!r} may be the masks of others such as "
+            f"{others[twins[0]]!r}.\nIf so, list the pairs in a metadata.csv with the columns "
+            "file_name and mask_file_name. If each is an example, list them all under file_name."
         )

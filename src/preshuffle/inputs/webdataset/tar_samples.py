@@ -34,6 +34,7 @@ _BY_SUFFIX = {"txt": pa.string(), "cls": pa.int64(), "json": JSON}
 # Under --types, numbers are made of text, as in any table.
 _BY_FLAG = {"json": JSON, "bytes": pa.binary(), **dict.fromkeys(MEDIA_TYPES, FILE)}
 _MOST_SUFFIXES = 1000
+_WATCHED_KEYS = 10_000
 _ROW_BYTES = 1024  # What a row takes as Python's objects, beside its content.
 
 
@@ -53,7 +54,7 @@ class TarSample(NamedTuple):
 
 def samples_in(tar: Tar, without_suffix: Callable[[str], object]) -> Iterator[TarSample]:
     """`without_suffix` is told the name of each member that can be no part of a sample."""
-    named = _named_members(tar, without_suffix)
+    named = _in_order(_named_members(tar, without_suffix))
     for key, run in itertools.groupby(named, operator.attrgetter("key")):
         first = next(run)
         yield TarSample(key, first.member.start, itertools.chain([first], run))  # noqa: B031
@@ -68,6 +69,22 @@ def _named_members(tar: Tar, without_suffix: Callable[[str], object]) -> Iterato
             yield NamedMember(name[1], name[2].lower(), member)
         else:
             without_suffix(member.name)
+
+
+def _in_order(members: Iterator[NamedMember]) -> Iterator[NamedMember]:
+    """Raises if one of the first samples is torn apart. A key may come again as a whole sample."""
+    suffixes_of, last_key = dict[str, set[str]](), ""
+    for named in members:
+        key, suffix, member = named
+        if key != last_key and key in suffixes_of and suffix not in suffixes_of[key]:
+            raise Defect(
+                f"{as_text(member.name)!r} lies apart from the other files of its sample",
+                "Unpack the tar, and write its folder again with tar --sort=name.",
+            )
+        if key in suffixes_of or len(suffixes_of) < _WATCHED_KEYS:
+            suffixes_of.setdefault(key, set()).add(suffix)
+        last_key = key
+        yield named
 
 
 @functools.lru_cache(maxsize=1)

@@ -15,7 +15,7 @@ from preshuffle.formats import tfds
 from preshuffle.formats.audio import Sound
 from preshuffle.kernel.feature_stats import ExampleStats, FeatureStats, Seen
 from preshuffle.kernel.image_header import ANY_GRAY, Pixels
-from preshuffle.outputs.tfds.recordings import audio_feature, rate_warnings
+from preshuffle.outputs.tfds.recordings import audio_feature, sample_warnings
 from preshuffle.records.schema import FeatureInfo, Schema
 
 _DTYPES = {"bytes": np.str_, "float": np.float32, "int64": np.int64}
@@ -72,6 +72,11 @@ def infer(
             )
         count = len(classes) if inputs.class_by == (name,) and _count_up(classes) else 0
         features[name] = _feature(info, by_feature[name], count, loader)
+        if info.role == "image" and not by_feature[name].is_image:
+            warnings.append(
+                f"TFDS gives {name!r} as encoded bytes, because some are not JPEG, PNG or BMP. "
+                "Convert those, as --resize does, or use --format parquet."
+            )
         if info.role == "mask":
             _check_depths(name, by_feature[name])
         if info.role == "audio":
@@ -83,7 +88,7 @@ def infer(
                 )
             else:
                 features[name] = audio_feature(sounds)
-                warnings += rate_warnings(name, sounds)
+                warnings += sample_warnings(name, sounds)
     if not features:
         raise DataError("The records have no features for TFDS.\nUse --format tfrecord.")
     return tfds.api().features.FeaturesDict(features), warnings

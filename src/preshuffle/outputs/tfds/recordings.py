@@ -34,7 +34,12 @@ def audio_feature(sounds: Collection[Sound]) -> tfds.Connector:
     )
 
 
-def rate_warnings(name: str, sounds: Collection[Sound]) -> Iterator[str]:
+def sample_warnings(name: str, sounds: Collection[Sound]) -> Iterator[str]:
+    if len(depths := sorted({sound.bits for sound in sounds})) > 1:
+        yield (
+            f"The recordings in {name!r} have from {depths[0]} to {depths[-1]} bits a sample, and "
+            "TFDS gives each on its own scale. Convert them first, or use --format parquet."
+        )
     if len(rates := sorted({sound.rate for sound in sounds})) > 1:
         yield (
             f"The recordings in {name!r} have from {rates[0]:,} to {rates[-1]:,} samples a second, "
