@@ -116,7 +116,10 @@ def test_a_plain_install_has_no_tensorflow_and_gives_the_same_bytes(wheel, tmp_p
         for source, name in itertools.product(INPUT_FORMATS, EXAMPLE_FORMATS)
         if name != "jsonl" or source not in ("images", "audio", "webdataset")  # It holds no bytes.
     ]
+    # The last one is refused: TFDS cannot describe audio without TensorFlow.
+    builds.sort(key=lambda x: (x["input_format"], x["format"]) == ("audio", "tfds"))
     assert without_tensorflow(python, tmp_path, builds).count(CURE) == len(builds)
-    for number, settings in enumerate(builds):
+    assert not list((tmp_path / str(len(builds) - 1)).rglob("*.tfrecord*"))
+    for number, settings in enumerate(builds[:-1]):
         preshuffle.build(output=(expected := tmp_path / f"expected-{number}"), **settings)
         assert all_bytes(tmp_path / str(number)) == all_bytes(expected), settings

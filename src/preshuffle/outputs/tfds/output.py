@@ -21,7 +21,7 @@ from preshuffle.kernel.feature_stats import stats_of
 from preshuffle.outputs.base import OutputFormat
 from preshuffle.outputs.tfds import declared_features, description, inferred_features
 from preshuffle.outputs.tfds.inferred_features import RecordNotes
-from preshuffle.outputs.tfds.recordings import sounds_in
+from preshuffle.outputs.tfds.recordings import check_tensorflow, sounds_in
 from preshuffle.outputs.tfrecord.output import (
     DISTRIBUTE_OPTIONS,
     TFRecordOutput,
@@ -52,6 +52,8 @@ class TfdsFolder(OutputFormat):
 
     def annotate(self, inputs: Inputs) -> Inputs:
         description.check_name(self.options, inputs)
+        if not self._loader.is_data_source:
+            check_tensorflow(inputs.schema)
         path = self.options.features
         return inputs if path is None else declared_features.with_features_file(inputs, path)
 

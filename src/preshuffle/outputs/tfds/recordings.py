@@ -1,13 +1,16 @@
 """What TFDS's `Audio` must be told of the recordings that it will decode."""
 
+import importlib.util
 from collections.abc import Collection, Iterator
 
 import pyarrow as pa
 
+from preshuffle.errors import UsageError
 from preshuffle.formats import tfds
 from preshuffle.formats.audio import Sound, sound_of
 from preshuffle.kernel.feature_stats import ExampleStats, Seen
 from preshuffle.records.list_names import lists_in_records
+from preshuffle.records.schema import Schema
 
 
 def sounds_in(records: pa.Array, examples: ExampleStats) -> Iterator[tuple[str, Sound]]:
@@ -20,6 +23,16 @@ def sounds_in(records: pa.Array, examples: ExampleStats) -> Iterator[tuple[str, 
                 if (sound := sound_of(value.as_py())) is None:
                     break  # Then these are other bytes.
                 yield name, sound
+
+
+def check_tensorflow(schema: Schema) -> None:
+    """Without it, TFDS cannot make an `Audio`. It is large, so only the last step imports it."""
+    has_audio = any(info.role == "audio" for info in schema.values())
+    if has_audio and importlib.util.find_spec("tensorflow") is None:
+        raise UsageError(
+            "Audio under --format tfds needs the package tensorflow, which is not installed.\n"
+            "Run pip install 'preshuffle[tensorflow]'."
+        )
 
 
 def audio_feature(sounds: Collection[Sound]) -> tfds.Connector:
