@@ -18,7 +18,7 @@ from preshuffle.report.words import print_warnings, printable
 
 _MANY_CLASSES = 100_000
 _SLOW_TOKENIZERS = (
-    "With tokenizers 1.x, a large build is about 10 times as fast. "
+    "With tokenizers 1.x, a large build is over 10 times as fast. "
     "Run pip install 'tokenizers>=1', in an environment without transformers."
 )
 
