@@ -33,7 +33,7 @@ from preshuffle.records.places import Places
 from preshuffle.records.rejects import lines_parcel
 from preshuffle.records.rows import digests
 from preshuffle.records.rows.flat import distinct_texts, features_of_rows
-from preshuffle.records.rows.hugging_face import FILE
+from preshuffle.records.rows.hugging_face import FILE, is_file
 from preshuffle.records.rows.row_schema import RowSchema
 from preshuffle.records.rows.to_python import lies_within
 from preshuffle.records.rows.types import as_rows
@@ -121,7 +121,7 @@ class Mapper:
         texts = {name: _texts(name, tables) for name in self.setup.class_labels}
         trained = [table for table in tables if table.split == "train"]
         kept = {x: info for x, info in settled.inputs.schema.items() if x in features}
-        known = {name for name, info in kept.items() if info.is_media}
+        known = {column.name for column in settled.row_schema.row_type if is_file(column.type)}
         media = {name: info for name, info in _media(tables).items() if name not in known}
         layout = SourceLayout(
             row_schema=rows,
