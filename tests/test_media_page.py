@@ -10,7 +10,6 @@ import pytest
 from tests.media_files import mask, photo, put, recording, tar_of
 
 PAGE = (Path(__file__).parents[1] / "docs/media.md").read_text()
-CLIP = recording(1)
 FILES = {
     "speech/clips/1.flac": recording(1, "FLAC"),
     "speech/metadata.csv": re.search(r"```\n(file_name.*?)```", PAGE, re.DOTALL)[1],
@@ -24,7 +23,7 @@ FILES = {
     "cv/clips/1.mp3": recording(1, "MP3"),
     "LJSpeech/README": "The LJ Speech Dataset",
     "LJSpeech/metadata.csv": 'LJ001-0001|"Printing, in 1, sense|"Printing, in one, sense\n',
-    "LJSpeech/wavs/LJ001-0001.wav": CLIP,
+    "LJSpeech/wavs/LJ001-0001.wav": recording(1),
 }
 COLUMNS = {
     "speech/": ["audio", "path", "text", "duration"],

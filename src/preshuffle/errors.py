@@ -50,10 +50,14 @@ def needing_extra(extra: str, use: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         if (error.name or "").partition(".")[0] != extra:
             raise
-        raise UsageError(
-            f"{use} needs the package {extra}, which is not installed.\n"
-            f"Run pip install 'preshuffle[{extra}]'."
-        ) from None
+        raise missing_extra(extra, use) from None
+
+
+def missing_extra(extra: str, use: str) -> UsageError:
+    return UsageError(
+        f"{use} needs the package {extra}, which is not installed.\n"
+        f"Run pip install 'preshuffle[{extra}]'."
+    )
 
 
 _CURES = {

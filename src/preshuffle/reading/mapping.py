@@ -55,7 +55,7 @@ class MappedTable:
     file: str
     schema: RowSchema
     texts: dict[str, set[str]]  # The values of the columns that become a ClassLabel.
-    media: dict[str, set[str]]  # The kinds of files in each column of files.
+    media: dict[str, set[str]]  # The kinds of files in each new column of files.
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,9 @@ class Mapper:
         schema = schema_of(table, place, settled.row_schema)
         rows = as_rows(table, schema.row_type)
         texts = {name: distinct_texts(rows, name) for name in self.setup.class_labels}
-        media = {x.name: media_kinds(rows.field(x.name)) for x in rows.type if x.type == FILE}
+        given = {column.name for column in settled.row_schema.row_type if is_file(column.type)}
+        made = [x.name for x in rows.type if x.type == FILE and x.name not in given]
+        media = {name: media_kinds(rows.field(name)) for name in made}
         yield MappedTable(block.key, block.source, block.split, file, schema, texts, media)
         if self.waits:
             columns = {"payload": rows, "size": digests.sizes(rows), **carried}
@@ -121,8 +123,7 @@ class Mapper:
         texts = {name: _texts(name, tables) for name in self.setup.class_labels}
         trained = [table for table in tables if table.split == "train"]
         kept = {x: info for x, info in settled.inputs.schema.items() if x in features}
-        known = {column.name for column in settled.row_schema.row_type if is_file(column.type)}
-        media = {name: info for name, info in _media(tables).items() if name not in known}
+        media = _media(tables)
         layout = SourceLayout(
             row_schema=rows,
             features=kept | media,

@@ -111,7 +111,7 @@ def _first_of(roles: Collection[str], given: Mapping[str, str]) -> str | None:
     named = [role for role, word in given.items() if role in roles and word in ("image", "audio")]
     bare = [""] if "" in roles and any(map(is_mask_name, roles)) else []
     sides = set(roles) - _masks_among(roles)
-    worded = [x for x in sides if len(sides) == 1 < len(roles) and _PLAIN_WITHIN.search(x)]
+    worded = [x for x in sides if len(sides) == 1 and _PLAIN_WITHIN.search(x)]
     return next(iter([*plain, *inputs, *bare, *worded, *named]), None)
 
 
@@ -207,9 +207,8 @@ def _refuse_if_alike(
 ) -> None:
     keys = [set(files) for files in _by_role(names, level).values()]
     if 2 * len(set.intersection(*keys)) >= max(map(len, keys)):
-        sides = sorted({_role_of(folder) for folder in folders} - {""})
-        if masks := _masks_among(sides):  # Those are masks by their names.
-            sides = [side for side in sides if side not in masks]
+        roles = set(map(_role_of, folders)) - {""}
+        sides = sorted(roles - _masks_among(roles))  # The others are masks by their names.
         raise DataError(
             f"In {root}, the files of {listing(folders)} have the same names. They may be pairs, "
             f"or classes.\nFor pairs, add {types_flag(kind, *sides)}. For classes, add "
@@ -219,6 +218,10 @@ def _refuse_if_alike(
 
 def _refuse_twins(names: Sequence[str], root: str) -> None:
     """Nearly every file has a PNG beside it, as `1.jpg` has `1.png`, or `1_a.jpg` `1_mask.png`."""
+    needed = 0.9 * len(names) / 2  # Pairs.
+    pngs = sum(name.lower().endswith(".png") for name in names)
+    if min(pngs, len(names) - pngs) < needed:  # As in most folders, which need no closer look.
+        return
     masks, others = {}, {}
     for name in names:
         stem, suffix = posixpath.splitext(name)
@@ -227,7 +230,7 @@ def _refuse_twins(names: Sequence[str], root: str) -> None:
         else:
             masks[re.sub(rf"(?i)[-_. ]{MASK_WORD}$", "", stem)] = name
     twins = sorted(masks.keys() & others.keys())
-    if len(twins) > 1 and 2 * len({others[key] for key in twins}) >= 0.9 * len(names):
+    if len(twins) > 1 and len({others[key] for key in twins}) >= needed:
         raise DataError(
             f"In {root}, files such as {masks[twins[0]]!r} may be the masks of others such as "
             f"{others[twins[0]]!r}.\nIf so, list the pairs in a metadata.csv with the columns "

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 
 import pyarrow as pa
 
-from preshuffle.errors import UsageError
+from preshuffle.errors import missing_extra
 from preshuffle.formats import tfds
 from preshuffle.formats.audio import Sound, sound_of
 from preshuffle.kernel.feature_stats import ExampleStats, Seen
@@ -29,10 +29,7 @@ def check_tensorflow(schema: Schema) -> None:
     """Without it, TFDS cannot make an `Audio`. It is large, so only the last step imports it."""
     has_audio = any(info.role == "audio" for info in schema.values())
     if has_audio and importlib.util.find_spec("tensorflow") is None:
-        raise UsageError(
-            "Audio under --format tfds needs the package tensorflow, which is not installed.\n"
-            "Run pip install 'preshuffle[tensorflow]'."
-        )
+        raise missing_extra("tensorflow", "Audio under --format tfds")
 
 
 def audio_feature(sounds: Collection[Sound]) -> tfds.Connector:
